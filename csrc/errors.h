@@ -72,15 +72,18 @@ PyObject* to_python_errors(Body body) {
 // A function of the Python module: positional arguments in, a new reference out.
 using Function = Ref (*)(PyObject* const* args, Py_ssize_t count);
 
+inline PyMethodDef fast_call(const char* name, PyObject* (*call)(PyObject*, PyObject* const*, Py_ssize_t)) {
+    return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call)), METH_FASTCALL, nullptr};
+}
+
 template <Function function, int Least>
 PyMethodDef method(const char* name) {
-    auto call = +[](PyObject*, PyObject* const* args, Py_ssize_t count) {
+    return fast_call(name, [](PyObject*, PyObject* const* args, Py_ssize_t count) {
         return to_python_errors([&] {
             if (count < Least) fail(Fault::type, "expected ", Least, " arguments, got ", count);
             return function(args, count);
         });
-    };
-    return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call)), METH_FASTCALL, nullptr};
+    });
 }
 
 }  // namespace ow

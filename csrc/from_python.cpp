@@ -1,44 +1,80 @@
+// Asking torch about a tensor through Python costs more than a small kernel does. But the answers follow from
+// its dispatch keys, so they are asked once for each set of keys. Where a tensor keeps its keys is not
+// assumed: it is found by looking for what torch says they are. If it is not found, every tensor is asked.
 #include "from_python.h"
+
+#include <algorithm>
 
 #include "errors.h"
 
 namespace ow {
 namespace {
 
-// Set once, and never dropped.
-PyObject *plain_types[2], *cdata_name, *is_neg, *is_conj;
+// In the order of torch_private.TENSOR_ACCESS. Set once, and never dropped.
+enum {
+    tensor_type,
+    parameter_type,
+    impl_of,
+    keys_of,
+    bits_of,
+    has_storage,
+    is_neg,
+    is_conj,
+    needs_gradient,
+    is_view,
+    accesses
+};
+PyObject* torch[accesses];
 
-bool ask(PyObject* question, PyObject* tensor) {
-    PyObject* answer = PyObject_CallFunctionObjArgs(question, tensor, nullptr);
-    if (!answer) throw PythonError();
-    Py_DECREF(answer);
-    return answer == Py_True;
+// How far to look, in words: past a Python object's head, and into a TensorImpl.
+constexpr int object_words = 2, impl_words = 26;
+int impl_at, keys_at;
+std::vector<uint64_t> usual_keys;
+
+Ref get(int what, PyObject* of) { return Ref::take(PyObject_CallFunctionObjArgs(torch[what], of, nullptr)); }
+
+bool ask(int question, PyObject* tensor) { return get(question, tensor).get() == Py_True; }
+
+const uint64_t* body(PyObject* object) { return reinterpret_cast<const uint64_t*>(object + 1); }
+
+void remember_keys(PyObject* tensor, const uint64_t* impl) {
+    const uint64_t keys = PyLong_AsUnsignedLongLongMask(get(bits_of, get(keys_of, tensor).get()).get());
+    const uint64_t* object = body(tensor);
+    const int in_object = std::find(object, object + object_words, uint64_t(impl)) - object;
+    const int in_impl = std::find(impl, impl + impl_words, keys) - impl;
+    if (in_object == object_words || in_impl == impl_words) return;
+    if (in_object != impl_at || in_impl != keys_at) usual_keys.clear();
+    impl_at = in_object;
+    keys_at = in_impl;
+    usual_keys.push_back(keys);
 }
 
 }  // namespace
 
-Ref prepare_tensors(PyObject* const* args, Py_ssize_t) {
-    for (int i = 0; i < 2; ++i) plain_types[i] = Ref::take(PySequence_GetItem(args[0], i)).release();
-    cdata_name = Ref::take(PyUnicode_InternFromString("_cdata")).release();
-    is_neg = Ref::take(PyObject_GetAttrString(plain_types[0], "is_neg")).release();
-    is_conj = Ref::take(PyObject_GetAttrString(plain_types[0], "is_conj")).release();
+Ref prepare_tensors(PyObject* const* args, Py_ssize_t count) {
+    if (count != accesses) fail(Fault::type, "expected ", int(accesses), " arguments, got ", count);
+    for (int i = 0; i < accesses; ++i) torch[i] = Py_NewRef(args[i]);
     return Ref::share(Py_None);
 }
 
 bool is_plain_tensor(PyObject* object) {
     PyObject* type = reinterpret_cast<PyObject*>(Py_TYPE(object));
-    return type == plain_types[0] || type == plain_types[1];
+    return type == torch[tensor_type] || type == torch[parameter_type];
 }
 
-Borrowed::Borrowed(PyObject* tensor) {
-    PyObject* address = PyObject_GetAttr(tensor, cdata_name);
-    if (!address) throw PythonError();
-    impl_ = PyLong_AsVoidPtr(address);
-    Py_DECREF(address);
-}
+bool has_history(PyObject* tensor) { return ask(needs_gradient, tensor) || ask(is_view, tensor); }
 
-bool is_lazy(PyObject* tensor, const View& view) {
-    return ask(is_neg, tensor) || (DType::of(view.dtype).lanes > 1 && ask(is_conj, tensor));
+Borrowed::Memory Borrowed::take(PyObject* tensor) {
+    if (!usual_keys.empty()) {
+        impl_ = reinterpret_cast<const uint64_t*>(body(tensor)[impl_at]);
+        for (const uint64_t keys : usual_keys)
+            if (keys == impl_[keys_at]) return Memory::as_it_reads;
+    }
+    impl_ = static_cast<const uint64_t*>(PyLong_AsVoidPtr(get(impl_of, tensor).get()));
+    if (!ask(has_storage, tensor)) return Memory::none;
+    if (ask(is_neg, tensor) || ask(is_conj, tensor)) return Memory::lazy;
+    remember_keys(tensor, impl_);
+    return Memory::as_it_reads;
 }
 
 Ref to_python(shim::TensorHandle tensor) { return Ref::take(shim::wrap_for_python(tensor)); }

@@ -1,4 +1,4 @@
-// Tensors between Python and the runtime, without the dispatcher.
+// Tensors between Python and the runtime, without the dispatcher. All of it needs the GIL.
 #pragma once
 
 #include "python.h"
@@ -6,25 +6,30 @@
 
 namespace ow {
 
-// prepare_tensors(plain_types)
+// prepare_tensors(*torch_private.TENSOR_ACCESS)
 Ref prepare_tensors(PyObject* const* args, Py_ssize_t count);
 
 // Whether it is exactly a Tensor or a Parameter.
 bool is_plain_tensor(PyObject* object);
 
-// A handle that borrows from a Python tensor. The shim's handle is the address of a pointer to a TensorImpl.
+// Whether autograd would follow it: it needs a gradient, or is a view.
+bool has_history(PyObject* tensor);
+
+// A handle that borrows from a plain tensor. The shim's handle is the address of a pointer to a TensorImpl.
 class Borrowed {
   public:
-    Borrowed() = default;
-    explicit Borrowed(PyObject* tensor);
+    enum class Memory {
+        as_it_reads,
+        none,  // it is sparse, or a wrapper left by a transform
+        lazy   // torch has yet to conjugate or negate it
+    };
+
+    Memory take(PyObject* tensor);
     shim::TensorHandle handle() { return reinterpret_cast<shim::TensorHandle>(&impl_); }
 
   private:
-    void* impl_;
+    const uint64_t* impl_;
 };
-
-// Whether torch has yet to apply a conjugation or a negation to what its memory holds.
-bool is_lazy(PyObject* tensor, const View& view);
 
 // Moves the tensor out of the handle, which is still to be deleted. Needs shim::wrap_for_python.
 Ref to_python(shim::TensorHandle tensor);

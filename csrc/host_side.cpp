@@ -60,8 +60,6 @@ class HostCall : Match {
 
     // Contiguous, and sharing nothing with anything.
     bool is_fresh(int i, PyObject* result) {
-        static PyObject *requires_grad = PyUnicode_InternFromString("requires_grad"),
-                        *base = PyUnicode_InternFromString("_base");
         if (!borrow(i, result) || !handles_[i]) return false;
         const View& view = views_[i];
         if (view.device != device_ || view.rank < int(plan_.items[i].dims.size()) || !view.is_contiguous())
@@ -70,8 +68,7 @@ class HostCall : Match {
         for (int other = 0; other < i; ++other)
             if (handles_[other] && storages_[other] == view.data) return false;
         bind_dimensions(i);
-        return Ref::take(PyObject_GetAttr(result, requires_grad)).get() == Py_False &&
-               Ref::take(PyObject_GetAttr(result, base)).get() == Py_None;
+        return !has_history(result);
     }
 
     HostSide& host_;
@@ -85,8 +82,7 @@ HostSide& host_side_in(PyObject* capsule) {
 PyObject* call_host_side(PyObject* capsule, PyObject* const* args, Py_ssize_t count) {
     return to_python_errors([&] {
         HostSide& host = host_side_in(capsule);
-        Ref results = count == host.plan.arguments ? HostCall(host).run(args) : Ref();
-        return results.get() ? std::move(results) : Ref::share(Py_NotImplemented);
+        return or_not_implemented(count == host.plan.arguments ? HostCall(host).run(args) : Ref());
     });
 }
 
@@ -99,14 +95,37 @@ Ref host_side(PyObject* const* args, Py_ssize_t) {
                               Ref::share(args[4])};
     const Ref capsule =
         Ref::take(PyCapsule_New(host, capsule_name, [](PyObject* own) { delete &host_side_in(own); }));
-    static PyMethodDef call{"call_host_side",
-                            reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_host_side)),
-                            METH_FASTCALL};
+    static PyMethodDef call = fast_call("call_host_side", call_host_side);
     return Ref::take(PyCFunction_New(&call, capsule.get()));
+}
+
+View view_of(PyObject* tensor) {
+    Borrowed borrowed;
+    borrowed.take(tensor);
+    return View::of(borrowed.handle());
+}
+
+// check_overlap(op, name, tensor, other_name, other)
+Ref check_overlap(PyObject* const* args, Py_ssize_t) {
+    const View view = view_of(args[2]), other = view_of(args[4]);
+    const std::string name = to_string(args[1]), other_name = to_string(args[3]);
+    if (name == other_name ? view.overlaps_itself() : view.overlaps(other))
+        refuse_overlap(to_string(args[0]), name, other_name);
+    return Ref::share(Py_None);
+}
+
+// check_rows(op, name, values, offsets)
+Ref check_rows(PyObject* const* args, Py_ssize_t) {
+    if (args[2] == Py_None || args[3] == Py_None || !are_rows(view_of(args[2]), view_of(args[3])))
+        refuse_rows(to_string(args[0]), to_string(args[1]));
+    return Ref::share(Py_None);
 }
 
 }  // namespace
 
-Methods host_side_methods() { return {method<host_side, 5>("host_side")}; }
+Methods host_side_methods() {
+    return {method<host_side, 5>("host_side"), method<check_overlap, 5>("check_overlap"),
+            method<check_rows, 4>("check_rows")};
+}
 
 }  // namespace ow

@@ -8,8 +8,6 @@ namespace {
 // Set once, and never dropped.
 PyObject* convert;
 
-View view_of(PyObject* tensor) { return View::of(Borrowed(tensor).handle()); }
-
 class Arguments {
   public:
     Arguments(PyObject* name, PyObject* const* objects, Py_ssize_t count) : count(count), name_(name) {
@@ -57,14 +55,15 @@ class Arguments {
     }
 
     const View* place(int i, PyObject* tensor, View& view) {
-        view = view_of(tensor);
-        if (view.device == foreign_device)
+        Borrowed borrowed;
+        const Borrowed::Memory memory = borrowed.take(tensor);
+        if (memory == Borrowed::Memory::none || (view = View::of(borrowed.handle())).device == foreign_device)
             refuse(i,
                    "is not a dense tensor with memory on the CPU or a CUDA device. Under torch.compile, vmap "
                    "and the like, launch from inside an op's host side");
         if (placed && view.device != device)
             refuse(i, "is on ", device_name(view.device), ", but an earlier one is on ", device_name(device));
-        if (is_lazy(tensor, view))
+        if (memory == Borrowed::Memory::lazy)
             refuse(i, "is a lazy conjugate or negative; pass .resolve_conj().resolve_neg()");
         placed = true;
         device = view.device;
@@ -135,33 +134,27 @@ Ref launch(PyObject* const* args, Py_ssize_t count) {
     return Ref::share(Py_None);
 }
 
+PyObject* launch_by_position(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+    return to_python_errors([&] {
+        if (count < 4) fail(Fault::type, "expected 4 arguments, got ", count);
+        if (keywords && PyTuple_Size(keywords))
+            fail(Fault::type, to_string(args[0]), ": a module takes its arguments by position, got ",
+                 to_string(PyTuple_GetItem(keywords, 0)), "=");
+        return launch(args, count);
+    });
+}
+
 Ref prepare_launches(PyObject* const* args, Py_ssize_t) {
     convert = Py_NewRef(args[0]);
-    return Ref::share(Py_None);
-}
-
-// check_overlap(op, name, tensor, other_name, other), for host sides.
-Ref check_overlap(PyObject* const* args, Py_ssize_t) {
-    const View view = view_of(args[2]), other = view_of(args[4]);
-    const std::string name = to_string(args[1]), other_name = to_string(args[3]);
-    if (name == other_name ? view.overlaps_itself() : view.overlaps(other))
-        refuse_overlap(to_string(args[0]), name, other_name);
-    return Ref::share(Py_None);
-}
-
-// check_rows(op, name, values, offsets), for host sides.
-Ref check_rows(PyObject* const* args, Py_ssize_t) {
-    if (args[2] == Py_None || args[3] == Py_None || !are_rows(view_of(args[2]), view_of(args[3])))
-        refuse_rows(to_string(args[0]), to_string(args[1]));
     return Ref::share(Py_None);
 }
 
 }  // namespace
 
 Methods launch_methods() {
-    return {method<check_rows, 4>("check_rows"), method<prepare_tensors, 1>("prepare_tensors"),
-            method<launch, 4>("launch"), method<prepare_launches, 1>("prepare_launches"),
-            method<check_overlap, 5>("check_overlap")};
+    return {{"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(launch_by_position)),
+             METH_FASTCALL | METH_KEYWORDS},
+            method<prepare_launches, 1>("prepare_launches")};
 }
 
 }  // namespace ow

@@ -21,11 +21,11 @@ class Match {
         Value& value = slots_[item.slot] = Value::of(0);
         if (item.kind == Item::Kind::tensor) {
             if (object == Py_None) return true;
-            if (!is_plain_tensor(object)) return false;
-            borrowed_[i] = Borrowed(object);
+            if (!is_plain_tensor(object) || borrowed_[i].take(object) != Borrowed::Memory::as_it_reads)
+                return false;
             views_[i] = View::of(handles_[i] = borrowed_[i].handle());
             value.integer = views_[i].numel;
-            return !is_lazy(object, views_[i]);
+            return true;
         }
         if (item.kind == Item::Kind::boolean) {
             value.integer = object == Py_True;

@@ -57,6 +57,10 @@ class Ref {
     PyObject* object_ = nullptr;
 };
 
+inline Ref or_not_implemented(Ref answer) {
+    return answer.get() ? std::move(answer) : Ref::share(Py_NotImplemented);
+}
+
 // Each throws the Python error if the object is of another type.
 int64_t to_int(PyObject* object);
 std::string to_string(PyObject* object);

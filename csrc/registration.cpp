@@ -34,7 +34,6 @@ constexpr auto trampolines = make_trampolines(std::make_index_sequence<max_ops>(
 struct Registration {
     Plan* plan;
     shim::LibraryHandle library;
-    Ref op;
 };
 constexpr char capsule_name[] = "opweld.registration";
 
@@ -52,35 +51,30 @@ Registration& registration_in(PyObject* capsule) {
     return *static_cast<Registration*>(pointer);
 }
 
-// The op's shortcut from Python. Whatever it cannot take goes through the dispatcher instead.
+// The op's shortcut from Python. It gives NotImplemented for whatever needs the dispatcher.
 PyObject* call_directly(PyObject* capsule, PyObject* const* args, Py_ssize_t count) {
     return to_python_errors([&] {
-        const Registration& registration = registration_in(capsule);
-        if (shim::wrap_for_python && count == registration.plan->arguments)
-            if (Ref results = call(*registration.plan, args); results.get()) return results;
-        const Ref tuple = Ref::take(PyTuple_New(count));
-        for (Py_ssize_t i = 0; i < count; ++i) PyTuple_SetItem(tuple.get(), i, Py_NewRef(args[i]));
-        return Ref::take(PyObject_CallObject(registration.op.get(), tuple.get()));
+        Plan& plan = *registration_in(capsule).plan;
+        return or_not_implemented(shim::wrap_for_python && count == plan.arguments ? call(plan, args)
+                                                                                   : Ref());
     });
 }
 
-// register(name, words, names, specialise, explain, op) gives the shortcut.
+// register(name, words, names, specialise, explain) gives the shortcut.
 Ref register_plan(PyObject* const* args, Py_ssize_t) {
     const std::string name = to_string(args[0]), space = name.substr(0, name.find(':'));
     const size_t index = index_of(name);
     plans[index] = new Plan(name, Words(to_string(args[1])), to_strings(args[2]), Ref::share(args[3]),
                             Ref::share(args[4]));
 
-    auto* registration = new Registration{plans[index], nullptr, Ref::share(args[5])};
+    auto* registration = new Registration{plans[index], nullptr};
     // One kernel for every device, and for a call with no tensor at all.
     if (shim::aoti_torch_library_init_impl(space.c_str(), "CompositeExplicitAutograd", "opweld", 0,
                                            &registration->library) ||
         shim::torch_library_impl(registration->library, name.c_str(), trampolines[index],
                                  shim::stack_version))
         fail(Fault::signature, "torch refused a kernel for ", name);
-    static PyMethodDef shortcut{"call_directly",
-                                reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_directly)),
-                                METH_FASTCALL};
+    static PyMethodDef shortcut = fast_call("call_directly", call_directly);
     return Ref::take(
         PyCFunction_New(&shortcut, Ref::take(PyCapsule_New(registration, capsule_name, nullptr)).get()));
 }
@@ -94,6 +88,6 @@ Ref unregister(PyObject* const* args, Py_ssize_t) {
 
 }  // namespace
 
-Methods op_methods() { return {method<register_plan, 6>("register"), method<unregister, 1>("unregister")}; }
+Methods op_methods() { return {method<register_plan, 5>("register"), method<unregister, 1>("unregister")}; }
 
 }  // namespace ow

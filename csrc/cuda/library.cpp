@@ -1,43 +1,33 @@
 #include "cuda/library.h"
 
 #include "cuda/driver.h"
+#include "library_kernel.h"
 #include "opweld/nvcc/link.h"
 
 namespace ow::cuda {
 namespace {
 
 // A host function that launches kernels, or a kernel from the same source as one.
-class LibraryEntry : public Kernel {
+class NvccKernel : public LibraryKernel {
   public:
-    LibraryEntry(std::string name, std::unique_ptr<cpu::Library> library, const emulate::Entry& entry,
-                 bool has_grid)
-        : Kernel(std::move(name), cpu::parameters_of(entry), has_grid),
-          library_(std::move(library)),
-          entry_(entry) {}
+    using LibraryKernel::LibraryKernel;
 
   private:
     void run(const Call& call) override {
-        const Geometry& g = call.geometry;
-        if (g.cluster > 1)
+        if (call.geometry.cluster > 1)
             fail(Fault::value, name,
                  ": cluster= cannot launch a kernel whose source has host code; give the ",
                  "kernel __cluster_dims__, or move it to a source of its own");
-        const emulate::Shape shape = cpu::shape_of(g);
         const OnDevice on(call.device);
-        library_->call(*this, call, [&] { entry_.call(call.parameters, shape); });
+        enter(call);
     }
-
-    const std::unique_ptr<cpu::Library> library_;
-    const emulate::Entry& entry_;
 };
 
 // load_cuda_library(name, path, has_grid, locate)
 Ref load_cuda_library(PyObject* const* args, Py_ssize_t) {
     auto library = std::make_unique<cpu::Library>(to_string(args[1]), false, Ref::share(args[3]));
     attach_streams(*library);
-    const auto& entry = *static_cast<const emulate::Entry*>(library->symbol("ow_entry"));
-    return wrap(
-        std::make_shared<LibraryEntry>(to_string(args[0]), std::move(library), entry, to_int(args[2])));
+    return wrap(std::make_shared<NvccKernel>(to_string(args[0]), std::move(library), to_int(args[2])));
 }
 
 }  // namespace

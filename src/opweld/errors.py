@@ -19,3 +19,7 @@ class ToolchainError(Error):
 
 class KernelError(Error):
     """A kernel could not be launched or failed, or checked mode found a fault in it."""
+
+
+for _error in (Error, *Error.__subclasses__()):
+    _error.__module__ = "opweld"  # tracebacks and pickles use the public name

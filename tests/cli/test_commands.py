@@ -44,7 +44,7 @@ def test_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     ow.Module("__global__ void listed() {}").compile("listed", arch="sm_80")
     assert "listed for sm_80" in opweld("cache")
-    assert opweld("cache", "--clear").startswith("Removed 1 builds")
+    assert opweld("cache", "clear").startswith("Removed 1 builds")
     assert opweld("cache", "list").startswith("0 builds")
 
 

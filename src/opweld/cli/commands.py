@@ -20,6 +20,21 @@ app = typer.Typer(
 Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default, cuda if there is a GPU.")]
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        import opweld
+
+        print(f"opweld {opweld.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_show_version)] = False,
+) -> None:
+    pass
+
+
 def chosen_device(given: str | None) -> str:
     import torch
 
@@ -87,10 +102,7 @@ def build(
 
 
 @app.command()
-def cache(
-    action: Annotated[str, typer.Argument(help="list or clear.")] = "list",
-    clear: Annotated[bool, typer.Option("--clear", help="The same as `clear`.")] = False,
-) -> None:
+def cache(action: Annotated[str, typer.Argument(help="list or clear.")] = "list") -> None:
     """List the builds in the cache, or clear it."""
     from opweld import cache
 
@@ -98,7 +110,7 @@ def cache(
         raise typer.BadParameter(f"expected list or clear, got {action!r}")
     builds = cache.builds()
     total = f"{len(builds)} builds, {sum(build.bytes for build in builds) / 1e6:.1f} MB, in {cache.folder()}"
-    if clear or action == "clear":
+    if action == "clear":
         cache.clear()
         total = f"Removed {total}"
     else:

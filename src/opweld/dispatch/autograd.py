@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import torch_private
+from opweld.dispatch import argument_types, torch_private
 from opweld.dispatch.backward import Backward
 from opweld.dispatch.described import unpack
 from opweld.errors import Error
@@ -15,12 +15,11 @@ from opweld.signature.model import Signature
 
 
 class Autograd:
-    def __init__(self, signature: Signature, backward: Backward | None, op: Any, direct: Callable[..., Any]) -> None:
-        """`direct` is the shortcut past the dispatcher, which knows nothing of gradients."""
+    def __init__(self, signature: Signature, backward: Backward | None, op: Any, shortcut: Callable[..., Any]) -> None:
         self._signature = signature
         self._backward = backward
         self._op = op
-        self._direct = direct
+        self._shortcut = shortcut
         self._written = [i for i, item in enumerate(signature.arguments) if getattr(item, "in_place", False)]
         methods: dict[str, Any] = {"forward": self._forward, "backward": self._gradients, "jvp": self._refuse_tangents}
         self._function: Any = type(
@@ -44,7 +43,7 @@ class Autograd:
     def tracked(self, *arguments: Any) -> Any:
         """What `kernel` does for plain tensors that need a gradient, without two trips through the dispatcher."""
         if self._written or not self._signature.results or torch_private.autocast_enabled():
-            return self._op(*arguments)
+            return argument_types.dispatch(self._signature, self._op, *arguments)
         return self._function.apply(*arguments, None)
 
     def in_place_kernel(self, keyset: Any, *arguments: Any) -> Any:
@@ -61,7 +60,9 @@ class Autograd:
     def _forward(self, ctx: Any, *given: Any) -> Any:
         arguments, keyset = given[:-1], given[-1]
         if keyset is None:
-            results = self._direct(*arguments)
+            results = self._shortcut(*arguments)
+            if results is NotImplemented:
+                results = argument_types.dispatch(self._signature, self._op, *arguments)
         elif torch_private.transforms_active():
             # A Function turns both modes off, but the transforms further out still have to record the call.
             with torch.enable_grad(), torch_private.with_forward_gradients():

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from opweld.dispatch import module
-from opweld.dispatch.described import bind, describe
 from opweld.dispatch.picks import as_written, picked, visible
 from opweld.dispatch.ragged import Ragged
 from opweld.errors import Error, SignatureError
-from opweld.signature.model import Signature, Tensor
+from opweld.signature.model import Scalar, Signature, Tensor
 
 
-@dataclass
 class Backward:
-    signature: Signature
-    function: Callable[..., Any]
-
-    def __post_init__(self) -> None:
-        signature = self.signature
+    def __init__(self, signature: Signature, function: Callable[..., Any]) -> None:
+        self.signature = signature
+        self.function = function
         self._about = f"the backward of {signature.qualified_name}"
         if any(tensor.in_place for tensor in signature.inputs):
             raise SignatureError(f"{signature.qualified_name} writes in place (!), so it cannot have a backward")
@@ -38,41 +33,44 @@ class Backward:
             raise SignatureError(f"{self._about} takes no result's gradient; name one as grad_<result>")
         self._constant = [i for i, r in enumerate(signature.results) if f"grad_{r.name}" not in names]
         self._wants_needs = "needs" in names
-        self._dimensions = [name for name in (*signature.dimensions, *signature.found) if name in names]
+        self._dimensions = {n: signature.places(n) for n in (*signature.dimensions, *signature.found) if n in names}
 
         items = (*signature.arguments, *signature.results)
-        self._picked = [item for item in items if item.name in names]
-        ragged = [*self._picked, *(result for _, result in self._grads)]
-        kept = {item.name for item in self._picked} | {getattr(item, "offsets", None) for item in ragged}
-        self._saved = {item.name: i for i, item in enumerate(items) if item.name in kept and isinstance(item, Tensor)}
-        self._scalars = {item.name: i for i, item in enumerate(items) if item.name in kept - self._saved.keys()}
+        self._tensors = [item for item in items if isinstance(item, Tensor) and item.name in names]
+        kept = {tensor.name for tensor in self._tensors} | {
+            t.offsets for t in (*self._tensors, *dict(self._grads).values())
+        }
+        self._saved = {item.name: i for i, item in enumerate(items) if item.name in kept}
+        self._scalars = {
+            item.name: i for i, item in enumerate(items) if isinstance(item, Scalar) and item.name in names
+        }
         self._positions = {item.name: i for i, item in enumerate(signature.arguments) if isinstance(item, Tensor)}
 
     def save(self, ctx: Any, arguments: tuple[Any, ...], results: tuple[torch.Tensor, ...]) -> None:
         """Keeps what the function names, and no more."""
-        items = arguments + results
+        items, needed = arguments + results, ctx.needs_input_grad
         if self._saved:
             ctx.save_for_backward(*[items[i] for i in self._saved.values()])
-        ctx.scalars = {name: items[i] for name, i in self._scalars.items()}
-        ctx.wanted = {
-            name: (arguments[i].shape, arguments[i].dtype, arguments[i].device)
-            for name, i in self._positions.items()
-            if ctx.needs_input_grad[i]
-        }
-        if self._dimensions:
-            binding = bind(self.signature, arguments)
-            if self.signature.found:
-                binding.accept([describe(result) for result in results])
-            ctx.scalars |= {name: binding.values[name] for name in self._dimensions}
+        scalars, wanted = {}, {}
+        for name, i in self._scalars.items():
+            scalars[name] = items[i]
+        for name, places in self._dimensions.items():
+            scalars[name] = next((items[i].shape[axis] - more for i, axis, more in places if items[i] is not None), 0)
+        for name, i in self._positions.items():
+            if needed[i]:
+                wanted[name] = arguments[i].shape, arguments[i].dtype, arguments[i].device
+        ctx.scalars, ctx.wanted = scalars, wanted
         if self._constant:
             ctx.mark_non_differentiable(*[results[i] for i in self._constant])
 
     def run(self, ctx: Any, grads: Sequence[torch.Tensor]) -> list[torch.Tensor | None]:
         """A gradient or None for each of the op's arguments."""
-        flat = ctx.scalars | dict(zip(self._saved, ctx.saved_tensors, strict=True))
-        picks = ctx.scalars | {item.name: as_written(item, flat[item.name], flat) for item in self._picked}
+        picks = ctx.scalars.copy()
+        saved = dict(zip(self._saved, ctx.saved_tensors, strict=True)) if self._saved else {}
+        for tensor in self._tensors:
+            picks[tensor.name] = as_written(tensor, saved[tensor.name], saved)
         for i, result in self._grads:
-            picks[f"grad_{result.name}"] = as_written(result, grads[i], flat)
+            picks[f"grad_{result.name}"] = as_written(result, grads[i], saved)
         if self._wants_needs:
             picks["needs"] = frozenset(ctx.wanted)
         if torch.is_grad_enabled():
@@ -81,7 +79,7 @@ class Backward:
         else:
             returned = self.function(**picks)
 
-        if not isinstance(returned, dict | Mapping):
+        if not isinstance(returned, (dict, Mapping)):
             raise Error(f"{self._about} must return {{input name: gradient}}, got {type(returned).__name__}")
         for name in returned:
             if name not in self._positions:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +13,7 @@ from opweld.dispatch.described import empty_results
 from opweld.dispatch.entry import Entry
 from opweld.dispatch.plan import Plan
 from opweld.dispatch.program import Program
+from opweld.dispatch.registered import Registered
 from opweld.errors import SignatureError
 from opweld.signature.binding import Binding, Described
 from opweld.signature.dtypes import DTYPES, dtype_name
@@ -27,16 +27,16 @@ Choice = Mapping[str, Any]
 """A dtype's name for each type variable, and a number for each template value."""
 
 
-@dataclass
 class Declared:
-    signature: Signature
-    program: Program
-    entry: str
-    launch: Launch
-    variants: Mapping[str, Sequence[int]]
-    last_built: tuple[int, int, Choice] | None = None
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self, signature: Signature, program: Program, entry: str, launch: Launch, variants: Mapping[str, Sequence[int]]
+    ) -> None:
+        self.signature = signature
+        self.program = program
+        self.entry = entry
+        self.launch = launch
+        self.variants = variants
+        self.last_built: tuple[int, int, Choice] | None = None
         name = self.signature.qualified_name
         if self.signature.found:
             raise SignatureError(
@@ -69,12 +69,12 @@ class Declared:
         named = (name for entry in self._entries.values() for name in entry.template_values(self.signature))
         return list(dict.fromkeys(named))
 
-    def register(self, op: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[[], None]]:
-        """Makes the runtime the op's kernel. Returns a shortcut past the dispatcher, and what undoes this."""
+    def register(self, op: Any) -> Registered:
+        """Makes the runtime the op's kernel."""
         words = self._plan.encode(self.launch, [*self.signature.types, *self._values])
         name = self.signature.qualified_name
-        shortcut = _native.register(name, words, self._plan.names, self._specialise, self._explain, op)
-        return shortcut, lambda: _native.unregister(shortcut)
+        shortcut = _native.register(name, words, self._plan.names, self._specialise, self._explain)
+        return Registered(lambda: _native.unregister(shortcut), shortcut, under_autocast=True)
 
     def requests(self, arch: str, chosen: Choice) -> Iterator[Request]:
         """A build for each combination of the dtypes and `variants` that `chosen` leaves open."""

@@ -22,8 +22,10 @@ HOST = -1
 """The runtime's number for the CPU; CUDA devices have their ordinals."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DeviceInfo:
+    """There is one for each device, so it is a quick key for a cache of launch plans."""
+
     multiprocessors: int
     """Also how many blocks a cooperative launch can surely have."""
     capability: tuple[int, int]
@@ -37,8 +39,8 @@ _EMULATED = DeviceInfo(4, (0, 0), 227 * 1024)
 
 def device_info(tensor: torch.Tensor | Ragged) -> DeviceInfo:
     """The limits of whatever would run a kernel on this tensor now, for a host side to size its launches."""
-    device = tensor.device
-    return _EMULATED if device.type != "cuda" or modes.current() == Mode.CHECKED else _gpu(device.index)
+    index = modes.device_index(tensor, "device_info")
+    return _EMULATED if index == HOST or modes.current() == Mode.CHECKED else _gpu(index)
 
 
 @functools.cache

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from opweld.errors import SignatureError
 from opweld.signature.dtypes import DTYPES
@@ -16,8 +15,7 @@ from opweld.source.text import Source
 MAX_PARAMETERS = 128
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     source: Source
     function: Function
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from opweld.dispatch import torch_private
+from opweld.dispatch.registered import Registered
 
 
-@dataclass(frozen=True)
-class Forwarded:
+class Forwarded(NamedTuple):
     run: Callable[..., Any]
     fake: Callable[..., Any] | None = None
     """Gives empty results, where the signature cannot."""
 
-    def register(self, op: Any) -> tuple[Callable[..., Any], Callable[[], None]]:
+    def register(self, op: Any) -> Registered:
         """Makes the function the op's kernel. It has no shortcut past the dispatcher."""
-        return op, torch_private.register_for_every_device(op, self.run)
+        return Registered(torch_private.register_for_every_device(op, self.run))

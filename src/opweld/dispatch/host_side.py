@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
@@ -12,20 +11,20 @@ import torch
 from opweld import _native
 from opweld.dispatch import checked_host_side, modes, torch_private
 from opweld.dispatch.described import bind, describe, pack, unpack
+from opweld.dispatch.offsets import check_same_rows
 from opweld.dispatch.picks import picked, visible
 from opweld.dispatch.plan import Plan
-from opweld.dispatch.ragged import Ragged, check_same_rows, unchecked
+from opweld.dispatch.ragged import Ragged, unchecked
+from opweld.dispatch.registered import Registered
 from opweld.errors import SignatureError
+from opweld.signature.binding import Binding
 from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
 
 
-@dataclass
 class HostSide:
-    signature: Signature
-    function: Callable[..., Any]
-
-    def __post_init__(self) -> None:
-        signature = self.signature
+    def __init__(self, signature: Signature, function: Callable[..., Any]) -> None:
+        self.signature = signature
+        self.function = function
         arguments, self._results = visible(signature)
         for result in self._results:
             if result.fill is not None:
@@ -46,19 +45,15 @@ class HostSide:
     def __reduce__(self) -> tuple[Any, ...]:
         return HostSide, (self.signature, self.function)
 
-    def register(self, op: Any) -> tuple[Callable[..., Any], Callable[[], None]]:
-        """Makes the function the op's kernel. Returns a shortcut past the dispatcher, and what undoes this."""
+    def register(self, op: Any) -> Registered:
+        """Makes the function the op's kernel."""
 
         def kernel(*given: Any) -> Any:
             arguments = self.signature.complete(given)
             results = self._quickly(*arguments)
             return self._carefully(arguments) if results is NotImplemented else results
 
-        def shortcut(*arguments: Any) -> Any:
-            results = NotImplemented if torch_private.autocast_enabled() else self._quickly(*arguments)
-            return op(*arguments) if results is NotImplemented else results
-
-        return shortcut, torch_private.register_for_every_device(op, kernel)
+        return Registered(torch_private.register_for_every_device(op, kernel), self._quickly)
 
     def _by_position(self, taken: list[Tensor | Scalar]) -> Callable[..., Any]:
         """The function as the runtime calls it: flat arguments and dimensions in, flat results out."""
@@ -89,7 +84,7 @@ class HostSide:
         is_checked = modes.current() is modes.Mode.CHECKED
         with checked_host_side.watching(read_only) if is_checked else contextlib.nullcontext():
             returned = self._run(*flat.values(), *(binding.values[name] for name in self._dimensions))
-        results = self._settle(arguments, returned)
+        results = self._settle(arguments, returned, binding)
         if is_checked:
             named = zip((result.name for result in self.signature.results), unpack(results), strict=True)
             checked_host_side.refuse_unwritten(self.signature.qualified_name, named)
@@ -98,14 +93,14 @@ class HostSide:
                 given[name].copy_(flat[name])
         return results
 
-    def _settle(self, given: tuple[Any, ...], returned: Any) -> Any:
+    def _settle(self, given: tuple[Any, ...], returned: Any, binding: Binding | None = None) -> Any:
         """Checks the results, and mends their layout."""
         arguments = given[: len(self._names)]
         results = self._listed(returned, self.signature.results)
         for declared, result in zip(self.signature.results, results, strict=True):
             if not isinstance(result, torch.Tensor):
                 self._refuse(declared, "a tensor", result)
-        bind(self.signature, arguments).accept([describe(result) for result in results])
+        (binding or bind(self.signature, arguments)).accept([describe(result) for result in results])
         return pack(_fresh(results, arguments))
 
     def _dense(self, given: dict[str, Any]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ _native.set_mode(max(_entered))
 
 
 def current() -> Mode:
-    return max(_entered)
+    return max(_entered) if len(_entered) > 1 else Mode.NORMAL
 
 
 @contextlib.contextmanager
@@ -61,4 +61,12 @@ def checked() -> contextlib.AbstractContextManager[None]:
 
 def uses_cuda_source(tensor: torch.Tensor | Ragged) -> bool:
     """For a host side: whether to launch its CUDA kernels on this tensor, rather than call its `cpu=` code."""
-    return len(_entered) > 1 or tensor.device.type == "cuda"
+    return device_index(tensor, "uses_cuda_source") >= 0 or len(_entered) > 1
+
+
+def device_index(tensor: torch.Tensor | Ragged, asker: str) -> int:
+    """The GPU's number, or -1."""
+    values = tensor.values if isinstance(tensor, Ragged) else tensor
+    if not isinstance(values, torch.Tensor):
+        raise TypeError(f"{asker} takes a tensor on the device in question, got {type(tensor).__name__}")
+    return values.get_device() if values.is_cuda else -1

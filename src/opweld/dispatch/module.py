@@ -37,6 +37,8 @@ class Module:
     `{"T": (torch.float32, torch.float16), "BLOCK": (64, 128)}`.
     """
 
+    __module__ = "opweld"
+
     def __init__(
         self,
         source: Text | None = None,
@@ -131,10 +133,10 @@ class Entry:
         launch = partial(_native.launch, self._name, self._kernels, self._options, geometry)
         return partial(_launch_untracked, launch) if _recording else launch
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, *arguments: Any, **refused: Any) -> None:
         if _recording:
             _refuse_untracked(arguments)
-        _native.launch(self._name, self._host_functions, self._options, None, *arguments)
+        _native.launch(self._name, self._host_functions, self._options, None, *arguments, **refused)
 
     def __repr__(self) -> str:
         return f"<opweld kernel {', '.join([self._name, *self._template])}>"
@@ -236,6 +238,6 @@ def _refuse_untracked(arguments: tuple[Any, ...]) -> None:
         raise Error(f"{backward} launches a kernel itself, so it cannot be differentiated. Make that launch an op")
 
 
-def _launch_untracked(launch: Callable[..., None], *arguments: Any) -> None:
+def _launch_untracked(launch: Callable[..., None], *arguments: Any, **refused: Any) -> None:
     _refuse_untracked(arguments)
-    launch(*arguments)
+    launch(*arguments, **refused)

@@ -37,7 +37,6 @@ def visible(signature: Signature) -> tuple[list[Tensor | Scalar], list[Tensor]]:
     return arguments, [result for result in signature.results if not result.is_offsets]
 
 
-def as_written(item: Tensor | Scalar, value: Any, flat: Mapping[str, Any]) -> Any:
-    """A ragged tensor's values joined to its offsets, which are in `flat`; anything else as it is."""
-    offsets = getattr(item, "offsets", None)
-    return value if offsets is None or value is None else unchecked(value, flat[offsets])
+def as_written(tensor: Tensor, value: Any, flat: Mapping[str, Any]) -> Any:
+    """A ragged tensor's values joined to its offsets, which are in `flat`; a dense one as it is."""
+    return value if tensor.offsets is None or value is None else unchecked(value, flat[tensor.offsets])

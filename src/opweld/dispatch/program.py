@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from opweld.dispatch.devices import HOST
 from opweld.dispatch.modes import Mode
@@ -15,8 +15,7 @@ from opweld.toolchain.request import Options
 Text = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(NamedTuple):
     cuda: Source | None
     cpu: Source | None
     options: Options

@@ -11,11 +11,10 @@ from typing import Any
 import torch
 
 from opweld.dispatch import torch_private
+from opweld.dispatch.offsets import LONGEST, as_tensor, check_offsets, integers, offsets_of, read_with_longest
 from opweld.signature.dtypes import can_hold, dtype_name
 
 _SHOWN = 6
-# An attribute of the offsets tensor, so that it reaches host sides and outlives `with_values`.
-_LONGEST = "_opweld_longest"
 
 
 class Ragged:
@@ -25,17 +24,18 @@ class Ragged:
     `check=False` is for offsets that a kernel has just made: they are neither read nor copied.
     """
 
+    __module__ = "opweld"  # as saved files name it
     values: torch.Tensor
     offsets: torch.Tensor
 
     def __init__(self, values: torch.Tensor, offsets: torch.Tensor | Sequence[int], *, check: bool = True) -> None:
         _check_values(values)
-        offsets = _integers(offsets, "offsets", values.device)
+        offsets = integers(offsets, "offsets", values.device)
         if not offsets.shape[0]:
             raise ValueError("offsets must hold one number more than there are rows, got none")
         if check:
             offsets = offsets.clone(memory_format=torch.contiguous_format)
-            _check_offsets(offsets, len(values))
+            check_offsets(offsets, len(values))
         self.values, self.offsets = values, offsets
 
     @staticmethod
@@ -50,7 +50,7 @@ class Ragged:
         try:
             if any(hasattr(row, "shape") for row in rows):
                 # An empty list says nothing about dtype or item shape, so it does not take part.
-                parts = [_as_tensor(row, dtype, device) for row in rows if len(row)]
+                parts = [as_tensor(row, dtype, device) for row in rows if len(row)]
                 values = torch.cat(parts or [torch.as_tensor(row) for row in rows if hasattr(row, "shape")])
             else:
                 values = torch.tensor([item for row in rows for item in row], dtype=dtype, device=device)
@@ -62,9 +62,9 @@ class Ragged:
     def from_counts(values: torch.Tensor, counts: torch.Tensor | Sequence[int]) -> Ragged:
         """The first `counts[0]` values are the first row, and so on."""
         _check_values(values)
-        counts = _integers(counts, "counts", values.device)
-        offsets = _offsets(counts)
-        outside, total = _read_with_longest(offsets, ((counts < 0) | (counts > len(values))).sum(), offsets[-1])
+        counts = integers(counts, "counts", values.device)
+        offsets = offsets_of(counts)
+        outside, total = read_with_longest(offsets, ((counts < 0) | (counts > len(values))).sum(), offsets[-1])
         if outside or total != len(values):
             got = f"a count of {int(counts.min())}" if counts.min() < 0 else f"a sum of {total}"
             raise ValueError(f"counts must be from 0 up and add up to {len(values)}, the number of values; got {got}")
@@ -87,9 +87,9 @@ class Ragged:
             same = x.isnan() if pad != pad else x == _pad_item(x, pad)
             kept = ~same.unsqueeze(-1).flatten(2).all(2)
             lengths = (kept.flip(1).cumsum(1) > 0).sum(1)
-        lengths = _integers(lengths, "lengths", x.device)
-        offsets = _offsets(lengths)
-        if len(lengths) != rows or any(_read_with_longest(offsets, ((lengths < 0) | (lengths > width)).sum())):
+        lengths = integers(lengths, "lengths", x.device)
+        offsets = offsets_of(lengths)
+        if len(lengths) != rows or any(read_with_longest(offsets, ((lengths < 0) | (lengths > width)).sum())):
             raise ValueError(f"lengths must be {rows} numbers from 0 to {width}, got {lengths}")
         return unchecked(x[torch.arange(width, device=x.device) < lengths[:, None]], offsets)
 
@@ -112,7 +112,7 @@ class Ragged:
             raise ValueError("Ragged.cat takes one Ragged or more")
         if len(kinds := {(tuple(p.values.shape[1:]), p.dtype, p.device) for p in parts}) > 1:
             raise ValueError(f"the parts must agree in item shape, dtype and device, got {sorted(kinds, key=str)}")
-        return unchecked(torch.cat([p.values for p in parts]), _offsets(torch.cat([p.lengths for p in parts])))
+        return unchecked(torch.cat([p.values for p in parts]), offsets_of(torch.cat([p.lengths for p in parts])))
 
     def with_values(self, values: torch.Tensor) -> Ragged:
         """The same rows over other values. It never waits for a GPU."""
@@ -131,7 +131,7 @@ class Ragged:
     @property
     def longest(self) -> int | None:
         """The longest row's length, if it was seen when the offsets were checked: a hint that never waits."""
-        return getattr(self.offsets, _LONGEST, None)
+        return getattr(self.offsets, LONGEST, None)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -146,7 +146,7 @@ class Ragged:
         values = self.values.to(*args, **kwargs)
         offsets = self.offsets.to(values.device)
         if offsets is not self.offsets and not torch.compiler.is_compiling():
-            setattr(offsets, _LONGEST, self.longest)
+            setattr(offsets, LONGEST, self.longest)
         return unchecked(values, offsets)
 
     def cpu(self) -> Ragged:
@@ -158,7 +158,7 @@ class Ragged:
     def pin_memory(self) -> Ragged:
         """What a DataLoader with `pin_memory=True` calls."""
         offsets = self.offsets.pin_memory()
-        setattr(offsets, _LONGEST, self.longest)
+        setattr(offsets, LONGEST, self.longest)
         return unchecked(self.values.pin_memory(), offsets)
 
     def tolist(self) -> list[list[Any]]:
@@ -202,7 +202,7 @@ class Ragged:
     def _select(self, rows: torch.Tensor) -> Ragged:
         rows = rows.to(self.device)
         lengths = self.lengths[rows]
-        offsets = _offsets(lengths)
+        offsets = offsets_of(lengths)
         shifts = (self.offsets[rows] - offsets[:-1]).repeat_interleave(lengths)
         return unchecked(self.values[torch.arange(len(shifts), device=self.device) + shifts], offsets)
 
@@ -222,19 +222,6 @@ def unchecked(values: torch.Tensor, offsets: torch.Tensor) -> Ragged:
     return ragged
 
 
-def check_same_rows(a: torch.Tensor | None, b: torch.Tensor | None, message: str) -> None:
-    """On a GPU a difference is a device assertion, so that the call does not wait."""
-    if a is b or a is None or b is None or a.device != b.device:
-        return
-    if a.shape != b.shape:
-        raise ValueError(message)
-    if a.is_cpu and type(a) is torch.Tensor and not torch.compiler.is_compiling():
-        if not torch.equal(a, b):
-            raise ValueError(message)
-    else:
-        torch_private.assert_on_device((a == b).all(), message)
-
-
 def _row_number(index: Any) -> int:
     if not isinstance(index, bool):
         with contextlib.suppress(TypeError):
@@ -245,48 +232,11 @@ def _row_number(index: Any) -> int:
     )
 
 
-def _as_tensor(given: Any, dtype: torch.dtype | None = None, device: torch.device | str | None = None) -> torch.Tensor:
-    is_reversed = any(stride < 0 for stride in getattr(given, "strides", None) or ())  # NumPy's [::-1]
-    return torch.as_tensor(given.copy() if is_reversed else given, dtype=dtype, device=device)
-
-
 def _check_values(values: object) -> None:
     if not isinstance(values, torch.Tensor):
         raise TypeError(f"values must be a tensor, got {type(values).__name__}")
     if values.dim() == 0:
         raise ValueError("values must have a dimension of items, got a tensor of none")
-
-
-def _read_with_longest(offsets: torch.Tensor, *numbers: torch.Tensor) -> list[int]:
-    """Brings the numbers to the host, and in the same wait notes the longest row."""
-    *read, longest = torch.stack([*numbers, offsets.diff(prepend=offsets[:1]).max()]).tolist()
-    setattr(offsets, _LONGEST, longest)
-    return read
-
-
-def _check_offsets(offsets: torch.Tensor, items: int) -> None:
-    descents = offsets[1:] < offsets[:-1]
-    first, last, descends = _read_with_longest(offsets, offsets[0], offsets[-1], descents.sum())
-    if descends:
-        row = int(descents.nonzero()[0])
-        raise ValueError(f"offsets must ascend, but row {row} runs from {offsets[row]} to {offsets[row + 1]}")
-    if (first, last) != (0, items):
-        raise ValueError(f"offsets must run from 0 to {items}, the number of values, got {first} to {last}")
-
-
-def _integers(given: torch.Tensor | Sequence[int], name: str, device: torch.device) -> torch.Tensor:
-    try:
-        tensor = given if isinstance(given, torch.Tensor) else _as_tensor(given)
-    except (RuntimeError, TypeError, ValueError):
-        raise ValueError(f"{name} must be a row of integers, got {given!r:.80}") from None
-    inexact = tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool
-    if tensor.dim() != 1 or (inexact and len(tensor)):
-        raise ValueError(f"{name} must be a row of integers, got {tensor.dtype} of shape {list(tensor.shape)}")
-    return tensor.to(device, torch.int64)
-
-
-def _offsets(counts: torch.Tensor) -> torch.Tensor:
-    return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
 
 
 def _pad_item(like: torch.Tensor, pad: Any) -> torch.Tensor:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,8 +17,7 @@ from opweld.dispatch.host_side import HostSide
 from opweld.signature.model import Signature
 
 
-@dataclass(frozen=True)
-class Definition:
+class Definition(NamedTuple):
     signature: Signature
     forward: Declared | HostSide | Forwarded
     backward: Backward | None
@@ -55,9 +53,9 @@ class Kernels:
         signature, backward = definition.signature, definition.backward
         name = signature.name
         self._library = library = torch.library.Library(signature.namespace, "FRAGMENT")
-        direct, self._unregister = definition.forward.register(op)
-        autograd = Autograd(signature, backward, op, direct)
-        self.call = calling.generate(signature, op, direct, autograd.tracked)
+        self._forward = definition.forward.register(op)
+        autograd = Autograd(signature, backward, op, self._forward.shortcut)
+        self.call = calling.generate(signature, op, self._forward, autograd.tracked)
 
         def fake(*arguments: Any) -> Any:
             compile_cache.note_traced(
@@ -78,5 +76,5 @@ class Kernels:
             library.impl(name, definition.npu, "PrivateUse1")
 
     def remove(self) -> None:
-        self._unregister()
+        self._forward.remove()
         torch_private.destroy(self._library)

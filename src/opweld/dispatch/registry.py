@@ -21,6 +21,7 @@ _handles: dict[str, Op] = {}
 class Op:
     """What `ow.op` returns. Call it with its signature's arguments."""
 
+    __module__ = "opweld"
     name: str
     """With its namespace: `demo::scale`."""
     # Each op has a class of its own, which holds these and the generated `__call__`.
@@ -62,7 +63,12 @@ class Op:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By reference if a module defines it on import; else whole, as for a notebook's op."""
-        return handle, (self.name,), self._definition.module or _dump(self)
+        return Op._named, (self.name,), self._definition.module or _dump(self)
+
+    @staticmethod
+    def _named(name: str) -> Op:
+        """Saved models call this, as `opweld.Op._named`."""
+        return handle(name)
 
     def __setstate__(self, state: str | list[bytes]) -> None:
         """An op that this process already has stays as it is."""
@@ -74,6 +80,9 @@ class Op:
         for definition in map(pickle.loads, state):
             if definition.signature.qualified_name not in _defined():
                 define(definition)
+
+
+Op._named.__module__ = "opweld"
 
 
 def define(definition: Definition) -> Op:
@@ -148,7 +157,7 @@ def _dump(root: Op) -> list[bytes]:
                 return super().reducer_override(value)
             if value not in found:
                 found.append(value)
-            return handle, (value.name,)
+            return Op._named, (value.name,)
 
     parts = []
     for op in found:  # grows as it goes

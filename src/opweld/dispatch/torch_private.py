@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -30,6 +31,7 @@ any_requires_grad: Callable[..., bool] = _C._any_requires_grad
 transforms_active: Callable[[], bool] = _C._are_functorch_transforms_active
 increment_version: Callable[[Any], None] = _C._increment_version
 storage_of: Callable[[torch.Tensor], int] = _C._storage_address
+parse_schema: Callable[[str], Any] = _C.parse_schema
 is_view = torch.Tensor._is_view
 assert_on_device = torch._assert_async
 register_pytree = torch.utils._pytree.register_pytree_node
@@ -39,17 +41,29 @@ AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastPrivateUse1")
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
 
-# What makes a call need the dispatcher, as source text for an op's generated `__call__`. A tensor with no
-# storage is a wrapper left by a transform; the rest are modes, transforms, tracers and profilers.
-UNUSUAL_TENSOR = "_type({0}) not in _plain or not _has_storage({0})"
+has_storage: Callable[[torch.Tensor], bool] = _C._has_storage
+impl_of: Callable[[torch.Tensor], int] = operator.attrgetter("_cdata")
+"""The address of the C++ object behind a tensor."""
+# For csrc/from_python.cpp. None is written in Python, so Dynamo never sees the runtime call them.
+TENSOR_ACCESS = (
+    *PLAIN_TENSORS,
+    impl_of,
+    _C._dispatch_keys,
+    _C.DispatchKeySet.raw_repr,
+    has_storage,
+    torch.Tensor.is_neg,
+    torch.Tensor.is_conj,
+    operator.attrgetter("requires_grad"),
+    is_view,
+)
+
+# The modes, transforms, tracers and profilers that make a call need the dispatcher, as source text for an op's
+# generated `__call__`.
 WATCHED = (
     "_modes._is_in_torch_dispatch_mode or _profiler._is_profiler_enabled or _forward._current_level >= 0"
     " or _transforms() or _function_mode() or _tracing()"
 )
 WATCHED_NAMES = {
-    "_type": type,
-    "_plain": frozenset(PLAIN_TENSORS),
-    "_has_storage": _C._has_storage,
     "_modes": torch.utils._python_dispatch,
     "_profiler": torch.autograd.profiler,
     "_forward": torch.autograd.forward_ad,
@@ -112,9 +126,8 @@ def register_fake(library: torch.library.Library, name: str, fake: Callable[...,
     library._registration_handles.append(handle)
 
 
-def destroy(*libraries: torch.library.Library) -> None:
-    for library in libraries:
-        library._destroy()
+def destroy(library: torch.library.Library) -> None:
+    library._destroy()
 
 
 def forward_handles(old: OpOverload, new: OpOverload) -> None:
@@ -152,10 +165,6 @@ def forward_all_handles(stale: dict[str, Any], qualified_name: str) -> None:
             _succeed(handle, fresh[overload])
         else:
             handle._op = handle._op_dk = gone
-
-
-def parse_schema(schema: str) -> Any:
-    return _C.parse_schema(schema)
 
 
 def schemas_of(qualified_name: str) -> dict[str, Any]:
@@ -196,8 +205,3 @@ def register_for_every_device(op: OpOverload, kernel: Callable[..., Any]) -> Cal
     library = torch.library.Library(op.namespace, "IMPL")
     library.impl(op, kernel, "CompositeExplicitAutograd")
     return library._destroy
-
-
-def impl_of(tensor: torch.Tensor) -> int:
-    """The address of the C++ object behind it."""
-    return tensor._cdata

@@ -40,12 +40,24 @@ def vmap(signature: Signature, op: Any, info: Any, in_dims: Sequence[int | None]
             raise Error(f"{name}: argument '{item.name}' is written in place, so under vmap it must be batched too")
     pairs = list(zip(arguments, dims, strict=True))
     if info.batch_size == 0:
-        sample = [v if d is None else v.new_empty(v.movedim(d, 0).shape[1:]) for v, d in pairs]
-        stacked = [result.new_empty(0, *result.shape) for result in empty_results(bind(signature, sample))]
+        flat = (item for value in arguments for item in (value if isinstance(value, list) else [value]))
+        device = next(item.device for item in flat if isinstance(item, torch.Tensor))
+        shaped = unpack(op(*[_sample(value, dim, None) for value, dim in pairs]))
+        stacked = [result.new_empty(0, *result.shape, device=device) for result in shaped]
     else:
-        calls = [unpack(op(*[v if d is None else v.select(d, i) for v, d in pairs])) for i in range(info.batch_size)]
+        calls = [unpack(op(*[_sample(value, dim, i) for value, dim in pairs])) for i in range(info.batch_size)]
         stacked = [torch.stack(results) for results in zip(*calls, strict=True)]
     return pack(stacked), pack([0] * len(stacked))
+
+
+def _sample(value: Any, dim: Any, index: int | None) -> Any:
+    """Without an index, a meta tensor like a sample. A registry's op may take lists, with a `dim` for each item."""
+    if isinstance(value, list):
+        return [_sample(item, its, index) for item, its in zip(value, dim or [None] * len(value), strict=True)]
+    if index is None and isinstance(value, torch.Tensor):
+        shape = [size for d, size in enumerate(value.shape) if d != dim]
+        return torch.empty(shape, dtype=value.dtype, device="meta")
+    return value if dim is None else value.select(dim, index)
 
 
 def autocast(signature: Signature, op: Any, *given: Any) -> Any:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from opweld.signature.dtypes import DTYPES, accumulator
@@ -25,12 +24,11 @@ class Described(NamedTuple):
     device: str
 
 
-@dataclass(frozen=True)
-class Arithmetic:
+class Arithmetic(NamedTuple):
     """How to reckon with sizes, which under torch.compile are symbols."""
 
     holds: Callable[[Any], bool] = bool
-    binary: Mapping[str, Callable[..., Any]] = field(default_factory=lambda: BINARY)
+    binary: Mapping[str, Callable[..., Any]] = BINARY
 
 
 CONCRETE = Arithmetic()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from opweld.signature.reader import Reader
@@ -41,8 +40,7 @@ class Step(NamedTuple):
     start: int = 0
 
 
-@dataclass(frozen=True)
-class Expression:
+class Expression(NamedTuple):
     steps: tuple[Step, ...]
     text: str
 

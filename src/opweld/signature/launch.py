@@ -6,7 +6,7 @@ import math
 import numbers
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from opweld.errors import SignatureError
 from opweld.signature.expression import Expression, read_expression
@@ -20,8 +20,7 @@ Size = int | str
 Sizes = Size | tuple[Size, ...] | list[Size]
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     grid: tuple[Expression, ...]
     block: tuple[Expression, ...]
     shared: Expression

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from opweld.signature.dtypes import accumulator
 from opweld.signature.expression import Expression
@@ -14,8 +14,7 @@ DEVICE = "device"
 """An op that needs no tensor gets one more argument by this name: an empty tensor that says where to run."""
 
 
-@dataclass(frozen=True)
-class Scalar:
+class Scalar(NamedTuple):
     name: str
     kind: Literal["int", "float", "bool"]
     default: int | float | None = None
@@ -25,8 +24,7 @@ class Scalar:
         return self.default is not None
 
 
-@dataclass(frozen=True)
-class Tensor:
+class Tensor(NamedTuple):
     """A ragged one stands for its values, and is followed by a tensor for its offsets."""
 
     name: str
@@ -46,7 +44,9 @@ class Tensor:
     is_offsets: bool = False
     """Then its one dimension is the number of rows, which is one less than its size."""
 
-    default = None
+    @property
+    def default(self) -> None:
+        return None
 
     @property
     def variable(self) -> str:
@@ -60,6 +60,8 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Signature:
+    """What `parse` gives."""
+
     text: str
     namespace: str
     name: str
@@ -94,6 +96,16 @@ class Signature:
     @cached_property
     def defaults(self) -> tuple[int | float | None, ...]:
         return tuple(argument.default for argument in self.arguments)
+
+    def places(self, dimension: str) -> list[tuple[int, int, int]]:
+        """Where it stands alone: which argument or result, which axis, and by how much that size is larger."""
+        return [
+            (i, axis if item.ellipsis is None or axis < item.ellipsis else axis - len(item.dims), int(item.is_offsets))
+            for i, item in enumerate((*self.arguments, *self.results))
+            if isinstance(item, Tensor)
+            for axis, dim in enumerate(item.dims)
+            if dim.name == dimension
+        ]
 
     def complete(self, given: tuple[object, ...]) -> tuple:
         """Puts back the trailing defaults that the dispatcher drops."""

@@ -169,7 +169,7 @@ class _Parser:
         if not tensor.optional:
             self.reader.fail(f"only an optional tensor has a default: write {tensor.text}?", self.reader.peek().start)
         self.reader.expect("None", "None, a tensor's only default")
-        return replace(tensor, has_default=True)
+        return tensor._replace(has_default=True)
 
     def with_fill(self, tensor: Tensor) -> Tensor:
         start = self.reader.peek().start
@@ -179,12 +179,12 @@ class _Parser:
             dtype = tensor.resolve({tensor.variable: choice or tensor.variable})
             if not can_hold(dtype, fill) or float(fill) != fill:  # the fill travels as a double
                 self.reader.fail(f"{dtype} cannot be filled with {fill}", start)
-        return replace(tensor, fill=fill)
+        return tensor._replace(fill=fill)
 
     def with_offsets(self, tensor: Tensor, name: Token, is_result: bool) -> list[Tensor]:
         rows, items = tensor.dims[0], tensor.dims[1].name or ""
-        own = replace(tensor, name=f"{tensor.name}_offsets", dtype="int64", dims=(rows,), ellipsis=None)
-        own = replace(own, in_place=False, fill=None, is_offsets=True)
+        own = tensor._replace(name=f"{tensor.name}_offsets", dtype="int64", dims=(rows,), ellipsis=None)
+        own = own._replace(in_place=False, fill=None, is_offsets=True)
         self.names.claim(name, f"the offsets of '{tensor.name}'", own.name)
         if is_result and items not in self.found and (items not in self.rows or self.rows[items].optional):
             message = f"no required argument has the rows *{items}; write *?{items} if only the data decides them"
@@ -196,7 +196,7 @@ class _Parser:
             self.rows[items] = own
         offsets = first if is_result else own
         ellipsis = None if tensor.ellipsis is None else tensor.ellipsis - 1
-        values = replace(tensor, dims=tensor.dims[1:], ellipsis=ellipsis, offsets=offsets.name)
+        values = tensor._replace(dims=tensor.dims[1:], ellipsis=ellipsis, offsets=offsets.name)
         return [values, own] if offsets is own else [values]
 
     def dtype(self) -> str:

@@ -1,0 +1,64 @@
+"""A call through the dispatcher, with the arguments' Python types held against the signature."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import torch
+
+from opweld.signature.model import Scalar, Signature
+
+NUMBERS = frozenset((int, float, bool))
+_SCALARS = {
+    "int": numbers.Integral | torch.SymInt,
+    "float": numbers.Real | torch.SymFloat | torch.SymInt,
+    "bool": numbers.Real | torch.SymBool | torch.SymInt,
+}
+
+
+def dispatch(signature: Signature, op: Any, *given: Any) -> Any:
+    for argument, value in zip(signature.arguments, given, strict=True):
+        if isinstance(argument, Scalar) and type(value) not in NUMBERS and not isinstance(value, torch.fx.Proxy):
+            _check_scalar(f"{signature.qualified_name}: argument '{argument.name}'", argument.kind, value)
+    try:
+        return op(*given)
+    except RuntimeError:
+        _check_types(signature, given)
+        raise
+
+
+def _check_types(signature: Signature, given: tuple[Any, ...]) -> None:
+    """torch reports a wrong type as a RuntimeError, in the schema's terms; this says it in ours."""
+    for argument, value in zip(signature.arguments, given, strict=True):
+        about = f"{signature.qualified_name}: argument '{argument.name}'"
+        if isinstance(argument, Scalar):
+            _check_scalar(about, argument.kind, value)
+        elif not isinstance(value, torch.Tensor) and not (value is None and argument.optional):
+            raise TypeError(f"{about} must be a tensor, {argument.text}; got {type(value).__name__}") from None
+        elif value is not None and value.is_nested:
+            raise TypeError(
+                f"{about} must be a dense tensor, {argument.text}; got a nested one. "
+                "Pass its values(), or an ow.Ragged.from_nested() to a ragged argument"
+            ) from None
+
+
+def _check_scalar(about: str, kind: str, value: Any) -> None:
+    """Also refuses what torch would take with a loss: a fraction, a gradient, or None for False."""
+    expected = f"{about} must be {'an' if kind == 'int' else 'a'} {kind}"
+    if isinstance(value, torch.Tensor):
+        if value.numel() != 1 or value.is_complex() or (kind == "int" and value.is_floating_point()):
+            raise TypeError(f"{expected}, got a Tensor of {value.dtype} and shape {list(value.shape)}") from None
+        if value.requires_grad and torch.is_grad_enabled():
+            raise TypeError(
+                f"{expected}, got a Tensor that requires a gradient, which a scalar never gets. "
+                "Declare the argument as a tensor, such as float32[], or pass its .item()"
+            ) from None
+    elif not isinstance(value, _SCALARS[kind]) and not _is_array_scalar(value):
+        raise TypeError(f"{expected}, got {type(value).__name__}") from None
+    elif kind == "int" and isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{about} must fit in 64 bits, got {value}") from None
+
+
+def _is_array_scalar(value: Any) -> bool:
+    return getattr(value, "shape", None) == () and not isinstance(value, numbers.Number)
