@@ -95,6 +95,7 @@ def test_checked_mode_finds_nothing(n):
 @pytest.mark.parametrize("target", ["checked", TARGETS[2]])
 def test_chunks_too_large_for_shared_memory(target, monkeypatch):
     monkeypatch.setattr(module, "_LEAST_CHUNK_BITS", 17)
+    monkeypatch.setattr(module, "_plan_grids", module._plan_grids.__wrapped__)
     points, centres = cloud_and_queries("room", 5000, 20)
     assert torch.equal(
         run(target, ball_query, points[None], centres[None], 0.7, 16)[0], expected(points, centres, 0.7, 16)

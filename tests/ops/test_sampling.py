@@ -348,7 +348,6 @@ def test_scratch_stays_under_64_bytes_a_point():
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_compiles_for_real_gpus(arch):
-    sampling._kernels.compile("replay", arch=arch)
     sampling._kernels.compile("sample_small", 4, 8, arch=arch)
     for shape in (plan.ALONE, plan.TEAMS[-1][1]):
         sampling._kernels.compile("sample", *shape, arch=arch)

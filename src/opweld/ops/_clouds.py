@@ -23,7 +23,8 @@ class Clouds(NamedTuple):
     def of(cls, batch: torch.Tensor | ow.Ragged) -> Clouds:
         """A dense ``[B, N, ...]`` tensor or a ragged batch."""
         if isinstance(batch, torch.Tensor):
-            return cls(batch, None, batch.shape[1], batch.shape[0])
+            shape = batch.shape
+            return cls(batch, None, shape[1], shape[0])
         return cls(batch.values, batch.offsets, batch.values.shape[0], len(batch))
 
     @classmethod
@@ -52,9 +53,12 @@ class Clouds(NamedTuple):
 
 def coordinates(batch: Batch, op: str, name: str) -> Batch:
     """Argument ``name`` of ``op`` in float32, in which all geometry is computed."""
-    if not isinstance(batch, (torch.Tensor, ow.Ragged)):
+    if isinstance(batch, torch.Tensor):
+        values = batch
+    elif isinstance(batch, ow.Ragged):
+        values = batch.values
+    else:
         raise TypeError(f"{op}: {name} must be a tensor or an opweld.Ragged, got {type(batch).__name__}")
-    values = batch if isinstance(batch, torch.Tensor) else batch.values
     if values.dtype == torch.float32 and not values.requires_grad:
         return batch
     if not values.is_floating_point():
@@ -65,10 +69,12 @@ def coordinates(batch: Batch, op: str, name: str) -> Batch:
 
 def all_ragged(op: str, **batches: object) -> bool:
     """Whether the named arguments of ``op`` are ragged; a mix of dense and ragged is an error."""
-    ragged = [name for name, batch in batches.items() if isinstance(batch, ow.Ragged)]
-    if 0 < len(ragged) < len(batches):
-        dense = next(name for name in batches if name not in ragged)
-        raise TypeError(
-            f"{op}: {ragged[0]} is ragged but {dense} is not; pass both as tensors or both as opweld.Ragged"
-        )
-    return bool(ragged)
+    ragged = dense = None
+    for name, batch in batches.items():
+        if isinstance(batch, ow.Ragged):
+            ragged = ragged or name
+        else:
+            dense = dense or name
+    if ragged and dense:
+        raise TypeError(f"{op}: {ragged} is ragged but {dense} is not; pass both as tensors or both as opweld.Ragged")
+    return ragged is not None

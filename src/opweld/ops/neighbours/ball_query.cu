@@ -44,8 +44,8 @@ __device__ __forceinline__ unsigned hits_among(const float4* packed, Point centr
 template <typename Bound>
 __global__ void __launch_bounds__(32 * kScanWarps)
     scan_clouds(const float* points, const Bound* bounds, int size, const float* centres,
-                const Bound* centre_bounds, int centre_size, int count, int64_t queries, float limit, int k,
-                int marks, int* idx) {
+                const Bound* centre_bounds, int centre_size, int count, float limit, int k, int marks,
+                int* idx, int64_t queries) {
     constexpr int kRows = 32 / kScanWarps;
     __shared__ float4 tile[kTile * 3 / 4];
     __shared__ unsigned words[32][33];
@@ -113,17 +113,20 @@ __global__ void __launch_bounds__(32 * kScanWarps)
 
 // A block owns a chunk of 2^chunk_bits consecutive rows, whatever clouds they are of, and counting-sorts it
 // into a hashed grid of its own: so one launch builds everything, with nothing to clear beforehand.
-// `sorted` gets (x, y, z, row) and `ranges` each bucket's (start, length). A bucket's points are in order of
-// their tile, which lets a search leave it early. The counters are in shared memory, or else in `spill`.
+// `scratch` gets (x, y, z, row) for each row, then each bucket's (start, length). A bucket's points are in
+// order of their tile, which lets a search leave it early. The counters are in shared memory, or else end
+// `scratch`.
 template <bool Shared>
-__global__ void __launch_bounds__(kTile)
-    build_grids(const float* points, int64_t rows, double scale, int chunk_bits, int bucket_bits,
-                float* sorted, int* ranges, int* spill) {
+__global__ void __launch_bounds__(kTile) build_grids(const float* points, double scale, int64_t rows,
+                                                     int chunk_bits, int bucket_bits, float* scratch) {
     extern __shared__ int shared_counters[];
     __shared__ int placed;
-    const int64_t first_row = int64_t(blockIdx.x) << chunk_bits, first_bucket = int64_t(blockIdx.x)
-                                                                                << bucket_bits;
+    const int64_t first_row = int64_t(blockIdx.x) << chunk_bits;
+    const int64_t first_bucket = int64_t(blockIdx.x) << bucket_bits;
     const int length = int(min(rows - first_row, int64_t(1) << chunk_bits)), buckets = 1 << bucket_bits;
+    float4* sorted = reinterpret_cast<float4*>(scratch);
+    int2* ranges = reinterpret_cast<int2*>(sorted + rows);
+    int* spill = reinterpret_cast<int*>(ranges + (int64_t(gridDim.x) << bucket_bits));
     int* counters = Shared ? shared_counters : spill + first_bucket;
     const auto load = [&](int i) {
         return i < length ? clouds::load_point(points, first_row + i)
@@ -152,7 +155,7 @@ __global__ void __launch_bounds__(kTile)
         __shfl_sync(warp::kAll, warp::lane() == 31 ? atomicAdd(&placed, ends) : 0, 31) + ends - mine;
     for (int b = threadIdx.x; b < buckets; b += kTile) {
         const int members = counters[b];
-        reinterpret_cast<int2*>(ranges)[first_bucket + b] = make_int2(position, members);
+        ranges[first_bucket + b] = make_int2(position, members);
         counters[b] = position;
         position += members;
     }
@@ -163,8 +166,7 @@ __global__ void __launch_bounds__(kTile)
         __syncthreads();
         if (clouds::is_finite(p)) {
             const float row = __uint_as_float(uint32_t(first_row + start + threadIdx.x));
-            reinterpret_cast<float4*>(sorted)[first_row + atomicAdd(own, 1)] =
-                make_float4(p.x, p.y, p.z, row);
+            sorted[first_row + atomicAdd(own, 1)] = make_float4(p.x, p.y, p.z, row);
         }
         p = next;
     }
@@ -250,9 +252,11 @@ struct Candidates {
 template <typename Bound>
 __global__ void __launch_bounds__(128, 8)
     search_grids(const float* points, const Bound* bounds, int size, const float* centres,
-                 const Bound* centre_bounds, int centre_size, int count, int64_t queries, float limit, int k,
-                 int marks, int* idx, double scale, int chunk_bits, int bucket_bits, const float* sorted,
-                 const int* ranges) {
+                 const Bound* centre_bounds, int centre_size, int count, float limit, int k, int marks,
+                 int* idx, int64_t queries, double scale, int64_t rows, int chunk_bits, int bucket_bits,
+                 const float* scratch) {
+    const float4* sorted = reinterpret_cast<const float4*>(scratch);
+    const int2* ranges = reinterpret_cast<const int2*>(sorted + rows);
     const int64_t query = warp::number();
     if (query >= queries) return;
     const int lane = warp::lane();
@@ -276,9 +280,8 @@ __global__ void __launch_bounds__(128, 8)
         Lowest lowest{min(k - row.found, 32), span.length, span.length};
         const int64_t first_chunk = (span.begin + ball.next) >> chunk_bits;
         const int origin = int((first_chunk << chunk_bits) - span.begin);  // the index at which it starts
-        const int2* own_ranges =
-            reinterpret_cast<const int2*>(ranges) + (first_chunk << bucket_bits) + bucket;
-        const float4* from_origin = reinterpret_cast<const float4*>(sorted) + (first_chunk << chunk_bits);
+        const int2* own_ranges = ranges + (first_chunk << bucket_bits) + bucket;
+        const float4* from_origin = sorted + (first_chunk << chunk_bits);
         const auto look_up = [&](int chunk) {
             const bool useful = touched && origin + (chunk << chunk_bits) < lowest.bar;
             return useful ? own_ranges[int64_t(chunk) << bucket_bits] : make_int2(0, 0);

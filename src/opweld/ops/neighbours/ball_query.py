@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -34,9 +36,9 @@ def ball_query(points: Batch, centres: Batch, radius: float, k: int) -> Batch:
     "opweld::ball_query(float32[B, N, 3] points, float32[B, M, 3] centres, float radius, int k) -> int32[B, M, k] idx",
     requires="k >= 0",
 )
-def _dense(points: torch.Tensor, centres: torch.Tensor, radius: float, k: int) -> torch.Tensor:
-    idx = centres.new_empty((*centres.shape[:2], k), dtype=torch.int32)
-    ball_query_into(idx, Clouds.of(points), Clouds.of(centres), radius, k, marks=k)
+def _dense(points: torch.Tensor, centres: torch.Tensor, radius: float, k: int, B: int, N: int, M: int) -> torch.Tensor:
+    idx = centres.new_empty(B, M, k, dtype=torch.int32)
+    ball_query_into(idx, Clouds(points, None, N, B), Clouds(centres, None, M, B), radius, k, marks=k)
     return idx
 
 
@@ -45,8 +47,8 @@ def _dense(points: torch.Tensor, centres: torch.Tensor, radius: float, k: int) -
     " -> int32[B, *M, k] idx",
     requires="k >= 0",
 )
-def _ragged(points: ow.Ragged, centres: ow.Ragged, radius: float, k: int) -> torch.Tensor:
-    idx = centres.values.new_empty((centres.values.shape[0], k), dtype=torch.int32)
+def _ragged(points: ow.Ragged, centres: ow.Ragged, radius: float, k: int, M: int) -> torch.Tensor:
+    idx = centres.values.new_empty(M, k, dtype=torch.int32)
     ball_query_into(idx, Clouds.of(points), Clouds.of(centres), radius, k, marks=k)
     return idx
 
@@ -64,30 +66,36 @@ def ball_query_into(idx: torch.Tensor, points: Clouds, centres: Clouds, radius: 
     if queries == 0 or k == 0 or centres.clouds == 0:
         return
     scale = 1 / (_CELL_WIDTH * math.sqrt(limit)) if limit else 1.0
-    bound = points.bounds_dtype
-    batches = (*points[:3], *centres)
-    search = (limit, k, min(marks, k), idx)
+    values, bounds, size, _ = points
+    bound, typical = points.bounds_dtype, points.typical_size
+    search = (values, bounds, size, *centres, limit, k, marks, idx)
     if not ow.uses_cuda_source(idx):
-        _kernels["search_clouds_cpu", bound](*batches, *search, scale)
-    elif points.typical_size <= _LONGEST_SCAN:
-        _kernels["scan_clouds", bound][-(-queries // 32), 256](*batches, queries, *search)
+        _kernels["search_clouds_cpu", bound](*search, scale)
+    elif typical <= _LONGEST_SCAN:
+        _kernels["scan_clouds", bound][-(-queries // 32), 256](*search, queries)
     else:
-        grids = _build_grids(points, scale)
-        _kernels["search_grids", bound][-(-queries // 4), 128](*batches, queries, *search, scale, *grids)
+        plan = _plan_grids(points.rows, typical, ow.device_info(idx).max_shared)
+        grids = (scale, *plan.layout, values.new_empty(plan.words))
+        _kernels["build_grids", plan.shared > 0][plan.chunks, 1024, plan.shared](values, *grids)
+        _kernels["search_grids", bound][-(-queries // 4), 128](*search, queries, *grids)
 
 
-def _build_grids(points: Clouds, scale: float) -> tuple[int, int, torch.Tensor, torch.Tensor]:
-    """Each chunk's hashed grid, as the last arguments of ``search_grids``."""
-    values, rows = points.values, points.rows
-    chunk_bits = max(_LEAST_CHUNK_BITS, (points.typical_size - 1).bit_length() - _CHUNKS_BITS)
+class _Grids(NamedTuple):
+    """A hashed grid for each chunk of a batch's rows."""
+
+    chunks: int
+    layout: tuple[int, int, int]  # the rows in all, and the logarithms of a chunk's rows and of its buckets
+    words: int  # of scratch
+    shared: int  # bytes for a chunk's counters; 0 if they do not fit, and go in the scratch
+
+
+@functools.lru_cache(64)
+def _plan_grids(rows: int, typical: int, max_shared: int) -> _Grids:
+    chunk_bits = max(_LEAST_CHUNK_BITS, (typical - 1).bit_length() - _CHUNKS_BITS)
     chunks = -(-rows >> chunk_bits)
     # Two buckets a point if their counters fit in shared memory, and no fewer than one for two points.
-    fitting_bits = (ow.device_info(values).max_shared // 4 - 16).bit_length() - 1
+    fitting_bits = (max_shared // 4 - 16).bit_length() - 1
     bucket_bits = max(min(chunk_bits + 1, fitting_bits), chunk_bits - 1)
-    shared = bucket_bits <= fitting_bits
-    by_bucket = values.new_empty((rows, 4))
-    ranges = values.new_empty((chunks << bucket_bits, 2), dtype=torch.int32)
-    spill = None if shared else ranges.new_empty(chunks << bucket_bits)
-    grids = (chunk_bits, bucket_bits, by_bucket, ranges)
-    _kernels["build_grids", shared][chunks, 1024, 4 << bucket_bits if shared else 0](values, rows, scale, *grids, spill)
-    return grids
+    shared = 4 << bucket_bits if bucket_bits <= fitting_bits else 0
+    words = 4 * rows + (2 if shared else 3) * (chunks << bucket_bits)
+    return _Grids(chunks, (rows, chunk_bits, bucket_bits), words, shared)

@@ -221,7 +221,7 @@ __device__ __forceinline__ void sort_slice(const Members& members, int slice, fl
 template <typename Bound>
 __global__ void __launch_bounds__(kThreads)
     cut_large(const float* points, const Bound* bounds, int size, int count, int numbers, int level,
-              const float* cut, float* recut, float* nodes) {
+              const float* cut, float* recut, float* trees, int64_t nodes_at) {
     const int slice = blockIdx.x % (kSlices + 1);
     for (int number = blockIdx.x / (kSlices + 1); number < numbers; number += gridDim.x / (kSlices + 1)) {
         const Place place = Place::numbered(number, level, bounds, size, count);
@@ -231,7 +231,7 @@ __global__ void __launch_bounds__(kThreads)
             sort_slice(members, slice,
                        reinterpret_cast<float4*>(recut) + place.tree.first_point + place.start());
         } else if (!place.is_whole_cloud()) {
-            measure(members, place, nodes);
+            measure(members, place, trees + nodes_at);
         }
         __syncthreads();
     }
@@ -242,7 +242,7 @@ __global__ void __launch_bounds__(kThreads)
 // a position.
 template <typename Bound>
 __global__ void __launch_bounds__(kThreads)
-    cut_small(const float* points, const Bound* bounds, int size, int count, float* cut, float* nodes) {
+    cut_small(const float* points, const Bound* bounds, int size, int count, float* cut, int64_t nodes_at) {
     constexpr int kMostBoxes = kBins >> capacity_bits(1), kTeam = 8;
     __shared__ int4 counters[kThreads];
     __shared__ int totals[32];
@@ -325,7 +325,8 @@ __global__ void __launch_bounds__(kThreads)
     const auto merge_and_store = [&](int level, int first, int lanes) {
         merge_lanes(box, first, lanes);
         if (t % lanes == 0)
-            store(nodes, place.tree, level, (place.box << 2 * (kBlockLevel - level)) + t / lanes, box);
+            store(cut + nodes_at, place.tree, level, (place.box << 2 * (kBlockLevel - level)) + t / lanes,
+                  box);
     };
     merge_and_store(0, 1, 4);
     merge_and_store(1, 4, 16);

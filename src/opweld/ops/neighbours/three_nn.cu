@@ -74,8 +74,8 @@ struct Nearest {
 // Brute force. 2^team_bits lanes share a query, so that few queries still fill the GPU.
 template <typename Bound>
 __global__ void scan_clouds(const float* points, const Bound* bounds, int size, const float* queries,
-                            const Bound* query_bounds, int query_size, int count, int64_t total, int missing,
-                            bool global_indices, float* dist2, int* idx, int team_bits) {
+                            const Bound* query_bounds, int query_size, int count, int missing,
+                            bool global_indices, float* dist2, int* idx, int64_t total, int team_bits) {
     const int team = 1 << team_bits, member = threadIdx.x % team;
     const int64_t wanted = (blockIdx.x * int64_t(blockDim.x) + threadIdx.x) >> team_bits,
                   query = min(wanted, total - 1);
@@ -98,8 +98,8 @@ __global__ void scan_clouds(const float* points, const Bound* bounds, int size, 
 // of the last one.
 template <typename Bound>
 __global__ void search_boxes(const Bound* bounds, int size, const float* queries, const Bound* query_bounds,
-                             int query_size, int count, int64_t total, int missing, bool global_indices,
-                             float* dist2, int* idx, const float* sorted, const float* nodes) {
+                             int query_size, int count, int missing, bool global_indices, float* dist2,
+                             int* idx, int64_t total, const float* trees, int64_t nodes_at) {
     constexpr uint32_t kNothing = 0xf0000000u;
     extern __shared__ uint32_t stacks[];
     const int member = threadIdx.x % 4;
@@ -109,7 +109,8 @@ __global__ void search_boxes(const Bound* bounds, int size, const float* queries
     const Span span = clouds::span_of(bounds, size, cloud);
     const Layout tree(span, cloud);
     const Point q = clouds::load_point(queries, query);
-    const float4* points = reinterpret_cast<const float4*>(sorted) + tree.first_point + member;
+    const float4* points = reinterpret_cast<const float4*>(trees) + tree.first_point + member;
+    const Box* boxes = reinterpret_cast<const Box*>(trees + nodes_at);
     Nearest nearest;
     uint32_t bar = kInfinityBits;  // the third least distance of the four lanes together
 
@@ -124,7 +125,7 @@ __global__ void search_boxes(const Bound* bounds, int size, const float* queries
         // Those at a leaf wait for the rest, so that the costly step is taken with all lanes busy.
         const bool descending = __any_sync(warp::kAll, level > 0);
         if (level > 0) {
-            const Box child = reinterpret_cast<const Box*>(nodes)[tree.slot(level - 1, 4 * box + member)];
+            const Box child = boxes[tree.slot(level - 1, 4 * box + member)];
             const auto gap = [&](int axis, float at) {
                 return fmaxf(fmaxf(child.low[axis] - at, at - child.high[axis]), 0.0f);
             };

@@ -17,7 +17,7 @@ _ALWAYS_SCAN = 128  # points in a cloud
 _MOST_SCANNED = 8192
 _MOST_SCANNED_PAIRS = 2**23
 _BUSY_THREADS = 2**16
-_SEARCH_BLOCK = 128
+_BLOCK = 128
 
 
 def three_nn(points: Batch, queries: Batch) -> tuple[Batch, Batch]:
@@ -31,22 +31,26 @@ def three_nn(points: Batch, queries: Batch) -> tuple[Batch, Batch]:
     return op(coordinates(points, "three_nn", "points"), coordinates(queries, "three_nn", "queries"))
 
 
-def _search(points: Batch, queries: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-    batch = Clouds.of(queries)
-    dist2 = batch.values.new_empty(batch.values.shape)
-    idx = torch.empty_like(dist2, dtype=torch.int32)
-    three_nn_into(dist2, idx, Clouds.of(points), batch, missing=-1, global_indices=False)
-    return dist2, idx
-
-
-_dense = ow.op(
+@ow.op(
     "opweld::three_nn(float32[B, N, 3] points, float32[B, Q, 3] queries)"
     " -> (float32[B, Q, 3] dist2, int32[B, Q, 3] idx)"
-)(_search)
-_ragged = ow.op(
+)
+def _dense(points: torch.Tensor, queries: torch.Tensor, B: int, N: int, Q: int) -> tuple[torch.Tensor, torch.Tensor]:
+    return _search(Clouds(points, None, N, B), Clouds(queries, None, Q, B))
+
+
+@ow.op(
     "opweld::three_nn_ragged(float32[B, *N, 3] points, float32[B, *Q, 3] queries)"
     " -> (float32[B, *Q, 3] dist2, int32[B, *Q, 3] idx)"
-)(_search)
+)
+def _ragged(points: ow.Ragged, queries: ow.Ragged) -> tuple[torch.Tensor, torch.Tensor]:
+    return _search(Clouds.of(points), Clouds.of(queries))
+
+
+def _search(points: Clouds, queries: Clouds) -> tuple[torch.Tensor, torch.Tensor]:
+    dist2, idx = torch.empty_like(queries.values), torch.empty_like(queries.values, dtype=torch.int32)
+    three_nn_into(dist2, idx, points, queries, missing=-1, global_indices=False)
+    return dist2, idx
 
 
 def three_nn_into(
@@ -66,20 +70,18 @@ def three_nn_into(
     contiguous.
     """
     check_batches("three_nn", points, queries)
-    total, size, bound = queries.rows, points.typical_size, points.bounds_dtype
+    total = queries.rows
     if total == 0 or queries.clouds == 0:
         return
-    mean = points.rows // points.clouds
-    results = (missing, global_indices, dist2, idx)
+    values, bounds, size, clouds = points
+    bound, mean = points.bounds_dtype, points.rows // clouds
+    search = (bounds, size, *queries, missing, global_indices, dist2, idx)
     if not ow.uses_cuda_source(idx):
-        _kernels["search_clouds_cpu", bound](*points[:3], *queries, *results)
-    elif mean <= _ALWAYS_SCAN or (size <= _MOST_SCANNED and mean * total <= _MOST_SCANNED_PAIRS):
+        _kernels["search_clouds_cpu", bound](values, *search)
+    elif mean <= _ALWAYS_SCAN or (mean * total <= _MOST_SCANNED_PAIRS and points.typical_size <= _MOST_SCANNED):
         team_bits = max(min(_BUSY_THREADS // total, mean // 8, 32), 4).bit_length() - 1
-        blocks = -(-(total << team_bits) // 128)
-        _kernels["scan_clouds", bound][blocks, 128](*points[:3], *queries, total, *results, team_bits)
+        _kernels["scan_clouds", bound][-(-(total << team_bits) // _BLOCK), _BLOCK](values, *search, total, team_bits)
     else:
-        trees = build_box_trees(points)
-        stacks = trees.levels * _SEARCH_BLOCK * 4  # a box a level may wait
-        _kernels["search_boxes", bound][-(-4 * total // _SEARCH_BLOCK), _SEARCH_BLOCK, stacks](
-            points.bounds, points.size, *queries, total, *results, trees.points, trees.nodes
-        )
+        trees, nodes_at, levels = build_box_trees(points)
+        stacks = levels * _BLOCK * 4  # a box a level may wait
+        _kernels["search_boxes", bound][-(-4 * total // _BLOCK), _BLOCK, stacks](*search, total, trees, nodes_at)

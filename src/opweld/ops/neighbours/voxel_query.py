@@ -37,10 +37,7 @@ def voxel_query(
     reaches = tuple(reach) if isinstance(reach, Sequence) else (reach,) * 3
     if len(reaches) != 3:
         raise ValueError(f"voxel_query: reach must be one number or three, (z, y, x); got {len(reaches)}")
-    points, centres = (
-        coordinates(points, "voxel_query", "points"),
-        coordinates(centres, "voxel_query", "centres"),
-    )
+    points, centres = coordinates(points, "voxel_query", "points"), coordinates(centres, "voxel_query", "centres")
     return _search(points, centres, _narrowed(centre_voxels), _narrowed(point_indices), *reaches, radius, k)
 
 
@@ -67,8 +64,9 @@ def _search(
     reach_x: int,
     radius: float,
     k: int,
+    M: int,
 ) -> torch.Tensor:
-    idx = centre_voxels.new_empty((centres.shape[0], k))
+    idx = centre_voxels.new_empty(M, k)
     voxel_query_into(idx, points, centres, centre_voxels, point_indices, (reach_z, reach_y, reach_x), radius, marks=k)
     return idx
 
@@ -97,4 +95,4 @@ def voxel_query_into(
         return
     search = _kernels.search_voxels[-(-queries // 4), 128] if ow.uses_cuda_source(idx) else _kernels.search_voxels_cpu
     grid = (point_indices, *point_indices.shape)
-    search(points, points.shape[0], centres, centre_voxels, queries, *grid, *reach, limit, k, min(marks, k), idx)
+    search(points, points.shape[0], centres, centre_voxels, queries, *grid, *reach, limit, k, marks, idx)

@@ -65,7 +65,7 @@ struct Row {
 
     // Pads with the first hit; with no hit, writes -1 to the first `marks` slots.
     __device__ __forceinline__ void finish(int marks) const {
-        const int end = found ? k : marks;
+        const int end = found ? k : min(marks, k);
 #pragma unroll 1
         for (int slot = found + lane(); slot < end; slot += 32) slots[slot] = first;
     }

@@ -286,9 +286,13 @@ struct Block {
     // `seat` is negative for a point of another block.
     __device__ __forceinline__ void accept(Point p, Key key, int seat) {
         const unsigned i = atomicAdd(&shared.fresh_count, 1u);
-        shared.fresh[i] = make_float4(p.x, p.y, p.z, 0);
         shared.waiting[min(waiting + i, kWaiting - 1u)] = (key & ~kFence) | (seat >= 0 ? kMine : 0);
         if (seat >= 0 && !(job.rules & kRepeat)) mine[seat].w = kNever;
+        set_fresh(i, p);
+    }
+
+    __device__ __forceinline__ void set_fresh(unsigned i, Point p) {
+        shared.fresh[i] = make_float4(p.x, p.y, p.z, 0);
         if (!filed) return;
         const unsigned hash = cells.hash({p.x - cells.radius, p.y - cells.radius, p.z - cells.radius});
         unsigned old[8];
@@ -348,14 +352,42 @@ struct Block {
         done += waiting - shared.kept, waiting = shared.kept;
     }
 
-    // From here on samples may be applied that turn out to come too late; `replay` finishes from this state.
-    __device__ __forceinline__ void save_distances(int32_t* replay_from) const {
+    __device__ __forceinline__ void save_distances() const {
 #pragma unroll 1
         for (int seat = tid; seat < seats; seat += THREADS) {
             const float distance = mine[seat].w;
             if (distance >= 0) job.nearest[index_at(seat)] = distance;
         }
-        if (tid == 0 && member == 0) *replay_from = done;
+    }
+
+    __device__ __forceinline__ void restore_distances() {
+#pragma unroll 2
+        for (int seat = tid; seat < seats; seat += THREADS) {
+            if (mine[seat].w >= 0) mine[seat].w = job.nearest[index_at(seat)];
+        }
+    }
+
+    // Applies the samples in places [from, end) of the result. No distance is above `top`.
+    __device__ __forceinline__ void replay(int from, int end, int top) {
+#pragma unroll 1
+        for (; from < end; from += SLOTS) {
+            fresh = min(end - from, SLOTS);
+            prepare_chains();
+            prepare_cells(top);
+            if (tid == 0) shared.too_wide = 0;
+            __syncthreads();
+#pragma unroll 1
+            for (int i = tid; i < SLOTS; i += THREADS) {
+                if (i < fresh) {
+                    set_fresh(i, job.sample(from + i));
+                } else {
+                    shared.fresh[i] = make_float4(kInfinity, 0, 0, 0);
+                }
+            }
+            __syncthreads();
+            filed = filed && !shared.too_wide;
+            update();
+        }
     }
 
     // `top` is the first of the duplicates that are to repeat, or no point.

@@ -31,6 +31,12 @@ struct Job {
         return length ? clouds::load_point(points, 0) : Point{kInfinity, 0, 0};
     }
 
+    // The point in a place of the result. The clamp is for results that overlap because their counts are
+    // wrong.
+    __device__ __forceinline__ Point sample(int place) const {
+        return clouds::load_point(points, min(max(idx[place] - first_index, 0), length - 1));
+    }
+
     // A point, which may lie past the cloud's end, and its distance before any sample.
     __device__ __forceinline__ float4 load(int index) const {
         const bool wanted = index < length && (index > 0 || rules & kRepeat);

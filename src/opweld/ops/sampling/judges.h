@@ -2,6 +2,7 @@
 //
 // A judge is `open`ed once the block has its shortlist, which gives the top distance in the whole cloud. It
 // can then be asked for the `top` key and how many `contenders` there are, and `close` accepts the samples.
+// At the end the team may `meet` once, after which each block sees all of the result.
 #pragma once
 
 #include "block.h"
@@ -60,6 +61,8 @@ struct Alone {
         if (free && block.entry() <= last && own_key >= least && block.pickable(own_key))
             block.accept(point_of(own), own_key, __float_as_int(own.w));
     }
+
+    __device__ __forceinline__ void meet() const { __syncthreads(); }
 };
 
 // Each block posts its best NOMINEES to a board in global memory, tests them against everyone's, and posts
@@ -247,6 +250,19 @@ struct Together {
             if (!blocked && keys[h] >= least && block.pickable(keys[h]))
                 block.accept(held[h], keys[h], owner(h) == block.member ? seat : -1);
         }
+    }
+
+    // The word after the first block's verdict counts arrivals.
+    __device__ __forceinline__ void meet() const {
+        __syncthreads();
+        if (threadIdx.x == 0) {
+            uint64_t* arrived = board + 3 * NOMINEES + 1;
+            __threadfence();
+            atomicAdd(reinterpret_cast<unsigned long long*>(arrived), 1ull);
+            while (look(arrived) < block.size) let_others_run();
+            __threadfence();
+        }
+        __syncthreads();
     }
 };
 

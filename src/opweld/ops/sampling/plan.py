@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._clouds import Clouds
-
 _POINT_BYTES = 16
 _TEAM_FROM = 1280  # points in a cloud, from which several blocks repay their talk
 _POINTS_A_BLOCK = 128
 _FEW_SAMPLES = 128
+_ONE_WARP = 512  # points in a cloud, up to which one warp is the quickest
 
 
 class Shape(NamedTuple):
@@ -39,57 +38,49 @@ TEAMS = (
 )
 
 
-class Small(NamedTuple):
-    """The template arguments of the kernel ``sample_small``."""
-
-    warps: int
-    each: int
-
-    @property
-    def shared(self) -> int:
-        return 32 * self.warps * self.each * _POINT_BYTES
-
-
 class Plan(NamedTuple):
-    shape: Shape
-    blocks: int
-    shared: int  # bytes
-    capacity: int  # points that a block can keep in shared memory
-    spilled: int  # points of global scratch, for blocks that have more
-    board: int  # 64-bit words
+    """A launch."""
+
+    kernel: tuple[str | int, ...]  # its name and template arguments
+    geometry: tuple[int, int, int]  # blocks, threads, and bytes of shared memory
+    capacity: int | None = None  # for `sample`: points that a block can keep in shared memory
+    spilled: int = 0  # points of global scratch, for blocks that have more
+    board: int = 0  # 64-bit words, through which the blocks of a cooperative launch talk
 
 
-def plan_small(clouds: Clouds, samples: int, multiprocessors: int, max_shared: int) -> Small | None:
-    """None where rounds are quicker than one sample at a time."""
-    if clouds.size <= 512:
-        return Small(1, 8 if clouds.size <= 256 else 16)
-    if clouds.size <= 1024 and clouds.clouds > 2 * multiprocessors:
-        return Small(1, 32)
-    if clouds.size <= 4096 and samples <= _FEW_SAMPLES:
-        small = Small(4 if clouds.size <= 1024 else 8 if clouds.size <= 2048 else 16, 8)
-        return small if small.shared < max_shared else None
-    return None
+def plan_small(size: int, clouds: int, samples: int, multiprocessors: int, max_shared: int) -> Plan | None:
+    """For clouds of at most ``size`` points. None where rounds are quicker than one sample at a time."""
+    if size <= _ONE_WARP:
+        warps, each = 1, 8 if size <= 256 else 16
+    elif size <= 1024 and clouds > 2 * multiprocessors:
+        warps, each = 1, 32
+    elif size <= 4096 and samples <= _FEW_SAMPLES:
+        warps, each = 4 if size <= 1024 else 8 if size <= 2048 else 16, 8
+    else:
+        return None
+    shared = 32 * warps * each * _POINT_BYTES
+    return Plan(("sample_small", warps, each), (clouds, 32 * warps, shared)) if shared < max_shared else None
 
 
-def plan_rounds(clouds: Clouds, multiprocessors: int, max_shared: int) -> Plan:
-    typical = -(-clouds.rows // clouds.clouds)
+def plan_rounds(size: int, clouds: int, rows: int, multiprocessors: int, max_shared: int) -> Plan:
+    """For clouds of at most ``size`` points each, and ``rows`` in all."""
+    typical = -(-rows // clouds)
     # Past 32 blocks the talk grows faster than the work shrinks, unless there is much work.
     useful = 32 if typical < 24_000 else 64 if typical < 200_000 else 128
-    team = min(multiprocessors // clouds.clouds, typical // _POINTS_A_BLOCK, useful)
+    team = min(multiprocessors // clouds, typical // _POINTS_A_BLOCK, useful)
     if typical >= _TEAM_FROM and team > 1:
         shape = [shape for least, shape in TEAMS if team >= least and shape.workspace < max_shared][-1]
         team = min(team, shape.slots // shape.nominees)
     else:
-        crowded = clouds.clouds > multiprocessors and typical <= 1024
-        shape, team = SHORT_ALONE if crowded else ALONE if typical < 8192 else LONG_ALONE, 1
-    blocks, share = clouds.clouds * team, -(-typical // team)
-    most = share if clouds.bounds is None or clouds.clouds == 1 else clouds.size  # that any block can have
+        short = typical <= (1024 if clouds > multiprocessors else _ONE_WARP)
+        shape, team = SHORT_ALONE if short else ALONE if typical < 8192 else LONG_ALONE, 1
+    blocks, share = clouds * team, -(-typical // team)
+    most = share if typical == size else size  # that any block can have
     capacity = min(most, 4 * share, (max_shared - shape.workspace) // _POINT_BYTES)
     return Plan(
-        shape,
-        blocks,
-        shape.workspace + capacity * _POINT_BYTES,
+        ("sample", *shape),
+        (blocks, shape.threads, shape.workspace + capacity * _POINT_BYTES),
         capacity,
-        spilled=0 if most <= capacity else clouds.rows + blocks,
+        spilled=0 if most <= capacity else rows + blocks,
         board=blocks * (3 * shape.nominees + 4) if shape.nominees else 0,
     )

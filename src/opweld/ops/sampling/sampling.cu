@@ -20,12 +20,20 @@
 
 namespace sampling {
 
+// The caller's `nearest` must end as all samples but the last leave it, yet the final rounds apply samples
+// that turn out to come too late. So the distances are saved before those rounds, and brought up to date
+// afterwards.
+struct Saved {
+    int done = -1;  // negative until then
+    int top_distance = 0;
+};
+
 template <typename Block, typename Judge>
-__device__ __forceinline__ void run_rounds(Block& block, Judge& judge, int32_t* replay_from) {
+__device__ __forceinline__ void run_rounds(Block& block, Judge& judge) {
     const Job& job = block.job;
     const int batch = 96 * __fsqrt_rn(block.size);  // counting is quadratic, and shared by the team
     int emit_at = batch;
-    bool saved = !job.nearest;
+    Saved saved;
     // Every round accepts a sample; the bound is for clouds that overlap because their counts are wrong.
 #pragma unroll 1
     for (int round = 0; round <= job.length; ++round) {
@@ -33,16 +41,20 @@ __device__ __forceinline__ void run_rounds(Block& block, Judge& judge, int32_t* 
         const int top_distance = judge.open(own_top, round);
         // This round's samples all come before place `known + contenders`. The last place is never applied.
         const int known = block.done + block.waiting;
+        const bool unsaved = job.nearest && saved.done < 0;
         const bool save =
-            !saved && known + judge.slots() >= job.samples && known + judge.contenders() >= job.samples;
+            unsaved && known + judge.slots() >= job.samples && known + judge.contenders() >= job.samples;
         Key least = 0;
         if (save || known >= job.samples || top_distance == 0 ||
             block.waiting >= min(emit_at, Block::kWaiting - judge.slots())) {
             const Key top = judge.top();
             block.template emit<Judge::kCountingLanes>(top);
             const bool finished = block.done >= job.samples || !block.pickable(top);
-            if (save || (finished && !saved)) block.save_distances(replay_from), saved = true;
-            if (finished) return block.fill_rest(top);
+            if (save || (finished && unsaved)) block.save_distances(), saved = {block.done, top_distance};
+            if (finished) {
+                block.fill_rest(top);
+                break;
+            }
             // The top leaves the waiting list at the next count, so there is always room for it.
             if (block.waiting >= Block::kWaiting - judge.slots()) least = top;
             emit_at = block.waiting + batch;
@@ -51,6 +63,13 @@ __device__ __forceinline__ void run_rounds(Block& block, Judge& judge, int32_t* 
         judge.close(least);
         block.end_round(top_distance);
     }
+
+    const int applied = min(block.done, job.samples - 1);
+    if (saved.done < 0 || saved.done >= applied) return;
+    block.restore_distances();
+    judge.meet();
+    block.replay(saved.done, applied, saved.top_distance);
+    block.save_distances();
 }
 
 constexpr int kPointsABlock = 128;  // with fewer, more blocks only add talk
@@ -89,12 +108,15 @@ __device__ __forceinline__ Team find_team(const int64_t* offsets, const int32_t*
 // With no NOMINEES each block has a cloud to itself. Otherwise the launch is cooperative, `board` is zeroed,
 // and dense clouds share the grid evenly, at most SLOTS / NOMINEES blocks each. A block with more than
 // `capacity` points keeps them in `spill`. `quotas` and `m` address the result as `counts` and `size` do the
-// points.
+// points. In blocks of 256 threads, one warp takes a short cloud alone, as `sample_small` would: only the
+// device knows which of a ragged batch's clouds are short.
 template <int THREADS, int SLOTS, int COLUMNS, int NOMINEES>
-__global__ void __launch_bounds__(THREADS, NOMINEES ? 1 : 1024 / THREADS)
+__global__ void __launch_bounds__(THREADS, NOMINEES         ? 1
+                                           : THREADS == 256 ? 2
+                                                            : 1024 / THREADS)
     sample(const float* points, const int64_t* offsets, const int32_t* counts, int size, int clouds,
-           int32_t* idx, const int32_t* quotas, int m, int lanes, int rules, float* nearest,
-           int32_t* replay_from, int64_t* board, float* spill, int capacity) {
+           int32_t* idx, const int32_t* quotas, int m, int lanes, int rules, float* nearest, int64_t* board,
+           float* spill, int capacity) {
     using namespace sampling;
     using Own = Block<THREADS, SLOTS, COLUMNS>;
     using Judge = Together<Own, NOMINEES ? NOMINEES : 1>;
@@ -115,6 +137,10 @@ __global__ void __launch_bounds__(THREADS, NOMINEES ? 1 : 1024 / THREADS)
     const Span cloud = cloud_span(offsets, counts, size, team.cloud);
     const Job job(points, cloud, idx, clouds::span_of(quotas, m, team.cloud), lanes, rules, nearest);
     if (job.samples == 0) return;
+    if (THREADS == 256 && job.length <= 512) {
+        if (threadIdx.x < 32) sample_serially<1, 16>(job, memory, nullptr);
+        return;
+    }
     Own block(job, team.size, team.member, shared.block);
     const int64_t spilled = cloud.begin + team.first_block + int64_t(team.member) * block.seats;
     block.load(block.seats <= capacity ? memory + sizeof(Workspace) / sizeof(float4)
@@ -122,10 +148,10 @@ __global__ void __launch_bounds__(THREADS, NOMINEES ? 1 : 1024 / THREADS)
     if constexpr (NOMINEES > 0) {
         Judge judge = {block, shared.judge,
                        reinterpret_cast<uint64_t*>(board) + team.first_block * Judge::kBoardWords};
-        run_rounds(block, judge, replay_from + team.cloud);
+        run_rounds(block, judge);
     } else {
         Alone<Own> judge = {block};
-        run_rounds(block, judge, replay_from + team.cloud);
+        run_rounds(block, judge);
     }
 }
 
@@ -140,55 +166,4 @@ __global__ void __launch_bounds__(32 * WARPS)
     const Job job(points, cloud_span(offsets, counts, size, blockIdx.x), idx,
                   clouds::span_of(quotas, m, blockIdx.x), lanes, rules, nearest);
     if (job.samples) sample_serially<WARPS, EACH>(job, memory, warp_best);
-}
-
-// Brings `nearest` from the state that `sample` saved to what all samples but the last leave. `spread`
-// blocks share a cloud; four threads share two points, and take every fourth sample.
-__global__ void __launch_bounds__(256)
-    replay(const float* points, const int64_t* offsets, const int32_t* counts, int size, int clouds,
-           int32_t* idx, const int32_t* quotas, int m, int lanes, int rules, float* nearest,
-           const int32_t* replay_from, int spread) {
-    using namespace sampling;
-    constexpr int kTile = 1024, kEach = 2;
-    __shared__ float4 tile[kTile];
-    const int cloud = blockIdx.x / spread;
-    const Job job(points, cloud_span(offsets, counts, size, cloud), idx, clouds::span_of(quotas, m, cloud),
-                  lanes, rules, nearest);
-    if (job.samples == 0 || job.length == 0) return;
-    for (int from = replay_from[cloud]; from < job.samples - 1; from += kTile) {
-        const int count = min(kTile, job.samples - 1 - from);
-        __syncthreads();
-#pragma unroll 2
-        for (int i = threadIdx.x; i < count; i += 256) {
-            const Point p = clouds::load_point(
-                job.points, min(max(job.idx[from + i] - job.first_index, 0), job.length - 1));
-            tile[i] = make_float4(p.x, p.y, p.z, 0);
-        }
-        __syncthreads();
-        for (int base = blockIdx.x % spread * 64 * kEach; base < job.length; base += spread * 64 * kEach) {
-            Point p[kEach];
-            float distance[kEach];
-#pragma unroll
-            for (int e = 0; e < kEach; ++e) {
-                const int index = base + 64 * e + threadIdx.x / 4;
-                p[e] = clouds::load_point(job.points, min(index, job.length - 1));
-                distance[e] = index < job.length ? job.nearest[index] : 0;
-            }
-#pragma unroll 4
-            for (int i = threadIdx.x % 4; i < count; i += 4) {
-                const Point sample = point_of(tile[i]);
-#pragma unroll
-                for (int e = 0; e < kEach; ++e)
-                    distance[e] = fminf(distance[e], clouds::squared_distance(p[e], sample));
-            }
-#pragma unroll
-            for (int e = 0; e < kEach; ++e) {
-                distance[e] = fminf(distance[e], __shfl_xor_sync(kWarp, distance[e], 1));
-                distance[e] = fminf(distance[e], __shfl_xor_sync(kWarp, distance[e], 2));
-                const int index = base + 64 * e + threadIdx.x / 4;
-                if (threadIdx.x % 4 == 0 && index < job.length && may_pick(p[e], rules))
-                    job.nearest[index] = distance[e];
-            }
-        }
-    }
 }

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 import opweld as ow
-
-from .._clouds import Clouds, coordinates
-from .plan import plan_rounds, plan_small
+from opweld.ops._clouds import Clouds, coordinates
+from opweld.ops.sampling.plan import Plan, plan_rounds, plan_small
 
 _kernels = ow.Module(Path("sampling.cu"), cpu=Path("sampling.cpp"))
 
@@ -26,7 +27,7 @@ class Rules:
     global_indices: bool = False  # count from the start of the batch
     skip_origin: bool = False  # never pick a point with x^2 + y^2 + z^2 <= 1e-3, except as the first
 
-    @property
+    @functools.cached_property
     def bits(self) -> int:
         return self.repeat | self.global_indices << 1 | self.skip_origin << 2
 
@@ -59,48 +60,49 @@ def sample_into(
         nearest: float32, a value a point, for rules that repeat: the originals' ``temp``. It holds the
             squared distances to start from (else 1e10), and is lowered by every sample but the last.
     """
-    if idx.numel() == 0 or clouds.clouds == 0:
+    values, bounds, size, count = clouds
+    samples = idx.numel()
+    if samples == 0 or count == 0:
         return
-    if clouds.size > _LONGEST:
-        raise ValueError(f"farthest_point_sample: got {clouds.size} points; at most {_LONGEST} can be sampled")
-    stacked = clouds.bounds_dtype == torch.int32
-    offsets, counts = (None, clouds.bounds) if stacked else (clouds.bounds, None)
-    job = (clouds.values, offsets, counts, clouds.size, clouds.clouds)
-    arguments = (*job, idx, quotas, idx.shape[-1], rules.lanes, rules.bits, nearest)
+    if size > _LONGEST:
+        raise ValueError(
+            f"farthest_point_sample: a cloud, or a whole ragged batch, may have {_LONGEST} points; got {size}"
+        )
+    offsets, counts = (bounds, None) if bounds is None or bounds.dtype == torch.int64 else (None, bounds)
+    each = samples // count
+    job = (values, offsets, counts, size, count, idx, quotas, each if quotas is None else samples)
+    arguments = (*job, rules.lanes, rules.bits, nearest)
     if not ow.uses_cuda_source(idx):
         _kernels.sample_clouds(*arguments)
         return
     device = ow.device_info(idx)
-    if small := plan_small(clouds, idx.numel() // clouds.clouds, device.multiprocessors, device.max_shared):
-        _kernels[("sample_small", *small)][clouds.clouds, 32 * small.warps, small.shared](*arguments)
-        return
-
-    plan = plan_rounds(clouds, device.multiprocessors, device.max_shared)
-    board = idx.new_zeros(plan.board, dtype=torch.int64) if plan.board else None
-    spill = clouds.values.new_empty(plan.spilled, 4) if plan.spilled else None
-    replay_from = None if nearest is None else idx.new_empty(clouds.clouds)
-    kernel = _kernels[("sample", *plan.shape)].configure(cooperative=board is not None)
-    kernel[plan.blocks, plan.shape.threads, plan.shared](*arguments, replay_from, board, spill, plan.capacity)
-    if nearest is not None:
-        spread = min(clouds.rows // clouds.clouds // 128 + 1, 1024)
-        _kernels.replay[clouds.clouds * spread, 256](*arguments, replay_from, spread)
+    launch, plan = _prepare(size, count, clouds.rows, each, device.multiprocessors, device.max_shared)
+    if plan.capacity is None:
+        launch(*arguments)
+    else:
+        board = idx.new_zeros(plan.board, dtype=torch.int64) if plan.board else None
+        spill = values.new_empty(plan.spilled, 4) if plan.spilled else None
+        launch(*arguments, board, spill, plan.capacity)
 
 
-def _sample(points: torch.Tensor | ow.Ragged, m: int) -> torch.Tensor:
-    clouds = Clouds.of(points)
-    idx = clouds.values.new_empty((clouds.clouds, m), dtype=torch.int32)
-    sample_into(clouds, idx)
-    return idx
+@functools.lru_cache(64)
+def _prepare(size: int, clouds: int, rows: int, samples: int, *device: int) -> tuple[Callable[..., None], Plan]:
+    plan = plan_small(size, clouds, samples, *device) or plan_rounds(size, clouds, rows, *device)
+    return _kernels[plan.kernel].configure(cooperative=plan.board > 0)[plan.geometry], plan
 
 
 @ow.op("opweld::farthest_point_sample(float32[B, N, 3] points, int m) -> int32[B, m] idx")
-def _dense(points: torch.Tensor, m: int) -> torch.Tensor:
-    return _sample(points, m)
+def _dense(points: torch.Tensor, m: int, B: int, N: int) -> torch.Tensor:
+    idx = points.new_empty(B, m, dtype=torch.int32)
+    sample_into(Clouds(points, None, N, B), idx)
+    return idx
 
 
 @ow.op("opweld::farthest_point_sample_ragged(float32[B, *N, 3] points, int m) -> int32[B, m] idx")
-def _ragged(points: ow.Ragged, m: int) -> torch.Tensor:
-    return _sample(points, m)
+def _ragged(points: ow.Ragged, m: int, B: int) -> torch.Tensor:
+    idx = points.values.new_empty(B, m, dtype=torch.int32)
+    sample_into(Clouds.of(points), idx)
+    return idx
 
 
 def farthest_point_sample(points: torch.Tensor | ow.Ragged, m: int) -> torch.Tensor:
@@ -118,9 +120,6 @@ def farthest_point_sample(points: torch.Tensor | ow.Ragged, m: int) -> torch.Ten
     """
     if m < 0:
         raise ValueError(f"farthest_point_sample: m must not be negative, got {m}")
-    idx: torch.Tensor
-    if isinstance(points, ow.Ragged):
-        idx = _ragged(coordinates(points, "farthest_point_sample", "points"), m)
-    else:
-        idx = _dense(coordinates(points, "farthest_point_sample", "points"), m)
+    op = _ragged if isinstance(points, ow.Ragged) else _dense
+    idx: torch.Tensor = op(coordinates(points, "farthest_point_sample", "points"), m)
     return idx

@@ -26,6 +26,15 @@ __device__ __forceinline__ int append_duplicates(const Job& job, float4* by_rank
     return done;
 }
 
+template <int WARPS>
+__device__ __forceinline__ void sync_warps() {
+    if constexpr (WARPS > 1) {
+        __syncthreads();
+    } else {
+        __syncwarp();
+    }
+}
+
 template <int WARPS, int EACH>
 __device__ __forceinline__ void sample_serially(const Job& job, float4* by_rank,
                                                 uint64_t (*warp_best)[WARPS]) {
@@ -47,7 +56,7 @@ __device__ __forceinline__ void sample_serially(const Job& job, float4* by_rank,
         const int index = own[i].w >= 0 ? indices[i] : -1;
         by_rank[kThreads * i + tid] = make_float4(own[i].x, own[i].y, own[i].z, __int_as_float(index));
     }
-    __syncthreads();
+    sync_warps<WARPS>();
 
     int done = clouds::is_finite(sample), filler = job.filler;
     if (done && tid == 0) job.idx[0] = job.first_index;
@@ -85,7 +94,7 @@ __device__ __forceinline__ void sample_serially(const Job& job, float4* by_rank,
         if (job.nearest && own[i].w >= 0)
             job.nearest[__float_as_int(by_rank[kThreads * i + tid].w)] = own[i].w;
     }
-    __syncthreads();
+    sync_warps<WARPS>();
     if (done == job.samples || tid >= 32) return;
     if (!(job.rules & kRepeat) && job.length) done = append_duplicates(job, by_rank, done);
 #pragma unroll 1
