@@ -51,9 +51,33 @@ OW_INLINE uint64_t crossed(uint64_t a, uint64_t b, uint64_t c, uint64_t d) {
     return (a ^ b) | (b ^ c) | (c ^ d);
 }
 
+// Of those, the saddles.
+OW_INLINE uint64_t saddles(uint64_t a, uint64_t b, uint64_t c, uint64_t d) {
+    return (a ^ b) & (b ^ c) & (c ^ d);
+}
+
+OW_INLINE int lowest_bit(uint64_t bits) {
+#ifdef __CUDA_ARCH__
+    return __ffsll(bits) - 1;
+#else
+    return __builtin_ctzll(bits);
+#endif
+}
+
 template <typename T>
 OW_INLINE bool is_finite(T value) {
     return value - value == 0;
+}
+
+// Two bits for each set of inside corners: the first side that leads out of it, or with `inwards` into it.
+OW_INLINE constexpr unsigned side_table(bool inwards) {
+    unsigned table = 0;
+    for (int inside = 1; inside < 15; ++inside) {
+        int side = 0;
+        while ((inside >> side & 1) == inwards || (inside >> (side + 1) % 4 & 1) != inwards) ++side;
+        table |= unsigned(side) << 2 * inside;
+    }
+    return table;
 }
 
 struct Cell {
@@ -82,10 +106,11 @@ struct Field {
         return cell.x >= 0 && cell.x < width - 1 && cell.y >= 0 && cell.y < height - 1;
     }
 
-    // A later cell, with no division while it is in the same row.
-    OW_INLINE Cell advance(Cell from, int64_t number) const {
-        const int64_t x = from.x + (number - from.number);
-        return x < width ? Cell{number, int(x), from.y} : cell(number);
+    // A cell a little later, with no division while it is in the same row.
+    OW_INLINE Cell advance(Cell from, int cells) const {
+        unsigned x = from.x + cells, y = from.y;
+        if (x >= unsigned(width)) y = (y + x / width) % height, x %= width;
+        return {from.number + cells, int(x), int(y)};
     }
 
     // Of the 64 cells from `first` on, those that are not at the end of a row, in a field's last row or past
@@ -124,14 +149,11 @@ struct Field {
     }
 
     OW_INLINE Point crossing(Cell cell, Corners<T> v, int side) const {
-        const T t = fraction(side == 1   ? v.b
-                             : side == 2 ? v.d
-                                         : v.a,
-                             side == 0   ? v.b
-                             : side == 3 ? v.d
-                                         : v.c);
-        const T x = side == 1 ? T(1) : side == 3 ? T(0) : t, y = side == 2 ? T(1) : side == 0 ? T(0) : t;
-        return {float(cell.x + x), float(cell.y + y)};
+        const bool upright = side & 1, far = side & 2;
+        const T low = upright ? (far ? v.a : v.b) : (far ? v.d : v.a);
+        const T high = upright ? (far ? v.d : v.c) : (far ? v.c : v.b);
+        const T t = fraction(low, high);
+        return {float(cell.x + (upright ? T(!far) : t)), float(cell.y + (upright ? t : T(far)))};
     }
 
     OW_INLINE Segment segment(Cell cell, Corners<T> v, Sides sides) const {
@@ -147,14 +169,11 @@ struct Field {
 
     // Of a crossed cell's first or second segment.
     OW_INLINE Sides sides(Corners<T> v, bool second) const {
-        const int own = inside(v), next = own >> 1 | (own & 1) << 3;
-        if (is_saddle(v)) {
-            const double sum = (double(v.a) + v.b) + (double(v.d) + v.c);
-            const int entry = (own == 10) + 2 * second;
-            return {entry, (entry + (sum / 4 >= level ? 1 : 3)) & 3};
-        }
-        const auto side = [](int bit) { return (bit >> 1) - (bit >> 3); };
-        return {side(own & ~next), side(next & ~own)};
+        constexpr unsigned kEntries = side_table(false), kExits = side_table(true);
+        const int own = inside(v), entry = (kEntries >> 2 * own & 3) + 2 * second;
+        if (!is_saddle(v)) return {entry, int(kExits >> 2 * own & 3)};
+        const double sum = (double(v.a) + v.b) + (double(v.d) + v.c);
+        return {entry, (entry + (sum / 4 >= level ? 1 : 3)) & 3};
     }
 
     // Bit 0 if a whole cell gives a first segment, and bit 1 if a second.
@@ -165,14 +184,22 @@ struct Field {
         return kept;
     }
 
-    // Whether all corners are so far from the level, beside their spread, that no crossing can round to a
-    // corner, so that `segments` need not be asked. A NaN or an infinity fails. It takes numbers or vectors.
-    template <typename Value>
-    OW_INLINE auto is_plain(Corners<Value> v) const {
-        const auto gap = [&](Value corner) { return corner > level ? corner - level : level - corner; };
-        const Value least = ((gap(v.a) + gap(v.b)) + (gap(v.c) + gap(v.d))) *
-                            (T(width > height ? width : height) * T(0x1p-21));
-        return (gap(v.a) > least) & (gap(v.b) > least) & (gap(v.c) > least) & (gap(v.d) > least);
+    // Whether two neighbours in a row are finite, and no crossing between them can round to either. A segment
+    // of no length needs such a crossing, so a crossed cell with a clear top and bottom has its one or two
+    // segments, and `segments` need not be asked. It takes numbers or vectors, and their absolute value.
+    template <typename Value, typename Size>
+    OW_INLINE auto is_clear(Value left, Value right, Size size) const {
+        const Value least = size(right - left) * (T(width + 8) * T(0x1p-24));
+        return (size(left - level) > least) & (size(right - level) > least);
+    }
+
+    // Asks `segments` about the `doubtful` of the cells from `first` on, whose bits in `word` are clear.
+    OW_INLINE void settle(Word& word, uint64_t doubtful, Cell first) const {
+        for (; doubtful; doubtful &= doubtful - 1) {
+            const int bit = lowest_bit(doubtful);
+            const uint64_t kept = segments(advance(first, bit), corners(first.number + bit));
+            word.first |= (kept & 1) << bit, word.second |= (kept >> 1) << bit;
+        }
     }
 
     // Calls add(point, gradient) for each value that moves an end of the named segment.

@@ -2,6 +2,14 @@
 // they share, never by their coordinates, so lines that only touch stay apart.
 #include "lines.h"
 
+// An open line's root is its first segment, and a closed line's is its lowest-numbered.
+struct alignas(16) Place {
+    int next;      // the segment after this one, or -1
+    int behind;    // one further back, at first the one before; -1 once the root is known
+    int root;      // the best candidate seen so far
+    int distance;  // in segments, from there
+};
+
 __device__ __forceinline__ int64_t own_segment() { return blockIdx.x * int64_t(blockDim.x) + threadIdx.x; }
 
 template <typename T>

@@ -10,6 +10,8 @@ import opweld as ow
 from opweld.ops.fields.marching_squares import THREADS, TYPES, March, as_floats, pull_back
 
 _kernels = ow.Module(Path("contours.cu"), cpu=Path("contours.cpp"))
+# A field, its height, width and level, its segments' names and their number: the first arguments of both linkers.
+_Named = tuple[torch.Tensor, int, int, float, torch.Tensor, int]
 
 
 def contours(field: torch.Tensor, level: float = 0.0) -> ow.Ragged:
@@ -35,29 +37,43 @@ def _backward(field: torch.Tensor, level: float, ends: torch.Tensor, grad_lines:
 )
 def _contours(field: torch.Tensor, level: float, H: int, W: int) -> tuple[ow.Ragged, torch.Tensor]:
     march = March(field, level)
-    count = int(march.total)
+    count = march.count()
     if count >= 2**31:
         raise ValueError(f"contours joins fewer than 2^31 segments, but the field has {count}")
     segments = field.new_empty((count, 2, 2), dtype=torch.float32)
-    names = march.total.new_empty(count)
+    names = march.scratch.new_empty(count)
     march.emit(count, segments, names)
+    join = _join_by_jumping if march.uses_cuda else _join_by_walking
+    points, offsets, ends = join((field, H, W, level, names, count), segments)
+    return ow.Ragged(points, offsets, check=False), ends
 
+
+def _join_by_jumping(named: _Named, segments: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    field, *_, names, count = named
     launch = -(-count // THREADS), THREADS
     places = names.new_empty((count, 4), dtype=torch.int32)
-    if march.uses_cuda:
-        _kernels["link", field.dtype][launch](field, H, W, level, names, count, places)
-        spare = torch.empty_like(places)
-        for doubling in range(max(count - 1, 0).bit_length()):
-            _kernels.jump[launch](places, count, 1 << doubling, spare)
-            places, spare = spare, places
-    else:
-        _kernels["walk", field.dtype](field, H, W, level, names, count, places)
+    _kernels["link", field.dtype][launch](*named, places)
+    spare, jump = torch.empty_like(places), _kernels.jump[launch]
+    for doubling in range(max(count - 1, 0).bit_length()):
+        jump(places, count, 1 << doubling, spare)
+        places, spare = spare, places
 
     starts = names.new_zeros(count + 1)
     _kernels.measure[launch](places, count, starts[1:])
     (roots,) = starts.nonzero(as_tuple=True)
     starts.cumsum_(0)
-    points = segments.new_empty((count + len(roots), 2))
-    ends = names.new_empty(len(points))
+    points, ends = segments.new_empty(count + len(roots), 2), names.new_empty(count + len(roots))
     _kernels.arrange[launch](places, count, starts, segments, points, ends)
-    return ow.Ragged(points, torch.cat([starts[:1], starts[roots]]), check=False), ends
+    return points, torch.cat([starts[:1], starts[roots]]), ends
+
+
+def _join_by_walking(named: _Named, segments: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    field, *_, names, count = named
+    nexts, order, starts = (names.new_empty(count + 1, dtype=torch.int32) for _ in range(3))
+    found = names.new_empty(())
+    _kernels["walk", field.dtype](*named, names.new_zeros(count, dtype=torch.uint8), nexts, order, starts, found)
+    lines = int(found)
+    points, ends = segments.new_empty(count + lines, 2), names.new_empty(count + lines)
+    offsets = names.new_empty(lines + 1)
+    _kernels.arrange_cpu(order, starts, lines, segments, points, ends, offsets)
+    return points, offsets, ends

@@ -1,17 +1,9 @@
-// Where a segment lies in its polyline, for CUDA and for the CPU.
+// Which segments meet, for CUDA and for the CPU.
 #pragma once
 
 #include "cells.h"
 
 using namespace cells;
-
-// An open line's root is its first segment, and a closed line's is its lowest-numbered.
-struct alignas(16) Place {
-    int next;      // the segment after this one, or -1
-    int behind;    // one further back, at first the one before; -1 once the root is known
-    int root;      // the best candidate seen so far
-    int distance;  // in segments, from there
-};
 
 // The name of the segment after or before one, past any of no length; -1 at the field's edge or at a NaN.
 template <typename T>

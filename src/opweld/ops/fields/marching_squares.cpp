@@ -3,6 +3,7 @@
 // The first turns vector comparisons into masks of 64 cells, and counts their segments with no division
 // unless a value is NaN or so near the level that a segment could have no length. The second visits only set
 // bits.
+#include "../huge_pages.h"
 #include "../ragged/vectors.h"
 #include "cells.h"
 
@@ -40,59 +41,56 @@ struct Wide {
         return set;
     }
 
-    static OW_INLINE Corners<Vector> corners(const T* at, int width) {
-        return {load(at), load(at + 1), load(at + width + 1), load(at + width)};
+    // A bit for each of a vector of cells whose top and bottom are clear.
+    static OW_INLINE uint64_t clear(const Field<T>& field, const T* at) {
+        using Mask = typename ragged::Lanes<T>::Mask;
+        const auto size = [](Vector v) { return Vector(Mask(v) & ~Mask(-Vector{})); };
+        const auto side = [&](const T* left) { return field.is_clear(load(left), load(left + 1), size); };
+        return bits(side(at) & side(at + field.width));
     }
 };
 
 template <typename T>
-OW_INLINE Word word_at(const Field<T>& field, int64_t size, int64_t first, Cell& near) {
+OW_INLINE Word word_at(const Field<T>& field, int64_t size, Cell first) {
     using W = Wide<T>;
-    const T *above = field.values + first, *below = above + field.width;
+    const T *above = field.values + first.number, *below = above + field.width;
     for (int i = 0; i < 64; i += 64 / sizeof(T)) __builtin_prefetch(below + 512 + i);
     Word word = {};
-    uint64_t doubtful = 0;
-    if (first + field.width + 65 <= size) {
-        const uint64_t a = W::inside(above, field.level), d = W::inside(below, field.level);
-        const uint64_t b = a >> 1 | uint64_t(above[64] >= field.level) << 63;
-        const uint64_t c = d >> 1 | uint64_t(below[64] >= field.level) << 63;
-        if (!crossed(a, b, c, d)) return word;
-        near = field.advance(near, first);
-        const uint64_t candidates = crossed(a, b, c, d) & field.whole_cells(near, size);
-        for (uint64_t left = candidates; left;) {
-            const int at = __builtin_ctzll(left) & -W::kLanes;
-            word.first |= W::bits(field.is_plain(W::corners(above + at, field.width))) << at;
-            left &= ~(((uint64_t(1) << W::kLanes) - 1) << at);
-        }
-        word.first &= candidates;
-        word.second = word.first & (a ^ b) & (b ^ c) & (c ^ d);
-        doubtful = candidates & ~word.first;
-    } else if (first + field.width < size) {
-        doubtful = field.whole_cells(field.cell(first), size);
+    if (first.number + field.width + 65 > size) {
+        field.settle(word, field.whole_cells(first, size), first);
+        return word;
     }
-    for (; doubtful; doubtful &= doubtful - 1) {
-        const int bit = __builtin_ctzll(doubtful);
-        near = field.advance(near, first + bit);
-        const uint64_t segments = field.segments(near, field.corners(near.number));
-        word.first |= (segments & 1) << bit, word.second |= (segments >> 1) << bit;
+    const uint64_t a = W::inside(above, field.level), d = W::inside(below, field.level);
+    const uint64_t b = a >> 1 | uint64_t(above[64] >= field.level) << 63;
+    const uint64_t c = d >> 1 | uint64_t(below[64] >= field.level) << 63;
+    if (!crossed(a, b, c, d)) return word;
+    const uint64_t candidates = crossed(a, b, c, d) & field.whole_cells(first, size);
+    for (uint64_t left = candidates; left;) {
+        const int at = lowest_bit(left) & -W::kLanes;
+        word.first |= W::clear(field, above + at) << at;
+        left &= ~(((uint64_t(1) << W::kLanes) - 1) << at);
     }
+    word.first &= candidates;
+    word.second = word.first & saddles(a, b, c, d);
+    field.settle(word, candidates & ~word.first, first);
     return word;
 }
 
-// `memory` holds the total and a gap, the words, then the number of segments before each block of `span`
+// `memory` holds the total and a gap, the words, then the number of segments before each block of SPAN
 // words.
 template <typename T>
-void count_cpu(const T* values, int64_t size, int height, int width, T level, int span, int64_t* memory) {
-    const int64_t word_count = (size + 63) / 64, blocks = (word_count + span - 1) / span;
+void count_cpu(const T* values, int64_t size, int height, int width, T level, int64_t* memory) {
+    const int64_t word_count = (size + 63) / 64, blocks = (word_count + SPAN - 1) / SPAN;
     Word* words = reinterpret_cast<Word*>(memory + 2);
     int64_t* before = memory + 2 + 2 * word_count;
     ow::parallel_for(0, blocks, 8, [=](int64_t low, int64_t high) {
         const Field<T> field = {values, height, width, level};
-        Cell near = {};
+        Cell first = field.cell(64 * SPAN * low);
         for (int64_t block = low; block < high; ++block) {
             int64_t segments = 0;
-            for (int64_t w = block * span; w < (block + 1) * span && w < word_count; ++w) {
-                const Word word = words[w] = word_at(field, size, 64 * w, near);
+            for (int64_t w = block * SPAN; w < (block + 1) * SPAN && w < word_count; ++w) {
+                const Word word = words[w] = word_at(field, size, first);
+                first = field.advance(first, 64);
                 segments += __builtin_popcountll(word.first) + __builtin_popcountll(word.second);
             }
             before[block] = segments;
@@ -172,14 +170,14 @@ OW_INLINE unsigned spaced(unsigned byte) {
 
 // Writes the segments of one word's cells, from number n on.
 template <typename T>
-OW_INLINE void emit_word(const Field<T>& field, int64_t size, Word word, int64_t first, Cell& near,
-                         int64_t& n, int64_t room, Segment* segments, int64_t* names) {
+OW_INLINE void emit_word(const Field<T>& field, int64_t size, Word word, Cell first, int64_t& n, int64_t room,
+                         Segment* segments, int64_t* names) {
     constexpr int kLanes = Wide<T>::kLanes;
     constexpr uint64_t kVector = (1 << kLanes) - 1;
     for (uint64_t left = word.first | word.second; left;) {
         const int at = __builtin_ctzll(left);
         left &= ~(kVector << at);
-        const Cell cell = near = field.advance(near, first + at);
+        const Cell cell = field.advance(first, at);
         Candidates<T> found;
         const bool together = cell.x + kLanes <= field.width && cell.number + field.width + kLanes < size &&
                               found.find(field, cell);
@@ -193,24 +191,26 @@ OW_INLINE void emit_word(const Field<T>& field, int64_t size, Word word, int64_t
             if (segments)
                 segments[n] = together
                                   ? found.segment(lane, second)
-                                  : field.segment(field.advance(cell, number), field.corners(number), sides);
+                                  : field.segment(field.advance(cell, lane), field.corners(number), sides);
         }
     }
 }
 
 template <typename T>
-void emit_cpu(const T* values, int64_t size, int height, int width, T level, int span, int64_t* memory,
-              int64_t room, float* segments, int64_t* names, int64_t* offsets) {
-    const int64_t word_count = (size + 63) / 64, blocks = (word_count + span - 1) / span;
+void emit_cpu(const T* values, int64_t size, int height, int width, T level, int64_t* memory, int64_t room,
+              float* segments, int64_t* names, int64_t* offsets) {
+    const int64_t word_count = (size + 63) / 64, blocks = (word_count + SPAN - 1) / SPAN;
     const int64_t area = int64_t(height) * width;
     const Word* words = reinterpret_cast<const Word*>(memory + 2);
     const int64_t* before = memory + 2 + 2 * word_count;
+    prefer_huge_pages(segments, room * sizeof(Segment));
+    prefer_huge_pages(names, room * sizeof(int64_t));
     ow::parallel_for(0, blocks, 8, [=](int64_t low, int64_t high) {
         const Field<T> field = {values, height, width, level};
-        Cell near = {};
-        int64_t n = before[low], next_field = (64 * low * span + area - 1) / area;
+        Cell first = field.cell(64 * SPAN * low);
+        int64_t n = before[low], next_field = (64 * low * SPAN + area - 1) / area;
         for (int64_t block = low; block < high; ++block) {
-            const int64_t begin = block * span, end = begin + span < word_count ? begin + span : word_count;
+            const int64_t begin = block * SPAN, end = begin + SPAN < word_count ? begin + SPAN : word_count;
             // The field has left the cache, and no hardware can guess which of it is wanted.
             for (int64_t w = begin; w < end; ++w)
                 if (const uint64_t any = words[w].first) {
@@ -226,8 +226,8 @@ void emit_cpu(const T* values, int64_t size, int height, int width, T level, int
                     offsets[next_field] = n + __builtin_popcountll(word.first & below) +
                                           __builtin_popcountll(word.second & below);
                 }
-                emit_word(field, size, word, 64 * w, near, n, room, reinterpret_cast<Segment*>(segments),
-                          names);
+                emit_word(field, size, word, first, n, room, reinterpret_cast<Segment*>(segments), names);
+                first = field.advance(first, 64);
             }
         }
         if (offsets && high == blocks) offsets[size / area] = n;

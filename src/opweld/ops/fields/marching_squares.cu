@@ -1,210 +1,216 @@
 // Marching squares in three launches. See cells.h.
 //
-// Only `classify` reads the whole field, as a flat stream, and it keeps one bit of each value. `count` and
-// `emit` find the crossed cells in those bits, 64 at a time, and then deal them out evenly to a block's
-// threads, so a contour that runs along a row costs no more than one that runs across.
+// Only `classify` reads the whole field, as a flat stream, and it keeps two bits of each value. From those
+// `count` finds the segments of 32 cells at once, and tells the host how many there are. `emit` deals them
+// out evenly to a warp's lanes, so a contour that runs along a row costs no more than one that runs across.
+//
+// A word is 32 cells, a sheet is a warp's 32 words, a book is 32 sheets and a shelf is 32 books.
 #include "cells.h"
 
 using namespace cells;
+using Count = unsigned long long;
 constexpr unsigned kAll = ~0u;
-constexpr int kWarps = THREADS / 32;
 
-// A sparse field keeps `count` and `emit` waiting on a few loads, so as many blocks as can should wait
-// together.
+// `count` mostly waits on a few loads, so as many threads as a multiprocessor holds should wait together.
 #if __CUDA_ARCH__ == 700 || __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
 constexpr int kMostThreads = 2048;
 #else
 constexpr int kMostThreads = 1024;
 #endif
-template <typename T>
-constexpr int kResident = (sizeof(T) == 4 ? kMostThreads : 1024) / THREADS;
+
+// Of 32 values, those that are inside, and those that are not clear of the next.
+struct alignas(8) Marks {
+    unsigned inside, doubtful;
+};
 
 // The launches' working memory, in the order and of the sizes that marching_squares.py allows for.
 struct Scratch {
-    unsigned long long* total;
-    Word* words;
-    uint64_t* bits;
-    unsigned long long *of_block, *of_group;  // segments; a group is THREADS blocks
+    int64_t sheets, books;
+    Count *total, *progress;
+    Marks* marks;
+    uint2* kept;  // the halves of a Word
+    Count *of_sheet, *of_book, *of_shelf;
 
-    __device__ Scratch(int64_t* memory, int64_t word_count, int64_t blocks)
-        : total(reinterpret_cast<unsigned long long*>(memory)),
-          words(reinterpret_cast<Word*>(memory + 2)),
-          bits(reinterpret_cast<uint64_t*>(words + word_count)),
-          of_block(reinterpret_cast<unsigned long long*>(bits + word_count)),
-          of_group(of_block + blocks) {}
+    __device__ Scratch(int64_t* memory, int64_t size)
+        : sheets((size + 1023) >> 10),
+          books((sheets + 31) >> 5),
+          total(reinterpret_cast<Count*>(memory)),
+          progress(total + 1),
+          marks(reinterpret_cast<Marks*>(total + 2)),
+          kept(reinterpret_cast<uint2*>(marks + 32 * sheets)),
+          of_sheet(reinterpret_cast<Count*>(kept + 32 * sheets)),
+          of_book(of_sheet + sheets),
+          of_shelf(of_book + books) {}
 };
 
-// A warp owns 1,024 values. Each lane has 32 of them in flight, then trades bits until it holds 32 in a row.
-template <typename T>
-__global__ void __launch_bounds__(THREADS)
-    classify(const T* field, int64_t size, T level, int64_t* memory, int64_t blocks) {
-    struct alignas(16) Four {
-        T at[4];
-    };
-    const int64_t words = (size + 63) / 64, thread = blockIdx.x * int64_t(THREADS) + threadIdx.x;
-    const Scratch scratch(memory, words, blocks);
-    if (thread == 0) *scratch.total = 0;
-    if (thread * THREADS < blocks) scratch.of_group[thread] = 0;
+__device__ __forceinline__ int64_t own_word() { return blockIdx.x * int64_t(blockDim.x) + threadIdx.x; }
 
-    const int lane = threadIdx.x % 32;
-    const int64_t first = thread / 32 * 1024 + 4 * lane;
-    unsigned bits = 0;  // four for each of the eight loads
-    if (thread / 32 * 1024 + 1024 <= size) {
-        Four loaded[8];
-        for (int i = 0; i < 8; ++i) loaded[i] = *reinterpret_cast<const Four*>(field + first + 128 * i);
-        for (int i = 0; i < 32; ++i) bits |= unsigned(loaded[i / 4].at[i % 4] >= level) << i;
-    } else {
-        for (int i = 0; i < 32; ++i)
-            if (const int64_t at = first + 128 * (i / 4) + i % 4; at < size)
-                bits |= unsigned(field[at] >= level) << i;
-    }
-    // Eight lanes transpose their 8 x 8 groups of four bits.
+template <typename Number>
+__device__ __forceinline__ Number warp_sum(Number own) {
+    for (int step = 16; step; step /= 2) own += __shfl_xor_sync(kAll, own, step);
+    return own;
+}
+
+// Eight lanes transpose their 8 x 8 groups of four bits.
+__device__ __forceinline__ unsigned transposed(unsigned bits) {
     for (int step = 4; step; step /= 2) {
         const unsigned low = step == 4 ? 0x0000ffff : step == 2 ? 0x00ff00ff : 0x0f0f0f0f;
         const unsigned other = __shfl_xor_sync(kAll, bits, step);
-        bits = lane & step ? (bits & ~low) | (other >> 4 * step & low)
-                           : (bits & low) | (other << 4 * step & ~low);
+        bits = threadIdx.x & step ? (bits & ~low) | (other >> 4 * step & low)
+                                  : (bits & low) | (other << 4 * step & ~low);
     }
-    const int64_t half_word = thread / 32 * 32 + lane % 8 * 4 + lane / 8;
-    if (half_word < 2 * words) reinterpret_cast<unsigned*>(scratch.bits)[half_word] = bits;
+    return bits;
 }
 
-__device__ __forceinline__ int count_below(Word word, int bit) {
-    const uint64_t below = (uint64_t(1) << bit) - 1;
-    return __popcll(word.first & below) + __popcll(word.second & below);
-}
-
-// Numbers the cells and the segments of a block's words, one word from each thread, so that any thread can
-// find the nth cell. A count holds cells in its high half and segments in its low half.
-struct Numbering {
-    Word words[THREADS];
-    unsigned before[THREADS], of_warp[kWarps];
-
-    // Returns the count of them all.
-    __device__ __forceinline__ unsigned fill(Word word) {
-        const unsigned own =
-            (__popcll(word.first | word.second) << 16) + __popcll(word.first) + __popcll(word.second);
-        unsigned through = own, all = 0;
-        for (int step = 1; step < 32; step *= 2) {
-            const unsigned earlier = __shfl_up_sync(kAll, through, step);
-            if (threadIdx.x % 32 >= step) through += earlier;
-        }
-        if (threadIdx.x % 32 == 31) of_warp[threadIdx.x / 32] = through;
-        __syncthreads();
-        for (int w = 0; w < kWarps; ++w) {
-            all += of_warp[w];
-            if (w < threadIdx.x / 32) through += of_warp[w];
-        }
-        words[threadIdx.x] = word, before[threadIdx.x] = through - own;
-        __syncthreads();
-        return all;
-    }
-
-    // 64 times its word, plus its bit.
-    __device__ __forceinline__ unsigned nth(unsigned n) const {
-        unsigned at = 0;
-        for (int step = THREADS / 2; step; step /= 2) at += before[at + step] < (n + 1) << 16 ? step : 0;
-        n -= before[at] >> 16;
-        const uint64_t any = words[at].first | words[at].second;
-        unsigned bits = unsigned(any), bit = 0;
-        if (const unsigned low = __popc(bits); low <= n) bits = any >> 32, bit = 32, n -= low;
-        for (int step = 16; step; step /= 2)
-            if (const unsigned low = __popc(bits << (32 - step)); low <= n)
-                bits >>= step, bit += step, n -= low;
-        return 64 * at + bit;
-    }
-};
-
-// A block owns `span` words, no more than it has threads. It settles which segments each cell gives.
+// A warp owns a sheet. Each lane has 32 values in flight, then trades bits until it holds 32 in a row.
 template <typename T>
-__global__ void __launch_bounds__(THREADS, kResident<T>)
-    count(const T* values, int64_t size, int height, int width, T level, int span, int64_t* memory) {
-    __shared__ Numbering candidates;
-    __shared__ unsigned kept[4][THREADS], sum;
-    const int64_t words = (size + 63) / 64, begin = blockIdx.x * int64_t(span), mine = begin + threadIdx.x;
-    const Scratch scratch(memory, words, gridDim.x);
-    const Field<T> field = {values, height, width, level};
-    const bool has_word = threadIdx.x < span && mine < words;
+__global__ void __launch_bounds__(THREADS)
+    classify(const T* values, int64_t size, int width, T level, int64_t* memory) {
+    struct alignas(16) Four {
+        T at[4];
+    };
+    const Scratch scratch(memory, size);
+    const Field<T> field = {values, 0, width, level};
+    const int64_t sheet = own_word() >> 5;
+    const int lane = threadIdx.x % 32;
+    if (sheet >= scratch.sheets) return;
+    if (own_word() == 0) *scratch.progress = 0;
+    if (own_word() * 32 < scratch.books) scratch.of_shelf[own_word()] = 0;
 
-    uint64_t word = 0;
-    if (has_word) {
-        const auto bits = [&](int64_t at) { return mine + at < words ? scratch.bits[mine + at] : 0; };
-        const uint64_t here = bits(0), next = bits(1), below = bits(width / 64), after = bits(width / 64 + 1);
-        const int shift = width % 64;
-        word = crossed(here, here >> 1 | next << 63, below >> shift >> 1 | after << (63 - shift),
-                       below >> shift | after << (63 - shift) << 1);
+    const int64_t first = 1024 * sheet + 4 * lane;
+    const T beyond = values[min(1024 * sheet + 1024, size - 1)];
+    Four loaded[8];
+    if (1024 * sheet + 1024 <= size) {
+        for (int i = 0; i < 8; ++i) loaded[i] = *reinterpret_cast<const Four*>(values + first + 128 * i);
+    } else {
+#pragma unroll
+        for (int i = 0; i < 32; ++i)
+            loaded[i / 4].at[i % 4] = values[min(first + 128 * (i / 4) + i % 4, size - 1)];
     }
-    if (word) word &= field.whole_cells(field.cell(64 * mine), size);
-    for (int i = 0; i < 4; ++i) kept[i][threadIdx.x] = i < 2 ? unsigned(word >> 32 * i) : 0;
-    if (threadIdx.x == 0) sum = 0;
-    const unsigned all = candidates.fill({word, 0}) >> 16;
+    Marks marks = {};  // four bits for each of the eight loads
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+        const T offered = lane ? loaded[i].at[0] : i < 7 ? loaded[(i + 1) % 8].at[0] : beyond;
+        const T next = __shfl_sync(kAll, offered, lane + 1);
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+            const T own = loaded[i].at[j], right = j < 3 ? loaded[i].at[(j + 1) % 4] : next;
+            if (own >= level) marks.inside |= 1u << (4 * i + j);
+            if (!field.is_clear(own, right, [](T x) { return fabs(x); })) marks.doubtful |= 1u << (4 * i + j);
+        }
+    }
+    scratch.marks[32 * sheet + lane % 8 * 4 + lane / 8] = {transposed(marks.inside),
+                                                           transposed(marks.doubtful)};
+}
 
-    // Nearly every candidate gives exactly one segment, so only the others are recorded.
-    for (unsigned n = threadIdx.x; n < all; n += THREADS) {
-        const unsigned at = candidates.nth(n);
-        const Corners<T> corners = field.corners(64 * begin + at);
-        const int segments = field.is_plain(corners) ? 1 + 2 * field.is_saddle(corners)
-                                                     : field.segments(field.cell(64 * begin + at), corners);
-        if (!(segments & 1)) atomicXor(&kept[at / 32 % 2][at / 64], 1u << at % 32);
-        if (segments & 2) atomicXor(&kept[2 + at / 32 % 2][at / 64], 1u << at % 32);
-        if (segments == 0 || segments == 3) atomicAdd(&sum, segments ? 1u : ~0u);
+// A thread owns a word and a block a book. The last block to finish posts the total, as mailbox.py asks.
+template <typename T>
+__global__ void __launch_bounds__(1024, sizeof(T) == 4 ? kMostThreads / 1024 : 1)
+    count(const T* values, int64_t size, int height, int width, T level, int64_t* memory, int64_t mailbox,
+          int64_t stamp) {
+    __shared__ unsigned of_warp[32];
+    const Scratch scratch(memory, size);
+    const Field<T> field = {values, height, width, level};
+    const int64_t mine = own_word(), words = 32 * scratch.sheets;
+
+    const auto marks = [&](int ahead) { return scratch.marks[min(mine + ahead, words - 1)]; };
+    const Marks here = marks(0), next = marks(1), below = marks(width / 32), after = marks(width / 32 + 1);
+    const int shift = width % 32;
+    const unsigned a = here.inside, b = __funnelshift_r(a, next.inside, 1);
+    const unsigned c = __funnelshift_rc(below.inside, after.inside, shift + 1);
+    const unsigned d = __funnelshift_r(below.inside, after.inside, shift);
+    Word word = {};
+    if (unsigned candidates = crossed(a, b, c, d); candidates && mine < words) {
+        const Cell first = field.cell(32 * mine);
+        const unsigned doubtful = here.doubtful | __funnelshift_r(below.doubtful, after.doubtful, shift);
+        candidates &= field.whole_cells(first, size);
+        word = {candidates & ~doubtful, candidates & ~doubtful & saddles(a, b, c, d)};
+        field.settle(word, candidates & doubtful, first);
+    }
+    if (mine < words) scratch.kept[mine] = make_uint2(word.first, word.second);
+
+    const unsigned in_sheet = warp_sum(__popc(word.first) + __popc(word.second));
+    if (threadIdx.x % 32 == 0) {
+        of_warp[threadIdx.x / 32] = in_sheet;
+        if (mine < words) scratch.of_sheet[mine >> 5] = in_sheet;
     }
     __syncthreads();
-    const auto own = [](int i) { return kept[i][threadIdx.x] | uint64_t(kept[i + 1][threadIdx.x]) << 32; };
-    if (has_word) scratch.words[mine] = {own(0), own(2)};
-    if (threadIdx.x == 0) {
-        const unsigned long long segments = scratch.of_block[blockIdx.x] = sum + all;
-        if (segments) {
-            atomicAdd(scratch.of_group + blockIdx.x / THREADS, segments);
-            atomicAdd(scratch.total, segments);
-        }
-    }
+    if (threadIdx.x >= 32) return;
+    const Count in_book = warp_sum(of_warp[threadIdx.x]);
+    if (threadIdx.x > 0) return;
+    scratch.of_book[blockIdx.x] = in_book;
+    atomicAdd(scratch.of_shelf + blockIdx.x / 32, in_book);
+    // One number counts both the blocks that are done and their segments, so no fence is needed.
+    constexpr Count kBlock = Count(1) << COUNT_BITS;
+    const Count progress = atomicAdd(scratch.progress, kBlock + in_book) + kBlock + in_book;
+    if (progress / kBlock < gridDim.x) return;
+    *scratch.total = progress % kBlock;
+    if (mailbox) *reinterpret_cast<volatile int64_t*>(mailbox) = stamp + progress % kBlock;
 }
 
-// The same blocks write their segments, a thread for each cell. Any of the three results may be null.
+// Asks for the values of a word's cells ahead of time.
 template <typename T>
-__global__ void __launch_bounds__(THREADS, kResident<T>)
-    emit(const T* values, int64_t size, int height, int width, T level, int span, int64_t* memory,
-         int64_t room, float* segments, int64_t* names, int64_t* offsets) {
-    __shared__ Numbering numbering;
-    __shared__ Cell first_cells[THREADS];
-    __shared__ unsigned long long of_warp[kWarps];
-    const int64_t words = (size + 63) / 64, begin = blockIdx.x * int64_t(span), mine = begin + threadIdx.x;
-    const Scratch scratch(memory, words, gridDim.x);
-    const Field<T> field = {values, height, width, level};
-    const bool has_word = threadIdx.x < span && mine < words;
-    const Word word = has_word ? scratch.words[mine] : Word{};
-
-    const unsigned group = blockIdx.x / THREADS;
-    unsigned long long earlier =
-        threadIdx.x < blockIdx.x % THREADS ? scratch.of_block[group * THREADS + threadIdx.x] : 0;
-    for (unsigned g = threadIdx.x; g < group; g += THREADS) earlier += scratch.of_group[g];
-    for (int step = 16; step; step /= 2) earlier += __shfl_xor_sync(kAll, earlier, step);
-    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = earlier;
-    if (word.first | word.second) first_cells[threadIdx.x] = field.cell(64 * mine);
-    const unsigned all = numbering.fill(word);
-    int64_t first = 0;
-    for (int w = 0; w < kWarps; ++w) first += of_warp[w];
-
-    if (offsets && has_word) {
-        const int64_t area = int64_t(height) * width;
-        for (int64_t b = (64 * mine + area - 1) / area; b * area < min(64 * mine + 64, size); ++b)
-            offsets[b] = first + numbering.before[threadIdx.x] % 65536 + count_below(word, b * area % 64);
-        if (mine == words - 1) offsets[size / area] = first + all % 65536;
+__device__ __forceinline__ void prefetch(const T* above, int width) {
+#ifdef __CUDA_ARCH__
+    for (int i = 0; i < 32; i += 64 / sizeof(T)) {
+        asm volatile("prefetch.global.L2 [%0];" : : "l"(above + i));
+        asm volatile("prefetch.global.L2 [%0];" : : "l"(above + width + i));
     }
-    for (unsigned n = threadIdx.x; n < all >> 16; n += THREADS) {
-        const unsigned at = numbering.nth(n), bit = at % 64;
-        const Corners<T> corners = field.corners(64 * begin + at);
-        const Cell cell = field.advance(first_cells[at / 64], 64 * begin + at);
-        const Word its = numbering.words[at / 64];
-        int64_t place = first + numbering.before[at / 64] % 65536 + count_below(its, bit);
-        for (int left = (its.first >> bit & 1) + 2 * (its.second >> bit & 1); left && place < room;
-             left &= left - 1) {
-            const Sides sides = field.sides(corners, left == 2);
-            if (segments) reinterpret_cast<Segment*>(segments)[place] = field.segment(cell, corners, sides);
-            if (names) names[place] = name_of(cell.number, sides);
-            ++place;
+#endif
+}
+
+// A warp owns a sheet. It lists the sheet's segments, then writes them side by side, a lane for each. Any of
+// the three results may be null.
+template <typename T>
+__global__ void __launch_bounds__(THREADS)
+    emit(const T* values, int64_t size, int height, int width, T level, int64_t* memory, int64_t room,
+         float* segments, int64_t* names, int64_t* offsets) {
+    __shared__ uint16_t
+        lists[THREADS / 32][2048];  // twice the cell's place in the sheet, plus 1 for its second
+    const Scratch scratch(memory, size);
+    const Field<T> field = {values, height, width, level};
+    const int64_t mine = own_word(), sheet = mine >> 5, book = sheet >> 5;
+    const int lane = threadIdx.x % 32;
+    if (sheet >= scratch.sheets) return;
+
+    const uint2 kept = scratch.kept[mine];
+    Count earlier = lane < (sheet & 31) ? scratch.of_sheet[32 * book + lane] : 0;
+    earlier += lane < (book & 31) ? scratch.of_book[(book & -32) + lane] : 0;
+    if (!offsets && !__any_sync(kAll, kept.x | kept.y)) return;
+    for (int shelf = lane; shelf < book >> 5; shelf += 32) earlier += scratch.of_shelf[shelf];
+    const int own = __popc(kept.x) + __popc(kept.y);
+    if (own > 8 && 32 * mine + width + 32 <= size) prefetch(values + 32 * mine, width);
+    int through = own;
+    for (int step = 1; step < 32; step *= 2) {
+        const int lower = __shfl_up_sync(kAll, through, step);
+        if (lane >= step) through += lower;
+    }
+    uint16_t* const list = lists[threadIdx.x / 32];
+    uint16_t* entry = list + through;
+    for (unsigned left = kept.x | kept.y; left;) {
+        const int bit = 31 - __clz(left);
+        left ^= 1u << bit;
+        if (kept.y & 1u << bit) *--entry = 64 * lane + 2 * bit + 1;
+        if (kept.x & 1u << bit) *--entry = 64 * lane + 2 * bit;
+    }
+    __syncwarp();
+
+    const int64_t first = warp_sum(earlier), area = int64_t(height) * width;
+    if (offsets) {
+        for (int64_t b = (32 * mine + area - 1) / area; b * area < min(32 * mine + 32, size); ++b) {
+            const unsigned onwards = ~0u << b * area % 32;
+            offsets[b] = first + through - __popc(kept.x & onwards) - __popc(kept.y & onwards);
         }
+        if (mine == 32 * scratch.sheets - 1) offsets[size / area] = first + through;
+    }
+    const Cell start = field.cell(1024 * sheet);
+    const int listed = max(min(int64_t(__shfl_sync(kAll, through, 31)), room - first), int64_t(0));
+    for (int n = lane; n < listed; n += 32) {
+        const Cell cell = field.advance(start, list[n] / 2);
+        const Corners<T> corners = field.corners(cell.number);
+        const Sides sides = field.sides(corners, list[n] % 2);
+        if (segments) reinterpret_cast<Segment*>(segments)[first + n] = field.segment(cell, corners, sides);
+        if (names) names[first + n] = name_of(cell.number, sides);
     }
 }
 

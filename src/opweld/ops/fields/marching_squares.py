@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import functools
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 import opweld as ow
+from opweld.ops.fields import mailbox
 
 THREADS = 256
+_SPAN = 256  # words of 64 cells that the CPU counts together
 TYPES = {"T": ("float32", "float64")}
 _LONGEST_SIDE = 2**24  # float32 holds every coordinate up to this
 _LARGEST = {dtype: torch.finfo(dtype).max for dtype in (torch.float32, torch.float64)}
 
-_kernels = ow.Module(Path("marching_squares.cu"), cpu=Path("marching_squares.cpp"), defines={"THREADS": THREADS})
+_kernels = ow.Module(
+    Path("marching_squares.cu"),
+    cpu=Path("marching_squares.cpp"),
+    defines={"THREADS": THREADS, "SPAN": _SPAN, "COUNT_BITS": mailbox.COUNT_BITS},
+)
 
 
 def marching_squares(field: torch.Tensor, level: float = 0.0) -> torch.Tensor | ow.Ragged:
@@ -45,46 +51,62 @@ class _Plan(NamedTuple):
     size: int
     height: int
     width: int
-    span: int
-    """Words of 64 cells for each block."""
-    blocks: int
     scratch: int
     """In int64s."""
+    classify: Any
+    """None on the CPU."""
+    count: Any
+    emit: Any
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(shape: torch.Size, uses_cuda: bool) -> _Plan:
-    height, width = shape[-2:]
+def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool) -> _Plan:
+    size, (height, width) = shape.numel(), shape[-2:]
     if max(height, width) > _LONGEST_SIDE:
         raise ValueError(f"a field to contour has sides of at most {_LONGEST_SIDE}, got {height} x {width}")
-    words = -(-shape.numel() // 64)
-    span = min(THREADS, words // 512 + 8) if uses_cuda else THREADS  # so that a small field fills a GPU too
-    blocks = -(-words // span)
-    return _Plan(shape.numel(), height, width, span, blocks, 3 + 3 * words + blocks + blocks // THREADS)
+    if not uses_cuda:
+        words = -(-size // 64)
+        scratch = 3 + 2 * words + words // _SPAN
+        return _Plan(size, height, width, scratch, None, _kernels["count_cpu", dtype], _kernels["emit_cpu", dtype])
+    sheets = -(-size // 1024)
+    books = -(-sheets // 32)
+    warp_a_sheet = -(-32 * sheets // THREADS), THREADS
+    return _Plan(
+        size,
+        height,
+        width,
+        3 + 65 * sheets + books + books // 32,
+        _kernels["classify", dtype][warp_a_sheet],
+        _kernels["count", dtype][books, 1024],
+        _kernels["emit", dtype][warp_a_sheet],
+    )
 
 
 class March:
-    """Counts the segments of one field or a batch into `total`, with no wait; `emit` then writes them."""
+    """Starts to count the segments of one field or a batch; `emit` then writes them."""
 
     def __init__(self, field: torch.Tensor, level: float) -> None:
         dtype = field.dtype
         if not abs(level) <= _LARGEST[dtype]:
             raise ValueError(f"the level of a contour must be finite in {dtype}, got {level}")
-        self.uses_cuda = uses_cuda = ow.uses_cuda_source(field)
-        size, height, width, span, blocks, scratch_size = _plan(field.shape, uses_cuda)
-        scratch = field.new_empty(scratch_size, dtype=torch.int64)
-        arguments = (field, size, height, width, level, span, scratch)
-        # The GPU idles until the first launch and again after the wait, so all else is done between the two.
+        self.uses_cuda = ow.uses_cuda_source(field)
+        size, height, width, scratch_size, classify, count, self._emit = _plan(field.shape, dtype, self.uses_cuda)
+        self.scratch = scratch = field.new_empty(scratch_size, dtype=torch.int64)
+        """Its first number is the count."""
+        self._arguments = arguments = (field, size, height, width, level, scratch)
+        self._ticket = mailbox.NO_TICKET
         if not size:
             scratch.zero_()
-        elif uses_cuda:
-            _kernels["classify", dtype][-(-size // (32 * THREADS)), THREADS](field, size, level, scratch, blocks)
-            _kernels["count", dtype][blocks, THREADS](*arguments)
+        elif classify:
+            classify(field, size, width, level, scratch)
+            self._ticket = mailbox.ticket(field)
+            count(*arguments, *self._ticket)
         else:
-            _kernels["count_cpu", dtype](*arguments)
-        emit = _kernels["emit", dtype][blocks, THREADS] if uses_cuda else _kernels["emit_cpu", dtype]
-        self._emit = functools.partial(emit, *arguments)
-        self.total = scratch[0]
+            count(*arguments)
+
+    def count(self) -> int:
+        """Waits for a GPU."""
+        return mailbox.collect(self._ticket, self.scratch)
 
     def emit(
         self,
@@ -95,7 +117,7 @@ class March:
     ) -> None:
         """Fills what it is given: up to `room` segments, their names (see cells.h), and where each field's begin."""
         if room:
-            self._emit(room, segments, names, offsets)
+            self._emit(*self._arguments, room, segments, names, offsets)
         elif offsets is not None:
             offsets.zero_()
 
@@ -107,7 +129,7 @@ class March:
 )
 def _single(field: torch.Tensor, level: float) -> torch.Tensor:
     march = March(field, level)
-    count = int(march.total)
+    count = march.count()
     segments = field.new_empty(count, 2, 2, dtype=torch.float32)
     march.emit(count, segments)
     return segments
@@ -120,8 +142,8 @@ def _single(field: torch.Tensor, level: float) -> torch.Tensor:
 )
 def _batch(field: torch.Tensor, level: float, B: int) -> ow.Ragged:
     march = March(field, level)
-    offsets = march.total.new_empty(B + 1)
-    count = int(march.total)
+    offsets = march.scratch.new_empty(B + 1)
+    count = march.count()
     segments = field.new_empty((count, 2, 2), dtype=torch.float32)
     march.emit(count, segments, offsets=offsets)
     return ow.Ragged(segments, offsets, check=False)
@@ -134,10 +156,10 @@ def _batch(field: torch.Tensor, level: float, B: int) -> ow.Ragged:
 def pull_back(field: torch.Tensor, level: float, grad: torch.Tensor, E: int, W: int) -> torch.Tensor:
     """`grad` may run on past the last segment. Finding the segments again is cheaper than a result of zeros."""
     march = March(field, level)
-    names = march.total.new_empty(E)
+    names = march.scratch.new_empty(E)
     march.emit(E, names=names)
     out = torch.zeros_like(field)
-    arguments = (field, W, level, names, march.total, E, grad, out)
+    arguments = (field, W, level, names, march.scratch, E, grad, out)
     if march.uses_cuda:
         _kernels["pull_back", field.dtype][-(-4 * E // THREADS), THREADS](*arguments)
     else:
