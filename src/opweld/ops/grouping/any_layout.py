@@ -34,7 +34,7 @@ def sum_in_order(grad: torch.Tensor, points: Clouds, idx: Clouds, weight: torch.
     """The features' gradient as ``[rows, C]``, the same bits at every call; ``grad`` is ``[..., C]`` by slot."""
     rows, order = _find_rows(points, idx).sort(stable=True)
     starts = torch.searchsorted(rows, torch.arange(points.rows + 1, device=rows.device))
-    sums = grad.new_empty((points.rows, grad.shape[-1]), dtype=accumulator(grad.dtype))
+    sums = grad.new_empty(points.rows, grad.shape[-1], dtype=accumulator(grad.dtype))
     kernel = _kernels["sum_in_order", grad.dtype, 1 if weight is None else 3]
     kernel[_blocks(sums.numel()), _BLOCK](grad.contiguous(), weight, order, starts, sums.shape[1], sums.numel(), sums)
     return sums
@@ -61,7 +61,7 @@ def centre_into(out: torch.Tensor, points: Clouds, centres: Clouds, idx: torch.T
         k, run = idx.shape[-1], run_length(idx.shape[-1])
         kernel = _kernels["centre_neighbours", out.dtype, points.bounds_dtype, run]
         kernel[_blocks(slots // run), _BLOCK](
-            *points[:3], *centres, idx, k, slots, slots // len(idx), out.shape[1], out
+            *points[:3], *centres, idx, k, slots, slots // idx.shape[0], out.shape[1], out
         )
 
 

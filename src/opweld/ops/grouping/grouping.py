@@ -43,7 +43,7 @@ def _behind_zeros(grouped: Tensor, skip: int) -> Tensor:
     backward=lambda grad_out, idx, N: {"features": ungroup_planes(grad_out[..., None], idx[..., None], N, 0)},
 )
 def _gather(features: Tensor, idx: Tensor, B: int, C: int, M: int) -> Tensor:
-    out = features.new_empty((B, C, M))
+    out = features.new_empty(B, C, M)
     planes.gather_into("gather_points", out, features, idx)
     return out
 
@@ -54,7 +54,7 @@ def _gather(features: Tensor, idx: Tensor, B: int, C: int, M: int) -> Tensor:
     backward=lambda grad_out, idx, N: {"features": ungroup_planes(grad_out, idx, N, 0)},
 )
 def _group(features: Tensor, idx: Tensor, B: int, C: int, M: int, k: int) -> Tensor:
-    out = features.new_empty((B, C, M, k))
+    out = features.new_empty(B, C, M, k)
     planes.gather_into("group_points", out, features, idx)
     return out
 
@@ -67,7 +67,7 @@ def _group(features: Tensor, idx: Tensor, B: int, C: int, M: int, k: int) -> Ten
 )
 def ungroup_planes(grad: Tensor, idx: Tensor, N: int, skip: int, B: int, C: int) -> Tensor:
     """The gradient of a dense grouping, whose first ``skip`` channels came from elsewhere."""
-    sums = grad.new_empty((B, C - skip, N), dtype=accumulator(grad.dtype))
+    sums = grad.new_empty(B, C - skip, N, dtype=accumulator(grad.dtype))
     planes.scatter_into("group_points", sums, grad, idx, clear=True)
     return sums.to(grad.dtype)
 
@@ -85,7 +85,7 @@ def _ragged_gradient(grad_out: ow.Ragged, idx: ow.Ragged, features: ow.Ragged) -
     backward=_ragged_gradient,
 )
 def _gather_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int) -> Tensor:
-    out = features.values.new_empty((M, C))
+    out = features.values.new_empty(M, C)
     rows.gather_into("gather_points", out, Clouds.of(features), Clouds.of(idx))
     return out
 
@@ -96,7 +96,7 @@ def _gather_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int) -> Tenso
     backward=_ragged_gradient,
 )
 def _group_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int, k: int) -> Tensor:
-    out = features.values.new_empty((M, C, k))
+    out = features.values.new_empty(M, C, k)
     rows.gather_into("group_points", out, Clouds.of(features), Clouds.of(idx))
     return out
 
@@ -110,7 +110,7 @@ def _group_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int, k: int) -
 )
 def group_rows(features: Tensor, point_bounds: Tensor, idx: Tensor, query_bounds: Tensor, C: int, k: int) -> Tensor:
     """Grouping for a ragged or a stacked batch, in plain tensors."""
-    out = features.new_empty((len(idx), C, k))
+    out = features.new_empty(idx.shape[0], C, k)
     rows.gather_into("group_points", out, rows.clouds_of(features, point_bounds), rows.clouds_of(idx, query_bounds))
     return out
 
@@ -128,6 +128,6 @@ def ungroup_rows(
     grad: Tensor, point_bounds: Tensor, idx: Tensor, query_bounds: Tensor, N: int, skip: int, C: int
 ) -> Tensor:
     """The gradient of ``group_rows``, whose first ``skip`` channels came from elsewhere."""
-    sums = grad.new_zeros((N, C - skip), dtype=accumulator(grad.dtype))
+    sums = grad.new_zeros(N, C - skip, dtype=accumulator(grad.dtype))
     rows.scatter_into("group_points", rows.clouds_of(sums, point_bounds), grad, rows.clouds_of(idx, query_bounds))
     return sums.to(grad.dtype)

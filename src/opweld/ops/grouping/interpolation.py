@@ -52,7 +52,7 @@ def _needed(needs: frozenset[str], **gradients: Callable[[], Tensor]) -> dict[st
     ),
 )
 def _dense(features: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, Q: int) -> Tensor:
-    out = features.new_empty((B, C, Q))
+    out = features.new_empty(B, C, Q)
     planes.gather_into("three_interpolate", out, features, idx, weight)
     return out
 
@@ -66,7 +66,7 @@ def _dense(features: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, Q: int
 )
 def spread_planes(grad: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, N: int) -> Tensor:
     """The gradient of a dense interpolation's features."""
-    sums = weight.new_empty((B, C, N))
+    sums = weight.new_empty(B, C, N)
     planes.scatter_into("three_interpolate", sums, grad, idx, weight, clear=True)
     return sums.to(grad.dtype)
 
@@ -107,7 +107,7 @@ def _rows_backward(
     ),
 )
 def _ragged(features: ow.Ragged, idx: ow.Ragged, weight: ow.Ragged, Q: int, C: int) -> Tensor:
-    out = features.values.new_empty((Q, C))
+    out = features.values.new_empty(Q, C)
     rows.gather_into("three_interpolate", out, Clouds.of(features), Clouds.of(idx), weight.values)
     return out
 
@@ -124,7 +124,7 @@ def interpolate_rows(
     features: Tensor, idx: Tensor, weight: Tensor, point_bounds: Tensor | None, query_bounds: Tensor | None
 ) -> Tensor:
     """Interpolation for a ragged batch in plain tensors; without bounds, for one cloud."""
-    out = features.new_empty((len(idx), features.shape[1]))
+    out = features.new_empty(idx.shape[0], features.shape[1])
     points, queries = rows.clouds_of(features, point_bounds), rows.clouds_of(idx, query_bounds)
     rows.gather_into("three_interpolate", out, points, queries, weight)
     return out
@@ -142,7 +142,7 @@ def interpolate_rows(
 def _spread_rows(
     grad: Tensor, idx: Tensor, weight: Tensor, N: int, point_bounds: Tensor | None, query_bounds: Tensor | None
 ) -> Tensor:
-    sums = weight.new_zeros((N, grad.shape[1]))
+    sums = weight.new_zeros(N, grad.shape[1])
     points, queries = rows.clouds_of(sums, point_bounds), rows.clouds_of(idx, query_bounds)
     rows.scatter_into("three_interpolate", points, grad, queries, weight)
     return sums.to(grad.dtype)

@@ -29,14 +29,14 @@ def query_and_group(points: Batch, centres: Batch, radius: float, k: int, featur
     if isinstance(points, Tensor):
         return group_around(points, centres, features, idx)
     if features is None:
-        features = points.with_values(points.values.new_empty((points.values.shape[0], 0)))
+        features = points.with_values(points.values.new_empty(points.values.shape[0], 0))
     return _ragged(points.to(torch.float32), centres.to(torch.float32), features, idx)
 
 
 def group_around(points: Tensor, centres: Tensor, features: Tensor | None, idx: Tensor) -> Any:
     """The dense ``query_and_group`` after its query."""
     if features is None:
-        features = points.new_empty((points.shape[0], 0, points.shape[1]))
+        features = points.new_empty(points.shape[0], 0, points.shape[1])
     return _dense(points.float(), centres.float(), features, idx)
 
 
@@ -62,7 +62,7 @@ def _gradients(
     ),
 )
 def _dense(points: Tensor, centres: Tensor, features: Tensor, idx: Tensor, B: int, C: int, M: int, k: int) -> Tensor:
-    out = features.new_empty((B, 3 + C, M, k))
+    out = features.new_empty(B, 3 + C, M, k)
     planes.gather_into("query_and_group", out, features, idx)
     centre_into(out, Clouds.of(points), Clouds.of(centres), idx)
     return out
@@ -77,7 +77,7 @@ def _rows_backward(
 
 
 def _group_rows(points: Clouds, centres: Clouds, features: Tensor, idx: Tensor) -> Tensor:
-    out = features.new_empty((len(idx), 3 + features.shape[1], idx.shape[1]))
+    out = features.new_empty(idx.shape[0], 3 + features.shape[1], idx.shape[1])
     rows.gather_into("query_and_group", out, points._replace(values=features), centres._replace(values=idx))
     centre_into(out, points, centres, idx)
     return out

@@ -42,6 +42,7 @@ inline bool is_sparse(int64_t taps, int64_t N) { return 4 * taps < N; }
 template <typename T, typename I, int Taps>
 void gather_planes_cpu(const T* features, const I* idx, const ow::acc_t<T>* weight, T* out, int64_t B,
                        int64_t C, int64_t N, int64_t slots, int64_t skip) {
+    prefer_huge_pages(out, B * (skip + C) * slots * sizeof(T));
     const int64_t tiles = (C + kSide - 1) / kSide;
     const int64_t parts = (ow::num_threads() + B * tiles - 1) / (B * tiles),
                   part_size = (slots + parts - 1) / parts;

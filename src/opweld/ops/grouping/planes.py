@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import torch
 
 import opweld as ow
 from opweld.ops._clouds import Clouds
-from opweld.ops.grouping.any_layout import merging_lanes, run_length, sum_in_order
+from opweld.ops.grouping.any_layout import accumulator, merging_lanes, run_length, sum_in_order
 from opweld.ops.grouping.indices import check_indices
 
 _kernels = ow.Module(Path("planes.cu"), cpu=Path("planes.cpp"))
@@ -34,14 +35,11 @@ def gather_into(
         return
     taps = 1 if weight is None else 3
     slots, skip = idx.numel() // (B * taps), out.shape[1] - C
-    types = (features.dtype, idx.dtype, taps)
     if on_cpu:
-        _kernels[("gather_planes_cpu", *types)](features, idx, weight, out, B, C, N, slots, skip)
-        return
-    plan = _plan(_Work(B, C, N, slots, taps, features.element_size(), False), ow.device_info(out))
-    _kernels[("gather_planes", *types, *plan.template)][plan.launch](
-        features, idx, weight, out, C, N, slots, skip, *plan.split
-    )
+        _kernels["gather_planes_cpu", features.dtype, idx.dtype, taps](features, idx, weight, out, B, C, N, slots, skip)
+    else:
+        plan = _plan(ow.device_info(out), B, C, N, slots, taps, features.dtype, idx.dtype, False)
+        plan.launch(features, idx, weight, out, C, N, slots, skip, *plan.split)
 
 
 def scatter_into(
@@ -65,17 +63,17 @@ def scatter_into(
         return
     taps = 1 if weight is None else 3
     slots, skip = idx.numel() // (B * taps), grad.shape[1] - C
-    types = (grad.dtype, idx.dtype, taps)
     if on_cpu:
-        _kernels[("scatter_planes_cpu", *types)](grad, idx, weight, _zeroed(into, clear), B, C, N, slots, skip)
+        kernel = _kernels["scatter_planes_cpu", grad.dtype, idx.dtype, taps]
+        kernel(grad, idx, weight, _zeroed(into, clear), B, C, N, slots, skip)
     elif torch.are_deterministic_algorithms_enabled():
         sums = sum_in_order(grad[:, skip:].movedim(1, -1), clouds_of(into), Clouds.of(idx), weight)
         _zeroed(into, clear).add_(sums.view(B, N, C).transpose(1, 2))
     else:
-        plan = _plan(_Work(B, C, N, slots, taps, into.element_size(), True), ow.device_info(into))
-        lanes = merging_lanes(idx.shape[2], plan.template[0]) if idx.dim() == 3 else 1
+        plan = _plan(ow.device_info(into), B, C, N, slots, taps, grad.dtype, idx.dtype, True)
+        lanes = merging_lanes(idx.shape[2], plan.run) if idx.dim() == 3 else 1
         by_kernel = clear and plan.owns_tiles
-        _kernels[("scatter_planes", *types, *plan.template)][plan.launch](
+        plan.launch(
             grad, idx, weight, _zeroed(into, clear and not by_kernel), C, N, slots, skip, *plan.split, lanes, by_kernel
         )
 
@@ -90,39 +88,48 @@ class _Work(NamedTuple):
     N: int
     slots: int
     taps: int
-    item: int  # bytes of a channel in shared memory
+    dtype: torch.dtype
+    idx_dtype: torch.dtype
     adds: bool  # whether it is the gradient
+
+    @property
+    def item(self) -> int:
+        """The bytes of a channel in shared memory."""
+        return (accumulator(self.dtype) if self.adds else self.dtype).itemsize
+
+    def kernel(self, run: int, width: int, staged: bool) -> Any:
+        name = "scatter_planes" if self.adds else "gather_planes"
+        return _kernels[name, self.dtype, self.idx_dtype, self.taps, run, width, staged]
 
 
 class _Plan(NamedTuple):
-    template: tuple[int, int, bool]  # slots a run, channels a word, whether staged
-    launch: tuple[int, int, int]
+    launch: Callable[..., None]
     split: tuple[int, int, int]  # parts of a cloud's slots, slots a part, log2 of the threads in a team
-
-    @property
-    def owns_tiles(self) -> bool:
-        """Whether each block is staged and has a tile to itself."""
-        return self.template[2] and self.split[0] == 1
+    run: int
+    owns_tiles: bool  # whether each block is staged and has a tile to itself
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(work: _Work, device: Any) -> _Plan:
-    B, C, N, slots, taps, item, adds = work
+def _plan(device: Any, *fields: Any) -> _Plan:
+    """Takes the fields of a ``_Work``, which would cost more to make than the look-up does."""
+    work = _Work(*fields)
+    B, C, N, slots, taps = work[:5]
     processors, room = device.multiprocessors, device.max_shared
-    word = 8 if room < 16 * (N + 1) or (adds and device.capability < (9, 0)) else 16  # bytes
+    word = 8 if room < 16 * (N + 1) or (work.adds and device.capability < (9, 0)) else 16  # bytes
     if C > 1 and word * (N + 1) <= room:
-        plan = _staged_plan(work, word // item, processors, room)
+        plan = _staged_plan(work, word // work.item, processors, room)
         if 3 * taps * min(plan.split[1], slots) >= N:  # else a block reads too little of its tile to repay staging it
             return plan
-    tiles = B * -(-C // 4)
+    width = 4 if C > 1 else 1
+    tiles = B * -(-C // width)
     run = run_length(slots) if tiles * slots >= 512 * processors else 1
     parts = -(-slots // (256 * run))
-    return _Plan((run, 4, False), (tiles * parts, 256, 0), (parts, 256 * run, 0))
+    return _Plan(work.kernel(run, width, False)[tiles * parts, 256], (parts, 256 * run, 0), run, False)
 
 
 def _staged_plan(work: _Work, width: int, processors: int, room: int) -> _Plan:
-    B, C, N, slots, taps, item, adds = work
-    shared = width * item * (N + 1)
+    B, C, N, slots, taps = work[:5]
+    shared = width * work.item * (N + 1)
     run, tiles, team_bits = run_length(slots), B * -(-C // width), 0
     if taps == 1:
         threads = 256 if shared <= 2**15 else 512 if 2 * (shared + 1024) <= room else 1024
@@ -132,9 +139,10 @@ def _staged_plan(work: _Work, width: int, processors: int, room: int) -> _Plan:
         # Shared memory is the limit, so teams widen while there are still tiles for most processors.
         while team_bits < 2 and C % (2 * width << team_bits) == 0 and 2 * shared <= room and tiles >= 1.8 * processors:
             tiles, shared, team_bits = tiles // 2, 2 * shared, team_bits + 1
-        alone = 640 if adds else 1024  # more threads that add would collide more
+        alone = 640 if work.adds else 1024  # more threads that add would collide more
         threads, parts = 512 if 2 * (shared + 1024) <= room else alone, max(processors // tiles, 1)
     step = (threads >> team_bits) * run
     part_size = -(-slots // (parts * step)) * step
     parts = -(-slots // part_size)
-    return _Plan((run, width, True), (tiles * parts, threads, shared), (parts, part_size, team_bits))
+    launch = work.kernel(run, width, True)[tiles * parts, threads, shared]
+    return _Plan(launch, (parts, part_size, team_bits), run, parts == 1)

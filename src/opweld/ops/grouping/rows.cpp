@@ -7,6 +7,7 @@ template <typename T, typename I, typename Bound, int Taps>
 void gather_rows_cpu(const T* features, const Bound* point_bounds, int N, const I* idx,
                      const Bound* query_bounds, int M, int clouds, const ow::acc_t<T>* weight, T* out,
                      int64_t C, int64_t k, int64_t skip) {
+    prefer_huge_pages(out, M * (skip + C) * k * sizeof(T));
     ow::parallel_for(0, M, grain_for(C * k), [=](int64_t low, int64_t high) __attribute__((flatten)) {
         for (int64_t query = low; query < high; ++query) {
             const auto cloud =
