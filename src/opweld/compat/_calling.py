@@ -12,21 +12,26 @@ import opweld as ow
 
 
 def _extension_function(
-    extension: str, signature: str, returns: int | None = None, requires: str | None = None
-) -> Callable[[Callable[..., None]], Callable[..., Any]]:
+    extension: str, signature: str, returns: int | str | None = None, requires: str | None = None
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Makes a host side a function of an extension: it writes into its arguments, unseen by autograd.
 
-    ``signature`` lists the arguments, and so checks them. ``returns`` is the original's constant result.
+    ``signature`` lists the arguments, and so checks them. ``returns`` is the original's constant result, or
+    declares a 32-bit count that the host side returns on the device and the function waits for.
     """
 
-    def decorate(host_side: Callable[..., None]) -> Callable[..., Any]:
-        op = ow.op(f"{extension}::{host_side.__name__}({signature}) -> ()", requires=requires)(host_side)
+    def decorate(host_side: Callable[..., Any]) -> Callable[..., Any]:
+        results = returns if isinstance(returns, str) else "()"
+        op = ow.op(f"{extension}::{host_side.__name__}({signature}) -> {results}", requires=requires)(host_side)
 
         @functools.wraps(host_side, assigned=("__module__", "__name__", "__qualname__"))
-        def call(*arguments: Any) -> int | None:
-            with torch.no_grad():
-                op(*arguments)
-            return returns
+        def call(*arguments: Any) -> Any:
+            if torch.is_grad_enabled():  # in an autograd.Function, the usual caller, it is off already
+                with torch.no_grad():
+                    count = op(*arguments)
+            else:
+                count = op(*arguments)
+            return returns if count is None else int(count) % 2**32
 
         del call.__wrapped__  # the host side names only some of the arguments
         call.__doc__ = f"{host_side.__name__}({signature})\n\n{host_side.__doc__}"

@@ -13,7 +13,7 @@ from opweld.ops.sampling.sampling import OPENPCDET_BATCH, POINTNET2_OPS, Rules, 
 
 
 def _sample(xyz: Tensor, npoint: int, rules: Rules) -> Tensor:
-    idx = xyz.new_empty((len(xyz), npoint), dtype=torch.int32)
+    idx = xyz.new_empty(xyz.shape[0], npoint, dtype=torch.int32)
     sample_into(Clouds.of(xyz), idx, rules)
     return idx
 
@@ -33,7 +33,7 @@ def sample_as_pointnet2_ops(xyz: Tensor, npoint: int) -> Tensor:
     " -> int32[B, M, nsample] idx"
 )
 def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int, B: int, M: int) -> Tensor:
-    idx = xyz.new_zeros((B, M, nsample), dtype=torch.int32)
+    idx = xyz.new_zeros(B, M, nsample, dtype=torch.int32)
     ball_query_into(idx, Clouds.of(xyz), Clouds.of(new_xyz), radius, nsample, marks=0)
     return idx
 

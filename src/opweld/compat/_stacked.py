@@ -13,6 +13,6 @@ def stacked(values: Tensor, counts: Tensor, name: str) -> Clouds:
         listed = counts.tolist()
         if sum(listed) != len(values) or min(listed, default=0) < 0:
             raise ValueError(f"{name} must be counts that add up to {len(values)} rows, got {listed}")
-    elif len(values) and not len(counts):
+    elif not counts.shape[0] and values.shape[0]:
         raise ValueError(f"{name} must be counts that add up to {len(values)} rows, got none")
     return Clouds.stacked(values, counts)

@@ -145,8 +145,8 @@ __global__ void pool_cells(const float* points, const int* point_counts, int N, 
         return int(floorf((offset + reach) / (reach * 2 / steps)));
     };
 
-    int taken = 0, my_point = 0,
-        my_cell = 0;  // each lane holds a member, so that a team reserves places seldom
+    // Each lane holds a member, so that a team reserves places seldom.
+    int taken = 0, my_point = 0, my_cell = 0;
     const auto list_members = [&](int count) {
         const int64_t place = int64_t(unsigned(reserve<Lanes>(used, count))) + lane;
         if (lane >= count || place >= capacity) return;

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +16,8 @@ _kernels = ow.Module(Path("_vector_pool.cu"))
 _TEAMS = 4
 _BLOCK = 256
 _BALL = 1  # any other neighbor_type is a cube
-_BATCHES = "float32[N, 3] support_xyz, int32[B] xyz_batch_cnt, {}float32[M, 3] new_xyz, int32[B] new_xyz_batch_cnt"
+_POINTS = "float32[N, 3] support_xyz, int32[B] xyz_batch_cnt"
+_CENTRES = "float32[M, 3] new_xyz, int32[B] new_xyz_batch_cnt"
 
 
 def _search(name: str, xyz: Tensor, counts: Tensor, new_xyz: Tensor, new_counts: Tensor, *rest: object) -> None:
@@ -34,7 +34,7 @@ def _check_distance(distance: float) -> None:
 
 
 @stack_function(
-    _BATCHES.format("") + ", int32[L]! stack_neighbor_idxs, int32[M, 2]! start_len, int32[1]! cumsum,"
+    f"{_POINTS}, {_CENTRES}, int32[L]! stack_neighbor_idxs, int32[M, 2]! start_len, int32[1]! cumsum,"
     " int avg_length_of_neighbor_idxs, float max_neighbour_distance, int nsample, int neighbor_type",
     returns=0,
     requires="avg_length_of_neighbor_idxs >= 0 and L >= avg_length_of_neighbor_idxs * M",
@@ -87,17 +87,17 @@ def query_three_nn_by_stacked_local_idxs_wrapper_stack(
         )
 
 
-@ow.op(
-    "pointnet2_stack_cuda::vector_pool_wrapper("
-    + _BATCHES.format("float32[N, C] support_features, ")
-    + ", float32[M, W]! new_features, float32[M, 3 * G]! new_local_xyz, int32[M, G]! point_cnt_of_grid,"
+@stack_function(
+    f"{_POINTS}, float32[N, C] support_features, {_CENTRES},"
+    " float32[M, W]! new_features, float32[M, 3 * G]! new_local_xyz, int32[M, G]! point_cnt_of_grid,"
     " int32[L, 3]! grouped_idxs, int num_grid_x, int num_grid_y, int num_grid_z, float max_neighbour_distance,"
-    " int use_xyz, int num_max_sum_points, int nsample, int neighbor_type, int pooling_type) -> int32[1] used",
+    " int use_xyz, int num_max_sum_points, int nsample, int neighbor_type, int pooling_type",
+    returns="int32[1] used",
     requires="min(num_grid_x, num_grid_y, num_grid_z) > 0 and G == num_grid_x * num_grid_y * num_grid_z"
     " and W > 0 and W % G == 0 and num_max_sum_points >= 0 and L >= num_max_sum_points"
     " and (pooling_type == 0 or pooling_type == 1)",
 )
-def _pool(
+def vector_pool_wrapper(
     support_xyz: Tensor,
     xyz_batch_cnt: Tensor,
     support_features: Tensor,
@@ -120,6 +120,10 @@ def _pool(
     W: int,
     G: int,
 ) -> Tensor:
+    """Adds each centre's neighbours into its cells (``pooling_type`` 0), or keeps each cell's first (1).
+
+    It waits for the device, and returns how many rows of ``grouped_idxs`` it needed; their order is arbitrary.
+    """
     _check_distance(max_neighbour_distance)
     used = point_cnt_of_grid.new_zeros(1)
     batches = (support_xyz, xyz_batch_cnt, new_xyz, new_xyz_batch_cnt)
@@ -128,15 +132,6 @@ def _pool(
     cells = (new_features, new_local_xyz if use_xyz else None, point_cnt_of_grid)
     _search("pool_cells", *batches, *region, *pooling, *cells, grouped_idxs, num_max_sum_points, used)
     return used
-
-
-def vector_pool_wrapper(*arguments: Any) -> int:
-    """Adds each centre's neighbours into its cells (``pooling_type`` 0), or keeps each cell's first (1).
-
-    It waits for the device, and returns how many rows of ``grouped_idxs`` it needed; their order is arbitrary.
-    """
-    with torch.no_grad():
-        return int(_pool(*arguments)) % 2**32
 
 
 @stack_function(

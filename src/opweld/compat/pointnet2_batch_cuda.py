@@ -11,6 +11,19 @@ from opweld.ops.neighbours.ball_query import ball_query_into
 from opweld.ops.neighbours.three_nn import three_nn_into
 from opweld.ops.sampling.sampling import OPENPCDET_BATCH, sample_into
 
+__all__ = [
+    "ball_query_wrapper",
+    "farthest_point_sampling_wrapper",
+    "furthest_point_sampling_wrapper",
+    "gather_points_grad_wrapper",
+    "gather_points_wrapper",
+    "group_points_grad_wrapper",
+    "group_points_wrapper",
+    "three_interpolate_grad_wrapper",
+    "three_interpolate_wrapper",
+    "three_nn_wrapper",
+]
+
 
 @batch_function("int b, int n, int m, float32[b, n, 3] points, float32[b, n]! temp, int32[b, m]! idx", returns=1)
 def farthest_point_sampling_wrapper(points: Tensor, temp: Tensor, idx: Tensor) -> None:

@@ -11,6 +11,25 @@ from opweld.ops._clouds import coordinates
 from opweld.ops.grouping import grouping, interpolation
 from opweld.ops.grouping.neighbourhoods import group_around
 
+__all__ = [
+    "BallQuery",
+    "FarthestPointSampling",
+    "FurthestPointSampling",
+    "GatherOperation",
+    "GroupAll",
+    "GroupingOperation",
+    "QueryAndGroup",
+    "ThreeInterpolate",
+    "ThreeNN",
+    "ball_query",
+    "farthest_point_sample",
+    "furthest_point_sample",
+    "gather_operation",
+    "grouping_operation",
+    "three_interpolate",
+    "three_nn",
+]
+
 
 def farthest_point_sample(xyz: Tensor, npoint: int) -> Tensor:
     """int32 ``[B, npoint]``, starting at point 0."""

@@ -82,7 +82,7 @@ def _search_balls(
     radius: float, nsample: int, xyz: Tensor, xyz_batch_cnt: Tensor, new_xyz: Tensor, new_xyz_batch_cnt: Tensor
 ) -> Tensor:
     """An empty ball is all -1, which gathers the zeros that the original writes afterwards."""
-    idx = xyz_batch_cnt.new_empty((len(new_xyz), nsample))
+    idx = xyz_batch_cnt.new_empty(new_xyz.shape[0], nsample)
     points, centres = (
         stacked(xyz, xyz_batch_cnt, "xyz_batch_cnt"),
         stacked(new_xyz, new_xyz_batch_cnt, "new_xyz_batch_cnt"),
@@ -145,7 +145,7 @@ class QueryAndGroup(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         idx = _balls(self.radius, self.nsample, xyz, xyz_batch_cnt, new_xyz, new_xyz_batch_cnt)
         if self.use_xyz:
-            features = xyz.new_empty((len(xyz), 0)) if features is None else features
+            features = xyz.new_empty(xyz.shape[0], 0) if features is None else features
             grouped = group_around_stacked(
                 xyz.float(), xyz_batch_cnt, new_xyz.float(), new_xyz_batch_cnt, features, idx
             )

@@ -11,6 +11,8 @@ from opweld import ops
 from opweld.compat._calling import function_class
 from opweld.compat.pointnet2_stack.pointnet2_utils import grouping_operation
 
+__all__ = ["VoxelQuery", "VoxelQueryAndGrouping", "voxel_query"]
+
 
 def voxel_query(
     max_range: Sequence[int],
