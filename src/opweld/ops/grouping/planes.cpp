@@ -1,6 +1,7 @@
 // Dense batches on the CPU. A task is eight channels of one cloud. Its points are kept transposed, a vector
 // of channels each, so that an index costs one access instead of eight. Sums run in slot order: they are
 // deterministic.
+#include "../huge_pages.h"
 #include "tiles.h"
 
 template <typename T>

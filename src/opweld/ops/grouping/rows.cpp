@@ -1,6 +1,7 @@
 // Ragged and stacked batches on the CPU: a vector of channels for each point, transposed in tiles where a
 // query has several slots. Sums run in slot order, each on one thread: they are deterministic.
 #include "../clouds.h"
+#include "../huge_pages.h"
 #include "tiles.h"
 
 template <typename T, typename I, typename Bound, int Taps>

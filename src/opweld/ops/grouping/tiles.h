@@ -3,7 +3,6 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
-#include <sys/mman.h>
 
 #define TILE_INLINE inline __attribute__((always_inline))
 
@@ -173,14 +172,3 @@ struct Sources {
 
 // How many tasks of `values` each are worth a thread.
 TILE_INLINE int64_t grain_for(int64_t values) { return 1 + 32768 / (values + 1); }
-
-// A large result is fresh memory, and faulting it in by small pages costs several times what filling it does.
-// Smaller ones come back warm from the allocator. This is only advice, so a refusal does not matter.
-inline void prefer_huge_pages(void* result, size_t bytes) {
-#ifdef MADV_HUGEPAGE
-    constexpr size_t kHuge = size_t(2) << 20;
-    const size_t lead = -size_t(result) % kHuge;
-    if (bytes >= 16 * kHuge)
-        madvise(static_cast<char*>(result) + lead, (bytes - lead) / kHuge * kHuge, MADV_HUGEPAGE);
-#endif
-}
