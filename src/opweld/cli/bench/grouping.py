@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,6 @@ from ._scans import lidar_scans
 from .harness import Settings, Table, Work, cpu_threads, gpu_time, ratio, require_equal, wall_times
 
 _classic = ow.Module(Path("classic_grouping.cu"))
-_OPENPCDET = "pcdet.ops.pointnet2.pointnet2_{0}.pointnet2_{0}_cuda"
 
 
 @dataclass(frozen=True)
@@ -49,21 +48,28 @@ class Case:
         return f"{op}, {self.layout}, {self.name}: {sizes} from {points:,}"
 
     def with_gradient(self) -> Case:
-        return Case(self.name, self.features, self.idx, self.weight, torch.randn(self.shape, device=self.idx.device))
+        return replace(self, grad=self.features.new_empty(self.shape).normal_())
 
     def ours(self) -> Work:
-        """The gradient is the op that autograd calls, which also allocates and zeroes its result."""
-        given: list[Any] = [self.features, self.idx] + ([] if self.weight is None else [self.weight])
-        op = group_points if self.weight is None else three_interpolate
-        if self.layout == "stack":
-            queries = ow.Ragged.from_list([self.idx])
-            given = [ow.Ragged.from_list([self.features]), *map(queries.with_values, given[1:])]
-        if self.grad is None:
-            return lambda: op(*given).values if self.layout == "stack" else op(*given)
-        leaf = self.features.detach().requires_grad_()
-        out = op(given[0].with_values(leaf), *given[1:]).values if self.layout == "stack" else op(leaf, *given[1:])
-        # Calling the node keeps the work on this thread and stream, where a CUDA graph can capture it.
-        return torch.no_grad()(lambda: out.grad_fn.apply(self.grad)[0])
+        op: Any = group_points if self.weight is None else three_interpolate
+        given = [self.idx] if self.weight is None else [self.idx, self.weight]
+        if self.layout == "batch":
+            return self._by_autograd(lambda features: op(features, *given))
+        points, queries = ow.Ragged.from_list([self.features]), ow.Ragged.from_list([self.idx])
+        ragged = [queries.with_values(values) for values in given]
+        return self._by_autograd(lambda features: op(points.with_values(features), *ragged).values)
+
+    def by_layer(self, utils: Any) -> Work:
+        """By one of OpenPCDet's ``pointnet2_utils``, or its stand-in."""
+        if self.weight is not None:
+            return self._by_autograd(lambda features: utils.three_interpolate(features, self.idx, self.weight))
+        points, queries = self._counts()
+        given = (self.idx,) if self.layout == "batch" else (points, self.idx, queries)
+        return self._by_autograd(lambda features: utils.grouping_operation(features, *given))
+
+    def fill(self) -> Work:
+        """Allocates and writes a forward result, and reads nothing."""
+        return lambda: self.features.new_empty(self.shape).fill_(1)
 
     def classic(self) -> Work:
         features, result = self._buffers()
@@ -77,7 +83,7 @@ class Case:
             launch, sizes = _classic[("classic_planes", *template)][(-(-slots // 256), C, B), 256], (N, slots)
         return self._work(launch, (features, self.idx, self.weight, result, *sizes), features, result)
 
-    def through(self, extension: Any) -> Work:
+    def by_extension(self, extension: Any) -> Work:
         """By one of OpenPCDet's extensions, or its stand-in."""
         features, result = self._buffers()
         forward, idx = self.grad is None, self.idx
@@ -91,7 +97,7 @@ class Case:
             name, arguments = "group_points", (*features.shape, *idx.shape[1:], source, idx, target)
         else:
             (M, C, k), N, name = result.shape, len(features), "group_points"
-            points, queries = idx.new_tensor([N]), idx.new_tensor([M])
+            points, queries = self._counts()
             arguments = (1, M, C, k, source, points, idx, queries, target)
             if not forward:
                 arguments = (1, M, C, N, k, source, idx, queries, points, target)
@@ -105,15 +111,25 @@ class Case:
             if self.layout == "stack":
                 taken = leaf.index_select(0, idx.flatten()).unflatten(0, idx.shape).mT
             else:
-                taken = leaf.gather(2, idx.flatten(1)[:, None].expand(-1, leaf.shape[1], -1)).unflatten(
-                    2, idx.shape[1:]
-                )
+                for_each_channel = idx.flatten(1)[:, None].expand(-1, leaf.shape[1], -1)
+                taken = leaf.gather(2, for_each_channel).unflatten(2, idx.shape[1:])
             return taken.contiguous() if self.weight is None else (taken * self.weight[:, None]).sum(-1)
 
         if self.grad is None:
             return forward
         out = forward()
         return lambda: torch.autograd.grad(out, leaf, self.grad, retain_graph=True)[0]
+
+    def _by_autograd(self, forward: Callable[[Tensor], Any]) -> Work:
+        """The gradient is what autograd calls, which also allocates and zeroes its result."""
+        if self.grad is None:
+            return lambda: forward(self.features)
+        out = forward(self.features.detach().requires_grad_())
+        # Calling the node keeps the work on this thread and stream, where a CUDA graph can capture it.
+        return torch.no_grad()(lambda: out.grad_fn.apply(self.grad)[0])
+
+    def _counts(self) -> tuple[Tensor, Tensor]:
+        return self.idx.new_tensor([len(self.features)]), self.idx.new_tensor([len(self.idx)])
 
     def _buffers(self) -> tuple[Tensor, Tensor]:
         if self.grad is None:
@@ -164,12 +180,20 @@ def run(settings: Settings) -> Iterator[Table]:
     cases += [
         group("all in range", 96, 4096, 1024, 1e3),
         group("r 0.5", 32, 16384, 4096, 0.5),
+        group("r 0.5", 1, 16384, 4096, 0.5),
         group("r 4", 512, 256, 64, 4.0),
         interpolate("scan order", 256, sampled, in_order),
         interpolate("shuffled", 512, level(256), level(1024)),
         Case("shuffled", features(sampled.shape[1], 256), spread, torch.rand(spread.shape, device=device)),
     ]
     yield _on_gpu(f"Grouping in {origin} on the GPU", cases)
+    few = 1024 // shrink
+    small = [
+        group("r 4", 64, 256, 64, 4.0),
+        interpolate("shuffled", 64, level(256), level(1024)),
+        Case("r 0.8", features(keypoints.shape[1], 16), stack.idx[:few]),
+    ]
+    yield _small_calls(small, 0.005 if settings.quick else 0.03)
 
 
 def _with_gradients(cases: Sequence[Case]) -> Iterator[Case]:
@@ -180,31 +204,61 @@ def _with_gradients(cases: Sequence[Case]) -> Iterator[Case]:
 def _require_right(case: Case, works: dict[str, Work]) -> None:
     """Sums in another order differ in their last bits, which is measured against the largest."""
     expected: Any = case.by_torch()()
+    only_copies = case.grad is None and case.weight is None
     for who, work in works.items():
         error = (work() - expected).abs().max() / expected.abs().max()
-        require_equal(f"{who}, for {case},", error, torch.zeros(()), 0 if case.grad is case.weight else 1e-4)
+        require_equal(f"{who}, for {case},", error, torch.zeros(()), 0 if only_copies else 1e-4)
+
+
+def _stand_in_and_original(table: Table, layout: str, module: str) -> dict[str, Any]:
+    ours = getattr(getattr(ow.compat, f"pointnet2_{layout}"), module)
+    theirs = table.peer(f"pcdet.ops.pointnet2.pointnet2_{layout}.{module}")
+    return {"compat": ours} if theirs in (None, ours) else {"compat": ours, "OpenPCDet": theirs}
 
 
 def _on_gpu(title: str, cases: Sequence[Case]) -> Table:
-    contenders = ("opweld", "compat", "classic", "OpenPCDet")
-    table = Table(f"{title}, ms", ("case", *contenders, "classic / opweld", "OpenPCDet / opweld", "OpenPCDet / compat"))
+    columns = ("fill", "opweld", "compat", "classic", "OpenPCDet")
+    pairs = [("classic", "opweld"), ("OpenPCDet", "opweld"), ("OpenPCDet", "compat")]
+    table = Table(f"{title}, ms", ("case", *columns, *map(" / ".join, pairs)))
+    table.notes.append("fill only writes a result of that size: the limit.")
     table.notes.append("opweld's gradients include zeroing their result; the others add into the caller's.")
     for case in _with_gradients(cases):
-        compat = getattr(ow.compat, f"pointnet2_{case.layout}_cuda")
-        works = {"opweld": case.ours(), "compat": case.through(compat), "classic": case.classic()}
-        if (openpcdet := table.peer(_OPENPCDET.format(case.layout))) not in (None, compat):
-            works["OpenPCDet"] = case.through(openpcdet)
+        extensions = _stand_in_and_original(table, case.layout, f"pointnet2_{case.layout}_cuda")
+        works = {"opweld": case.ours(), "classic": case.classic()}
+        works |= {who: case.by_extension(extension) for who, extension in extensions.items()}
         _require_right(case, works)
+        if case.grad is None:
+            works["fill"] = case.fill()
         times = {who: 1e3 * gpu_time(work, graph=who != "OpenPCDet", seconds=0.01) for who, work in works.items()}
-        pairs = [("classic", "opweld"), ("OpenPCDet", "opweld"), ("OpenPCDet", "compat")]
-        table.add(str(case), *map(times.get, contenders), *(ratio(times.get(a), times[b]) for a, b in pairs))
+        table.add(str(case), *map(times.get, columns), *(ratio(times.get(a), times[b]) for a, b in pairs))
+    return table
+
+
+def _small_calls(cases: Sequence[Case], seconds: float) -> Table:
+    columns = ("opweld", "compat, layer", "OpenPCDet, layer", "compat, extension", "OpenPCDet, extension")
+    table = Table("Small eager calls on the GPU, host included, µs", ("case", *columns))
+    table.notes.append("Models call the Python layer, which allocates the result and calls the extension.")
+    for case in _with_gradients(cases):
+        works = {"opweld": case.ours()}
+        for who, utils in _stand_in_and_original(table, case.layout, "pointnet2_utils").items():
+            works[f"{who}, layer"] = case.by_layer(utils)
+        for who, extension in _stand_in_and_original(table, case.layout, f"pointnet2_{case.layout}_cuda").items():
+            works[f"{who}, extension"] = case.by_extension(extension)
+        _require_right(case, works)
+        times = wall_times(works, "cuda", seconds)
+        table.add(str(case), *(1e6 * times[who] if who in times else None for who in columns))
     return table
 
 
 def _on_cpu(title: str, cases: Sequence[Case], seconds: float) -> Table:
-    table = Table(f"{title}, ms", ("case", "opweld", "torch", "torch / opweld"))
+    table = Table(f"{title}, ms", ("case", "fill", "opweld", "torch", "torch / opweld"))
+    table.notes.append(
+        "fill is torch writing a fresh result of that size. Most of it is page faults, "
+        "which opweld avoids where the system grants huge pages."
+    )
     for case in _with_gradients(cases):
         _require_right(case, {"opweld": case.ours()})
-        times = wall_times({"opweld": case.ours(), "torch": case.by_torch()}, seconds=seconds)
-        table.add(str(case), 1e3 * times["opweld"], 1e3 * times["torch"], ratio(times["torch"], times["opweld"]))
+        works = {"opweld": case.ours(), "torch": case.by_torch()} | ({"fill": case.fill()} if case.grad is None else {})
+        ms = {who: 1e3 * time for who, time in wall_times(works, seconds=seconds).items()}
+        table.add(str(case), ms.get("fill"), ms["opweld"], ms["torch"], ratio(ms["torch"], ms["opweld"]))
     return table
