@@ -171,6 +171,15 @@ def test_deterministic_gradients(target, name, layout):
     assert all(torch.equal(first, other) for other in others)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("target", [target for target in TARGETS if target != "cpu"])
+def test_interpolation_has_the_same_bits_everywhere(target, layout):
+    lists = case("interpolate", layout, [(20, 40), (7, 13)], 12, 3)
+    expected = values(three_interpolate(*arguments(layout, lists)))
+    with running_on(target):
+        assert torch.equal(values(three_interpolate(*arguments(layout, lists, device_of(target)))).cpu(), expected)
+
+
 def test_interpolation_gives_each_point_its_weight(device):
     features = torch.tensor([[[1.0, 2.0, 4.0]]], device=device, requires_grad=True)
     weight = torch.tensor([[[0.5, 0.3, 0.2]]], device=device)

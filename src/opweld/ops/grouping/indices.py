@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import torch
 
-import opweld as ow
 from opweld.ops._clouds import Clouds
 
 
 def check_indices(op: str, points: Clouds, idx: Clouds) -> None:
     """Raises unless every index is -1 or a point of its cloud. The CUDA kernels assert the same."""
     values = idx.values
-    if ow.uses_cuda_source(values) or values.numel() == 0:
+    if values.numel() == 0:
         return
     if points.bounds is None or idx.bounds is None:
         lowest, highest = values.aminmax()

@@ -27,14 +27,15 @@ def gather_into(op: str, out: torch.Tensor, features: Clouds, idx: Clouds, weigh
 
     ``idx`` is ``[M]`` or ``[M, k]``; or ``[M, 3]`` like ``weight``, if that is given.
     """
-    check_indices(op, features, idx)
+    if on_cpu := not ow.uses_cuda_source(out):
+        check_indices(op, features, idx)
     C = features.values.shape[1]
     if C == 0 or idx.values.numel() == 0:
         return
     k = out.shape[2] if out.dim() == 3 else 1
     types = (out.dtype, idx.values.dtype, idx.bounds_dtype, 1 if weight is None else 3)
     arguments = (*features[:3], *idx, weight, out, C, k, out.shape[1] - C)
-    if not ow.uses_cuda_source(out):
+    if on_cpu:
         _kernels[("gather_rows_cpu", *types)](*arguments)
         return
     run, width = run_length(k), run_length(C)
@@ -44,14 +45,15 @@ def gather_into(op: str, out: torch.Tensor, features: Clouds, idx: Clouds, weigh
 
 def scatter_into(op: str, into: Clouds, grad: torch.Tensor, idx: Clouds, weight: torch.Tensor | None = None) -> None:
     """Adds the gradient of ``gather_into``'s features to ``into``, which has the accumulator's dtype."""
-    check_indices(op, into, idx)
+    if on_cpu := not ow.uses_cuda_source(grad):
+        check_indices(op, into, idx)
     C = into.values.shape[1]
     if C == 0 or idx.values.numel() == 0:
         return
     k, skip = grad.shape[2] if grad.dim() == 3 else 1, grad.shape[1] - C
     types = (grad.dtype, idx.values.dtype, idx.bounds_dtype, 1 if weight is None else 3)
     arguments = (*into[:3], *idx, weight, grad, C, k, skip)
-    if not ow.uses_cuda_source(grad):
+    if on_cpu:
         _kernels[("scatter_rows_cpu", *types)](*arguments)
     elif torch.are_deterministic_algorithms_enabled():
         into.values.add_(sum_in_order(grad[:, skip:].movedim(1, -1), into, idx, weight))
