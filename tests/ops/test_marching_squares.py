@@ -1,9 +1,9 @@
 """Marching squares and contours against contourpy, scikit-image and their own definition."""
 
-import contextlib
 import importlib
 import math
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
@@ -17,12 +17,6 @@ import opweld as ow
 from opweld.ops import contours, marching_squares, metaballs
 
 INF, NAN = math.inf, math.nan
-
-
-@pytest.fixture(params=["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
-def where(request):
-    with ow.emulate() if request.param == "emulated" else contextlib.nullcontext():
-        yield "cuda" if request.param == "cuda" else "cpu"
 
 
 def elevations():
@@ -124,6 +118,20 @@ def test_a_segment_that_rounds_to_a_point_is_dropped(where):
     assert Counter(segments[:, 0, 0].round().tolist()) == {2: 4, 4900: 4}
     field[1, 4900] = 1e-9
     assert len(marching_squares(field)) == 4
+
+
+@pytest.mark.parametrize("width", [99, 4097, 70001])
+def test_exactly_the_segments_with_a_length_are_kept(where, width):
+    """Lone peaks barely above the level, or pits barely below, on both sides of where a crossing rounds away."""
+    x = torch.arange(1, width - 1, 2.0)
+    peaks = 2 ** torch.empty(len(x)).uniform_(-28, math.log2(width) - 21)
+    field = torch.full((3, width), -1.0)
+    field[1, 1:-1:2] = peaks
+    before, after = 1 / (peaks + 1), peaks / (peaks + 1)
+    across = torch.stack([x - 1 + before != x, x + after != x])
+    down = torch.stack([before != 1, 1 + after != 1])
+    expected = int((across[:, None] | down).sum())
+    assert len(marching_squares(field.to(where))) == len(marching_squares(-field.to(where))) == expected
 
 
 AWKWARD = st.sampled_from([0, 0, 1, -1, 1, -1, 2.5, -3, 2**-30, -(2**-30), INF, -INF, NAN])
@@ -231,6 +239,27 @@ def test_builds_for_gpus(arch, dtype):
         marching._kernels.compile(name, dtype, arch=arch)
     for name in (("link", dtype), ("jump",), ("measure",), ("arrange",)):
         joining._kernels.compile(*name, arch=arch)
+
+
+@pytest.mark.gpu
+def test_threads_on_their_own_streams_each_get_their_own_count():
+    def count(field):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return {len(marching_squares(field)) for _ in range(100)}
+
+    fields = [torch.randn(200 + 300 * i, 500) for i in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        counts = list(pool.map(count, [field.cuda() for field in fields]))
+    assert counts == [{len(marching_squares(field))} for field in fields]
+
+
+@pytest.mark.gpu
+def test_a_count_that_is_long_in_coming():
+    field = torch.randn(50, 50)
+    on_gpu, busy = field.cuda(), torch.ones(8192, 8192, device="cuda")
+    marching_squares(on_gpu)
+    busy @ busy
+    assert torch.equal(marching_squares(on_gpu).cpu(), marching_squares(field))
 
 
 @pytest.mark.gpu

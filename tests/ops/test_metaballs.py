@@ -13,12 +13,6 @@ from opweld.ops import metaballs
 from opweld.ops.fields.metaballs import _backward
 
 
-@pytest.fixture(params=["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
-def where(request):
-    with ow.emulate() if request.param == "emulated" else contextlib.nullcontext():
-        yield "cuda" if request.param == "cuda" else "cpu"
-
-
 def formula(balls, height, width):
     x, y, r = balls.cpu().double()[..., None, None].unbind(-3)
     return (r**2 / ((torch.arange(width) - x) ** 2 + (torch.arange(height)[:, None] - y) ** 2 + 0.1)).sum(-3) - 1

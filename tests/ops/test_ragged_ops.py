@@ -24,12 +24,6 @@ BY_ROW = {
 MIXED = [0, 3, 1, 8, 9, 0, 0, 33, 700, 2, 1500, 5, 40000, 35000, *[0] * 300, *range(40), 4097, 1, 0]
 
 
-@pytest.fixture(params=["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
-def where(request):
-    with ow.emulate() if request.param == "emulated" else contextlib.nullcontext():
-        yield "cuda" if request.param == "cuda" else "cpu"
-
-
 def ragged(lengths, item=(), dtype=torch.float32, device="cpu"):
     return ow.Ragged.from_counts(torch.randn(sum(lengths), *item).to(device, dtype), lengths)
 

@@ -53,8 +53,19 @@ def _fields(settings: Settings) -> dict[str, torch.Tensor]:
 
 
 def _marching_on_a_gpu(settings: Settings) -> Table:
-    table = Table("", ("Field", "Segments", "marching_squares", "Reading it", "Ratio", "contours"))
+    columns = (
+        "Field",
+        "Segments",
+        "marching_squares",
+        "Reading it",
+        "Ratio",
+        "Read and write",
+        "Over that",
+        "contours",
+    )
+    table = Table("", columns)
     table.notes.append("Reading it is the faster of field.sum() and field.max(), on the GPU's own clock.")
+    table.notes.append("Read and write is that, then filling a tensor of the result's size: the physical limit.")
     for name, field in _fields(settings).items():
         table.title = f"Marching squares at {len(field)} × {len(field)}: µs a call, host and its wait included"
         segments = ops.marching_squares(field)
@@ -64,8 +75,9 @@ def _marching_on_a_gpu(settings: Settings) -> Table:
             require_equal("contours", ops.contours(field).values, ops.contours(field.cpu()).values)
             works["lines"] = partial(ops.contours, field)
         times = {who: 1e6 * seconds for who, seconds in wall_times(works, "cuda", 0.05).items()}
-        read = 1e6 * min(gpu_time(field.sum), gpu_time(field.max))
-        table.add(name, len(segments), times["segments"], read, ratio(times["segments"], read), times.get("lines"))
+        ours, read = times["segments"], 1e6 * min(gpu_time(field.sum), gpu_time(field.max))
+        limit = read + 1e6 * gpu_time(partial(segments.fill_, 1))
+        table.add(name, len(segments), ours, read, ratio(ours, read), limit, ratio(ours, limit), times.get("lines"))
     return table
 
 

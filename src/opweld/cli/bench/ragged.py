@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from functools import partial
 
@@ -56,6 +57,7 @@ def _nested(name: str, x: ow.Ragged) -> Work | None:
     longest = int(x.lengths.max())
     if longest * len(x) > 8 * len(x.values):
         return None
+    logging.getLogger("torch.fx._symbolic_trace").setLevel(logging.ERROR)  # torch warns of a call of its own here
     nested = torch.nested.nested_tensor_from_jagged(x.values, x.offsets, min_seqlen=1, max_seqlen=longest)
     if name == "softmax":
         return lambda: nested.softmax(1).values()

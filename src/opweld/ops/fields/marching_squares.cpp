@@ -4,14 +4,14 @@
 // unless a value is NaN or so near the level that a segment could have no length. The second visits only set
 // bits.
 #include "../huge_pages.h"
-#include "../ragged/vectors.h"
+#include "../vectors.h"
 #include "cells.h"
 
 using namespace cells;
 
 template <typename T>
 struct Wide {
-    using Vector = typename ragged::Lanes<T>::Vector;
+    using Vector = typename simd::Lanes<T>::Vector;
     static constexpr int kLanes = 32 / sizeof(T);
 
     static OW_INLINE Vector load(const T* from) {
@@ -43,7 +43,7 @@ struct Wide {
 
     // A bit for each of a vector of cells whose top and bottom are clear.
     static OW_INLINE uint64_t clear(const Field<T>& field, const T* at) {
-        using Mask = typename ragged::Lanes<T>::Mask;
+        using Mask = typename simd::Lanes<T>::Mask;
         const auto size = [](Vector v) { return Vector(Mask(v) & ~Mask(-Vector{})); };
         const auto side = [&](const T* left) { return field.is_clear(load(left), load(left + 1), size); };
         return bits(side(at) & side(at + field.width));

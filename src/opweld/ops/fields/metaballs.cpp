@@ -1,6 +1,6 @@
 // The metaball field and its gradient on the CPU: vectors run along a row of pixels, and stay in registers
 // while the balls go by.
-#include "../ragged/vectors.h"
+#include "../vectors.h"
 #include "balls.h"
 
 using balls::Ball;
@@ -9,14 +9,14 @@ constexpr int kVectors = 4, kSpan = 1024, kStaged = 128;
 
 template <typename A>
 OW_INLINE auto columns_from(int x) {
-    return __builtin_convertvector(ragged::Lanes<A>::kIndex, typename ragged::Lanes<A>::Vector) + A(x);
+    return __builtin_convertvector(simd::Lanes<A>::kIndex, typename simd::Lanes<A>::Vector) + A(x);
 }
 
 // `pixels` of row y from column `left` on, at most kSpan.
 template <typename T>
 void fill_span(const T* balls, int64_t K, int y, int left, int pixels, T* out) {
     using A = ow::acc_t<T>;
-    using S = ragged::Vectors<A>;
+    using S = simd::Vectors<A>;
     using Vector = typename S::Vector;
     const int vectors = (pixels + kVectors * S::kLanes - 1) / (kVectors * S::kLanes) * kVectors;
     Vector sums[kSpan / S::kLanes];
@@ -73,38 +73,37 @@ template <typename T>
 void metaballs_backward(const T* balls, const T* grad, int64_t K, int H, int W, ow::acc_t<T>* strips,
                         int64_t strips_numel) {
     using A = ow::acc_t<T>;
-    using S = ragged::Vectors<A>;
+    using S = simd::Vectors<A>;
     using Vector = typename S::Vector;
     const int64_t down = (H + STRIP - 1) / STRIP;
-
-    ow::parallel_for(0, strips_numel / 3, kTermsWorthAThread / (STRIP * (W + 1L)) + 1,
-                     [=](int64_t low, int64_t high) {
-                         for (int64_t job = low; job < high; ++job) {
-                             const int64_t image = job / K / down;
-                             const int top = job / K % down * STRIP;
-                             const Ball<A> ball = balls::ball_at(balls + image * K * 3, job % K, K);
-                             Vector along_x = {}, along_y = {}, radial = {};
-                             for (int y = top; y < top + STRIP && y < H; ++y) {
-                                 const A dy = A(y) - ball.y, dy2 = dy * dy + A(balls::kSoftening);
-                                 const T* row = grad + (image * H + y) * W;
-                                 Vector pull = {}, columns = columns_from<A>(0);
-                                 const auto add = [&](Vector incoming) {
-                                     const Vector dx = columns - ball.x, inverse = 1 / (dx * dx + dy2);
-                                     const Vector once = incoming * inverse, twice = once * inverse;
-                                     along_x += twice * dx, pull += twice, radial += once;
-                                     columns += A(S::kLanes);
-                                 };
-                                 int x = 0;
-                                 for (; x + S::kLanes <= W; x += S::kLanes) add(S::load(row + x));
-                                 if (x < W) add(S::load(row + x, W - x));
-                                 along_y += pull * dy;
-                             }
-                             const auto total = [](Vector v) {
-                                 return 2 * S::across(v, [](Vector a, Vector b) { return a + b; })[0];
-                             };
-                             strips[3 * job] = total(along_x) * ball.r2;
-                             strips[3 * job + 1] = total(along_y) * ball.r2;
-                             strips[3 * job + 2] = total(radial) * ball.r;
-                         }
-                     });
+    const int64_t grain = kTermsWorthAThread / (STRIP * (W + 1L)) + 1;
+    ow::parallel_for(0, strips_numel / 3, grain, [=](int64_t low, int64_t high) {
+        for (int64_t job = low; job < high; ++job) {
+            const int64_t image = job / K / down;
+            const int top = job / K % down * STRIP;
+            const Ball<A> ball = balls::ball_at(balls + image * K * 3, job % K, K);
+            Vector along_x = {}, along_y = {}, radial = {};
+            for (int y = top; y < top + STRIP && y < H; ++y) {
+                const A dy = A(y) - ball.y, dy2 = dy * dy + A(balls::kSoftening);
+                const T* row = grad + (image * H + y) * W;
+                Vector pull = {}, columns = columns_from<A>(0);
+                const auto add = [&](Vector incoming) {
+                    const Vector dx = columns - ball.x, inverse = 1 / (dx * dx + dy2);
+                    const Vector once = incoming * inverse, twice = once * inverse;
+                    along_x += twice * dx, pull += twice, radial += once;
+                    columns += A(S::kLanes);
+                };
+                int x = 0;
+                for (; x + S::kLanes <= W; x += S::kLanes) add(S::load(row + x));
+                if (x < W) add(S::load(row + x, W - x));
+                along_y += pull * dy;
+            }
+            const auto total = [](Vector v) {
+                return 2 * S::across(v, [](Vector a, Vector b) { return a + b; })[0];
+            };
+            strips[3 * job] = total(along_x) * ball.r2;
+            strips[3 * job + 1] = total(along_y) * ball.r2;
+            strips[3 * job + 2] = total(radial) * ball.r;
+        }
+    });
 }

@@ -2,6 +2,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include "../huge_pages.h"
+
 constexpr int64_t kGrain = 1 << 16;
 
 inline int64_t clamp(int64_t value, int64_t most) { return value < 0 ? 0 : value < most ? value : most; }
@@ -32,6 +34,7 @@ template <typename T>
 void ragged_to_padded(ow::Ragged<const T> x, int64_t length, double pad, T* padded, int64_t padded_numel) {
     const int64_t width = x.width(), span = length * width, elements = x.offset(x.rows()) * width;
     const T filler = T(ow::acc_t<T>(pad));
+    prefer_huge_pages(padded, padded_numel * sizeof(T));
     ow::parallel_for(0, padded_numel, kGrain, [=](int64_t at, int64_t end) {
         for (int64_t row = at / span; at < end; ++row) {
             const int64_t skipped = at - row * span, count = clamp(span - skipped, end - at);
@@ -46,7 +49,9 @@ void ragged_to_padded(ow::Ragged<const T> x, int64_t length, double pad, T* padd
 template <typename T>
 void padded_to_ragged_cpu(const T* padded, int64_t length, ow::Ragged<T> out) {
     const int64_t width = out.width(), span = length * width, elements = out.rows() * span;
-    ow::parallel_for(0, out.offset(out.rows()) * width, kGrain, [=](int64_t at, int64_t end) {
+    const int64_t results = out.offset(out.rows()) * width;
+    prefer_huge_pages(out.data(), results * sizeof(T));
+    ow::parallel_for(0, results, kGrain, [=](int64_t at, int64_t end) {
         int64_t row = 0;
         for (int64_t step = int64_t(1) << 62; step; step /= 2)
             if (step < out.rows() - row && out.offset(row + step) * width <= at) row += step;

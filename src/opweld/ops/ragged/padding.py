@@ -18,14 +18,15 @@ _kernels = ow.Module(cpu=Path("padding.cpp"))
 def ragged_to_padded(x: ow.Ragged, pad: float = 0, length: int | None = None) -> torch.Tensor:
     """`[B, length, ...]`: each row's first `length` items, then `pad`.
 
-    `length` defaults to that of the longest row; finding that waits for a GPU.
+    `length` defaults to that of the longest row; finding that waits for a GPU, unless `x.longest` knows it.
     """
     if not isinstance(x, ow.Ragged):
         raise TypeError(f"ragged_to_padded: argument 'x' must be an ow.Ragged, got {type(x).__name__}")
     if not _holds(x.dtype, pad):
         raise ValueError(f"ragged_to_padded: {x.dtype} cannot hold the pad value {pad}")
     if length is None:
-        length = int(x.lengths.max()) if len(x) else 0
+        known = None if torch.compiler.is_compiling() else x.longest
+        length = known or (int(x.lengths.max()) if len(x) else 0)
     return _pad(x, length, float(pad))
 
 

@@ -3,8 +3,9 @@
 // Threads share out tiles whose size does not depend on their number, so neither do the results. Rows of
 // single numbers are vectorised along the row, a short one being one masked vector with no branch to
 // mispredict; rows of wider items are vectorised across the item.
+#include "../huge_pages.h"
+#include "../vectors.h"
 #include "rules.h"
-#include "vectors.h"
 
 namespace ragged {
 
@@ -22,7 +23,7 @@ enum Go { kWhole, kReduce, kFinish };
 template <typename T, int K>
 struct Rows {
     using A = ow::acc_t<T>;
-    using S = Vectors<A>;
+    using S = simd::Vectors<A>;
     using Vector = typename S::Vector;
     using R = Rule<K, Vector, S>;
     static constexpr int kLanes = S::kLanes;
@@ -198,6 +199,7 @@ void over_rows_cpu(const T* x, const T* y, const T* peaks, const T* given, T* ou
     const int64_t tiles = (offsets[rows] + rows + tile - 1) / tile;
     const Path path = {offsets, rows, tile, 2 * tile};
     const Work work = {x, y, peaks, given, out, path, width, offsets[rows] * width, mean};
+    prefer_huge_pages(out, (Work::R::kMaps ? work.elements : rows * width) * sizeof(T));
     const Buffer<int64_t> cut(2 * tiles);  // each slot's row, or -1
     const Buffer<typename Work::A> states(path.is_cut(offsets[rows]) ? 2 * tiles * 2 * width : 0);
     const auto state = [&](int64_t slot) { return states.at + slot * 2 * width; };

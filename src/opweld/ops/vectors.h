@@ -4,7 +4,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-namespace ragged {
+namespace simd {
 
 template <typename Number>
 struct Lanes;
@@ -126,4 +126,4 @@ struct Vectors {
     }
 };
 
-}  // namespace ragged
+}  // namespace simd
