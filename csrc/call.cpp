@@ -1,10 +1,21 @@
 // One call of a declared op: check, allocate, launch. Python is entered only to build or to complain.
+#include <sys/mman.h>
+
 #include <algorithm>
 
 #include "match.h"
 
 namespace ow {
 namespace {
+
+// A large result comes straight from the system, and its page faults would cost more than most kernels do.
+void prefer_huge_pages(const View& result) {
+    constexpr uintptr_t least = 32 << 20, page = 2 << 20;
+    const uintptr_t bytes = result.numel * DType::of(result.dtype).element_size();
+    if (bytes < least) return;
+    const uintptr_t start = reinterpret_cast<uintptr_t>(result.data), skip = -start % page;
+    madvise(result.data + skip, (bytes - skip) / page * page, MADV_HUGEPAGE);
+}
 
 class Invocation : Match {
   public:
@@ -54,7 +65,15 @@ class Invocation : Match {
         Argument arguments[max_parameters];
         const int parameters = variant.sources.size();
         for (int p = 0; p < parameters; ++p) arguments[p] = argument(variant, p);
-        variant.kernel->launch(geometry, device_, arguments, parameters, Fault::signature);
+        try {
+            variant.kernel->launch(geometry, device_, arguments, parameters, Fault::signature);
+        } catch (const Error& error) {
+            // The user may never have seen the launch, and it is often the cause.
+            if (error.fault() != Fault::kernel || !variant.kernel->has_grid) throw;
+            fail(Fault::kernel, error.what(), "\nThe launch had the grid ", triple(geometry.grid),
+                 ", the block ", triple(geometry.block), " and ", geometry.shared,
+                 " bytes of dynamic shared memory; ", "threads=, grid=, block= and shared= set them.");
+        }
 
         for (int i = 0; i < plan_.arguments; ++i)
             if (originals_[i] && plan_.items[i].in_place) copy(i, originals_[i], handles_[i]);
@@ -106,6 +125,7 @@ class Invocation : Match {
         if (rank < 0 || !(handles_[i] = allocate(sizes, rank, dtype(i)))) return false;
         views_[i] = View::of(handles_[i]);
         slots_[item.slot] = Value::of(views_[i].numel);
+        if (device_ == host_device) prefer_huge_pages(views_[i]);
         if (item.filled && shim::aoti_torch_aten_fill__Scalar(handles_[i], item.fill))
             fail(Fault::runtime, plan_.name, ": torch could not fill the result '", plan_.names[i], "'");
         return true;

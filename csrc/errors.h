@@ -26,6 +26,7 @@ class Error : public pybind11::builtin_exception {
   public:
     Error(Fault fault, const std::string& message) : builtin_exception(message), fault_(fault) {}
     void set_error() const override;
+    Fault fault() const { return fault_; }
 
   private:
     Fault fault_;

@@ -17,6 +17,7 @@ enum {
     impl_of,
     keys_of,
     bits_of,
+    dispatches_to_python,
     has_storage,
     is_neg,
     is_conj,
@@ -33,12 +34,11 @@ std::vector<uint64_t> usual_keys;
 
 Ref get(int what, PyObject* of) { return Ref::take(PyObject_CallFunctionObjArgs(torch[what], of, nullptr)); }
 
-bool ask(int question, PyObject* tensor) { return get(question, tensor).get() == Py_True; }
+bool ask(int question, PyObject* about) { return get(question, about).get() == Py_True; }
 
 const uint64_t* body(PyObject* object) { return reinterpret_cast<const uint64_t*>(object + 1); }
 
-void remember_keys(PyObject* tensor, const uint64_t* impl) {
-    const uint64_t keys = PyLong_AsUnsignedLongLongMask(get(bits_of, get(keys_of, tensor).get()).get());
+void remember_keys(PyObject* tensor, const uint64_t* impl, uint64_t keys) {
     const uint64_t* object = body(tensor);
     const int in_object = std::find(object, object + object_words, uint64_t(impl)) - object;
     const int in_impl = std::find(impl, impl + impl_words, keys) - impl;
@@ -62,6 +62,10 @@ bool is_plain_tensor(PyObject* object) {
     return type == torch[tensor_type] || type == torch[parameter_type];
 }
 
+bool is_tensor(PyObject* object) {
+    return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(torch[tensor_type]));
+}
+
 bool has_history(PyObject* tensor) { return ask(needs_gradient, tensor) || ask(is_view, tensor); }
 
 Borrowed::Memory Borrowed::take(PyObject* tensor) {
@@ -70,10 +74,12 @@ Borrowed::Memory Borrowed::take(PyObject* tensor) {
         for (const uint64_t keys : usual_keys)
             if (keys == impl_[keys_at]) return Memory::as_it_reads;
     }
+    const Ref keys = get(keys_of, tensor);
+    if (ask(dispatches_to_python, keys.get())) return Memory::none;
     impl_ = static_cast<const uint64_t*>(PyLong_AsVoidPtr(get(impl_of, tensor).get()));
     if (!ask(has_storage, tensor)) return Memory::none;
     if (ask(is_neg, tensor) || ask(is_conj, tensor)) return Memory::lazy;
-    remember_keys(tensor, impl_);
+    remember_keys(tensor, impl_, PyLong_AsUnsignedLongLongMask(get(bits_of, keys.get()).get()));
     return Memory::as_it_reads;
 }
 

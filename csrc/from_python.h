@@ -12,15 +12,18 @@ Ref prepare_tensors(PyObject* const* args, Py_ssize_t count);
 // Whether it is exactly a Tensor or a Parameter.
 bool is_plain_tensor(PyObject* object);
 
+// Whether it is a Tensor or of a subclass.
+bool is_tensor(PyObject* object);
+
 // Whether autograd would follow it: it needs a gradient, or is a view.
 bool has_history(PyObject* tensor);
 
-// A handle that borrows from a plain tensor. The shim's handle is the address of a pointer to a TensorImpl.
+// A handle that borrows from a tensor. The shim's handle is the address of a pointer to a TensorImpl.
 class Borrowed {
   public:
     enum class Memory {
         as_it_reads,
-        none,  // it is sparse, or a wrapper left by a transform
+        none,  // it is sparse, left by a transform, or of a subclass that takes over dispatch
         lazy   // torch has yet to conjugate or negate it
     };
 

@@ -101,7 +101,7 @@ Ref host_side(PyObject* const* args, Py_ssize_t) {
 
 View view_of(PyObject* tensor) {
     Borrowed borrowed;
-    borrowed.take(tensor);
+    if (borrowed.take(tensor) == Borrowed::Memory::none) return {};
     return View::of(borrowed.handle());
 }
 

@@ -117,7 +117,6 @@ void store_tensor(const Argument& argument, abi::Parameter p, int64_t* slot) {
 // False for an empty grid. The limits are those of every GPU since sm_30; the CPU keeps to them too.
 bool check_geometry(const std::string& name, const Geometry& g) {
     constexpr int64_t max_grid[] = {2147483647, 65535, 65535}, max_block[] = {1024, 1024, 64};
-    const auto triple = [](const int64_t* v) { return join("(", v[0], ", ", v[1], ", ", v[2], ")"); };
     bool empty = false;
     for (int d = 0; d < 3; ++d) {
         if (g.grid[d] < 0 || g.grid[d] > max_grid[d])
@@ -130,7 +129,8 @@ bool check_geometry(const std::string& name, const Geometry& g) {
         if (g.block[d] < 1 || g.block[d] > max_block[d] ||
             (d == 2 && g.block[0] * g.block[1] * g.block[2] > 1024))
             fail(Fault::value, name, ": the block is ", triple(g.block), " and the grid ", triple(g.grid),
-                 "; a block holds 1 to 1024 threads, at most 64 along z. Are grid and block swapped?");
+                 "; a block holds 1 to 1024 threads in all, at most 64 along z",
+                 g.grid[0] > 1 && g.grid[0] <= 1024 ? ". Are grid and block swapped?" : "");
     if (g.shared < 0)
         fail(Fault::value, name, ": shared memory is ", g.shared, " bytes; it cannot be negative");
     if (g.cluster < 1 || g.cluster > 16 || g.grid[0] % g.cluster)
@@ -154,6 +154,8 @@ Ref name_parameters(PyObject* const* args, Py_ssize_t count) {
 }
 
 }  // namespace
+
+std::string triple(const int64_t* v) { return join("(", v[0], ", ", v[1], ", ", v[2], ")"); }
 
 Mode current_mode() { return mode.load(std::memory_order_relaxed); }
 

@@ -39,6 +39,9 @@ struct Geometry {
     bool cooperative = false;
 };
 
+// A grid or a block, for an error.
+std::string triple(const int64_t* sizes);
+
 struct Call {
     Geometry geometry;
     int device;  // of the tensors

@@ -37,7 +37,7 @@ class Arguments {
   private:
     bool read(int i, PyObject* object) {
         Argument& argument = items[i];
-        if (is_plain_tensor(object)) {
+        if (is_tensor(object)) {
             argument.kind = Argument::Kind::tensor;
             argument.view = place(i, object, views_[i]);
         } else if (PyLong_CheckExact(object) || PyBool_Check(object)) {

@@ -137,3 +137,17 @@ def test_a_result_can_be_changed_in_place():
     (x,) = leaves(count=1)
     op(x).mul_(2).sum().backward()
     assert x.grad.eq(2).all()
+
+
+@pytest.mark.parametrize("bias", [None, torch.ones(7)])
+def test_a_backward_gets_each_dimension_wherever_it_stands(bias):
+    seen = {}
+
+    def backward(grad_out, A, Z, R, N, C, K):
+        seen.update(A=A, Z=Z, R=R, N=N, C=C, K=K)
+        return {"x": None}
+
+    signature = "t::dims(float32[A, ..., Z] x, float32[R, *N] rows, float32[C]? bias) -> float32[2, ?K] out"
+    op = ow.op(signature, backward=backward)(lambda: torch.zeros(2, 9))
+    op(torch.ones(2, 3, 4, 5, requires_grad=True), ow.Ragged.from_list([[1.0] * 5, [], [1.0]]), bias).sum().backward()
+    assert seen == {"A": 2, "Z": 5, "R": 3, "N": 6, "C": 0 if bias is None else 7, "K": 9}

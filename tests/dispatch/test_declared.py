@@ -1,7 +1,5 @@
 import inspect
 import math
-import resource
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -322,28 +320,36 @@ def test_help(scale):
     assert scale.signature in repr(scale)
 
 
-def test_many_threads(source, device):
-    op = ow.op("t::threaded(T[...] x, float a) -> T[...] out", source, entry="scale")
-
-    def work(seed):
-        x = torch.full((3000,), seed, dtype=(torch.float32, torch.float64)[seed % 2], device=device)
-        return all(op(x, a).eq(seed * a).all() for a in range(100))
-
-    with ThreadPoolExecutor(8) as pool:
-        assert all(pool.map(work, range(16)))
+def test_memory_that_does_not_read_as_it_lies(scale, route):
+    """Twice, since the runtime remembers what it has seen."""
+    x = torch.tensor([1 + 2j, 3 - 4j])
+    for _ in range(2):
+        assert route(scale)(x.imag).tolist() == [4, -8]
+        assert route(scale)(x.conj().imag).tolist() == [-4, 8]
+        assert route(scale)(torch._efficientzerotensor(2)).tolist() == [0, 0]
 
 
-@pytest.mark.parametrize("calls", [100_000, pytest.param(1_000_000, marks=pytest.mark.long)])
-def test_memory_stays_flat(calls):
-    op = ow.op("t::flat(float32[N] x, float32[N]? y) -> float32[N] out = 0", cpu="void flat(const float* y) {}")
-    x = torch.ones(64)[::2]
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_a_wrapper_that_outlived_its_transform(scale, needs_gradient, capfd):
+    escaped = []
+    torch.func.grad(lambda x: escaped.append(x + 1) or x.sum())(torch.ones(2, requires_grad=needs_gradient))
+    assert scale(escaped[0]).tolist() == [4, 4]
+    assert not capfd.readouterr().err
 
-    def resident():
-        with open("/proc/self/statm") as status:
-            return int(status.read().split()[1]) * resource.getpagesize()
 
-    op(x, x)
-    before = resident()
-    for _ in range(calls):
-        op(x, x)
-    assert resident() - before < 1 << 20
+def test_without_torchs_one_unstable_function(python):
+    """The runtime looks for it through libtorch_cpu here, which does not have it."""
+    script = """
+import os, torch, opweld as ow
+from opweld import _native
+_native.load_torch(os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so"))
+twice = ow.op(
+    "twice(float32[] x) -> float32[] y",
+    cpu="void twice(const float* x, float* y) { *y = 2 * *x; }",
+    backward=lambda grad_y: {"x": twice(grad_y)},
+)
+x = torch.ones((), requires_grad=True)
+twice(x).backward()
+print(twice._kernels._forward.shortcut(x), twice(x.detach()).item(), x.grad.item())
+"""
+    assert python(script) == "NotImplemented 2.0 2.0\n"

@@ -66,3 +66,20 @@ def test_a_used_module_and_its_kernels_pickle():
     pickle.loads(pickle.dumps(kernels)).bump[1, 1](out)
     pickle.loads(pickle.dumps(kernels.bump))[1, 1](out)
     assert out.item() == 3
+
+
+def test_what_the_first_release_saved_still_loads(tmp_path, python):
+    (tmp_path / "saved_ops.py").write_text(
+        "import opweld as ow\nf = ow.op('saved::f(float32[] x) -> float32[] y')(lambda x: x + 1)"
+    )
+    op = b"c__builtin__\ngetattr\n(copweld\nOp\nV_named\ntR(Vsaved::f\ntRVsaved_ops\nb."
+    rows = b"\x80\x02copweld\nRagged\n)\x81}(Vvalues\nctorch\nones\n(K\x03tR"
+    rows += b"Voffsets\nctorch\ntensor\n((K\x00K\x01K\x03ltRub."
+    script = (
+        f"import pickle, torch; print(pickle.loads({op!r})(torch.ones(())).item(), pickle.loads({rows!r}).tolist())"
+    )
+    assert python(script) == "2.0 [[1.0], [1.0, 1.0]]\n"
+
+
+def test_saved_files_name_only_the_public_package(scale):
+    assert b"opweld." not in pickle.dumps((ow.Ragged.from_list([[1]]), ow.KernelError(), scale.__reduce__()[:2]), 2)

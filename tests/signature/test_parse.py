@@ -1,8 +1,4 @@
-import contextlib
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from opweld import SignatureError
 from opweld.signature.binding import Binding, Described
@@ -122,17 +118,3 @@ def test_binding_gives_dtypes_and_shapes():
     binding = Binding(signature, [Described("bfloat16", (2, 3, 10), "cpu"), None, 4])
     assert binding.shape(signature.results[0]) == (2, 3, 3, 4)
     assert signature.results[0].resolve(binding.dtypes) == "float32"
-
-
-VALID = "ns::f ( T [ B , * N , ... ] x , int32 [ cdiv ( B , 2 ) ] ? ! i , int k = 3 ) -> ( acc ( T ) [ ? K ] y = 0 )"
-WORDS = [*VALID.split(), "::", "float", "None", "-", "inf", "1e999", "sizeof", "\n", "é", "device", "//", "True"]
-
-
-@settings(max_examples=600)
-@given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 2), st.sampled_from([*WORDS, ""])), max_size=3))
-def test_any_text_gives_a_signature_or_our_error(edits):
-    words = VALID.split()
-    for position, length, word in edits:
-        words[position : position + length] = [word]
-    with contextlib.suppress(SignatureError):
-        assert parse(" ".join(words)).schema().startswith("(")

@@ -20,7 +20,7 @@ _SCALARS = {
 def dispatch(signature: Signature, op: Any, *given: Any) -> Any:
     for argument, value in zip(signature.arguments, given, strict=True):
         if isinstance(argument, Scalar) and type(value) not in NUMBERS and not isinstance(value, torch.fx.Proxy):
-            _check_scalar(f"{signature.qualified_name}: argument '{argument.name}'", argument.kind, value)
+            _check_scalar(signature.about(argument), argument.kind, value)
     try:
         return op(*given)
     except RuntimeError:
@@ -28,10 +28,18 @@ def dispatch(signature: Signature, op: Any, *given: Any) -> Any:
         raise
 
 
+def traced(value: Any, kind: str, about: str) -> Any:
+    """Dynamo makes a NumPy scalar a tensor, and the schema would refuse one."""
+    if isinstance(value, (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)):
+        return value
+    _check_scalar(about, kind, torch.as_tensor(value) if hasattr(value, "shape") else value)
+    return int(value) if kind == "int" else float(value) if kind == "float" else bool(value)
+
+
 def _check_types(signature: Signature, given: tuple[Any, ...]) -> None:
     """torch reports a wrong type as a RuntimeError, in the schema's terms; this says it in ours."""
     for argument, value in zip(signature.arguments, given, strict=True):
-        about = f"{signature.qualified_name}: argument '{argument.name}'"
+        about = signature.about(argument)
         if isinstance(argument, Scalar):
             _check_scalar(about, argument.kind, value)
         elif not isinstance(value, torch.Tensor) and not (value is None and argument.optional):

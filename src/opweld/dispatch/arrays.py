@@ -1,4 +1,4 @@
-"""What a module's launch makes of arguments that are not plain tensors or numbers."""
+"""What a module's launch makes of arguments that are not tensors or numbers."""
 
 from __future__ import annotations
 
@@ -8,17 +8,14 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import torch_private
 from opweld.dispatch.ragged import Ragged
 
 
 def convert(kernel: str, index: int, value: Any) -> tuple[Any, torch.Tensor | None, bool]:
-    """A plain tensor or number over the same memory, a ragged tensor's offsets, and whether it is read-only."""
+    """A tensor or plain number over the same memory, a ragged tensor's offsets, and whether it is read-only."""
     about = f"{kernel}: argument {index + 1}"
-    if isinstance(value, Ragged):
-        return _plain(value.values, about), _plain(value.offsets, about), False
-    if isinstance(value, torch.Tensor):
-        return _plain(value, about), None, False
+    if isinstance(value, Ragged) and torch.is_tensor(value.values) and torch.is_tensor(value.offsets):
+        return value.values, value.offsets, False
     if isinstance(value, numbers.Integral):
         return int(value), None, False
     if isinstance(value, numbers.Real):
@@ -36,14 +33,3 @@ def convert(kernel: str, index: int, value: Any) -> tuple[Any, torch.Tensor | No
             return torch.from_dlpack(value), None, read_only
     except (BufferError, RuntimeError, TypeError) as error:
         raise TypeError(f"{about} cannot be shared through DLPack: {error}") from None
-
-
-def _plain(tensor: torch.Tensor, about: str) -> torch.Tensor:
-    if type(tensor) in torch_private.PLAIN_TENSORS:
-        return tensor
-    if torch_private.is_wrapper(tensor):
-        raise TypeError(
-            f"{about} is a {type(tensor).__name__}, which has no memory to launch on. Under torch.compile or "
-            "torch.export, launch from inside an op's host side"
-        )
-    return tensor.as_subclass(torch.Tensor)

@@ -17,14 +17,14 @@ from opweld.dispatch.offsets import check_same_rows
 from opweld.dispatch.picks import visible
 from opweld.dispatch.ragged import Ragged, unchecked
 from opweld.dispatch.registered import Registered
-from opweld.signature.model import DEVICE, Signature, Tensor
+from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
 
 # Every name in it begins with an underscore, as no name in a signature does.
 _TEMPLATE = """
 def __call__(_self, {parameters}):
     {prologue}
     if _compiling():
-        _results = _public({flat})
+        _results = _public({traced})
     elif {watched}:
         _results = _dispatch({flat})
     elif ({wants_gradient}) and _grad_enabled():
@@ -61,6 +61,10 @@ def generate(signature: Signature, public: Any, forward: Registered, tracked: Ca
         parameters=", ".join(a.name + f"={a.default!r}" * a.has_default for a in arguments),
         prologue="; ".join(_prologue(signature)),
         flat=", ".join(argument.name for argument in signature.arguments),
+        traced=", ".join(
+            f"_traced({a.name}, {a.kind!r}, {signature.about(a)!r})" if isinstance(a, Scalar) else a.name
+            for a in signature.arguments
+        ),
         watched=" or ".join(watched),
         odd=" or ".join(odd) or "False",
         wants_gradient=" or ".join(test(t, f"{t.name}.requires_grad") for t in floating) or "False",
@@ -75,6 +79,7 @@ def generate(signature: Signature, public: Any, forward: Registered, tracked: Ca
         "_has_storage": torch_private.has_storage,
         "_autocast": torch_private.autocast_enabled,
         "_public": public,
+        "_traced": argument_types.traced,
         "_dispatch": functools.partial(argument_types.dispatch, signature, public),
         "_shortcut": forward.shortcut,
         "_tracked": tracked,
@@ -96,7 +101,7 @@ def _prologue(signature: Signature) -> list[str]:
     lines = [f"{DEVICE} = _placement({DEVICE})"] if signature.takes_device else []
     earlier: dict[str | None, list[Tensor]] = {}
     for tensor in (tensor for tensor in signature.inputs if tensor.offsets):
-        about = f"{signature.qualified_name}: argument '{tensor.name}'"
+        about = signature.about(tensor)
         lines.append(f"{tensor.name}, {tensor.offsets} = _split({tensor.name}, {about!r}, {tensor.optional})")
         sharing = earlier.setdefault(tensor.dims[0].name, [])
         for other in sharing:

@@ -26,10 +26,12 @@ class Entry(NamedTuple):
         matches = [function for function in functions if function.answers_to(name)]
         keyword = "source" if is_cuda else "cpu"
         if not matches:
-            others = ", ".join(dict.fromkeys(function.name for function in functions)) or "none"
+            kernels = [function for function in functions if function.is_kernel] or functions
+            others = list(dict.fromkeys(function.name for function in kernels))
             raise SignatureError(
                 f"{source.place(1)}: {keyword}= of {signature.qualified_name} defines no function '{name}' "
-                f"(it has: {others}). Name it after the op, or pass entry=; it cannot come from a macro or a header"
+                f"(it has: {', '.join(others) or 'none'}). Name it after the op, or pass "
+                f"entry={repr(others[0]) if len(others) == 1 else ''}; it cannot come from a macro or a header"
             )
         entry = Entry(source, matches[0])
         for other in matches[1:]:
@@ -68,9 +70,13 @@ class Entry(NamedTuple):
             is_misused = parameter.name in (signature.integers if parameter.is_type else signature.types)
             if is_misused or (parameter.name not in known and not parameter.default):
                 kind = "a type variable" if parameter.is_type else "a dimension, an int or a bool"
+                if parameter.is_type:
+                    remedy = f"Give both one name: types={{{parameter.name!r}: (...)}} declares a variable other than T"
+                else:
+                    remedy = f"Add `int {parameter.name}` to the signature, or give the template parameter a default"
                 self._fail(
                     f"has the template parameter '{parameter.name}', which is not {kind} of "
-                    f"{signature.qualified_name}{suggestion(parameter.name, known)}"
+                    f"{signature.qualified_name} (it has: {', '.join(known) or 'none'}). {remedy}"
                 )
         tensors = [tensor.name for tensor in (*signature.inputs, *signature.results)]
         names = [*tensors, *(s.name for s in signature.scalars), *signature.dimensions]

@@ -111,9 +111,7 @@ class HostSide:
             if value is None:
                 continue
             if value.layout is not torch.strided:
-                raise ValueError(
-                    f"{self.signature.qualified_name}: argument '{tensor.name}' must be dense, got {value.layout}"
-                )
+                raise ValueError(f"{self.signature.about(tensor)} must be dense, got {value.layout}")
             if not value.is_contiguous() or value.data_ptr() & 15:
                 flat[tensor.name] = value.clone(memory_format=torch.contiguous_format)
         for name, offsets in self._ragged:
@@ -135,7 +133,7 @@ class HostSide:
                     self._refuse(result, "an ow.Ragged", value)
                 flat += [value.values, value.offsets]
             elif result.offsets and isinstance(value, Ragged):
-                message = f"{self.signature.qualified_name}: result '{result.name}' must have the rows of {result.text}"
+                message = f"{self.signature.about(result)} must have the rows of {result.text}"
                 check_same_rows(value.offsets, offsets.get(result.offsets), message)
                 flat.append(value.values)
             else:
@@ -152,9 +150,7 @@ class HostSide:
         return values
 
     def _refuse(self, result: Tensor, expected: str, got: object) -> NoReturn:
-        raise TypeError(
-            f"{self.signature.qualified_name}: result '{result.name}' must be {expected}, got {type(got).__name__}"
-        )
+        raise TypeError(f"{self.signature.about(result)} must be {expected}, got {type(got).__name__}")
 
 
 def _fresh(results: list[torch.Tensor], arguments: tuple[Any, ...]) -> list[torch.Tensor]:

@@ -97,7 +97,8 @@ def define(definition: Definition) -> Op:
             definition.forward.build_like(earlier._definition.forward)
         torch_private.check_schema(name + signature.schema())
 
-        own: Any = type(handle(name))
+        op = handle(name)
+        own: Any = type(op)
         if earlier is None:
             own._schema = Schema(signature)
         else:
@@ -109,8 +110,9 @@ def define(definition: Definition) -> Op:
         own._kernels = Kernels(definition, own._schema.op, _signatures)
         own.__call__ = own._kernels.call
         written = getattr(getattr(definition.forward, "function", None), "__doc__", None)
-        own.__doc__ = own.__call__.__doc__ = signature.text + f"\n\n{inspect.cleandoc(written or '')}" * bool(written)
-        return _handles[name]
+        # On the instance, so that help() shows this and not the class.
+        op.__doc__ = own.__call__.__doc__ = f"{signature.text}\n\n{inspect.cleandoc(written or '')}".strip()
+        return op
 
 
 def undefine(name: str) -> None:

@@ -50,6 +50,7 @@ TENSOR_ACCESS = (
     impl_of,
     _C._dispatch_keys,
     _C.DispatchKeySet.raw_repr,
+    operator.methodcaller("has", _C.DispatchKey.Python),
     has_storage,
     torch.Tensor.is_neg,
     torch.Tensor.is_conj,
@@ -193,11 +194,6 @@ def holds(condition: Any) -> bool:
 
 def is_faking() -> bool:
     return torch._guards.detect_fake_mode() is not None
-
-
-def is_wrapper(tensor: torch.Tensor) -> bool:
-    """Whether it is of a subclass that takes over dispatch, as fake and distributed tensors are."""
-    return _C._dispatch_keys(tensor).has(_C.DispatchKey.Python)
 
 
 def register_for_every_device(op: OpOverload, kernel: Callable[..., Any]) -> Callable[[], None]:

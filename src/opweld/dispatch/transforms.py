@@ -37,7 +37,7 @@ def vmap(signature: Signature, op: Any, info: Any, in_dims: Sequence[int | None]
     dims = [*in_dims, *[None] * (len(arguments) - len(in_dims))]
     for item, value, dim in zip(signature.arguments, arguments, dims, strict=True):
         if getattr(item, "in_place", False) and value is not None and dim is None:
-            raise Error(f"{name}: argument '{item.name}' is written in place, so under vmap it must be batched too")
+            raise Error(f"{signature.about(item)} is written in place, so under vmap it must be batched too")
     pairs = list(zip(arguments, dims, strict=True))
     if info.batch_size == 0:
         flat = (item for value in arguments for item in (value if isinstance(value, list) else [value]))

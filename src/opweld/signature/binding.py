@@ -45,6 +45,7 @@ class Binding:
         self._arithmetic = arithmetic
         self._ellipsis: tuple[Any, ...] | None = None
         self._origins: dict[str, str] = {}
+        self._about = signature.about
 
         tensors: list[tuple[Tensor, Described]] = []
         for argument, value in zip(signature.arguments, given, strict=True):
@@ -101,7 +102,10 @@ class Binding:
         allowed = self.signature.types.get(tensor.dtype)
         if allowed and tensor.dtype not in self.dtypes:
             if value.dtype not in allowed:
-                raise TypeError(f"{self._about(tensor)} must be one of {', '.join(allowed)}, got {value.dtype}")
+                raise TypeError(
+                    f"{self._about(tensor)} must be one of {', '.join(allowed)}, got {value.dtype}. "
+                    f"The op's types= says what {tensor.dtype} can be"
+                )
             self.dtypes[tensor.dtype] = value.dtype
             self._origins[tensor.dtype] = tensor.name
         sizes = [size - int(tensor.is_offsets) for size in value.shape]
@@ -148,11 +152,6 @@ class Binding:
         used = [self.values[step.operand] for step in condition.steps if step.operation == "name"]
         if all(isinstance(value, int | float) for value in used) and not condition.evaluate(self.values):
             raise ValueError(f"{self.signature.qualified_name} requires {condition.text}{self._where([condition])}")
-
-    def _about(self, tensor: Tensor) -> str:
-        role = "result" if tensor in self.signature.results else "argument"
-        name = tensor.name.removesuffix("_offsets") if tensor.is_offsets else tensor.name
-        return f"{self.signature.qualified_name}: {role} '{name}'"
 
     def _where(self, expressions: Sequence[Expression], tensor: Tensor | None = None) -> str:
         """The values of the names in `expressions`, but for those that `tensor` itself decided."""

@@ -97,6 +97,12 @@ class Signature:
     def defaults(self) -> tuple[int | float | None, ...]:
         return tuple(argument.default for argument in self.arguments)
 
+    def about(self, item: Tensor | Scalar) -> str:
+        """How an error begins."""
+        role = "result" if item in self.results else "argument"
+        name = item.name.removesuffix("_offsets") if isinstance(item, Tensor) and item.is_offsets else item.name
+        return f"{self.qualified_name}: {role} '{name}'"
+
     def places(self, dimension: str) -> list[tuple[int, int, int]]:
         """Where it stands alone: which argument or result, which axis, and by how much that size is larger."""
         return [

@@ -39,7 +39,9 @@ def check_names(reader: Reader, expression: Expression, known: Collection[str], 
     sizes = [*DTYPES, *types, *(f"acc({variable})" for variable in types)]
     for operation, name, start in expression.steps:
         if operation == "name" and name not in known:
-            hint = suggestion(name, known) or ". A dimension is bound where it stands alone in an argument"
+            hint = suggestion(name, known) or (
+                f". There are: {', '.join(known) or 'none'}. A dimension is bound where it stands alone in an argument"
+            )
             reader.fail(f"'{name}' is not a dimension or a scalar that can be used here{hint}", start)
         if operation == "sizeof" and name not in sizes:
             reader.fail(f"'{name}' is not a dtype or a type variable{suggestion(name, sizes)}", start)

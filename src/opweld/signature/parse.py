@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,8 @@ from opweld.signature.reader import Reader, Token, suggestion
 MAX_ARGUMENTS = 60
 """Results included; a ragged one counts twice. The dispatcher itself stops at 64."""
 MAX_RANK = 16
+_CXX_SCALARS = dict.fromkeys(("long", "unsigned", "size_t", "int32_t", "int64_t", "int32", "int64", "SymInt"), "int")
+_CXX_SCALARS |= dict.fromkeys(("double", "Scalar"), "float")
 
 
 def parse(
@@ -24,6 +26,8 @@ def parse(
     requires: str | None = None,
     defines: Iterable[str] = (),
 ) -> Signature:
+    if isinstance(text, str) and "__global__" in text:
+        raise SignatureError("the signature comes first and the source second, as in ow.op(signature, source)")
     signature = _Parser(Reader(text, "the signature"), _declared_types(types), defines).signature()
     if requires is None:
         return signature
@@ -107,7 +111,7 @@ class _Parser:
                 check_names(reader, dim, known, signature.types)
         return signature
 
-    def listed(self, item: Any) -> None:
+    def listed(self, item: Callable[[], None]) -> None:
         while not self.reader.accept(")"):
             item()
             if len(self.arguments) + len(self.results) > MAX_ARGUMENTS:
@@ -121,6 +125,9 @@ class _Parser:
         follows_default = bool(self.arguments) and self.arguments[-1].has_default
         if reader.peek().text in ("int", "float", "bool") and reader.peek(1).text != "[":
             self.arguments.append(self.scalar())
+        elif reader.peek().text in _CXX_SCALARS and reader.peek(1).kind == "name":
+            kind = _CXX_SCALARS[reader.peek().text]
+            reader.fail(f"write this scalar as '{kind}': it has 64 bits, and the kernel chooses its own type", start)
         else:
             self.arguments += self.tensor(is_result=False)
         if follows_default and not self.arguments[-1].has_default:

@@ -11,6 +11,7 @@ import torch
 
 from opweld.dispatch import modes
 from opweld.dispatch.described import unpack
+from opweld.dispatch.picks import visible
 from opweld.dispatch.ragged import Ragged
 from opweld.dispatch.registry import Op
 from opweld.testing.compare import Comparison
@@ -134,8 +135,9 @@ class _Case:
         results = unpack(returned) if not isinstance(returned, Ragged) else (returned,)
         if isinstance(self.op, Op) and not self.op._definition.signature.results:
             results = ()  # a reference such as `torch.Tensor.add_` returns what it wrote to
+        names = [r.name for r in visible(self.op._definition.signature)[1]] if isinstance(self.op, Op) else []
         for i, result in enumerate(results):
-            label = "the result" if len(results) == 1 else f"result {i + 1}"
+            label = "the result" if len(results) == 1 else f"result {repr(names[i]) if i < len(names) else [i]}"
             tensors[label] = torch.as_tensor(_values(result))
             if isinstance(result, Ragged):
                 tensors[f"the offsets of {label}"] = result.offsets
