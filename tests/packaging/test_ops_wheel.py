@@ -72,7 +72,7 @@ def test_what_it_holds(built, foreign_symbols):
 
 def test_what_is_left_out_is_said(built):
     assert "fill is a template with a parameter that its module's variants= does not list" in built.said
-    assert "lane does not build for cpu: welded/sums.cu:" in built.said
+    assert "lane does not build for the CPU: welded/sums.cu:" in built.said
 
 
 @pytest.mark.skipif("x86-64-v3" not in machines.cpu_levels() or "avx2" not in host.cpu_features(), reason="needs AVX2")

@@ -55,10 +55,13 @@ def test_an_sdist_can_be_built_again_and_an_editable_wheel_points_home(project):
 
 def test_a_bare_registry(run, run_with_no_compiler, tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "ops_project/welded", tmp_path / "listed-ops")
+    shutil.move(folder / "headers", tmp_path)
+    with (folder / "ops.yaml").open("a") as file:
+        file.write("    include_dirs: [.., /usr/include]\n")
     run("-m", "opweld", "build", folder / "ops.yaml", "--arch", "cpu")
     (wheel,) = (folder / "dist").iterdir()
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
-    assert not (tmp_path / "site/listed_ops/sums.cu").exists()
+    assert not list((tmp_path / "site").rglob("sums.cu"))
     script = "import torch, listed_ops; print(listed_ops.negate(torch.ones(1)).item())"
     assert run_with_no_compiler(tmp_path / "site", "-c", script).strip() == "-1.0"
 
@@ -78,6 +81,15 @@ def test_a_faulty_project_gives_no_wheel(project, run, file, old, new, message):
     assert message in said
     assert "Traceback" not in said
     assert not (project / "dist").exists()
+
+
+def test_a_bare_registry_that_a_wheel_cannot_hold(tmp_path):
+    source = Path(__file__).parent / "ops_project/welded/kernels.cu"
+    for name, message in [("listed", "give its path relative to"), ("listed_", "cannot be a package's name")]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "ops.yaml").write_text(f"custom:\n- func: negate(Tensor x) -> Tensor\n  source: {source}")
+        with pytest.raises(ow.Error, match=message):
+            build(tmp_path / name, None, ())
 
 
 def test_what_is_no_project(tmp_path):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import keyword
-import re
-import sys
 from pathlib import Path
 from string import Template
 
 import opweld as ow
+from opweld.packaging.names import package_named_after
 
 _TEMPLATE = Path(__file__).with_name("template")
 _PLACES = {
@@ -23,11 +21,7 @@ _PLACES = {
 
 def create(folder: Path) -> list[Path]:
     """The folder's name is the package's and the ops' namespace."""
-    name = folder.absolute().name.replace("-", "_")
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or keyword.iskeyword(name):
-        raise ow.Error(f"{name!r} cannot be a package's name: use letters, digits and '_', and begin with a letter")
-    if name in ("opweld", "torch", "tests", "aten", "prim", "pytest", "numpy") or name in sys.stdlib_module_names:
-        raise ow.Error(f"{name!r} is taken by Python, torch or opweld; choose another name")
+    name = package_named_after(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ow.Error(f"{folder} already exists; choose another name, or an empty folder")
     written = []

@@ -60,8 +60,8 @@ def _parse(words: Sequence[str], origin: str) -> tuple[str, ...]:
     for word in words:
         if word == "cpu":
             continue
-        if not (match := re.fullmatch(r"(?:sm_(\d{2,3})|(\d{1,2})\.(\d))([af]?)(\+PTX)?", word)):
-            raise Error(f"an architecture is like 9.0, 8.6+PTX or sm_90, or cpu for none; {origin} has {word!r}")
+        if not (match := re.fullmatch(r"(?:sm_([1-9]\d\d?)|([1-9]\d?)\.(\d))([af]?)(\+PTX)?", word, re.ASCII)):
+            raise Error(f"an architecture is like 9.0, 8.6+PTX or sm_90, or cpu for none; {origin} has {word[:60]!r}")
         number = (match[1] or match[2] + match[3]) + match[4]
         names += [f"sm_{number}"] + [f"compute_{number}"] * bool(match[5])
     names.sort(key=machines.number_of)

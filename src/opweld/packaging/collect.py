@@ -9,7 +9,7 @@ import re
 import shutil
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,12 +18,11 @@ from opweld.dispatch.declared import Declared
 from opweld.dispatch.module import Module
 from opweld.dispatch.program import Program
 from opweld.errors import Error
+from opweld.packaging.warning import warn
 from opweld.source.scan import Function
 from opweld.source.text import Source
 from opweld.toolchain import bundle
 from opweld.toolchain.request import Request
-
-Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Wanted:
     on_gpu: bool
 
 
-def collect(root: Path, modules: Sequence[str], warn: Warn) -> list[Wanted]:
+def collect(root: Path, modules: Sequence[str]) -> list[Wanted]:
     """`root` holds the wheel's files. With no `modules` given, those that mention opweld are imported."""
     texts = {path: path.read_text(errors="replace") for path in sorted(root.rglob("*.py"))}
     _import(root, modules or [name for path, text in texts.items() if (name := _worth_importing(root, path, text))])
@@ -44,12 +43,12 @@ def collect(root: Path, modules: Sequence[str], warn: Warn) -> list[Wanted]:
     for op in registry._defined().values():
         forward = op._definition.forward
         if isinstance(forward, Declared) and is_ours(forward.program):
-            wanted += _of_op(forward, warn)
+            wanted += _of_op(forward)
         elif isinstance(forward, Declared) and _is_file_in(root, sys.modules.get(op._definition.module or "")):
             warn(f"the source of {op.name} is outside the package, so the wheel has neither it nor its code")
     for module in [each for each in gc.get_objects() if issubclass(type(each), Module)]:
         if is_ours(module._program):
-            wanted += _of_module(module, _mentioned(module, root, "\n".join(texts.values())), warn)
+            wanted += _of_module(module, _mentioned(module, root, "\n".join(texts.values())))
     return [each for each in wanted if _is_in(root, each.request.source)]
 
 
@@ -93,7 +92,7 @@ def _import(root: Path, names: Sequence[str]) -> None:
         shutil.rmtree(bytecode)
 
 
-def _of_op(op: Declared, warn: Warn) -> Iterator[Wanted]:
+def _of_op(op: Declared) -> Iterator[Wanted]:
     for arch in ["cpu"] + ["gpu"] * (op.program.cuda is not None):
         try:
             yield from (Wanted(request, arch == "gpu") for request in op.requests(arch, {}))
@@ -109,7 +108,7 @@ def _mentioned(module: Module, root: Path, python: str) -> set[str]:
     return {name.rstrip(":") for name in re.findall(pattern, python)} if holders else set()
 
 
-def _of_module(module: Module, mentioned: set[str], warn: Warn) -> Iterator[Wanted]:
+def _of_module(module: Module, mentioned: set[str]) -> Iterator[Wanted]:
     """Every kernel; of the other functions, most of which are helpers, those that Python names."""
     for function in (*module._functions[True], *module._functions[False]):
         if not (function.is_kernel or any(map(function.answers_to, mentioned))):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import copy
 import importlib.machinery
-import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from opweld.frontends.extension import fallback
 from opweld.frontends.extension.build import NeedsTorchHeaders
 from opweld.frontends.extension.sources import Extension
 from opweld.packaging import architectures, extension, settings
+from opweld.packaging.warning import warn
 
 PYTHON_TAG = "cp310"
 """The built code has no symbol of Python, so it suits every Python that opweld does."""
@@ -38,15 +39,8 @@ class TorchExtension(setuptools.Extension):
         theirs = Path(torch.__file__).resolve().parent
         folders = [folder for folder in self.include_dirs if not Path(folder).resolve().is_relative_to(theirs)]
         made = Extension.of(name, self.sources, self._flags("cxx"), self._flags("nvcc"), None, folders)
-        return Extension(
-            made.name,
-            made.sources,
-            (*macros, *made.cflags),
-            (*macros, *made.cuda_cflags),
-            tuple(map(str, ldflags)),
-            made.include_dirs,
-            made.has_cuda,
-        )
+        cflags, cuda_cflags = (*macros, *made.cflags), (*macros, *made.cuda_cflags)
+        return replace(made, cflags=cflags, cuda_cflags=cuda_cflags, ldflags=tuple(map(str, ldflags)))
 
     def on_torch_headers(self, has_cuda: bool) -> setuptools.Extension:
         theirs = (cpp_extension.CUDAExtension if has_cuda else cpp_extension.CppExtension)(self.name, self.sources)
@@ -66,7 +60,8 @@ class BuildExtension(cpp_extension.BuildExtension):
     """Stands in for torch's `BuildExtension`."""
 
     extensions: list[Any]
-    architectures: architectures.Architectures | None = None
+    _architectures: architectures.Architectures | None = None
+    """Those that `opweld build` chose, if it runs this command."""
 
     def initialize_options(self) -> None:
         super().initialize_options()
@@ -111,14 +106,14 @@ class BuildExtension(cpp_extension.BuildExtension):
         described = given.described(name)
         *packages, short = name.split(".")
         folder = Path(self.get_ext_fullpath(given.name)).parent
-        chosen = self.architectures or architectures.choose(setting=settings.read(Path.cwd()).architectures)
+        chosen = self._architectures or architectures.choose(setting=settings.read(Path.cwd()).architectures)
         try:
-            built = extension.libraries(described, chosen, _warn)
+            built = extension.libraries(described, chosen)
         except NeedsTorchHeaders as error:
             if described.has_cuda and torch.version.cuda is None:
                 raise CompileError(f"{error.cause}. So {name} needs torch's own headers, and a CUDA torch") from None
             lost = "running its CUDA code on the CPU, " * described.has_cuda + "checked mode and a portable wheel"
-            _warn(f"{name} is built on torch's own headers, which is slow and loses {lost}: {error.cause}")
+            warn(f"{name} is built on torch's own headers, which is slow and loses {lost}: {error.cause}")
             extension.remove(folder / f"{short}.py")
             return given.on_torch_headers(described.has_cuda)
         for path in extension.write(described, built, folder / f"{short}.py", copies_sources=not self.inplace):
@@ -127,7 +122,3 @@ class BuildExtension(cpp_extension.BuildExtension):
         for suffix in importlib.machinery.EXTENSION_SUFFIXES:
             (folder / f"{short}{suffix}").unlink(missing_ok=True)
         return None
-
-
-def _warn(message: str) -> None:
-    print(f"opweld: warning: {message}", file=sys.stderr)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -14,8 +13,8 @@ from opweld.frontends.extension.build import NeedsTorchHeaders, build
 from opweld.frontends.extension.sources import Extension
 from opweld.frontends.extension.targets import Cpu, Gpu
 from opweld.packaging.architectures import Architectures, nvcc_version
-from opweld.packaging.collect import Warn
-from opweld.toolchain import bundle, machines
+from opweld.packaging.warning import warn
+from opweld.toolchain import bundle, machines, nvcc
 
 Library = tuple[Path, tuple[str, ...], int]
 """A built file, its targets, and the CUDA that built it."""
@@ -23,11 +22,11 @@ Library = tuple[Path, tuple[str, ...], int]
 _MODULE = Path(__file__).with_name("extension_module.py.in")
 
 
-def libraries(extension: Extension, architectures: Architectures, warn: Warn) -> list[Library]:
+def libraries(extension: Extension, architectures: Architectures) -> list[Library]:
     """Raises `NeedsTorchHeaders` if the light headers do not do."""
     cflags, cuda_cflags = machines.portable(extension.cflags), machines.portable(extension.cuda_cflags)
     extension = replace(extension, cflags=cflags, cuda_cflags=cuda_cflags)
-    built = _for_gpus(extension, architectures, warn) if extension.has_cuda and architectures.names else []
+    built = _for_gpus(extension, architectures) if extension.has_cuda and architectures.names else []
     for level, instructions in machines.cpu_levels().items():
         try:
             built.append((build(extension, Cpu(instructions)), (level,), 0))
@@ -59,7 +58,7 @@ def remove(module: Path) -> None:
         module.unlink()
 
 
-def _for_gpus(extension: Extension, architectures: Architectures, warn: Warn) -> list[Library]:
+def _for_gpus(extension: Extension, architectures: Architectures) -> list[Library]:
     try:
         cuda = nvcc_version()
     except ToolchainError as error:
@@ -67,8 +66,7 @@ def _for_gpus(extension: Extension, architectures: Architectures, warn: Warn) ->
             raise
         warn(f"GPU code is left out of {extension.name}: {error}")
         return []
-    is_linked = re.search(r"-rdc|--relocatable-device-code|-dc\b|--device-c\b", " ".join(extension.cuda_cflags))
-    names = architectures.machine_code if is_linked else architectures.names
+    names = architectures.machine_code if nvcc.is_relocatable(extension.cuda_cflags) else architectures.names
     return [(build(extension, Gpu(names)), names, cuda)]
 
 

@@ -1,4 +1,8 @@
-"""Loads an extension from its bundle. Built wheels call `fill`, so its name and its parameter stay as they are."""
+"""Loads an extension from its bundle.
+
+`opweld.packaging.installed.fill(globals())` is all that built wheels use of opweld beyond its public API, so this
+module's place, that name and its parameter stay as they are.
+"""
 
 from __future__ import annotations
 

@@ -15,7 +15,8 @@ from opweld.backends.cuda import CudaBackend
 from opweld.backends.nvcc import NvccBackend
 from opweld.errors import CompileError, ToolchainError
 from opweld.packaging.architectures import Architectures, nvcc_version
-from opweld.packaging.collect import Wanted, Warn
+from opweld.packaging.collect import Wanted
+from opweld.packaging.warning import warn
 from opweld.source import launches
 from opweld.source.text import INLINE
 from opweld.toolchain import bundle, cache, machines, nvrtc
@@ -30,13 +31,13 @@ class _Job:
     cuda: int = 0
 
 
-def write_bundles(root: Path, wanted: Sequence[Wanted], architectures: Architectures, warn: Warn) -> int:
+def write_bundles(root: Path, wanted: Sequence[Wanted], architectures: Architectures) -> int:
     """`root` holds the wheel's files. Returns the number of functions that have code."""
     functions: dict[tuple[str, str], dict[tuple[str, ...], _Job]] = {}
     for each in wanted:
         request = each.request
         key = json.dumps([prebuilt.identity(request), prebuilt.include_dirs(request)], default=str)
-        jobs = _gpu_jobs(request, architectures, warn) if each.on_gpu else _cpu_jobs(request)
+        jobs = _gpu_jobs(request, architectures) if each.on_gpu else _cpu_jobs(request)
         functions.setdefault((os.path.realpath(request.source.file), key), {}).update({j.targets: j for j in jobs})
 
     bundles: dict[Path, list[bundle.Item]] = {}
@@ -48,7 +49,7 @@ def write_bundles(root: Path, wanted: Sequence[Wanted], architectures: Architect
             if jobs
         ]
         for folder, futures in started:
-            built = _sound([(job, future.result()) for job, future in futures], warn)
+            built = _sound([(job, future.result()) for job, future in futures])
             bundles.setdefault(folder, []).append(_item(root, folder, built))
     finally:
         pool.shutdown(cancel_futures=True)
@@ -61,7 +62,7 @@ def _cpu_jobs(request: Request) -> list[_Job]:
     return [_Job(request, CpuBackend(target=flags), (level,)) for level, flags in machines.cpu_levels().items()]
 
 
-def _gpu_jobs(request: Request, architectures: Architectures, warn: Warn) -> list[_Job]:
+def _gpu_jobs(request: Request, architectures: Architectures) -> list[_Job]:
     # Code that launches from the device has to be linked, which leaves no PTX.
     names = architectures.machine_code if launches.launches_from_device(request.source.text) else architectures.names
     if not names:
@@ -94,14 +95,15 @@ def _build(root: Path, job: _Job) -> cache.Entry | CompileError:
         return CompileError(str(error).replace(f"{root}/", ""))
 
 
-def _sound(results: list[tuple[_Job, cache.Entry | CompileError]], warn: Warn) -> list[tuple[_Job, cache.Entry]]:
+def _sound(results: list[tuple[_Job, cache.Entry | CompileError]]) -> list[tuple[_Job, cache.Entry]]:
     """A function may be beyond the CPU, or a level of it, as inline PTX and intrinsics are. Other failures count."""
     built = [(job, result) for job, result in results if isinstance(result, cache.Entry)]
     for job, result in results:
         if isinstance(result, CompileError):
             if job.cuda or not built:
                 raise result
-            warn(f"{job.request.label} does not build for {job.targets[0]}: {str(result).splitlines()[0]}")
+            target = "the CPU" if all(other.cuda for other, _ in built) else job.targets[0]
+            warn(f"{job.request.label} does not build for {target}: {str(result).splitlines()[0]}")
     return built
 
 

@@ -5,7 +5,6 @@ It changes the working folder and imports the project, so it wants a process of 
 
 from __future__ import annotations
 
-import functools
 import os
 import shutil
 import sys
@@ -21,6 +20,7 @@ from setuptools import errors
 from opweld.errors import Error
 from opweld.packaging import architectures, collect, kernels, registry_project, settings
 from opweld.packaging.command import PYTHON_TAG, BuildExtension
+from opweld.packaging.warning import warn
 
 Kind = Literal["wheel", "sdist", "editable"]
 
@@ -81,7 +81,7 @@ def _build(work: Path, arch: Sequence[str], kind: Kind) -> None:
         sdist.make_release_tree = lambda base, files: copy(base, files + [_BACKEND] * os.path.isfile(_BACKEND))
         return distribution.run_command("sdist")
     if isinstance(extensions := command("build_ext"), BuildExtension):
-        extensions.architectures = chosen
+        extensions._architectures = chosen
     if kind == "editable":
         command("editable_wheel", dist_dir=dist)
         return distribution.run_command("editable_wheel")
@@ -90,8 +90,7 @@ def _build(work: Path, arch: Sequence[str], kind: Kind) -> None:
     command("build", build_base=str(work / "build"), build_lib=str(root))
     wheel = command("bdist_wheel", dist_dir=dist)
     distribution.run_command("build")
-    warn = functools.cache(lambda message: print(f"opweld: warning: {message}", file=sys.stderr))
-    count = kernels.write_bundles(root, collect.collect(root, given.modules, warn), chosen, warn)
+    count = kernels.write_bundles(root, collect.collect(root, given.modules), chosen)
     if count and not distribution.ext_modules:
         distribution.has_ext_modules = lambda: True
         wheel.py_limited_api = PYTHON_TAG

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,12 +29,19 @@ def read(project: Path) -> Settings:
     if not path.is_file():
         return Settings()
     try:
-        table = dict(tomllib.loads(path.read_text(encoding="utf-8")).get("tool", {}).get("opweld", {}))
-    except (ValueError, TypeError, AttributeError) as error:
-        raise Error(f"cannot read {path}: {error}") from None
+        tools = tomllib.loads(path.read_bytes().decode()).get("tool", {})
+    except (ValueError, RecursionError) as error:
+        raise Error(f"cannot read {path}, which must be TOML in UTF-8 with no byte-order mark: {error}") from None
+    table = tools.get("opweld", {}) if isinstance(tools, dict) else None
+    if not isinstance(table, dict):
+        raise Error(f"{path}: opweld's settings go in one table, under a line [tool.opweld]")
     for key, value in table.items():
         if key not in _EXAMPLES:
-            raise Error(f"{path}: [tool.opweld] has no setting '{key}'{suggestion(key, _EXAMPLES)}")
+            hint = suggestion(key, _EXAMPLES) or f"; this opweld has {' and '.join(_EXAMPLES)}"
+            raise Error(f"{path}: [tool.opweld] has no setting {reprlib.repr(key)}{hint}")
         if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-            raise Error(f"{path}: {key} is a list of strings such as {_EXAMPLES[key]}, got {value!r}")
+            raise Error(f"{path}: {key} is a list of strings, such as {key} = {_EXAMPLES[key]}")
+    for name in table.get("modules", ()):
+        if not all(part.isidentifier() for part in name.split(".")):
+            raise Error(f"{path}: modules holds names as `import` takes them, got {reprlib.repr(name)}")
     return Settings(**{key: tuple(value) for key, value in table.items()})

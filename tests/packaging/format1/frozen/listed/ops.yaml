@@ -1,0 +1,4 @@
+custom:
+  - func: frozen::put(Tensor x, Scalar value, str note="") -> Tensor
+    types: {T: [float32]}
+    source: put.cu

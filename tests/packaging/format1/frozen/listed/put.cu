@@ -1,0 +1,4 @@
+template <typename T>
+__global__ void put(double value, T* out) {
+    *out = value;
+}
