@@ -11,7 +11,7 @@ import opweld as ow
 
 HERE = Path(__file__).parent
 EXAMPLE = HERE.parents[1] / "examples" / "registry" / "ops.yaml"
-SCALE = (HERE / "kernels.cu").read_text()
+SOURCE = (HERE / "kernels.cu").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -31,17 +31,10 @@ def test_example(device):
         example.npu_add_custom(x, y[0])
 
 
-def test_example_builds_for_gpus_and_lists_its_files():
+def test_example_builds_for_gpus():
     example = ow.load_registry(EXAMPLE, strict=True)
-    assert [path.name for path in example.files] == ["ops.yaml", "add.cu", "add.cpp"]
-    (kernel,) = example.kernels
     for arch in ("sm_80", "sm_90"):
-        kernel.compile(arch, T=torch.float16)
-
-
-def test_every_kernel_is_listed(ops):
-    assert len(ops.kernels) == len(ops) + 1 == 12
-    assert ops.files == (HERE / "kernels.yaml", HERE / "kernels.cu")
+        example.npu_add_custom.compile(arch, T=torch.float16)
 
 
 def test_overloads_defaults_and_keywords(ops, device):
@@ -120,6 +113,54 @@ def test_transforms_and_fake_tensors(ops):
     assert (meta.shape, meta.dtype) == (x.shape, torch.int32)
 
 
+@pytest.mark.parametrize("batch", [2, 0])
+def test_vmap_with_lists_and_dtypes(ops, batch):
+    x = 9 * torch.randn(3, batch)
+    assert_close(torch.vmap(lambda column: ops.polynomial(column, [2, 1]), 1)(x), 2 * x.t() + 1)
+    assert_close(torch.vmap(lambda column: ops.cast(column, torch.int32), 1)(x), x.t().int())
+
+
+def test_autocast_and_a_backward_reach_kernels_that_take_only_some_arguments(load):
+    text = """
+        custom:
+          - func: product(Tensor rows, Tensor x, Tensor y, str note="") -> Tensor
+            signature: (int64[M] rows, T[...] x, T[...] y) -> T[...] out
+            source: k.cu
+            backward: product_backward
+          - {func: "product_backward(Tensor grad, Tensor x, Tensor y) -> (Tensor a, Tensor b)", source: k.cu}
+    """
+    product = load(text, k_cu=SOURCE.replace("grad_x", "a").replace("grad_y", "b")).product
+    x, y = torch.randn(5, requires_grad=True), torch.randn(5, dtype=torch.bfloat16, requires_grad=True)
+    with torch.autocast("cpu"):
+        out = product(torch.arange(2), x, y)
+    assert_close(out, x * y)
+    assert_close(torch.autograd.grad(out.sum(), (x, y)), (y.float(), x.bfloat16()))
+
+
+def test_numbers_in_lists_never_change_on_the_way(load):
+    text = """
+        custom:
+          - func: f(Tensor x, int[] small, Scalar? limit) -> Tensor
+            signature: (T[N] x, uint8[K] small, float64[]? limit) -> T[N] out
+            cpu: k.cpp
+    """
+    f = load(text, k_cpp="void f() {}").f
+    with pytest.raises(ValueError, match="'small' must fit in uint8, got -1"):
+        f(torch.ones(1), [0, -1], None)
+    with pytest.raises(ValueError, match="'limit' must be exact as a float"):
+        f(torch.ones(1), [255], 2**53 + 1)
+
+
+def test_an_overload_and_a_name_spelt_like_it_keep_their_own_kernels(load):
+    text = """
+        custom:
+          - {func: "f.a(Tensor x, Scalar factor) -> Tensor", source: k.cu, entry: scale}
+          - {func: "f__a(Tensor self, Scalar alpha) -> Tensor", cpu: k.cpp, entry: zero}
+    """
+    ops = load(text, k_cu=SOURCE, k_cpp="void zero(float* out) { *out = 0; }")
+    assert (ops.f(torch.ones(1), 3).item(), ops.f__a(torch.ones(1), 3).item()) == (3, 0)
+
+
 def test_compile(ops, device):
     def model(x, y):
         total = ops.axpy_(y.clone(), y, 2.0)
@@ -148,7 +189,7 @@ def test_loading_again_moves_old_handles_to_the_new_op(load, space):
     overload = first.default
     with pytest.raises(ow.Error, match=r"scale has no implementation.*ops.yaml:2, add npu:.*source:.*cpu:"):
         first(x, 2)
-    second = load(declared + "  source: k.cu", k_cu=SCALE).scale
+    second = load(declared + "  source: k.cu", k_cu=SOURCE).scale
     load("custom:\n- func: scale(Tensor x, Scalar factor=4) -> Tensor\n  source: k.cu")
     for handle in (first, overload, getattr(torch.ops, space).scale):
         assert_close(handle(x), 4 * x)
@@ -162,7 +203,7 @@ def test_loading_again_moves_old_handles_to_the_new_op(load, space):
 
 def test_a_failed_strict_load_changes_nothing(load):
     text = "custom:\n- func: scale(Tensor x, float factor=2) -> Tensor\n  source: k.cu\n"
-    scale = load(text, k_cu=SCALE).scale
+    scale = load(text, k_cu=SOURCE).scale
     with pytest.raises(ow.SignatureError, match="unknown key 'sorce'"):
         load(text.replace("=2", "=3") + "- func: other(Tensor x) -> Tensor\n  sorce: k.cu")
     assert scale(torch.ones(1)).item() == 2
@@ -205,6 +246,12 @@ results = [torch.hypot(x, y), x.erf(), (0 * x).cos()]
 results += [torch.autograd.grad(result, x)[0] for result in results[:2]]
 with torch.inference_mode():
     print([result.item() for result in [*results, x.erf()]])
+try:
+    torch.hypot(x, y.expand(2))
+except ValueError as error:
+    print(error)
 """
     # hypot keeps torch's own derivative, x / result.
-    assert python(script, device).strip() == "[4.0, 10.0, 1.0, 1.25, 3.0, 10.0]"
+    values, _, blame = python(script, device).splitlines()
+    assert values == "[4.0, 10.0, 1.0, 1.25, 3.0, 10.0]"
+    assert blame.endswith(f"ops.yaml:5 has replaced the {device.upper()} kernel of aten::hypot in this process")

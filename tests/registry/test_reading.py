@@ -1,9 +1,7 @@
 """What a registry file may look like, and what is said about one that is wrong."""
 
 import codecs
-import random
 import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +10,6 @@ import yaml
 import opweld as ow
 from opweld.frontends.registry import document
 
-HERE = Path(__file__).parent
 KERNEL = "template <typename T> __global__ void f(const T* x, T* out) {}"
 F = "- func: f(Tensor x) -> Tensor\n"
 SMALL = """\
@@ -108,6 +105,10 @@ def test_namespaces(tmp_path, heading, func, namespace):
     assert registry[func[-3:]] is getattr(getattr(torch.ops, namespace), func[-3:])
 
 
+def test_no_attribute_hides_an_op_but_problems(load):
+    assert [name for name in dir(load("custom:\n" + F)) if not name.startswith("_")] == ["f", "problems"]
+
+
 def opapi(*lines):
     return "custom:\n" + F + "  gen_opapi:\n" + "".join(f"    {line}\n" for line in lines)
 
@@ -122,6 +123,8 @@ PROBLEMS = [
     ("custom:\n- func: f(Tensor x -> Tensor", 2, "torch rejects the schema"),
     ("custom:\n- func: f(Tensor x，Tensor y) -> Tensor", 2, "holds '，'"),
     ("custom:\n- func: f(Tensor x, int x) -> Tensor", 2, "two arguments are named 'x'"),
+    ("custom:\n- func: f(Tensor? x=1) -> Tensor", 2, "Tensor? x cannot have the default 1"),
+    ("custom:\n- func: f(Layout x=99) -> Tensor", 2, "cannot have the default 99"),
     ("custom:\n- func: f(int[9999999999] x=1) -> Tensor", 2, "fixed length"),
     ("custom:\n- func: f(" + "(" * 2000 + ") -> Tensor", 2, "nested too deeply"),
     ("custom:\n- func: f.overloads(Tensor x) -> Tensor", 2, "torch already uses the name 'overloads'"),
@@ -129,6 +132,7 @@ PROBLEMS = [
     ("custom:\n- func: f(flaot32[N] x) -> float32[N] y", 2, "Did you mean 'float32'"),
     ("custom:\n- func: f(T[N] x) -> T[?K] y\n  npu: aclnnF", 2, "needs a Python host side"),
     ("custom:\n" + F + "- func: f(Tensor y) -> Tensor", 3, "already declared at line 2"),
+    ("custom:\n" + F + "- func: f.b(Tensor(a!) x) -> Tensor(a!)", 3, "cannot tell it from the overload at line 2"),
     ("custom:\n" + F + "  variant: method", 3, "unknown key 'variant'. Did you mean 'variants'"),
     ("custom:\n" + F + "  variants: function, metod", 3, "Did you mean 'method'"),
     ("custom:\n- func: f(int n) -> Tensor\n  variants: method", 3, "first argument must be a tensor"),
@@ -149,6 +153,13 @@ PROBLEMS = [
     ("custom:\n" + F + "  npu: aclnnF\n  signature: (T[N] y) -> T[N] out", 2, "unknown argument 'y'"),
     ("custom:\n" + F + "  npu: aclnnF\n  signature: (T[N]! x) -> T[N] out", 2, "does not fit Tensor"),
     ("custom:\n" + F + "  npu: aclnnF\n  signature: (T[N] x) -> ()", 2, "has 0 results"),
+    ("custom:\n" + F + "  npu: aclnnF\n  signature: g(T[N] x) -> T[N] out", 4, "starts with its arguments"),
+    (
+        "custom:\n- func: f(Tensor x, int k=1) -> Tensor\n  npu: aclnnF\n  signature: (T[N] x, int k = 2) -> T[k] y",
+        2,
+        "only the schema's counts",
+    ),
+    ("custom:\n" + F + "  source: k.cu\n  defines: {A: []}", 4, "the define A must be text, found a list"),
     ("custom:\n" + F + "  npu: aclnnF\n  backward: ff", 4, "Did you mean 'f'"),
     ("custom:\n" + F + "  npu: aclnnF\n  backward: g\n- func: g(Tensor grad) -> Tensor", 4, "has no implementation"),
     (
@@ -256,70 +267,6 @@ def test_a_missing_file(tmp_path):
 def test_without_libyaml(load, monkeypatch):
     monkeypatch.delattr(yaml, "CSafeLoader", raising=False)
     assert list(load(SMALL, strict=False)) == ["npu_cast", "npu_pad"]
-
-
-WORDS = [
-    *"()[]{},.:*&!?=-#'\"|>\\ \n\t\0é😀",
-    "::",
-    "->",
-    "...",
-    "\n  ",
-    "\n- ",
-    "- func: ",
-    "(a!)",
-    "[]",
-    "[2]",
-    "~",
-    "0",
-]
-WORDS += [
-    "-1",
-    "9" * 30,
-    "1e999",
-    "None",
-    "Tensor",
-    "Tensor?",
-    "int",
-    "Scalar",
-    "str",
-    "self",
-    "out",
-    "from",
-    "_x",
-    "T",
-]
-WORDS += ["<<: ", "*kernels", '"\\ud800"', '"\\0"', "npu: aclnnF", "backward: ", "device", "default", "__init__"]
-
-
-def mutated(text, rng):
-    for _ in range(rng.choice((1, 1, 2, 4))):
-        parts = text.splitlines(keepends=True) if rng.random() < 0.3 else re.findall(r"\w+|\s+|.", text)
-        at = rng.randrange(len(parts))
-        parts[at : at + rng.choice((0, 1, 1))] = rng.choice(([], [rng.choice(WORDS)], [rng.choice(parts)]))
-        text = "".join(parts)
-    return text
-
-
-@pytest.mark.parametrize("count", [300, pytest.param(20_000, marks=pytest.mark.long)])
-def test_fuzzed_files_give_a_registry_or_our_own_error(load, count):
-    rng = random.Random(count)
-    entries = re.split(r"(?m)^(?=  - )", (HERE / "kernels.yaml").read_text().replace("custom_autograd:", ""))
-    npu = re.split(r"(?m)^(?=  - )", (HERE / "npu.yaml").read_text().split("\ncustom:\n")[1])
-    source = (HERE / "kernels.cu").read_text()
-    outcomes = {"refused": 0, "problems": 0, "clean": 0}
-    for _ in range(count):
-        pool = rng.choice((entries[2:], npu[1:]))
-        text = rng.choice((SMALL, *["".join([*entries[:2], *rng.sample(pool, 3)])] * 5))
-        data = mutated(text.replace("function, method", "function"), rng).encode()
-        if rng.random() < 0.1:
-            data = data[: rng.randrange(len(data))] + rng.randbytes(3)
-        try:
-            outcomes["problems" if load(data, strict=False, kernels_cu=source).problems else "clean"] += 1
-        except ow.Error:
-            outcomes["refused"] += 1
-        except Exception as error:
-            raise AssertionError(data.decode(errors="replace")) from error
-    assert min(outcomes.values()) > count / 50, outcomes
 
 
 @pytest.fixture

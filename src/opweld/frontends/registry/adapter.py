@@ -54,11 +54,13 @@ class Adapter:
                 )
 
     def signature(self, namespace: str, name: str) -> Signature:
-        """One that only tells tensors from the rest, which is all that autograd and vmap ask."""
-        arguments = tuple(_opaque(argument, i) for i, argument in enumerate(self.schema.arguments))
+        """One without shapes: autograd and vmap only tell tensors from the rest, and autocast asks their dtypes."""
+        dtypes = {tensor.name: tensor.dtype for tensor in (self.contract.inputs if self.contract else ())}
+        types = self.contract.types if self.contract else {}
+        arguments = tuple(_opaque(a, i, dtypes.get(a.name, "any")) for i, a in enumerate(self.schema.arguments))
         results = tuple(model.Tensor(result, "any", (), "Tensor") for result in self.result_names)
         text = f"{self.schema.namespace}::{self.schema.text} {self.rules} {self.contract and self.contract.text}"
-        return Signature(text, namespace, name, arguments, results, types={}, dimensions=(), found=())
+        return Signature(text, namespace, name, arguments, results, types, dimensions=(), found=())
 
     @property
     def result_names(self) -> list[str]:
@@ -111,9 +113,9 @@ class Adapter:
         return Array(argument.kind.removesuffix("?"), value) if argument.is_list else value
 
 
-def _opaque(argument: Argument, position: int) -> model.Tensor | model.Scalar:
+def _opaque(argument: Argument, position: int, dtype: str) -> model.Tensor | model.Scalar:
     if argument.is_tensor:
-        marks = {"optional": argument.optional, "in_place": argument.written}
-        return model.Tensor(argument.identifier, "any", (), argument.type, **marks)  # type: ignore[arg-type]
+        optional, in_place = argument.optional, argument.written
+        return model.Tensor(argument.identifier, dtype, (), argument.type, optional=optional, in_place=in_place)
     kind: Any = "SymInt" + argument.type[3:] if argument.kind == "int" else argument.type
     return model.Scalar(argument.identifier, kind.replace("Tensor", f"Tensor(a{position}!)", argument.written))

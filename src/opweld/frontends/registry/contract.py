@@ -11,7 +11,7 @@ from opweld.errors import SignatureError
 from opweld.frontends.registry.entries import unknown
 from opweld.frontends.registry.results import Rule, Rules
 from opweld.frontends.registry.schema import NUMBERS, Argument, Schema
-from opweld.signature.dtypes import DTYPES, FLOATING, dtype_name
+from opweld.signature.dtypes import DTYPES, FLOATING, can_hold, dtype_name
 from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
 
 _HELD_AS = {"int": "int64", "float": "float64", "Scalar": "float64", "bool": "bool"}
@@ -89,6 +89,8 @@ def check(schema: Schema, rules: Rules, contract: Signature) -> None:
             written = item.text if isinstance(item, Tensor) else item.kind
             own = arguments[name].type + ", written in place" * arguments[name].written
             raise SignatureError(f"signature: has '{name}' as {written}, which does not fit {own}")
+        if item.default not in (None, arguments[name].default):
+            raise SignatureError(f"signature: gives '{name}' a default, but only the schema's counts; put it in func:")
     for argument in schema.arguments:
         if argument.written and argument.name not in taken:
             raise SignatureError(f"the schema writes '{argument.name}', which a kernel would not be given")
@@ -116,19 +118,29 @@ def convert(schema: Schema, contract: Signature, values: Mapping[str, Any], *, f
     device = values[DEVICE] if kinds.get(DEVICE) == "Device" and like is None else getattr(like, "device", None)
     converted: list[Any] = []
     for item in contract.arguments:
-        value = values.get(item.name)
+        value, about = values.get(item.name), f"{schema.full_name}: argument '{item.name}'"
         if isinstance(item, Scalar):
-            value = exact(value, item.kind, f"{schema.full_name}: argument '{item.name}'")
+            value = exact(value, item.kind, about)
         elif contract.takes_device and item.name == DEVICE:
             value = torch.empty(0, dtype=torch.uint8, device=device)
         elif kinds[item.name] == "ScalarType":
             value = torch.empty(0, dtype=value or getattr(like, "dtype", None), device=device)
         elif kinds[item.name] != "Tensor" and value is not None:
             options: dict[str, Any] = {"dtype": getattr(torch, item.dtype), "device": device}
-            shape = (len(value),) if isinstance(value, list) else ()
+            numbers, shape = (value, [len(value)]) if isinstance(value, list) else ([value], [])
+            if filled:
+                _check_held(numbers, kinds[item.name], item.dtype, about)
             value = torch.tensor(value, **options) if filled else torch.empty(shape, **options)
         converted.append(value)
     return converted
+
+
+def _check_held(numbers: list[Any], kind: str, dtype: str, about: str) -> None:
+    for number in numbers:
+        if kind == "Scalar":
+            exact(number, "float", about)
+        elif kind == "int" and dtype != "int64" and not can_hold(dtype, number):
+            raise ValueError(f"{about} must fit in {dtype}, got {number}")
 
 
 def exact(value: Any, kind: str, about: str) -> Any:

@@ -10,11 +10,14 @@ from typing import Any
 from opweld.frontends.registry.document import Fault, Node
 from opweld.signature.reader import suggestion
 
+FORMAT = 1
+"""The newest that this opweld reads. A file that names none is of format 1, and always will be."""
+
 CUSTOM_SECTIONS = ("custom", "custom_autograd")
 ATEN_SECTIONS = ("supported", "official", "autograd")
 # They mark ops for torch_npu's own build, and define none.
 _MARKING_SECTIONS = ("symint", "quant", "tocpu", "unsupported")
-_HEADINGS = ("backend", "cpp_namespace", "all_version")
+_HEADINGS = ("backend", "cpp_namespace", "all_version", "opweld_format")
 
 KERNEL_KEYS = ("entry", "threads", "grid", "block", "shared", "defines", "include_dirs", "flags", "cpu_flags")
 CONTRACT_KEYS = ("signature", "types", "requires")
@@ -65,6 +68,10 @@ class Entry:
     def map(self, key: str) -> dict[str, Node]:
         return self.keys[key].items(f"{key}:") if key in self.keys else {}
 
+    def defines(self) -> dict[str, str | None]:
+        given = self.map("defines").items()
+        return {name: None if node.value is None else node.text(f"the define {name}") for name, node in given}
+
     def sizes(self, key: str) -> list[str] | None:
         """YAML splits `[cdiv(N, 8), B]` at every comma, so the list is split again, outside parentheses."""
         return split(", ".join(self.texts(key))) if key in self.keys else None
@@ -99,6 +106,7 @@ class Contents:
 
 def read(root: Node) -> Contents:
     sections = root.items("a registry")
+    _check_format(sections.get("opweld_format"))
     entries: list[Entry] = []
     faults: list[Fault] = []
     for section, node in sections.items():
@@ -107,8 +115,22 @@ def read(root: Node) -> Contents:
             faults.append(Fault(node.line, unknown("section", section, known, _MARKING_SECTIONS)))
         elif section not in _HEADINGS:
             for found in _entries(section, node):
-                faults.append(found) if isinstance(found, Fault) else entries.append(found)
+                if isinstance(found, Fault):
+                    faults.append(found)
+                else:
+                    entries.append(found)
     return Contents(_backend(sections), entries, faults)
+
+
+def _check_format(node: Node | None) -> None:
+    if node is None:
+        return
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", written := node.text("opweld_format:")):
+        raise node.unexpected("opweld_format:", f"a whole number such as {FORMAT}")
+    if int(written) > FORMAT:
+        raise Fault(
+            node.line, f"the file is in format {written}, and this opweld reads formats up to {FORMAT}. Upgrade opweld"
+        )
 
 
 def _backend(sections: dict[str, Node]) -> str | None:

@@ -57,7 +57,7 @@ class Implementer:
         if "nondeterministic_seeded" in entry.texts("tags"):
             raise entry.fault("tags", "a random op cannot be implemented here: torch.compile would merge its calls")
         rules = Rules.of(schema, recipe.results if recipe and not recipe.writes_to else None)
-        name = "op" * schema.name.startswith("__") + schema.name + f"__{schema.overload}" * bool(schema.overload)
+        name = _flat_name(schema)
         signature = None
         if entry.has("source", "cpu", *CONTRACT_KEYS):
             is_public = is_alone and not entry.has("signature") and _says_no_more(schema)
@@ -85,8 +85,10 @@ class Implementer:
     def _contract(self, schema: Schema, rules: Rules, name: str, with_defaults: bool) -> Signature:
         if (written := self.entry.text("signature")) is None:
             text, types = contract.derive(schema, rules, with_defaults)
+        elif (text := written.removeprefix(schema.name).lstrip()).startswith("("):
+            types = {}
         else:
-            text, types = "(" + written.partition("(")[2], {}
+            raise self.entry.fault("signature", "signature: starts with its arguments, as in (T[N] x) -> T[N] out")
         signature = self._parse(name + text, types)
         contract.check(schema, rules, signature)
         return signature
@@ -110,9 +112,7 @@ class Implementer:
 
     def _declared(self, signature: Signature, function: str) -> Declared:
         entry = self.entry
-        defines = {
-            name: node.text(f"the define {name}") if node.value else "" for name, node in entry.map("defines").items()
-        }
+        defines = entry.defines()
         folders = [_portable(folder) for folder in entry.texts("include_dirs")]
         try:
             options = Options.of(self.path.parent, defines, folders, entry.texts("flags"), entry.texts("cpu_flags"))
@@ -149,6 +149,12 @@ def refusal(name: str, place: str, on_npu: bool = False) -> Refusal:
     if on_npu:
         return Refusal(f"{name} runs only on NPU tensors. For other devices, add {kernels} to its entry at {place}")
     return Refusal(f"{name} has no implementation. To its entry at {place}, add npu: (an aclnn operator), {kernels}")
+
+
+def _flat_name(schema: Schema) -> str:
+    """With its overload. No overload starts with a digit, so `a__b` and `a.b` stay apart."""
+    name = "op" * schema.name.startswith("__") + schema.name.replace("__", "__0")
+    return f"{name}__{schema.overload}" if schema.overload else name
 
 
 def _says_no_more(schema: Schema) -> bool:

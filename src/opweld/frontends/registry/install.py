@@ -8,6 +8,7 @@ import importlib.util
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ import torch
 from opweld.dispatch import registry, torch_private
 from opweld.dispatch.forwarded import Forwarded
 from opweld.dispatch.registration import Definition
-from opweld.errors import SignatureError
+from opweld.errors import Error, SignatureError
 from opweld.frontends.registry.adapter import Refusal
 from opweld.frontends.registry.entries import Entry
 from opweld.frontends.registry.facade import Facade
@@ -101,10 +102,20 @@ def custom_op(overloads: Sequence[Planned]) -> Callable[..., Any]:
             torch_private.forget_compiled_code()
 
 
-def aten_kernel(planned: Planned, backend: str) -> None:
+def aten_kernel(planned: Planned, backend: str, path: Path) -> None:
     assert planned.schema
     name, key = planned.schema.full_name, _KEYS[backend]
-    kernel = _kernel(planned)
+    facade = _kernel(planned)
+
+    def kernel(*arguments: Any, **keywords: Any) -> Any:
+        """Whoever called torch's op may not know that a registry has taken it over."""
+        try:
+            return facade(*arguments, **keywords)
+        except (Error, TypeError, ValueError) as error:
+            place = f"{path}:{planned.entry.line}"
+            error.args = (f"{error}\n{place} has replaced the {backend} kernel of {name} in this process",)
+            raise
+
     if earlier := _overrides.pop((name, backend), None):
         torch_private.destroy(earlier)
     library = _overrides[name, backend] = torch.library.Library("aten", "IMPL")

@@ -10,9 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from opweld.dispatch import registry
 from opweld.dispatch.declared import Declared
-from opweld.dispatch.registry import Op
 from opweld.errors import Error, SignatureError
 from opweld.frontends.registry import document, entries, install
 from opweld.frontends.registry.install import Planned
@@ -23,26 +21,22 @@ _lock = threading.RLock()
 
 
 class Registry:
-    """A file's custom ops, as attributes and as items. Iterating gives their names."""
+    """A file's custom ops, as attributes and as items. Iterating gives their names.
 
-    path: Path
+    `problems` is the only other public attribute, since each would hide an op of its name.
+    """
+
     problems: tuple[Problem, ...]
     """What could not be used, in the file's order."""
-    kernels: tuple[Op, ...]
-    """The opweld ops that hold the file's `source:` and `cpu:` kernels; each can be compiled ahead of time."""
-    files: tuple[Path, ...]
-    """The file itself, and the sources that it names."""
 
     def __init__(self, plan: Plan, ops: Mapping[str, Callable[..., Any]]) -> None:
-        self.path = plan.path
         self.problems = _in_order(plan)
+        self._path = plan.path
         self._ops = ops
+        self._replaced = sum(planned.implementation is not None for planned in plan.aten.values())
         implemented = (p.implementation for p in (*plan.custom.values(), *plan.aten.values()) if p.implementation)
-        forwards = [(each.kernel or each.core).forward for each in implemented]
-        declared = [forward for forward in forwards if isinstance(forward, Declared)]
-        self.kernels = tuple(registry.handle(each.signature.qualified_name) for each in declared)
-        sources = (source for each in declared for source in (each.program.cuda, each.program.cpu) if source)
-        self.files = tuple(dict.fromkeys([self.path, *(Path(source.name) for source in sources)]))
+        forwards = ((each.kernel or each.core).forward for each in implemented)
+        self._kernels = [forward for forward in forwards if isinstance(forward, Declared)]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name == "_ops":
@@ -66,17 +60,20 @@ class Registry:
         return [*super().__dir__(), *self._ops]
 
     def __repr__(self) -> str:
-        return f"<opweld registry {self.path}: {len(self)} ops, {len(self.problems)} problems>"
+        replaced = f"{self._replaced} ATen kernels replaced, " * bool(self._replaced)
+        return f"<opweld registry {self._path}: {len(self)} ops, {replaced}{len(self.problems)} problems>"
 
     def _absence(self, name: str) -> str:
         for problem in self.problems:
             if problem.name.rpartition("::")[2].partition(".")[0] == name:
                 return f"'{name}' could not be declared: {problem}"
-        return f"{self.path} has no op '{name}'{suggestion(str(name), self._ops)}"
+        return f"{self._path} has no op '{name}'{suggestion(str(name), self._ops)}"
 
 
 def load_registry(path: str | os.PathLike[str], *, strict: bool = False, namespace: str | None = None) -> Registry:
     """Defines the ops of a YAML file, or replaces those of the same names. Kernels are built at their first call.
+
+    An ATen op that the file implements runs that kernel on the file's backend for the rest of the process.
 
     Args:
         path: A file in the format of torch_npu's `npu_native_functions.yaml` or of op-plugin.
@@ -86,7 +83,7 @@ def load_registry(path: str | os.PathLike[str], *, strict: bool = False, namespa
             is the NPU, else `custom`.
     """
     path = Path(path).absolute()
-    if namespace is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", namespace):
+    if namespace is not None and not (isinstance(namespace, str) and re.fullmatch(r"[A-Za-z]\w*", namespace, re.ASCII)):
         raise ValueError(f"namespace= is a name such as 'mylib', got {namespace!r}")
     try:
         contents = entries.read(document.read(path))
@@ -126,7 +123,7 @@ def _install(plan: Plan, torch_npu: object | None) -> dict[str, Callable[..., An
             install.set_attribute(torch_npu, name, op)
     for planned in plan.aten.values():
         try:
-            install.aten_kernel(planned, plan.backend or "")
+            install.aten_kernel(planned, plan.backend or "", plan.path)
         except Error as error:
             failed([planned], error)
     return ops

@@ -56,6 +56,7 @@ class Plan:
         self.aten: dict[str, Planned] = {}
         self._namespace = namespace
         self._namespaces: dict[str, str] = {}
+        self._outlines: dict[tuple[str, str], Entry] = {}
         self._siblings = {entry.name: entry for entry in contents.entries if entry.has("gen_opapi")}
         custom = {_short(entry) for entry in contents.entries if entry.section in CUSTOM_SECTIONS}
         self._overloads = collections.Counter(name.partition(".")[0] for name in custom)
@@ -95,6 +96,9 @@ class Plan:
         text = planned.name + "(" + entry.func.partition("(")[2]
         if not schemas.is_signature(entry.func):
             planned.declared = schemas.parse(entry.func, namespace)
+            twin = self._outlines.setdefault((name, planned.declared.outline), entry)
+            if twin is not entry:
+                raise SignatureError(f"torch cannot tell it from the overload at line {twin.line}; rename an argument")
         elif overload or self._overloads[name] > 1:
             raise SignatureError("an op with a signature has no overloads; write torch schemas for them")
         else:
@@ -158,7 +162,7 @@ class Plan:
             raise SignatureError(f"its backward, {name}, has no implementation")
         core = planned.implementation.core
         backward = gradients.backward_of(core.signature, target.implementation.core.signature, target.schema)
-        planned.implementation = replace(planned.implementation, core=replace(core, backward=backward))
+        planned.implementation = replace(planned.implementation, core=core._replace(backward=backward))
 
 
 def _short(entry: Entry) -> str:

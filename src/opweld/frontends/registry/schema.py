@@ -22,6 +22,8 @@ NUMBERS = ("int", "float", "bool", "Scalar")
 _FULL_NAME = re.compile(rf"(?:({NAME})::)?({NAME})(?:\.({NAME}))?")
 _TYPES = {*NUMBERS, "Tensor", "SymInt", "SymBool", "str", "ScalarType", "Layout", "Device", "DeviceIndex"}
 _TYPES |= {"MemoryFormat", "Generator", "Storage", "Stream", "QScheme", "Dimname", "complex", "Any"}
+_DEFAULTS: dict[str, Any] = {"int": int, "DeviceIndex": int, "bool": int, "str": str, "ScalarType": torch.dtype}
+_DEFAULTS |= {"float": (int, float), "Scalar": (int, float, complex), "complex": (int, float, complex)}
 _DTYPE_NAMES = {dtype.code: name for name, dtype in DTYPES.items()}
 
 
@@ -73,6 +75,8 @@ class Schema:
     """Without the namespace."""
     arguments: tuple[Argument, ...]
     results: tuple[Result, ...]
+    outline: str
+    """What torch tells a name's overloads apart by. It aborts the process when it removes two that agree in it."""
 
     @property
     def qualified_name(self) -> str:
@@ -121,6 +125,9 @@ def parse(func: str, namespace: str) -> Schema:
         raise SignatureError(f"too many arguments and results; the limit is {MAX_ARGUMENTS + 4}")
     for repeated in (name for i, name in enumerate(names) if name in names[:i]):
         raise SignatureError(f"two arguments are named '{repeated}'")
+    for argument in schema.arguments:
+        if not _default_fits(argument):
+            raise SignatureError(f"{argument.type} {argument.name} cannot have the default {argument.default!r}")
     return schema
 
 
@@ -160,6 +167,16 @@ def _check_text(text: str) -> None:
             raise SignatureError(f"torch rejects the schema: unknown type '{word}'{suggestion(word, _TYPES)}")
 
 
+def _default_fits(argument: Argument) -> bool:
+    """torch's parser takes any constant for a single value, and a call may then crash on it."""
+    kind, default = argument.kind, argument.default
+    if default is None or argument.is_list or kind in ("Device", "Any"):
+        return True
+    if kind in ("Layout", "MemoryFormat"):
+        return type(default) is int and 0 <= default < 4
+    return isinstance(default, _DEFAULTS.get(kind, ()))
+
+
 def _reason(message: str) -> str:
     """torch's first sentence, and the text that it marks."""
     lines = message.strip().splitlines() or [""]
@@ -182,7 +199,9 @@ def _convert(parsed: Any, namespace: str, text: str) -> Schema:
         results.append(Result(item.name, _type(item), argument, bool(item.alias_info) and argument is None))
     name = parsed.name.removeprefix("aten::")
     arguments = tuple(map(_argument, parsed.arguments))
-    return Schema(namespace, name, parsed.overload_name, text, arguments, tuple(results))
+    outline = [f"{'*' * item.kwarg_only}{item.type} {item.name}" for item in parsed.arguments]
+    outline += [f"-> {item.type}" for item in parsed.returns]
+    return Schema(namespace, name, parsed.overload_name, text, arguments, tuple(results), ", ".join(outline))
 
 
 def _type(item: Any) -> str:
