@@ -40,6 +40,19 @@ def test_maths_is_torchs_and_autograd_sees_it(toolbox, device):
     torch.testing.assert_close(torch.autograd.grad(got[0].sum(), x), torch.autograd.grad(expected[0].sum(), x))
 
 
+def test_it_follows_torchs_cxx_and_not_its_python(toolbox):
+    x, whole = torch.rand(5, 40), torch.arange(3)
+    expected = [torch.full_like(x, 3) / x, 1 - whole, x.argsort(dim=1, stable=True), x.argmax().view(1, 1)]
+    torch.testing.assert_close(toolbox.subtleties(x, whole), expected, rtol=0, atol=0)
+
+
+def test_a_write_through_data_is_hidden_from_autograd(toolbox):
+    x = torch.ones(2, requires_grad=True)
+    loss = (x * x).sum()
+    toolbox.zero_unseen(x)
+    assert torch.autograd.grad(loss, x)[0].tolist() == [0, 0]
+
+
 @pytest.mark.parametrize(
     ("x", "dense", "layout"),
     [

@@ -1,4 +1,5 @@
 import inspect
+import platform
 import re
 
 import pytest
@@ -48,6 +49,40 @@ def test_only_changed_files_build_again(tmp_path, capsys):
     assert load() == (111, [])
     write(folder / "more", inner_h="#define HUNDREDS 200\n")
     assert load() == (211, ["value.cu"])
+
+
+def test_each_file_keeps_its_own_device_code(tmp_path):
+    kernel = """
+    template <typename T> __device__ T leaves(T n) { return n > 0 ? leaves(n - 1) + leaves(n - 2) : @; }
+    __device__ int offset[1] = {@};
+    template <typename T> __device__ T staged(T n) {
+        __shared__ T tile[@ * 4096 - 4095];
+        tile[@ * 4096 - 4096] = n;
+        __syncthreads();
+        return tile[@ * 4096 - 4096];
+    }
+    __global__ void count@(int* x) { *x = staged(leaves(*x)) + offset[0]; }
+    int run@(int n) {
+        int* x;
+        cudaMallocManaged(&x, sizeof n);
+        *x = n;
+        count@<<<1, 1>>>(x);
+        n = *x;
+        cudaFree(x);
+        return n;
+    }"""
+    value = "int run1(int), run2(int); int value() { return 1000 * run1(12) + run2(12); }"
+    sources = write(tmp_path, api_cpp=MODULE + value, **{f"k{i}_cu": kernel.replace("@", i) for i in "12"})
+    module = ow.load_extension("apart", sources)
+    assert divmod(module.value(), 1000) == (377 + 1, 2 * 377 + 2)
+    with ow.checked():
+        assert divmod(module.value(), 1000) == (377 + 1, 2 * 377 + 2)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere torch's own build fuses")
+def test_host_code_rounds_as_in_torchs_build(tmp_path):
+    value = "volatile float a = 1 + 0x1p-12, b = 1 + 0x1p-11; int value() { return (a * a - b) * 0x1p24f; }"
+    assert ow.load_extension("unfused", write(tmp_path, api_cpp=MODULE + value)).value() == 0
 
 
 def test_a_missing_source_is_named_by_its_function(tmp_path):

@@ -26,6 +26,11 @@ std::vector<at::Tensor> maths(const at::Tensor& x) {
             torch::elu(x - 0.5, 2)};
 }
 
+// Where torch's C++ does not mean what the same words do in Python, or in a neighbouring overload.
+std::vector<at::Tensor> subtleties(const at::Tensor& x, const at::Tensor& whole) {
+    return {3 / x, 1.5 - whole, x.argsort(true, 1), x.argmax({}, true)};
+}
+
 std::vector<at::Tensor> make(const at::Tensor& x, std::vector<int64_t> size) {
     return {torch::zeros(size, x.options()),
             torch::zeros_like(x),
@@ -74,6 +79,8 @@ PYBIND11_MODULE(a_literal_name, m) {
     m.doc() = "a toolbox";
     m.attr("WIDTH") = 64;
     m.def("maths", maths);
+    m.def("subtleties", subtleties);
+    m.def("zero_unseen", [](at::Tensor x) { x.data().zero_(); });
     m.def("make", make);
     m.def("describe", &describe);
     m.def("total", &total, py::call_guard<py::gil_scoped_release>());

@@ -66,6 +66,7 @@ def _to(x: torch.Tensor, requires_grad: bool = False, pin_memory: bool = False, 
 _OWN: dict[str, Callable[..., Any]] = {
     ".slice": torch.ops.aten.slice.Tensor,
     ".to": _to,
+    "data": operator.attrgetter("data"),
     "elu": torch.nn.functional.elu,
     "is_dense": _is_dense,
     "is_sparse": operator.attrgetter("is_sparse"),

@@ -5,17 +5,15 @@ The library has no symbol of torch or of Python in it, so it runs under any vers
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from opweld.errors import CompileError
 from opweld.frontends.extension.sources import Extension, is_cuda
 from opweld.frontends.extension.targets import LIGHT, Cpu, Target
 from opweld.source import launches
-from opweld.toolchain import cache, host
+from opweld.toolchain import cache, host, process
 from opweld.toolchain.diagnostics import compile_error
 from opweld.toolchain.request import INCLUDE
 
@@ -50,30 +48,24 @@ def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
     _require_module(extension)
     # CUDA files take longest, so they start first.
     sources = sorted(extension.sources, key=lambda path: not is_cuda(path))
-    pool = ThreadPoolExecutor(_jobs())
-    try:
-        compiled = [pool.submit(_object, extension, target, path, verbose) for path in sources]
+    with process.build_pool(_jobs()) as pool:
+        compiled = {path: pool.submit(_object, extension, target, path, verbose) for path in sources}
         prepared = pool.submit(target.prepare)
-        # They are linked last: where a __device__ function and a host one share a name, host code keeps its own.
-        objects = [future.result() for future in reversed(compiled)]
+        # They are linked last: nvcc leaves a host stub that exits under the name of each __device__ function.
+        objects = {path: compiled[path].result() for path in reversed(sources)}
         prepared.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
     def link(folder: Path) -> cache.Built:
         library = folder / "unit.so"
         try:
-            read = target.link(extension, [entry.folder / _OBJECT for entry in objects], library)
+            read = target.link(extension, {path: entry.folder / _OBJECT for path, entry in objects.items()}, library)
         except host.Rejected as error:
             raise _link_error(extension, target, error.log) from None
-        # The loader knows a library by its path, so one that was built again needs another.
-        name = f"{hashlib.sha256(library.read_bytes()).hexdigest()[:16]}.so"
-        library.rename(folder / name)
-        return cache.Built(read, {"library": name})
+        return cache.Built(read, {"library": cache.name_by_content(library)})
 
     recipe = {
-        "objects": [entry.digests[_OBJECT] for entry in objects],
-        "ldflags": extension.ldflags,
+        "objects": [entry.digests[_OBJECT] for entry in objects.values()],
+        "flags": [extension.ldflags, extension.cuda_cflags],
         "for": str(target),
     }
     entry = cache.cached(f"{extension.name} for {target}", recipe, link)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import platform
 import re
-import zlib
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from opweld.frontends.extension import symbols
 from opweld.frontends.extension.sources import Extension, is_cuda
 from opweld.toolchain import host, nvcc
 from opweld.toolchain.request import INCLUDE
@@ -22,6 +24,8 @@ _TORCH_LIBRARY = r"-l(torch|c10|cudart|python).*"
 _ARCHITECTURE = r"--?(gencode|generate-code|arch|gpu-architecture|code|gpu-code)(=|$)"
 # torch defines these, so sources count on them.
 _NO_HALF = ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
+# torch builds host code for plain x86-64, which cannot fuse a multiplication with an addition.
+_AS_TORCH_ROUNDS = ["-ffp-contract=off"] * (platform.machine() == "x86_64")
 
 
 @dataclass(frozen=True)
@@ -41,23 +45,31 @@ class Cpu:
     def steps(self, extension: Extension, source: Path) -> host.Steps:
         flags = ["-DOW_ON_CPU", *_shared_flags(extension, source)]
         if is_cuda(source):
-            if sum(map(is_cuda, extension.sources)) > 1:
-                flags += ["-DOW_SHARED_THREAD_STATE"]
-                if not nvcc.is_relocatable(extension.cuda_cflags):
-                    flags += [f'-DOW_FILE_TAG="f{zlib.crc32(bytes(source))}"']
+            flags += ["-DOW_SHARED_THREAD_STATE"] * (sum(map(is_cuda, extension.sources)) > 1)
             meaningful = [flag for flag in extension.cuda_cflags if re.match("-[DUI].|--?std=", flag)]
             flags += [flag.replace("--std", "-std") for flag in current(meaningful)]
         else:
-            flags += ["-O2"] * (not self.checked)
+            flags += ["-O2"] * (not self.checked) + _AS_TORCH_ROUNDS
             flags += current(extension.cflags, *[r"-O.*|-g.*|-fopenmp"] * self.checked)
         folders = (*extension.include_dirs, LIGHT, REMOVED)
         return host.Steps(host.find(), folders, tuple(flags), self.checked, self.instructions)
 
-    def link(self, extension: Extension, objects: Sequence[Path], output: Path) -> list[Path]:
-        """Returns the files that it read, beside the objects."""
+    def link(self, extension: Extension, objects: Mapping[Path, Path], output: Path) -> list[Path]:
+        """`objects` are by source, the CUDA ones last. Returns the other files that it read."""
         flags = _link_flags(extension, r"-l(cu(da|blas|rand|sparse|solver|fft|dnn)|nv).*")
-        host.Steps(host.find(), flags=flags, checked=self.checked).link(objects, output)
-        return _named_files(flags)
+        steps = host.Steps(host.find(), flags=flags, checked=self.checked)
+        keeps_apart = not nvcc.is_relocatable(extension.cuda_cflags)
+        linked, taken = [], set[bytes]()
+        with tempfile.TemporaryDirectory(dir=output.parent) as folder:
+            for i, (source, built) in enumerate(objects.items()):
+                image = built.read_bytes()
+                if keeps_apart and is_cuda(source):
+                    image = symbols.kept_apart(image, taken, b".%d" % i)
+                taken |= symbols.defined(image)
+                linked.append(Path(folder, f"{i}-{source.name}.o"))
+                linked[-1].write_bytes(image)
+            steps.link(linked, output)
+        return [*_named_files(flags), Path(symbols.__file__)]
 
     def prepare(self) -> None:
         """Builds what `link` will need, whatever the extension."""
@@ -88,10 +100,10 @@ class Gpu:
         folders = (*extension.include_dirs, LIGHT, REMOVED)
         return nvcc.Steps(nvcc.find(), host.find(), architectures, folders, tuple(flags), tuple(host_flags))
 
-    def link(self, extension: Extension, objects: Sequence[Path], output: Path) -> list[Path]:
+    def link(self, extension: Extension, objects: Mapping[Path, Path], output: Path) -> list[Path]:
         steps = dataclasses.replace(self.steps(extension, extension.sources[0]), host_flags=())
         flags = _link_flags(extension)
-        steps.link(objects, output, flags)
+        steps.link(list(objects.values()), output, flags)
         return steps.link_inputs() + _named_files(flags)
 
     def prepare(self) -> None:

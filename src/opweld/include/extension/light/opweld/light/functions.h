@@ -28,20 +28,24 @@ inline optional<Device> device_of(const Tensor& x) {
     return x.defined() ? optional<Device>(x.device()) : nullopt;
 }
 
+// `reflected` has the Scalar `a` on the left.
 #define OW_OPERATOR(op, name, reflected)                                                            \
     inline Tensor operator op(const Tensor& a, const Tensor& b) { return OW_CALL("." name, a, b); } \
     inline Tensor operator op(const Tensor& a, const Scalar& b) { return OW_CALL("." name, a, b); } \
-    inline Tensor operator op(const Scalar& a, const Tensor& b) { return OW_CALL("." reflected, b, a); }
+    inline Tensor operator op(const Scalar& a, const Tensor& b) { return reflected; }
 #define OW_ARITHMETIC(op, name, reflected)                                                                   \
     OW_OPERATOR(op, name, reflected)                                                                         \
     inline Tensor operator op## = (const Tensor& a, const Tensor& b) { return OW_CALL("." name "_", a, b); } \
     inline Tensor operator op## = (const Tensor& a, const Scalar& b) { return OW_CALL("." name "_", a, b); }
+// As torch's C++ does it. Python's `a / b` multiplies by a reciprocal, and promotes integers.
+#define OW_FILLED OW_CALL("empty_like", b).fill_(a)
 // clang-format off
-OW_ARITHMETIC(+, "add", "add") OW_ARITHMETIC(-, "sub", "__rsub__") OW_ARITHMETIC(*, "mul", "mul")
-OW_ARITHMETIC(/, "div", "__rtruediv__") OW_ARITHMETIC(%, "remainder", "__rmod__")
-OW_ARITHMETIC(&, "bitwise_and", "bitwise_and") OW_ARITHMETIC(|, "bitwise_or", "bitwise_or")
-OW_OPERATOR(<, "lt", "gt") OW_OPERATOR(<=, "le", "ge") OW_OPERATOR(>, "gt", "lt") OW_OPERATOR(>=, "ge", "le")
-OW_OPERATOR(==, "eq", "eq") OW_OPERATOR(!=, "ne", "ne")
+OW_ARITHMETIC(+, "add", b.add(a)) OW_ARITHMETIC(-, "sub", OW_FILLED.sub_(b)) OW_ARITHMETIC(*, "mul", b.mul(a))
+OW_ARITHMETIC(/, "div", OW_FILLED.div_(b)) OW_ARITHMETIC(%, "remainder", OW_FILLED.remainder_(b))
+OW_ARITHMETIC(&, "bitwise_and", b.bitwise_and(a)) OW_ARITHMETIC(|, "bitwise_or", b.bitwise_or(a))
+OW_OPERATOR(<, "lt", b.gt(a)) OW_OPERATOR(<=, "le", b.ge(a)) OW_OPERATOR(==, "eq", b.eq(a))
+OW_OPERATOR(>, "gt", b.lt(a)) OW_OPERATOR(>=, "ge", b.le(a)) OW_OPERATOR(!=, "ne", b.ne(a))
+#undef OW_FILLED
 #undef OW_ARITHMETIC
 #undef OW_OPERATOR
 inline Tensor operator-(const Tensor& x) { return x.neg(); }

@@ -7,7 +7,8 @@
 
 namespace ow::extension {
 
-// Raise it with any change to this file but a function added at the end of Host.
+// Built wheels depend on this file. So members are only ever added, at the end of Host or of an enum, and
+// that raises abi::version alone: a runtime refuses every library whose `version` is not its own.
 constexpr int version = 1;
 
 struct Object;

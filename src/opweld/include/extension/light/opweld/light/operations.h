@@ -56,10 +56,13 @@
     OW_TOTAL(X, sum, IntArrayRef) OW_TOTAL(X, mean, IntArrayRef) OW_TOTAL(X, prod, int64_t) \
     OW_PLAIN(X, min) OW_PLAIN(X, max) OW_ALONG(X, Tensor::Pair, min, int64_t) OW_ALONG(X, Tensor::Pair, max, int64_t) \
     OW_PLAIN(X, any) OW_PLAIN(X, all) OW_ALONG(X, Tensor, any, int64_t) OW_ALONG(X, Tensor, all, int64_t) \
-    OW_PLAIN(X, argmin) OW_PLAIN(X, argmax) OW_ALONG(X, Tensor, argmin, int64_t) OW_ALONG(X, Tensor, argmax, int64_t) \
+    OW_PLAIN(X, argmin) OW_ALONG(X, Tensor, argmin, optional<int64_t>) \
+    OW_PLAIN(X, argmax) OW_ALONG(X, Tensor, argmax, optional<int64_t>) \
     OW_SCAN(X, cumsum) OW_SCAN(X, softmax) OW_SCAN(X, log_softmax) \
     X(Tensor::Pair, sort, (, int64_t dim = -1, bool down = false), (, int64_t dim, bool down), dim, down) \
     X(Tensor, argsort, (, int64_t dim = -1, bool down = false), (, int64_t dim, bool down), dim, down) \
+    X(Tensor, argsort, (, bool stable, int64_t dim = -1, bool down = false), (, bool stable, int64_t dim, bool down), \
+      {stable, "stable"}, {dim, "dim"}, {down, "descending"}) \
     X(Tensor::Pair, topk, (, int64_t k, int64_t dim = -1, bool largest = true, bool sorted = true), \
       (, int64_t k, int64_t dim, bool largest, bool sorted), k, dim, largest, sorted) \
     OW_ONE(X, Tensor, view, IntArrayRef) OW_ONE(X, Tensor, view, ScalarType) OW_ONE(X, Tensor, reshape, IntArrayRef) \

@@ -10,12 +10,6 @@
 #include "opweld/emulate/exit.h"
 #endif
 
-// nvcc gives each file its own constants, even where two have one name.
-#ifdef OW_FILE_TAG
-#undef __constant__
-#define __constant__ __attribute__((abi_tag(OW_FILE_TAG)))
-#endif
-
 namespace ow::extension {
 
 struct Exit : std::exception {

@@ -142,7 +142,7 @@ class Tensor {
     Tensor toType(ScalarType dtype) const { return to(dtype); }
     Tensor cpu() const { return to(kCPU); }
     Tensor cuda() const { return is_cuda() ? *this : to(kCUDA); }
-    Tensor data() const { return detach(); }
+    Tensor data() const { return ask<Tensor>("data"); }
 
     Tensor new_empty(IntArrayRef size, TensorOptions options = {}) const;
     Tensor new_zeros(IntArrayRef size, TensorOptions options = {}) const;

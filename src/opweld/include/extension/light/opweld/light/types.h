@@ -79,7 +79,8 @@ inline size_t elementSize(ScalarType dtype) {
     AT_ERROR("opweld's light headers do not know the size of ", dtype);
 }
 inline bool isFloatingType(ScalarType dtype) {
-    return dtype == kHalf || dtype == kFloat || dtype == kDouble || dtype == kBFloat16;
+    const bool is_float8 = 23 <= int(dtype) && int(dtype) <= 26;
+    return dtype == kHalf || dtype == kFloat || dtype == kDouble || dtype == kBFloat16 || is_float8;
 }
 
 // What Tensor::dtype() gives.
@@ -163,7 +164,8 @@ inline DeprecatedTypeProperties CUDA(ScalarType dtype) { return {dtype, kCUDA}; 
 inline DeprecatedTypeProperties CPU(ScalarType dtype) { return {dtype, kCPU}; }
 
 struct TensorOptions {
-    ow::extension::Options given;
+    using Given = ow::extension::Options;
+    Given given;
 
     TensorOptions() = default;
     TensorOptions(ScalarType dtype) { given.dtype = int(dtype); }
@@ -173,25 +175,18 @@ struct TensorOptions {
     TensorOptions(MemoryFormat format) { given.memory_format = int(format); }
     TensorOptions(const DeprecatedTypeProperties& type) { *this = dtype(type.dtype).device(type.place); }
 
-#define OW_WITH(member, value)   \
-    TensorOptions other = *this; \
-    other.given.member = value;  \
-    return other;
-    TensorOptions dtype(ScalarType dtype) const {OW_WITH(dtype, int(dtype))} TensorOptions
-        device(Device device) const {OW_WITH(device, device.code())} TensorOptions
-        device(DeviceType type, int index) const {
-        return device({type, index});
-    }
+    TensorOptions dtype(ScalarType dtype) const { return with(&Given::dtype, int(dtype)); }
+    TensorOptions device(Device device) const { return with(&Given::device, device.code()); }
+    TensorOptions device(DeviceType type, int index) const { return device({type, index}); }
     TensorOptions device(const char* name) const { return device(Device(name)); }
-    TensorOptions requires_grad(bool wanted) const {OW_WITH(requires_grad, wanted)} TensorOptions
-        pinned_memory(bool wanted) const {
-            OW_WITH(pinned, wanted && !ow::extension::host -> pretends())} TensorOptions
-        memory_format(optional<MemoryFormat> format) const {
-            OW_WITH(memory_format, format ? int(*format) : given.memory_format)}
-#undef OW_WITH
-    TensorOptions layout(Layout) const {
-        return *this;
+    TensorOptions requires_grad(bool wanted) const { return with(&Given::requires_grad, wanted); }
+    TensorOptions pinned_memory(bool wanted) const {
+        return with(&Given::pinned, wanted && !ow::extension::host->pretends());
     }
+    TensorOptions memory_format(optional<MemoryFormat> format) const {
+        return format ? with(&Given::memory_format, int(*format)) : *this;
+    }
+    TensorOptions layout(Layout) const { return *this; }
     template <typename T>
     TensorOptions dtype() const {
         return dtype(CppTypeToScalarType<T>::value);
@@ -201,6 +196,14 @@ struct TensorOptions {
     bool has_device() const { return given.device != ow::extension::unset; }
     TypeMeta dtype() const { return {has_dtype() ? ScalarType(given.dtype) : kFloat}; }
     Device device() const { return has_device() ? Device::of(given.device) : kCPU; }
+
+  private:
+    template <typename T>
+    TensorOptions with(T Given::* member, T value) const {
+        TensorOptions other = *this;
+        other.given.*member = value;
+        return other;
+    }
 };
 inline TensorOptions dtype(ScalarType dtype) { return dtype; }
 inline TensorOptions device(Device device) { return device; }
