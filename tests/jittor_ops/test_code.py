@@ -6,6 +6,7 @@ import torch
 
 import opweld as ow
 import opweld.jittor as jt
+from opweld.dispatch.devices import backend_named
 from opweld.frontends.jittor import code_unit
 from opweld.frontends.jittor.builds import Builds
 from opweld.frontends.jittor.unit import Unit
@@ -197,6 +198,49 @@ def test_the_standard_library_needs_no_include(capfd):
     assert capfd.readouterr().err == "shape [3,]\n"
 
 
+def test_macros_see_only_the_branch_that_is_taken_and_what_is_defined_so_far():
+    header = """
+        #ifdef JIT_cpu
+        @define(SIDE, 1)
+        #else
+        @define(SIDE, 2)
+        #endif
+        #define EARLIER
+    """
+    source = """
+        @out(0) = @SIDE, @out(1) = @is_def(EARLIER), @out(2) = @is_def(LATER);
+        #define LATER
+    """
+    assert jt.code(shape=[3], dtype="int", cpu_header=header, cpu_src=source).tolist() == [1, 1, 0]
+
+
+def test_each_form_by_keyword():
+    x = torch.arange(6.0).view(2, 3)
+    (made,) = jt.code(shapes=[x.shape], dtypes=[x.dtype], inputs=[x], cpu_src=DOUBLE)
+    assert type(made) is jt.Var and torch.equal(made, 2 * x)
+    jt.code([x + 1], outputs=[made], cpu_src=DOUBLE)
+    assert torch.equal(made, 2 * x + 2)
+
+
+def test_what_is_fetched_is_a_copy():
+    x = jt.zeros(2, 3, "int")
+    fetched = x.fetch_sync()
+    x += 1
+    assert fetched.dtype == np.int32 and fetched.tolist() == [[0] * 3] * 2
+
+
+def test_an_array_of_a_tensor_keeps_its_dtype_and_its_graph():
+    x = jt.random([2], "float64")
+    copy = jt.array(3 * x)
+    assert copy.dtype == torch.float64 and jt.grad(copy, x).tolist() == [3, 3]
+    assert jt.array(np.ones(2)).dtype == torch.float32
+    assert jt.array([0.1], "float64").item() == 0.1
+
+
+def test_the_module_lists_only_jittors_names():
+    assert {name for name in vars(jt) if not name.startswith("_")} == set(jt.__all__) < set(dir(jt))
+
+
 def test_errors_lead_with_the_users_line():
     line = inspect.currentframe().f_lineno
     header = """
@@ -237,7 +281,7 @@ def test_errors_lead_with_the_users_line():
     [
         (lambda: jt.code([1], "float"), TypeError, "needs cpu_src"),
         (lambda: jt.code([1], cpu_src=";"), TypeError, r"expected code\(shape"),
-        (lambda: jt.code([1], "float", src=";"), TypeError, "unknown argument 'src'"),
+        (lambda: jt.code([1], "float", src=";"), TypeError, "jt.code got an unexpected keyword argument 'src'"),
         (lambda: jt.code([1], "quad", cpu_src=";"), TypeError, "'quad'"),
         (lambda: jt.code([1.5], "float", cpu_src=";"), TypeError, "expected a shape"),
         (lambda: jt.code([1, -2], "float", cpu_src=";"), ValueError, "only the first size"),
@@ -252,7 +296,8 @@ def test_errors_lead_with_the_users_line():
         (lambda: setattr(jt.flags, "lazy_execution", 0), AttributeError, "flags.lazy_execution"),
         (lambda: setattr(jt.flags, "compile_options", {"unroll": 1}), ValueError, "'unroll'"),
         (lambda: setattr(jt.ones([1]), "compile_options", {}), ow.Error, "flag_scope"),
-        (lambda: jt.grad(jt.random([1]), jt.ones([1])), ValueError, "not tracked"),
+        (lambda: jt.grad(jt.random([1]), jt.ones([1])), ValueError, "target 0 was not tracked"),
+        (lambda: jt.grad(jt.ones([1]), jt.random([1])), ValueError, "loss was not tracked"),
     ],
 )
 def test_what_is_not_taken_is_named(call, error, message):
@@ -261,8 +306,6 @@ def test_what_is_not_taken_is_named(call, error, message):
 
 
 def test_cuda_source_builds_for_a_gpu():
-    from opweld.dispatch.devices import backend_named
-
     try:
         nvcc.find()
     except ow.ToolchainError:

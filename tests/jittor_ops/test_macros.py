@@ -85,35 +85,8 @@ def test_arithmetic_is_that_of_c(text, value):
 
 def test_any_text_expands_or_gets_an_error_within_it():
     rng = random.Random(0)
-    atoms = [
-        *"@(){},\n\"'\\#/*-?: é²٣",
-        "@@",
-        "//",
-        "/*",
-        "*/",
-        'R"(',
-        "0",
-        "3",
-        "999",
-        "i",
-        "N",
-        "x",
-        "@i",
-        "@N",
-        "<<",
-    ]
-    calls = [
-        "@for(i,0,",
-        "@for(",
-        "@if(",
-        "@define(i,",
-        "@define(x_dim,",
-        "@alias(i,",
-        "@x(",
-        "@strcmp(",
-        "@is_def(",
-        "@(",
-    ]
+    atoms = [*"@(){},\n\"'\\#/*-?: é²٣03iNx", "@@", "//", "/*", "*/", 'R"(', "999", "@i", "@N", "<<", "#define "]
+    calls = "@for(i,0, @for( @if( @define(i, @define(x_dim, @alias(i, @x( @strcmp( @is_def( @(".split()  # noqa: SIM905
 
     def text(depth):
         if depth > 4 or rng.random() < 0.5:

@@ -1,4 +1,8 @@
-"""A unit's entry, built and loaded by the back end of whichever device and mode it is called under."""
+"""A unit's entry, built and loaded by the back end of whichever device and mode it is called under.
+
+An `ow.Module` will not do: it scans the text that it builds, and has a library for each mode, where a custom op's
+objects must all come from one.
+"""
 
 from __future__ import annotations
 

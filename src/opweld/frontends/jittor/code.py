@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -23,32 +23,52 @@ from opweld.frontends.jittor.unit import Unit
 from opweld.source.text import Caller
 
 _LABEL = "jt.code"
-_TEXTS = ("cpu_src", "cpu_grad_src", "cpu_header", "cuda_src", "cuda_grad_src", "cuda_header")
 _FORMS = "code(shape, dtype, inputs, ...), code(shapes, dtypes, inputs, ...) or code(inputs, outputs, ...)"
+_LISTS = (list, tuple)
 
 _builds: dict[tuple[Any, ...], tuple[Builds, bool]] = {}
 
 
-class _Side(NamedTuple):
-    """The texts for the CPU, or those for CUDA."""
+@dataclass(slots=True)
+class _Source:
+    """The arguments that follow the tensors, in their order."""
 
-    src: str
-    header: str
-    grad_src: Sequence[str] = ()
+    cpu_src: str = ""
+    cpu_grad_src: Sequence[str] = ()
+    cpu_header: str = ""
+    cuda_src: str = ""
+    cuda_grad_src: Sequence[str] = ()
+    cuda_header: str = ""
+    data: Any = None
 
-    def of_gradient(self, index: int) -> _Side:
-        return _Side(self.grad_src[index] if index < len(self.grad_src) else "", self.header)
+    def check(self) -> None:
+        """Also copies what the caller could change before the backward."""
+        for text in (self.cpu_src, self.cpu_header, self.cuda_src, self.cuda_header):
+            if not isinstance(text, str):
+                raise TypeError(f"{_LABEL}: cpu_src, cuda_src and the headers are C++ text, not {type(text).__name__}")
+        if not (self.cpu_src or self.cuda_src):
+            raise TypeError(f"{_LABEL} needs cpu_src, cuda_src or both")
+        if self.cpu_grad_src or self.cuda_grad_src:
+            self.cpu_grad_src, self.cuda_grad_src = _texts(self.cpu_grad_src), _texts(self.cuda_grad_src)
+        self.data = {} if self.data is None else _data(self.data)
+
+    def of_gradient(self, index: int) -> _Source:
+        cpu, cuda = (texts[index] if index < len(texts) else "" for texts in (self.cpu_grad_src, self.cuda_grad_src))
+        return _Source(cpu, (), self.cpu_header, cuda, (), self.cuda_header, self.data)
+
+    @property
+    def has_gradient(self) -> bool:
+        return bool(self.cpu_grad_src or self.cuda_grad_src)
 
 
 @dataclass(slots=True)
 class _Call:
-    cpu: _Side
-    cuda: _Side
-    data: dict[str, float]
+    source: _Source
     setting: Setting
     caller: tuple[str, int]
     outputs: list[Any]
     """A shape and a dtype for each, or tensors to write into."""
+    in_place: bool = False
     aliases: tuple[tuple[str, str], ...] = ()
 
 
@@ -64,71 +84,67 @@ def code(*arguments: Any, **keywords: Any) -> Any:
     """
     if torch.compiler.is_compiling():
         return torch.compiler.disable(code)(*arguments, **keywords)
-    given = _bind(arguments, keywords)
-    inputs = var.tensors_of(f"{_LABEL}: inputs", given.get("inputs", ()))
-    outputs, is_list = _outputs(given)
-    setting = Setting.of(_LABEL, inputs + outputs if "outputs" in given else inputs)
-    frame = sys._getframe(1)
-    caller = frame.f_code.co_filename, frame.f_lineno
-    cpu = _side(given.get("cpu_src", ""), given.get("cpu_header", ""), given.get("cpu_grad_src", ()))
-    cuda = _side(given.get("cuda_src", ""), given.get("cuda_header", ""), given.get("cuda_grad_src", ()))
-    call = _Call(cpu, cuda, _data(given["data"]) if "data" in given else {}, setting, caller, outputs)
-    if not (call.cpu.src or call.cuda.src):
-        raise TypeError(f"{_LABEL} needs cpu_src, cuda_src or both")
-    results = [result.as_subclass(var.Var) for result in _apply(call, inputs)]
-    return results if is_list else results[0]
-
-
-def _bind(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    form: Any = _one
     second = arguments[1] if len(arguments) > 1 else None
-    first: tuple[str, ...] = ("shape", "dtype", "inputs")
-    if "outputs" in keywords or (isinstance(second, list | tuple) and second and isinstance(second[0], torch.Tensor)):
-        first = ("inputs", "outputs")
-    elif "dtypes" in keywords or isinstance(second, list | tuple):
-        first = ("shapes", "dtypes", "inputs")
-    names = (*first, *_TEXTS, "data")
-    given = dict(zip(names, arguments, strict=False))
-    for name in keywords:
-        if name in given or name not in names:
-            raise TypeError(f"{_LABEL} got {'two values for' if name in given else 'the unknown argument'} '{name}'")
-    given |= keywords
-    if len(arguments) > len(names) or first[0] not in given or first[1] not in given:
-        raise TypeError(f"expected {_FORMS}")
-    return given
-
-
-def _outputs(given: dict[str, Any]) -> tuple[list[Any], bool]:
-    if "shape" in given:
-        return [_output(given["shape"], given["dtype"])], False
-    outputs: list[Any]
-    if "outputs" in given:
-        outputs = var.tensors_of(f"{_LABEL}: outputs", given["outputs"])
-        if torch.is_grad_enabled() and any(output.grad_fn for output in outputs):
-            raise ValueError(f"{_LABEL} cannot write into a tensor that autograd computed; detach() it first")
-    elif not all(isinstance(given[name], list | tuple) for name in ("shapes", "dtypes")):
-        raise TypeError(f"expected {_FORMS}")
-    elif len(given["shapes"]) != len(given["dtypes"]):
-        raise ValueError(f"{_LABEL} got {len(given['shapes'])} shapes and {len(given['dtypes'])} dtypes")
-    else:
-        outputs = list(map(_output, given["shapes"], given["dtypes"]))
+    if isinstance(second, _LISTS):
+        form = _in_place if second and isinstance(second[0], torch.Tensor) else _several
+    elif second is None:
+        form = _in_place if "outputs" in keywords else _several if "dtypes" in keywords else _one
+    try:
+        inputs, given, source = form(*arguments, **keywords)
+    except TypeError as error:
+        raise TypeError(f"expected {_FORMS}; {_LABEL} {str(error).partition('() ')[2]}") from None
+    source.check()
+    inputs = var.tensors_of("jt.code: inputs", inputs)
+    in_place = form is _in_place
+    outputs: list[Any] = [_output(*given)] if form is _one else _targets(given) if in_place else _outputs(*given)
     if not outputs:
         raise ValueError(f"{_LABEL} needs an output")
-    return outputs, True
+    frame = sys._getframe(1)
+    setting = Setting.of(_LABEL, [*inputs, *outputs] if in_place else inputs)
+    results = _apply(_Call(source, setting, (frame.f_code.co_filename, frame.f_lineno), outputs, in_place), inputs)
+    return var.adopted(results[0]) if form is _one else list(map(var.adopted, results))
+
+
+# The three forms. Python binds their arguments, at a fraction of what any code here would cost.
+def _one(shape: Any, dtype: Any, inputs: Any = (), *rest: Any, **keywords: Any) -> tuple[Any, Any, _Source]:
+    return inputs, (shape, dtype), _Source(*rest, **keywords)
+
+
+def _several(shapes: Any, dtypes: Any, inputs: Any = (), *rest: Any, **keywords: Any) -> tuple[Any, Any, _Source]:
+    return inputs, (shapes, dtypes), _Source(*rest, **keywords)
+
+
+def _in_place(inputs: Any, outputs: Any, *rest: Any, **keywords: Any) -> tuple[Any, Any, _Source]:
+    return inputs, outputs, _Source(*rest, **keywords)
 
 
 def _output(given: Any, dtype: Any) -> tuple[tuple[int, ...], torch.dtype]:
     shape = var.shape_of(_LABEL, given) or (1,)
-    if min(shape[1:], default=0) < 0:
+    if len(shape) > 1 and min(shape[1:]) < 0:
         raise ValueError(f"{_LABEL}: only the first size can be negative, as an upper bound; got {list(shape)}")
     return shape, var.dtype_of(_LABEL, dtype)
 
 
-def _side(src: Any, header: Any, grad_src: Any) -> _Side:
-    if not (isinstance(src, str) and isinstance(header, str)):
-        raise TypeError(f"{_LABEL}: cpu_src, cuda_src and the headers are C++ text")
-    if grad_src != () and not (isinstance(grad_src, list | tuple) and all(isinstance(t, str) for t in grad_src)):
+def _outputs(shapes: Any, dtypes: Any) -> list[Any]:
+    if not (isinstance(shapes, _LISTS) and isinstance(dtypes, _LISTS)):
+        raise TypeError(f"expected {_FORMS}")
+    if len(shapes) != len(dtypes):
+        raise ValueError(f"{_LABEL} got {len(shapes)} shapes and {len(dtypes)} dtypes")
+    return list(map(_output, shapes, dtypes))
+
+
+def _targets(given: Any) -> list[torch.Tensor]:
+    targets = var.tensors_of("jt.code: outputs", given)
+    if torch.is_grad_enabled() and any(target.grad_fn for target in given):
+        raise ValueError(f"{_LABEL} cannot write into a tensor that autograd computed; detach() it first")
+    return targets
+
+
+def _texts(given: Any) -> tuple[str, ...]:
+    if not (isinstance(given, _LISTS) and all(isinstance(text, str) for text in given)):
         raise TypeError(f"{_LABEL}: a grad_src is a list of C++ texts, one for each input")
-    return _Side(src, header, tuple(grad_src))
+    return tuple(given)
 
 
 def _data(given: Any) -> dict[str, float]:
@@ -140,28 +156,28 @@ def _data(given: Any) -> dict[str, float]:
 
 
 def _apply(call: _Call, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-    if torch_private.transforms_active() or torch_private.in_forward_mode():
-        raise Error(f"{_LABEL} does not run under torch.func or forward-mode autograd")
-    if torch.is_grad_enabled() and torch_private.any_requires_grad(*inputs):
-        return _Differentiable.apply(call, *inputs)
-    return _run(call, inputs)
+    return _Differentiable.apply(call, *inputs) if var.is_tracked(_LABEL, inputs) else _run(call, inputs)
 
 
-def _run(call: _Call, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    is_cuda, device = call.setting.choose(_LABEL, bool(call.cpu.src), bool(call.cuda.src))
-    inputs = [var.packed(tensor, device) for tensor in given]
-    in_place = isinstance(call.outputs[0], torch.Tensor)
-    if in_place:
+def _run(call: _Call, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    source = call.source
+    is_cuda, device = call.setting.choose(_LABEL, bool(source.cpu_src), bool(source.cuda_src))
+    tensors = [var.packed(tensor, device) for tensor in inputs]
+    if call.in_place:
         targets = [target.detach() for target in call.outputs]
         outputs = [var.packed(target, device) for target in targets]
-        bounds = (False,) * len(outputs)
+        bounded = [False] * len(outputs)
     else:
-        outputs = [torch.empty((abs(s[0]), *s[1:]), dtype=dtype, device=device) for s, dtype in call.outputs]
-        bounds = tuple([shape[0] < 0 for shape, _ in call.outputs])
-    builds, may_reshape = _built(call, inputs, outputs, bounds, is_cuda)
+        outputs, bounded = [], []
+        for shape, dtype in call.outputs:
+            bounded.append(is_bound := shape[0] < 0)
+            size = (-shape[0], *shape[1:]) if is_bound else shape
+            outputs.append(torch.empty(size=size, dtype=dtype, device=device))  # by keyword is twice as fast
+    tensors += outputs
+    builds, may_reshape = _built(call, tensors, bounded, is_cuda)
     shapes = (ctypes.c_int64 * (len(outputs) * (var.MAX_RANK + 1)))() if may_reshape else None
     try:
-        builds.call(*inputs, *outputs, *call.data.values(), ctypes.addressof(shapes) if shapes else 0)
+        builds.call(*tensors, *source.data.values(), ctypes.addressof(shapes) if shapes else 0)
     except CompileError as error:
         file, line = call.caller
         if re.search(r"(?<!flags)\.compile_options *=", "".join(linecache.getlines(file)[line : line + 20])):
@@ -171,11 +187,11 @@ def _run(call: _Call, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         words = iter(shapes)
         for i, output in enumerate(outputs):
             shape = [next(words) for _ in range(next(words))]
-            if in_place and shape != list(output.shape):
+            if call.in_place and shape != list(output.shape):
                 raise Error(f"{_LABEL}: set_shape cannot change output {i}, which is the caller's tensor")
             var.cut(_LABEL, i, output, shape)
-    if not in_place:
-        return outputs if device == call.setting.device else [output.to(call.setting.device) for output in outputs]
+    if not call.in_place:
+        return outputs if device is call.setting.device else [output.to(call.setting.device) for output in outputs]
     for target, output in zip(targets, outputs, strict=True):
         if output.data_ptr() != target.data_ptr():
             target.copy_(output.view(target.shape))
@@ -183,22 +199,21 @@ def _run(call: _Call, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     return targets
 
 
-def _built(
-    call: _Call, inputs: list[torch.Tensor], outputs: list[torch.Tensor], bounds: tuple[bool, ...], is_cuda: bool
-) -> tuple[Builds, bool]:
-    """Also whether the text could change an output's shape."""
-    side, flags, tensors = call.cuda if is_cuda else call.cpu, call.setting.compiler_flags, inputs + outputs
-    rest = tuple(call.data), var.index_type(tensors), isinstance(call.outputs[0], torch.Tensor), call.aliases
-    key = side.src, side.header, is_cuda, flags, call.caller[0], bounds, rest, *[(t.dtype, t.ndim) for t in tensors]
-    if (found := _builds.get(key)) is None:
-        layout = Layout(
-            tuple(Operand(var.DTYPE_NAMES[t.dtype], t.ndim) for t in inputs),
-            tuple(Operand(var.DTYPE_NAMES[t.dtype], t.ndim, bound) for t, bound in zip(outputs, bounds, strict=True)),
-            *rest,
-        )
-        texts = Unit.of_parts({"header": side.header, "src": side.src}, Caller(*call.caller))
-        unit = code_unit.assemble(texts, layout, is_cuda)
-        may_reshape = any(bounds) or bool(re.search(r'set_shape|#\s*include\s*"', unit.built))
+def _built(call: _Call, tensors: list[torch.Tensor], bounded: list[bool], is_cuda: bool) -> tuple[Builds, bool]:
+    """`tensors` end with the outputs, which `bounded` describes. Also says if the text could change their shapes."""
+    source, flags = call.source, call.setting.compiler_flags
+    src, header = (source.cuda_src, source.cuda_header) if is_cuda else (source.cpu_src, source.cpu_header)
+    rest = tuple(source.data), var.index_type(tensors), call.in_place, call.aliases
+    parts = [src, header, is_cuda, flags, call.caller[0], rest, *bounded]
+    for tensor in tensors:
+        parts += tensor.dtype, tensor.ndim
+    if (found := _builds.get(key := tuple(parts))) is None:
+        operands = [Operand(var.DTYPE_NAMES[tensor.dtype], tensor.ndim) for tensor in tensors]
+        inputs, outputs = operands[: -len(bounded)], operands[-len(bounded) :]
+        outputs = [output._replace(is_bound=bound) for output, bound in zip(outputs, bounded, strict=True)]
+        layout = Layout(tuple(inputs), tuple(outputs), *rest)
+        unit = code_unit.assemble(Unit.of_parts({"header": header, "src": src}, Caller(*call.caller)), layout, is_cuda)
+        may_reshape = any(bounded) or bool(re.search(r'set_shape|#\s*include\s*"', unit.built))
         found = _builds[key] = Builds(_LABEL, unit, is_cuda, flags, layout.parameters), may_reshape
     return found
 
@@ -209,20 +224,21 @@ class _Differentiable(torch.autograd.Function):
         outputs = _run(call, inputs)
         ctx.call = call
         ctx.set_materialize_grads(False)
-        if call.cpu.grad_src or call.cuda.grad_src:
+        if call.source.has_gradient:
             ctx.save_for_backward(*inputs, *outputs)
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *douts: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         call: _Call = ctx.call
-        if not (call.cpu.grad_src or call.cuda.grad_src):
-            what = "a gradient source cannot be differentiated again" if call.aliases else "it has no cpu_grad_src"
-            raise Error(
-                f"{call.caller[0]}:{call.caller[1]}: {_LABEL} has no gradient: {what}"
-                + " or cuda_grad_src. Give it one, wrap it in a jt.Function, or detach() its inputs"
-                * (not call.aliases)
+        if not call.source.has_gradient:
+            why = (
+                "a gradient source cannot be differentiated again"
+                if call.aliases
+                else "it has no cpu_grad_src or cuda_grad_src. Give it one, wrap it in a jt.Function, "
+                "or detach() its inputs"
             )
+            raise Error(f"{call.caller[0]}:{call.caller[1]}: {_LABEL} has no gradient: {why}")
         saved = ctx.saved_tensors
         inputs, outputs = saved[: -len(douts)], saved[-len(douts) :]
         gradients = (
@@ -240,14 +256,14 @@ def _gradient(
     douts: Sequence[torch.Tensor | None],
 ) -> torch.Tensor | None:
     """As in Jittor, an input's source runs once for each output that has a gradient, and the results add up."""
-    cpu, cuda = call.cpu.of_gradient(index), call.cuda.of_gradient(index)
+    source = call.source.of_gradient(index)
     like, count, total = inputs[index], len(inputs), None
     for which, dout in enumerate(douts):
-        if dout is None or not (cpu.src or cuda.src):
+        if dout is None or not (source.cpu_src or source.cuda_src):
             continue
         places = {"dout": count, "pout": count + 1 + which} | {f"pout{i}": count + 1 + i for i in range(len(douts))}
         aliases = tuple((name, f"in{place}") for name, place in places.items())
-        step = _Call(cpu, cuda, call.data, call.setting, call.caller, [_output(like.shape, like.dtype)], aliases)
+        step = _Call(source, call.setting, call.caller, [_output(like.shape, like.dtype)], aliases=aliases)
         part = _apply(step, [*inputs, dout, *outputs])[0].view(like.shape).to(like.device)
         total = part if total is None else total + part
     return total

@@ -16,7 +16,6 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import torch_private
 from opweld.errors import Error
 from opweld.frontends.jittor import builtin_ops, constructors, jit_key, var
 from opweld.frontends.jittor.builds import Builds
@@ -75,15 +74,13 @@ class CustomOp:
         return self._call(arguments, keywords, 0)
 
     def _call(self, arguments: Sequence[Any], keywords: dict[str, Any], depth: int) -> Any:
-        if torch_private.transforms_active() or torch_private.in_forward_mode():
-            raise Error(f"{self.__name__} does not run under torch.func or forward-mode autograd")
         index, words, inputs = self._bind(arguments, keywords)
+        is_tracked = var.is_tracked(self.__name__, inputs)
         call = _Call(self, Setting.of(self.__name__, inputs), depth)
-        results = call.construct([len(inputs), index, *words], inputs)
-        if not results:
-            is_tracked = torch.is_grad_enabled() and torch_private.any_requires_grad(*inputs)
-            results = _Differentiable.apply(call, *inputs) if is_tracked else call.run(inputs)
-        results = [result.as_subclass(var.Var) for result in results]
+        if forwarded := call.construct([len(inputs), index, *words], inputs):
+            results = [result.as_subclass(var.Var) for result in forwarded]
+        else:
+            results = list(map(var.adopted, _Differentiable.apply(call, *inputs) if is_tracked else call.run(inputs)))
         return results if len(results) > 1 or self._constructors[index].returns_list else results[0]
 
     def _bind(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> tuple[int, list[int], list[torch.Tensor]]:
@@ -147,9 +144,7 @@ class _Call:
         is_cuda, device = setting.choose(self._label, has_cpu, has_cuda)
         inputs = [var.packed(tensor, device) for tensor in given]
         outputs = [
-            torch.empty(
-                [abs(size) for size in shape], dtype=var.dtype_of(f"{self._label}: output", dtype), device=device
-            )
+            torch.empty(size=list(map(abs, shape)), dtype=var.dtype_of(f"{self._label}: output", dtype), device=device)
             for shape, dtype in self._outputs
         ]
         tensors = inputs + outputs
@@ -163,7 +158,7 @@ class _Call:
             shapes = self._act(_Action.RUN, [tensor.data_ptr() for tensor in tensors], {})
         for i, (output, (shape, _)) in enumerate(zip(outputs, shapes, strict=True)):
             var.cut(self._label, i, output, shape)
-        return [output.to(setting.device) for output in outputs]
+        return outputs if device is setting.device else [output.to(setting.device) for output in outputs]
 
     def gradient(self, which: int, dout: torch.Tensor, index: int, saved: dict[int, torch.Tensor]) -> Any:
         """What the op's `grad` makes of output `which` for input `index`: a tensor or None."""
@@ -208,7 +203,8 @@ class _Call:
                 raise Error(f"{self._label} used a Var that has no values yet, or one that an earlier step made")
             return tensors[item["var"]]
 
-        return json.loads(text.decode(errors="replace"), object_hook=tagged)
+        # Most answers hold no object, and a hook has json make a new decoder.
+        return json.loads(text.decode(errors="replace"), object_hook=tagged if b"{" in text else None)
 
     def _run_other(self, name: str, arguments: list[Any]) -> torch.Tensor:
         if name in builtin_ops.OPS and name not in _compiled:

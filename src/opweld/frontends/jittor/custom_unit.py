@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from opweld.frontends.jittor import macros, prelude
+from opweld.frontends.jittor import branches, macros, prelude
 from opweld.frontends.jittor.builds import ENTRY
 from opweld.frontends.jittor.constructors import Constructor
 from opweld.frontends.jittor.macros import Line
@@ -29,7 +29,7 @@ class Definition:
         return "".join(word[:1].upper() + word[1:] for word in self.name.split("_")) + "Op"
 
     def defines_jit_run(self, is_cuda: bool) -> bool:
-        source = _resolved(self.texts.parts[1].text, _jit_names(is_cuda))
+        source = branches.resolved(self.texts.parts[1].text, _jit_names(is_cuda))
         return any(token.text == "jit_run" for token in tokenize(source))
 
     def control(self, constructors: Sequence[Constructor]) -> Unit:
@@ -49,13 +49,13 @@ class Definition:
             f"static void {ENTRY}(ow::jittor::Action action, int64_t exchange) "
             "{ ow::jittor::act(action, exchange, jittor::ow_construct); }",
         ]
-        source = _plain_lines(_resolved(self.texts.parts[1].text, ()), self.texts.first_line(1))
+        source = branches.lines(branches.resolved(self.texts.parts[1].text, ()), self.texts.first_line(1))
         return self._unit({"OW_JIT_PREPARE": declaration}, opening, construct, source, {})
 
     def jit(self, defines: dict[str, str], is_cuda: bool, parameters: Sequence[str]) -> Unit:
         """Its entry takes an exchange, then a pointer for each of `parameters`: inputs' names start with `in`."""
         early = dict.fromkeys(_jit_names(is_cuda), "1") | {n: v for n, v in defines.items() if n.startswith("JIT")}
-        source = self.texts.expanded(1, early | defines, _resolved(self.texts.parts[1].text, early))
+        source = self.texts.expanded(1, early | defines)
         pointers = "".join(f", {'const ' * name.startswith('in')}void* {name}" for name in parameters)
         entry = (
             f"static void {ENTRY}(int64_t exchange{pointers}) "
@@ -78,7 +78,7 @@ class Definition:
     ) -> Unit:
         """`entry` follows the header. The `late` defines, with names such as T, are kept from every header."""
         first, last = self.texts.first_line(1), self.texts.last_line
-        header = _plain_lines(self.texts.parts[0].text, 1)
+        header = branches.lines(self.texts.parts[0].text, 1)
         own = rf'{_INCLUDE}\s*"(?:[^"]*/)?{self.name}_op\.h"'
         at = next((i for i, line in enumerate(source) if re.match(own, line.text)), 0) * (not self.warp)
         before, after = source[:at], [line for line in source[at:] if not re.match(own, line.text)]
@@ -97,16 +97,6 @@ def _jit_names(is_cuda: bool) -> tuple[str, str]:
     return "JIT", "JIT_cuda" if is_cuda else "JIT_cpu"
 
 
-def _plain_lines(text: str, first: int) -> list[Line]:
-    """Lines that a comment, a literal or a backslash joins stay together."""
-    comments = r"""//(?:\\\n|[^\n])*|/\*.*?\*/|R"([^\s()\\"]{0,16})\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
-    lines = []
-    for match in re.finditer(rf"(?:{comments}|\\\n|[^\n])*\n", text + "\n\n", re.DOTALL):
-        lines.append(Line(first, match[0][:-1]))
-        first += match[0].count("\n")
-    return lines
-
-
 def _under(defines: dict[str, str], lines: list[Line], first: int) -> Iterator[Line]:
     yield from macros.definitions(defines, first)
     for line in lines:
@@ -114,24 +104,3 @@ def _under(defines: dict[str, str], lines: list[Line], first: int) -> Iterator[L
         yield from glue(line.number, *(f"#undef {name}" for name in defines if is_include))
         yield line
         yield from macros.definitions(defines if is_include else {}, line.number)
-
-
-def _resolved(text: str, defined: Collection[str]) -> str:
-    """With the branches of `#ifdef JIT...` that are not taken left blank: their macros may have no meaning."""
-    kept, own = [], re.findall(r"#\s*define\s+(JIT\w*)", text)
-    branches: list[bool | None] = []  # whether each open branch is taken; None leaves that to the compiler
-    for _, line in _plain_lines(text, 1):
-        spelt = re.sub(r"^\s*#\s*if\s+defined[ (]+(\w+)[ )]*(?://.*)?$", r"#ifdef \1", line)
-        directive = re.match(r"\s*#\s*(ifdef|ifndef|if|else|elif|endif)\b\s*(JIT\w*)?", spelt)
-        word, name = directive.groups() if directive else ("", None)
-        is_live = False not in branches
-        if word.startswith("if"):
-            is_known = name and word != "if" and name not in own
-            branches.append((name in defined) == (word == "ifdef") if is_known else None)
-        elif word and branches:
-            taken = branches.pop()
-            is_live = False not in branches
-            if word != "endif":
-                branches.append(None if taken is None or (word == "elif" and not taken) else not taken)
-        kept.append(line if is_live else "\n" * line.count("\n"))
-    return "\n".join(kept)

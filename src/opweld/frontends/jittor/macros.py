@@ -18,7 +18,7 @@ _TOKEN = re.compile(
     r"""(?P<comment> //(?:\\\n|[^\n])* | /\*.*?(?:\*/|\Z) )
       | (?P<literal> R"(?P<fence>[^\s()\\"]{0,16})\(.*?(?:\)(?P=fence)"|\Z)
           | "(?:\\.|[^"\\\n])*"? | '(?:\\.|[^'\\\n])*'? )
-      | @@ | @\w* | \d(?:'\w|\w)* | \w+ | [^\w@(){},\n"'/]+ | .""",
+      | \#[ \t]*define[ \t]+\w+ | @@ | @\w* | \d(?:'\w|\w)* | \w+ | [^\w@(){},\n"'/\#]+ | .""",
     re.VERBOSE | re.DOTALL,
 )
 _NOT_TAKEN = {
@@ -53,11 +53,11 @@ def alias_names(alias: str, tensor: str, names: Mapping[str, str]) -> dict[str, 
 
 
 def expand(text: str, first_line: int, names: dict[str, str]) -> list[Line]:
-    """Comments go too. `names` gains what the text defines."""
+    """Comments go too. `names` gains what the text defines; for `#define X`, which has no value here, that is `#X`."""
     return list(_lines(_Expansion(text, first_line, names).pieces()))
 
 
-def _lines(pieces: Iterator[Line]) -> Iterator[Line]:
+def _lines(pieces: list[Line]) -> Iterator[Line]:
     number, parts = 0, []
     for piece in (*pieces, Line(0, "\n")):
         if piece.text != "\n":
@@ -74,7 +74,6 @@ def _lines(pieces: Iterator[Line]) -> Iterator[Line]:
 class _Expansion:
     def __init__(self, text: str, first_line: int, names: dict[str, str]) -> None:
         self._names = names
-        self._defined_in_cxx = set(re.findall(r"#[ \t]*define[ \t]+(\w+)", text))
         self._work = self._depth = 0
         self._line = line = first_line
         self._tokens: list[Line] = []
@@ -83,8 +82,8 @@ class _Expansion:
             self._tokens.append(Line(line, " " if match["comment"] else match[0]))
             line += match[0].count("\n")
 
-    def pieces(self) -> Iterator[Line]:
-        return iter(self._expand(range(len(self._tokens))))
+    def pieces(self) -> list[Line]:
+        return self._expand(range(len(self._tokens)))
 
     def _error(self, message: str) -> MacroError:
         return MacroError(self._line, message)
@@ -110,6 +109,8 @@ class _Expansion:
             elif word.startswith('"'):
                 pieces.append(self._piece(re.sub(r"@(\w+)", self._inside_literal, word)))
             else:
+                if word.startswith("#") and word != "#":
+                    self._names[f"#{word.split()[-1]}"] = ""
                 pieces.append(self._piece("" if word == "@@" else word))
         self._depth, self._line = self._depth - 1, outer_line
         return pieces
@@ -128,7 +129,8 @@ class _Expansion:
         opener = self._tokens[rest.start].text if rest else ""
         if opener != "(" and (name or opener != "{"):
             if name not in self._names:
-                raise self._error(f"@{name[:40]} is not defined{suggestion(name[:40], list(self._names)[:200])}")
+                known = [other for other in self._names if not other.startswith("#")]
+                raise self._error(f"@{name[:40]} is not defined{suggestion(name[:40], known[:200])}")
             return [self._piece(self._names[name])], rest.start
         arguments = self._arguments(name, rest)
         whole = range(arguments[0].start, arguments[-1].stop)
@@ -176,7 +178,7 @@ class _Expansion:
         if name == "is_def":
             expect(1, 1, "name")
             asked = self._name(arguments[0])
-            return [self._piece(str(int(asked in self._names or asked in self._defined_in_cxx)))]
+            return [self._piece(str(int(asked in self._names or f"#{asked}" in self._names)))]
         if name == "strcmp":
             expect(2, 2, "text, text")
             a, b = map(self._text, arguments)

@@ -12,6 +12,7 @@ import torch
 from opweld.dispatch import modes
 
 _CPU = torch.device("cpu")
+_ONLY_CPU = {_CPU}
 
 
 class Flags:
@@ -86,6 +87,8 @@ class Setting(NamedTuple):
     @staticmethod
     def of(label: str, tensors: Sequence[torch.Tensor]) -> Setting:
         found = {tensor.device for tensor in tensors}
+        if found == _ONLY_CPU and not (flags.use_cuda or flags.compile_options):
+            return _USUAL
         if flags.use_cuda or len(found) == 1:
             found.discard(_CPU)
         if found and (len(found) > 1 or next(iter(found)).type != "cuda"):
@@ -101,3 +104,6 @@ class Setting(NamedTuple):
                 raise ValueError(f"{label} has no CUDA source, which flags.use_cuda = 2 asks for")
             return False, _CPU
         return not has_cpu or bool(self.use_cuda) or self.device != _CPU or bool(modes.current()), self.device
+
+
+_USUAL = Setting(_CPU, 0, ())

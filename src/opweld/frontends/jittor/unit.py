@@ -6,11 +6,11 @@ import functools
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import ModuleType
 
 from opweld.errors import CompileError
-from opweld.frontends.jittor import macros
+from opweld.frontends.jittor import branches, macros
 from opweld.frontends.jittor.macros import Line
 from opweld.source.text import INLINE, Caller, Source
 
@@ -39,10 +39,10 @@ class Unit(Source):
     def last_line(self) -> int:
         return self.text.rstrip().count("\n") + 1
 
-    def expanded(self, part: int, names: dict[str, str], text: str | None = None) -> list[Line]:
-        """A part, or `text` in its place, without its `@` macros."""
+    def expanded(self, part: int, names: dict[str, str]) -> list[Line]:
+        """A part without its `@` macros. `names` gains what it defines."""
         try:
-            return macros.expand(self.parts[part].text if text is None else text, self.first_line(part), names)
+            return macros.expand(branches.resolved(self.parts[part].text, names), self.first_line(part), names)
         except macros.MacroError as error:
             raise self.error(error.line, str(error)) from None
 
@@ -80,7 +80,7 @@ def _at_home(part: Source) -> Source:
         for module in list(sys.modules.values()):
             names = vars(module) if type(module) is ModuleType else {}
             if names.get("__file__") and any(type(text) is str and text == part.text for text in list(names.values())):
-                moved = replace(part, caller=Caller(names["__file__"], 1))
+                moved = part._replace(caller=Caller(names["__file__"], 1))
                 if not moved.place(1).startswith("<"):
                     return moved
     return part

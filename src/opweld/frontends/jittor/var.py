@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from opweld.dispatch import torch_private
 from opweld.errors import Error
 
 MAX_RANK = 10
@@ -30,8 +31,8 @@ class Var(torch.Tensor):
     __torch_function__ = torch.nn.Parameter.__torch_function__  # which is torch's marker for none
 
     def fetch_sync(self) -> Any:
-        """The values as a NumPy array."""
-        return self.as_subclass(torch.Tensor).numpy(force=True)
+        """A copy of the values, as a NumPy array."""
+        return self.as_subclass(torch.Tensor).detach().to("cpu", copy=True).numpy(force=True)
 
     def numpy(self, *, force: bool = True) -> Any:
         return self.fetch_sync()
@@ -87,6 +88,8 @@ def dtype_of(label: str, given: Any) -> torch.dtype:
 
 
 def shape_of(label: str, given: Any) -> tuple[int, ...]:
+    if type(given) is torch.Size and len(given) <= MAX_RANK:
+        return tuple(given)
     try:
         shape = tuple(map(operator.index, given)) if hasattr(given, "__iter__") else (operator.index(given),)
     except TypeError:
@@ -97,26 +100,45 @@ def shape_of(label: str, given: Any) -> tuple[int, ...]:
 
 
 def tensors_of(label: str, given: Any) -> list[torch.Tensor]:
-    if not isinstance(given, list | tuple):
+    if not isinstance(given, (list, tuple)):
         raise TypeError(f"{label} is a list of tensors, not {type(given).__name__}")
-    return [tensor_of(f"{label}[{i}]", item) for i, item in enumerate(given)]
+    tensors: list[torch.Tensor] = []
+    for item in given:
+        tensors.append(tensor_of(label, item, len(tensors)))
+    return tensors
 
 
-def tensor_of(label: str, given: Any) -> torch.Tensor:
+def tensor_of(label: str, given: Any, index: int | None = None) -> torch.Tensor:
+    """A Var becomes a plain view, which torch and the runtime read sooner."""
+    if type(given) is Var:
+        given = given.as_subclass(torch.Tensor)
     if not isinstance(given, torch.Tensor):
-        raise TypeError(f"{label} must be a tensor, got {type(given).__name__}; jt.array makes one")
-    if given.dtype not in DTYPE_NAMES or given.ndim > MAX_RANK or given.layout != torch.strided:
-        raise TypeError(
-            f"{label} is a {given.ndim}-D {given.layout} tensor of {given.dtype}; "
+        fault = f"must be a tensor, got {type(given).__name__}; jt.array makes one"
+    elif given.dtype not in DTYPE_NAMES or given.ndim > MAX_RANK or given.layout is not torch.strided:
+        fault = (
+            f"is a {given.ndim}-D {given.layout} tensor of {given.dtype}; "
             f"Jittor's are dense and real, with at most {MAX_RANK} dimensions"
         )
-    return given
+    else:
+        return given
+    raise TypeError(f"{label}{'' if index is None else [index]} {fault}")
+
+
+def is_tracked(label: str, inputs: Sequence[torch.Tensor]) -> bool:
+    """Whether autograd must record an op on these."""
+    if torch_private.transforms_active() or torch_private.in_forward_mode():
+        raise Error(f"{label} does not run under torch.func or forward-mode autograd")
+    return torch_private.any_requires_grad(*inputs) and torch.is_grad_enabled()
+
+
+def adopted(tensor: torch.Tensor) -> Var:
+    """Makes a Var of a tensor that nobody else holds. `as_subclass` would cost as much as allocating it did."""
+    tensor.__class__ = Var
+    return tensor  # type: ignore[return-value]
 
 
 def packed(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """As Jittor holds one: contiguous, aligned, with a dimension or more. Copied only if need be."""
-    if type(tensor) is Var:
-        tensor = tensor.as_subclass(torch.Tensor)
     if tensor.device != device:
         tensor = tensor.to(device)
     if not tensor.is_contiguous() or tensor.is_neg() or tensor.data_ptr() % 16:
@@ -125,11 +147,16 @@ def packed(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def index_type(tensors: Sequence[torch.Tensor]) -> str:
-    return "long long" if max(map(torch.Tensor.numel, tensors)) >= 2**31 - 1 else "int"
+    for tensor in tensors:
+        if tensor.numel() >= 2**31 - 1:
+            return "long long"
+    return "int"
 
 
 def cut(label: str, index: int, output: torch.Tensor, shape: Sequence[int]) -> None:
     """Gives an output the shape that the op's code left it with."""
+    if output.shape == tuple(shape):
+        return
     if min(shape) < 0:
         raise Error(f"{label}: output {index} has only an upper bound for its shape, and set_shape was not called")
     if torch.Size(shape).numel() > output.numel() or max(shape) > max(output.numel(), *output.shape):
