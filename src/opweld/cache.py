@@ -9,7 +9,11 @@ from pathlib import Path
 from opweld.toolchain.cache import clear, entries
 from opweld.toolchain.cache_folder import preferred_folder as folder
 
-__all__ = ["Build", "builds", "clear", "folder"]
+__all__ = ["builds", "clear", "folder"]
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,11 @@ from opweld.dispatch.module import Module
 from opweld.errors import Error, ToolchainError
 from opweld.toolchain import cache_folder, host, nvcc, nvrtc
 
-__all__ = ["Finding", "findings"]
+__all__ = ["findings"]
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,6 @@ import concurrent.futures
 import os
 import shutil
 import signal
-import time
-from pathlib import Path
 
 import pytest
 import torch
@@ -75,30 +73,6 @@ def test_a_missing_compiler_says_what_to_install(monkeypatch, variable, value):
     monkeypatch.setenv(variable, value)
     with pytest.raises(ow.ToolchainError, match=r"apt install g\+\+"):
         total(1, ow.Module(SUM))
-
-
-def test_an_interrupted_build_leaves_no_child(tmp_path, monkeypatch):
-    record = tmp_path / "pid"
-    compiler = script(tmp_path / "slow", f'sleep 60 & echo $! > "{record}"; sleep 1; kill -INT {os.getpid()}; wait')
-    monkeypatch.setenv("CXX", str(compiler))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            total(1, ow.Module(SUM))
-    finally:
-        signal.signal(signal.SIGINT, previous)
-
-    def is_running():
-        try:
-            return Path(f"/proc/{int(record.read_text())}/stat").read_text().split()[2] != "Z"
-        except OSError:
-            return False
-
-    for _ in range(500):
-        if not is_running():
-            break
-        time.sleep(0.01)
-    assert not is_running()
 
 
 @pytest.mark.skipif(not shutil.which("clang++"), reason="needs clang++")

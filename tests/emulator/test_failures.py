@@ -7,6 +7,12 @@ import pytest
 import torch
 
 import opweld as ow
+from opweld.toolchain import host
+
+# clang builds every function, reached or not, so it refuses one only when that runs.
+IS_CLANG = host.find().is_clang
+REFUSAL = ow.KernelError if IS_CLANG else ow.CompileError
+needs_gcc = pytest.mark.skipif(IS_CLANG, reason="clang++ does not report this")
 
 kernels = ow.Module(
     r"""
@@ -75,7 +81,7 @@ WHO = re.escape("fails, block (5, 0, 0), thread (2, 1, 0): ")
         (4, "illegal memory access"),
         (5, "full stack"),
         (6, at("deadlock") + WHO + "deadlock.*lane 0, which waits at a barrier"),
-        (7, at("forgetful") + WHO + "this function ended without returning"),
+        pytest.param(7, at("forgetful") + WHO + "this function ended without returning", marks=needs_gcc),
     ],
     ids=["assert", "trap", "divide", "stray", "stack", "deadlock", "no return"],
 )
@@ -113,18 +119,22 @@ def test_a_tile_of_several_warps_is_an_error_only_where_it_is_reached():
     __global__ void other(int* x) { *x = sizeof(uintptr_t); }
     """)
     x = ints(1)
-    with pytest.raises(ow.CompileError, match=f"^{at('tile')}.*at most 32 threads"):
+    with pytest.raises(REFUSAL, match=f"^{at('tile')}.*at most 32 threads"):
         module.wide[1, 64](x)
     module.other[1, 1](x)
     assert x == 8
 
 
-def test_what_cannot_be_built_is_refused_at_the_users_line():
+@needs_gcc
+def test_cluster_dimensions_are_refused_at_the_users_line():
     module = ow.Module(r"""
     __global__ void __cluster_dims__(2, 1, 1) pairs(int* x) { *x = 1; }  // cluster
     """)
     with pytest.raises(ow.CompileError, match=f"^{at('cluster')}.*clusters cannot run on the CPU"):
         module.pairs[2, 1](ints(1))
+
+
+def test_a_library_for_gpus_is_refused_at_the_users_line():
     module = ow.Module(r"""
     #include <cub/cub.cuh>  // cub
     __global__ void sums(int* x) {}
@@ -167,7 +177,7 @@ def test_inline_ptx_is_an_error_only_where_it_is_reached():
     #endif
     }""")
     x = ints(1)
-    with pytest.raises(ow.CompileError, match=f"^{at('ptx')}.*inline PTX.*__CUDA_ARCH__"):
+    with pytest.raises(REFUSAL, match=f"^{at('ptx')}.*inline PTX.*__CUDA_ARCH__"):
         module.bare[1, 1](x)
     module.guarded[1, 1](x)
     assert x == 32

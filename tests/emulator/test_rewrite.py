@@ -59,6 +59,7 @@ void launches(int* out) {
     void (*table[])(int*) = {twice};
     table[0]<<<1, 1>>>(out);
     (*table)<<<1, 1>>>(out);
+    if (*"}" == ';') twice<<<1, 1>>>(out);
     LAUNCH(twice, out + 1, 1);
     *next = sizeof "k<<<1, 1>>>() __shared__";
 }

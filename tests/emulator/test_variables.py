@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import opweld as ow
+from opweld.toolchain import host
 
 kernels = ow.Module(r"""
     struct Pair { int a, b; __device__ int sum() const { return a + b; } };
@@ -94,6 +95,7 @@ arrays = ow.Module(r"""
 """)
 
 
+@pytest.mark.skipif(host.find().is_clang, reason="indices are checked only under g++")
 @pytest.mark.parametrize(
     ("where", "said"),
     [

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import opweld as ow
-from opweld.source import spins
+from opweld.source.rewrite import rewrite
 
 kernels = ow.Module(r"""
     typedef volatile int Flag;
@@ -60,12 +60,13 @@ def test_checked_mode_ends_a_wait_for_a_block_that_cannot_start():
         ("while (n < 9) x[n++] = 0;", False),
         ("while (n < 9) { atomicAdd(x, 1); ++n; }", False),
         ("for (int i = 0; i < n; ++i) x[i] = flag[i];", False),
+        ("for (int i = 0; i < n; ++i) { x[*flag * i] = 0; } while (i < n) ++i;", False),
         ("for (int i : list) *flag = i;", False),
     ],
 )
 def test_only_loops_that_may_wait_give_way(code, waits):
     text = f'\n# 1 "k.cu"\nvoid k(volatile int* flag, int* x, int n) {{ {code} }}'
-    assert len(spins.polls(text)) == waits
+    assert rewrite(text).count("poll()") == waits
 
 
 def test_ctrl_c_stops_a_kernel_that_never_ends(python):

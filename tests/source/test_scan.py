@@ -1,6 +1,4 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from opweld.source.scan import scan
 
@@ -38,11 +36,7 @@ def test_template_namespace_and_line():
     ]
 
 
-PIECES = [*"(){}[]<>,;=\"'\\\n", "f", "template", "namespace", "typename", "/*", "//", 'R"(', "\n#if 0\n", "\n#else\n"]
-
-
-@settings(max_examples=600)
-@given(st.lists(st.sampled_from([*PIECES, "\n#endif\n", "void f(int a) {", "template <"]), max_size=25))
-def test_any_text_is_scanned(pieces):
-    text = " ".join(pieces)
-    assert all(1 <= function.line <= text.count("\n") + 1 for function in scan(text))
+def test_mentions():
+    first, second = scan('__device__ int f() { return blockIdx . y + g("threadIdx"); /* a */ } void h(int b) {}')
+    assert first.mentions == {"__device__", "int", "f", "return", "blockIdx", "y", "blockIdx.y", "g"}
+    assert second.mentions == {"void", "h", "int", "b"}

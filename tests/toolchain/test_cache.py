@@ -1,12 +1,8 @@
 import errno
 import os
-import signal
-import subprocess
-import sys
+import shutil
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
@@ -88,7 +84,8 @@ def test_a_header_edited_during_the_build_is_not_trusted(tmp_path):
 
 @pytest.mark.parametrize("name", ["artefact", "manifest.json"])
 @pytest.mark.parametrize(
-    "damage", [lambda data: data[:3], lambda data: b"[]", lambda data: data.replace(b"t", b"T"), None]
+    "damage",
+    [lambda data: data[:3], lambda data: b"[]", lambda data: b"[" * 10**6, lambda data: data.replace(b"t", b"T"), None],
 )
 def test_a_damaged_entry_is_rebuilt(name, damage):
     builder = Builder()
@@ -98,62 +95,32 @@ def test_a_damaged_entry_is_rebuilt(name, damage):
     assert builder.count == 2
 
 
-def test_threads_share_one_build():
+def test_an_entry_that_became_a_file_is_rebuilt():
     builder = Builder()
-    with ThreadPoolExecutor(8) as pool:
-        assert {entry.facts["count"] for entry in pool.map(lambda _: builder.get(), range(16))} == {1}
+    shutil.rmtree(path := builder.get().folder)
+    path.write_text("")
+    assert (builder.get().folder / "artefact").read_text() == "built"
 
 
-WORKER = f"""
-import os, random, signal, sys, time, torch, opweld as ow
-torch.set_num_threads(1)
-def work():
-    out = torch.zeros(1, dtype=torch.int32)
-    for value in range(3):
-        ow.Module({FILL!r}, defines={{"VALUE": value}}).fill[1, 1](out)
-        assert out.item() == value
-children = []
-for _ in range(16):
-    if (child := os.fork()) == 0:
-        work()
-        os._exit(0)
-    children.append(child)
-for child in children[:6]:
-    time.sleep(0.08)
-    os.kill(child, signal.SIGKILL)
-print([os.waitpid(child, 0)[1] for child in children][6:])
-"""
+def test_a_build_leaves_only_its_entry_and_removes_old_leftovers(folder):
+    folder.mkdir(mode=0o700)
+    key, two_days_ago = "0" * 32, time.time() - 2 * 24 * 3600
+    old, kept = [f"{key}.abc.tmp", f"{key}.lock", f"{key}.log"], [key, f"{key}.txt", "notes.log"]
+    for name in (*old, *kept):
+        (folder / name).mkdir() if name.endswith(("tmp", key)) else (folder / name).touch()
+        os.utime(folder / name, (two_days_ago, two_days_ago))
+    (folder / f"{key}.running.tmp").mkdir()
+    entry = Builder().get()
+    assert set(os.listdir(folder)) == {*kept, f"{key}.running.tmp", entry.folder.name}
 
 
-def test_sixteen_processes_on_a_cold_cache_while_some_are_killed(python):
-    assert python(WORKER).strip() == str([0] * 10)
-    assert len(cache.entries()) == 3
-
-
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_killed_build_does_not_block_the_next(tmp_path, monkeypatch, how):
-    compiler = tmp_path / "c++"
-    compiler.write_text(
-        f'#!/bin/sh\nif [ -n "$STALL" ]; then case "$*" in *-o*) echo $$ > "$STALL"; exec sleep 100;; esac; fi\n'
-        f'exec {os.environ.get("CXX", "c++")} "$@"\n'
-    )
-    compiler.chmod(0o755)
-    monkeypatch.setenv("CXX", str(compiler))
-    stalled = tmp_path / "stalled"
-    script = f"import opweld as ow; ow.Module({FILL!r}, defines={{'VALUE': 7}}).compile('fill')"
-    env = os.environ | {"STALL": str(stalled)}
-    with subprocess.Popen([sys.executable, "-c", script], env=env, stderr=subprocess.PIPE) as process:
-        while not (stalled.exists() and stalled.read_text()):
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.02)
-        process.send_signal(how)
-        process.wait()
-        if how == signal.SIGINT:
-            assert b"KeyboardInterrupt" in process.stderr.read()
-            assert not Path(f"/proc/{int(stalled.read_text())}").exists()
-        else:
-            os.kill(int(stalled.read_text()), signal.SIGKILL)
-    assert run_fill("cpu", FILL, defines={"VALUE": 7}) == 7
+def test_the_default_folder_follows_the_platform(monkeypatch, tmp_path):
+    monkeypatch.delenv("OPWELD_CACHE_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", "")
+    assert ow.cache.folder() == tmp_path / ".cache" / "opweld"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "elsewhere"))
+    assert ow.cache.folder() == tmp_path / "elsewhere" / "opweld"
 
 
 def test_the_folder_is_private(folder):

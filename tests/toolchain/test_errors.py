@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import opweld as ow
+from opweld.toolchain import host
 
 TARGETS = ["cpu", "sm_90"]
 
@@ -37,17 +38,35 @@ def test_an_error_inside_a_library_header_leads_with_the_users_line(tmp_path, ar
         ow.Module(tmp_path / "k.cu").compile("k", arch=arch)
 
 
+@pytest.mark.parametrize("arch", TARGETS)
+def test_a_header_of_torch_points_to_load_extension(tmp_path, arch):
+    (tmp_path / "k.cu").write_text("\n#include <torch/extension.h>\n__global__ void k(float* x) {}")
+    with pytest.raises(ow.CompileError, match=r"^\S*k\.cu:2: error: <torch/extension.h> is not .*ow.load_extension"):
+        ow.Module(tmp_path / "k.cu").compile("k", arch=arch)
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+def test_an_atomic_on_int64_names_the_cast(arch):
+    if arch == "cpu" and host.find().is_clang:
+        pytest.skip("clang++ does not name the arguments' types")
+    with pytest.raises(ow.CompileError, match=r"^\S* error: CUDA has no atomicAdd for int64_t.*unsigned long long"):
+        ow.Module("__global__ void k(int64_t* x) { atomicAdd(x + 1, 1); }").compile("k", arch=arch)
+
+
+def test_a_line_that_was_put_before_the_text_is_not_placed_in_the_file():
+    text = """
+    __global__ void joined(float* x) {
+        *x = 1;
+    }"""
+    with pytest.raises(ow.CompileError, match=r"^<source given at \S*test_errors.py:\d+>:1: error: .*nowhere"):
+        ow.Module("#include <nowhere>" + "\n" + text).compile("joined")
+
+
 @pytest.mark.parametrize("route", ["name", "torch.ops", "inference"])
 def test_a_compile_error_keeps_its_class_through_the_dispatcher(route):
     op = ow.op("errors::typo(float32[N] x) -> ()", "__global__ void typo() { nonsense; }")
     with pytest.raises(ow.CompileError, match="nonsense"), torch.inference_mode(route == "inference"):
         (op if route == "name" else torch.ops.errors.typo)(torch.ones(1))
-
-
-def test_a_missing_compiler_says_what_to_install(monkeypatch):
-    monkeypatch.setenv("CXX", "/no/such/compiler")
-    with pytest.raises(ow.ToolchainError, match=r"(?s)/no/such/compiler.*install"):
-        ow.Module("__global__ void k() {}").compile("k")
 
 
 @pytest.mark.parametrize(

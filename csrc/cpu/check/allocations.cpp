@@ -11,8 +11,7 @@
 namespace ow::cpu::allocations {
 namespace {
 
-// Releasing only clears the flag, as the checker may be using the region; the next owner of the slot tidies
-// up.
+// Releasing only clears the flag, as the checker may be using the region; the slot's next owner tidies up.
 struct Slot {
     std::atomic<bool> taken;
     Region* region;
@@ -21,7 +20,7 @@ constexpr size_t slot_count = arena::outside_slot - arena::first_allocation_slot
 Slot slots[slot_count];
 size_t next_slot;  // they go round, so that a stale pointer finds its slot free for as long as possible
 
-constexpr size_t page = 64 << 10;  // the largest that Linux uses
+using arena::page;
 
 void tidy(Slot& slot) {
     if (slot.region) arena::release(slot.region->start, slot.region->bytes);

@@ -5,7 +5,6 @@
 namespace ow::cpu::arena {
 namespace {
 
-constexpr size_t page = 64 << 10;  // the largest that Linux uses
 constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 std::pair<void*, size_t> pages_of(char* start, size_t bytes) {

@@ -9,6 +9,8 @@
 
 namespace ow::cpu::arena {
 
+constexpr size_t page = 64 << 10;  // the largest that Linux uses
+
 // In order: arguments, the library's own allocations, indices outside a view, and shared memory.
 constexpr unsigned first_allocation_slot = max_parameters, outside_slot = 320,
                    dynamic_slot = outside_slot + 1;

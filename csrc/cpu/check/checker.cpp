@@ -14,6 +14,7 @@ using emulate::Event;
 using Kind = Region::Kind;
 
 constexpr size_t seat_bytes = 512 << 10;  // between the copies of a shared variable in a cooperative launch
+constexpr size_t max_static_shared_bytes = 48 << 10;
 constexpr size_t outside_names = 256, outside_bytes = 4096;
 constexpr unsigned polls_a_turn = 64, most_idle_reads = 1 << 23;
 
@@ -199,6 +200,7 @@ Region* Checker::region_at(const void* address) {
         index ? library_.variables[index - 1]
               : CheckedLibrary::Variable{nullptr, library_.dynamic_name, dynamic_bytes_, 0};
     arena::commit(shared_origin(slot), bytes);
+    if (index) seat_->static_bytes += bytes;
     shared.resize(std::max(shared.size(), index + 1));
     return (shared[index] =
                 std::make_unique<Region>(Kind::shared, name, shared_origin(slot), bytes, element_bytes))
@@ -248,6 +250,7 @@ bool Checker::access(const char* address, size_t bytes, Access access, const voi
     if (is_volatile_shared && reads) peeking_sites_.insert(touch.stamp.site);
     if (!region || !region->holds(address, bytes)) refuse_stray(touch);
     settle_index();
+    if (region->kind == Kind::shared) check_shared_size(touch);
     if (!is_plain && !is_volatile && reinterpret_cast<uintptr_t>(address) % bytes)
         event(Event::misaligned, address, bytes, 0, code);
     if (!seat_->rows[touch.stamp.thread].empty()) check_rows(touch);
@@ -284,12 +287,28 @@ void Checker::refuse_stray(const Touch& touch) const {
     if (const Region* region = touch.region) {
         const char* first_outside =
             region->holds(touch.address, 0) ? region->start + region->bytes : touch.address;
-        stop(finding(touch.stamp,
-                     join(what, region->name_at(first_outside), ", which has ", region->size_name())));
+        const bool is_dynamic = arena::slot_of(touch.address) == arena::dynamic_slot;
+        stop(finding(
+            touch.stamp,
+            join(what, region->name_at(first_outside), ", which has ", region->size_name(),
+                 is_dynamic ? ". Its size is given in bytes, by shared= or a launch's third value" : "")));
     }
     const size_t number = (touch.address - arena::origin(arena::outside_slot)) / outside_bytes;
     stop(finding(touch.stamp, what + (number < outside_.size() ? outside_[number]
                                                                : "an address far from every argument")));
+}
+
+void Checker::check_shared_size(const Touch& touch) const {
+    const size_t bytes = seat_->static_bytes;
+    if (bytes > max_static_shared_bytes)
+        stop(finding(touch.stamp,
+                     join("with ", touch.region->name, " the kernel has ", bytes,
+                          " bytes of static shared memory, and a GPU allows ", max_static_shared_bytes,
+                          ". Make the large arrays extern __shared__, and give their size at the launch")));
+    if (bytes + dynamic_bytes_ > emulate::max_shared_bytes)
+        stop(finding(touch.stamp, join(bytes, " bytes of static and ", dynamic_bytes_,
+                                       " of dynamic shared memory are more than the ",
+                                       emulate::max_shared_bytes, " that a block has")));
 }
 
 // Whether an atomic changed anything shows only afterwards.
@@ -414,9 +433,6 @@ Failure Checker::race(const Touch& touch, Stamp earlier, bool earlier_wrote) con
     std::string text = join("race on ", touch.region->name_at(touch.address), ": nothing orders this ",
                             name(touch.stamp, touch.writes), " and the ", name(earlier, earlier_wrote),
                             " by ", order_.who(earlier), " at ", site_name(earlier.site), ". ");
-    if (const auto barrier = neighbour ? seat_->divergence.barrier_of(earlier.thread) : std::nullopt)
-        text += join("That thread waits at the barrier at ", place_name(*barrier),
-                     ", which this one has not come to. ");
     text += earlier.atomic && touch.stamp.atomic ? "An atomic that ends in _block holds only within its block"
             : !neighbour ? "Blocks run in any order: use an atomic or a second launch, or put "
                            "__threadfence() before the atomic that tells other blocks to go on"

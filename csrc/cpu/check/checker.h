@@ -70,6 +70,7 @@ class Checker final : public Observer {
     };
     struct Seat {
         std::vector<std::unique_ptr<Region>> shared;  // by slot, from the dynamic one on
+        size_t static_bytes = 0;                      // of those that it has touched
         Divergence divergence;
         std::vector<std::vector<Row>> rows;  // by thread
         std::bitset<1024> fenced;            // threads that have written nothing since a fence
@@ -97,6 +98,7 @@ class Checker final : public Observer {
     Failure finding(Stamp stamp, std::string what) const;
 
     [[noreturn]] void refuse_stray(const Touch& touch) const;
+    void check_shared_size(const Touch& touch) const;
     void check_progress(const Touch& touch, bool is_atomic);
     void check_rows(const Touch& touch);
     void check_written(const Touch& touch, const Cell* first, const Cell* last);

@@ -38,8 +38,4 @@ void Divergence::open_barrier() {
     waiting_.reset();
 }
 
-std::optional<emulate::Place> Divergence::barrier_of(unsigned thread) const {
-    return waiting_[thread] ? std::optional(first_->place) : std::nullopt;
-}
-
 }  // namespace ow::cpu

@@ -40,9 +40,6 @@ class Divergence {
         return record->skipper;
     }
 
-    // The barrier at which the thread waits now, if it does.
-    std::optional<emulate::Place> barrier_of(unsigned thread) const;
-
   private:
     struct Site {
         uint64_t phase = 0;

@@ -29,9 +29,8 @@ class Order {
 
     Stamp stamp(unsigned site, bool atomic) const { return {now_, thread_, atomic, site}; }
     unsigned thread() const { return thread_; }
-    // When the running block began, and last passed a barrier.
+    // When the running block began.
     uint32_t block_start() const { return seat_->start; }
-    uint32_t phase() const { return seat_->met; }
 
     bool is_before(Stamp earlier) const {
         if (earlier.time < all_met_) return true;

@@ -132,7 +132,8 @@ std::optional<Failure> Staging::find_unwritten() const {
             return Failure{join("nobody wrote ", count, " of the ", region.size_name(), " of the result ",
                                 region.name, "; the first is element ", first, ", at ",
                                 index_name(first, copy->sizes),
-                                ". Launch more threads, or pre-fill it with = 0 in the signature")};
+                                ". Make the launch and the kernel's guards cover the result; or, if zeros "
+                                "are meant there, write = 0 after it in the signature")};
     }
     return std::nullopt;
 }

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
-from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from opweld import _native
 from opweld.source import launches
-from opweld.source.text import Source
-from opweld.source.tokens import tokenize
-from opweld.toolchain import cache, host, line_table
-from opweld.toolchain.diagnostics import compile_error
-from opweld.toolchain.request import Request
+from opweld.toolchain import cache, host
+from opweld.toolchain.request import Rejected, Request
 
 
-@dataclass(frozen=True)
-class CpuBackend:
+class CpuBackend(NamedTuple):
     checked: bool = False
     target: tuple[str, ...] = host.NATIVE
     """Compiler flags that choose the instruction set."""
 
     def build(self, request: Request) -> cache.Entry:
-        request = _with_cuda_flags(request) if request.is_cuda else request
+        request = _with_cuda_flags(request) if request.is_cuda and request.options.flags else request
         flags = request.options.cpu_flags
         steps = host.Steps(host.find(), request.search_path, flags, self.checked, self.target)
         recipe = request.recipe() | steps.recipe() | {"unit": _unit(request)}
@@ -34,6 +29,8 @@ class CpuBackend:
         path = entry.folder / entry.facts["library"]
 
         def locate(message: str) -> str:
+            from opweld.toolchain import line_table
+
             return request.source.locate(line_table.name_lines(message, path))
 
         return _native.load_cpu(request.label, str(path), request.is_kernel, self.checked, locate)
@@ -49,7 +46,7 @@ def _with_cuda_flags(request: Request) -> Request:
             defines.append((define[1], "1" if define[2] is None else define[2]))
         elif re.match(r"-[DUI].|--?std=", flag):
             flags.append(flag.replace("--std", "-std"))
-    return replace(request, options=replace(options, defines=tuple(defines), cpu_flags=(*flags, *options.cpu_flags)))
+    return request._replace(options=options._replace(defines=tuple(defines), cpu_flags=(*flags, *options.cpu_flags)))
 
 
 def _unit(request: Request) -> str:
@@ -60,34 +57,20 @@ def _unit(request: Request) -> str:
 
 
 def _build(request: Request, steps: host.Steps, folder: Path) -> cache.Built:
-    unit, compiled, library = folder / "unit.cpp", folder / "unit.o", folder / "unit.so"
-    unit.write_text('#line 1 "<opweld>"\n' + _unit(request), encoding="utf-8")
-    try:
-        read = steps.compile(unit, compiled, is_cuda=request.is_cuda, alone=True)
-        steps.link([compiled], library)
-    except host.Rejected as error:
-        log = _undefined(request.source, error.log) or _explain_headers(error.log)
-        raise compile_error(request.label, steps.compiler.name, request.source, log) from None
-    unit.unlink()
-    compiled.unlink()
-    # The loader knows a library by its path, so one that was built again needs another.
-    name = f"{hashlib.sha256(library.read_bytes()).hexdigest()[:16]}.so"
-    library.rename(folder / name)
-    return cache.Built(read, {"library": name}, request.search_path)
+    from opweld.backends import library
+
+    def compile_and_link(source: Path, compiled: Path, output: Path) -> list[Path]:
+        try:
+            read = steps.compile(source, compiled, is_cuda=request.is_cuda, alone=True)
+        except Rejected as error:
+            raise Rejected(_explain_headers(error.log)) from None
+        steps.link([compiled], output)
+        return read
+
+    return library.build(request, _unit(request), steps.compiler.name, compile_and_link, folder)
 
 
 def _explain_headers(log: str) -> str:
     missing = r"error: '?((?:cub|cuda|thrust|cutlass|cute)/[\w./]+)(?:: No such file or directory|' file not found)"
     advice = "Put this #include, and the code that needs it, under #ifdef __CUDA_ARCH__, with plain code in the #else"
     return re.sub(missing, rf"error: <\1> cannot run on the CPU. {advice}", log)
-
-
-def _undefined(source: Source, log: str) -> str:
-    """The linker's complaints as compile errors, each at the source's last mention of the name."""
-    errors = []
-    for symbol in dict.fromkeys(re.findall(r"undefined (?:reference to [`']|symbol: )([^'\n]+)", log)):
-        name = re.split(r"::| ", re.split(r"[(<]", symbol)[0])[-1]
-        last = max((token.start for token in tokenize(source.text) if token.text == name), default=0)
-        line = source.text.count("\n", 0, last) + 1
-        errors.append(f"{source.name}:{line}: error: {symbol} is declared, but nothing defines it")
-    return "\n".join(errors)

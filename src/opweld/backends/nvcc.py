@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from opweld import _native
+from opweld.backends import library
 from opweld.source import launches
 from opweld.toolchain import cache, host, nvcc
-from opweld.toolchain.diagnostics import compile_error
 from opweld.toolchain.request import Request
 
 
-@dataclass(frozen=True)
-class NvccBackend:
+class NvccBackend(NamedTuple):
     architectures: tuple[str, ...]
 
     def build(self, request: Request) -> cache.Entry:
@@ -36,16 +34,9 @@ def _unit(request: Request) -> str:
 
 
 def _build(request: Request, steps: nvcc.Steps, folder: Path) -> cache.Built:
-    unit, compiled, library = folder / "unit.cu", folder / "unit.o", folder / "unit.so"
-    unit.write_text('#line 1 "<opweld>"\n' + _unit(request), encoding="utf-8")
-    try:
-        read = steps.compile(unit, compiled, is_cuda=True)
-        steps.link([compiled], library)
-    except host.Rejected as error:
-        raise compile_error(request.label, "nvcc", request.source, error.log) from None
-    unit.unlink()
-    compiled.unlink()
-    # The loader knows a library by its path, so one that was built again needs another.
-    name = f"{hashlib.sha256(library.read_bytes()).hexdigest()[:16]}.so"
-    library.rename(folder / name)
-    return cache.Built([*read, *steps.link_inputs()], {"library": name}, request.search_path)
+    def compile_and_link(source: Path, compiled: Path, output: Path) -> list[Path]:
+        read = steps.compile(source, compiled, is_cuda=True)
+        steps.link([compiled], output)
+        return read + steps.link_inputs()
+
+    return library.build(request, _unit(request), "nvcc", compile_and_link, folder)

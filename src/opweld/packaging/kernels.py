@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from opweld.packaging.collect import Wanted
 from opweld.packaging.warning import warn
 from opweld.source import launches
 from opweld.source.text import INLINE
-from opweld.toolchain import bundle, cache, machines, nvrtc
+from opweld.toolchain import bundle, cache, machines, nvrtc, process
 from opweld.toolchain.request import Request
 
 
@@ -41,8 +40,7 @@ def write_bundles(root: Path, wanted: Sequence[Wanted], architectures: Architect
         functions.setdefault((os.path.realpath(request.source.file), key), {}).update({j.targets: j for j in jobs})
 
     bundles: dict[Path, list[bundle.Item]] = {}
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-    try:
+    with process.build_pool(len(os.sched_getaffinity(0))) as pool:
         started = [
             (Path(file + bundle.SUFFIX), [(job, pool.submit(_build, root, job)) for job in jobs.values()])
             for (file, _), jobs in sorted(functions.items())
@@ -51,8 +49,6 @@ def write_bundles(root: Path, wanted: Sequence[Wanted], architectures: Architect
         for folder, futures in started:
             built = _sound([(job, future.result()) for job, future in futures])
             bundles.setdefault(folder, []).append(_item(root, folder, built))
-    finally:
-        pool.shutdown(cancel_futures=True)
     for folder, items in bundles.items():
         bundle.write(folder, items)
     return len(started)
@@ -88,9 +84,9 @@ def _build(root: Path, job: _Job) -> cache.Entry | CompileError:
     source, options = job.request.source, job.request.options
     if source.name != INLINE:  # errors name the file as the wheel has it, now and when the code runs
         source = replace(source, name=os.path.relpath(source.name, root))
-    options = replace(options, flags=machines.portable(options.flags), cpu_flags=machines.portable(options.cpu_flags))
+    options = options._replace(flags=machines.portable(options.flags), cpu_flags=machines.portable(options.cpu_flags))
     try:
-        return job.backend.build(replace(job.request, source=source, options=options))
+        return job.backend.build(job.request._replace(source=source, options=options))
     except CompileError as error:
         return CompileError(str(error).replace(f"{root}/", ""))
 

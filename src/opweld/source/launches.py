@@ -9,14 +9,14 @@ from opweld.source.tokens import Token, tokenize
 
 _RUNTIME_CALL = r"cuda[A-Z]\w*"
 _CAST = (
-    r"(?:\(\s*(?:const\s+)?void\s*\*\s*\)|reinterpret_cast\s*<\s*(?:const\s+)?void\s*\*\s*>\s*(?=\())"
-    r"\s*(?P<open>\(\s*)?&?\s*(?P<path>(?:\w+::)*)(?P<name>\w+)"
+    r"(?:\(\s*(?:const\s+)?void\s*\*\s*\)|reinterpret_cast\s*<\s*(?:const\s+)?void\s*\*\s*>(?=\s*\())"
+    r"\s*(?P<open>\(\s*)?(?:&\s*)?(?P<path>(?:\w+::)*)(?P<name>\w+)"
 )
 
 
 def launches_from_host(text: str) -> bool:
     """Whether a function that is neither a kernel nor `__device__` uses `<<<>>>` or calls the CUDA runtime."""
-    if not re.search(rf"<<<|\b{_RUNTIME_CALL}\s*\(", text):
+    if "<<<" not in text and not ("cuda" in text and re.search(rf"\b{_RUNTIME_CALL}\s*\(", text)):
         return False
     return any(
         not on_device and depth and (token.text == "<<<" or re.fullmatch(_RUNTIME_CALL, token.text))
@@ -51,31 +51,31 @@ def _with_sides(text: str) -> Iterator[tuple[Token, int, bool]]:
 def kernel_names(text: str) -> set[str]:
     """Of the `__global__` functions that the text declares, macros' bodies included."""
     bounds = r"(?:\s*__\w+__\s*\((?:[^()]|\([^()]*\))*\))*"
-    return set(re.findall(rf"(?:__global__[^;{{}}]*?\bvoid|\bvoid\s+__global__){bounds}\s+(\w+)\s*\(", text))
+    return set(re.findall(rf"(?:__global__[^;{{}}]{{0,400}}?\bvoid|\bvoid\s+__global__){bounds}\s+(\w+)\s*\(", text))
 
 
 def keep_kernel_types(text: str, kernels: Collection[str]) -> str:
     """For the CPU: makes each `(void*)kernel<T>` tell cudaLaunchKernel what the kernel's parameters are."""
     parts, done = [], 0
-    for cast in re.finditer(_CAST, text):
-        if cast["name"] in kernels and cast.start() >= done:
-            end = _after_template_arguments(text, cast.end())
-            lines = "".join(re.findall(r"\\?\n", text[cast.start() : cast.start("path")]))
-            erased = f"::ow::emulate::erased<{text[cast.start('path') : end]} >"
-            parts += [text[done : cast.start()], "(" * bool(cast["open"]), lines, erased]
-            parts += ['("', cast["name"], '")']
-            done = end
+    casts = [cast for cast in re.finditer(_CAST, text) if cast["name"] in kernels]
+    for cast, limit in zip(casts, [*(cast.start() for cast in casts), len(text)][1:], strict=True):
+        end = cast.end() + _template_arguments(text[cast.end() : limit])
+        lines = "".join(re.findall(r"\\?\n", text[cast.start() : cast.start("path")]))
+        erased = f"::ow::emulate::erased<{text[cast.start('path') : end]} >"
+        parts += [text[done : cast.start()], "(" * bool(cast["open"]), lines, erased, f'("{cast["name"]}")']
+        done = end
     return "".join([*parts, text[done:]])
 
 
-def _after_template_arguments(text: str, start: int) -> int:
+def _template_arguments(text: str) -> int:
+    """The length of those that the text begins with, if any."""
     angles = parentheses = 0
-    for token in tokenize(text[start : start + 4096]):
+    for token in tokenize(text):
         parentheses += (token.text == "(") - (token.text == ")")
         if not angles and token.text != "<":
             break
         if not parentheses:
             angles += (token.text == "<") - (token.text == ">")
         if not angles:
-            return start + token.start + 1
-    return start
+            return token.start + 1
+    return 0

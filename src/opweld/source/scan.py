@@ -2,41 +2,29 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from opweld.source.tokens import Token, tokenize
 
 _ATTRIBUTES = {"__attribute__", "__declspec", "alignas", "decltype", "noexcept", "requires", "throw"}
 _ATTRIBUTES |= {"__launch_bounds__", "__cluster_dims__", "__maxnreg__", "__align__", "__block_size__"}
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict", "__grid_constant__", "struct", "typename"}
-_TYPE_WORDS = {
-    "void",
-    "bool",
-    "char",
-    "short",
-    "int",
-    "long",
-    "float",
-    "double",
-    "signed",
-    "unsigned",
-    "auto",
-}
+_TYPE_WORDS = {"void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "auto"}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
-@dataclass(frozen=True)
-class TemplateParameter:
+class TemplateParameter(NamedTuple):
     name: str
     is_type: bool
     default: tuple[str, ...]
     """The tokens of its default; empty if it has none."""
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(NamedTuple):
     name: str
     """With its namespaces."""
     is_kernel: bool
@@ -44,6 +32,8 @@ class Function:
     parameters: tuple[str, ...]
     """An unnamed one is the empty string."""
     line: int
+    mentions: frozenset[str]
+    """The names in its head and body, and those of members with their owners', such as `blockIdx.y`."""
 
     def answers_to(self, name: str) -> bool:
         return self.name == name or self.name.endswith(f"::{name}")
@@ -52,8 +42,9 @@ class Function:
 def scan(text: str) -> list[Function]:
     """Definitions outside classes, in order. Macros are not expanded, and every `#if` but `#if 0` is read."""
     functions = []
-    for scopes, head in _definitions(_live_tokens(text)):
-        if function := _function(scopes, head, text):
+    line_starts = list(itertools.accumulate(len(line) + 1 for line in text.split("\n")))
+    for scopes, head, body in _definitions(_live_tokens(text)):
+        if function := _function(scopes, head, body, line_starts):
             functions.append(function)
     return functions
 
@@ -74,8 +65,8 @@ def _live_tokens(text: str) -> Iterator[Token]:
                 branches.append((start, inside_dropped or bool(match[2]) or start != depth))
 
 
-def _definitions(tokens: Iterator[Token]) -> Iterator[tuple[list[str], list[Token]]]:
-    """The namespaces around each top-level body, and the tokens that lead up to it."""
+def _definitions(tokens: Iterator[Token]) -> Iterator[tuple[list[str], list[Token], list[Token]]]:
+    """The namespaces around each top-level body, the tokens that lead up to it, and its own."""
     scopes: list[str] = []
     head: list[Token] = []
     parentheses = 0
@@ -87,10 +78,11 @@ def _definitions(tokens: Iterator[Token]) -> Iterator[tuple[list[str], list[Toke
             elif words[-2:] == ["extern", '"C"']:
                 scopes.append("")
             else:
-                yield scopes, head
-                depth = 1
+                body, depth = [], 1
                 while depth and (inner := next(tokens, None)):
                     depth += (inner.text == "{") - (inner.text == "}")
+                    body.append(inner)
+                yield scopes, head, body
             head = []
         elif token.text in ";}" and not parentheses:
             if token.text == "}" and scopes:
@@ -101,7 +93,7 @@ def _definitions(tokens: Iterator[Token]) -> Iterator[tuple[list[str], list[Toke
             head.append(token)
 
 
-def _function(scopes: list[str], head: list[Token], text: str) -> Function | None:
+def _function(scopes: list[str], head: list[Token], body: list[Token], line_starts: list[int]) -> Function | None:
     words = [token.text for token in head]
     template: list[list[Token]] = []
     found = None
@@ -130,8 +122,14 @@ def _function(scopes: list[str], head: list[Token], text: str) -> Function | Non
         is_kernel="__global__" in words,
         template=tuple(map(_template_parameter, template)),
         parameters=tuple(_declared_name(_cut_default(parameter)[0]) for parameter in parameters),
-        line=text.count("\n", 0, name.start) + 1,
+        line=bisect.bisect(line_starts, name.start) + 1,
+        mentions=_mentions(head + body),
     )
+
+
+def _mentions(tokens: list[Token]) -> frozenset[str]:
+    members = (f"{a.text}.{c.text}" for a, b, c in zip(tokens, tokens[1:], tokens[2:], strict=False) if b.text == ".")
+    return frozenset([*(token.text for token in tokens if token.kind == "name"), *members])
 
 
 def _split(tokens: Sequence[Token], opening: int) -> tuple[list[list[Token]], int]:

@@ -8,17 +8,17 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from opweld.errors import CompileError
 
 INLINE = "<source>"
 """What compilers call text given as a string. Its real place stays out of builds and so out of cache keys."""
 
-_INLINE_LINE = re.compile(re.escape(INLINE) + r"(?::(\d+)|\((\d+)\))")
+_INLINE_LINE = INLINE + r"(?::(\d+)|\((\d+)\))"
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(NamedTuple):
     """The line of Python that defined an op or a module."""
 
     file: str
@@ -46,7 +46,7 @@ class Source:
             return Source.read(caller.folder / given)
         if not isinstance(given, str):
             raise TypeError(f"source is C++ text or a pathlib.Path, not {type(given).__name__}")
-        if re.fullmatch(r"[^\n;{}]+\.(cu|cuh|cpp|cc|h)", given):
+        if given.endswith((".cu", ".cuh", ".cpp", ".cc", ".h")) and set(given).isdisjoint("\n;{}"):
             raise CompileError(f"a string is taken as source text; for the file, pass Path({given!r})")
         return Source(_plain(given, "the source text"), INLINE, caller.folder, caller)
 
@@ -74,31 +74,36 @@ class Source:
 
     def locate(self, message: str) -> str:
         """Rewrites `<source>:3` and `<source>(3)` as the Python file and line that hold that line of text."""
-        if self.name != INLINE or INLINE not in message:
+        if self.caller is None or INLINE not in message:
             return message
-        file, first = self._origin()
-        located = _INLINE_LINE.sub(lambda match: f"{file}:{first + int(match[1] or match[2]) - 1}", message)
-        return located.replace(f"{INLINE}:", f"{file}:")
+        file, lines = self.caller.file, self._lines_in(self.caller)
+        unknown = f"<source given at {file}:{self.caller.line}>"
+
+        def place(match: re.Match[str]) -> str:
+            line = int(match[1] or match[2])
+            return f"{file}:{lines[line]}" if line in lines else f"{unknown}:{line}"
+
+        return re.sub(_INLINE_LINE, place, message).replace(f"{INLINE}:", f"{file if lines else unknown}:")
 
     def place(self, line: int) -> str:
         return self.locate(f"{self.name}:{line}")
 
-    def _origin(self) -> tuple[str, int]:
-        if self.caller is None:
-            return INLINE, 1
-        near = self.caller.line
-        linecache.checkcache(self.caller.file)
-        held = [line.strip() for line in linecache.getlines(self.caller.file)]
-        wanted = [(i, line.strip()) for i, line in enumerate(self.text.split("\n")) if line.strip()]
+    def _lines_in(self, caller: Caller) -> dict[int, int]:
+        """For each line of the text that can be found in the caller's file, its number there."""
+        linecache.checkcache(caller.file)
+        held = linecache.getlines(caller.file)
+        lines = [line.strip() for line in self.text.split("\n")]
+        wanted = [(i, line) for i, line in enumerate(lines) if line]
 
         def agreement(start: int) -> int:
             return sum(start + i < len(held) and line in held[start + i] for i, line in wanted)
 
         # Escapes and f-string fields change some lines, so most of them agreeing is enough.
-        best = max(range(len(held)), key=lambda s: (agreement(s), -abs(s + 1 - near)), default=0)
-        if 2 * agreement(best) > len(wanted):
-            return self.caller.file, best + 1
-        return f"<source given at {self.caller.file}:{self.caller.line}>", 1
+        best = max(range(len(held)), key=lambda s: (agreement(s), -abs(s + 1 - caller.line)), default=0)
+        if 2 * agreement(best) <= len(wanted):
+            return {}
+        pairs = enumerate(zip(lines, held[best:], strict=False), 1)
+        return {i: best + i for i, (line, there) in pairs if line in there or not set(there).isdisjoint("{}\\%")}
 
 
 def _plain(text: str, what: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _TOKEN = r"""
-    (?P<directive> ^[ \t]*\#(?: \\\n | /\*.*?(?:\*/|\Z) | //[^\n]* | "(?:\\.|[^"\\\n])*" | [^\n] )* )
+    (?P<directive> ^[ \t]*\#(?: \\\n | /\*.*?(?:\*/|\Z) | //[^\n]* | "(?:\\.|[^"\\\n])*"? | [^\n] )* )
   | (?P<skip> [^\S\n]+ | \n | \\\n | //(?:\\\n|[^\n])* | /\*.*?(?:\*/|\Z) )
   | (?P<literal> (?:u8|[uUL])?R"(?P<fence>[^\s()\\"]{0,16})\(.*?(?:\)(?P=fence)"|\Z)
       | "(?:\\.|[^"\\\n])*"? | '(?:\\.|[^'\\\n])*'? | \.?\d(?:[eEpP][+-]|'\w|[\w.])* )

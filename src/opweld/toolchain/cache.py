@@ -16,40 +16,40 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from opweld.errors import ToolchainError
 from opweld.toolchain import cache_folder
 
 _MANIFEST = "manifest.json"
-_OURS = r"[0-9a-f]{32}(\..+)?"
+_OURS = r"[0-9a-f]{32}(\.lock|\.log|\..+\.tmp)?"
 _LARGEST_HASHED = 1 << 22
 # How long to wait for another process's build of the same entry, before doing it too.
 _PATIENCE_S = 120
+# No build lasts this long, so a temporary folder or a lock that is older is a killed process's.
+_LEFTOVER_S = 24 * 3600
+_DAMAGE = (OSError, ValueError, LookupError, TypeError, RecursionError)
 
 
-@dataclass(frozen=True)
-class Built:
+class Built(NamedTuple):
     """What a build reports, beside the files that it wrote."""
 
     read: Iterable[Path]
     """Every file that the result depends on and the recipe does not hold: headers, the compiler."""
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    facts: Mapping[str, Any] = {}
     """Kept with the entry, as JSON."""
     search_path: Sequence[Path] = ()
     """The user's include folders, where a new header could come to hide one that was read."""
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     folder: Path
     label: str
     facts: Mapping[str, Any]
     digests: Mapping[str, str]
     """Of each built file, by name."""
-    read: Iterable[str] = ()
+    read: Iterable[str]
     """The paths that it depends on."""
 
 
@@ -61,13 +61,19 @@ def cached(label: str, recipe: Mapping[str, object], build: Callable[[Path], Bui
             return entry
     root = cache_folder.writable_folder()
     try:
+        _sweep(root)
         with _lock(root / f"{key}.lock"):
             return _look_up(root / key) or _build(root / key, label, recipe, build)
     except OSError as error:
         raise ToolchainError(
             f"cannot build {label} in the cache folder {root}: {error}. "
-            "Free some space (`opweld cache --clear`), or set OPWELD_CACHE_DIR to another folder"
+            "Free some space (`opweld cache clear`), or set OPWELD_CACHE_DIR to another folder"
         ) from error
+
+
+def name_by_content(library: Path) -> str:
+    """Renames a built library. The loader knows one by its path, so one that was built again needs another."""
+    return library.rename(library.with_name(f"{_digest(library.read_bytes())[:16]}.so")).name
 
 
 def keep_log(text: str) -> Path | None:
@@ -84,7 +90,7 @@ def entries() -> list[Entry]:
     """Every entry whose manifest can be read, stale ones included."""
     found = []
     for path in _contents():
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        with contextlib.suppress(*_DAMAGE):
             found.append(_entry(path, _read_manifest(path)))
     return found
 
@@ -93,14 +99,27 @@ def clear() -> None:
     """Removes what the cache wrote, and nothing else that lies in its folder."""
     for path in _contents():
         try:
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
+            _remove(path)
         except FileNotFoundError:
             pass
         except OSError as error:
             raise ToolchainError(f"cannot remove {path}: {error.strerror}") from None
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+def _sweep(root: Path) -> None:
+    """Removes old logs, and what killed processes left: all that is named after a key and is not an entry."""
+    for name in os.listdir(root):
+        if "." in name and re.fullmatch(_OURS, name):
+            with contextlib.suppress(OSError):
+                if (root / name).stat().st_mtime < time.time() - _LEFTOVER_S:
+                    _remove(root / name)
 
 
 def _contents() -> list[Path]:
@@ -124,13 +143,11 @@ def _entry(folder: Path, manifest: Mapping[str, Any]) -> Entry:
 
 
 def _look_up(folder: Path) -> Entry | None:
-    try:
+    with contextlib.suppress(*_DAMAGE):
         manifest = _read_manifest(folder)
         whole = all(_digest((folder / name).read_bytes()) == kept for name, kept in manifest["files"].items())
         if whole and all(_is_unchanged(path, *state) for path, state in manifest["read"].items()):
             return _entry(folder, manifest)
-    except (OSError, ValueError, LookupError, TypeError):
-        pass
     return None
 
 
@@ -164,10 +181,6 @@ def _states(built: Built, started_ns: int) -> dict[str, tuple[list[int] | None, 
 
 
 def _build(folder: Path, label: str, recipe: Mapping[str, object], build: Callable[[Path], Built]) -> Entry:
-    for abandoned in folder.parent.glob(f"{folder.name}.*.tmp"):
-        with contextlib.suppress(OSError):
-            if abandoned.stat().st_mtime < time.time() - 3600:
-                shutil.rmtree(abandoned)
     with tempfile.TemporaryDirectory(".tmp", f"{folder.name}.", folder.parent, ignore_cleanup_errors=True) as work:
         aside = Path(work) / "new"
         aside.mkdir(mode=0o700)
@@ -201,10 +214,14 @@ def _build(folder: Path, label: str, recipe: Mapping[str, object], build: Callab
     return _entry(folder, json.loads(json.dumps(manifest)))
 
 
+def _discard(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
 @contextlib.contextmanager
 def _lock(path: Path) -> Iterator[None]:
     """Only saves duplicate work, so where it cannot be had the build goes on without it."""
-    # flock by hand: importing the filelock package takes a fifth as long as a whole small build.
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             file = stack.enter_context(path.open("ab"))
@@ -216,5 +233,6 @@ def _lock(path: Path) -> Iterator[None]:
                     time.sleep(0.01)
                 else:
                     stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # closing is not enough after a fork
+                    stack.callback(_discard, path)  # those who wait keep the file, and later ones find the entry
                     break
         yield

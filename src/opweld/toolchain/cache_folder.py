@@ -14,9 +14,7 @@ from opweld.errors import ToolchainError
 def preferred_folder() -> Path:
     if chosen := os.environ.get("OPWELD_CACHE_DIR"):
         return Path(chosen).expanduser().absolute()
-    import platformdirs
-
-    return platformdirs.user_cache_path("opweld")
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "opweld").absolute()
 
 
 def folders() -> list[Path]:

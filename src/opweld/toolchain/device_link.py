@@ -7,16 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opweld.errors import ToolchainError
-from opweld.toolchain.request import INCLUDE
+from opweld.toolchain.request import INCLUDE, Rejected
 
 REPORTER = INCLUDE / "opweld" / "child_launch.cu"
 
 _LAUNCH_CALL = r"\b(?:__cudaCDP2|cuda)(GetParameterBufferV2|LaunchDeviceV2)"
 _INSTALL = "A CUDA build of torch installs it; otherwise `pip install nvidia-nvjitlink nvidia-cuda-runtime`"
-
-
-class Rejected(Exception):
-    """The linker's log."""
 
 
 def launches_children(ptx: str, symbol: str) -> bool:

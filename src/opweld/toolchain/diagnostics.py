@@ -12,13 +12,36 @@ from opweld.toolchain.request import INCLUDE
 _PLACE = r"(?P<file>[^\n]*?)(?::(?P<line>\d+)(?::\d+)?|\((?P<nvidia_line>\d+)\))"
 _ERROR = _PLACE + r": (?:fatal |catastrophic )?error(?: #[\w-]+)?: (?P<message>.*)"
 _SHOWN_LINES = 30
+_TORCH_HEADER = r"((?:torch|ATen|c10|pybind11|THC)/[\w./]+)"
+_INT64 = "(?:int64_t|long int|long)"
+_EXPLANATIONS = {
+    rf"""(?:'?{_TORCH_HEADER}(?:: No such file or directory|' file not found)|.*source file "{_TORCH_HEADER}".*)""": (
+        r"<\1\2> is not available to ow.op and ow.Module, whose kernels take pointers and ow::Tensor: remove the "
+        "#include. To build a torch extension as it is, use ow.load_extension"
+    ),
+    rf"""no (?:matching|instance of).* ['"](atomic[A-Z]\w+)(?:.*\s+argument types are: )?\({_INT64} ?\*.*""": (
+        r"CUDA has no \1 for int64_t. Cast the pointer to unsigned long long*, which also adds negative numbers "
+        "rightly, or for atomicMin and atomicMax to long long*"
+    ),
+    'identifier "cudaDeviceSynchronize" is undefined': (
+        "a kernel cannot call cudaDeviceSynchronize() since CUDA 12. Move what follows it into another kernel, "
+        "and make that a tail launch: next<<<grid, block, 0, cudaStreamTailLaunch>>>(...)"
+    ),
+}
+
+
+def explained(log: str) -> str:
+    """The log of an op's or a module's source, with plain words for mistakes that compilers put obscurely."""
+    for pattern, words in _EXPLANATIONS.items():
+        log = re.sub(f"error: {pattern}", f"error: {words}", log)
+    return log
 
 
 def compile_error(label: str, compiler: str, source: Source, log: str) -> Error:
     """The error for a failed build of `source`, with the whole `log` stored in the cache."""
     if re.search("No space left on device|Disk quota exceeded", log):
         return ToolchainError(
-            f"{compiler} ran out of disk space while building {label}. Free some (`opweld cache --clear`), "
+            f"{compiler} ran out of disk space while building {label}. Free some (`opweld cache clear`), "
             "or set OPWELD_CACHE_DIR and TMPDIR to folders on another disk"
         )
     located = source.locate(log).strip()

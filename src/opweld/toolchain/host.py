@@ -1,4 +1,7 @@
-"""The host compiler: finding it, and the steps from source to a shared library for the CPU."""
+"""The host compiler: finding it, and the steps from source to a shared library for the CPU.
+
+What only a build needs is imported by the build, as a warm start comes through here too.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +10,13 @@ import functools
 import os
 import platform
 import re
-import shlex
 import shutil
-import signal
-import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from opweld.errors import ToolchainError
-from opweld.source import rewrite, spins
-from opweld.toolchain.request import INCLUDE
+from opweld.toolchain.request import INCLUDE, Rejected
 
 CUDA_PRELUDE = "opweld/emulate/cuda.h"
 HOST_PRELUDE = "opweld/host.h"
@@ -49,19 +48,11 @@ _CHECKED_CLANG = (
     "-mllvm",
     "-tsan-instrument-func-entry-exit=0",
 )
+_CPU_FIELDS = ("model name", "flags", "Features", "CPU part")
 _WRAPPED = ("memcpy", "memmove", "memset")
 
 
-class Rejected(Exception):
-    """A step failed; `log` is what the compiler said."""
-
-    def __init__(self, log: str) -> None:
-        super().__init__(log)
-        self.log = log
-
-
-@dataclass(frozen=True)
-class Compiler:
+class Compiler(NamedTuple):
     words: tuple[str, ...]
 
     @property
@@ -77,12 +68,9 @@ class Compiler:
         """The programs in the command. While they are unchanged, so is the compiler."""
         return [Path(found) for word in self.words if (found := shutil.which(word))]
 
-    @functools.cached_property
+    @property
     def version(self) -> str:
-        try:
-            return self.run(["--version"]).strip().split("\n")[0]
-        except Rejected as error:
-            raise ToolchainError(f"{self.name} does not work: {error.log.strip()}. {_INSTALL}") from None
+        return _version(self)
 
     @property
     def is_clang(self) -> bool:
@@ -90,29 +78,23 @@ class Compiler:
 
     def run(self, arguments: Sequence[str | Path], scratch: Path | None = None) -> str:
         """Returns what it printed. If the wait is interrupted, the compiler and its children are ended."""
-        environment = os.environ | {"LC_ALL": "C"} | ({"TMPDIR": str(scratch)} if scratch else {})
+        from opweld.toolchain import process
+
         try:
-            process = subprocess.Popen(
-                [*self.words, *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env=environment,
-                start_new_session=True,
-            )
+            status, output = process.run([*self.words, *arguments], scratch)
         except OSError as error:
             raise ToolchainError(f"cannot run {self.words[0]}: {error.strerror}. {_INSTALL}") from None
-        with process:
-            try:
-                output = process.communicate()[0].decode(errors="replace")
-            except BaseException:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
-                raise
-        if process.returncode:
-            raise Rejected(output or f"it ended with status {process.returncode}")
+        if status:
+            raise Rejected(output or f"it ended with status {status}")
         return output
+
+
+@functools.cache
+def _version(compiler: Compiler) -> str:
+    try:
+        return compiler.run(["--version"]).strip().split("\n")[0]
+    except Rejected as error:
+        raise ToolchainError(f"{compiler.name} does not work: {error.log.strip()}. {_INSTALL}") from None
 
 
 def find() -> Compiler:
@@ -127,6 +109,8 @@ def _find(chosen: str, path: str | None) -> Compiler:
             if found := shutil.which(name, path=path):
                 return Compiler((os.path.abspath(found),))
         raise ToolchainError(f"building for the CPU needs a C++ compiler, and none was found. {_INSTALL}")
+    import shlex
+
     try:
         first, *rest = [chosen] if os.path.isfile(chosen) else shlex.split(chosen)
     except ValueError as error:
@@ -140,13 +124,12 @@ def _find(chosen: str, path: str | None) -> Compiler:
 def cpu_features() -> str:
     """What `NATIVE` depends on."""
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
-        first = file.read(8192).split("\n\n")[0]
-        return " ".join(re.findall(r"^(?:model name|flags|Features|CPU part)\s*: (.*)", first, re.MULTILINE))
+        lines = (line.partition(": ") for line in file.read(8192).split("\n\n")[0].split("\n"))
+        return " ".join(value for key, _, value in lines if key.strip() in _CPU_FIELDS)
     return platform.node()
 
 
-@dataclass(frozen=True)
-class Steps:
+class Steps(NamedTuple):
     """How a library's files are built. Each step raises `Rejected` if the compiler does."""
 
     compiler: Compiler
@@ -173,6 +156,8 @@ class Steps:
         The source includes its own prelude. If it is the library's only file, `alone` lets the compiler
         drop all that the exported functions do not reach.
         """
+        from opweld.source import rewrite
+
         flags = self._flags(is_cuda)
         includes = [f"-I{folder}" for folder in (*self.include_dirs, INCLUDE / "cpu", INCLUDE)]
         expanded = output.with_suffix(".ii")
@@ -185,7 +170,7 @@ class Steps:
             self.compiler.run(["-c", *whole, *flags, expanded, "-o", output], output.parent)
         finally:
             expanded.unlink(missing_ok=True)
-        return [*included(text), *self.compiler.files, Path(__file__), Path(rewrite.__file__), Path(spins.__file__)]
+        return [*included(text), *self.compiler.files, Path(__file__), *Path(rewrite.__file__).parent.glob("*.py")]
 
     def link(self, objects: Sequence[Path], output: Path) -> None:
         """A function that nobody defines is an error here, not when the library is loaded."""

@@ -18,11 +18,10 @@ from pathlib import Path
 
 from opweld.errors import ToolchainError
 from opweld.toolchain import cache, host
-from opweld.toolchain.request import INCLUDE
+from opweld.toolchain.request import INCLUDE, RELOCATABLE, Rejected, is_architecture
 
 _REDIRECT = INCLUDE / "opweld" / "nvcc" / "redirect.cpp"
 _INSTALL = "`pip install 'opweld[nvcc]'` brings NVIDIA's wheels; or set CUDA_HOME to a CUDA toolkit"
-_RELOCATABLE = ("-rdc=true", "--relocatable-device-code=true", "-dc", "--device-c")
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Nvcc:
         """The toolkit's folder. nvcc is asked, as what is on the PATH may be a script."""
         try:
             plan = self.program.run(["--dryrun", "-x", "cu", "-E", os.devnull])
-        except host.Rejected as error:
+        except Rejected as error:
             plan = error.log
         if not (match := re.search(r"^#\$ TOP=(.*)", plan, re.MULTILINE)):
             raise ToolchainError(f"{self.path} does not work: {plan.strip()[-300:]}. {_INSTALL}")
@@ -73,7 +72,7 @@ def _find(home: str | None, path: str | None) -> Nvcc:
 
 def is_relocatable(flags: Sequence[str]) -> bool:
     """Whether the flags let one file's device code use another's."""
-    return any(flag in _RELOCATABLE for flag in " ".join(flags).replace(" true", "=true").split())
+    return any(flag in RELOCATABLE for flag in " ".join(flags).replace(" true", "=true").split())
 
 
 def _wheels() -> list[Path]:
@@ -83,7 +82,7 @@ def _wheels() -> list[Path]:
 
 @dataclass(frozen=True)
 class Steps:
-    """How a library's files are built, as `host.Steps` has it. Each step raises `host.Rejected` if a tool does."""
+    """How a library's files are built, as `host.Steps` has it. Each step raises `Rejected` if a tool does."""
 
     nvcc: Nvcc
     compiler: host.Compiler
@@ -97,7 +96,7 @@ class Steps:
 
     def __post_init__(self) -> None:
         for arch in self.architectures:
-            if not re.fullmatch(r"(sm|compute)_\d{2,3}[af]?", arch):
+            if not is_architecture(arch):
                 raise ValueError(f"a GPU architecture is like 'sm_90' or 'compute_90', got {arch!r}")
 
     def recipe(self) -> dict[str, object]:

@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import os
 import re
+import signal
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from opweld.errors import ToolchainError
 from opweld.source.tokens import tokenize
 from opweld.toolchain import device_link
 from opweld.toolchain.cache import Built
-from opweld.toolchain.diagnostics import compile_error
-from opweld.toolchain.request import INCLUDE, Request
+from opweld.toolchain.diagnostics import compile_error, explained
+from opweld.toolchain.request import INCLUDE, RELOCATABLE, Rejected, Request
 
 IMAGE = "kernel.bin"
-PRELUDE = ("cmath", "opweld/abi.h", "opweld/gpu.h")
+_PRELUDE = ("cmath", "opweld/abi.h", "opweld/gpu.h")
 
 _BEYOND_MINIMAL = r"include|tex|surf|cuda|<<<"
-_RELOCATABLE = ("--relocatable-device-code=true", "-rdc=true", "-dc", "--device-c")
-_NO_SYNCHRONIZE = (
-    "a kernel cannot call cudaDeviceSynchronize() since CUDA 12. Move what follows it into another kernel, "
-    "and make that a tail launch: next<<<grid, block, 0, cudaStreamTailLaunch>>>(...)"
-)
+_starting = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Nvrtc:
+class Nvrtc(NamedTuple):
     api: Any
     library: Path
     version: tuple[int, int]
@@ -54,6 +52,7 @@ def find() -> Nvrtc:
             "`pip install nvidia-cuda-nvrtc nvidia-cuda-runtime` (with -cu12 after each name for CUDA 12), "
             "and a cuda-bindings of the same major version"
         ) from None
+    _start(api)
     # Headers of the same wheel family come first: another CUDA's may not compile.
     top = library.parent.parent
     candidates = [top / "include", top.parent / "cuda_runtime" / "include"]
@@ -62,6 +61,23 @@ def find() -> Nvrtc:
     headers = [Path(runtime), Path(runtime) / "cccl"] if runtime else []
     headers += [top.parent / wheel / "include" for wheel in ("cuda_nvcc", "cuda_cccl")]
     return Nvrtc(api, library, (major, minor), tuple(architectures), tuple(headers))
+
+
+def _start(api: Any) -> None:
+    """During its first build NVRTC ends the process on Ctrl-C, and afterwards it puts the handlers back with other
+    flags. So that build is one that fails at once, on an unknown option, and the handlers are put back here.
+    """
+    sigaction = ctypes.CDLL(None).sigaction
+    with _starting:
+        saved = {number: ctypes.create_string_buffer(256) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGXFSZ)}
+        for number, action in saved.items():
+            sigaction(number, None, action)
+        try:
+            with contextlib.suppress(Rejected):
+                _run(api, "", ["-Xcudafe=--unknown"], [])
+        finally:
+            for number, action in saved.items():
+                sigaction(number, action, None)
 
 
 def compile_kernel(request: Request, arch: str, folder: Path) -> Built:
@@ -83,42 +99,37 @@ def compile_kernel(request: Request, arch: str, folder: Path) -> Built:
     ]
     given = {flag.lstrip("-").split("=")[0] for flag in request.options.flags}
     options = [option for option in options if not ("std" in given and option.startswith("--std="))]
-    options += [flag for flag in request.options.flags if flag not in _RELOCATABLE]
+    options += [flag for flag in request.options.flags if flag not in RELOCATABLE]
     # Leaving out textures and the device runtime saves a fifth of a small build.
     if nvrtc.version >= (12, 4) and not given and not re.search(_BEYOND_MINIMAL, request.unit()):
         options.append("--minimal")
     entry = f"&{request.instance}"
     names = [entry, f"&ow::abi::described<decltype(ow::abi::codes_of({entry}))>"]
 
-    read = [nvrtc.library]
+    read = [nvrtc.library, Path(__file__)]
     try:
-        output = _compile(nvrtc, request.unit(*PRELUDE), options, names)
+        output = _compile(nvrtc, request.unit(*_PRELUDE), options, names)
         symbol, mangled = output.lowered
         image, launches = output.cubin or output.ptx, False
         if output.is_relocatable:
             ptx = output.ptx.rstrip(b"\0").decode()
-            reporter = _run(nvrtc, device_link.REPORTER.read_text(), [options[0], _RELOCATABLE[0]], [])
+            reporter = _run(nvrtc.api, device_link.REPORTER.read_text(), [options[0], RELOCATABLE[0]], [])
             image, runtime = device_link.link(ptx, reporter.ptx.rstrip(b"\0").decode(), arch, nvrtc.headers)
             launches = device_link.launches_children(ptx, symbol)
             read += [runtime, device_link.REPORTER]
-    except (_Rejected, device_link.Rejected) as error:
-        log = re.sub(r'identifier "cudaDeviceSynchronize" is undefined', _NO_SYNCHRONIZE, str(error))
-        raise compile_error(request.label, "NVRTC", request.source, log) from None
+    except Rejected as error:
+        raise compile_error(request.label, "NVRTC", request.source, explained(error.log)) from None
     (folder / IMAGE).write_bytes(image)
 
     included = re.findall(rb'^L 1 "(.*)" 1$', listing.read_bytes(), re.MULTILINE)
     listing.unlink()
     read += [Path(os.fsdecode(name)) for name in included if not name.startswith(b"__nv_")]
     parameters = [int(code) for code in re.findall(r"Lj(\d+)E", mangled)]
-    return Built(read, {"symbol": symbol, "parameters": parameters, "launches": launches}, request.search_path)
+    facts = {"image": IMAGE, "symbol": symbol, "parameters": parameters, "launches": launches}
+    return Built(read, facts, request.search_path)
 
 
-class _Rejected(Exception):
-    """NVRTC's log."""
-
-
-@dataclass(frozen=True)
-class _Output:
+class _Output(NamedTuple):
     cubin: bytes
     ptx: bytes
     lowered: list[str]
@@ -129,15 +140,14 @@ def _compile(nvrtc: Nvrtc, unit: str, options: list[str], names: list[str]) -> _
     """As relocatable code if it launches kernels. Only the compiler can tell that a header does."""
     if not any(token.text == "<<<" for token in tokenize(unit if "<<<" in unit else "")):
         try:
-            return _run(nvrtc, unit, options, names)
-        except _Rejected as error:
-            if not re.search(r'separate compilation|<<<|"cuda[A-Z]\w+" is undefined', str(error)):
+            return _run(nvrtc.api, unit, options, names)
+        except Rejected as error:
+            if not re.search(r'separate compilation|<<<|"cuda[A-Z]\w+" is undefined', error.log):
                 raise
-    return _run(nvrtc, unit, [*options, _RELOCATABLE[0]], names)
+    return _run(nvrtc.api, unit, [*options, RELOCATABLE[0]], names)
 
 
-def _run(nvrtc: Nvrtc, unit: str, options: list[str], names: list[str]) -> _Output:
-    api = nvrtc.api
+def _run(api: Any, unit: str, options: list[str], names: list[str]) -> _Output:
     _, program = api.nvrtcCreateProgram(unit.encode(), b"<opweld>", 0, [], [])
     try:
         for name in names:
@@ -145,12 +155,12 @@ def _run(nvrtc: Nvrtc, unit: str, options: list[str], names: list[str]) -> _Outp
         (status,) = api.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))
         if status:
             log = _output(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog)
-            raise _Rejected(log.rstrip(b"\0").decode(errors="replace") or status.name)
+            raise Rejected(log.rstrip(b"\0").decode(errors="replace") or status.name)
         return _Output(
             _output(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
             _output(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX),
             [api.nvrtcGetLoweredName(program, name.encode())[1].decode() for name in names],
-            _RELOCATABLE[0] in options,
+            RELOCATABLE[0] in options,
         )
     finally:
         api.nvrtcDestroyProgram(program)

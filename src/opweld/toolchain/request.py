@@ -1,12 +1,12 @@
-"""What a back end is asked to build."""
+"""What a back end is asked to build, and how a compiler refuses."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from opweld import _native
 from opweld.errors import SignatureError
@@ -14,13 +14,28 @@ from opweld.source.launches import launches_from_host
 from opweld.source.text import Source
 
 INCLUDE = Path(__file__).parent.parent / "include"
+RELOCATABLE = ("--relocatable-device-code=true", "-rdc=true", "-dc", "--device-c")
+"""Ways to ask CUDA's compilers for code that can be linked."""
 
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_HALF_HEADERS = {"cuda_fp16.h": r"\b__(half|float2half)", "cuda_bf16.h": r"\b__(nv_bfloat16|float2bfloat16)"}
+_HALF_HEADERS = {"cuda_fp16.h": ("__half", "__float2half"), "cuda_bf16.h": ("__nv_bfloat16", "__float2bfloat16")}
 
 
-@dataclass(frozen=True)
-class Options:
+class Rejected(Exception):
+    """A step failed; `log` is what the compiler said."""
+
+    def __init__(self, log: str) -> None:
+        super().__init__(log)
+        self.log = log
+
+
+def is_architecture(name: str) -> bool:
+    """Whether it is like `sm_90`, `sm_90a` or `compute_90`."""
+    kind, _, number = name.partition("_")
+    number = number[:-1] if number.endswith(("a", "f")) else number
+    return kind in ("sm", "compute") and number.isascii() and number.isdigit() and len(number) in (2, 3)
+
+
+class Options(NamedTuple):
     """The user's settings for the compilers."""
 
     defines: tuple[tuple[str, str], ...] = ()
@@ -47,8 +62,7 @@ class Options:
         )
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """One entry of a source, with its template arguments."""
 
     label: str
@@ -62,13 +76,11 @@ class Request:
     is_cuda: bool
     """CUDA source, rather than the plain C++ of `cpu=`."""
 
-    def __post_init__(self) -> None:
-        if not re.fullmatch(rf"{_NAME}(::{_NAME})*", self.entry):
-            raise SignatureError(f"{self.entry!r} is not the name of a C++ function")
-
     @property
     def instance(self) -> str:
         """The entry as a C++ expression."""
+        if not all(map(_is_name, self.entry.split("::"))):
+            raise SignatureError(f"{self.entry!r} is not the name of a C++ function")
         return f"{self.entry}<{', '.join(self.template)}>" if self.template else self.entry
 
     @property
@@ -79,13 +91,14 @@ class Request:
     @property
     def search_path(self) -> tuple[Path, ...]:
         """The user's include folders. Text that includes nothing beside it builds the same anywhere."""
-        looks_beside = re.search(r"#\s*include\s*[^<\s]|__has_include", self.source.text)
+        text = self.source.text
+        looks_beside = "include" in text and re.search(r"#\s*include\s*[^<\s]|__has_include", text)
         return ((self.source.folder,) if looks_beside else ()) + self.options.include_dirs
 
     def unit(self, *prelude: str) -> str:
         """A translation unit: the `prelude` headers, those for any halves in use, the defines, the source."""
         mentioned = " ".join([self.instance, self.source.text, *(value for _, value in self.options.defines)])
-        halves = [header for header, use in _HALF_HEADERS.items() if re.search(use, mentioned)]
+        halves = [header for header, names in _HALF_HEADERS.items() if any(name in mentioned for name in names)]
         lines = [f"#include <{header}>\n" for header in (*prelude, *halves)]
         lines += [f"#define {name} {value}\n" for name, value in self.options.defines]
         return "".join(lines) + self.source.marked()
@@ -99,8 +112,12 @@ class Request:
         }
 
 
+def _is_name(text: str) -> bool:
+    return text.isascii() and text.isidentifier()
+
+
 def _define(name: object, value: object) -> tuple[str, str]:
-    if not isinstance(name, str) or not re.fullmatch(_NAME, name):
+    if not isinstance(name, str) or not _is_name(name):
         raise SignatureError(f"the define {name!r} is not a C++ name")
     if not isinstance(value, str | int | float | None):
         raise TypeError(f"the define {name} is a number, a bool or text, not {type(value).__name__}")

@@ -6,7 +6,7 @@ import functools
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 
 from opweld.errors import CompileError
@@ -80,7 +80,7 @@ def _at_home(part: Source) -> Source:
         for module in list(sys.modules.values()):
             names = vars(module) if type(module) is ModuleType else {}
             if names.get("__file__") and any(type(text) is str and text == part.text for text in list(names.values())):
-                moved = part._replace(caller=Caller(names["__file__"], 1))
+                moved = replace(part, caller=Caller(names["__file__"], 1))
                 if not moved.place(1).startswith("<"):
                     return moved
     return part

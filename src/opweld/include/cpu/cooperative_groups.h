@@ -173,8 +173,8 @@ OW_INLINE coalesced_group tiled_partition(const thread_group& parent, unsigned c
 }
 
 template <unsigned Size, typename Parent>
-OW_INLINE thread_block_tile<Size, Parent> tiled_partition(const Parent& parent) {
-    if constexpr (Size > 32) ow::emulate::tile_of_several_warps();
+OW_INLINE thread_block_tile<Size, Parent> tiled_partition(const Parent& parent, OW_HERE) {
+    if constexpr (Size > 32) ow::emulate::tile_of_several_warps(place);
     return thread_block_tile<Size, Parent>(thread_group(parent).tile(Size));
 }
 OW_INLINE thread_block_tile<1> this_thread() { return tiled_partition<1>(thread_block()); }

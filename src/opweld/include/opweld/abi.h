@@ -8,7 +8,8 @@ struct CUstream_st;
 
 namespace ow::abi {
 
-// Raise it whenever built code and the runtime stop understanding each other.
+// Wheels of every earlier version must go on running. So what built code shares with the runtime only grows:
+// add members at the end of a table or an enum, and raise this number with each addition.
 constexpr int version = 1;
 
 enum class Kind : unsigned { unsupported, scalar, pointer, tensor, ragged };

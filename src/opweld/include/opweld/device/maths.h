@@ -53,25 +53,25 @@ OW_WITH(ldexp, int) OW_WITH(scalbn, int) OW_WITH(scalbln, long) OW_WITH(frexp, i
 #undef OW_UNARY_TO
 
 extern "C" {
-    // clang-format on
-    double fma(double, double, double) noexcept;
-    float fmaf(float, float, float) noexcept;
-    double modf(double, double*) noexcept;
-    float modff(float, float*) noexcept;
-    double remquo(double, double, int*) noexcept;
-    float remquof(float, float, int*) noexcept;
-    void sincos(double, double*, double*) noexcept;
-    void sincosf(float, float*, float*) noexcept;
-    double jn(int, double) noexcept;
-    float jnf(int, float) noexcept;
-    double yn(int, double) noexcept;
-    float ynf(int, float) noexcept;
-    double nan(const char*) noexcept;
-    float nanf(const char*) noexcept;
-    int abs(int) noexcept;
-    long labs(long) noexcept;
-    long long llabs(long long) noexcept;
+double fma(double, double, double) noexcept;
+float fmaf(float, float, float) noexcept;
+double modf(double, double*) noexcept;
+float modff(float, float*) noexcept;
+double remquo(double, double, int*) noexcept;
+float remquof(float, float, int*) noexcept;
+void sincos(double, double*, double*) noexcept;
+void sincosf(float, float*, float*) noexcept;
+double jn(int, double) noexcept;
+float jnf(int, float) noexcept;
+double yn(int, double) noexcept;
+float ynf(int, float) noexcept;
+double nan(const char*) noexcept;
+float nanf(const char*) noexcept;
+int abs(int) noexcept;
+long labs(long) noexcept;
+long long llabs(long long) noexcept;
 }
+// clang-format on
 
 template <typename T>
 OW_BUILTIN ow::device::OneOf<T, float> fma(T x, T y, T z) {

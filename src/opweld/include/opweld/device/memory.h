@@ -28,34 +28,20 @@ OW_BUILTIN void __threadfence_system() { __threadfence(); }
 // A block runs on one thread of the operating system, so only the compiler could reorder.
 OW_BUILTIN void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
 
-template <typename T>
-OW_BUILTIN T __ldg(const T* address) {
-    return *address;
-}
-
-// Kernels use these two to see other blocks' writes, so the compiler must not reuse a value.
-#define OW_LOAD(name)                      \
-    template <typename T>                  \
-    OW_BUILTIN T name(const T* address) {  \
-        __asm__ volatile("" ::: "memory"); \
-        return *address;                   \
+#define OW_LOAD(name, ...)                \
+    template <typename T>                 \
+    OW_BUILTIN T name(const T* address) { \
+        __VA_ARGS__;                      \
+        return *address;                  \
     }
-OW_LOAD(__ldcg)
-OW_LOAD(__ldcv)
+OW_LOAD(__ldg)
+OW_LOAD(__ldca)
+OW_LOAD(__ldcs)
+OW_LOAD(__ldlu)
+// Kernels use these two to see other blocks' writes, so the compiler must not reuse a value.
+OW_LOAD(__ldcg, __asm__ volatile("" :: : "memory"))
+OW_LOAD(__ldcv, __asm__ volatile("" :: : "memory"))
 #undef OW_LOAD
-
-template <typename T>
-OW_BUILTIN T __ldca(const T* address) {
-    return *address;
-}
-template <typename T>
-OW_BUILTIN T __ldcs(const T* address) {
-    return *address;
-}
-template <typename T>
-OW_BUILTIN T __ldlu(const T* address) {
-    return *address;
-}
 
 #define OW_STORE(name)                                             \
     template <typename T>                                          \

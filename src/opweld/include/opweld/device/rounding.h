@@ -94,19 +94,18 @@ OW_NEAREST(double, __d, __fma)
 OW_BUILTIN float __fmaf_ieee_rn(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 OW_BUILTIN float __frsqrt_rn(float a) { return float(1 / __builtin_sqrt(a)); }
 
-#define OW_DIRECTED(T, operation, mode, ...)                                                  \
-    {                                                                                         \
+#define OW_DIRECTED(T, declarator, operation, mode, ...)                                      \
+    OW_BUILTIN T declarator {                                                                 \
         return ow::device::directed<ow::device::operation, T>(ow::device::mode, __VA_ARGS__); \
     }
-#define OW_ARITHMETIC(T, p, fma, mode)                                                        \
-    OW_BUILTIN T p##add_##mode(T a, T b) OW_DIRECTED(T, add, mode, a, b)                      \
-        OW_BUILTIN T p##sub_##mode(T a, T b) OW_DIRECTED(T, add, mode, a, -b)                 \
-            OW_BUILTIN T p##mul_##mode(T a, T b) OW_DIRECTED(T, multiply, mode, a, b)         \
-                OW_BUILTIN T p##div_##mode(T a, T b) OW_DIRECTED(T, divide, mode, a, b)       \
-                    OW_BUILTIN T p##rcp_##mode(T a) OW_DIRECTED(T, divide, mode, T(1), a)     \
-                        OW_BUILTIN T p##sqrt_##mode(T a) OW_DIRECTED(T, square_root, mode, a) \
-                            OW_BUILTIN T fma##_##mode(T a, T b, T c)                          \
-                                OW_DIRECTED(T, multiply_add, mode, a, b, c)
+#define OW_ARITHMETIC(T, p, fma, mode)                            \
+    OW_DIRECTED(T, p##add_##mode(T a, T b), add, mode, a, b)      \
+    OW_DIRECTED(T, p##sub_##mode(T a, T b), add, mode, a, -b)     \
+    OW_DIRECTED(T, p##mul_##mode(T a, T b), multiply, mode, a, b) \
+    OW_DIRECTED(T, p##div_##mode(T a, T b), divide, mode, a, b)   \
+    OW_DIRECTED(T, p##rcp_##mode(T a), divide, mode, T(1), a)     \
+    OW_DIRECTED(T, p##sqrt_##mode(T a), square_root, mode, a)     \
+    OW_DIRECTED(T, fma##_##mode(T a, T b, T c), multiply_add, mode, a, b, c)
 #define OW_MODE(mode)                       \
     OW_ARITHMETIC(float, __f, __fmaf, mode) \
     OW_ARITHMETIC(double, __d, __fma, mode) \
@@ -118,11 +117,11 @@ OW_MODE(rd)
 #undef OW_ARITHMETIC
 
 // A long double holds every source value exactly, so these round once.
-#define OW_TO_REAL(name, From, To)                                                   \
-    OW_BUILTIN To name##_rn(From x) { return To(x); }                                \
-    OW_BUILTIN To name##_rz(From x) OW_DIRECTED(To, convert, rz, (long double)x)     \
-        OW_BUILTIN To name##_ru(From x) OW_DIRECTED(To, convert, ru, (long double)x) \
-            OW_BUILTIN To name##_rd(From x) OW_DIRECTED(To, convert, rd, (long double)x)
+#define OW_TO_REAL(name, From, To)                                  \
+    OW_BUILTIN To name##_rn(From x) { return To(x); }               \
+    OW_DIRECTED(To, name##_rz(From x), convert, rz, (long double)x) \
+    OW_DIRECTED(To, name##_ru(From x), convert, ru, (long double)x) \
+    OW_DIRECTED(To, name##_rd(From x), convert, rd, (long double)x)
 OW_TO_REAL(__int2float, int, float)
 OW_TO_REAL(__uint2float, unsigned, float)
 OW_TO_REAL(__ll2float, long long, float)

@@ -16,11 +16,13 @@
 // __CUDA_ARCH__ stays undefined: that is how source tells the two apart.
 #define __CUDACC__ 1
 
-// __shared__ is not here: source/rewrite.py replaces it. So it does the mark on variables to watch.
+// __shared__ is not here: source/rewrite.py replaces it. So it does the two marks of checked mode.
 #ifdef OW_CHECKED
 #define __device__ __ow_device__
+#define __launch_bounds__(...) __ow_launch_bounds__(__VA_ARGS__)
 #else
 #define __device__
+#define __launch_bounds__(...)
 #endif
 #define __constant__ __device__
 #define __managed__ __device__
@@ -29,7 +31,6 @@
 #define __grid_constant__
 #define __forceinline__ inline
 #define __noinline__
-#define __launch_bounds__(...)
 #define __maxnreg__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __builtin_align__(bytes) __align__(bytes)

@@ -6,7 +6,8 @@
 
 namespace ow::emulate {
 
-// Raise it, and abi::version, with any change to this file: wheels hold code that was built against it.
+// Wheels hold code that was built against this file, and one with another number here is refused. So only add
+// members, at the end of a table or an enum, and raise abi::version alone.
 constexpr int version = 1;
 
 constexpr size_t max_shared_bytes = 227 * 1024;

@@ -69,6 +69,13 @@ static OW_INLINE constexpr bool poll() {
     return true;
 }
 
+// For checked mode, source/rewrite.py starts a kernel that has __launch_bounds__ with this.
+static OW_INLINE void launch_bounds(int64_t threads, int64_t = 0, int64_t = 0, Place place = Place::here()) {
+    if (threads > 0 && blockDim.x * blockDim.y * blockDim.z > threads)
+        runtime->fail(thread_rank(), "the block has more threads than the kernel's __launch_bounds__ allow, ",
+                      "so a GPU would not launch it. Launch smaller blocks, or raise the bound", place);
+}
+
 // What `extern __shared__ T name[]` refers to.
 template <typename Array>
 Array& dynamic_shared(const char* name) {
@@ -88,7 +95,7 @@ __attribute__((used, weak)) void missing_return(const Place* place) {
 #define OW_REFUSED(name, why) \
     static OW_INLINE void name(Place place = Place::here()) { runtime->fail(thread_rank(), why, "", place); }
 #else
-#define OW_REFUSED(name, why) __attribute__((error(why))) void name();
+#define OW_REFUSED(name, why) __attribute__((error(why))) void name(Place = {});
 #endif
 
 // Stands in for an asm statement.

@@ -1,0 +1,55 @@
+"""Runs a compiler so that Ctrl-C leaves none of its processes behind, whichever thread waits for it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
+
+_POLL_S = 0.05
+_thread = threading.local()
+
+
+def run(command: Sequence[str | Path], scratch: Path | None) -> tuple[int, str]:
+    """The exit status, and all that it printed. Its temporary files go to `scratch`."""
+    cancelled = getattr(_thread, "cancelled", None)
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | {"LC_ALL": "C"} | ({"TMPDIR": str(scratch)} if scratch else {}),
+        start_new_session=True,
+    ) as process:
+        try:
+            while not (cancelled and cancelled.is_set()):
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    output = process.communicate(timeout=cancelled and _POLL_S)[0]
+                    return process.returncode, output.decode(errors="replace")
+            raise CancelledError
+        except BaseException:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            raise
+
+
+@contextlib.contextmanager
+def build_pool(jobs: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads for builds. After an error those that have begun go on, to be cached; Ctrl-C ends them."""
+    cancelled = threading.Event()
+    pool = ThreadPoolExecutor(jobs, initializer=setattr, initargs=(_thread, "cancelled", cancelled))
+    try:
+        try:
+            yield pool
+        except Exception:
+            pool.shutdown(cancel_futures=True)
+            raise
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
