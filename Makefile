@@ -1,12 +1,14 @@
 # Each target sets up .venv by itself.
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALLED := .venv/.installed
 READY := .venv/.ready
+BUILD_INPUTS = pyproject.toml constraints.txt CMakeLists.txt $(shell find csrc src/opweld/include/opweld -type f)
 CXX_FILES = $(shell find csrc src tests examples -type f \( -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' \))
 
 .PHONY: demo test lint format bench clean
 
-demo: $(READY)
+demo: $(INSTALLED)
 	$(BIN)/opweld demo $(SCAN)
 
 # Two workers with two threads each share the cores, so idle threads must sleep rather than spin.
@@ -31,7 +33,13 @@ bench: $(READY)
 clean:
 	rm -rf .venv build dist
 
-$(READY): pyproject.toml constraints.txt CMakeLists.txt $(shell find csrc src/opweld/include/opweld -type f)
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# The demo does without the tools of development.
+$(INSTALLED): EXTRAS := plot
+$(READY): EXTRAS := dev
+$(INSTALLED) $(READY): $(BUILD_INPUTS) | $(BIN)/python
+	@echo "Installing into .venv and compiling the runtime; this takes a few minutes."
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	touch $(INSTALLED) $@

@@ -153,6 +153,16 @@ Ref name_parameters(PyObject* const* args, Py_ssize_t count) {
     return Ref::share(Py_None);
 }
 
+// writable(kernel) says of each parameter whether it could write to a tensor.
+Ref writable(PyObject* const* args, Py_ssize_t) {
+    const std::vector<abi::Parameter>& parameters = unwrap(args[0])->parameters;
+    Ref answers = Ref::take(PyTuple_New(parameters.size()));
+    for (size_t i = 0; i < parameters.size(); ++i)
+        PyTuple_SetItem(answers.get(), i,
+                        PyBool_FromLong(parameters[i].kind() != Kind::scalar && !parameters[i].is_const()));
+    return answers;
+}
+
 }  // namespace
 
 std::string triple(const int64_t* v) { return join("(", v[0], ", ", v[1], ", ", v[2], ")"); }
@@ -215,7 +225,8 @@ const std::shared_ptr<Kernel>& unwrap(PyObject* capsule) {
 }
 
 Methods kernel_methods() {
-    return {method<set_mode, 1>("set_mode"), method<name_parameters, 1>("name_parameters")};
+    return {method<set_mode, 1>("set_mode"), method<name_parameters, 1>("name_parameters"),
+            method<writable, 1>("writable")};
 }
 
 }  // namespace ow

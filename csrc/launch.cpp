@@ -97,16 +97,14 @@ void read_sizes(PyObject* name, PyObject* object, const char* what, int64_t* siz
         sizes[d] = read_size(name, Ref::take(PySequence_GetItem(object, d)).get(), what);
 }
 
+// `given` is None, or a tuple of the grid, the block and perhaps the shared memory.
 Geometry read_geometry(PyObject* name, PyObject* options, PyObject* given) {
     Geometry geometry;
     if (given == Py_None) return geometry;
-    const Py_ssize_t count = PyTuple_Check(given) ? PyTuple_Size(given) : 1;
-    if (count != 2 && count != 3)
-        fail(Fault::type, to_string(name),
-             ": a launch is kernel[grid, block](...) or kernel[grid, block, shared](...)");
     read_sizes(name, PyTuple_GetItem(given, 0), "grid", geometry.grid);
     read_sizes(name, PyTuple_GetItem(given, 1), "block", geometry.block);
-    if (count == 3) geometry.shared = read_size(name, PyTuple_GetItem(given, 2), "shared memory");
+    if (PyTuple_Size(given) == 3)
+        geometry.shared = read_size(name, PyTuple_GetItem(given, 2), "shared memory");
     geometry.cooperative = PyTuple_GetItem(options, 0) == Py_True;
     geometry.cluster = read_size(name, PyTuple_GetItem(options, 1), "cluster");
     if (PyErr_Occurred()) throw PythonError();

@@ -84,3 +84,7 @@ def test_demo_on_a_busy_machine_takes_one_thread_and_gives_the_rest_back(monkeyp
     monkeypatch.setattr("opweld.cli.points_demo._compare", lambda *_: seen.append("compared"))
     assert "one thread" in opweld("demo", "--device", "cpu")
     assert seen == [1, "compared", 4]
+
+
+def test_version():
+    assert opweld("--version") == f"opweld {ow.__version__}\n"

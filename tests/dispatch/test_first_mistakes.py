@@ -1,5 +1,7 @@
 """What people write on their first day: it works, or the error says what to write instead."""
 
+import pydoc
+
 import numpy as np
 import pytest
 import torch
@@ -27,6 +29,7 @@ def test_a_scalar_never_swallows_a_gradient(scale, x_needs_one):
     [
         ((torch.tensor(2.5),), "'k' must be an int, got a Tensor of torch.float32"),
         ((np.float32(2.5),), "'k' must be an int, got float32"),
+        ((np.array(2.5),), "'k' must be an int, got a Tensor of torch.float64"),
         ((2, None), "'flip' must be a bool, got NoneType"),
     ],
 )
@@ -139,3 +142,82 @@ def test_check_takes_an_in_place_method_as_the_reference(add_into):
     ow.testing.check(add_into, torch.Tensor.add_, torch.ones(3), torch.arange(3.0))
     with pytest.raises(AssertionError, match="'acc' after the call differs"):
         ow.testing.check(add_into, torch.Tensor.sub_, torch.ones(3), torch.arange(3.0))
+
+
+@pytest.mark.parametrize(
+    ("signature", "source", "settings", "message"),
+    [
+        ("f(T[N] x, double eps) -> ()", "", {}, "write this scalar as 'float'"),
+        ("f(T[N] x!) -> ()", "", {}, r"before the name: T\[N\]! x"),
+        ("f(T[N] x) -> int64[K] keep", "", {}, r"Write \?K"),
+        ("__global__ void f() {}", "f(T[N] x) -> ()", {}, "signature comes first"),
+        ("f(T[N] x) -> ()", "__device__ void g() {} __global__ void f_kernel() {}", {}, "entry='f_kernel'"),
+        ("f(T[N] x) -> ()", "template <class scalar_t> __global__ void f() {}", {}, r"it has: T\). Give both one"),
+        ("f(T[N] x) -> ()", "template <int TILE> __global__ void f() {}", {}, "Add `int TILE` to the signature"),
+        ("f(T[N] x) -> ()", "__global__ void f() {}", {"grid": 1, "threads": 32}, "one block are block="),
+        ("f(T[N] x) -> ()", "__global__ void f() {}", {"grid": "rows"}, "There are: N, x_numel"),
+    ],
+)
+def test_a_definition_is_told_its_remedy(signature, source, settings, message):
+    with pytest.raises(ow.SignatureError, match=message):
+        ow.op(signature, source, **settings)
+
+
+@pytest.mark.parametrize(
+    ("slip", "error", "message"),
+    [
+        (lambda m, x: m.scale[torch.float32][1, 4](x), TypeError, r'module\["scale", x.dtype'),
+        (lambda m, x: m["scale<float>"], TypeError, r'module\["name", x.dtype\]'),
+        (lambda m, x: m.scal, AttributeError, "Did you mean 'scale'"),
+        (lambda m, x: m.add_into[1, 4](x, x, x_numel=4), TypeError, "add_into: .* by position, got x_numel="),
+        (lambda m, x: m.add_into(acc=x), TypeError, "by position, got acc="),
+        (lambda m, x: ow.device_info("cpu"), TypeError, "device_info takes a tensor"),
+        (lambda m, x: ow.uses_cuda_source(x.device), TypeError, "uses_cuda_source takes a tensor"),
+    ],
+)
+def test_a_launch_is_told_its_remedy(source, slip, error, message):
+    with pytest.raises(error, match=message):
+        slip(ow.Module(source), torch.ones(4))
+
+
+def test_a_launch_takes_a_subclass_only_if_it_has_memory(source):
+    kernels, x = ow.Module(source), torch.ones(4)
+    kernels.add_into[1, 4](x.as_subclass(type("Mine", (torch.Tensor,), {})), torch.ones(4), 4)
+    assert x.tolist() == [2] * 4
+    with torch._subclasses.FakeTensorMode(), pytest.raises(ValueError, match="launch from inside an op's host side"):
+        kernels.add_into[1, 4](torch.ones(4), torch.ones(4), 4)
+
+
+def test_a_write_that_the_signature_does_not_declare(source):
+    op = ow.op("first::add_into(float32[N] acc, float32[N] x) -> ()", source)
+    with pytest.warns(UserWarning, match=r"T\[N\]! acc") as warned:
+        op(torch.ones(2), torch.ones(2))
+    assert [warning.filename for warning in warned] == [__file__]
+
+
+def test_a_finding_shows_the_launch():
+    op = ow.op("first::by_block(float32[N] x) -> float32[N] y", "__global__ void by_block(float* y) { y[300] = 0; }")
+    with ow.checked(), pytest.raises(ow.KernelError, match=r"grid \(2, 1, 1\), the block \(256, 1, 1\) and 0 bytes"):
+        op(torch.ones(300))
+
+
+def test_numpy_scalars_under_compile(repeat, scale):
+    x = torch.tensor([1.0, 2.0])
+    compiled = torch.compile(lambda k: repeat(scale(x, 1 / np.sqrt(4)), k), backend="aot_eager")
+    assert compiled(np.int64(2)).tolist() == [0.5, 1, 0.5, 1]
+    with pytest.raises(TypeError, match="'k' must be an int"):
+        compiled(np.float64(2.5))
+    learned = torch.nn.Parameter(torch.tensor(3.0))
+    with pytest.raises(TypeError, match="requires a gradient"):
+        torch.compile(lambda: scale(x, learned), backend="aot_eager")()
+
+
+def test_a_bool_and_a_default_need_no_variants():
+    op = ow.op("first::f(float32[] x, bool A, int K = 4) -> ()", "template <bool A, int K> __global__ void f() {}")
+    assert [request.template for request in op._definition.forward.requests("cpu", {})] == [("0", "4"), ("1", "4")]
+
+
+def test_help_shows_the_op_and_not_its_class(scale):
+    text = pydoc.render_doc(scale, renderer=pydoc.plaintext)
+    assert scale.signature in text
+    assert "__reduce__" not in text

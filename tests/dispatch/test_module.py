@@ -47,7 +47,7 @@ def test_host_function():
         (lambda x: count[1, 2000](x, None, 4), ValueError, "1024"),
         (lambda x: count[(1, 70000), 1](x, None, 4), ValueError, "65535"),
         (lambda x: count[8 / 4, 4](x, None, 4), TypeError, "the grid is given in ints, got 2.0"),
-        (lambda x: count[1](x, None, 4), TypeError, r"kernel\[grid, block\]"),
+        (lambda x: count[1](x, None, 4), TypeError, r"count\[grid, block\]"),
         (lambda x: count(x, None, 4), TypeError, r"count\[grid, block\]"),
         (lambda x: kernels.wide[1, 1](x[1:]), ValueError, "aligned to 16 bytes"),
         (lambda x: kernels.count[1, 1](x, None, 4), ow.CompileError, "is a template"),

@@ -18,30 +18,37 @@ _SCALARS = {
 
 
 def dispatch(signature: Signature, op: Any, *given: Any) -> Any:
-    for argument, value in zip(signature.arguments, given, strict=True):
-        if isinstance(argument, Scalar) and type(value) not in NUMBERS and not isinstance(value, torch.fx.Proxy):
-            _check_scalar(signature.about(argument), argument.kind, value)
+    plain = [
+        number(value, item.kind, signature.about(item))
+        if isinstance(item, Scalar) and type(value) not in NUMBERS
+        else value
+        for item, value in zip(signature.arguments, given, strict=True)
+    ]
     try:
-        return op(*given)
+        return op(*plain)
     except RuntimeError:
-        _check_types(signature, given)
+        _check_types(signature, plain)
         raise
 
 
-def traced(value: Any, kind: str, about: str) -> Any:
-    """Dynamo makes a NumPy scalar a tensor, and the schema would refuse one."""
-    if isinstance(value, (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)):
+def number(value: Any, kind: str, about: str) -> Any:
+    """A scalar as the schema takes it, under Dynamo too, which makes a tensor of one from NumPy."""
+    if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Proxy)):
         return value
-    _check_scalar(about, kind, torch.as_tensor(value) if hasattr(value, "shape") else value)
+    if isinstance(value, (int, float)) and torch.compiler.is_dynamo_compiling():
+        return value
+    if hasattr(value, "shape") and not isinstance(value, numbers.Number):
+        value = torch.as_tensor(value)
+    _check_scalar(about, kind, value)
     return int(value) if kind == "int" else float(value) if kind == "float" else bool(value)
 
 
-def _check_types(signature: Signature, given: tuple[Any, ...]) -> None:
+def _check_types(signature: Signature, given: list[Any]) -> None:
     """torch reports a wrong type as a RuntimeError, in the schema's terms; this says it in ours."""
     for argument, value in zip(signature.arguments, given, strict=True):
         about = signature.about(argument)
         if isinstance(argument, Scalar):
-            _check_scalar(about, argument.kind, value)
+            number(value, argument.kind, about)
         elif not isinstance(value, torch.Tensor) and not (value is None and argument.optional):
             raise TypeError(f"{about} must be a tensor, {argument.text}; got {type(value).__name__}") from None
         elif value is not None and value.is_nested:
@@ -62,11 +69,7 @@ def _check_scalar(about: str, kind: str, value: Any) -> None:
                 f"{expected}, got a Tensor that requires a gradient, which a scalar never gets. "
                 "Declare the argument as a tensor, such as float32[], or pass its .item()"
             ) from None
-    elif not isinstance(value, _SCALARS[kind]) and not _is_array_scalar(value):
+    elif not isinstance(value, _SCALARS[kind]):
         raise TypeError(f"{expected}, got {type(value).__name__}") from None
     elif kind == "int" and isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise ValueError(f"{about} must fit in 64 bits, got {value}") from None
-
-
-def _is_array_scalar(value: Any) -> bool:
-    return getattr(value, "shape", None) == () and not isinstance(value, numbers.Number)

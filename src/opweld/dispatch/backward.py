@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import module
+from opweld.dispatch import untracked
 from opweld.dispatch.picks import as_written, picked, visible
 from opweld.dispatch.ragged import Ragged
 from opweld.errors import Error, SignatureError
@@ -74,7 +74,7 @@ class Backward:
         if self._wants_needs:
             picks["needs"] = frozenset(ctx.wanted)
         if torch.is_grad_enabled():
-            with module.refusing_untracked_launches(self._about):
+            with untracked.refusing(self._about):
                 returned = self.function(**picks)
         else:
             returned = self.function(**picks)

@@ -62,7 +62,7 @@ def generate(signature: Signature, public: Any, forward: Registered, tracked: Ca
         prologue="; ".join(_prologue(signature)),
         flat=", ".join(argument.name for argument in signature.arguments),
         traced=", ".join(
-            f"_traced({a.name}, {a.kind!r}, {signature.about(a)!r})" if isinstance(a, Scalar) else a.name
+            f"_number({a.name}, {a.kind!r}, {signature.about(a)!r})" if isinstance(a, Scalar) else a.name
             for a in signature.arguments
         ),
         watched=" or ".join(watched),
@@ -79,7 +79,7 @@ def generate(signature: Signature, public: Any, forward: Registered, tracked: Ca
         "_has_storage": torch_private.has_storage,
         "_autocast": torch_private.autocast_enabled,
         "_public": public,
-        "_traced": argument_types.traced,
+        "_number": argument_types.number,
         "_dispatch": functools.partial(argument_types.dispatch, signature, public),
         "_shortcut": forward.shortcut,
         "_tracked": tracked,
@@ -121,4 +121,7 @@ def _split(value: object, about: str, optional: bool) -> tuple[torch.Tensor | No
         return value.values, value.offsets
     if value is None and optional:
         return None, None
-    raise TypeError(f"{about} must be an ow.Ragged, got {type(value).__name__}")
+    raise TypeError(
+        f"{about} must be an ow.Ragged, got {type(value).__name__}. "
+        "Make one with Ragged.from_list, from_padded, from_counts or from_nested"
+    )

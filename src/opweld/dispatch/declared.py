@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from opweld import _native
-from opweld.dispatch import devices
+from opweld.dispatch import devices, slips
 from opweld.dispatch.described import empty_results
 from opweld.dispatch.entry import Entry
 from opweld.dispatch.plan import Plan
@@ -86,6 +86,9 @@ class Declared:
             options[name] = [dtype_name(value) if is_dtype else value]
         is_cuda = self.program.uses_cuda(self.signature.qualified_name, devices.HOST if arch == "cpu" else 0, 0)
         for name in self._entries[is_cuda].template_values(self.signature):
+            scalar = next((scalar for scalar in self.signature.scalars if scalar.name == name), None)
+            if scalar and (scalar.kind == "bool" or scalar.has_default):
+                options.setdefault(name, (False, True) if scalar.kind == "bool" else (scalar.default,))
             if name not in options:
                 raise ValueError(f"{self.signature.qualified_name}: give {name}=, or list its values in variants=")
         for values in itertools.product(*options.values()):
@@ -125,6 +128,7 @@ class Declared:
         parameters = self._entries[is_cuda].function.parameters
         kernel = devices.load_kernel(devices.backend_for(device, mode), self._request(is_cuda, choice), parameters)
         self.last_built = device, mode, choice
+        slips.after_build(self.signature, itertools.compress(parameters, _native.writable(kernel)))
         return kernel, self._plan.sources(parameters)
 
     def _explain(self, *given: Any) -> None:

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import numbers
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 
 from opweld import _native
-from opweld.dispatch import arrays, devices, modes, torch_private
+from opweld.dispatch import arrays, devices, modes, untracked
+from opweld.dispatch.launchable import PLAIN_LAUNCH, Launchable
 from opweld.dispatch.program import Program, Text
-from opweld.dispatch.ragged import Ragged
-from opweld.errors import CompileError, Error
+from opweld.errors import CompileError
 from opweld.signature.dtypes import DTYPES, dtype_name
 from opweld.signature.reader import suggestion
 from opweld.source.scan import Function, scan
 from opweld.toolchain.request import Request
 
 _native.prepare_launches(arrays.convert)
-
-# By thread: the backward that is running while autograd records, for a derivative of higher order.
-_recording: dict[int, str] = {}
 
 
 class Module:
@@ -74,7 +70,8 @@ class Module:
         if name.startswith("_"):
             raise AttributeError(name)
         sources = [source for source in (self._program.cuda, self._program.cpu) if source]
-        if not any(name in source.text or '#include "' in source.text or "##" in source.text for source in sources):
+        # A header or a macro may hold it.
+        if not any(re.search(rf'\b{re.escape(name)}\b|#include "|##', source.text) for source in sources):
             known = [function.name for functions in self._functions.values() for function in functions]
             raise AttributeError(f"the module has no function '{name}'{suggestion(name, known)}")
         entry = self.__dict__[name] = self[name]
@@ -83,7 +80,7 @@ class Module:
     def __getitem__(self, key: Any) -> Entry:
         if (entry := self._entries.get(key)) is None:
             name, *template = key if isinstance(key, tuple) and key else (key,)
-            if not isinstance(name, str):
+            if not isinstance(name, str) or "<" in name:
                 raise TypeError(
                     f'a module is indexed by name, as in module["name", x.dtype], got {key!r}; '
                     "a launch is module.name[grid, block](...)"
@@ -119,7 +116,7 @@ class Entry:
         self._module = module
         self._name = name
         self._template = template
-        self._options = (False, 1)
+        self._options = PLAIN_LAUNCH
         self._kernels = _Builds(self, is_kernel=True)
         self._host_functions = _Builds(self, is_kernel=False)
 
@@ -130,12 +127,17 @@ class Entry:
         return configured
 
     def __getitem__(self, geometry: Any) -> Callable[..., None]:
+        if not isinstance(geometry, tuple) or not 2 <= len(geometry) <= 3:
+            raise TypeError(
+                f"a launch is {self._name}[grid, block](...) or [grid, block, shared](...), and an instance of "
+                f'a template is module["{self._name}", x.dtype, 64]; got {self._name}[{geometry!r}]'
+            )
         launch = partial(_native.launch, self._name, self._kernels, self._options, geometry)
-        return partial(_launch_untracked, launch) if _recording else launch
+        return partial(untracked.launch, launch) if untracked.recording else launch
 
     def __call__(self, *arguments: Any, **refused: Any) -> None:
-        if _recording:
-            _refuse_untracked(arguments)
+        if untracked.recording:
+            untracked.refuse(arguments)
         _native.launch(self._name, self._host_functions, self._options, None, *arguments, **refused)
 
     def __repr__(self) -> str:
@@ -177,9 +179,7 @@ class Entry:
         return [function for function in self._module._functions[is_cuda] if function.answers_to(self._name)]
 
 
-class _Builds(dict[int, Any]):
-    """An entry's kernels by `4 * device + mode`, as csrc/launch.cpp asks for them."""
-
+class _Builds(Launchable):
     def __init__(self, entry: Entry, is_kernel: bool) -> None:
         self._entry = entry
         self._is_kernel = is_kernel
@@ -187,16 +187,15 @@ class _Builds(dict[int, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return _Builds, (self._entry, self._is_kernel)
 
-    def __missing__(self, key: int) -> _native.Kernel:
-        device, mode = divmod(key, 4)
+    def load(self, device: int, mode: int) -> _native.Kernel:
         prefers_cuda = device != devices.HOST or mode != modes.Mode.NORMAL
         request, names = self._entry._request(self._is_kernel, prefers_cuda)
         if not request.is_cuda and device != devices.HOST:
             raise ValueError(f"{request.label} is a function of cpu=: expected CPU tensors, got cuda:{device}")
-        return self.setdefault(key, devices.load_kernel(devices.backend_for(device, mode), request, names))
+        return devices.load_kernel(devices.backend_for(device, mode), request, names)
 
     def default_device(self) -> int:
-        """For a launch with no tensor: the current GPU if there is one."""
+        """The current GPU if there is one."""
         is_cuda = self._is_kernel or any(not f.is_kernel for f in self._entry._defined(is_cuda=True))
         on_gpu = is_cuda and modes.current() == modes.Mode.NORMAL and torch.cuda.is_available()
         return torch.cuda.current_device() if on_gpu else devices.HOST
@@ -209,35 +208,3 @@ def _template_argument(name: str, value: Any) -> str:
     if dtype not in DTYPES:
         raise TypeError(f"{name}: a template argument is a dtype, an int or a bool, got {value!r}")
     return DTYPES[dtype].cxx
-
-
-@contextlib.contextmanager
-def refusing_untracked_launches(backward: str) -> Iterator[None]:
-    """Autograd cannot see a launch, so in a backward that it records, one would lose a derivative silently."""
-    thread = threading.get_ident()
-    outer = _recording.get(thread)
-    _recording[thread] = backward
-    try:
-        yield
-    finally:
-        if outer:
-            _recording[thread] = outer
-        else:
-            del _recording[thread]
-
-
-def _refuse_untracked(arguments: tuple[Any, ...]) -> None:
-    backward = _recording.get(threading.get_ident())
-    tensors = [value.values if isinstance(value, Ragged) else value for value in arguments]
-    if (
-        backward
-        and torch.is_grad_enabled()
-        and not torch_private.below_autograd()
-        and torch_private.any_requires_grad(*tensors)
-    ):
-        raise Error(f"{backward} launches a kernel itself, so it cannot be differentiated. Make that launch an op")
-
-
-def _launch_untracked(launch: Callable[..., None], *arguments: Any, **refused: Any) -> None:
-    _refuse_untracked(arguments)
-    launch(*arguments, **refused)

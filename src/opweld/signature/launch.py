@@ -38,7 +38,10 @@ class Launch(NamedTuple):
         # C++ reads a leading zero as octal, so such a define is left out.
         whole = {k: int(str(v)) for k, v in (defines or {}).items() if re.fullmatch(r"0|[1-9][0-9]{0,17}", str(v))}
         if threads is not None and grid is not None:
-            raise SignatureError(f"{signature.qualified_name}: give threads= or grid=, not both")
+            raise SignatureError(
+                f"{signature.qualified_name}: give threads= or grid=, not both. threads= counts all the threads; "
+                "those of one block are block="
+            )
         blocks = _triple(signature, "block", DEFAULT_BLOCK if block is None else block, whole)
         if grid is None:
             count = _size(signature, "threads", _default_threads(signature) if threads is None else threads, whole)

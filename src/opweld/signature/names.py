@@ -34,13 +34,16 @@ class Names:
         self.roles[name] = role
 
 
-def check_names(reader: Reader, expression: Expression, known: Collection[str], types: Collection[str]) -> None:
+def check_names(
+    reader: Reader, expression: Expression, known: Collection[str], types: Collection[str], advice: str = ""
+) -> None:
     """Fails at the first name of the expression that is not `known`."""
     sizes = [*DTYPES, *types, *(f"acc({variable})" for variable in types)]
     for operation, name, start in expression.steps:
         if operation == "name" and name not in known:
             hint = suggestion(name, known) or (
                 f". There are: {', '.join(known) or 'none'}. A dimension is bound where it stands alone in an argument"
+                + advice
             )
             reader.fail(f"'{name}' is not a dimension or a scalar that can be used here{hint}", start)
         if operation == "sizeof" and name not in sizes:

@@ -108,7 +108,10 @@ class _Parser:
         for_results = (*signature.integers, *self.found, *(f"{tensor.name}_numel" for tensor in inputs))
         for tensors, known in ((inputs, signature.integers), (self.results, for_results)):
             for dim in (dim for tensor in tensors for dim in tensor.dims):
-                check_names(reader, dim, known, signature.types)
+                found = f". Write ?{dim.name} if only the data decides it" * (
+                    dim.name is not None and known is for_results
+                )
+                check_names(reader, dim, known, signature.types, found)
         return signature
 
     def listed(self, item: Callable[[], None]) -> None:
@@ -165,6 +168,8 @@ class _Parser:
             reader.fail("a result cannot be optional or in place", reader.peek(-1).start)
         text = reader.text[start : reader.peek().start].strip()
         name = reader.name(f"the {'result' if is_result else 'argument'}'s name")
+        if reader.peek().text in ("!", "?") and not is_result:
+            reader.fail(f"this mark goes before the name: {text}{reader.peek().text} {name.text}", reader.peek().start)
         self.names.claim(name, "a result" if is_result else "an argument")
         self.names.claim(name, f"the size of '{name.text}'", f"{name.text}_numel")
         tensor = Tensor(name.text, dtype, tuple(dims), text, ellipsis, "?" in marks, "!" in marks)

@@ -1,5 +1,5 @@
 """`check`: everything that an op should pass, in one call."""
 
-from opweld.testing.stages import check
+from opweld.testing._stages import check
 
 __all__ = ["check"]

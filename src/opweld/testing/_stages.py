@@ -14,7 +14,7 @@ from opweld.dispatch.described import unpack
 from opweld.dispatch.picks import visible
 from opweld.dispatch.ragged import Ragged
 from opweld.dispatch.registry import Op
-from opweld.testing.compare import Comparison
+from opweld.testing._compare import Comparison
 
 Tensors = dict[str, torch.Tensor]
 Layout = Callable[[torch.Tensor], torch.Tensor]
@@ -30,7 +30,8 @@ def check(
     equal_nan: bool = False,
     **kwargs: Any,
 ) -> None:
-    """Holds `op(*args, **kwargs)` against `reference`, which gets copies of the same arguments.
+    """Holds `op(*args, **kwargs)` against `reference`, which gets copies of the same arguments and writes
+    to them where the op does.
 
     It checks values, arguments written in place and gradients: first in checked mode, then as the op normally
     runs, on strided and misaligned inputs, and on both the CPU and the GPU if there is one. Then it runs
