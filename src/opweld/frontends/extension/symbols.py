@@ -61,7 +61,7 @@ def kept_apart(image: bytes, taken: set[bytes], suffix: bytes) -> bytes:
 
 
 def _is_shared_memory(name: bytes, kind: int) -> bool:
-    """Whether source/rewrite.py made it of a `__shared__`: a function's thread-local, its guard, or its key."""
+    """Whether source/variables.py made it of a `__shared__`: a function's thread-local, its guard, or its key."""
     if kind == _INLINE_THREAD_LOCAL:
         return bool(re.match(rb"_Z(GV)?Z+(?!Z|NK?2ow)", name))  # but not in opweld's namespace
     return kind == _INLINE_VARIABLE and b"ow_key_" in name

@@ -58,8 +58,7 @@ def grad(loss: torch.Tensor, targets: torch.Tensor | Sequence[torch.Tensor], ret
     """The gradient of the sum of `loss` for one target, or a list of them; zeros where it does not depend on one."""
     if isinstance(targets, torch.Tensor):
         return grad(loss, [targets], retain_graph)[0]
-    var.tensors_of("jt.grad: targets", targets)
-    for i, target in enumerate(targets):
+    for i, target in enumerate(var.tensors_of("jt.grad: targets", targets)):
         if not target.requires_grad:
             raise ValueError(f"jt.grad: target {i} was not tracked; call requires_grad_() on it before it is used")
     if not var.tensor_of("jt.grad: the loss", loss).requires_grad:

@@ -109,9 +109,6 @@ def tensors_of(label: str, given: Any) -> list[torch.Tensor]:
 
 
 def tensor_of(label: str, given: Any, index: int | None = None) -> torch.Tensor:
-    """A Var becomes a plain view, which torch and the runtime read sooner."""
-    if type(given) is Var:
-        given = given.as_subclass(torch.Tensor)
     if not isinstance(given, torch.Tensor):
         fault = f"must be a tensor, got {type(given).__name__}; jt.array makes one"
     elif given.dtype not in DTYPE_NAMES or given.ndim > MAX_RANK or given.layout is not torch.strided:
