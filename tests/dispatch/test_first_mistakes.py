@@ -1,6 +1,7 @@
 """What people write on their first day: it works, or the error says what to write instead."""
 
 import pydoc
+import warnings
 
 import numpy as np
 import pytest
@@ -149,6 +150,7 @@ def test_check_takes_an_in_place_method_as_the_reference(add_into):
     [
         ("f(T[N] x, double eps) -> ()", "", {}, "write this scalar as 'float'"),
         ("f(T[N] x!) -> ()", "", {}, r"before the name: T\[N\]! x"),
+        ("f(T[N] x) -> ()", "__device__ void f() { int i = threadIdx.x; }", {}, "not marked __global__"),
         ("f(T[N] x) -> int64[K] keep", "", {}, r"Write \?K"),
         ("__global__ void f() {}", "f(T[N] x) -> ()", {}, "signature comes first"),
         ("f(T[N] x) -> ()", "__device__ void g() {} __global__ void f_kernel() {}", {}, "entry='f_kernel'"),
@@ -221,3 +223,21 @@ def test_help_shows_the_op_and_not_its_class(scale):
     text = pydoc.render_doc(scale, renderer=pydoc.plaintext)
     assert scale.signature in text
     assert "__reduce__" not in text
+
+
+@pytest.mark.parametrize(
+    ("body", "given", "remedy", "message"),
+    [
+        ("__shared__ float s[8];", {"block": 8}, {"grid": "N"}, "uses __shared__, but .* each element of 'y'"),
+        ("int row = blockIdx.y;", {}, {"threads": "N"}, "uses blockIdx.y, but has the default launch"),
+        ("extern __shared__ float s[];", {"grid": 1}, {"shared": 0}, "Set shared=, in bytes"),
+    ],
+)
+def test_a_forgotten_launch_is_warned_of(body, given, remedy, message):
+    definition = "first::f(float32[N] x) -> float32[N] y", f"__global__ void f() {{ {body} }}"
+    with pytest.warns(UserWarning, match=message) as warned:
+        ow.op(*definition, **given)
+    assert [warning.filename for warning in warned] == [__file__]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        ow.op(*definition, **given, **remedy)

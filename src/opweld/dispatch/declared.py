@@ -19,6 +19,7 @@ from opweld.signature.binding import Binding, Described
 from opweld.signature.dtypes import DTYPES, dtype_name
 from opweld.signature.launch import Launch
 from opweld.signature.model import Signature
+from opweld.source.scan import Function
 from opweld.toolchain.request import Request
 
 _DTYPE_NAMES = {dtype.code: name for name, dtype in DTYPES.items()}
@@ -60,9 +61,10 @@ class Declared:
         return Declared, (self.signature, self.program, self.entry, self.launch, self.variants)
 
     @property
-    def is_launched(self) -> bool:
-        """Whether the entry of the CUDA source is a kernel, rather than a host function."""
-        return True in self._entries and self._entries[True].function.is_kernel
+    def kernel(self) -> Function | None:
+        """The entry of the CUDA source, unless it is a host function."""
+        entry = self._entries.get(True)
+        return entry.function if entry and entry.function.is_kernel else None
 
     @cached_property
     def _values(self) -> list[str]:

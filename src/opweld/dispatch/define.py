@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
-from opweld.dispatch import registry
+from opweld.dispatch import registry, slips
 from opweld.dispatch.backward import Backward
 from opweld.dispatch.declared import Declared
 from opweld.dispatch.host_side import HostSide
@@ -67,14 +67,17 @@ def op(
     module = _importable(sys._getframe(1))
     if not isinstance(variants, Mapping | None) or not isinstance(entry, str | None):
         raise SignatureError("entry= is a function's name, and variants= a dict such as {'C': (64, 128)}")
-    launch_given = any(value is not None for value in (threads, grid, block, shared))
+    sizes = {"threads": threads, "grid": grid, "block": block, "shared": shared}
+    launch_given = [keyword for keyword, size in sizes.items() if size is not None]
     if source is None and launch_given:
         raise SignatureError(f"{parsed.qualified_name}: threads=, grid=, block= and shared= need a source= to launch")
 
     if source is not None or cpu is not None:
         launch = Launch.of(parsed, threads, grid, block, shared, dict(program.options.defines))
         declared = Declared(parsed, program, entry or parsed.name, launch, dict(variants or {}))
-        if launch_given and not declared.is_launched:
+        if declared.kernel:
+            slips.in_launch(parsed, declared.kernel, launch_given)
+        elif launch_given:
             raise SignatureError(
                 f"{parsed.qualified_name}: its entry is a host function, which makes its own launches. Leave out "
                 "threads=, grid=, block= and shared=, or mark the entry __global__"

@@ -43,6 +43,8 @@ class Entry(NamedTuple):
                 entry._fail(f"is defined again at {source.place(other.line)}; an entry cannot be overloaded")
         if entry.function.is_kernel and not is_cuda:
             entry._fail("is __global__, but cpu= is plain C++. Pass it as source=, which runs on the CPU too")
+        if not entry.function.is_kernel and entry.function.mentions & {"threadIdx", "blockIdx"} and is_cuda:
+            entry._fail("uses a thread's index, but is not marked __global__, so it would run only once")
         entry._check(signature)
         return entry
 

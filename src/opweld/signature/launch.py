@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from opweld.errors import SignatureError
 from opweld.signature.expression import Expression, read_expression
-from opweld.signature.model import Signature
+from opweld.signature.model import Signature, Tensor
 from opweld.signature.names import check_names
 from opweld.signature.reader import Reader
 
@@ -44,7 +44,8 @@ class Launch(NamedTuple):
             )
         blocks = _triple(signature, "block", DEFAULT_BLOCK if block is None else block, whole)
         if grid is None:
-            count = _size(signature, "threads", _default_threads(signature) if threads is None else threads, whole)
+            threads = f"{default_tensor(signature).name}_numel" if threads is None else threads
+            count = _size(signature, "threads", threads, whole)
             per_block = f"max(1, {' * '.join(f'({size.text})' for size in blocks)})"
             if all(size.text.isdigit() for size in blocks):  # spares each call the arithmetic
                 per_block = str(max(1, math.prod(int(size.text) for size in blocks)))
@@ -52,13 +53,9 @@ class Launch(NamedTuple):
         return Launch(_triple(signature, "grid", grid, whole), blocks, _size(signature, "shared", shared or 0, whole))
 
 
-def _default_threads(signature: Signature) -> str:
-    tensors = (
-        *signature.results,
-        *(tensor for tensor in signature.inputs if tensor.in_place),
-        *signature.inputs,
-    )
-    return f"{tensors[0].name}_numel"
+def default_tensor(signature: Signature) -> Tensor:
+    """With no launch given, each of its elements gets a thread."""
+    return (*signature.results, *(tensor for tensor in signature.inputs if tensor.in_place), *signature.inputs)[0]
 
 
 def _triple(signature: Signature, keyword: str, sizes: Sizes, constants: Mapping[str, int]) -> tuple[Expression, ...]:
