@@ -131,6 +131,27 @@ def test_equals_the_reference(where, kind, n, m):
     assert farthest_point_sample(cloud[None].to(where), m).tolist() == [reference(cloud, m)]
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_cloud_that_the_cpu_lowers_lazily(kind):
+    cloud = KINDS[kind](70_000, 0)
+    assert farthest_point_sample(cloud[None], 100).tolist() == [reference(cloud, 100)]
+
+
+@pytest.mark.parametrize("kind", ["room", "lattice", "duplicates"])
+def test_lazy_leaves_end_with_the_right_distances(kind):
+    """Against the CUDA source: so many samples would take the reference too long."""
+    batch = Clouds.of(KINDS[kind](51_000, 0)[None])
+
+    def results():
+        idx, nearest = torch.empty(1, 6000, dtype=torch.int32), torch.full((51_000,), 1e10)
+        sample_into(batch, idx, POINTNET2_OPS, nearest=nearest)
+        return idx.tolist(), nearest.tolist()
+
+    lazily = results()
+    with ow.emulate():
+        assert results() == lazily
+
+
 @pytest.mark.parametrize("kind", ["lattice", "one place", "not finite"])
 def test_few_samples(where, kind):
     cloud = KINDS[kind](900, 0)
@@ -138,7 +159,7 @@ def test_few_samples(where, kind):
     assert farthest_point_sample(cloud[None].to(where), 120).tolist() == [reference(cloud, 120)]
 
 
-@pytest.mark.parametrize("lengths", [(0, 1, 33, 700, 2), (7000, 0, 1, 2100)])
+@pytest.mark.parametrize("lengths", [(0, 1, 33, 700, 2), (512, 513, *range(0, 300, 30)), (7000, 0, 1, 2100)])
 def test_ragged_batches(where, lengths):
     clouds = [scenes.room(n, seed) for seed, n in enumerate(lengths)]
     idx = farthest_point_sample(ow.Ragged.from_list(clouds).to(where), 200)
@@ -315,6 +336,30 @@ def test_the_gpu_equals_the_cpu_at_size(kind, clouds, n, m):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["room", "lattice", "duplicates", "not finite", "outliers"])
+@pytest.mark.parametrize(("clouds", "n", "m"), GPU_SIZES)
+def test_the_gpu_leaves_the_distances_that_the_cpu_does(kind, clouds, n, m):
+    batch = torch.stack([KINDS[kind](n, seed) for seed in range(clouds)])
+
+    def results(device):
+        idx, nearest = (
+            torch.empty(clouds, m, dtype=torch.int32, device=device),
+            torch.full((clouds, n), 1e10, device=device),
+        )
+        sample_into(Clouds.of(batch.to(device)), idx, OPENPCDET_BATCH, nearest=nearest)
+        return idx.cpu(), nearest.cpu()
+
+    torch.testing.assert_close(results("cuda"), results("cpu"), rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("clouds", [30, 400])
+def test_the_gpu_equals_the_cpu_on_short_ragged_clouds(clouds):
+    batch = ow.Ragged.from_list([scenes.room(seed * 97 % 900, seed) for seed in range(clouds)])
+    assert torch.equal(farthest_point_sample(batch.to("cuda"), 150).cpu(), farthest_point_sample(batch, 150))
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", SCANS)
 def test_the_gpu_equals_the_cpu_on_whole_scans(shared, name):
     scan = load_scan(shared, name)[None]
@@ -349,5 +394,5 @@ def test_scratch_stays_under_64_bytes_a_point():
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_compiles_for_real_gpus(arch):
     sampling._kernels.compile("sample_small", 4, 8, arch=arch)
-    for shape in (plan.ALONE, plan.TEAMS[-1][1]):
-        sampling._kernels.compile("sample", *shape, arch=arch)
+    sampling._kernels.compile("sample", *plan.MOSTLY_SERIAL, False, arch=arch)
+    sampling._kernels.compile("sample", *plan.TEAMS[-1][1], True, arch=arch)

@@ -2,58 +2,88 @@
 // search tests eight points at a time and leaves a bucket at the k-th lowest hit so far, however dense the
 // cloud is.
 #include <memory>
+#include <vector>
 
 #include "cells.h"
 #include "lanes.h"
 #include "rows.h"
+#include "scratch.h"
 
 namespace {
 
 using clouds::Point;
+using lanes::kWidth;
 
-// Points as columns, with room to load a whole vector at the last one.
-class Columns {
+// Points with their indices, eight to a pair of cache lines.
+class Octets {
   public:
-    explicit Columns(int length) : stride_(size_t(length) + lanes::kWidth), values_(new float[3 * stride_]) {}
-
-    void set(int i, Point p) {
-        values_[i] = p.x;
-        values_[stride_ + i] = p.y;
-        values_[2 * stride_ + i] = p.z;
+    // Slots from `length` on, to the end of the next multiple of 64, are in no ball.
+    explicit Octets(int length) : octets_(scratch<Octet>((length / 64 + 1) * (64 / kWidth))) {
+        for (int slot = length; slot <= (length | 63); ++slot) set(slot, {__builtin_nanf(""), 0, 0}, 0);
     }
 
-    // Ends the columns with points that are in no ball.
-    void close(int length) {
-        for (int i = 0; i < lanes::kWidth; ++i) set(length + i, {__builtin_nanf(""), 0, 0});
+    void set(unsigned slot, Point p, int index) {
+        Octet& octet = octets_[slot / kWidth];
+        const int lane = slot % kWidth;
+        octet.x[lane] = p.x, octet.y[lane] = p.y, octet.z[lane] = p.z, octet.index[lane] = index;
     }
 
-    // Which of the eight points from `i` on are in range.
-    unsigned hits(int i, Point centre, float limit) const {
-        const float* x = values_.get() + i;
-        return lanes::signs(lanes::squared_length(lanes::load(x) - centre.x,
-                                                  lanes::load(x + stride_) - centre.y,
-                                                  lanes::load(x + 2 * stride_) - centre.z) < limit);
+    // Which of an octet's points are in range.
+    unsigned hits(size_t octet, Point centre, float limit) const {
+        const Octet& at = octets_[octet];
+        return lanes::signs(lanes::squared_length(at.x - centre.x, at.y - centre.y, at.z - centre.z) < limit);
+    }
+
+    const lanes::Ints& indices(int octet) const { return octets_[octet].index; }
+
+    // Inlined, or g++ takes it for a function without effect and drops the call.
+    __attribute__((always_inline)) void prefetch(int octet) const {
+        __builtin_prefetch(&octets_[octet].x);
+        __builtin_prefetch(&octets_[octet].z);
     }
 
   private:
-    size_t stride_;
-    std::unique_ptr<float[]> values_;
+    struct alignas(128) Octet {
+        lanes::Floats x, y, z;
+        lanes::Ints index;
+    };
+    std::unique_ptr<Octet[]> octets_;
+};
+
+// What is asked of each centre, and where the answers go.
+struct Query {
+    const float* centres;
+    float limit;
+    int k, marks;
+    int* idx;
+
+    // search(centre, row) returns how many hits it put in the row.
+    template <typename Search>
+    void answer(int low, int high, const Search& search) const {
+        for (int64_t i = low; i < high; ++i)
+            finish_row(idx + i * k, search(clouds::load_point(centres, i), idx + i * k), k, marks);
+    }
 };
 
 // Brute force, for when a grid would not repay its building.
 class Scan {
   public:
-    Scan(const float* points, int length) : length_(length), columns_(length + kStep) {
-        for (int i = 0; i < length; ++i) columns_.set(i, clouds::load_point(points, i));
-        for (int i = 0; i < kStep; i += lanes::kWidth) columns_.close(length + i);
+    Scan(const float* points, int length) : length_(length), octets_(length) {
+        for (int i = 0; i < length; ++i) octets_.set(i, clouds::load_point(points, i), i);
     }
 
+    void answer(const Query& query, int low, int high) const {
+        query.answer(low, high,
+                     [&](Point centre, int* row) { return search(centre, query.limit, query.k, row); });
+    }
+
+  private:
     int search(Point centre, float limit, int k, int* row) const {
         int found = 0;
-        for (int i = 0; i < length_; i += kStep) {
+        for (size_t i = 0; i < length_; i += 64) {
             uint64_t hits = 0;
-            for (int j = 0; j < kStep; j += lanes::kWidth)
-                hits |= uint64_t(columns_.hits(i + j, centre, limit)) << j;
+            for (int j = 0; j < 64 / kWidth; ++j)
+                hits |= uint64_t(octets_.hits(i / kWidth + j, centre, limit)) << kWidth * j;
             for (; hits; hits &= hits - 1) {
                 row[found++] = i + __builtin_ctzll(hits);
                 if (found == k) return found;
@@ -62,66 +92,74 @@ class Scan {
         return found;
     }
 
-  private:
-    static constexpr int kStep = 64;
-    int length_;
-    Columns columns_;
+    size_t length_;
+    Octets octets_;
 };
 
 class Grid {
   public:
     Grid(const float* points, int length, double scale, QueryLoop loop)
         : scale_(scale),
-          bucket_bits_(31 - __builtin_clz(length | 16)),
-          columns_(length),
-          indices_(new int[length]),
-          starts_(new int[(size_t(1) << bucket_bits_) + 3]()) {
-        const uint32_t nowhere = 1u << bucket_bits_;  // the bucket of points that are not finite
-        const std::unique_ptr<uint32_t[]> buckets(new uint32_t[length]);
-        loop(length, 8192, [&](int low, int high) {
+          bucket_bits_(30 - __builtin_clz(length | 64)),
+          octets_(length),
+          starts_((size_t(1) << bucket_bits_) + 3) {
+        const int bits = bucket_bits_;
+        const uint32_t nowhere = 1u << bits;  // the bucket of points that are not finite
+        const std::unique_ptr<uint32_t[]> buckets = scratch<uint32_t>(length);
+        loop(length, 8192, [=, to = buckets.get()](int low, int high) {
             for (int i = low; i < high; ++i) {
                 const Point p = clouds::load_point(points, i);
-                buckets[i] =
-                    clouds::is_finite(p) ? cells::bucket(cells::containing(p, scale), bucket_bits_) : nowhere;
+                const uint32_t bucket = cells::bucket(cells::containing(p, scale), bits);
+                to[i] = clouds::is_finite(p) ? bucket : nowhere;
             }
         });
         // Counted two places up and placed one place up, the counters end as each bucket's start.
         for (int i = 0; i < length; ++i) ++starts_[buckets[i] + 2];
         for (uint32_t b = 2; b < nowhere + 2; ++b) starts_[b] += starts_[b - 1];
-        for (int i = 0; i < length; ++i) indices_[starts_[buckets[i] + 1]++] = i;
-        loop(length, 8192, [&](int low, int high) {
-            for (int i = low; i < high; ++i) columns_.set(i, clouds::load_point(points, indices_[i]));
-        });
-        columns_.close(length);
+        for (int i = 0; i < length; ++i)
+            octets_.set(starts_[buckets[i] + 1]++, clouds::load_point(points, i), i);
     }
 
+    void answer(const Query& query, int low, int high) const {
+        const std::unique_ptr<int[]> fresh(new int[size_t(query.k) + kWidth]);
+        query.answer(low, high, [&](Point centre, int* row) {
+            return search(centre, query.limit, query.k, row, fresh.get());
+        });
+    }
+
+  private:
     // `fresh` has room for k + 8 indices.
     int search(Point centre, float limit, int k, int* row, int* fresh) const {
         if (!clouds::is_finite(centre)) return 0;
         const cells::Neighbourhood around(centre, scale_);
-        int begins[8], ends[8], occupied = 0;
+        unsigned begins[8], ends[8];
+        int occupied = 0;
+#pragma GCC unroll 8
         for (int corner = 0; corner < 8; ++corner) {
             const uint32_t bucket = cells::bucket(around.corner(corner), bucket_bits_);
             begins[occupied] = starts_[bucket];
             ends[occupied] = starts_[bucket + 1];
+            octets_.prefetch(begins[occupied] / kWidth);
             occupied += (begins[occupied] < ends[occupied]) & around.touches(corner);
         }
         int found = 0;
         for (int b = 0; b < occupied; ++b) {
-            const int bar = found == k ? row[k - 1] : 0x7fffffff;
+            const int bar = found == k ? row[k - 1] : 0x7fffffff, last = (ends[b] - 1) / kWidth;
+            unsigned own = 0xffu << begins[b] % kWidth;  // the octet's lanes that are this bucket's
             int count = 0;
-            for (int i = begins[b]; i < ends[b] && count < k && indices_[i] < bar; i += lanes::kWidth) {
-                for (unsigned hits = columns_.hits(i, centre, limit) & lanes::first(ends[b] - i); hits;
-                     hits &= hits - 1) {
-                    fresh[count++] = indices_[i + __builtin_ctz(hits)];
-                }
+            for (int octet = begins[b] / kWidth;; ++octet, own = 0xff) {
+                const lanes::Ints indices = octets_.indices(octet);
+                own &= octet == last ? 0xffu >> -ends[b] % kWidth : 0xffu;
+                const unsigned wanted = lanes::signs(indices < bar);
+                count += lanes::compress(indices, octets_.hits(octet, centre, limit) & own & wanted,
+                                         fresh + count);
+                if ((octet == last) | (count >= k) | ((own & ~wanted) != 0)) break;
             }
             found = merge(row, found, fresh, count, k);
         }
         return found;
     }
 
-  private:
     // Merges ascending `fresh` into ascending `row`, from the back, and keeps the lowest k.
     static int merge(int* row, int found, const int* fresh, int count, int k) {
         const int total = found + count;
@@ -137,8 +175,8 @@ class Grid {
 
     double scale_;
     int bucket_bits_;
-    Columns columns_;
-    std::unique_ptr<int[]> indices_, starts_;
+    Octets octets_;
+    std::vector<int> starts_;
 };
 
 }  // namespace
@@ -151,25 +189,14 @@ void search_clouds_cpu(const float* points, const Bound* bounds, int size, const
         const clouds::Span span = clouds::span_of(bounds, size, cloud);
         const clouds::Span own = clouds::span_of(centre_bounds, centre_size, cloud);
         if (own.length == 0) return;
-        const auto answer = [&](int low, int high, const auto& search) {
-            for (int64_t query = own.begin + low; query < own.begin + high; ++query) {
-                int* row = idx + query * k;
-                finish_row(row, search(clouds::load_point(centres, query), row), k, marks);
-            }
-        };
+        const Query query = {centres + 3 * own.begin, limit, k, marks, idx + own.begin * k};
         if (span.length <= 1024 || own.length <= 16) {
             const Scan scan(points + 3 * span.begin, span.length);
-            loop(own.length, 1 + (1 << 17) / (span.length + 64), [&](int low, int high) {
-                answer(low, high, [&](Point centre, int* row) { return scan.search(centre, limit, k, row); });
-            });
+            loop(own.length, 1 + (1 << 17) / (span.length + 64),
+                 [&](int low, int high) { scan.answer(query, low, high); });
         } else {
             const Grid grid(points + 3 * span.begin, span.length, scale, loop);
-            loop(own.length, 64, [&](int low, int high) {
-                const std::unique_ptr<int[]> fresh(new int[size_t(k) + lanes::kWidth]);
-                answer(low, high, [&](Point centre, int* row) {
-                    return grid.search(centre, limit, k, row, fresh.get());
-                });
-            });
+            loop(own.length, 64, [&](int low, int high) { grid.answer(query, low, high); });
         }
     });
 }

@@ -12,12 +12,13 @@ struct Cell {
 
 constexpr int kTickBits = 8, kTicks = 1 << kTickBits;  // ticks across a cell; the radius is under half
 
-// A coordinate in ticks; `scale` is cells per unit length. The product is taken in double, whose rounding
-// stays inside the cell's margin at any coordinate, and the bias makes truncation a floor.
-CLOUDS_INLINE int64_t ticks(float coordinate, double scale) {
-    constexpr double kFarthest = int64_t(1) << 48;
+// A coordinate in ticks, plus a constant; `scale` is cells per unit length. The product is taken in double,
+// whose rounding stays inside the cell's margin at any coordinate. Adding 1.5 * 2^52 leaves it in the low
+// bits.
+CLOUDS_INLINE uint64_t ticks(float coordinate, double scale) {
+    constexpr double kFarthest = int64_t(1) << 48, kWhole = int64_t(3) << 51;
     const double t = coordinate * (scale * kTicks), above = t > -kFarthest ? t : -kFarthest;
-    return int64_t((above < kFarthest ? above : kFarthest) + kFarthest);
+    return __builtin_bit_cast(uint64_t, (above < kFarthest ? above : kFarthest) + kWhole);
 }
 
 CLOUDS_INLINE Cell containing(clouds::Point p, double scale) {
@@ -49,7 +50,7 @@ class Neighbourhood {
         uint32_t own;
         int within;
 
-        CLOUDS_INLINE explicit Axis(int64_t at)
+        CLOUDS_INLINE explicit Axis(uint64_t at)
             : own(uint32_t(at >> kTickBits)), within(int(at) & (kTicks - 1)) {}
 
         CLOUDS_INLINE uint32_t cell(bool other) const {

@@ -35,6 +35,27 @@ inline unsigned signs(Ints v) {
 #endif
 }
 
+// For each set of lanes, their numbers in ascending order, four bits each.
+struct LaneLists {
+    uint32_t of[1 << kWidth] = {};
+    constexpr LaneLists() {
+        for (int set = 1; set < 1 << kWidth; ++set) of[set] = of[set & (set - 1)] << 4 | __builtin_ctz(set);
+    }
+};
+constexpr LaneLists kLaneLists;
+
+// Stores the chosen lanes side by side, then anything up to a whole vector. Returns how many were chosen.
+inline int compress(Ints v, unsigned chosen, int* to) {
+    const Ints order = (Ints{} + int(kLaneLists.of[chosen])) >> Ints{0, 4, 8, 12, 16, 20, 24, 28};
+#ifdef __AVX2__
+    v = __builtin_ia32_permvarsi256(v, order);
+    __builtin_memcpy(to, &v, sizeof v);
+#else
+    for (int i = 0; i < kWidth; ++i) to[i] = v[order[i] & (kWidth - 1)];
+#endif
+    return __builtin_popcount(chosen);
+}
+
 inline Floats fused(Floats a, Floats b, Floats c) {
 #if defined(__FMA__) && !defined(__clang__)
     return __builtin_ia32_vfmaddps256(a, b, c);
@@ -47,6 +68,24 @@ inline Floats fused(Floats a, Floats b, Floats c) {
 // Each lane as clouds::squared_length.
 inline Floats squared_length(Floats dx, Floats dy, Floats dz) {
     return fused(dz, dz, fused(dx, dx, dy * dy));
+}
+
+// Lanes 0 to 7 are those of `a`, and 8 to 15 those of `b`.
+template <int... Lanes, typename Vector>
+Vector shuffle(Vector a, Vector b) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, Lanes...);
+#else
+    return __builtin_shuffle(a, b, Ints{Lanes...});
+#endif
+}
+
+// Combines all the lanes; each gets the result.
+template <typename Vector, typename Combine>
+Vector across(Vector v, Combine combine) {
+    v = combine(v, shuffle<1, 0, 3, 2, 5, 4, 7, 6>(v, v));
+    v = combine(v, shuffle<2, 3, 0, 1, 6, 7, 4, 5>(v, v));
+    return combine(v, shuffle<4, 5, 6, 7, 0, 1, 2, 3>(v, v));
 }
 
 template <typename Vector>

@@ -1,19 +1,21 @@
 // three_nn on the CPU. The points go into a k-d tree, and the queries are split by the same planes, so that
-// those in one leaf walk the tree together, a vector lane each: its unpredictable branches are paid once for
-// eight.
+// those in one leaf walk the tree together, eight to a vector: its unpredictable branches are paid once for
+// hundreds.
 #include <algorithm>
 #include <memory>
 #include <vector>
 
 #include "lanes.h"
 #include "rows.h"
+#include "scratch.h"
 
 namespace {
 
 using lanes::Floats;
 using lanes::Ints;
 
-constexpr int kLeaf = 20;  // the most points in a leaf
+constexpr int kLeaf = 32;   // the most points in a leaf, and
+constexpr int kGroup = 32;  // the most packets in a group: each has a bit in a word
 constexpr float kFar = __builtin_inff();
 constexpr int kFarBits = 0x7f800000;
 
@@ -76,7 +78,8 @@ struct Packet {
     Floats at[3];
     Ints distance[3], index[3];
 
-    Packet(const Item* queries, int count) {
+    // Lanes from `count` on repeat the first query.
+    void start(const Item* queries, int count) {
         for (int lane = 0; lane < lanes::kWidth; ++lane) {
             for (int axis = 0; axis < 3; ++axis) at[axis][lane] = queries[lane < count ? lane : 0].at[axis];
         }
@@ -97,9 +100,26 @@ struct Packet {
             beats(Ints(lanes::squared_length(gap(0), gap(1), gap(2))), Ints{} + box.lowest_index, 2));
     }
 
+    Ints distance_to(const Item& p) const {
+        return Ints(lanes::squared_length(p.at[0] - at[0], p.at[1] - at[1], p.at[2] - at[2]));
+    }
+
+    // The lanes whose neighbours could lie beyond a plane.
+    Ints crossing(float plane, int axis) const {
+        const Floats gap = at[axis] - plane;
+        return Ints(gap * gap) <= distance[2];
+    }
+
+    // For a leaf at a distance, most of whose points no lane wants.
+    void offer_near(const Item* items, int count) {
+        unsigned near = 0;
+        for (int i = count - 1; i >= 0; --i)
+            near = 2 * near + (lanes::signs(distance_to(items[i]) > distance[2]) != 0xff);
+        for (; near; near &= near - 1) offer(items[__builtin_ctz(near)]);
+    }
+
     void offer(const Item& p) {
-        const Ints d = Ints(lanes::squared_length(p.at[0] - at[0], p.at[1] - at[1], p.at[2] - at[2])),
-                   i = Ints{} + p.index;
+        const Ints d = distance_to(p), i = Ints{} + p.index;
         const Ints first = beats(d, i, 0), second = beats(d, i, 1), third = beats(d, i, 2);
         index[2] = second ? index[1] : third ? i : index[2];
         index[1] = first ? index[0] : second ? i : index[1];
@@ -113,9 +133,9 @@ struct Packet {
 class Tree {
   public:
     // With `leaf` at least `length` the tree is one leaf, and a search is brute force.
-    Tree(const float* points, int length, int leaf) : leaf_(leaf), items_(new Item[length]) {
+    Tree(const float* points, int length, int leaf) : leaf_(leaf), items_(scratch<Item>(length)) {
         const int count = gather_finite(points, 0, length, items_.get());
-        const std::unique_ptr<Item[]> spare(new Item[count > leaf ? count : 0]);
+        const std::unique_ptr<Item[]> spare = scratch<Item>(count > leaf ? count : 0);
         nodes_.reserve(4 * (count / leaf) + 1);
         build(items_.get(), spare.get(), 0, count);
     }
@@ -125,10 +145,9 @@ class Tree {
     void search(Item* queries, Item* spare, int count, const Report& report, int n = 0) const {
         const Node& node = nodes_[n];
         if (node.axis < 0) {
-            for (int i = 0; i < count; i += lanes::kWidth) {
-                const int members = std::min(count - i, lanes::kWidth);
-                report(queries + i, members, walk(queries + i, members, n));
-            }
+            constexpr int kMost = kGroup * lanes::kWidth;
+            for (int first = 0; first < count; first += kMost)
+                search_group(queries + first, std::min(count - first, kMost), report, n);
             return;
         }
         const int below = split(queries, count, node.axis, node.plane, spare);
@@ -180,29 +199,57 @@ class Tree {
         return n;
     }
 
-    // Searches the queries' own leaf, then the other child of each of its ancestors.
-    Packet walk(const Item* queries, int count, int home) const {
-        Packet packet(queries, count);
-        int stack[192];  // a child has at most 7/8 of its parent's points
+    template <typename Report>
+    void search_group(const Item* queries, int count, const Report& report, int home) const {
+        Packet packets[kGroup];
+        const int size = (count - 1) / lanes::kWidth + 1;
+        const auto members = [=](int p) { return std::min(count - p * lanes::kWidth, lanes::kWidth); };
+        for (int p = 0; p < size; ++p) packets[p].start(queries + p * lanes::kWidth, members(p));
+        walk(packets, size, home);
+        for (int p = 0; p < size; ++p) report(queries + p * lanes::kWidth, members(p), packets[p]);
+    }
+
+    // Searches the packets' own leaf, then the other child of each of its ancestors. A node is tried by the
+    // packets that reached its parent.
+    void walk(Packet* packets, int size, int home) const {
+        const unsigned all = ~0u >> (32 - size);
+        struct Visit {
+            int node;
+            unsigned packets;
+        };
+        Visit stack[192];  // a child has at most 7/8 of its parent's points
         int height = 0;
-        for (int n = home;;) {
-            const Node& node = nodes_[n];
-            if (packet.reaches(node.box)) {
-                if (node.axis >= 0) {
-                    const bool lower_first = queries[0].at[node.axis] <= node.plane;
-                    stack[height++] = lower_first ? node.upper : n + 1;
-                    n = lower_first ? n + 1 : node.upper;
-                    continue;
+        for (Visit visit = {home, all};;) {
+            const Node& node = nodes_[visit.node];
+            const Box box = node.box;
+            unsigned near = 0;
+            for (unsigned left = visit.packets; left; left &= left - 1)
+                near |= left & -left & -unsigned(packets[__builtin_ctz(left)].reaches(box));
+            if (near && node.axis >= 0) {
+                const bool lower_first = packets[__builtin_ctz(near)].at[node.axis][0] <= node.plane;
+                stack[height++] = {lower_first ? node.upper : visit.node + 1, near};
+                visit = {lower_first ? visit.node + 1 : node.upper, near};
+                continue;
+            }
+            for (; near; near &= near - 1) {
+                Packet packet = packets[__builtin_ctz(near)];
+                if (visit.node == home) {
+                    for (int i = node.begin; i < node.end; ++i) packet.offer(items_[i]);
+                } else {
+                    packet.offer_near(&items_[node.begin], node.end - node.begin);
                 }
-                for (int i = node.begin; i < node.end; ++i) packet.offer(items_[i]);
+                packets[__builtin_ctz(near)] = packet;
             }
             if (height > 0) {
-                n = stack[--height];
-            } else if (home > 0) {
-                n = nodes_[home].sibling;
+                visit = stack[--height];
+                continue;
+            }
+            for (Ints crossing = {}; !lanes::signs(crossing);) {
+                if (home == 0) return;
+                visit = {nodes_[home].sibling, all};
                 home = nodes_[home].parent;
-            } else {
-                return packet;
+                for (int p = 0; p < size; ++p)
+                    crossing |= packets[p].crossing(nodes_[home].plane, nodes_[home].axis);
             }
         }
     }
@@ -239,7 +286,7 @@ void search_clouds_cpu(const float* points, const Bound* bounds, int size, const
             int(std::min<int64_t>(std::max<int64_t>(1 << 15, 2 * int64_t(span.length)), 1 << 29));
         loop(own.length, 1024, [&](int low, int high) {
             const int room = std::min(slice, high - low);
-            const std::unique_ptr<Item[]> items(new Item[2 * size_t(room)]);
+            const std::unique_ptr<Item[]> items = scratch<Item>(2 * size_t(room));
             for (int start = low; start < high; start += room) {
                 const int end = std::min(start + room, high);
                 const int finite = gather_finite(queries + 3 * own.begin, start, end, items.get());

@@ -12,12 +12,13 @@ _ONE_WARP = 512  # points in a cloud, up to which one warp is the quickest
 
 
 class Shape(NamedTuple):
-    """The template arguments of the kernel ``sample``."""
+    """The template arguments of the kernel ``sample``, but for the last."""
 
     threads: int
     slots: int
     columns: int
     nominees: int
+    one_warp: int = 0
 
     @property
     def workspace(self) -> int:
@@ -25,6 +26,8 @@ class Shape(NamedTuple):
         return 72 * self.slots + 9216
 
 
+MOSTLY_SERIAL = Shape(256, 64, 64, 0, _ONE_WARP)
+CROWDED_SERIAL = Shape(128, 64, 64, 0, _ONE_WARP)
 SHORT_ALONE = Shape(256, 64, 64, 0)
 ALONE = Shape(512, 64, 64, 0)
 LONG_ALONE = Shape(1024, 128, 128, 0)
@@ -62,7 +65,15 @@ def plan_small(size: int, clouds: int, samples: int, multiprocessors: int, max_s
     return Plan(("sample_small", warps, each), (clouds, 32 * warps, shared)) if shared < max_shared else None
 
 
-def plan_rounds(size: int, clouds: int, rows: int, multiprocessors: int, max_shared: int) -> Plan:
+def _shape_alone(typical: int, clouds_a_multiprocessor: float) -> Shape:
+    if typical <= _ONE_WARP:
+        return CROWDED_SERIAL if clouds_a_multiprocessor > 2 else MOSTLY_SERIAL
+    if typical <= 1024 and clouds_a_multiprocessor > 1:
+        return SHORT_ALONE
+    return ALONE if typical < 8192 else LONG_ALONE
+
+
+def plan_rounds(size: int, clouds: int, rows: int, with_nearest: bool, multiprocessors: int, max_shared: int) -> Plan:
     """For clouds of at most ``size`` points each, and ``rows`` in all."""
     typical = -(-rows // clouds)
     # Past 32 blocks the talk grows faster than the work shrinks, unless there is much work.
@@ -72,13 +83,12 @@ def plan_rounds(size: int, clouds: int, rows: int, multiprocessors: int, max_sha
         shape = [shape for least, shape in TEAMS if team >= least and shape.workspace < max_shared][-1]
         team = min(team, shape.slots // shape.nominees)
     else:
-        short = typical <= (1024 if clouds > multiprocessors else _ONE_WARP)
-        shape, team = SHORT_ALONE if short else ALONE if typical < 8192 else LONG_ALONE, 1
+        shape, team = _shape_alone(typical, clouds / multiprocessors), 1
     blocks, share = clouds * team, -(-typical // team)
     most = share if typical == size else size  # that any block can have
     capacity = min(most, 4 * share, (max_shared - shape.workspace) // _POINT_BYTES)
     return Plan(
-        ("sample", *shape),
+        ("sample", *shape, with_nearest),
         (blocks, shape.threads, shape.workspace + capacity * _POINT_BYTES),
         capacity,
         spilled=0 if most <= capacity else rows + blocks,

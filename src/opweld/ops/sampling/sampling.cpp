@@ -11,14 +11,15 @@ inline void sample_cloud(const float* points, float* nearest, Span cloud, int32_
     const int first_index = rules & kGlobal ? int(cloud.begin) : 0;
     Tree tree(points, nearest, cloud.length, samples, order, rules, !repeat);
     int done = 0, filler = no_sample(cloud, rules);
-    if (cloud.length && clouds::is_finite(clouds::load_point(points, 0))) idx[done++] = first_index;
+    Point sample = cloud.length ? clouds::load_point(points, 0) : Point{kInfinity, 0, 0};
+    if (clouds::is_finite(sample)) idx[done++] = first_index;
     while (done < samples) {
-        if (done) tree.apply(clouds::load_point(points, idx[done - 1] - first_index));
+        if (done) tree.apply(sample);
         const Best best = tree.best();
         if (best.distance < 0) break;
         filler = repeat ? first_index + order.index(best.rank) : filler;
         if (repeat && best.distance == 0) break;
-        if (!repeat) tree.retire(best.rank);
+        sample = tree.take(best.rank, !repeat);
         idx[done++] = first_index + order.index(best.rank);
     }
     while (done < samples) idx[done++] = filler;

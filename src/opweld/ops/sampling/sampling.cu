@@ -28,7 +28,7 @@ struct Saved {
     int top_distance = 0;
 };
 
-template <typename Block, typename Judge>
+template <bool NEAREST, typename Block, typename Judge>
 __device__ __forceinline__ void run_rounds(Block& block, Judge& judge) {
     const Job& job = block.job;
     const int batch = 96 * __fsqrt_rn(block.size);  // counting is quadratic, and shared by the team
@@ -41,7 +41,7 @@ __device__ __forceinline__ void run_rounds(Block& block, Judge& judge) {
         const int top_distance = judge.open(own_top, round);
         // This round's samples all come before place `known + contenders`. The last place is never applied.
         const int known = block.done + block.waiting;
-        const bool unsaved = job.nearest && saved.done < 0;
+        const bool unsaved = NEAREST && saved.done < 0;
         const bool save =
             unsaved && known + judge.slots() >= job.samples && known + judge.contenders() >= job.samples;
         Key least = 0;
@@ -108,12 +108,10 @@ __device__ __forceinline__ Team find_team(const int64_t* offsets, const int32_t*
 // With no NOMINEES each block has a cloud to itself. Otherwise the launch is cooperative, `board` is zeroed,
 // and dense clouds share the grid evenly, at most SLOTS / NOMINEES blocks each. A block with more than
 // `capacity` points keeps them in `spill`. `quotas` and `m` address the result as `counts` and `size` do the
-// points. In blocks of 256 threads, one warp takes a short cloud alone, as `sample_small` would: only the
-// device knows which of a ragged batch's clouds are short.
-template <int THREADS, int SLOTS, int COLUMNS, int NOMINEES>
-__global__ void __launch_bounds__(THREADS, NOMINEES         ? 1
-                                           : THREADS == 256 ? 2
-                                                            : 1024 / THREADS)
+// points. One warp takes a cloud of up to ONE_WARP points, as in `sample_small`: only the device knows which
+// of a ragged batch's are that short. NEAREST says whether `nearest` is given.
+template <int THREADS, int SLOTS, int COLUMNS, int NOMINEES, int ONE_WARP, bool NEAREST>
+__global__ void __launch_bounds__(THREADS, NOMINEES ? 1 : (ONE_WARP ? 512 : 1024) / THREADS)
     sample(const float* points, const int64_t* offsets, const int32_t* counts, int size, int clouds,
            int32_t* idx, const int32_t* quotas, int m, int lanes, int rules, float* nearest, int64_t* board,
            float* spill, int capacity) {
@@ -137,9 +135,11 @@ __global__ void __launch_bounds__(THREADS, NOMINEES         ? 1
     const Span cloud = cloud_span(offsets, counts, size, team.cloud);
     const Job job(points, cloud, idx, clouds::span_of(quotas, m, team.cloud), lanes, rules, nearest);
     if (job.samples == 0) return;
-    if (THREADS == 256 && job.length <= 512) {
-        if (threadIdx.x < 32) sample_serially<1, 16>(job, memory, nullptr);
-        return;
+    if constexpr (ONE_WARP > 0) {
+        if (job.length <= ONE_WARP) {
+            if (threadIdx.x < 32) sample_serially<1, ONE_WARP / 32>(job, memory, nullptr);
+            return;
+        }
     }
     Own block(job, team.size, team.member, shared.block);
     const int64_t spilled = cloud.begin + team.first_block + int64_t(team.member) * block.seats;
@@ -148,10 +148,10 @@ __global__ void __launch_bounds__(THREADS, NOMINEES         ? 1
     if constexpr (NOMINEES > 0) {
         Judge judge = {block, shared.judge,
                        reinterpret_cast<uint64_t*>(board) + team.first_block * Judge::kBoardWords};
-        run_rounds(block, judge);
+        run_rounds<NEAREST>(block, judge);
     } else {
         Alone<Own> judge = {block};
-        run_rounds(block, judge);
+        run_rounds<NEAREST>(block, judge);
     }
 }
 

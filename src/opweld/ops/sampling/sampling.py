@@ -76,7 +76,9 @@ def sample_into(
         _kernels.sample_clouds(*arguments)
         return
     device = ow.device_info(idx)
-    launch, plan = _prepare(size, count, clouds.rows, each, device.multiprocessors, device.max_shared)
+    launch, plan = _prepare(
+        size, count, clouds.rows, each, nearest is not None, device.multiprocessors, device.max_shared
+    )
     if plan.capacity is None:
         launch(*arguments)
     else:
@@ -86,8 +88,10 @@ def sample_into(
 
 
 @functools.lru_cache(64)
-def _prepare(size: int, clouds: int, rows: int, samples: int, *device: int) -> tuple[Callable[..., None], Plan]:
-    plan = plan_small(size, clouds, samples, *device) or plan_rounds(size, clouds, rows, *device)
+def _prepare(
+    size: int, clouds: int, rows: int, samples: int, with_nearest: bool, *device: int
+) -> tuple[Callable[..., None], Plan]:
+    plan = plan_small(size, clouds, samples, *device) or plan_rounds(size, clouds, rows, with_nearest, *device)
     return _kernels[plan.kernel].configure(cooperative=plan.board > 0)[plan.geometry], plan
 
 

@@ -1,40 +1,24 @@
 // The CPU's picture of one cloud: a tree of bounding boxes, eight children a node so that one vector tests
 // them all. Each child knows its farthest point, and a sample visits only those it is near enough to lower.
+//
+// A cloud that outgrows the cache is lowered lazily. A leaf whose distance is under a horizon cannot hold the
+// next sample, so it only notes the samples that it is owed, and its distance becomes a bound. When no leaf
+// is left above the horizon, that sinks a little, and the leaves it uncovers are fetched together and paid at
+// once.
 #pragma once
 
 #include <vector>
 
 #include "../neighbours/lanes.h"
+#include "curve.h"
 #include "rules.h"
 
 namespace sampling {
 
+using lanes::across;
 using lanes::Floats;
 using lanes::Ints;
 using lanes::kWidth;
-
-// Every lane gets the result.
-template <typename Vector, typename Combine>
-inline Vector across(Vector v, Combine combine) {
-#ifdef __clang__
-    v = combine(v, __builtin_shufflevector(v, v, 1, 0, 3, 2, 5, 4, 7, 6));
-    v = combine(v, __builtin_shufflevector(v, v, 2, 3, 0, 1, 6, 7, 4, 5));
-    return combine(v, __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3));
-#else
-    v = combine(v, __builtin_shuffle(v, Ints{1, 0, 3, 2, 5, 4, 7, 6}));
-    v = combine(v, __builtin_shuffle(v, Ints{2, 3, 0, 1, 6, 7, 4, 5}));
-    return combine(v, __builtin_shuffle(v, Ints{4, 5, 6, 7, 0, 1, 2, 3}));
-#endif
-}
-
-// Each number under 1,024 with two zeros after every bit: a third of a Morton code.
-struct Spread {
-    uint32_t of[1024] = {};
-    constexpr Spread() {
-        for (int i = 1; i < 1024; ++i) of[i] = of[i / 2] << 3 | (i & 1);
-    }
-};
-constexpr Spread kSpread;
 
 struct Best {
     int distance;  // the bits of a float; negative if there is no point to pick
@@ -43,34 +27,58 @@ struct Best {
 
 class Tree {
   public:
-    // Holds the points from `skip` on; `nearest` may be null. Few samples do not repay building a tree, and
-    // get one long leaf.
+    // Never picks the points before `skip`; `nearest` may be null. Few samples do not repay building a tree,
+    // and get one long leaf.
     Tree(const float* points, const float* nearest, int length, int samples, TieOrder order, int rules,
          int skip)
-        : points(points), nearest(nearest), order(order), rules(rules) {
-        entries.reserve(length);
-        for (int index = skip; index < length; ++index) {
-            if (first_distance(point(index), nearest ? nearest[index] : far(rules), rules) >= 0)
-                entries.push_back(index);
-        }
-        const bool flat = samples < kFewSamples || length < kFewPoints;
-        leaf_size = flat ? length : kLeaf;
+        : nearest(nearest), order(order), rules(rules), skip(skip) {
+        const bool flat = samples < kFewSamples || length < kFewPoints, lazy = !flat && length >= kLazyFrom;
+        Curve curve(points, length, !flat);
+        leaf_size = flat ? length : lazy ? kLazyLeaf : kLeaf;
         octets.reserve(flat ? length / kWidth + 1 : length / 6);
-        if (!flat) spare.resize(entries.size());
-        add_node({0, int(entries.size())});
-        std::vector<uint64_t>().swap(entries), std::vector<uint64_t>().swap(spare);
+        prefer_huge_pages(octets.data(), octets.capacity());
+        add_node(curve, curve.whole());
+        if (lazy) {
+            horizon = __builtin_bit_cast(int, kInfinity);
+            debts.reset(new Debts[nodes.size() * kWidth]);
+        }
     }
 
-    Best best() const { return best_of(nodes[0]); }
+    Best best() {
+        Best best = best_of(nodes[0]);
+        for (; best.distance < horizon && horizon > 0; best = best_of(nodes[0])) {
+            const int uncovered = sink_to(lanes::max(best.distance, step) - step);
+            step = uncovered > kInCache ? step - step / 4 : lanes::min(step + step / 4 + 1, kHalving);
+        }
+        return best;
+    }
 
     void apply(Point sample) {
-        lower(nodes[0], {Floats{} + sample.x, Floats{} + sample.y, Floats{} + sample.z});
+        if (horizon > 0) {
+            applied.push_back(sample);
+            lower<true>(0, everywhere(sample));
+        } else {
+            lower<false>(0, everywhere(sample));
+        }
     }
 
-    // Rules out the best point; `best` knows after the next `apply`.
-    void retire(int rank) { retired = rank; }
+    // The best point, which is then ruled out if `retire`; `best` knows after the next `apply`.
+    Point take(int rank, bool retire) {
+        taken = rank;
+        const Node* node = &nodes[0];
+        int lane;
+        while (lane = __builtin_ctz(lanes::signs(node->rank == rank)), !node->count[lane])
+            node = &nodes[node->first[lane]];
+        Octet* octet = &octets[node->first[lane]];
+        while (!lanes::signs(octet->rank == rank)) ++octet;
+        const Ints here = octet->rank == rank;
+        lane = __builtin_ctz(lanes::signs(here));
+        if (retire) octet->distance |= here;
+        return {octet->at.x[lane], octet->at.y[lane], octet->at.z[lane]};
+    }
 
-    void save_distances(float* to) const {
+    void save_distances(float* to) {
+        if (horizon > 0) sink_to(0);
         for (const Octet& octet : octets) {
             for (int i = 0; i < kWidth; ++i) {
                 if (octet.distance[i] >= 0) to[order.index(octet.rank[i])] = Floats(octet.distance)[i];
@@ -79,7 +87,11 @@ class Tree {
     }
 
   private:
-    static constexpr int kLeaf = 96, kFewSamples = 48, kFewPoints = 400;
+    static constexpr int kFewSamples = 48, kFewPoints = 400, kLazyFrom = 50000;
+    static constexpr int kLeaf = 112, kLazyLeaf = 384;  // the most points
+    static constexpr int kInCache = 256;                // how many leaves to aim for above the horizon
+    static constexpr int kHalving = 1 << 23;            // off the bits of a float
+    static constexpr int kMostOwed = 16;
     static constexpr int kNoRank = 0x7fffffff;
 
     // Distances are kept as their bits: as integers they order the same way, and compare sooner.
@@ -95,22 +107,25 @@ class Tree {
         Coordinates low, high;
         Ints distance;  // of each child's best point
         Ints rank;
-        int first[kWidth], count[kWidth];  // a leaf's octets; or a node, and 0
+        Ints first, count;     // a leaf's octets; or a node, and 0
+        uint8_t owed[kWidth];  // how many samples a leaf has yet to apply
     };
-    struct Range {
-        int begin, end;
-        int size() const { return end - begin; }
+    struct alignas(64) Debts {
+        int sample[kMostOwed];  // in `applied`
     };
 
-    const float *points, *nearest;
+    const float* nearest;
     const TieOrder order;
-    const int rules;
-    int leaf_size, retired = -1;
-    std::vector<uint64_t> entries, spare;  // while building: a Morton code above a point's index
+    const int rules, skip;
+    int leaf_size, taken = -1;
     std::vector<Octet> octets;
     std::vector<Node> nodes;
+    int horizon = 0, step = kHalving / 8;  // in the bits of a distance; at 0 nothing is owed
+    std::vector<Point> applied;
+    std::unique_ptr<Debts[]> debts;   // by child, which is `kWidth * node + lane`
+    std::vector<int> due, due_nodes;  // children to mend: leaves, and nodes, each after those inside it
 
-    Point point(uint64_t entry) const { return clouds::load_point(points, uint32_t(entry)); }
+    static Coordinates everywhere(Point p) { return {Floats{} + p.x, Floats{} + p.y, Floats{} + p.z}; }
 
     static Best best_of(const Node& node) {
         const Ints top = across(node.distance, lanes::max<Ints>);
@@ -126,119 +141,159 @@ class Tree {
     }
 
     Best lower(Octet* leaf, int count, const Coordinates& sample) const {
-        const Ints gone = Ints{} + retired;
         Ints farthest = Ints{} - 1;
         for (int i = 0; i < count; ++i) {
             const Coordinates& at = leaf[i].at;
             const Floats to_sample = lanes::squared_length(at.x - sample.x, at.y - sample.y, at.z - sample.z);
-            const Ints distance = lanes::min(leaf[i].distance, Ints(to_sample)) |
-                                  (leaf[i].rank == gone);  // all ones is negative
+            const Ints distance = lanes::min(leaf[i].distance, Ints(to_sample));
             leaf[i].distance = distance;
             farthest = lanes::max(farthest, distance);
         }
         return best_of(leaf, count, farthest);
     }
 
-    Best lower(Node& node, const Coordinates& sample) {
+    static Ints to_boxes(const Node& node, const Coordinates& sample) {
         const auto gap = [](Floats low, Floats high, Floats x) {
             return lanes::min(lanes::max(x, low), high) - x;
         };
-        const Floats to_box = lanes::squared_length(gap(node.low.x, node.high.x, sample.x),
-                                                    gap(node.low.y, node.high.y, sample.y),
-                                                    gap(node.low.z, node.high.z, sample.z));
-        // Among duplicates nothing is lowered, and only the path to the retired point needs mending.
-        Ints distance = node.distance;
-        Ints rank = node.rank;
-        for (unsigned near = lanes::signs((Ints(to_box) < distance) | (rank == retired)); near;
-             near &= near - 1) {
-            const int i = __builtin_ctz(near);
-            const Best best = node.count[i] ? lower(&octets[node.first[i]], node.count[i], sample)
-                                            : lower(nodes[node.first[i]], sample);
-            const Ints here = Ints{0, 1, 2, 3, 4, 5, 6, 7} == i;
-            distance = here ? best.distance : distance;
-            rank = here ? best.rank : rank;
+        return Ints(lanes::squared_length(gap(node.low.x, node.high.x, sample.x),
+                                          gap(node.low.y, node.high.y, sample.y),
+                                          gap(node.low.z, node.high.z, sample.z)));
+    }
+
+    static Ints to_far_corners(const Node& node, const Coordinates& sample) {
+        const auto gap = [](Floats low, Floats high, Floats x) { return lanes::max(x - low, high - x); };
+        return Ints(lanes::squared_length(gap(node.low.x, node.high.x, sample.x),
+                                          gap(node.low.y, node.high.y, sample.y),
+                                          gap(node.low.z, node.high.z, sample.z)));
+    }
+
+    template <bool Lazily>
+    Best lower(int n, const Coordinates& sample) {
+        Node& node = nodes[n];
+        Ints distance = node.distance, rank = node.rank;
+        // Among duplicates nothing is lowered, and only the path to the point just taken needs mending.
+        Ints near = (to_boxes(node, sample) < distance) | (rank == taken);
+        if (Lazily) {
+            const Ints later = near & (distance < horizon) & (node.count > 0);
+            near &= ~later;
+            distance = later ? lanes::min(distance, to_far_corners(node, sample)) : distance;
+            for (unsigned left = lanes::signs(later); left; left &= left - 1) {
+                const int i = __builtin_ctz(left);
+                debts[kWidth * n + i].sample[node.owed[i]++] = applied.size() - 1;
+                if (node.owed[i] == kMostOwed) set(distance, rank, i, pay(n, i));
+            }
+        }
+        for (unsigned left = lanes::signs(near); left; left &= left - 1) {
+            const int i = __builtin_ctz(left);
+            set(distance, rank, i,
+                node.count[i] ? lower(&octets[node.first[i]], node.count[i], sample)
+                              : lower<Lazily>(node.first[i], sample));
         }
         node.distance = distance, node.rank = rank;
         return best_of(node);
     }
 
-    // Orders a range along a Morton curve through its own bounding cube. It is called again on any part that
-    // one cell could not tell apart, so a far outlier costs one more pass and nothing else.
-    void sort(Range range) {
-        uint64_t *from = &entries[range.begin], *to = &spare[range.begin];
-        const int n = range.size();
-        Point low = point(from[0]), high = low;
-        for (int i = 1; i < n; ++i) {
-            const Point p = point(from[i]);
-            low = {lanes::min(low.x, p.x), lanes::min(low.y, p.y), lanes::min(low.z, p.z)};
-            high = {lanes::max(high.x, p.x), lanes::max(high.y, p.y), lanes::max(high.z, p.z)};
-        }
-        const double side =
-            lanes::max(double(high.x) - low.x, lanes::max(double(high.y) - low.y, double(high.z) - low.z));
-        if (side == 0) {
-            for (int i = 0; i < n; ++i) from[i] = uint64_t(i) << 32 | uint32_t(from[i]);
-            return;
-        }
-        const double scale = 1023 / side;
-        int starts[3][1024] = {};
-        for (int i = 0; i < n; ++i) {
-            const Point p = point(from[i]);
-            const uint32_t code = kSpread.of[int((double(p.x) - low.x) * scale)] |
-                                  kSpread.of[int((double(p.y) - low.y) * scale)] << 1 |
-                                  kSpread.of[int((double(p.z) - low.z) * scale)] << 2;
-            to[i] = uint64_t(code) << 32 | uint32_t(from[i]);
-            for (int pass = 0; pass < 3; ++pass) ++starts[pass][code >> 10 * pass & 1023];
-        }
-        for (int pass = 0; pass < 3; ++pass) {
-            std::swap(from, to);
-            for (int digit = 0, sum = 0; digit < 1024; ++digit)
-                sum += starts[pass][digit], starts[pass][digit] = sum - starts[pass][digit];
-            for (int i = 0; i < n; ++i) to[starts[pass][from[i] >> (32 + 10 * pass) & 1023]++] = from[i];
-        }
+    // Whole vectors are written, since a vector load would wait for the store of one lane.
+    static void set(Ints& distance, Ints& rank, int lane, Best best) {
+        const Ints here = Ints{0, 1, 2, 3, 4, 5, 6, 7} == lane;
+        distance = here ? best.distance : distance;
+        rank = here ? best.rank : rank;
     }
 
-    // Where the highest bit in which a range's codes differ turns to 1.
-    int middle(Range range) {
-        if (entries[range.begin] >> 32 == entries[range.end - 1] >> 32) sort(range);
-        const int bit = 63 - __builtin_clzll(entries[range.begin] ^ entries[range.end - 1]);
-        int last_zero = range.begin;
-        for (int left = range.size(); left > 1; left -= left / 2) {
-            last_zero += entries[last_zero + left / 2] >> bit & 1 ? 0 : left / 2;
+    // Applies the samples that a leaf is owed.
+    Best pay(int n, int lane) {
+        Node& node = nodes[n];
+        Octet* leaf = &octets[node.first[lane]];
+        const int count = node.count[lane];
+        Point near[kMostOwed];
+        const int size = node.owed[lane];
+        for (int i = 0; i < size; ++i) near[i] = applied[debts[kWidth * n + lane].sample[i]];
+        node.owed[lane] = 0;
+        Ints farthest = Ints{} - 1;
+        for (int o = 0; o < count; ++o) {
+            const Coordinates at = leaf[o].at;
+            Ints distance = leaf[o].distance;
+            for (int i = 0; i < size; ++i)
+                distance = lanes::min(distance, Ints(lanes::squared_length(at.x - near[i].x, at.y - near[i].y,
+                                                                           at.z - near[i].z)));
+            leaf[o].distance = distance;
+            farthest = lanes::max(farthest, distance);
         }
-        return last_zero + 1;
+        return best_of(leaf, count, farthest);
     }
 
-    int add_node(Range range) {
-        Range parts[kWidth] = {range};
-        int count = range.size() > 0;
+    // Lists what must be mended above the horizon, and returns how many leaves are there.
+    int list_due(int n) {
+        const Node& node = nodes[n];
+        int leaves = 0;
+        for (unsigned left = lanes::signs(node.distance >= horizon); left; left &= left - 1) {
+            const int i = __builtin_ctz(left);
+            leaves += node.count[i] ? 1 : list_due(node.first[i]);
+            if (!node.count[i]) due_nodes.push_back(kWidth * n + i);
+            if (node.owed[i]) due.push_back(kWidth * n + i);
+        }
+        return leaves;
+    }
+
+    // Inlined, or g++ takes it for a function without effect and drops the call.
+    __attribute__((always_inline)) void prefetch(unsigned child) const {
+        const Node& node = nodes[child / kWidth];
+        const int count = node.count[child % kWidth];
+        __builtin_prefetch(&debts[child]);
+        const char* leaf = reinterpret_cast<const char*>(&octets[node.first[child % kWidth]]);
+        for (size_t byte = 0; byte < count * sizeof(Octet); byte += 64) __builtin_prefetch(leaf + byte);
+    }
+
+    // Returns how many leaves were above the new horizon.
+    int sink_to(int level) {
+        constexpr size_t kAhead = 2;
+        horizon = level;
+        due.clear(), due_nodes.clear();
+        const int leaves = list_due(0);
+        for (size_t i = 0; i < due.size(); ++i) {
+            if (i + kAhead < due.size()) prefetch(due[i + kAhead]);
+            const int n = due[i] / kWidth, lane = due[i] % kWidth;
+            Node& node = nodes[n];
+            set(node.distance, node.rank, lane, pay(n, lane));
+        }
+        for (const int child : due_nodes) {
+            Node& node = nodes[child / kWidth];
+            set(node.distance, node.rank, child % kWidth, best_of(nodes[node.first[child % kWidth]]));
+        }
+        return leaves;
+    }
+
+    int add_node(Curve& curve, Curve::Part whole) {
+        Curve::Part parts[kWidth] = {whole};
+        int count = whole.size() > 0;
         while (count < kWidth) {
-            Range* largest = parts;
+            Curve::Part* largest = parts;
             for (int i = 1; i < count; ++i) largest = parts[i].size() > largest->size() ? parts + i : largest;
             if (largest->size() <= leaf_size) break;
-            const int cut = middle(*largest);
-            parts[count++] = {cut, largest->end};
-            largest->end = cut;
+            parts[count++] = curve.halve(*largest);
         }
         const int self = nodes.size();
         nodes.emplace_back();
         const Coordinates far = {Floats{} + kInfinity, Floats{} + kInfinity, Floats{} + kInfinity};
-        Node node = {far, {-far.x, -far.y, -far.z}, Ints{} - 1, Ints{} + kNoRank, {}, {}};
+        Node node = {far, {-far.x, -far.y, -far.z}, Ints{} - 1, Ints{} + kNoRank, {}, {}, {}};
         for (int i = 0; i < count; ++i) {
             Coordinates low, high;
             Best best;
             if (parts[i].size() > leaf_size) {
-                const Node& child = nodes[node.first[i] = add_node(parts[i])];
+                node.first[i] = add_node(curve, parts[i]);
+                const Node& child = nodes[node.first[i]];
                 low = child.low, high = child.high, best = best_of(child);
             } else {
                 node.first[i] = octets.size();
-                best = add_leaf(parts[i], low, high);
+                best = add_leaf(curve, parts[i], low, high);
                 node.count[i] = octets.size() - node.first[i];
             }
-            node.low.x[i] = across(low.x, lanes::min<Floats>)[0],
+            node.low.x[i] = across(low.x, lanes::min<Floats>)[0];
             node.high.x[i] = across(high.x, lanes::max<Floats>)[0];
-            node.low.y[i] = across(low.y, lanes::min<Floats>)[0],
+            node.low.y[i] = across(low.y, lanes::min<Floats>)[0];
             node.high.y[i] = across(high.y, lanes::max<Floats>)[0];
-            node.low.z[i] = across(low.z, lanes::min<Floats>)[0],
+            node.low.z[i] = across(low.z, lanes::min<Floats>)[0];
             node.high.z[i] = across(high.z, lanes::max<Floats>)[0];
             node.distance[i] = best.distance, node.rank[i] = best.rank;
         }
@@ -247,23 +302,26 @@ class Tree {
     }
 
     // The last octet is filled up with copies of the last point that can never be picked.
-    Best add_leaf(Range range, Coordinates& low, Coordinates& high) {
-        const int first = octets.size(), count = (range.size() + kWidth - 1) / kWidth;
-        octets.resize(first + count);
-        Octet* leaf = &octets[first];
-        for (int i = 0; i < count * kWidth; ++i) {
-            const bool real = i < range.size();
-            const int index = uint32_t(entries[real ? range.begin + i : range.end - 1]),
-                      rank = order.rank(index);
-            const Point p = point(index);
-            Octet& octet = leaf[i / kWidth];
-            octet.at.x[i % kWidth] = p.x, octet.at.y[i % kWidth] = p.y, octet.at.z[i % kWidth] = p.z;
-            octet.distance[i % kWidth] =
-                __builtin_bit_cast(int, !real     ? kNever
-                                        : nearest ? first_distance(p, nearest[index], rules)
-                                                  : far(rules));
-            octet.rank[i % kWidth] = rank;
+    Best add_leaf(const Curve& curve, Curve::Part part, Coordinates& low, Coordinates& high) {
+        const int first = octets.size(), count = (part.size() + kWidth - 1) / kWidth;
+        for (int begin = part.begin; begin < part.end; begin += kWidth) {
+            Floats columns[4];
+            curve.transpose(begin, part.end, columns);
+            const Ints indices = Curve::indices(columns[3]);
+            Octet octet = {{columns[0], columns[1], columns[2]}, Ints(Floats{} + far(rules)), indices};
+            if (nearest) {
+                for (int i = 0; i < kWidth; ++i)
+                    octet.distance[i] = __builtin_bit_cast(int, given_distance(nearest[indices[i]]));
+            }
+            if (order.bits) {
+                for (int i = 0; i < kWidth; ++i) octet.rank[i] = order.rank(indices[i]);
+            }
+            if (rules & kSkipOrigin)
+                octet.distance |= lanes::squared_length(octet.at.x, octet.at.y, octet.at.z) < kOriginReach;
+            octet.distance |= (Ints{0, 1, 2, 3, 4, 5, 6, 7} >= part.end - begin) | (indices < skip);
+            octets.push_back(octet);
         }
+        const Octet* leaf = &octets[first];
         low = high = leaf[0].at;
         Ints farthest = leaf[0].distance;
         for (int i = 1; i < count; ++i) {
