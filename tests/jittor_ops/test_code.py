@@ -58,6 +58,18 @@ def test_a_build_for_each_dtype(dtype):
     assert torch.equal(jt.code(x.shape, dtype, [x], source), 2 * x)
 
 
+def test_one_line_may_be_called_with_any_kind_of_tensor():
+    def rank_and_width(x, shape=(2,)):
+        return jt.code(shape, "int", [x], "out_p[0] = 10 * in0_dim + out_dim, out_p[1] = sizeof(in0_type);").flatten()
+
+    assert rank_and_width(torch.tensor(1.0)).tolist() == [11, 4]
+    assert rank_and_width(torch.ones(1, 1)).tolist() == [21, 4]
+    assert rank_and_width(torch.ones(1, 1, dtype=torch.int8)).tolist() == [21, 1]
+    assert rank_and_width(torch.ones(1, 1), shape=[2, 1]).tolist() == [22, 4]
+    with pytest.raises(TypeError, match="are dense"):
+        rank_and_width(torch.ones(1, 1).to_sparse())
+
+
 def test_cuda_source_alone_runs_anywhere_with_gradients(device):
     x = torch.randn(40, 3, dtype=torch.float64, device=device, requires_grad=True)
     scale = torch.randn(40, dtype=torch.float64, device=device, requires_grad=True)
@@ -286,6 +298,9 @@ def test_errors_lead_with_the_users_line():
         (lambda: jt.code([1.5], "float", cpu_src=";"), TypeError, "expected a shape"),
         (lambda: jt.code([1, -2], "float", cpu_src=";"), ValueError, "only the first size"),
         (lambda: jt.code([[1], [1]], ["float"], cpu_src=";"), ValueError, "2 shapes and 1 dtypes"),
+        (lambda: jt.code([1], "float", torch.ones(1), cpu_src=";"), TypeError, "inputs is a list"),
+        (lambda: jt.code([1], "float", [torch.ones(1).to_sparse()], cpu_src=";"), TypeError, "are dense"),
+        (lambda: jt.code([1], "float", cpu_src=[";"]), TypeError, "cpu_src is C.. text, not list"),
         (lambda: jt.code([1], "float", [np.ones(1)], cpu_src=";"), TypeError, r"inputs\[0\] must be a tensor"),
         (lambda: jt.code([1], "float", [torch.ones(1, device="meta")], cpu_src=";"), ValueError, "got meta"),
         (lambda: jt.code([1], "float", [torch.ones(1)] * 200, cpu_src=";"), ValueError, "at most"),

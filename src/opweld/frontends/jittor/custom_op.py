@@ -16,11 +16,11 @@ from typing import Any
 
 import torch
 
+from opweld.dispatch import devices
 from opweld.errors import Error
-from opweld.frontends.jittor import builtin_ops, constructors, jit_key, var
+from opweld.frontends.jittor import builtin_ops, constructors, jit_key, settings, var
 from opweld.frontends.jittor.builds import Builds
 from opweld.frontends.jittor.custom_unit import Definition
-from opweld.frontends.jittor.settings import Setting
 from opweld.frontends.jittor.unit import Unit
 from opweld.source.text import Caller
 
@@ -59,10 +59,10 @@ class CustomOp:
         self.__name__ = definition.name
         self._definition = definition
         self._constructors = constructors.find(definition.texts, definition.struct)
-        self._flags = Setting.of(self.__name__, ()).compiler_flags
+        self._flags = settings.current().compiler_flags
         self._has_jit_run = {is_cuda: definition.defines_jit_run(is_cuda) for is_cuda in (False, True)}
         self._control = Builds(self.__name__, definition.control(self._constructors), False, self._flags, ())
-        self._control.load_for_host()
+        self._control.on(devices.HOST)  # so that a compile error comes now
         self._builds: dict[tuple[Any, ...], Builds] = {}
 
     def __repr__(self) -> str:
@@ -76,7 +76,7 @@ class CustomOp:
     def _call(self, arguments: Sequence[Any], keywords: dict[str, Any], depth: int) -> Any:
         index, words, inputs = self._bind(arguments, keywords)
         is_tracked = var.is_tracked(self.__name__, inputs)
-        call = _Call(self, Setting.of(self.__name__, inputs), depth)
+        call = _Call(self, depth)
         if forwarded := call.construct([len(inputs), index, *words], inputs):
             results = [result.as_subclass(var.Var) for result in forwarded]
         else:
@@ -120,10 +120,10 @@ class _Call:
     C++ knows tensors by number: the inputs count from 0, the outputs down from -1.
     """
 
-    def __init__(self, op: CustomOp, setting: Setting, depth: int) -> None:
+    def __init__(self, op: CustomOp, depth: int) -> None:
         self._op = op
         self._label = op.__name__
-        self._setting = setting
+        self._setting = settings.current()
         self._depth = depth
         self._exchange = _Exchange()
         self._numbers = itertools.count(2**32)
@@ -141,7 +141,7 @@ class _Call:
     def run(self, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         op, setting = self._op, self._setting
         has_cpu, has_cuda = (bool(self._flags[is_cuda]) and op._has_jit_run[is_cuda] for is_cuda in (False, True))
-        is_cuda, device = setting.choose(self._label, has_cpu, has_cuda)
+        is_cuda, device, home = setting.place(self._label, given, has_cpu, has_cuda)
         inputs = [var.packed(tensor, device) for tensor in given]
         outputs = [
             torch.empty(size=list(map(abs, shape)), dtype=var.dtype_of(f"{self._label}: output", dtype), device=device)
@@ -150,7 +150,8 @@ class _Call:
         tensors = inputs + outputs
         if has_cpu or has_cuda:
             counts = len(inputs), len(outputs)
-            builds = op._jit(self._key, is_cuda, counts, var.index_type(tensors), setting.compiler_flags)
+            index_type = var.index_type(map(torch.Tensor.numel, tensors))
+            builds = op._jit(self._key, is_cuda, counts, index_type, setting.compiler_flags)
             shapes = self._step(lambda address: builds.call(address, *tensors), [], {})
         elif any(op._has_jit_run.values()):
             raise Error(f"{self._label}: its flags (NodeFlags::_cpu, _cuda) allow no device that it has a jit_run for")
@@ -158,7 +159,7 @@ class _Call:
             shapes = self._act(_Action.RUN, [tensor.data_ptr() for tensor in tensors], {})
         for i, (output, (shape, _)) in enumerate(zip(outputs, shapes, strict=True)):
             var.cut(self._label, i, output, shape)
-        return outputs if device is setting.device else [output.to(setting.device) for output in outputs]
+        return outputs if device is home else [output.to(home) for output in outputs]
 
     def gradient(self, which: int, dout: torch.Tensor, index: int, saved: dict[int, torch.Tensor]) -> Any:
         """What the op's `grad` makes of output `which` for input `index`: a tensor or None."""

@@ -12,7 +12,6 @@ import torch
 from opweld.dispatch import modes
 
 _CPU = torch.device("cpu")
-_ONLY_CPU = {_CPU}
 
 
 class Flags:
@@ -80,30 +79,36 @@ def default_device() -> torch.device:
 class Setting(NamedTuple):
     """The flags as a call found them. Its gradients run under the same."""
 
-    device: torch.device
     use_cuda: int
     compiler_flags: tuple[str, ...]
+    device: torch.device
+    """For a call with no CUDA tensor."""
 
-    @staticmethod
-    def of(label: str, tensors: Sequence[torch.Tensor]) -> Setting:
+    def place(
+        self, label: str, tensors: Sequence[torch.Tensor], has_cpu: bool, has_cuda: bool
+    ) -> tuple[bool, torch.device, torch.device]:
+        """Whether the CUDA source runs, on which device, and where the results go.
+
+        An op with no CUDA source runs on the CPU, as in Jittor.
+        """
         found = {tensor.device for tensor in tensors}
-        if found == _ONLY_CPU and not (flags.use_cuda or flags.compile_options):
-            return _USUAL
-        if flags.use_cuda or len(found) == 1:
+        if self.use_cuda or len(found) == 1:
             found.discard(_CPU)
         if found and (len(found) > 1 or next(iter(found)).type != "cuda"):
             names = " and ".join(sorted(map(str, found)))
             raise ValueError(f"{label}: expected tensors on the CPU or on one CUDA device, got {names}")
-        options = _compiler_flags(flags.compile_options) if flags.compile_options else ()
-        return Setting(found.pop() if found else default_device(), flags.use_cuda, options)
-
-    def choose(self, label: str, has_cpu: bool, has_cuda: bool) -> tuple[bool, torch.device]:
-        """Whether the CUDA source runs, and on which device. An op without any runs on the CPU, as in Jittor."""
-        if not has_cuda:
-            if self.use_cuda == 2:
-                raise ValueError(f"{label} has no CUDA source, which flags.use_cuda = 2 asks for")
-            return False, _CPU
-        return not has_cpu or bool(self.use_cuda) or self.device != _CPU or bool(modes.current()), self.device
+        home = found.pop() if found else self.device
+        if has_cuda:
+            return not has_cpu or bool(self.use_cuda) or home != _CPU or bool(modes.current()), home, home
+        if self.use_cuda == 2:
+            raise ValueError(f"{label} has no CUDA source, which flags.use_cuda = 2 asks for")
+        return False, _CPU, home
 
 
-_USUAL = Setting(_CPU, 0, ())
+_USUAL = Setting(0, (), _CPU)
+
+
+def current() -> Setting:
+    if not (flags.use_cuda or flags.compile_options):
+        return _USUAL
+    return Setting(flags.use_cuda, _compiler_flags(flags.compile_options), default_device())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -12,6 +12,7 @@ from opweld.dispatch import torch_private
 from opweld.errors import Error
 
 MAX_RANK = 10
+MAX_INT_INDEX = 2**31 - 1
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES: dict[str, torch.dtype] = {
     name: getattr(torch, name) for name in ("bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64")
@@ -102,23 +103,18 @@ def shape_of(label: str, given: Any) -> tuple[int, ...]:
 def tensors_of(label: str, given: Any) -> list[torch.Tensor]:
     if not isinstance(given, (list, tuple)):
         raise TypeError(f"{label} is a list of tensors, not {type(given).__name__}")
-    tensors: list[torch.Tensor] = []
-    for item in given:
-        tensors.append(tensor_of(label, item, len(tensors)))
-    return tensors
+    return [tensor_of(f"{label}[{i}]", item) for i, item in enumerate(given)]
 
 
-def tensor_of(label: str, given: Any, index: int | None = None) -> torch.Tensor:
+def tensor_of(label: str, given: Any) -> torch.Tensor:
     if not isinstance(given, torch.Tensor):
-        fault = f"must be a tensor, got {type(given).__name__}; jt.array makes one"
-    elif given.dtype not in DTYPE_NAMES or given.ndim > MAX_RANK or given.layout is not torch.strided:
-        fault = (
-            f"is a {given.ndim}-D {given.layout} tensor of {given.dtype}; "
+        raise TypeError(f"{label} must be a tensor, got {type(given).__name__}; jt.array makes one")
+    if given.dtype not in DTYPE_NAMES or given.ndim > MAX_RANK or given.layout != torch.strided:
+        raise TypeError(
+            f"{label} is a {given.ndim}-D {given.layout} tensor of {given.dtype}; "
             f"Jittor's are dense and real, with at most {MAX_RANK} dimensions"
         )
-    else:
-        return given
-    raise TypeError(f"{label}{'' if index is None else [index]} {fault}")
+    return given
 
 
 def is_tracked(label: str, inputs: Sequence[torch.Tensor]) -> bool:
@@ -143,11 +139,9 @@ def packed(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor if tensor.ndim else tensor.view(1)
 
 
-def index_type(tensors: Sequence[torch.Tensor]) -> str:
-    for tensor in tensors:
-        if tensor.numel() >= 2**31 - 1:
-            return "long long"
-    return "int"
+def index_type(counts: Iterable[int]) -> str:
+    """For tensors with these numbers of elements."""
+    return "int" if max(counts) < MAX_INT_INDEX else "long long"
 
 
 def cut(label: str, index: int, output: torch.Tensor, shape: Sequence[int]) -> None:

@@ -1,0 +1,149 @@
+"""Running a `jt.code`. What depends only on its source, the flags and the kinds of its tensors is worked out once."""
+
+from __future__ import annotations
+
+import ctypes
+import linecache
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from opweld.dispatch import modes, torch_private
+from opweld.errors import CompileError, Error
+from opweld.frontends.jittor import code_unit, var
+from opweld.frontends.jittor.builds import Builds
+from opweld.frontends.jittor.code_unit import Layout, Operand
+from opweld.frontends.jittor.settings import Setting
+from opweld.frontends.jittor.unit import Unit
+from opweld.source.text import Caller
+
+LABEL = "jt.code"
+
+Aliases = tuple[tuple[str, str], ...]
+Output = tuple[tuple[int, ...], torch.dtype]
+
+
+class Texts(NamedTuple):
+    cpu_src: str
+    cpu_grad_src: tuple[str, ...]
+    cpu_header: str
+    cuda_src: str
+    cuda_grad_src: tuple[str, ...]
+    cuda_header: str
+
+    def check(self) -> None:
+        for name, given in self._asdict().items():
+            if "grad" not in name and not isinstance(given, str):
+                raise TypeError(f"{LABEL}: {name} is C++ text, not {type(given).__name__}")
+            if "grad" in name and not (isinstance(given, tuple) and all(isinstance(text, str) for text in given)):
+                raise TypeError(f"{LABEL}: {name} is a list of C++ texts, one for each input")
+        if not (self.cpu_src or self.cuda_src):
+            raise TypeError(f"{LABEL} needs cpu_src, cuda_src or both")
+
+    def of_gradient(self, index: int) -> Texts:
+        cpu, cuda = (texts[index] if index < len(texts) else "" for texts in (self.cpu_grad_src, self.cuda_grad_src))
+        return Texts(cpu, (), self.cpu_header, cuda, (), self.cuda_header)
+
+
+class Site(NamedTuple):
+    """All of a call but its tensors and the values of its data."""
+
+    texts: Texts
+    data: tuple[str, ...]
+    setting: Setting
+    file: str
+    line: int
+    aliases: Aliases
+
+
+class Plan:
+    def __init__(self, site: Site, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """`outputs` are a shape and a dtype for each, or the tensors to write into."""
+        self.site = site
+        self._in_place = in_place = isinstance(outputs[0], torch.Tensor)
+        texts, data, setting, file, line, aliases = site
+        texts.check()
+        tensors = var.tensors_of(f"{LABEL}: inputs", inputs) + [*outputs] * in_place
+        is_cuda, self._device, self._home = setting.place(LABEL, tensors, bool(texts.cpu_src), bool(texts.cuda_src))
+
+        read = [(tensor.shape, tensor.dtype) for tensor in inputs]
+        written = [(tensor.shape, tensor.dtype) for tensor in outputs] if in_place else outputs
+        index_type = var.index_type(abs(math.prod(shape)) for shape, _ in [*read, *written])
+        layout = Layout(_operands(read), _operands(written), data, index_type, in_place, aliases)
+        src, header = (texts.cuda_src, texts.cuda_header) if is_cuda else (texts.cpu_src, texts.cpu_header)
+        unit = code_unit.assemble(Unit.of_parts({"header": header, "src": src}, Caller(file, line)), layout, is_cuda)
+        self._builds = Builds(LABEL, unit, is_cuda, setting.compiler_flags, layout.parameters)
+        is_bounded = any(output.is_bound for output in layout.outputs)
+        self._may_reshape = is_bounded or bool(re.search(r'set_shape|#\s*include\s*"', unit.built))
+
+    def run(
+        self, inputs: Sequence[torch.Tensor], given: Sequence[Any], data: Mapping[str, float]
+    ) -> list[torch.Tensor]:
+        device, in_place = self._device, self._in_place
+        tensors, outputs = [], []
+        for tensor in inputs:
+            tensors.append(var.packed(tensor, device))
+        if in_place:
+            targets = [target.detach() for target in given]
+            outputs = [var.packed(target, device) for target in targets]
+        else:
+            for shape, dtype in given:
+                size = shape if shape[0] >= 0 else (-shape[0], *shape[1:])
+                outputs.append(torch.empty(size=size, dtype=dtype, device=device))  # by keyword is twice as fast
+        shapes = (ctypes.c_int64 * (len(outputs) * (var.MAX_RANK + 1)))() if self._may_reshape else None
+        try:
+            self._builds.call(*tensors, *outputs, *data.values(), ctypes.addressof(shapes) if shapes else 0)
+        except CompileError as error:
+            following = linecache.getlines(self.site.file)[self.site.line :][:20]
+            if re.search(r"(?<!flags)\.compile_options *=", "".join(following)):
+                raise CompileError(f"{error}\n{var.COMPILE_OPTIONS}") from None
+            raise
+        if shapes:
+            self._cut(outputs, list(shapes))
+        if in_place:
+            return _written_back(targets, outputs)
+        return outputs if device is self._home else [output.to(self._home) for output in outputs]
+
+    def _cut(self, outputs: list[torch.Tensor], shapes: list[int]) -> None:
+        words = iter(shapes)
+        for i, output in enumerate(outputs):
+            shape = [next(words) for _ in range(next(words))]
+            if self._in_place and shape != list(output.shape):
+                raise Error(f"{LABEL}: set_shape cannot change output {i}, which is the caller's tensor")
+            var.cut(LABEL, i, output, shape)
+
+
+_plans: dict[tuple[Any, ...], Plan] = {}
+
+
+def plan_for(site: tuple[Any, ...], inputs: Sequence[Any], outputs: Sequence[Any]) -> Plan:
+    """`site` is a Site, or plain tuples of its fields, which cost less. Only a new kind of call is checked."""
+    in_place = not isinstance(outputs[0], tuple)
+    key = [site, modes.current(), in_place, len(inputs)]
+    try:
+        for tensor in [*inputs, *outputs] if in_place else inputs:
+            key += tensor.dtype, tensor.ndim, tensor.device, tensor.layout, tensor.numel() < var.MAX_INT_INDEX
+        for shape, dtype in () if in_place else outputs:
+            key += dtype, len(shape), shape[0] < 0, abs(math.prod(shape)) < var.MAX_INT_INDEX
+        return _plans[tuple(key)]
+    except (KeyError, AttributeError, TypeError):  # the last two are a caller's fault, which Plan puts into words
+        pass
+    plan = _plans[tuple(key)] = Plan(Site(Texts(*site[0]), *site[1:]), inputs, outputs)
+    return plan
+
+
+def _operands(tensors: Sequence[Output]) -> tuple[Operand, ...]:
+    return tuple(
+        Operand(var.DTYPE_NAMES[dtype], len(shape) or 1, min(shape, default=0) < 0) for shape, dtype in tensors
+    )
+
+
+def _written_back(targets: list[torch.Tensor], outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    for target, output in zip(targets, outputs, strict=True):
+        if output.data_ptr() != target.data_ptr():
+            target.copy_(output.view(target.shape))
+    torch_private.increment_version([target for target in targets if not target.is_inference()])
+    return targets
