@@ -29,6 +29,8 @@ on_its_machine = pytest.mark.skipif(platform.machine() != "x86_64", reason="the 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     shutil.copytree(FORMAT1 / "frozen", tmp_path / "frozen")
+    for ptx in tmp_path.rglob("*.ptx"):  # stored without its final NUL, as text
+        ptx.write_bytes(ptx.read_bytes() + b"\0")
     monkeypatch.syspath_prepend(tmp_path)
     yield tmp_path.resolve()
     for name in [name for name in sys.modules if name.partition(".")[0] == "frozen"]:
@@ -38,7 +40,7 @@ def site(tmp_path, monkeypatch):
 @on_its_machine
 def test_every_function_finds_its_code_and_is_called_as_it_was_built(site):
     found = set()
-    for wanted in collect.collect(site, ()):
+    for wanted in collect.collect(site, ()).wanted:
         held = bundle.read(Path(wanted.request.source.file + bundle.SUFFIX))
         assert held.obstacle is None
         item = prebuilt._find(wanted.request, held)

@@ -71,7 +71,9 @@ def test_what_it_holds(built, foreign_symbols):
 
 
 def test_what_is_left_out_is_said(built):
-    assert "fill is a template with a parameter that its module's variants= does not list" in built.said
+    for name, advice in [("fill", "UNLISTED in its module's"), ("welded::width", "C in its")]:
+        left_out = f"{name} is not in the wheel, so calling it will need a compiler"
+        assert f"{left_out}: list the values of {advice} variants=" in built.said
     assert "lane does not build for the CPU: welded/sums.cu:" in built.said
 
 
@@ -94,6 +96,11 @@ def test_an_unlisted_variant_with_no_compiler(package, no_compiler):
     assert shifted(package) == [0, 10, 20]
     with pytest.raises(ow.ToolchainError, match=r"no build of shift<float, 2>.*variants=.*/no/compiler"):
         shifted(package, 2)
+
+
+def test_a_source_of_which_nothing_was_built_blames_the_wheel(package, no_compiler):
+    with pytest.raises(ow.ToolchainError, match=r"cannot run from its wheel: it has no build of width<2>.*variants="):
+        ow.Module(package / "width.cu")["width", 2][1, 1](torch.ones(1))
 
 
 @pytest.mark.parametrize("file, old, new", [("headers/step.h", "10", "7"), ("kernels.cu", "step *", "7 *")])

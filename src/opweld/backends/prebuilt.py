@@ -102,7 +102,8 @@ def _find(request: Request, held: Bundle) -> Item:
                 if not (beside / name).is_file() or bundle.digest((beside / name).read_bytes()) != kept:
                     raise _Unusable(f"{name} has changed since the wheel was built")
             return item
-    if held.items and all(item.identity.get("source") != wanted["source"] for item in held.items):
+    sources = [item.identity.get("source") for item in held.items if item.identity.get("function") == request.instance]
+    if sources and wanted["source"] not in sources:
         raise _Unusable("the source has changed since the wheel was built")
     raise _Unusable(f"it has no build of {request.instance} with these settings (see variants=)")
 

@@ -84,7 +84,7 @@ def new(name: Annotated[Path, typer.Argument(help="The project's folder, and its
     from opweld.cli import new_project
 
     print(*new_project.create(name), sep="\n")
-    print(f"\nNext: cd {shlex.quote(str(name))} && pytest")
+    print(f"\nNext: cd {shlex.quote(str(name))}, then `pytest` (pip install pytest) or `opweld build`")
 
 
 @app.command()

@@ -31,15 +31,26 @@ class Wanted:
     on_gpu: bool
 
 
-def collect(root: Path, modules: Sequence[str]) -> list[Wanted]:
+@dataclass(frozen=True)
+class Collected:
+    wanted: list[Wanted]
+    files: set[str]
+    """Those that hold a source, even one of which nothing can be built ahead of time."""
+
+
+def collect(root: Path, modules: Sequence[str]) -> Collected:
     """`root` holds the wheel's files. With no `modules` given, those that mention opweld are imported."""
     texts = {path: path.read_text(errors="replace") for path in sorted(root.rglob("*.py"))}
     _import(root, modules or [name for path, text in texts.items() if (name := _worth_importing(root, path, text))])
 
-    def is_ours(program: Program) -> bool:
-        return any(_is_in(root, source) for source in (program.cuda, program.cpu))
-
     wanted: list[Wanted] = []
+    files: set[str] = set()
+
+    def is_ours(program: Program) -> bool:
+        ours = [source for source in (program.cuda, program.cpu) if source and _is_in(root, source)]
+        files.update(source.file for source in ours)
+        return bool(ours)
+
     for op in registry._defined().values():
         forward = op._definition.forward
         if isinstance(forward, Declared) and is_ours(forward.program):
@@ -49,11 +60,11 @@ def collect(root: Path, modules: Sequence[str]) -> list[Wanted]:
     for module in [each for each in gc.get_objects() if issubclass(type(each), Module)]:
         if is_ours(module._program):
             wanted += _of_module(module, _mentioned(module, root, "\n".join(texts.values())))
-    return [each for each in wanted if _is_in(root, each.request.source)]
+    return Collected([each for each in wanted if _is_in(root, each.request.source)], files)
 
 
-def _is_in(root: Path, source: Source | None) -> bool:
-    return source is not None and Path(source.file).resolve().is_relative_to(root)
+def _is_in(root: Path, source: Source) -> bool:
+    return Path(source.file).resolve().is_relative_to(root)
 
 
 def _is_file_in(root: Path, module: object) -> bool:
@@ -97,7 +108,13 @@ def _of_op(op: Declared) -> Iterator[Wanted]:
         try:
             yield from (Wanted(request, arch == "gpu") for request in op.requests(arch, {}))
         except ValueError:
-            warn(f"{op.signature.qualified_name} has a template value that variants= does not list")
+            unlisted = [name for name in op._values if name not in op.variants]
+            _leave_out(op.signature.qualified_name, unlisted, "its")
+
+
+def _leave_out(name: str, unlisted: Sequence[str], whose: str) -> None:
+    advice = f"list the values of {', '.join(unlisted)} in {whose} variants="
+    warn(f"{name} is not in the wheel, so calling it will need a compiler: {advice}")
 
 
 def _mentioned(module: Module, root: Path, python: str) -> set[str]:
@@ -117,7 +134,8 @@ def _of_module(module: Module, mentioned: set[str]) -> Iterator[Wanted]:
         for arguments in instances:
             module[(function.name, *arguments)]
         if not instances and not any(function.answers_to(entry._name) for entry in module._entries.values()):
-            warn(f"{function.name} is a template with a parameter that its module's variants= does not list")
+            unlisted = [p.name for p in function.template if not p.default and p.name not in module._variants]
+            _leave_out(function.name, unlisted, "its module's")
 
     seen = [function for functions in module._functions.values() for function in functions]
     for name in sorted(mentioned - {"compile", *(entry._name for entry in module._entries.values())}):

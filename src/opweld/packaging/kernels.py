@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from opweld.backends.cuda import CudaBackend
 from opweld.backends.nvcc import NvccBackend
 from opweld.errors import CompileError, ToolchainError
 from opweld.packaging.architectures import Architectures, nvcc_version
-from opweld.packaging.collect import Wanted
+from opweld.packaging.collect import Collected
 from opweld.packaging.warning import warn
 from opweld.source import launches
 from opweld.source.text import INLINE
@@ -30,16 +29,17 @@ class _Job:
     cuda: int = 0
 
 
-def write_bundles(root: Path, wanted: Sequence[Wanted], architectures: Architectures) -> int:
+def write_bundles(root: Path, collected: Collected, architectures: Architectures) -> int:
     """`root` holds the wheel's files. Returns the number of functions that have code."""
     functions: dict[tuple[str, str], dict[tuple[str, ...], _Job]] = {}
-    for each in wanted:
+    for each in collected.wanted:
         request = each.request
         key = json.dumps([prebuilt.identity(request), prebuilt.include_dirs(request)], default=str)
         jobs = _gpu_jobs(request, architectures) if each.on_gpu else _cpu_jobs(request)
         functions.setdefault((os.path.realpath(request.source.file), key), {}).update({j.targets: j for j in jobs})
 
-    bundles: dict[Path, list[bundle.Item]] = {}
+    # Even an empty bundle lets the error on a machine with no compiler say that the wheel lacks the function.
+    bundles: dict[Path, list[bundle.Item]] = {Path(os.path.realpath(f) + bundle.SUFFIX): [] for f in collected.files}
     with process.build_pool(len(os.sched_getaffinity(0))) as pool:
         started = [
             (Path(file + bundle.SUFFIX), [(job, pool.submit(_build, root, job)) for job in jobs.values()])
@@ -48,7 +48,7 @@ def write_bundles(root: Path, wanted: Sequence[Wanted], architectures: Architect
         ]
         for folder, futures in started:
             built = _sound([(job, future.result()) for job, future in futures])
-            bundles.setdefault(folder, []).append(_item(root, folder, built))
+            bundles[folder].append(_item(root, folder, built))
     for folder, items in bundles.items():
         bundle.write(folder, items)
     return len(started)

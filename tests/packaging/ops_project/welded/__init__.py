@@ -24,6 +24,8 @@ has_avx2 = ow.op(
     cpu_flags=["-march=native", "-mavx2"],
 )
 
+width = ow.op("welded::width(float32[C] x) -> float32[] out", Path("width.cu"))
+
 _sums = ow.Module(
     Path("sums.cu"),
     cpu=Path("sums.cpp"),

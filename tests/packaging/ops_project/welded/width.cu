@@ -1,0 +1,4 @@
+template <int C>
+__global__ void width(float* out) {
+    *out = C;
+}
