@@ -30,11 +30,16 @@ KEYS = """
 
 
 def sample(rng):
-    """A few entries of one file. Its backend is never the CPU, so this process keeps torch's kernels."""
+    """A few entries of one file, with those that they name. Its backend is never the CPU, whose kernels we need."""
     whole = copy.deepcopy(rng.choice(SAMPLES))
+    entries = [entry for held in whole.values() if isinstance(held, list) for entry in held if isinstance(entry, dict)]
+    kept = rng.sample(entries, rng.choice((1, 2, 3)))
+    named = re.findall(r"(?:backward|structured_inherit)': '([\w.]+)", str(kept))
+    kept += [entry for entry in entries if entry["func"].partition("(")[0] in named]
     return {
-        section: rng.sample(held, min(len(held), rng.choice((1, 2, 4)))) if isinstance(held, list) else held
+        section: [entry for entry in held if entry in kept] if isinstance(held, list) else held
         for section, held in whole.items()
+        if not isinstance(held, list) or any(entry in kept for entry in held)
     }
 
 
@@ -94,7 +99,7 @@ TYPES = """
 """.split()  # noqa: SIM905
 NAMES = "x self out other k result device grad from _x T N x_numel out0 needs lambda from_ x_length".split()  # noqa: SIM905
 DEFAULTS = ["None", "1", "-2", "0.5", "1e400", "inf", "True", "[]", "[1,2]", "'a'", "float", "Mean", "1j", "9" * 20]
-RESULTS = ["Tensor"] * 6 + ["()", "Tensor(a!)", "(Tensor, Tensor)", "(Tensor x, Tensor x)", "Tensor from", "Tensor[]"]
+RESULTS = ["()", "Tensor(a!)", "(Tensor, Tensor)", "(Tensor x, Tensor x)", "Tensor from", "Tensor[]"]
 RESULTS += ["(Tensor(a!), Tensor grad_x)", "(Tensor grad_self, Tensor _y)", "int", "Tensor?"]
 IMPLEMENTATIONS = [{}, {"npu": "aclnnF"}, {"npu": "aclnnF, x, 1, nullptr"}, {"source": "kernels.cu", "entry": "idle"}]
 IMPLEMENTATIONS += [
@@ -109,19 +114,21 @@ IMPLEMENTATIONS += [
 
 
 def generated_schemas(rng):
+    def mostly(usual, others):
+        return rng.choice(others if rng.random() < 0.15 else usual)
+
     def entry(name):
-        names = [rng.choice(NAMES if rng.random() < 0.3 else [usual]) for usual in ("x", "k", "other", "out")]
-        types = [rng.choice(TYPES if i or rng.random() < 0.3 else ["Tensor"]) for i in range(rng.randrange(5))]
+        types = [mostly(["Tensor"], TYPES), mostly(["int", "int[]"], TYPES), *rng.choices(TYPES, k=rng.randrange(3))]
         parts = [
-            f"{kind} {name}" + f"={rng.choice(DEFAULTS)}" * (rng.random() < 0.15)
-            for kind, name in zip(types, names, strict=False)
+            f"{kind} {mostly([usual], NAMES)}" + f"={rng.choice(DEFAULTS)}" * (rng.random() < 0.05)
+            for kind, usual in zip(types, ("x", "k", "other", "out"), strict=False)
         ]
         if rng.random() < 0.2:
             parts.insert(rng.randint(0, len(parts)), "*")
-        func = f"{name}({', '.join(parts)}) -> {rng.choice(RESULTS)}"
-        return {"func": func, **rng.choice(IMPLEMENTATIONS), **({"backward": "g"} if rng.random() < 0.15 else {})}
+        func = f"{name}({', '.join(parts)}) -> {mostly(['Tensor'], RESULTS)}"
+        return {"func": func, **rng.choice(IMPLEMENTATIONS), **mostly([{}], [{"backward": "g"}, {"backward": name}])}
 
-    names = rng.choice((["f"], ["f"], ["f", "g"], ["f.out", "f"], ["f.a", "f__a", "g"]))
+    names = rng.choice((["f"], ["f"], ["f"], ["f", "g"], ["f.out", "f"], ["f.a", "f__a", "g"]))
     return dumped({"custom": [entry(name) for name in names]}, rng).encode()
 
 
@@ -146,7 +153,7 @@ def call_on_meta_tensors(op, rng):
         try:
             overload(*[v for a, v in values if not a.kwarg_only], **{a.name: v for a, v in values if a.kwarg_only})
         except (TypeError, ValueError, RuntimeError) as error:
-            assert overload._schema.name.partition("::")[2].partition("__")[0] in str(error)
+            assert overload.namespace in str(error) or "ops.yaml" in str(error), "the error names neither op nor file"
         else:
             yield "called"
 

@@ -157,7 +157,8 @@ class Plan:
         name = (planned.entry.text("backward") or "").rpartition("::")[2]
         target = self.custom.get(name) or self.aten.get(name)
         if target is None:
-            raise SignatureError(f"backward: names an {unknown('entry', name, list(self.custom)[:20], self.custom)}")
+            near = self.custom if len(self.problems) < 100 else ()  # each search goes through the whole file
+            raise SignatureError(f"backward: names an {unknown('entry', name, list(self.custom)[:20], near)}")
         if target.implementation is None:
             raise SignatureError(f"its backward, {name}, has no implementation")
         core = planned.implementation.core
