@@ -1,8 +1,7 @@
-import contextlib
+import dataclasses
 import hashlib
 import json
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -90,13 +89,6 @@ KINDS = {
     "near a million": lambda n, seed: scenes.cube(n, seed) * 2 - 1e6,
     "subnormal distances": lambda n, seed: scenes.cube(n, seed) * 1e-21,
 }
-
-
-@pytest.fixture(params=["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
-def where(request):
-    """A device, with each implementation in turn."""
-    with ow.emulate() if request.param == "emulated" else contextlib.nullcontext():
-        yield "cuda" if request.param == "cuda" else "cpu"
 
 
 @pytest.mark.parametrize(
@@ -192,7 +184,7 @@ def test_checked_mode_finds_nothing(lengths, m):
 
 def test_a_wide_team(monkeypatch):
     """An emulated GPU is too small for it."""
-    gpu = SimpleNamespace(multiprocessors=41, max_shared=227 * 1024)
+    gpu = dataclasses.replace(ow.device_info(torch.empty(0)), multiprocessors=41)
     monkeypatch.setattr(ow, "device_info", lambda tensor: gpu)
     cloud = scenes.room(24_000)
     with ow.emulate():

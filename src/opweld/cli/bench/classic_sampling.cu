@@ -1,6 +1,7 @@
 // Farthest point sampling as PointNet++ introduced it, to measure against: a block owns a cloud, and for
 // each sample lowers every distance in global memory, then finds the largest by halving in shared memory.
-// Ties, duplicates and NaN follow opweld.ops, so that results can be compared. `nearest` starts infinite.
+// Ties, duplicates and NaN follow opweld.ops, given a finite first point and enough others. `nearest` starts
+// infinite.
 template <int THREADS>
 __global__ void classic(const float* __restrict__ points, int n, int m, float* __restrict__ nearest,
                         int32_t* __restrict__ idx) {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,8 +15,10 @@ import opweld as ow
 from opweld.cli import scenes
 from opweld.ops import ball_query, farthest_point_sample, three_nn
 
+from . import _growth
+from ._openpcdet import BATCH, add_eager, eager_table
 from ._scans import lidar_scans
-from .harness import Settings, Table, cpu_threads, gpu_time, ratio, require_equal, wall_times
+from .harness import Settings, Table, Work, cpu_threads, gpu_time, ratio, require_equal, wall_times
 
 _classic = ow.Module(Path("classic_neighbours.cu"))
 
@@ -38,10 +40,13 @@ class Search:
     def to(self, device: str) -> Search:
         return replace(self, points=self.points.to(device).contiguous(), queries=self.queries.to(device).contiguous())
 
-    def ours(self) -> torch.Tensor:
+    def results(self) -> tuple[torch.Tensor, ...]:
         if self.ball:
-            return ball_query(self.points, self.queries, *self.ball)
-        return three_nn(self.points, self.queries)[1]
+            return (ball_query(self.points, self.queries, *self.ball),)
+        return three_nn(self.points, self.queries)
+
+    def ours(self) -> torch.Tensor:
+        return self.results()[-1]
 
     def new_indices(self) -> torch.Tensor:
         return self.queries.new_empty((*self.queries.shape[:2], self.ball[1] if self.ball else 3), dtype=torch.int32)
@@ -63,6 +68,12 @@ class Search:
         else:
             extension.three_nn_wrapper(clouds, m, n, self.queries, self.points, torch.empty_like(self.queries), idx)
         return idx
+
+    def through_layer(self, layer: Any) -> Any:
+        """By OpenPCDet's Python functions."""
+        if self.ball:
+            return layer.ball_query(*self.ball, self.points, self.queries)
+        return layer.three_nn(self.queries, self.points)[1]
 
     def by_scipy(self, spatial: Any) -> list[Any]:
         """Building the tree counts; cutting its lists down to k does not."""
@@ -92,11 +103,14 @@ def run(settings: Settings) -> Iterator[Table]:
     if settings.device == "cuda":
         yield _on_gpu(f"Neighbours in {origin} on the GPU", scans)
         yield _on_gpu("Neighbours in other clouds on the GPU", list(_other_clouds(shrink)))
+        tiny = scenes.shuffled_subsets(fov[0], 4, 256)
+        yield _eagerly(
+            [scans[0], Search("fov subsets", tiny, tiny[:, :64], (2.0, 16)), Search("fov subsets", tiny[:, :64], tiny)]
+        )
     else:
         with cpu_threads(1):
             yield _on_cpu(f"Neighbours in {origin} on one CPU thread", scans, seconds)
-    with cpu_threads(1):
-        yield _growth([scans[1], scans[5]], seconds)
+    yield _grown([scans[1], scans[5]], seconds)
 
 
 def _other_clouds(shrink: int) -> Iterator[Search]:
@@ -118,19 +132,18 @@ def _other_clouds(shrink: int) -> Iterator[Search]:
         yield Search(name, cloud[None, :m], cloud[None])
 
 
-def _ms(seconds: float | None) -> float | None:
-    return None if seconds is None else seconds * 1e3
-
-
 def _on_gpu(title: str, cases: Sequence[Search]) -> Table:
-    contenders = ("opweld", "compat", "classic", "OpenPCDet")
+    from opweld.compat import pointnet2_batch_cuda as compat
+
+    contenders = ("fill", "opweld", "compat", "classic", "OpenPCDet")
     table = Table(f"{title}, ms", ("case", *contenders, "classic / opweld", "OpenPCDet / opweld"))
-    compat = table.peer("opweld.compat.pointnet2_batch_cuda")
-    openpcdet = table.peer("pcdet.ops.pointnet2.pointnet2_batch.pointnet2_batch_cuda")
+    table.notes.append("fill is one launch that only writes the indices: the limit.")
+    openpcdet = table.peer(f"{BATCH}.pointnet2_batch_cuda")
     for case in (case.to("cuda") for case in cases):
         expected = case.classic()
         require_equal("opweld", case.ours(), expected)
         times = {"opweld": gpu_time(case.ours), "classic": gpu_time(case.classic, seconds=0.01)}
+        times["fill"] = gpu_time(case.new_indices().zero_)
         for who, extension in (("compat", compat), ("OpenPCDet", None if openpcdet is compat else openpcdet)):
             if extension:
                 work = partial(case.through, extension, torch.zeros_like(expected))
@@ -138,9 +151,22 @@ def _on_gpu(title: str, cases: Sequence[Search]) -> Table:
                 times[who] = gpu_time(work, graph=who == "compat", seconds=0.01)
         table.add(
             str(case),
-            *(_ms(times.get(who)) for who in contenders),
+            *(times[who] * 1e3 if who in times else None for who in contenders),
             *(ratio(times.get(who), times["opweld"]) for who in ("classic", "OpenPCDet")),
         )
+    return table
+
+
+def _eagerly(cases: Sequence[Search]) -> Table:
+    from opweld.compat import pointnet2_batch_cuda as compat
+
+    table, layer = eager_table("Short searches")
+    for case in (case.to("cuda") for case in cases):
+        works: dict[str, Work] = {"opweld": case.ours, "compat": partial(case.through, compat, case.new_indices())}
+        if layer:
+            works["OpenPCDet"] = partial(case.through_layer, layer)
+            works["its extension"] = partial(case.through, layer.pointnet2, case.new_indices())
+        add_eager(table, str(case), works)
     return table
 
 
@@ -163,40 +189,26 @@ def _on_cpu(title: str, cases: Sequence[Search], seconds: float) -> Table:
         table.notes.append("cKDTree's build is included. It works in float64, so one row in 200 may differ.")
     for case in (case.to("cpu") for case in cases):
         _require_exact(case, case.ours())
-        works: dict[str, Any] = {"opweld": case.ours}
+        works: dict[str, Work] = {"opweld": case.ours}
         if spatial:
             works["cKDTree"] = partial(case.by_scipy, spatial)
             _require_nearly_equal(case, case.by_scipy(spatial), case.ours())
-        times = wall_times(works, seconds=seconds)
-        theirs = times.get("cKDTree")
-        table.add(str(case), _ms(times["opweld"]), _ms(theirs), ratio(theirs, times["opweld"]))
+        ms = {who: taken * 1e3 for who, taken in wall_times(works, seconds=seconds).items()}
+        table.add(str(case), ms["opweld"], ms.get("cKDTree"), ratio(ms.get("cKDTree"), ms["opweld"]))
     return table
 
 
-def _growth(cases: Sequence[Search], seconds: float) -> Table:
-    table = Table("Growth of neighbour searches", ("case", "ms", "growth", "n log n", "scratch, bytes a point"))
+def _grown(cases: Sequence[Search], seconds: float) -> Table:
+    table = Table("Growth of neighbour searches", _growth.COLUMNS)
     generator = torch.Generator().manual_seed(0)
-
-    def denser(cloud: torch.Tensor) -> torch.Tensor:
-        noise = 0.05 * torch.randn(10 * cloud.shape[1], 3, generator=generator)
-        return cloud.repeat(1, 10, 1) + noise.to(cloud.device)
-
-    def wider(cloud: torch.Tensor) -> torch.Tensor:
-        return torch.cat([cloud + cloud.new_tensor([200.0 * i, 0, 0]) for i in range(10)], 1)
-
+    ways: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+        "denser": partial(_growth.denser, generator=generator),
+        "denser, in ring order": partial(_growth.finer, generator=generator),
+        "wider": _growth.wider,
+    }
     for base in cases:
-        grown = [Search(f.__name__, f(base.points), f(base.queries), base.ball) for f in (denser, wider)]
-        first, first_n = None, base.points.shape[1]
-        for case in (base, *grown):
-            n, scratch = case.points.shape[1], None
+        grown = [base, *(Search(name, grow(base.points), grow(base.queries), base.ball) for name, grow in ways.items())]
+        for case in grown:
             _require_exact(case, case.ours())
-            if case.points.is_cuda:
-                torch.cuda.reset_peak_memory_stats()
-                before = torch.cuda.memory_stats()["requested_bytes.all.current"]
-                results = case.ours().nbytes * (1 if case.ball else 2)
-                scratch = (torch.cuda.memory_stats()["requested_bytes.all.peak"] - before - results) / n
-            taken = gpu_time(case.ours) if case.points.is_cuda else wall_times({"": case.ours}, seconds=seconds)[""]
-            first = first or taken
-            allowed = ratio(n * math.log(n), first_n * math.log(first_n))
-            table.add(str(case), _ms(taken), ratio(taken, first), allowed, scratch)
+        _growth.add_growth(table, [_growth.Size(str(case), case.points, case.results) for case in grown], seconds)
     return table

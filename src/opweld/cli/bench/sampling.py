@@ -15,6 +15,8 @@ import opweld as ow
 from opweld.cli import scenes
 from opweld.ops import farthest_point_sample
 
+from . import _growth
+from ._openpcdet import BATCH, add_eager, eager_table
 from ._scans import lidar_scans
 from .harness import Settings, Table, cpu_threads, gpu_time, ratio, require_equal, wall_times
 
@@ -37,12 +39,14 @@ def run(settings: Settings) -> Iterator[Table]:
             ("fov subsets", scenes.shuffled_subsets(fov, 32, 1024), 512),
             ("fov subsets", scenes.shuffled_subsets(fov, 256, 512), 128),
         ]
+        few: list[Case] = [("fov", fov[None], m) for m in (4, 16)]
         yield _on_gpu(f"Sampling {origin} on the GPU", scans, with_quickfps=not settings.quick)
-        yield _on_gpu("Sampling other clouds on the GPU", _other_clouds(shrink), with_quickfps=False)
+        yield _on_gpu("Sampling other clouds on the GPU", [*_other_clouds(shrink), *few], with_quickfps=False)
+        yield _eagerly([*few, ("fov subsets", scenes.shuffled_subsets(fov, 4, 256), 16)])
     else:
         with cpu_threads(1):
             yield _on_cpu(f"Sampling {origin} on one CPU thread", scans)
-    yield _growth(full.to(settings.device), 4096 // shrink)
+    yield _grown(full[None].to(settings.device), 4096 // shrink)
 
 
 def _other_clouds(shrink: int) -> list[Case]:
@@ -63,10 +67,6 @@ def _other_clouds(shrink: int) -> list[Case]:
 
 def _label(name: str, points: torch.Tensor, m: int) -> str:
     return f"{name}, {points.shape[0]} × {points.shape[1]:,} to {m:,}"
-
-
-def _ms(seconds: float | None) -> float | None:
-    return None if seconds is None else seconds * 1e3
 
 
 def _sample_classically(points: torch.Tensor, m: int) -> torch.Tensor:
@@ -109,19 +109,26 @@ def _time_quickfps(quickfps: Any, points: torch.Tensor, height: int, expected: t
 def _on_gpu(title: str, cases: list[Case], with_quickfps: bool) -> Table:
     from opweld.compat import pointnet2_batch_cuda
 
-    columns = ("opweld", "compat", "classic", "OpenPCDet", "quickfps")
+    columns = ("fill", "opweld", "ragged", "compat", "classic", "OpenPCDet", "quickfps")
     table = Table(f"{title}, ms", ("case", *columns, "classic / opweld", "OpenPCDet / opweld"))
-    openpcdet = table.peer("pcdet.ops.pointnet2.pointnet2_batch.pointnet2_batch_cuda")
+    table.notes.append("fill is one launch that only writes the result: the limit. ragged is the batch as a Ragged.")
+    table.notes.append("compat and OpenPCDet include filling `temp`, which they also read and update.")
+    openpcdet = table.peer(f"{BATCH}.pointnet2_batch_cuda")
     quickfps = table.peer("torch_quickfps") if with_quickfps else None
     if quickfps:
         table.notes.append("torch-quickfps: one call at its best of three tree heights, up to 4,096 samples.")
         table.notes.append(_COVERAGE.format("It"))
     for name, points, m in cases:
         expected, points = farthest_point_sample(points, m), points.cuda()
-        times: dict[str, float] = {}
-        for who, sample in (("opweld", farthest_point_sample), ("classic", _sample_classically)):
-            require_equal(who, sample(points, m), expected)
-            times[who] = gpu_time(partial(sample, points, m), graph=who == "opweld" or m <= 512)
+        times = {"fill": gpu_time(expected.cuda().zero_)}
+        works = {
+            "opweld": partial(farthest_point_sample, points, m),
+            "ragged": partial(farthest_point_sample, ow.Ragged.from_list(list(points)), m),
+            "classic": partial(_sample_classically, points, m),
+        }
+        for who, work in works.items():
+            require_equal(who, work(), expected)
+            times[who] = gpu_time(work, graph=who != "classic" or m <= 512)
         compat = partial(_sample_through, pointnet2_batch_cuda, points, m)
         require_equal("compat", compat(), _sample_through(pointnet2_batch_cuda, points.cpu(), m))
         times["compat"] = gpu_time(compat)
@@ -133,9 +140,26 @@ def _on_gpu(title: str, cases: list[Case], with_quickfps: bool) -> Table:
             times["quickfps"] = min(_time_quickfps(quickfps, points, height, expected) for height in (4, 6, 8))
         table.add(
             _label(name, points, m),
-            *(_ms(times.get(who)) for who in columns),
+            *(times[who] * 1e3 if who in times else None for who in columns),
             *(ratio(times.get(who), times["opweld"]) for who in ("classic", "OpenPCDet")),
         )
+    return table
+
+
+def _eagerly(cases: list[Case]) -> Table:
+    from opweld.compat import pointnet2_batch_cuda
+
+    table, layer = eager_table("Short calls of sampling")
+    for name, points, m in cases:
+        points = points.cuda()
+        works = {
+            "opweld": partial(farthest_point_sample, points, m),
+            "compat": partial(_sample_through, pointnet2_batch_cuda, points, m),
+        }
+        if layer:
+            works["OpenPCDet"] = partial(layer.farthest_point_sample, points, m)
+            works["its extension"] = partial(_sample_through, layer.pointnet2, points, m)
+        add_eager(table, _label(name, points, m), works)
     return table
 
 
@@ -169,26 +193,18 @@ def _on_cpu(title: str, cases: list[Case]) -> Table:
         best = min(works, key=times.__getitem__, default=None)
         if best:
             _require_coverage("fpsample", points, works[best]().astype("int64"), ours)
-        theirs = times[best] if best else None
-        table.add(_label(name, points, m), _ms(times["opweld"]), _ms(theirs), best, ratio(theirs, times["opweld"]))
+        ms, theirs = times["opweld"] * 1e3, times[best] * 1e3 if best else None
+        table.add(_label(name, points, m), ms, theirs, best, ratio(theirs, ms))
     return table
 
 
-def _growth(scan: torch.Tensor, m: int) -> Table:
-    table = Table("Growth of sampling", ("case", "ms", "growth", "n log n", "scratch, bytes a point"))
-    noise = 0.05 * torch.randn(10 * len(scan), 3, generator=torch.Generator().manual_seed(0))
-    denser = scan.repeat(10, 1) + noise.to(scan.device)
-    first = None
-    for name, cloud, samples in (("full", scan, m), ("denser", denser, m), ("denser", denser, 10 * m)):
-        work, n, scratch = partial(farthest_point_sample, cloud[None], samples), len(cloud), None
+def _grown(scan: torch.Tensor, m: int) -> Table:
+    def size(name: str, cloud: torch.Tensor, samples: int) -> _growth.Size:
         if cloud.is_cuda:
-            torch.cuda.reset_peak_memory_stats()
-            before = torch.cuda.memory_allocated()
-            idx = work()
-            scratch = (torch.cuda.max_memory_allocated() - before - idx.nbytes) / n
-            require_equal("opweld", idx, farthest_point_sample(cloud[None].cpu(), samples))
-        seconds = gpu_time(work) if cloud.is_cuda else wall_times({"": work}, seconds=0.1)[""]
-        first = first or seconds
-        allowed = ratio(n * math.log(n), len(scan) * math.log(len(scan)))
-        table.add(_label(name, cloud[None], samples), _ms(seconds), ratio(seconds, first), allowed, scratch)
+            require_equal("opweld", farthest_point_sample(cloud, samples), farthest_point_sample(cloud.cpu(), samples))
+        return _growth.Size(_label(name, cloud, samples), cloud, lambda: [farthest_point_sample(cloud, samples)])
+
+    table = Table("Growth of sampling", _growth.COLUMNS)
+    denser = _growth.denser(scan, torch.Generator().manual_seed(0))
+    _growth.add_growth(table, [size("full", scan, m), size("denser", denser, m), size("denser", denser, 10 * m)], 0.1)
     return table

@@ -10,6 +10,9 @@
 #include "../neighbours/lanes.h"
 #include "../neighbours/scratch.h"
 
+// For what is not in an inner loop: copies of it would only lengthen the first call's build.
+#define OUTLINED __attribute__((noinline))
+
 namespace sampling {
 
 class Curve {
@@ -60,7 +63,7 @@ class Curve {
     static lanes::Ints indices(lanes::Floats column) { return lanes::Ints(column) - kNormal; }
 
     // Cuts a part of two or more points in two, neither empty. Returns the second.
-    Part halve(Part& part) {
+    OUTLINED Part halve(Part& part) {
         narrow(part);
         if (part.cells == 1) {
             spare_.assign(&items_[part.begin], &items_[part.end]);
@@ -105,7 +108,7 @@ class Curve {
         int stride[3];
         int flips[kMostBits];  // which bit of a cell's number each bit of its place on the curve is
 
-        Grid(Item low, Item high, int bits) {
+        OUTLINED Grid(Item low, Item high, int bits) {
             const Item sides = high * 0.5f - low * 0.5f;  // halved, or they could overflow
             Item left = sides;
             int axes[kMostBits];
@@ -151,6 +154,16 @@ class Curve {
         std::fill_n(next, cells + 1, 0);
         for (int i = 0; i < count; ++i) ++next[codes[i]];
 
+        const Part whole = add_cells(grid, bits, begin, next);
+        Item* items = items_.get();
+        for (int i = 0; i < count; ++i) items[next[codes[i]]++] = load<Width>(from, i);
+        return whole;
+    }
+
+    // Turns each cell's count in `next` into where it starts, and notes those starts in the order of the
+    // curve.
+    OUTLINED Part add_cells(const Grid& grid, int bits, int begin, int* next) {
+        const int cells = 1 << bits;
         const size_t first_cell = starts_.size();
         starts_.resize(first_cell + cells);
         int* curve = &starts_[first_cell];  // first the cell at each place, then where it starts
@@ -163,8 +176,6 @@ class Curve {
             next[curve[place]] = end, curve[place] = end, end += members;
         }
         next[cells] = end;
-        Item* items = items_.get();
-        for (int i = 0; i < count; ++i) items[next[codes[i]]++] = load<Width>(from, i);
         return {begin, end, first_cell, cells};
     }
 

@@ -36,7 +36,7 @@ class Tree {
         Curve curve(points, length, !flat);
         leaf_size = flat ? length : lazy ? kLazyLeaf : kLeaf;
         octets.reserve(flat ? length / kWidth + 1 : length / 6);
-        prefer_huge_pages(octets.data(), octets.capacity());
+        prefer_huge_pages(octets.data(), octets.capacity() * sizeof(Octet));
         add_node(curve, curve.whole());
         if (lazy) {
             horizon = __builtin_bit_cast(int, kInfinity);
@@ -202,7 +202,7 @@ class Tree {
     }
 
     // Applies the samples that a leaf is owed.
-    Best pay(int n, int lane) {
+    OUTLINED Best pay(int n, int lane) {
         Node& node = nodes[n];
         Octet* leaf = &octets[node.first[lane]];
         const int count = node.count[lane];
@@ -224,7 +224,7 @@ class Tree {
     }
 
     // Lists what must be mended above the horizon, and returns how many leaves are there.
-    int list_due(int n) {
+    OUTLINED int list_due(int n) {
         const Node& node = nodes[n];
         int leaves = 0;
         for (unsigned left = lanes::signs(node.distance >= horizon); left; left &= left - 1) {
@@ -246,7 +246,7 @@ class Tree {
     }
 
     // Returns how many leaves were above the new horizon.
-    int sink_to(int level) {
+    OUTLINED int sink_to(int level) {
         constexpr size_t kAhead = 2;
         horizon = level;
         due.clear(), due_nodes.clear();
@@ -264,7 +264,7 @@ class Tree {
         return leaves;
     }
 
-    int add_node(Curve& curve, Curve::Part whole) {
+    OUTLINED int add_node(Curve& curve, Curve::Part whole) {
         Curve::Part parts[kWidth] = {whole};
         int count = whole.size() > 0;
         while (count < kWidth) {
