@@ -20,7 +20,8 @@ struct Tile {
 
     __device__ Tile(int width, int C, int N, int64_t slots, int skip, int parts, int64_t part_size,
                     int team_bits) {
-        team = threadIdx.x >> team_bits, teams = blockDim.x >> team_bits,
+        team = threadIdx.x >> team_bits;
+        teams = blockDim.x >> team_bits;
         member = threadIdx.x - (team << team_bits);
         const unsigned tiles = (C + width - 1) / width >> team_bits, tile = blockIdx.x / parts;
         const int first_channel = (tile % tiles << team_bits) * width;
@@ -58,8 +59,22 @@ __global__ void __launch_bounds__(1024)
         return read_planes(point);
     };
     if constexpr (Staged) {
+        // Vectors keep more bytes in flight, where the planes are aligned and long enough for every team.
+        const int in_vectors = N % 4 == 0 && N >= 4 * tile.teams ? N : 0;
+        for (int point = 4 * tile.team; point < in_vectors; point += 4 * tile.teams) {
+            Word transposed[4];
+#pragma unroll
+            for (int i = 0; i < Width; ++i) {
+                const auto run =
+                    i < tile.channels ? load<4>(features + int64_t(i) * N + point) : zeros<T, 4>();
+#pragma unroll
+                for (int s = 0; s < 4; ++s) transposed[s].at[i] = run.at[s];
+            }
+#pragma unroll
+            for (int s = 0; s < 4; ++s) words[(point + s) << team_bits] = transposed[s];
+        }
 #pragma unroll 4
-        for (int point = tile.team; point <= N; point += tile.teams)
+        for (int point = in_vectors + tile.team; point <= N; point += tile.teams)
             words[point << team_bits] = read_planes(point);  // N is none
         __syncthreads();
     }
@@ -82,52 +97,53 @@ __global__ void __launch_bounds__(1024)
     check.finish();
 }
 
-// Replaces a word of shared memory with `sum` if it still holds `seen`, and otherwise updates `seen`.
+// Puts `given` in a word of shared memory, and returns what was there.
 template <typename Word>
-__device__ __forceinline__ bool compare_and_swap(Word* word, Word& seen, const Word& sum) {
-    constexpr int kHalves = sizeof(Word) / 8;
-    unsigned long long old[kHalves], wanted[kHalves], found[kHalves];
-    memcpy(old, &seen, sizeof(Word));
-    memcpy(wanted, &sum, sizeof(Word));
-    if constexpr (kHalves == 1) {
-        found[0] = atomicCAS(reinterpret_cast<unsigned long long*>(word), old[0], wanted[0]);
+__device__ __forceinline__ Word exchange(Word* word, Word given) {
+    unsigned long long bits[sizeof(Word) / 8];
+    memcpy(bits, &given, sizeof(Word));
+    if constexpr (sizeof(Word) == 8) {
+        bits[0] = atomicExch(reinterpret_cast<unsigned long long*>(word), bits[0]);
     } else {
 #if __CUDA_ARCH__ >= 900
         asm volatile(
-            "{ .reg .b128 old, wanted, found; mov.b128 old, {%3, %4}; mov.b128 wanted, {%5, %6};"
-            "atom.shared.cas.b128 found, [%2], old, wanted; mov.b128 {%0, %1}, found; }"
-            : "=l"(found[0]), "=l"(found[1])
-            : "r"(unsigned(__cvta_generic_to_shared(word))), "l"(old[0]), "l"(old[1]), "l"(wanted[0]),
-              "l"(wanted[1])
+            "{ .reg .b128 given, found; mov.b128 given, {%0, %1};"
+            "atom.shared.exch.b128 found, [%2], given; mov.b128 {%0, %1}, found; }"
+            : "+l"(bits[0]), "+l"(bits[1])
+            : "r"(unsigned(__cvta_generic_to_shared(word)))
             : "memory");
 #else
-        static_assert(kHalves == 1, "a 16-byte word needs sm_90");
+        static_assert(sizeof(Word) == 8, "a 16-byte word needs sm_90");
 #endif
     }
-    memcpy(&seen, found, sizeof(Word));
-    return (found[0] == old[0]) & (found[kHalves - 1] == old[kHalves - 1]);
+    memcpy(&given, bits, sizeof(Word));
+    return given;
 }
 
-// Shared memory has no floating-point addition: atomicAdd is a compare-and-swap loop there. Swapping a word
-// of several channels does them all for the price of one. Returns false if other threads kept getting in
-// first. The tries are unrolled: a warp whose threads spin in a loop comes apart, and then runs several times
+template <typename Acc, int Width>
+__device__ __forceinline__ bool is_zero(const Pack<Acc, Width>& values) {
+    bool zero = true;
+#pragma unroll
+    for (int i = 0; i < Width; ++i) zero &= values.at[i] == 0;
+    return zero;
+}
+
+// Shared memory has no floating-point addition: atomicAdd is a compare-and-swap loop there. Two exchanges
+// cost less, and serve a whole word: take the sum out, leaving zeros, and put it back increased. What another
+// thread put there meanwhile comes out, and is added in turn. Returns false if `values` is still left to add.
+// The tries are unrolled: a warp whose threads spin in a loop comes apart, and then runs several times
 // slower.
 template <typename Acc, int Width>
-__device__ __forceinline__ bool try_to_add(Pack<Acc, Width>* word, const Pack<Acc, Width>& values) {
-    Pack<Acc, Width> seen, sum;
-#ifdef __CUDA_ARCH__
-    seen = *word;
-#else
-    const auto bits =
-        atomicAdd(reinterpret_cast<unsigned long long*>(word), 0ull);  // a read that is not a race
-    memcpy(&seen, &bits, sizeof(seen));
-#endif
+__device__ __forceinline__ bool try_to_add(Pack<Acc, Width>* word, Pack<Acc, Width>& values) {
     bool added = false;
 #pragma unroll
     for (int attempt = 0; attempt < 2; ++attempt) {
+        if (added) continue;
+        Pack<Acc, Width> sum = exchange(word, zeros<Acc, Width>());
 #pragma unroll
-        for (int i = 0; i < Width; ++i) sum.at[i] = seen.at[i] + values.at[i];
-        if (!added) added = compare_and_swap(word, seen, sum);
+        for (int i = 0; i < Width; ++i) sum.at[i] += values.at[i];
+        values = exchange(word, sum);
+        added = is_zero(values);
     }
     return added;
 }
@@ -223,10 +239,7 @@ __global__ void __launch_bounds__(1024)
         __syncthreads();
         for (int point = tile.team; point < N; point += tile.teams) {
             const Word sums = words[point << team_bits];
-            bool touched = false;
-#pragma unroll
-            for (int i = 0; i < Width; ++i) touched |= sums.at[i] != 0;
-            if (touched) add_to_planes(point, sums);
+            if (!is_zero(sums)) add_to_planes(point, sums);
         }
     }
     check.finish();

@@ -139,8 +139,7 @@ def _staged_plan(work: _Work, width: int, processors: int, room: int) -> _Plan:
         # Shared memory is the limit, so teams widen while there are still tiles for most processors.
         while team_bits < 2 and C % (2 * width << team_bits) == 0 and 2 * shared <= room and tiles >= 1.8 * processors:
             tiles, shared, team_bits = tiles // 2, 2 * shared, team_bits + 1
-        alone = 640 if work.adds else 1024  # more threads that add would collide more
-        threads, parts = 512 if 2 * (shared + 1024) <= room else alone, max(processors // tiles, 1)
+        threads, parts = 512 if 2 * (shared + 1024) <= room else 1024, max(processors // tiles, 1)
     step = (threads >> team_bits) * run
     part_size = -(-slots // (parts * step)) * step
     parts = -(-slots // part_size)

@@ -1,10 +1,7 @@
 // Eight slots by eight channels, in vector registers: the CPU code reads one way and writes the other.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
-#define TILE_INLINE inline __attribute__((always_inline))
+#include "../vectors.h"
 
 constexpr int kSide = 8;
 
@@ -17,57 +14,37 @@ struct VectorOf {
 template <typename T>
 using Vector = typename VectorOf<ow::acc_t<T>>::Type;
 
-TILE_INLINE int within_tile(int64_t left) { return left < kSide ? int(left) : kSide; }
+OW_INLINE int within_tile(int64_t left) { return left < kSide ? int(left) : kSide; }
 
 // Indices have been checked, so whatever is not a point is none, which is the cloud's length.
 template <typename I>
-TILE_INLINE int64_t point_or_none(I index, int64_t length) {
+OW_INLINE int64_t point_or_none(I index, int64_t length) {
     return uint64_t(int64_t(index)) < uint64_t(length) ? index : length;
 }
 
-// Whole vectors of T in memory, as their accumulators in registers.
+// A whole vector of T in memory, as its accumulators in registers.
 template <typename T>
-struct Whole {
-    static TILE_INLINE Vector<T> load(const T* from) {
-        if constexpr (sizeof(T) > 2) return *reinterpret_cast<const Vector<T>*>(from);
-        Vector<T> values;
-        for (int i = 0; i < kSide; ++i) values[i] = ow::acc_t<T>(from[i]);
-        return values;
+OW_INLINE Vector<T> load(const T* from) {
+    if constexpr (sizeof(T) == 2) {
+        return simd::Vectors<float>::load(from);
+    } else {
+        return *reinterpret_cast<const Vector<T>*>(from);
     }
-    static TILE_INLINE void store(T* to, const Vector<T>& values) {
-        if constexpr (sizeof(T) > 2) {
-            *reinterpret_cast<Vector<T>*>(to) = values;
-        } else {
-            for (int i = 0; i < kSide; ++i) to[i] = T(values[i]);
-        }
-    }
-};
+}
 
-#if defined(__F16C__) && !defined(__clang__)
-template <>
-struct Whole<__half> {
-    static TILE_INLINE Vector<float> load(const __half* from) {
-        return __builtin_ia32_vcvtph2ps256(*reinterpret_cast<const Vector<short>*>(from));
-    }
-    static TILE_INLINE void store(__half* to, const Vector<float>& values) {
-        *reinterpret_cast<Vector<short>*>(to) = __builtin_ia32_vcvtps2ph256(values, 0);
-    }
-};
-#endif
-
-template <>
-struct Whole<__nv_bfloat16> {
-    static TILE_INLINE Vector<float> load(const __nv_bfloat16* from) {
-        const Vector<uint16_t> bits = *reinterpret_cast<const Vector<uint16_t>*>(from);
-        return Vector<float>(__builtin_convertvector(bits, Vector<uint32_t>) << 16);
-    }
-    static TILE_INLINE void store(__nv_bfloat16* to, const Vector<float>& values) {
+template <typename T>
+OW_INLINE void store(T* to, const Vector<T>& values) {
+    if constexpr (__is_same(T, __nv_bfloat16)) {
         const auto bits = Vector<uint32_t>(values);
         const auto rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // to nearest, ties to even
         *reinterpret_cast<Vector<uint16_t>*>(to) =
             __builtin_convertvector(values == values ? rounded : 0x7fff, Vector<uint16_t>);
+    } else if constexpr (sizeof(T) == 2) {
+        simd::Vectors<float>::store(to, values);
+    } else {
+        *reinterpret_cast<Vector<T>*>(to) = values;
     }
-};
+}
 
 // Part of a vector is rare, and kept out of line so that whole ones stay in registers.
 template <typename T>
@@ -76,18 +53,18 @@ __attribute__((noinline)) void copy_some(T* to, const T* from, int count) {
 }
 
 template <typename T>
-TILE_INLINE Vector<T> load(const T* from, int count) {
-    if (__builtin_expect(count == kSide, 1)) return Whole<T>::load(from);
+OW_INLINE Vector<T> load(const T* from, int count) {
+    if (__builtin_expect(count == kSide, 1)) return load(from);
     T padded[kSide] = {};
     copy_some(padded, from, count);
-    return Whole<T>::load(padded);
+    return load(padded);
 }
 
 template <typename T>
-TILE_INLINE void store(T* to, const Vector<T>& values, int count) {
-    if (__builtin_expect(count == kSide, 1)) return Whole<T>::store(to, values);
+OW_INLINE void store(T* to, const Vector<T>& values, int count) {
+    if (__builtin_expect(count == kSide, 1)) return store(to, values);
     T padded[kSide];
-    Whole<T>::store(padded, values);
+    store(padded, values);
     copy_some(to, padded, count);
 }
 
@@ -102,19 +79,19 @@ struct Tile {
     Vector<T> line[kSide];
 
     // `lines` lines of `count` values, `stride` apart; the rest is zero.
-    TILE_INLINE void read(const T* from, int64_t stride, int lines, int count) {
+    OW_INLINE void read(const T* from, int64_t stride, int lines, int count) {
 #pragma GCC unroll 8
         for (int i = 0; i < kSide; ++i) line[i] = i < lines ? load(from + i * stride, count) : Vector<T>{};
     }
 
-    TILE_INLINE void write(T* to, int64_t stride, int lines, int count) const {
+    OW_INLINE void write(T* to, int64_t stride, int lines, int count) const {
 #pragma GCC unroll 8
         for (int i = 0; i < kSide; ++i) {
             if (i < lines) store(to + i * stride, line[i], count);
         }
     }
 
-    TILE_INLINE void transpose() {
+    OW_INLINE void transpose() {
         Vector<T> pairs[kSide], quads[kSide];
         for (int i = 0; i < kSide; i += 2) {
             pairs[i] = TILE_SHUFFLE(line[i], line[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
@@ -134,7 +111,7 @@ struct Tile {
 
 // a * b + c, rounded once.
 template <typename Acc>
-TILE_INLINE Vector<Acc> fused(Acc a, const Vector<Acc>& b, Vector<Acc> c) {
+OW_INLINE Vector<Acc> fused(Acc a, const Vector<Acc>& b, Vector<Acc> c) {
 #if defined(__FMA__) && !defined(__clang__)
     if constexpr (sizeof(Acc) == 4) return __builtin_ia32_vfmaddps256(a - Vector<Acc>{}, b, c);
 #endif
@@ -150,7 +127,7 @@ struct Sources {
     Acc weight[Taps];
 
     template <typename I>
-    TILE_INLINE Sources(const I* idx, const Acc* weights, int64_t slot, int64_t length) {
+    OW_INLINE Sources(const I* idx, const Acc* weights, int64_t slot, int64_t length) {
         for (int tap = 0; tap < Taps; ++tap) {
             point[tap] = point_or_none(idx[slot * Taps + tap], length);
             weight[tap] =
@@ -160,7 +137,7 @@ struct Sources {
 
     // The slot's channels, from `read(point)`, which gives zeros for none. The roundings are the GPU's.
     template <typename Read>
-    TILE_INLINE Vector<Acc> mix(const Read& read) const {
+    OW_INLINE Vector<Acc> mix(const Read& read) const {
         if constexpr (Taps == 1) {
             return read(point[0]);
         } else {
@@ -171,4 +148,4 @@ struct Sources {
 };
 
 // How many tasks of `values` each are worth a thread.
-TILE_INLINE int64_t grain_for(int64_t values) { return 1 + 32768 / (values + 1); }
+OW_INLINE int64_t grain_for(int64_t values) { return 1 + 32768 / (values + 1); }
