@@ -60,6 +60,45 @@ class Operators:
             utils.three_interpolate,
         )
 
+    def remembered(self) -> Operators:
+        """Operators that cost next to nothing, since each gives its first result for those sizes again."""
+
+        def remembering(op: Callable[..., Any], features: int | None = None) -> Callable[..., Any]:
+            known: dict[tuple[Any, ...], tuple[Any, Tensor | None]] = {}
+
+            def call(*arguments: Any) -> Any:
+                sizes = tuple(getattr(argument, "shape", argument) for argument in arguments)
+                if sizes not in known:
+                    with torch.no_grad():
+                        known[sizes] = (
+                            op(*arguments),
+                            None if features is None else torch.randn_like(arguments[features]),
+                        )
+                return known[sizes][0] if features is None else _Remembered.apply(arguments[features], *known[sizes])
+
+            return call
+
+        grouping, interpolating = (
+            remembering(self.query_and_group, features=4),
+            remembering(self.interpolate, features=0),
+        )
+        return Operators(
+            remembering(self.sample), remembering(self.gather), grouping, remembering(self.nearest), interpolating
+        )
+
+
+class _Remembered(torch.autograd.Function):
+    """Keeps the layers before an operator in the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, result: Tensor, gradient: Tensor) -> Tensor:
+        ctx.gradient = gradient
+        return result.detach()
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.gradient, None, None
+
 
 def _mlp(widths: Sequence[int]) -> nn.Sequential:
     layers = ((nn.Conv2d(a, b, 1, bias=False), nn.BatchNorm2d(b), nn.ReLU()) for a, b in itertools.pairwise(widths))
@@ -112,10 +151,11 @@ def run(settings: Settings) -> Iterator[Table]:
         """Gives the first layer's gradient, which has come through every operator's."""
         return torch.autograd.grad(nn.functional.mse_loss(model(using, points, intensity), target), parameters)[0]
 
-    names = ("opweld", "compat", "OpenPCDet")
+    names = ("opweld", "compat", "OpenPCDet", "layers alone")
     title = f"PointRCNN's backbone on {origin}, {clouds} × {n:,} points, layers included, ms"
     table = Table(title, ("pass", *names, "OpenPCDet / opweld", "OpenPCDet / compat"))
     table.notes.append("opweld breaks sampling's ties in its own way, so it is checked with compat's samples.")
+    table.notes.append("Layers alone is the limit: torch's layers, with the operators' results remembered.")
     stand_in = ow.compat.pointnet2_batch.pointnet2_utils
     contenders = {"opweld": Operators.native(), "compat": Operators.of(stand_in)}
     if settings.device == "cuda":
@@ -128,12 +168,13 @@ def run(settings: Settings) -> Iterator[Table]:
         table.add(name, *ms, ratio(ms[2], ms[0]), ratio(ms[2], ms[1]))
 
     checked = contenders | {"opweld": replace(contenders["opweld"], sample=stand_in.farthest_point_sample)}
+    contenders["layers alone"] = contenders["opweld"].remembered()
     for name, work in (("forward", forward), ("forward and backward", step)):
         expected = work(contenders["compat"])
         for who in checked.keys() - {"compat"}:
             require_equal(who, (work(checked[who]) - expected).norm() / expected.norm(), torch.zeros(()), 0.01)
         works = {who: partial(work, using) for who, using in contenders.items()}
-        add_row(name, wall_times(works, settings.device, seconds=0.01 if settings.quick else 0.4))
+        add_row(name, wall_times(works, settings.device, seconds=0.01 if settings.quick else 1.0))
     if settings.device == "cuda":
         table.notes.append(
             "A CUDA graph leaves the host out. OpenPCDet ignores torch's stream, so it runs without one."
