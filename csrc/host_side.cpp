@@ -1,4 +1,4 @@
-// The usual call of a Python host side: arguments and results that are right as they are.
+// The usual call of a Python host side: arguments that fit, and results that are right as they are.
 // dispatch/host_side.py does the rest, slowly.
 #include "match.h"
 
@@ -9,7 +9,7 @@ constexpr char capsule_name[] = "opweld.host_side";
 
 struct HostSide {
     Plan plan;  // its key is the dimensions that `run` takes
-    Ref run, settle;
+    Ref run, settle, make_dense;
 };
 
 class HostCall : Match {
@@ -19,17 +19,14 @@ class HostCall : Match {
     Ref run(PyObject* const* objects) {
         const int count = plan_.arguments;
         for (int i = 0; i < count; ++i)
-            if (!borrow(i, objects[i]) || (handles_[i] && !views_[i].is_dense())) return {};
+            if (!borrow(i, objects[i]) || (plan_.items[i].in_place && needs_copy(i))) return {};
         if (current_mode() == Mode::checked || !bind() || !check()) return {};
         check_memory();
 
         const Ref given = Ref::take(PyTuple_New(count + plan_.key.size()));
         int next = 0;
         for (; next < count; ++next) {
-            const Item& item = plan_.items[next];
-            const bool is_real = item.kind == Item::Kind::real;
-            PyTuple_SetItem(given.get(), next,
-                            is_real ? PyFloat_FromDouble(slots_[item.slot].real) : Py_NewRef(objects[next]));
+            PyTuple_SetItem(given.get(), next, argument(next, objects[next]).release());
             if (handles_[next]) storages_[next] = storage(next);
         }
         for (const Expression& dimension : plan_.key)
@@ -41,6 +38,15 @@ class HostCall : Match {
     }
 
   private:
+    bool needs_copy(int i) const { return handles_[i] && !views_[i].is_dense(); }
+
+    Ref argument(int i, PyObject* object) const {
+        const Item& item = plan_.items[i];
+        if (item.kind == Item::Kind::real) return Ref::take(PyFloat_FromDouble(slots_[item.slot].real));
+        if (!needs_copy(i)) return Ref::share(object);
+        return Ref::take(PyObject_CallFunctionObjArgs(host_.make_dense.get(), object, nullptr));
+    }
+
     const char* storage(int i) const {
         int64_t offset;
         shim::aoti_torch_get_storage_offset(handles_[i], &offset);
@@ -86,13 +92,14 @@ PyObject* call_host_side(PyObject* capsule, PyObject* const* args, Py_ssize_t co
     });
 }
 
-// host_side(name, words, names, run, settle) gives a function of the op's arguments, which returns
-// NotImplemented unless they fit. Then it returns run(*arguments, *dimensions), or if that does not fit,
-// settle(run's arguments, what it returned).
+// host_side(name, words, names, run, settle, make_dense) gives a function of the op's arguments, which
+// returns NotImplemented unless they fit. Then it returns run(*arguments, *dimensions), or if that does not
+// fit, settle(run's arguments, what it returned).
 Ref host_side(PyObject* const* args, Py_ssize_t) {
     auto* host = new HostSide{{to_string(args[0]), Words(to_string(args[1])), to_strings(args[2]), {}, {}},
                               Ref::share(args[3]),
-                              Ref::share(args[4])};
+                              Ref::share(args[4]),
+                              Ref::share(args[5])};
     const Ref capsule =
         Ref::take(PyCapsule_New(host, capsule_name, [](PyObject* own) { delete &host_side_in(own); }));
     static PyMethodDef call = fast_call("call_host_side", call_host_side);
@@ -124,7 +131,7 @@ Ref check_rows(PyObject* const* args, Py_ssize_t) {
 }  // namespace
 
 Methods host_side_methods() {
-    return {method<host_side, 5>("host_side"), method<check_overlap, 5>("check_overlap"),
+    return {method<host_side, 6>("host_side"), method<check_overlap, 5>("check_overlap"),
             method<check_rows, 4>("check_rows")};
 }
 

@@ -35,7 +35,13 @@ def register(
     /,
 ) -> Callable[..., Any]: ...
 def host_side(
-    name: str, words: bytes, names: tuple[str, ...], run: Callable[..., Any], settle: Callable[[Any, Any], Any], /
+    name: str,
+    words: bytes,
+    names: tuple[str, ...],
+    run: Callable[..., Any],
+    settle: Callable[[Any, Any], Any],
+    make_dense: Callable[[Any], Any],
+    /,
 ) -> Callable[..., Any]: ...
 def unregister(shortcut: Callable[..., Any], /) -> None: ...
 def connect_extensions(bridge: object, tensor: Any, impl: int, /) -> None: ...

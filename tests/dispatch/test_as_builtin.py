@@ -128,3 +128,9 @@ def test_profiler(product, route):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         route(product)(x, x)
     assert product.name in [event.name for event in profile.events()]
+
+
+def test_autocast_narrows_to_the_dtypes_that_are_allowed():
+    op = ow.op("t::narrow(T[N] x, T[N] w) -> T[N] y", types={"T": ("bfloat16",)})(lambda x, w: x * w)
+    with torch.autocast("cpu"):
+        assert op(torch.ones(2).bfloat16(), torch.ones(2)).dtype == torch.bfloat16

@@ -31,6 +31,10 @@ class Autograd:
     def kernel(self, keyset: Any, *arguments: Any) -> Any:
         tracked = torch.is_grad_enabled() and torch_private.any_requires_grad(*arguments)
         if not tracked and not torch_private.in_forward_mode():
+            if not self._written and torch_private.only_the_kernel_is_left(keyset):  # as in compiled code
+                results = self._shortcut(*self._signature.complete(arguments))
+                if results is not NotImplemented:
+                    return results
             return self._below(keyset, arguments)
         if self._written or not self._signature.results:
             self._refuse_in_place(arguments)

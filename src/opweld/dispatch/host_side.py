@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -19,6 +20,8 @@ from opweld.dispatch.registered import Registered
 from opweld.errors import SignatureError
 from opweld.signature.binding import Binding
 from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
+
+_dense_copy = functools.partial(torch.clone, memory_format=torch.contiguous_format)
 
 
 class HostSide:
@@ -40,7 +43,9 @@ class HostSide:
         self._run = self._by_position([argument for argument in arguments if argument.name in names])
         plan = Plan(signature)
         words = plan.encode(None, self._dimensions)
-        self._quickly = _native.host_side(signature.qualified_name, words, plan.names, self._run, self._settle)
+        self._quickly = _native.host_side(
+            signature.qualified_name, words, plan.names, self._run, self._settle, _dense_copy
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HostSide, (self.signature, self.function)
@@ -76,7 +81,7 @@ class HostSide:
         return eval(compile(text, f"<{self.signature.qualified_name}>", "eval"), names)
 
     def _carefully(self, arguments: tuple[Any, ...]) -> Any:
-        """For arguments that are wrong or need a copy, and for checked mode."""
+        """For arguments that are wrong or need writing back, and for checked mode."""
         binding = bind(self.signature, arguments)
         given = dict(zip(self._names, arguments, strict=True))
         flat = self._dense(given)
@@ -113,7 +118,7 @@ class HostSide:
             if value.layout is not torch.strided:
                 raise ValueError(f"{self.signature.about(tensor)} must be dense, got {value.layout}")
             if not value.is_contiguous() or value.data_ptr() & 15:
-                flat[tensor.name] = value.clone(memory_format=torch.contiguous_format)
+                flat[tensor.name] = _dense_copy(value)
         for name, offsets in self._ragged:
             if given[name] is not None or given[offsets] is not None:
                 _native.check_rows(self.signature.qualified_name, name, given[name], given[offsets])
@@ -159,7 +164,7 @@ def _fresh(results: list[torch.Tensor], arguments: tuple[Any, ...]) -> list[torc
     for i, result in enumerate(results):
         storage = torch_private.storage_of(result)
         if result.requires_grad or not result.is_contiguous() or result.storage_offset() or storage in taken:
-            results[i] = result.detach().clone(memory_format=torch.contiguous_format)
+            results[i] = _dense_copy(result.detach())
         elif torch_private.is_view(result):  # autograd forbids writing to a view made inside an op
             results[i] = result.data
         taken.append(storage)

@@ -18,6 +18,7 @@ from opweld.errors import SignatureError
 
 _C: Any = torch._C
 _AUTOGRAD = _C.DispatchKey.AutogradFunctionality
+_LEADS_TO_KERNEL: dict[int, bool] = {}
 
 EXTENSION_FILE: str = _C.__file__
 SingleLevelFunction: Any = torch.autograd.function._SingleLevelFunction
@@ -80,6 +81,16 @@ def in_forward_mode() -> bool:
 
 def below_autograd() -> bool:
     return _C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD)
+
+
+def only_the_kernel_is_left(keyset: Any) -> bool:
+    """Whether, after autograd, the dispatcher would go straight to the CPU's or CUDA's kernel."""
+    bits = keyset.raw_repr()
+    if bits not in _LEADS_TO_KERNEL:
+        key = _C.DispatchKey
+        rest = (keyset & AFTER_AUTOGRAD).remove(key.ADInplaceOrView).remove(key.BackendSelect)
+        _LEADS_TO_KERNEL[bits] = rest.highestPriorityTypeId() in (key.CPU, key.CUDA)
+    return _LEADS_TO_KERNEL[bits]
 
 
 def without_autocast() -> contextlib.AbstractContextManager[None]:
