@@ -81,6 +81,17 @@ def test_ragged_batches(target, batch, radius, k):
     assert torch.equal(rows.values, torch.cat([expected(*member, radius, k) for member in batch]))
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("k", [3, 500])
+def test_dense_rings_in_scan_order(target, k):
+    turns = torch.linspace(0, 12 * math.pi, 20_000)
+    points = torch.stack([turns.cos(), turns.sin(), turns / 30], 1)
+    centres = points[::333] + torch.tensor([0.3, 0.0, 0.1])
+    assert torch.equal(
+        run(target, ball_query, points[None], centres[None], 0.4, k)[0], expected(points, centres, 0.4, k)
+    )
+
+
 @pytest.mark.parametrize("n", [1300, 7000])
 def test_checked_mode_finds_nothing(n):
     batch = [

@@ -100,7 +100,8 @@ def test_an_index_out_of_range_raises(target, batch, entry, name):
 
 
 @pytest.mark.parametrize(
-    ("reach", "radius", "message"), [((1, 1), 1.0, "reach"), (-1, 1.0, "reach"), (1, -1.0, "radius")]
+    ("reach", "radius", "message"),
+    [((1, 1), 1.0, "reach"), (-1, 1.0, "reach"), (2**31, 1.0, "reach"), (1, -1.0, "radius")],
 )
 def test_bad_arguments_are_named(reach, radius, message):
     with pytest.raises(ValueError, match=f"{message} must be"):

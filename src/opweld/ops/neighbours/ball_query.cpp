@@ -1,6 +1,6 @@
 // Ball query on the CPU. A stable counting sort into a hashed grid leaves each bucket in index order, so a
 // search tests eight points at a time and leaves a bucket at the k-th lowest hit so far, however dense the
-// cloud is.
+// cloud is. On the way there it passes over runs of points by their boxes.
 #include <memory>
 #include <vector>
 
@@ -14,12 +14,29 @@ namespace {
 using clouds::Point;
 using lanes::kWidth;
 
+constexpr int kRun = 8, kRunSlots = kRun * kWidth;  // octets, and points
+
+// A run of one bucket's points. In a dense scan it is a short piece of one ring, which most balls miss.
+struct Run {
+    Point low, high;
+    int first_index;
+
+    bool is_outside(Point centre, float limit) const {
+        const auto gap = [](float low, float high, float x) {
+            return lanes::min(lanes::max(x, low), high) - x;
+        };
+        return clouds::squared_length(gap(low.x, high.x, centre.x), gap(low.y, high.y, centre.y),
+                                      gap(low.z, high.z, centre.z)) >= limit;
+    }
+};
+
 // Points with their indices, eight to a pair of cache lines.
 class Octets {
   public:
-    // Slots from `length` on, to the end of the next multiple of 64, are in no ball.
-    explicit Octets(int length) : octets_(scratch<Octet>((length / 64 + 1) * (64 / kWidth))) {
-        for (int slot = length; slot <= (length | 63); ++slot) set(slot, {__builtin_nanf(""), 0, 0}, 0);
+    // Slots from `length` on, to the end of its run, are in no ball.
+    explicit Octets(int length) : octets_(scratch<Octet>((length / kRunSlots + 1) * kRun)) {
+        for (int slot = length; slot <= (length | (kRunSlots - 1)); ++slot)
+            set(slot, {__builtin_nanf(""), 0, 0}, 0);
     }
 
     void set(unsigned slot, Point p, int index) {
@@ -40,6 +57,23 @@ class Octets {
     __attribute__((always_inline)) void prefetch(int octet) const {
         __builtin_prefetch(&octets_[octet].x);
         __builtin_prefetch(&octets_[octet].z);
+    }
+
+    // The run that starts at an octet.
+    Run run_from(size_t first) const {
+        const Octet* run = &octets_[first];
+        const auto extreme = [run](lanes::Floats Octet::* axis, auto combine) {
+            lanes::Floats v = run[0].*axis;
+            for (int i = 1; i < kRun; ++i) v = combine(v, run[i].*axis);
+            return lanes::across(v, combine)[0];
+        };
+        const auto corner = [&](auto combine) {
+            return Point{extreme(&Octet::x, combine), extreme(&Octet::y, combine),
+                         extreme(&Octet::z, combine)};
+        };
+        using lanes::Floats;
+        return {corner([](Floats a, Floats b) { return lanes::min(a, b); }),
+                corner([](Floats a, Floats b) { return lanes::max(a, b); }), run[0].index[0]};
     }
 
   private:
@@ -80,12 +114,12 @@ class Scan {
   private:
     int search(Point centre, float limit, int k, int* row) const {
         int found = 0;
-        for (size_t i = 0; i < length_; i += 64) {
+        for (size_t first = 0; first * kWidth < length_; first += kRun) {
             uint64_t hits = 0;
-            for (int j = 0; j < 64 / kWidth; ++j)
-                hits |= uint64_t(octets_.hits(i / kWidth + j, centre, limit)) << kWidth * j;
+            for (int j = 0; j < kRun; ++j)
+                hits |= uint64_t(octets_.hits(first + j, centre, limit)) << kWidth * j;
             for (; hits; hits &= hits - 1) {
-                row[found++] = i + __builtin_ctzll(hits);
+                row[found++] = first * kWidth + __builtin_ctzll(hits);
                 if (found == k) return found;
             }
         }
@@ -102,6 +136,7 @@ class Grid {
         : scale_(scale),
           bucket_bits_(30 - __builtin_clz(length | 64)),
           octets_(length),
+          runs_(new Run[length / kRunSlots + 1]),
           starts_((size_t(1) << bucket_bits_) + 3) {
         const int bits = bucket_bits_;
         const uint32_t nowhere = 1u << bits;  // the bucket of points that are not finite
@@ -118,6 +153,10 @@ class Grid {
         for (uint32_t b = 2; b < nowhere + 2; ++b) starts_[b] += starts_[b - 1];
         for (int i = 0; i < length; ++i)
             octets_.set(starts_[buckets[i] + 1]++, clouds::load_point(points, i), i);
+        for (uint32_t b = 0; b < nowhere; ++b) {
+            for (int run = (starts_[b] + kRunSlots - 1) / kRunSlots; run < starts_[b + 1] / kRunSlots; ++run)
+                runs_[run] = octets_.run_from(run * kRun);
+        }
     }
 
     void answer(const Query& query, int low, int high) const {
@@ -148,6 +187,12 @@ class Grid {
             unsigned own = 0xffu << begins[b] % kWidth;  // the octet's lanes that are this bucket's
             int count = 0;
             for (int octet = begins[b] / kWidth;; ++octet, own = 0xff) {
+                if ((octet % kRun == 0) & (octet + kRun <= last) & (own == 0xff)) {
+                    for (const Run* run = &runs_[octet / kRun];
+                         octet + kRun <= last && run->first_index < bar && run->is_outside(centre, limit);
+                         ++run)
+                        octet += kRun;
+                }
                 const lanes::Ints indices = octets_.indices(octet);
                 own &= octet == last ? 0xffu >> -ends[b] % kWidth : 0xffu;
                 const unsigned wanted = lanes::signs(indices < bar);
@@ -176,6 +221,7 @@ class Grid {
     double scale_;
     int bucket_bits_;
     Octets octets_;
+    std::unique_ptr<Run[]> runs_;
     std::vector<int> starts_;
 };
 

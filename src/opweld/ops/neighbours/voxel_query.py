@@ -88,8 +88,8 @@ def voxel_query_into(
     and 1 is OpenPCDet's. The caller, a host side, vouches for shapes, and that all is contiguous.
     """
     limit = min(squared_radius("voxel_query", radius), _FLOAT32_MAX)  # an infinite distance is never in range
-    if min(reach) < 0:
-        raise ValueError(f"voxel_query: reach must be zero or more, got {reach}")
+    if min(reach) < 0 or max(reach) > _INT32_MAX:
+        raise ValueError(f"voxel_query: reach must be from 0 to {_INT32_MAX}, got {reach}")
     queries, k = idx.shape
     if queries == 0 or k == 0:
         return

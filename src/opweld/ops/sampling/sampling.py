@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 import opweld as ow
-from opweld.ops._clouds import Clouds, coordinates
+from opweld.ops._clouds import Batch, Clouds, coordinates
 from opweld.ops.sampling.plan import Plan, plan_rounds, plan_small
 
 _kernels = ow.Module(Path("sampling.cu"), cpu=Path("sampling.cpp"))
@@ -95,21 +95,21 @@ def _prepare(
     return _kernels[plan.kernel].configure(cooperative=plan.board > 0)[plan.geometry], plan
 
 
-@ow.op("opweld::farthest_point_sample(float32[B, N, 3] points, int m) -> int32[B, m] idx")
+@ow.op("opweld::farthest_point_sample(float32[B, N, 3] points, int m) -> int32[B, m] idx", requires="m >= 0")
 def _dense(points: torch.Tensor, m: int, B: int, N: int) -> torch.Tensor:
     idx = points.new_empty(B, m, dtype=torch.int32)
     sample_into(Clouds(points, None, N, B), idx)
     return idx
 
 
-@ow.op("opweld::farthest_point_sample_ragged(float32[B, *N, 3] points, int m) -> int32[B, m] idx")
+@ow.op("opweld::farthest_point_sample_ragged(float32[B, *N, 3] points, int m) -> int32[B, m] idx", requires="m >= 0")
 def _ragged(points: ow.Ragged, m: int, B: int) -> torch.Tensor:
     idx = points.values.new_empty(B, m, dtype=torch.int32)
     sample_into(Clouds.of(points), idx)
     return idx
 
 
-def farthest_point_sample(points: torch.Tensor | ow.Ragged, m: int) -> torch.Tensor:
+def farthest_point_sample(points: Batch, m: int) -> torch.Tensor:
     """Picks ``m`` points of each cloud, each as far as can be from those picked before it.
 
     Sampling starts at the first finite point, and the lowest index wins a tie. No index repeats, even among
@@ -122,8 +122,6 @@ def farthest_point_sample(points: torch.Tensor | ow.Ragged, m: int) -> torch.Ten
     Returns:
         int32 ``[B, m]``: indices local to each cloud, in the order picked; -1 once a cloud runs out.
     """
-    if m < 0:
-        raise ValueError(f"farthest_point_sample: m must not be negative, got {m}")
     op = _ragged if isinstance(points, ow.Ragged) else _dense
     idx: torch.Tensor = op(coordinates(points, "farthest_point_sample", "points"), m)
     return idx
