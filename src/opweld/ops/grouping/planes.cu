@@ -133,11 +133,11 @@ __device__ __forceinline__ bool is_zero(const Pack<Acc, Width>& values) {
 // thread put there meanwhile comes out, and is added in turn. Returns false if `values` is still left to add.
 // The tries are unrolled: a warp whose threads spin in a loop comes apart, and then runs several times
 // slower.
-template <typename Acc, int Width>
+template <int Tries, typename Acc, int Width>
 __device__ __forceinline__ bool try_to_add(Pack<Acc, Width>* word, Pack<Acc, Width>& values) {
     bool added = false;
 #pragma unroll
-    for (int attempt = 0; attempt < 2; ++attempt) {
+    for (int attempt = 0; attempt < Tries; ++attempt) {
         if (added) continue;
         Pack<Acc, Width> sum = exchange(word, zeros<Acc, Width>());
 #pragma unroll
@@ -228,7 +228,8 @@ __global__ void __launch_bounds__(1024)
                     values.at[i] = continued ? values.at[i] + share.at[i] : share.at[i];
                 if (point == N || (Taps > 1 && s < Run - 1 && point == sources.point[at + Taps])) continue;
                 if constexpr (Staged) {
-                    if (try_to_add(words + (point << team_bits), values)) continue;
+                    constexpr int kTries = Taps == 1 ? 1 : 2;  // a group's repeats have been merged
+                    if (try_to_add<kTries>(words + (point << team_bits), values)) continue;
                 }
                 add_to_planes(point, values);
             }
