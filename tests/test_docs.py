@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,9 @@ def test_its_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_chart_shows_the_current_figures():
+    chart = runpy.run_path(str(ROOT / "docs" / "chart.py"))
+    drawn = re.findall(r">([\d,.]+×)</text>", chart["CHART"].read_text(encoding="utf-8"))
+    assert drawn == [chart["figure"](bar) for bars in chart["PANELS"].values() for bar in bars], "run docs/chart.py"
