@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import opweld as ow
+from opweld.toolchain import host
 
 FAULTS = Path(__file__).with_name("faults.cu")
 
@@ -72,6 +73,8 @@ def finding(call, *arguments):
 
 @pytest.mark.parametrize("name", FINDINGS)
 def test_a_fault_is_found_and_its_twin_passes(name):
+    if name == "misaligned_vector" and host.find().is_clang:
+        pytest.skip("clang++ does not check the alignment of a struct's copy")
     block, thread, said = FINDINGS[name]
     x = torch.ones(128)  # equal values must not hide a race
     message = finding(pair(name), x, True)

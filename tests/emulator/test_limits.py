@@ -28,7 +28,7 @@ def test_a_block_beyond_the_launch_bounds(device):
     x = torch.zeros(1, dtype=torch.int32, device=device)
     with ow.checked():
         kernels["bounded", 2][1, (8, 8)](x)
-        with pytest.raises(ow.KernelError, match=r"test_limits.py:14: bounded.*__launch_bounds__"):
+        with pytest.raises(ow.KernelError, match=r"test_limits.py:1[34]: bounded.*__launch_bounds__"):
             kernels["bounded", 2][1, (13, 5)](x)
     assert x.item() == 64
 

@@ -124,7 +124,7 @@ def test_the_usual_index_is_right_after_a_barrier_and_where_its_names_are_hidden
     assert out.tolist() == [0, 1, 2, 100, 101, 102, 0, 1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize("block", [1000, 1024])
+@pytest.mark.parametrize("block", [1000, pytest.param(1024, marks=pytest.mark.long)])
 def test_the_usual_index_wraps_as_on_a_gpu(block):
     module = ow.Module(r"""
     __global__ void near_the_top(int* seen, int low, int64_t high) {

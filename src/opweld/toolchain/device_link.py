@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,6 @@ from opweld.toolchain.request import INCLUDE, Rejected
 REPORTER = INCLUDE / "opweld" / "child_launch.cu"
 
 _LAUNCH_CALL = r"\b(?:__cudaCDP2|cuda)(GetParameterBufferV2|LaunchDeviceV2)"
-_INSTALL = "A CUDA build of torch installs it; otherwise `pip install nvidia-nvjitlink nvidia-cuda-runtime`"
 
 
 def launches_children(ptx: str, symbol: str) -> bool:
@@ -33,17 +33,26 @@ def launches_children(ptx: str, symbol: str) -> bool:
 def link(ptx: str, reporter_ptx: str, arch: str, near: Sequence[Path]) -> tuple[bytes, Path]:
     """A cubin whose failed launches go through `REPORTER`, and the device runtime that was linked into it.
 
-    `near` are CUDA's include folders, beside which the device runtime lies.
+    `near` are CUDA's include folders, beside which the device runtime lies from CUDA 12.9 on.
     """
-    candidates = (folder.parent / lib / "libcudadevrt.a" for folder in near for lib in ("lib", "lib64"))
+    tops = [folder.parent for folder in near]
+    if toolkit := os.environ.get("CUDA_HOME"):
+        tops.append(Path(toolkit))
+    candidates = (top / lib / "libcudadevrt.a" for top in tops for lib in ("lib", "lib64"))
     if (runtime := next(filter(Path.exists, candidates), None)) is None:
-        raise ToolchainError(f"a kernel that launches kernels needs libcudadevrt.a. {_INSTALL}")
+        raise ToolchainError(
+            "a kernel that launches kernels needs libcudadevrt.a. A build of torch for CUDA 12.9 or later installs "
+            "it; with an older one, set CUDA_HOME to a CUDA toolkit of the same version"
+        )
     try:
         from cuda.bindings import nvjitlink as api
 
         linker = api.create(1, [f"-arch={arch.replace('compute_', 'sm_')}"])
     except Exception as error:  # the bindings have error classes of their own
-        raise ToolchainError(f"a kernel that launches kernels needs nvJitLink ({error}). {_INSTALL}") from None
+        raise ToolchainError(
+            f"a kernel that launches kernels needs nvJitLink ({error}). A CUDA build of torch installs it; otherwise "
+            "`pip install nvidia-nvjitlink`, and a cuda-bindings of the same major version"
+        ) from None
     try:
         for text in (re.sub(_LAUNCH_CALL, r"ow_\1", ptx), reporter_ptx):
             data = text.encode() + b"\0"

@@ -46,6 +46,8 @@ _CHECKED_CLANG = (
     "-mllvm",
     "-tsan-distinguish-volatile",
     "-mllvm",
+    "-tsan-instrument-read-before-write",
+    "-mllvm",
     "-tsan-instrument-func-entry-exit=0",
 )
 _CPU_FIELDS = ("model name", "flags", "Features", "CPU part")

@@ -9,9 +9,9 @@ import os
 import re
 import signal
 import threading
-from collections.abc import Callable
+from ctypes import byref, c_char_p, c_int
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opweld.errors import ToolchainError
 from opweld.source.tokens import tokenize
@@ -28,7 +28,7 @@ _starting = threading.Lock()
 
 
 class Nvrtc(NamedTuple):
-    api: Any
+    api: ctypes.CDLL
     library: Path
     version: tuple[int, int]
     architectures: tuple[int, ...]
@@ -40,19 +40,20 @@ class Nvrtc(NamedTuple):
 def find() -> Nvrtc:
     try:
         from cuda import pathfinder
-        from cuda.bindings import nvrtc as api
 
         library = Path(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path or "")
-        _, major, minor = api.nvrtcVersion()
-        _, architectures = api.nvrtcGetSupportedArchs()
+        api = ctypes.CDLL(str(library))  # importing NVIDIA's bindings takes as long as a small build
     except (ImportError, RuntimeError, OSError) as error:
         cause = str(error).partition("\n")[0].partition(": No such file")[0]
         raise ToolchainError(
             f"NVRTC was not found ({cause}). A CUDA build of torch installs it; otherwise "
-            "`pip install nvidia-cuda-nvrtc nvidia-cuda-runtime` (with -cu12 after each name for CUDA 12), "
-            "and a cuda-bindings of the same major version"
+            "`pip install nvidia-cuda-nvrtc nvidia-cuda-runtime` (with -cu12 after each name for CUDA 12)"
         ) from None
     _start(api)
+    major, minor, count = c_int(), c_int(), c_int()
+    api.nvrtcVersion(byref(major), byref(minor))
+    api.nvrtcGetNumSupportedArchs(byref(count))
+    api.nvrtcGetSupportedArchs(architectures := (c_int * count.value)())
     # Headers of the same wheel family come first: another CUDA's may not compile.
     top = library.parent.parent
     candidates = [top / "include", top.parent / "cuda_runtime" / "include"]
@@ -60,10 +61,10 @@ def find() -> Nvrtc:
     runtime = runtime or pathfinder.find_nvidia_header_directory("cudart")
     headers = [Path(runtime), Path(runtime) / "cccl"] if runtime else []
     headers += [top.parent / wheel / "include" for wheel in ("cuda_nvcc", "cuda_cccl")]
-    return Nvrtc(api, library, (major, minor), tuple(architectures), tuple(headers))
+    return Nvrtc(api, library, (major.value, minor.value), tuple(architectures), tuple(headers))
 
 
-def _start(api: Any) -> None:
+def _start(api: ctypes.CDLL) -> None:
     """During its first build NVRTC ends the process on Ctrl-C, and afterwards it puts the handlers back with other
     flags. So that build is one that fails at once, on an unknown option, and the handlers are put back here.
     """
@@ -103,6 +104,8 @@ def compile_kernel(request: Request, arch: str, folder: Path) -> Built:
     # Leaving out textures and the device runtime saves a fifth of a small build.
     if nvrtc.version >= (12, 4) and not given and not re.search(_BEYOND_MINIMAL, request.unit()):
         options.append("--minimal")
+    if nvrtc.version >= (13, 0) and "no-cache" not in given:
+        options.append("--no-cache")  # its own, which would start the driver and store the result a second time
     entry = f"&{request.instance}"
     names = [entry, f"&ow::abi::described<decltype(ow::abi::codes_of({entry}))>"]
 
@@ -147,23 +150,30 @@ def _compile(nvrtc: Nvrtc, unit: str, options: list[str], names: list[str]) -> _
     return _run(nvrtc.api, unit, [*options, RELOCATABLE[0]], names)
 
 
-def _run(api: Any, unit: str, options: list[str], names: list[str]) -> _Output:
-    _, program = api.nvrtcCreateProgram(unit.encode(), b"<opweld>", 0, [], [])
+def _run(api: ctypes.CDLL, unit: str, options: list[str], names: list[str]) -> _Output:
+    program = ctypes.c_void_p()
+
+    def output(kind: str) -> bytes:
+        getattr(api, f"nvrtcGet{kind}Size")(program, byref(size := ctypes.c_size_t()))
+        data = ctypes.create_string_buffer(size.value)
+        if size.value:
+            getattr(api, f"nvrtcGet{kind}")(program, data)
+        return data.raw
+
+    def lowered(name: str) -> str:
+        api.nvrtcGetLoweredName(program, name.encode(), byref(found := c_char_p()))
+        return (found.value or b"").decode()
+
+    api.nvrtcCreateProgram(byref(program), unit.encode(errors="surrogateescape"), b"<opweld>", 0, None, None)
     try:
         for name in names:
             api.nvrtcAddNameExpression(program, name.encode())
-        (status,) = api.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))
-        if status:
-            log = _output(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog)
-            raise Rejected(log.rstrip(b"\0").decode(errors="replace") or status.name)
-        return _Output(
-            _output(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
-            _output(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX),
-            [api.nvrtcGetLoweredName(program, name.encode())[1].decode() for name in names],
-            RELOCATABLE[0] in options,
-        )
+        words = (c_char_p * len(options))(*map(os.fsencode, options))
+        if status := api.nvrtcCompileProgram(program, len(words), words):
+            raise Rejected(output("ProgramLog").rstrip(b"\0").decode(errors="replace") or f"nvrtcResult {status}")
+        return _Output(output("CUBIN"), output("PTX"), list(map(lowered, names)), RELOCATABLE[0] in options)
     finally:
-        api.nvrtcDestroyProgram(program)
+        api.nvrtcDestroyProgram(byref(program))
 
 
 def _nearest(nvrtc: Nvrtc, arch: str) -> str:
@@ -177,10 +187,3 @@ def _nearest(nvrtc: Nvrtc, arch: str) -> str:
         f"NVRTC {nvrtc.version[0]}.{nvrtc.version[1]} builds for sm_{min(nvrtc.architectures)} and later, "
         f"not {arch}; install a build of torch for an older CUDA"
     )
-
-
-def _output(program: object, size: Callable[..., Any], read: Callable[..., Any]) -> bytes:
-    data = bytearray(size(program)[1])
-    if data:
-        read(program, data)
-    return bytes(data)
