@@ -4,7 +4,8 @@
 // runs of slots across the tile, each member a word of `Width` channels, so an index is read once a tile. A
 // staged block keeps the tile in shared memory, a team's words side by side for each point. The scattered
 // accesses are then few, wide and on the chip, and device memory sees only streams. The wider the team, the
-// fewer the bank conflicts.
+// fewer the bank conflicts. Launch bounds of one block let the compiler spend registers on issuing
+// all of a run's loads at once.
 #include "slots.h"
 
 extern __shared__ uint4 stage[];
@@ -36,7 +37,7 @@ struct Tile {
 };
 
 template <typename T, typename I, int Taps, int Run, int Width, bool Staged>
-__global__ void __launch_bounds__(1024)
+__global__ void __launch_bounds__(1024, 1)
     gather_planes(const T* __restrict__ features, const I* __restrict__ idx,
                   const ow::acc_t<T>* __restrict__ weight, T* __restrict__ out, int C, int N, int64_t slots,
                   int skip, int parts, int64_t part_size, int team_bits) {
@@ -59,8 +60,8 @@ __global__ void __launch_bounds__(1024)
         return read_planes(point);
     };
     if constexpr (Staged) {
-        // Vectors keep more bytes in flight, where the planes are aligned and long enough for every team.
-        const int in_vectors = N % 4 == 0 && N >= 4 * tile.teams ? N : 0;
+        // Vectors keep more bytes in flight, where the planes are aligned for them.
+        const int in_vectors = N % 4 == 0 ? N : 0;
         for (int point = 4 * tile.team; point < in_vectors; point += 4 * tile.teams) {
             Word transposed[4];
 #pragma unroll
@@ -73,7 +74,6 @@ __global__ void __launch_bounds__(1024)
 #pragma unroll
             for (int s = 0; s < 4; ++s) words[(point + s) << team_bits] = transposed[s];
         }
-#pragma unroll 4
         for (int point = in_vectors + tile.team; point <= N; point += tile.teams)
             words[point << team_bits] = read_planes(point);  // N is none
         __syncthreads();
@@ -171,7 +171,7 @@ __device__ __forceinline__ void merge_queries(int (&point)[Run], Acc (&gradient)
 // its word contended goes straight to device memory, so that no pattern of indices is much slower than one
 // atomic a value.
 template <typename T, typename I, int Taps, int Run, int Width, bool Staged>
-__global__ void __launch_bounds__(1024)
+__global__ void __launch_bounds__(1024, 1)
     scatter_planes(const T* __restrict__ grad, const I* __restrict__ idx,
                    const ow::acc_t<T>* __restrict__ weight, ow::acc_t<T>* __restrict__ into, int C, int N,
                    int64_t slots, int skip, int parts, int64_t part_size, int team_bits, int lanes,
