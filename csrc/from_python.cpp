@@ -14,7 +14,7 @@ namespace {
 enum {
     tensor_type,
     parameter_type,
-    impl_of,
+    address_of,
     keys_of,
     bits_of,
     dispatches_to_python,
@@ -23,13 +23,14 @@ enum {
     is_conj,
     needs_gradient,
     is_view,
+    sample,
     accesses
 };
 PyObject* torch[accesses];
 
 // How far to look, in words: past a Python object's head, and into a TensorImpl.
 constexpr int object_words = 2, impl_words = 26;
-int impl_at, keys_at;
+int impl_at = -1, keys_at;
 std::vector<uint64_t> usual_keys;
 
 Ref get(int what, PyObject* of) { return Ref::take(PyObject_CallFunctionObjArgs(torch[what], of, nullptr)); }
@@ -38,14 +39,10 @@ bool ask(int question, PyObject* about) { return get(question, about).get() == P
 
 const uint64_t* body(PyObject* object) { return reinterpret_cast<const uint64_t*>(object + 1); }
 
-void remember_keys(PyObject* tensor, const uint64_t* impl, uint64_t keys) {
-    const uint64_t* object = body(tensor);
-    const int in_object = std::find(object, object + object_words, uint64_t(impl)) - object;
-    const int in_impl = std::find(impl, impl + impl_words, keys) - impl;
-    if (in_object == object_words || in_impl == impl_words) return;
-    if (in_object != impl_at || in_impl != keys_at) usual_keys.clear();
-    impl_at = in_object;
-    keys_at = in_impl;
+void remember_keys(const uint64_t* impl, uint64_t keys) {
+    const int at = std::find(impl, impl + impl_words, keys) - impl;
+    if (at == impl_words) return;
+    if (std::exchange(keys_at, at) != at) usual_keys.clear();
     usual_keys.push_back(keys);
 }
 
@@ -54,6 +51,9 @@ void remember_keys(PyObject* tensor, const uint64_t* impl, uint64_t keys) {
 Ref prepare_tensors(PyObject* const* args, Py_ssize_t count) {
     if (count != accesses) fail(Fault::type, "expected ", int(accesses), " arguments, got ", count);
     for (int i = 0; i < accesses; ++i) torch[i] = Py_NewRef(args[i]);
+    const uint64_t impl = reinterpret_cast<uint64_t>(impl_of(torch[sample]));
+    for (int at = 0; at < object_words; ++at)
+        if (body(torch[sample])[at] == impl) impl_at = at;
     return Ref::share(Py_None);
 }
 
@@ -66,20 +66,23 @@ bool is_tensor(PyObject* object) {
     return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(torch[tensor_type]));
 }
 
+void* impl_of(PyObject* tensor) {
+    if (impl_at >= 0) return reinterpret_cast<void*>(body(tensor)[impl_at]);
+    const WithGil gil;
+    return PyLong_AsVoidPtr(get(address_of, tensor).get());
+}
+
 bool has_history(PyObject* tensor) { return ask(needs_gradient, tensor) || ask(is_view, tensor); }
 
 Borrowed::Memory Borrowed::take(PyObject* tensor) {
-    if (!usual_keys.empty()) {
-        impl_ = reinterpret_cast<const uint64_t*>(body(tensor)[impl_at]);
-        for (const uint64_t keys : usual_keys)
-            if (keys == impl_[keys_at]) return Memory::as_it_reads;
-    }
+    impl_ = static_cast<const uint64_t*>(impl_of(tensor));
+    for (const uint64_t keys : usual_keys)
+        if (keys == impl_[keys_at]) return Memory::as_it_reads;
     const Ref keys = get(keys_of, tensor);
     if (ask(dispatches_to_python, keys.get())) return Memory::none;
-    impl_ = static_cast<const uint64_t*>(PyLong_AsVoidPtr(get(impl_of, tensor).get()));
     if (!ask(has_storage, tensor)) return Memory::none;
     if (ask(is_neg, tensor) || ask(is_conj, tensor)) return Memory::lazy;
-    remember_keys(tensor, impl_, PyLong_AsUnsignedLongLongMask(get(bits_of, keys.get()).get()));
+    remember_keys(impl_, PyLong_AsUnsignedLongLongMask(get(bits_of, keys.get()).get()));
     return Memory::as_it_reads;
 }
 

@@ -1,4 +1,4 @@
-// Tensors between Python and the runtime, without the dispatcher. All of it needs the GIL.
+// Tensors between Python and the runtime, without the dispatcher.
 #pragma once
 
 #include "python.h"
@@ -14,6 +14,9 @@ bool is_plain_tensor(PyObject* object);
 
 // Whether it is a Tensor or of a subclass.
 bool is_tensor(PyObject* object);
+
+// The address of its TensorImpl. It can be asked without the GIL.
+void* impl_of(PyObject* tensor);
 
 // Whether autograd would follow it: it needs a gradient, or is a view.
 bool has_history(PyObject* tensor);

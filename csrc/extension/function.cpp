@@ -12,7 +12,7 @@ namespace ow::extension {
 namespace {
 
 // As frontends/extension/module.py numbers them.
-enum class Flavour { cpu, checked, gpu };
+enum class Flavour { cpu, checked, gpu, usual };
 
 constexpr int max_arguments = 256;
 
@@ -132,6 +132,7 @@ class Callable {
         if (device == foreign_device)
             fail(ow::Fault::value, name_, ": expected tensors on the CPU or a CUDA device");
         if (current_mode() == Mode::checked) return call_checked(invocation, device);
+        if (device == no_device) return call_in(find(Flavour::usual), invocation);
         if (device == host_device) return call_in(find(Flavour::cpu), invocation);
         const Overloads& overloads = find(Flavour::gpu);
         const cuda::OnDevice on(device);
@@ -161,7 +162,7 @@ class Callable {
         Ref result;
         const KeepsGil keeps;
         overloads.library->call(name_, [&] {
-            checked_call = {mirrors.get(), device != host_device};
+            checked_call = {mirrors.get(), device >= 0};
             result = Ref::take(run(overloads, invocation));
             Ref::take(PyObject_CallMethod(mirrors.get(), "write_back", nullptr));
         });
@@ -191,17 +192,17 @@ class Callable {
 
     const std::string name_, doc_;
     const Ref owner_;
-    Overloads overloads_[3];
+    Overloads overloads_[4];
 };
 
-// connect_extensions(bridge, tensor, impl)
+// connect_extensions(bridge)
 Ref connect_extensions(PyObject* const* args, Py_ssize_t) {
     // Python loads a module's symbols privately, and extensions must find `ow_extension_host`.
     Dl_info self;
     if (!dladdr(reinterpret_cast<void*>(connect_extensions), &self) ||
         !dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL))
         fail(ow::Fault::toolchain, "opweld's runtime cannot offer itself to extensions: ", dlerror());
-    connect(args[0], args[1], PyLong_AsVoidPtr(args[2]));
+    connect(args[0]);
     return Ref::share(Py_None);
 }
 
@@ -248,7 +249,7 @@ const ow::extension::Host* ow_extension_host() { return ow::extension::loading; 
 
 ow::Methods ow::extension_methods() {
     using namespace extension;
-    return {method<connect_extensions, 3>("connect_extensions"), method<load_extension, 6>("load_extension"),
+    return {method<connect_extensions, 1>("connect_extensions"), method<load_extension, 6>("load_extension"),
             method<extension_function, 4>("extension_function"), method<watch, 3>("watch"),
             method<unwatch, 1>("unwatch")};
 }

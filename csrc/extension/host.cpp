@@ -9,14 +9,13 @@
 #include "cpu/threads.h"
 #include "cuda/driver.h"
 #include "errors.h"
+#include "from_python.h"
 
 namespace ow::extension {
 namespace {
 
 // Set once, and never dropped.
 PyObject* bridge;
-PyTypeObject* tensor_type;
-size_t impl_word;  // which word of a tensor's Python object holds its `_cdata`; zero if none does
 
 thread_local int open_calls;  // zero on a thread that an extension started, which has no GIL to let go
 thread_local PyThreadState* released;
@@ -140,12 +139,7 @@ bool to_size(Object* given, size_t* size) {
 
 // Tensors. The shim's handle is the address of a pointer to a TensorImpl.
 
-void* to_tensor(Object* object) {
-    if (!PyObject_TypeCheck(python(object), tensor_type)) return nullptr;
-    if (impl_word) return reinterpret_cast<void**>(object)[impl_word];
-    const Locked gil;
-    return PyLong_AsVoidPtr(local(PyObject_GetAttrString(python(object), "_cdata")).get());
-}
+void* to_tensor(Object* object) { return is_tensor(python(object)) ? impl_of(python(object)) : nullptr; }
 
 template <typename T>
 T read(int32_t (*function)(shim::TensorHandle, T*), void* impl) {
@@ -333,7 +327,8 @@ Host make_table(bool checked, bool emulates) {
 void look_among(PyObject* object, int depth, int& found) {
     if (PyLong_CheckExact(object) || PyFloat_CheckExact(object)) return;
     if (void* impl = to_tensor(opaque(object))) {
-        if (const int own = device(impl); found == host_device || own == foreign_device) found = own;
+        const int own = device(impl);
+        if (found == no_device || found == host_device || own == foreign_device) found = own;
     } else if (depth < 8 && (PyTuple_Check(object) || PyList_Check(object))) {
         for (Py_ssize_t i = 0; i < PySequence_Size(object); ++i)
             look_among(local(PySequence_GetItem(object, i)).get(), depth + 1, found);
@@ -342,16 +337,7 @@ void look_among(PyObject* object, int depth, int& found) {
 
 }  // namespace
 
-// Asking for `_cdata` costs more than all else that a small call does, so its place is found once.
-void connect(PyObject* module, PyObject* tensor, void* impl) {
-    bridge = Py_NewRef(module);
-    tensor_type = reinterpret_cast<PyTypeObject*>(PyObject_Type(tensor));
-    const Local bytes =
-        local(PyObject_GetAttrString(reinterpret_cast<PyObject*>(tensor_type), "__basicsize__"));
-    const size_t words = to_int(bytes.get()) / sizeof(void*);
-    for (size_t word = words; word-- > sizeof(PyObject) / sizeof(void*);)
-        if (reinterpret_cast<void**>(tensor)[word] == impl) impl_word = word;
-}
+void connect(PyObject* module) { bridge = Py_NewRef(module); }
 
 const Host& host_table(bool checked, bool emulates) {
     static const Host tables[2][2] = {{make_table(false, false), make_table(false, true)},
@@ -360,7 +346,7 @@ const Host& host_table(bool checked, bool emulates) {
 }
 
 int device_among(PyObject* const* objects, size_t count) {
-    int found = host_device;
+    int found = no_device;
     for (size_t i = 0; i < count; ++i) look_among(objects[i], 0, found);
     return found;
 }

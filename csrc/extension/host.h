@@ -10,14 +10,16 @@ namespace ow::extension {
 inline PyObject* python(Object* object) { return reinterpret_cast<PyObject*>(object); }
 inline Object* opaque(PyObject* object) { return reinterpret_cast<Object*>(object); }
 
-// `bridge` is the module frontends/extension/bridge.py, and `impl` the address that `tensor` wraps.
-void connect(PyObject* bridge, PyObject* tensor, void* impl);
+// `bridge` is the module frontends/extension/bridge.py.
+void connect(PyObject* bridge);
+
+constexpr int no_device = -3;
 
 // `emulates`: the library runs CUDA source on the CPU.
 const Host& host_table(bool checked, bool emulates);
 
 // The first GPU that holds a tensor among the objects, or in their lists and tuples; else host_device. It is
-// foreign_device if one lies on a device of another kind.
+// foreign_device if one lies on a device of another kind, and no_device if there is no tensor.
 int device_among(PyObject* const* objects, size_t count);
 
 // What the table's functions need to know of the checked call in progress. There is one at a time.

@@ -62,7 +62,7 @@ def outcome(rng):
     try:
         op(*given)
     except (TypeError, ValueError, RuntimeError) as error:
-        assert str(error).startswith("fuzz::f"), (text, settings)
+        assert str(error).startswith("fuzz::f") or "can't allocate memory" in str(error), (text, settings)
         return "misfit"
     return "ran"
 

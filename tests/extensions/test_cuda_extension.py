@@ -58,6 +58,13 @@ def test_a_kernel_of_another_file_and_a_result_on_kcuda(classic, device):
     assert counts.tolist() == labels.bincount().tolist()
 
 
+def test_a_setter_reaches_the_build_that_the_machine_would_use(classic, device):
+    if device == "cpu" and torch.cuda.is_available():
+        pytest.skip("with a GPU, a call with no tensor goes to its build")
+    classic.set_setting(7)
+    assert classic.setting(torch.ones(1, device=device)) == [7]
+
+
 def test_a_failed_launch_raises(classic, device):
     with pytest.raises(ow.KernelError, match=r"cannot launch count_kernel.*4096"):
         classic.count_labels(torch.zeros(5, dtype=torch.int32, device=device), 1, 4096)

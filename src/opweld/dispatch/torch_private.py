@@ -43,12 +43,10 @@ PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
 
 has_storage: Callable[[torch.Tensor], bool] = _C._has_storage
-impl_of: Callable[[torch.Tensor], int] = operator.attrgetter("_cdata")
-"""The address of the C++ object behind a tensor."""
 # For csrc/from_python.cpp. None is written in Python, so Dynamo never sees the runtime call them.
 TENSOR_ACCESS = (
     *PLAIN_TENSORS,
-    impl_of,
+    operator.attrgetter("_cdata"),
     _C._dispatch_keys,
     _C.DispatchKeySet.raw_repr,
     operator.methodcaller("has", _C.DispatchKey.Python),
@@ -57,6 +55,7 @@ TENSOR_ACCESS = (
     torch.Tensor.is_conj,
     operator.attrgetter("requires_grad"),
     is_view,
+    torch.Tensor(),
 )
 
 # The modes, transforms, tracers and profilers that make a call need the dispatcher, as source text for an op's

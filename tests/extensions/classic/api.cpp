@@ -39,5 +39,8 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     m.def("scale", &scale);
     m.def("row_sums", &row_sums);
     m.def("draw", &draw);
+    static int setting;
+    m.def("set_setting", [](int value) { setting = value; });
+    m.def("setting", [](at::Tensor) { return std::array<int, 1>{setting}; });
     m.def("is_cuda", [](at::Tensor x, at::Tensor) { return x.is_cuda(); });
 }

@@ -14,11 +14,12 @@ from typing import Any
 import torch
 
 from opweld import _native
-from opweld.dispatch import torch_private
 from opweld.errors import Error
 from opweld.frontends.extension import bridge
 from opweld.frontends.extension.mirrors import Mirrors
 from opweld.toolchain import line_table
+
+_native.connect_extensions(bridge)
 
 
 class Flavour(enum.IntEnum):
@@ -27,6 +28,8 @@ class Flavour(enum.IntEnum):
     CPU = 0
     CHECKED = 1
     GPU = 2
+    USUAL = 3
+    """For a call with no tensor, such as a setter's: the GPU's build if there is a GPU, else the CPU's."""
 
 
 def fill(module: ModuleType, library_for: Callable[[Flavour], Path], first: Flavour, has_cuda: bool) -> None:
@@ -67,6 +70,8 @@ class _Libraries:
 
     def find(self, name: str, number: int) -> tuple[object, ...]:
         flavour = Flavour(number)
+        if flavour == Flavour.USUAL:
+            flavour = Flavour.GPU if torch.cuda.is_available() else Flavour.CPU
         definitions = self.load(flavour)
         if name not in definitions.overloads:
             raise Error(f"{self._name} does not define {name} in its {flavour.name} build")
@@ -77,16 +82,9 @@ class _Libraries:
             flavour = Flavour.CPU
         with self._lock:
             if flavour not in self._loaded:
-                _connect()
                 path, made = self._library_for(flavour), _Definitions()
                 emulates = self._has_cuda and flavour != Flavour.GPU
                 locate = functools.partial(line_table.name_lines, library=path)
                 made.library = _native.load_extension(self._name, str(path), flavour, emulates, locate, made)
                 self._loaded[flavour] = made
             return self._loaded[flavour]
-
-
-@functools.cache
-def _connect() -> None:
-    sample = torch.Tensor()
-    _native.connect_extensions(bridge, sample, torch_private.impl_of(sample))

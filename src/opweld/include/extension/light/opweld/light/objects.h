@@ -142,7 +142,12 @@ struct Caster<c10::ArrayRef<T>> {
     static Object* cast(c10::ArrayRef<T> value) { return to_sequence(value, true); }
 };
 
-// std::tuple, std::pair and std::array.
+template <typename T, typename = void>
+constexpr bool is_std_array = false;
+template <typename T>
+constexpr bool is_std_array<T, std::void_t<typename T::value_type>> = true;
+
+// std::tuple, std::pair and std::array, which comes back as a list.
 template <typename T>
 struct Caster<T, decltype(void(std::tuple_size<T>::value))> {
     static constexpr const char* name = "a tuple";
@@ -159,7 +164,7 @@ struct Caster<T, decltype(void(std::tuple_size<T>::value))> {
                           value);
     }
     static Object* cast(const T& value) {
-        Owned tuple(host->sequence(count, true));
+        Owned tuple(host->sequence(count, !is_std_array<T>));
         size_t i = 0;
         std::apply([&](const auto&... item) { (host->put(tuple.get(), i++, to_object(item)), ...); }, value);
         return tuple.release();
