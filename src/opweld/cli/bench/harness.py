@@ -52,7 +52,7 @@ class Table:
 
 
 def _digits(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 or isinstance(value, int) else f"{value:#.3g}"
+    return f"{value:,.0f}" if abs(value) >= 99.95 or isinstance(value, int) else f"{value:#.3g}"
 
 
 def ratio(numerator: float | None, denominator: float | None) -> str | None:
