@@ -187,19 +187,32 @@ def test_padding_by_lengths(where):
 
 
 @pytest.mark.parametrize(
-    "item, dtype", [((), torch.float32), ((3,), torch.float32), ((2, 4), torch.float32), ((), torch.int64)]
+    "item, dtype",
+    [((), torch.float32), ((3,), torch.float16), ((2, 4), torch.float32), ((), torch.int64), ((), torch.int8)],
 )
-@pytest.mark.parametrize("lengths, length", [([0, 3, 1, 8, 2, 0, 5] * 40, 7), ([4, 30000, 0, 900], 20001)])
+@pytest.mark.parametrize(
+    "lengths, length",
+    [
+        ([0, 3, 1, 8, 2, 0, 5] * 900, 7),
+        ([4, 30000, 0, 900], 20001),
+        ([2, 1] * 3000 + [50000, 0, 17001] + [3, 0, 9] * 3000 + [20003], 3),
+        ([1, 0, 2] * 7000, 1),
+        ([2, 0, 1], 0),
+    ],
+)
 def test_padding_both_ways(where, item, dtype, lengths, length):
     x = ragged(lengths, item, device=where)
     x = x.with_values((x.values * 100).to(dtype))
     expected = torch.full((len(x), length, *item), -1, dtype=dtype)
     cropped = x.values.cpu().clone()
-    for target, row in zip(expected, cropped.split(lengths), strict=True):
-        target[: len(row)] = row[:length]
-        row[length:] = 0
+    row = torch.repeat_interleave(torch.tensor(lengths))
+    at = torch.arange(len(row)) - x.offsets.cpu()[row]
+    kept = at < length
+    expected[row[kept], at[kept]] = cropped[kept]
+    cropped[~kept] = 0
     padded = ops.ragged_to_padded(x, -1, length)
     assert torch.equal(padded.cpu(), expected)
+    torch.ones_like(x.values)  # so that the memory which the result is likely to get is not zero already
     assert torch.equal(ops.padded_to_ragged(padded, x).values.cpu(), cropped)
 
 
@@ -248,8 +261,10 @@ def test_torch_compile(device):
 @pytest.mark.parametrize("arch, dtype, narrow", [("sm_80", torch.bfloat16, 0), ("sm_90", torch.float32, 1)])
 def test_builds_for_gpus(arch, dtype, narrow):
     for kind in list(rows.Kind)[narrow::2] + [rows.Kind.SUM] * narrow:
-        rows.kernels.compile("over_rows", dtype, kind, 1 if narrow else 4, narrow, 3, arch=arch)
+        rows._kernels.compile("over_rows", dtype, kind, 1 if narrow else 4, narrow, 3, arch=arch)
     padding._pad.compile(arch, T=dtype)
+    for name in ("unpad", "clear"):
+        padding._kernels.compile(name, torch.int32 if narrow else torch.int16, not narrow, arch=arch)
 
 
 @pytest.mark.gpu
@@ -260,4 +275,6 @@ def test_more_items_than_an_int_counts():
     x.values[-4:] = torch.tensor([1, 2, 3, 4])
     assert ops.ragged_sum(x).tolist() == [0, 3, 0, 7]
     assert ops.ragged_softmax(x).values[-2:].tolist() == pytest.approx([0.269, 0.731], abs=0.005)
-    assert ops.ragged_to_padded(x, -1, 3)[3].tolist() == [3, 4, -1]
+    padded = ops.ragged_to_padded(x, -1, 3)
+    assert padded[3].tolist() == [3, 4, -1]
+    assert ops.padded_to_ragged(padded, x).values[-4:].tolist() == [0, 0, 3, 4]

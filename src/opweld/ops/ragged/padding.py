@@ -9,10 +9,13 @@ from pathlib import Path
 import torch
 
 import opweld as ow
-from opweld.ops.ragged.rows import Kind, over_rows
 
 _TYPES = {"T": ("float16", "bfloat16", "float32", "float64", "bool", "uint8", "int8", "int16", "int32", "int64")}
-_kernels = ow.Module(cpu=Path("padding.cpp"))
+_THREADS = 128
+_TILE = 8192  # bytes
+_UNITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+
+_kernels = ow.Module(Path("unpadding.cu"), cpu=Path("padding.cpp"), defines={"THREADS": _THREADS, "TILE": _TILE})
 
 
 def ragged_to_padded(x: ow.Ragged, pad: float = 0, length: int | None = None) -> torch.Tensor:
@@ -78,9 +81,18 @@ _pad = ow.op(
     types=_TYPES,
     backward=lambda grad_out, L: {"padded": _pad(grad_out, L, 0.0)},
 )
-def _unpad(padded: torch.Tensor, rows: ow.Ragged, N: int, L: int) -> torch.Tensor:
-    out = padded.new_empty((N, *padded.shape[2:]))
-    if ow.uses_cuda_source(out):
-        return over_rows(Kind.UNPAD, rows, out, padded, padded_length=L)
-    _kernels["padded_to_ragged_cpu", out.dtype](padded, L, rows.with_values(out))
+def _unpad(padded: torch.Tensor, rows: ow.Ragged, B: int, N: int, L: int) -> torch.Tensor:
+    out = padded.new_empty(N, *padded.shape[2:])
+    if not (L and out.numel()):
+        return out.zero_()
+    if not ow.uses_cuda_source(out):
+        _kernels["padded_to_ragged_cpu", out.dtype](padded, L, rows.with_values(out))
+        return out
+    item = out.nbytes // N
+    unit = math.gcd(item, 4)
+    is_huge = max(out.nbytes, padded.nbytes) >= unit * 2**31
+    arguments = (rows.offsets, B, item // unit, L * item // unit, out)
+    if (rows.longest or N) > L:
+        _kernels["clear", _UNITS[unit], is_huge][-(-32 * out.nbytes // (_TILE * _THREADS)), _THREADS](*arguments)
+    _kernels["unpad", _UNITS[unit], is_huge][-(-padded.nbytes // _TILE), _THREADS](padded, *arguments)
     return out

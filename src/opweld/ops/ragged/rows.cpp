@@ -197,7 +197,7 @@ void over_rows_cpu(const T* x, const T* y, const T* peaks, const T* given, T* ou
     constexpr int64_t kTileElements = 16384, kLeastTile = 64;
     const int64_t tile = kTileElements / width > kLeastTile ? kTileElements / width : kLeastTile;
     const int64_t tiles = (offsets[rows] + rows + tile - 1) / tile;
-    const Path path = {offsets, rows, tile, 2 * tile};
+    const Path path = {offsets, rows, tile};
     const Work work = {x, y, peaks, given, out, path, width, offsets[rows] * width, mean};
     prefer_huge_pages(out, (Work::R::kMaps ? work.elements : rows * width) * sizeof(T));
     const Buffer<int64_t> cut(2 * tiles);  // each slot's row, or -1

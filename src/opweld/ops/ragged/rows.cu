@@ -1,16 +1,16 @@
 // Reductions and maps over ragged rows, at memory speed whatever their lengths. See rules.h.
 //
-// A block owns one tile of the path, and up to 32 packs of V columns. Each warp takes the rows that start in
-// its share of the tile (runs.h for narrow items, strides.h for wide ones), and leaves a long one to the
-// whole block. Only cut rows need a later launch, which merges their pieces in a fixed order: no atomics
-// touch a value, so results repeat bit for bit.
+// A block owns one tile of the path, and up to 32 packs of V columns, and does either its whole rows or its
+// pieces of cut rows. Each warp takes the whole rows that start in its share of the tile (runs.h for narrow
+// items, strides.h for wide ones), and leaves a long one to the block. Only cut rows need more launches,
+// which merge their pieces in a fixed order: no atomics touch a value, so results repeat bit for bit.
 #include "runs.h"
 #include "strides.h"
 
 namespace ragged {
 
-// As Stage in rows.py.
-enum Stage { kRows, kMerge, kApply, kMergeAndApply };
+// What a launch does to cut rows, as Stage in rows.py.
+enum Stage { kReduce, kMerge, kApply, kMergeAndApply };
 
 // The first row that starts at `step` or later, by a warp. The first probes crowd round where it would be if
 // all rows were alike; the rest split what is left 32 ways.
@@ -29,66 +29,64 @@ __device__ __forceinline__ int64_t first_row_from(const Path& path, int64_t step
     return low;
 }
 
-// `cut` gets the row in each slot, or -1.
 template <typename C>
-__device__ __forceinline__ void tile_rows(const C& columns, const Path& path, int64_t t, Team<true> block,
-                                          float rows_a_step, int64_t* cut) {
-    __shared__ int64_t left_over[1 + kWarps];  // a cut row from an earlier tile, then each warp's long row
-    const int share = path.tile / kWarps,
-              warp = __shfl_sync(kAll, threadIdx.x / 32, 0);  // so that the compiler knows lanes agree
+__device__ __forceinline__ void whole_rows(const C& columns, const Path& path, int64_t t, Team<true> block,
+                                           float rows_a_step) {
+    __shared__ int64_t long_rows[kWarps];
+    const int warp = __shfl_sync(kAll, threadIdx.x / 32, 0);  // so that the compiler knows lanes agree
+    const int share = path.tile / kWarps, longest = max(share, LONGEST >> block.column_bits);
     const int64_t step = t * path.tile + warp * share, row = first_row_from(path, step, rows_a_step);
-    if (threadIdx.x == 0)
-        left_over[0] =
-            row > 0 && path.is_cut(path.length(row - 1)) && path.start(row) - 1 > step ? row - 1 : -1;
-    const int longest = max(share, LONGEST >> block.column_bits);
     const int64_t long_row = columns.warp_rows(path, row, step + share, longest, block.column_bits);
-    if (threadIdx.x % 32 == 0) left_over[1 + warp] = long_row;
+    if (threadIdx.x % 32 == 0) long_rows[warp] = long_row;
     __syncthreads();
-
-    if (cut && threadIdx.x == 0) cut[slot_of(t, false)] = left_over[0], cut[slot_of(t, true)] = -1;
 #pragma unroll 1
-    for (int i = 0; i <= kWarps; ++i) {
-        if (left_over[i] < 0) continue;
-        const Piece piece = piece_of(path, left_over[i], t);
-        typename C::State state = columns.fresh(piece.row, true);
-        if constexpr (C::R::kReduces) {
-            typename C::Batch batch;
-            reduce(columns, piece, block, state, batch);
-            if (path.is_cut(piece.length)) {
-                if (block.rank == 0 && columns.active)
-                    columns.partial[slot_of(t, i > 0) * columns.width] = state;
-                if (cut && threadIdx.x == 0) cut[slot_of(t, i > 0)] = piece.row;
-            } else if constexpr (C::R::kMaps) {
-                map(columns, piece, block, state, batch);
-            } else if (block.rank == 0) {
-                columns.close(state, piece.row, piece.length);
-                columns.write_row(state, piece.row);
-            }
-        } else {
-            apply(columns, piece, block, state);
-        }
-    }
+    for (const int64_t its : long_rows)
+        if (its >= 0 && !path.is_cut(path.length(its))) whole(columns, piece_of(path, its, t), block);
 }
 
+// The cut row that comes into tile t from an earlier one, or that `begins` in it; else -1. By a warp.
+__device__ __forceinline__ int64_t find_cut(const Path& path, int64_t t, bool begins, float rows_a_step) {
+    const int64_t step = t * path.tile,
+                  row = first_row_from(path, step + begins * path.tile, rows_a_step) - 1;
+    if (row < 0 || !path.is_cut(path.length(row))) return -1;
+    return (begins ? path.start(row) >= step : path.start(row + 1) - 1 > step) ? row : -1;
+}
+
+// `cut` keeps the row in each slot, or -1, from kReduce for the later stages.
 template <typename C>
 __device__ __forceinline__ void cut_rows(const C& columns, const Path& path, int64_t t, Team<true> block,
-                                         int stage, const int64_t* cut) {
-    const int64_t earlier = cut[slot_of(t, false)], own = cut[slot_of(t, true)];
+                                         int stage, float rows_a_step, int64_t* cut, bool writes_cut) {
+    __shared__ int64_t rows[2];
+    if (const int begins = threadIdx.x / 32; begins < 2) {
+        const bool is_known = C::R::kReduces && stage != kReduce;
+        const int64_t row = is_known ? cut[slot_of(t, begins)] : find_cut(path, t, begins, rows_a_step);
+        if (threadIdx.x % 32 == 0) rows[begins] = row;
+        if (threadIdx.x % 32 == 0 && stage == kReduce && writes_cut) cut[slot_of(t, begins)] = row;
+    }
+    __syncthreads();
 #pragma unroll 1
     for (int begins = stage == kMerge; begins < 2; ++begins) {
-        const int64_t row = begins ? own : earlier;
+        const int64_t row = rows[begins];
         if (row < 0) continue;
-        typename C::State state = {},
-                          *merged = columns.partial + slot_of(path.first_tile(row), true) * columns.width;
-        if (stage != kApply)
-            state = columns.merge(path, row, block);
-        else if (columns.active)
-            state = *merged;
+        typename C::State state = columns.fresh(row, true);
+        if constexpr (C::R::kReduces) {
+            const auto slot = [&](int64_t its_tile, bool its_first) ->
+                typename C::State& { return columns.partial[slot_of(its_tile, its_first) * columns.width]; };
+            if (stage == kReduce) {
+                typename C::Batch batch;
+                reduce(columns, piece_of(path, row, t), block, state, batch);
+            } else if (stage != kApply) {
+                state = columns.merge(path, row, block);
+            } else if (columns.active) {
+                state = slot(path.first_tile(row), true);
+            }
+            if (stage == kReduce || (C::R::kMaps && stage == kMerge)) {
+                if (block.rank == 0 && columns.active) slot(t, begins) = state;
+                continue;
+            }
+        }
         if constexpr (C::R::kMaps) {
-            if (stage != kMerge)
-                apply(columns, piece_of(path, row, t), block, state);
-            else if (block.rank == 0 && columns.active)
-                *merged = state;
+            apply(columns, piece_of(path, row, t), block, state);
         } else if (block.rank == 0) {
             columns.close(state, row, path.length(row));
             columns.write_row(state, row);
@@ -107,14 +105,14 @@ struct Layout<T, K, V, true> {
 
 }  // namespace ragged
 
-// `scratch` holds each slot's row, then each slot's states. Without it, a row that needs reducing is never
-// cut.
+// The first `whole_tiles` tiles of the grid do whole rows, and the rest do `stage`. Pieces are quicker, so
+// they fill the time in which the slowest whole rows finish. `scratch` holds each slot's row, then each
+// slot's states.
 template <typename T, int K, int V, bool IsNarrow, int Resident>
 __global__ void __launch_bounds__(THREADS, Resident)
-    over_rows(int stage, const T* x, const T* y, const T* peaks, const T* given, T* out,
-              const int64_t* offsets, int64_t* scratch, bool mean, int64_t padded_length, int64_t rows,
-              int64_t items, int width, int column_bits, unsigned chunks, int64_t tile, int64_t tiles,
-              float rows_a_step) {
+    over_rows(int stage, int64_t whole_tiles, const T* x, const T* y, const T* peaks, const T* given, T* out,
+              const int64_t* offsets, int64_t* scratch, bool mean, int64_t rows, int64_t items, int width,
+              int column_bits, unsigned chunks, int64_t tile, int64_t tiles, float rows_a_step) {
     using namespace ragged;
     using C = typename Layout<T, K, V, IsNarrow>::type;
     using Item = typename C::Item;
@@ -122,15 +120,17 @@ __global__ void __launch_bounds__(THREADS, Resident)
     const int64_t t = blockIdx.x / chunks;
     const int chunk = blockIdx.x % chunks,
               column = (chunk << column_bits) + (threadIdx.x & ((1 << column_bits) - 1));
-    const Path path = {offsets, rows, tile, scratch || !C::R::kReduces ? 2 * tile : items};
+    const Path path = {offsets, rows, tile};
     const C columns = {{reinterpret_cast<const Item*>(x) + column, reinterpret_cast<const Item*>(y) + column,
                         reinterpret_cast<const Item*>(peaks) + column,
                         reinterpret_cast<const Item*>(given) + column, reinterpret_cast<Item*>(out) + column,
-                        reinterpret_cast<typename C::State*>(scratch + 2 * tiles) + column, items,
-                        padded_length, width, mean, column < width}};
+                        reinterpret_cast<typename C::State*>(scratch + 2 * tiles) + column, items, width,
+                        mean, column < width}};
     const Team<true> block = {int(threadIdx.x >> column_bits), THREADS >> column_bits, column_bits};
-    if (stage == kRows)
-        tile_rows(columns, path, t, block, rows_a_step, chunk == 0 ? scratch : nullptr);
-    else if constexpr (C::R::kReduces)
-        cut_rows(columns, path, t, block, stage, scratch);
+    // Later stages go backwards, for what was read last may still be in cache.
+    if (t < whole_tiles)
+        whole_rows(columns, path, t, block, rows_a_step);
+    else
+        cut_rows(columns, path, stage == kReduce ? t - whole_tiles : whole_tiles + tiles - 1 - t, block,
+                 stage, rows_a_step, scratch, chunk == 0);
 }

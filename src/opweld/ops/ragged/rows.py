@@ -5,8 +5,9 @@ from __future__ import annotations
 import enum
 import functools
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -18,14 +19,11 @@ _LONGEST = 1024  # a row that one warp takes, however small the tile
 _LEAST_TILE = 2048
 _MOST_TILE = 65536
 
-
-kernels = ow.Module(
+_kernels = ow.Module(
     Path("rows.cu"),
     cpu_flags=["-O1"],  # emulation is for checking, and this builds in half the time
     defines={"THREADS": _THREADS, "LONGEST": _LONGEST},
 )
-
-
 _functions = ow.Module(cpu=Path("rows.cpp"))
 
 
@@ -38,26 +36,25 @@ class Kind(enum.IntEnum):
     SPREAD = 3
     MAX_GRADIENT = 4
     SOFTMAX_GRADIENT = 5
-    UNPAD = 6
 
 
-class Stage(enum.IntEnum):
-    """As in rows.cu."""
+class _Stage(enum.IntEnum):
+    """What a launch does to cut rows, as in rows.cu."""
 
-    ROWS = 0
+    REDUCE = 0
     MERGE = 1
     APPLY = 2
     MERGE_AND_APPLY = 3
 
 
 class _Plan(NamedTuple):
-    kernel: Any
-    geometry: tuple[int, int]
-    stages: tuple[int, ...]
+    longest_whole: int
+    """A longer row is cut."""
+    uncut: Callable[..., None]
+    """The one launch that does if no row is, with no scratch."""
+    launches: list[Callable[..., None]]
     scratch: int
     """In int64s."""
-    longest_whole: int
-    """With no row longer than this, the first stage is all, and needs no scratch."""
     sizes: tuple[float, ...]
     """The kernel's last arguments."""
 
@@ -71,7 +68,6 @@ def over_rows(
     peaks: torch.Tensor | None = None,
     given: torch.Tensor | None = None,
     mean: bool = False,
-    padded_length: int = 0,
 ) -> torch.Tensor:
     """Fills and returns `out`. The inputs are those of rules.h; a host side vouches for their shapes."""
     shape, offsets = out.shape, rows.offsets
@@ -84,20 +80,17 @@ def over_rows(
         return out
     items, longest = rows.values.shape[0], rows.longest
     plan = _plan(kind, out.dtype, count, items, shape, ow.device_info(out).multiprocessors)
-    launch = plan.kernel[plan.geometry]
     if (items if longest is None else longest) <= plan.longest_whole:
-        launch(plan.stages[0], x, y, peaks, given, out, offsets, None, mean, padded_length, *plan.sizes)
+        plan.uncut(x, y, peaks, given, out, offsets, None, mean, *plan.sizes)
     else:
-        scratch = offsets.new_empty(plan.scratch)
-        for stage in plan.stages:
-            launch(stage, x, y, peaks, given, out, offsets, scratch, mean, padded_length, *plan.sizes)
+        scratch = offsets.new_empty(plan.scratch) if plan.scratch else None
+        for launch in plan.launches:
+            launch(x, y, peaks, given, out, offsets, scratch, mean, *plan.sizes)
     return out
 
 
 def _resident(kind: Kind, pack: int, narrow: bool) -> int:
     """Blocks for each multiprocessor: as many as leave each thread the registers it needs."""
-    if kind == Kind.UNPAD:
-        return 5 if pack == 1 else 3
     if kind in (Kind.SUM, Kind.MAX, Kind.SPREAD):
         return 3 if narrow else 4
     return 2 if narrow and kind != Kind.SOFTMAX else 3
@@ -106,7 +99,7 @@ def _resident(kind: Kind, pack: int, narrow: bool) -> int:
 @functools.lru_cache(maxsize=256)
 def _plan(kind: Kind, dtype: torch.dtype, rows: int, items: int, shape: torch.Size, multiprocessors: int) -> _Plan:
     width = math.prod(shape[1:])
-    narrow = width <= 4 and kind != Kind.UNPAD and items + rows < 2**31 - 2**20  # runs.h counts in ints
+    narrow = width <= 4 and items + rows < 2**31 - 2**20  # runs.h counts in ints
     pack = width if narrow else min(4, 16 // dtype.itemsize)
     pack = pack if width % pack == 0 else 1
     packs = width // pack
@@ -126,21 +119,25 @@ def _plan(kind: Kind, dtype: torch.dtype, rows: int, items: int, shape: torch.Si
     tile += -tile % (_THREADS // 32)
     tiles = -(-steps // tile)
 
-    stages: tuple[Stage, ...]
-    if kind in (Kind.SPREAD, Kind.UNPAD):
-        stages = (Stage.ROWS,)
+    kernel = _kernels["over_rows", dtype, kind, pack, narrow, resident]
+
+    def launch(stage: _Stage | None, whole_rows: bool = False) -> Callable[..., None]:
+        blocks = tiles * chunks * (whole_rows + (stage is not None))
+        return functools.partial(kernel[blocks, _THREADS], int(stage or 0), tiles * whole_rows)
+
+    if kind == Kind.SPREAD:
+        launches = [launch(_Stage.APPLY, whole_rows=True)]
     elif kind in (Kind.SUM, Kind.MAX):
-        stages = (Stage.ROWS, Stage.MERGE)
+        launches = [launch(_Stage.REDUCE, whole_rows=True), launch(_Stage.MERGE)]
     elif 4 * tiles <= tile:  # each piece can afford to merge its row's states for itself
-        stages = (Stage.ROWS, Stage.MERGE_AND_APPLY)
+        launches = [launch(_Stage.REDUCE), launch(_Stage.MERGE_AND_APPLY, whole_rows=True)]
     else:
-        stages = (Stage.ROWS, Stage.MERGE, Stage.APPLY)
+        launches = [launch(_Stage.REDUCE), launch(_Stage.MERGE), launch(_Stage.APPLY, whole_rows=True)]
     state = width * (2 if dtype == torch.float64 else 1)  # a peak and a total for each column
     return _Plan(
-        kernels["over_rows", dtype, kind, pack, narrow, resident],
-        (tiles * chunks, _THREADS),
-        tuple(map(int, stages)),
-        2 * tiles * (1 + state),
-        items if len(stages) == 1 else 2 * tile if items < 2**31 else -1,  # the kernel counts a piece in an int
+        2 * tile,
+        launch(None, whole_rows=True),
+        launches,
+        0 if kind == Kind.SPREAD else 2 * tiles * (1 + state),
         (rows, items, packs, column_bits, chunks, tile, tiles, rows / steps),
     )

@@ -7,7 +7,7 @@
 namespace ragged {
 
 // As Kind in rows.py.
-enum Kind { kSum, kMax, kSoftmax, kSpread, kMaxGradient, kSoftmaxGradient, kUnpad };
+enum Kind { kSum, kMax, kSoftmax, kSpread, kMaxGradient, kSoftmaxGradient };
 
 // `Maths` has what the two kinds of device spell differently. Its `larger` is NaN if either is.
 template <int K, typename Value, typename Maths>
@@ -69,14 +69,14 @@ struct Rule {
 
 // Work is shared out along a path with a step for each item and one for each row, so that neither long rows
 // nor runs of empty ones can pile up in one place. A tile is `tile` steps, and owns the rows that start in
-// it. A row of more than `longest_whole` items, at least two tiles, is cut where the tiles meet.
+// it. A row of more than two tiles' items is cut where the tiles meet.
 struct Path {
     const int64_t* offsets;
-    int64_t rows, tile, longest_whole;
+    int64_t rows, tile;
 
     OW_INLINE int64_t start(int64_t row) const { return offsets[row] + row; }
     OW_INLINE int64_t length(int64_t row) const { return offsets[row + 1] - offsets[row]; }
-    OW_INLINE bool is_cut(int64_t length) const { return length > longest_whole; }
+    OW_INLINE bool is_cut(int64_t length) const { return length > 2 * tile; }
     OW_INLINE int64_t first_tile(int64_t row) const { return start(row) / tile; }
     OW_INLINE int64_t last_tile(int64_t row) const { return (start(row + 1) - 2) / tile; }
 

@@ -22,9 +22,8 @@ struct Strides : Columns<T, K, V, N> {
     __device__ __forceinline__ void load(Batch& batch, const Piece& piece, Team<IsBlock> team, int round,
                                          int) const {
         const int at = team.rank + round * N * team.size;
-        const int64_t first = (K == kUnpad ? piece.row * this->padded_length : piece.first) + piece.from + at;
-        int left = this->active ? piece.count - at : 0;
-        if (K == kUnpad) left = max(min(this->padded_length - piece.from - at, int64_t(left)), int64_t(0));
+        const int64_t first = piece.first + piece.from + at;
+        const int left = this->active ? piece.count - at : 0;
         const Item *x = this->x + first * this->width, *y = this->y + first * this->width;
         const int64_t stride = int64_t(team.size) * this->width;
         batch.valid = 0;
@@ -49,31 +48,6 @@ struct Strides : Columns<T, K, V, N> {
             if (i * team.size < left) *to = batch.x[i];
     }
 
-    // Teams this small would write parts of sectors. So lanes take the rows' items in order instead, and each
-    // finds its row among the lanes' `begin`s.
-    __device__ __forceinline__ void unpad_short_rows(int64_t row, int64_t origin, int begin, int rows,
-                                                     int items, Team<false> all) const {
-        if (threadIdx.x % 32 >= rows) begin = items;
-        for (int base = 0; base < items; base += N * all.size) {
-            Item found[N];
-#pragma unroll
-            for (int i = 0; i < N; ++i) {
-                if (base + i * all.size >= items) break;
-                const int item = base + i * all.size + all.rank;
-                int its = 0;
-                for (int step = 16; step; step /= 2)
-                    its += __shfl_sync(kAll, begin, its + step) <= item ? step : 0;
-                const int at = item - __shfl_sync(kAll, begin, its);
-                found[i] = Base::filler();
-                if (this->active && item < items && at < this->padded_length)
-                    found[i] = this->x[((row + its) * this->padded_length + at) * this->width];
-            }
-            for (int i = 0; i < N; ++i)
-                if (const int item = base + i * all.size + all.rank; this->active && item < items)
-                    this->out[(origin + item) * this->width] = found[i];
-        }
-    }
-
     // A warp does the rows from `row` on that start before step `limit`, 32 at a time, in teams that suit
     // their mean length. Returns the last if it is longer than `longest`, and so not done; else -1.
     __device__ __forceinline__ int64_t warp_rows(const Path& path, int64_t row, int64_t limit, int longest,
@@ -96,11 +70,6 @@ struct Strides : Columns<T, K, V, N> {
                 ++bits;
             const Team<false> few = {(lane & ((1 << bits) - 1)) >> column_bits, 1 << (bits - column_bits),
                                      column_bits};
-            if (K == kUnpad && (sizeof(Item) << bits) < 32) {
-                unpad_short_rows(row, origin, begin, rows, items, all);
-                if (rows == 32) continue;
-                return leaves_one ? row + rows : -1;
-            }
             const int most = bits < 5 ? 4 * kItemsALane * few.size : longest;
             for (int base = 0; base < rows; base += 32 >> bits) {
                 const int mine = base + (lane >> bits), its_count = __shfl_sync(kAll, count, mine);

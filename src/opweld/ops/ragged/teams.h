@@ -119,7 +119,7 @@ struct Columns {
     const Item *x, *y, *peaks, *given;
     Item* out;
     State* partial;
-    int64_t items, padded_length;
+    int64_t items;
     int width;
     bool mean, active;
 
@@ -171,12 +171,10 @@ struct Columns {
 
     // Turns the totals into the row's results, or into the factors of its map.
     __device__ __forceinline__ void close(State& state, int64_t row, int64_t length) const {
-        if constexpr (K != kUnpad) {
-            Item of_row = {};
-            if (R::kReadsGiven && active && length) of_row = given[row * width];
-            for (int v = 0; v < V; ++v)
-                state.total[v] = R::close(state.peak[v], state.total[v], A(of_row.at[v]), mean, length);
-        }
+        Item of_row = {};
+        if (R::kReadsGiven && active && length) of_row = given[row * width];
+        for (int v = 0; v < V; ++v)
+            state.total[v] = R::close(state.peak[v], state.total[v], A(of_row.at[v]), mean, length);
     }
 
     __device__ __forceinline__ void write_row(const State& state, int64_t row) const {
@@ -187,11 +185,10 @@ struct Columns {
 
     // The results take the place of `x`.
     static __device__ __forceinline__ void map(Batch& batch, const State& state) {
-        if constexpr (K != kUnpad)
-            for (int i = 0; i < N; ++i)
-                for (int v = 0; v < V; ++v)
-                    batch.x[i].at[v] = T(R::map_at_peak(A(batch.x[i].at[v]), A(batch.y[i].at[v]),
-                                                        state.peak[v], state.total[v]));
+        for (int i = 0; i < N; ++i)
+            for (int v = 0; v < V; ++v)
+                batch.x[i].at[v] = T(
+                    R::map_at_peak(A(batch.x[i].at[v]), A(batch.y[i].at[v]), state.peak[v], state.total[v]));
     }
 
     // The state of a cut row, from those of its pieces.
