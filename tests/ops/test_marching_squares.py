@@ -40,6 +40,10 @@ def pieces(lines):
     return np.concatenate([np.stack([line[:-1], line[1:]], 1) for line in lines])
 
 
+def sorted_pieces(lines):
+    return sorted([a, b] for line in lines.tolist() for a, b in pairwise(line))
+
+
 def cells_of(segments):
     return np.floor(segments.astype(np.float64).mean(1)).astype(int)
 
@@ -144,7 +148,7 @@ def test_awkward_fields(field):
     segments, lines = marching_squares(field), contours(field)
     assert segments.isfinite().all()
     assert (segments[:, 0] != segments[:, 1]).any(1).all()
-    assert sorted([a, b] for line in lines.tolist() for a, b in pairwise(line)) == sorted(segments.tolist())
+    assert sorted_pieces(lines) == sorted(segments.tolist())
     if not field.isnan().any():
         for line in lines.tolist():
             at_edge = [x in (0, field.shape[1] - 1) or y in (0, field.shape[0] - 1) for x, y in (line[0], line[-1])]
@@ -189,6 +193,19 @@ def test_gradcheck(device, points):
     field = (torch.rand(5, 6, dtype=torch.float64) + 0.5) * torch.randn(5, 6).sign()
     field = field.to(device).requires_grad_()
     assert torch.autograd.gradcheck(lambda f: points(f).double(), field, eps=1e-3, atol=1e-3)
+
+
+def test_a_result_does_not_depend_on_the_call_before(where):
+    """A GPU starts to write before it knows the count, with room for a little more than last time."""
+    noise = torch.randn(2, 60, 70)
+    for rows in (40, 40, 42, 39, 60, 3, 0, 40):
+        fields = noise.masked_fill(torch.arange(60)[:, None] >= rows, NAN)
+        batch = marching_squares(fields.to(where)).cpu()
+        for row, field in zip(batch, fields, strict=True):
+            got = marching_squares(field.to(where))
+            assert torch.equal(got.cpu(), row)
+            assert got.untyped_storage().nbytes() <= got.nbytes * 4 / 3
+        assert sorted(batch[0].tolist()) == sorted_pieces(contours(fields[0].to(where)))
 
 
 def test_layouts_and_dtypes():
@@ -239,6 +256,14 @@ def test_builds_for_gpus(arch, dtype):
         marching._kernels.compile(name, dtype, arch=arch)
     for name in (("link", dtype), ("jump",), ("measure",), ("arrange",)):
         joining._kernels.compile(*name, arch=arch)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("scale", [1, 2.0**-50, 2.0**50, 2.0**-130])
+def test_a_gpu_divides_as_the_cpu_does(scale):
+    """Next to x = 0 a coordinate shows every bit of its quotient."""
+    field = torch.randn(1_000_000, 2) * 2 ** torch.empty(1_000_000, 2).uniform_(-12, 12) * scale
+    assert torch.equal(marching_squares(field.cuda()).cpu(), marching_squares(field))
 
 
 @pytest.mark.gpu

@@ -66,6 +66,7 @@ def _marching_on_a_gpu(settings: Settings) -> Table:
     table = Table("", columns)
     table.notes.append("Reading it is the faster of field.sum() and field.max(), on the GPU's own clock.")
     table.notes.append("Read and write is that, then filling a tensor of the result's size: the physical limit.")
+    table.notes.append("A field unlike the last of its shape waits for its count before its segments are begun.")
     for name, field in _fields(settings).items():
         table.title = f"Marching squares at {len(field)} × {len(field)}: µs a call, host and its wait included"
         segments = ops.marching_squares(field)

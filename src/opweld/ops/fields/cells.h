@@ -22,11 +22,6 @@ struct alignas(16) Segment {
     OW_INLINE bool has_length() const { return from.x != to.x || from.y != to.y; }
 };
 
-// Of 64 cells, those that have a first segment and those that have a second. Only a saddle can have a second.
-struct alignas(16) Word {
-    uint64_t first, second;
-};
-
 // A segment's name. Names ascend in the order of the results.
 OW_INLINE int64_t name_of(int64_t cell, Sides sides) { return cell * 16 + sides.entry * 4 + sides.exit; }
 OW_INLINE int64_t cell_of(int64_t name) { return name >> 4; }
@@ -56,18 +51,31 @@ OW_INLINE uint64_t saddles(uint64_t a, uint64_t b, uint64_t c, uint64_t d) {
     return (a ^ b) & (b ^ c) & (c ^ d);
 }
 
-OW_INLINE int lowest_bit(uint64_t bits) {
-#ifdef __CUDA_ARCH__
-    return __ffsll(bits) - 1;
-#else
-    return __builtin_ctzll(bits);
-#endif
-}
-
 template <typename T>
 OW_INLINE bool is_finite(T value) {
     return value - value == 0;
 }
+
+// Two quotients from 0 to 1, if there is a quicker way to them than `/` and it rounds the same.
+template <typename T>
+OW_INLINE bool divide_both(T, T, T, T, T&, T&) {
+    return false;
+}
+
+#ifdef __CUDA_ARCH__
+// The compiler's own steps, behind one check of range in place of a branch and a call for each.
+OW_INLINE bool divide_both(float a, float b, float c, float d, float& a_by_b, float& c_by_d) {
+    const auto divide = [](float over, float under) {
+        float inverse;
+        asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(under));
+        inverse = fmaf(inverse, fmaf(-under, inverse, 1), inverse);
+        const float near = __fmul_rn(over, inverse);
+        return fmaf(inverse, fmaf(-under, near, over), near);
+    };
+    a_by_b = divide(a, b), c_by_d = divide(c, d);
+    return (fminf(fabsf(a), fabsf(c)) > 0x1p-50f) & (fabsf(b) + fabsf(d) < 0x1p50f);
+}
+#endif
 
 // Two bits for each set of inside corners: the first side that leads out of it, or with `inwards` into it.
 OW_INLINE constexpr unsigned side_table(bool inwards) {
@@ -96,6 +104,10 @@ struct Field {
     const T* values;
     int height, width;
     T level;
+
+    struct Ends {
+        T low, high;
+    };
 
     OW_INLINE Cell cell(int64_t number) const {
         const int64_t row = number / width;
@@ -143,37 +155,52 @@ struct Field {
         return is_finite(a) ? T(0) : is_finite(b) ? T(1) : T(0.5);
     }
 
-    OW_INLINE Corners<T> corners(int64_t cell) const {
-        const T* at = values + cell;
-        return {at[0], at[1], at[width + 1], at[width]};
+    OW_INLINE Corners<T> corners(const T* at) const { return {at[0], at[1], at[width + 1L], at[width]}; }
+    OW_INLINE Corners<T> corners(int64_t cell) const { return corners(values + cell); }
+
+    // Sides 0 and 3 start at corner a, and the others end at corner c.
+    OW_INLINE static bool starts_at_a(int side) { return !((side + 1) & 2); }
+
+    OW_INLINE static Ends ends(Corners<T> v, int side) {
+        const T other = side & 2 ? v.d : v.b;
+        return {starts_at_a(side) ? v.a : other, starts_at_a(side) ? other : v.c};
     }
 
-    OW_INLINE Point crossing(Cell cell, Corners<T> v, int side) const {
-        const bool upright = side & 1, far = side & 2;
-        const T low = upright ? (far ? v.a : v.b) : (far ? v.d : v.a);
-        const T high = upright ? (far ? v.d : v.c) : (far ? v.c : v.b);
-        const T t = fraction(low, high);
-        return {float(cell.x + (upright ? T(!far) : t)), float(cell.y + (upright ? t : T(far)))};
+    OW_INLINE static Point point(Cell cell, int side, T along) {
+        const T across = starts_at_a(side) ? 0 : 1;
+        return {float(cell.x + (side & 1 ? across : along)), float(cell.y + (side & 1 ? along : across))};
     }
 
     OW_INLINE Segment segment(Cell cell, Corners<T> v, Sides sides) const {
-        return {crossing(cell, v, sides.entry), crossing(cell, v, sides.exit)};
+        const Ends entry = ends(v, sides.entry), exit = ends(v, sides.exit);
+        T in, out;
+        if (!divide_both(level - entry.low, entry.high - entry.low, level - exit.low, exit.high - exit.low,
+                         in, out))
+            in = fraction(entry.low, entry.high), out = fraction(exit.low, exit.high);
+        return {point(cell, sides.entry, in), point(cell, sides.exit, out)};
     }
 
     // A bit for each corner that is inside.
-    OW_INLINE int inside(Corners<T> v) const {
-        return (v.a >= level) | (v.b >= level) << 1 | (v.c >= level) << 2 | (v.d >= level) << 3;
+    OW_INLINE unsigned inside(Corners<T> v) const {
+        unsigned bits = v.a >= level;
+        if (v.b >= level) bits += 2;
+        if (v.c >= level) bits += 4;
+        if (v.d >= level) bits += 8;
+        return bits;
     }
 
-    OW_INLINE bool is_saddle(Corners<T> v) const { return inside(v) == 5 || inside(v) == 10; }
+    OW_INLINE bool is_saddle(Corners<T> v) const { return (1u << 5 | 1u << 10) >> inside(v) & 1; }
 
     // Of a crossed cell's first or second segment.
     OW_INLINE Sides sides(Corners<T> v, bool second) const {
         constexpr unsigned kEntries = side_table(false), kExits = side_table(true);
         const int own = inside(v), entry = (kEntries >> 2 * own & 3) + 2 * second;
-        if (!is_saddle(v)) return {entry, int(kExits >> 2 * own & 3)};
-        const double sum = (double(v.a) + v.b) + (double(v.d) + v.c);
-        return {entry, (entry + (sum / 4 >= level ? 1 : 3)) & 3};
+        int exit = kExits >> 2 * own & 3;
+        if (is_saddle(v)) {
+            const double sum = (double(v.a) + v.b) + (double(v.d) + v.c);
+            exit = (entry + (sum / 4 >= level ? 1 : 3)) & 3;
+        }
+        return {entry, exit};
     }
 
     // Bit 0 if a whole cell gives a first segment, and bit 1 if a second.
@@ -191,15 +218,6 @@ struct Field {
     OW_INLINE auto is_clear(Value left, Value right, Size size) const {
         const Value least = size(right - left) * (T(width + 8) * T(0x1p-24));
         return (size(left - level) > least) & (size(right - level) > least);
-    }
-
-    // Asks `segments` about the `doubtful` of the cells from `first` on, whose bits in `word` are clear.
-    OW_INLINE void settle(Word& word, uint64_t doubtful, Cell first) const {
-        for (; doubtful; doubtful &= doubtful - 1) {
-            const int bit = lowest_bit(doubtful);
-            const uint64_t kept = segments(advance(first, bit), corners(first.number + bit));
-            word.first |= (kept & 1) << bit, word.second |= (kept >> 1) << bit;
-        }
     }
 
     // Calls add(point, gradient) for each value that moves an end of the named segment.

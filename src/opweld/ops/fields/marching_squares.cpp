@@ -9,6 +9,11 @@
 
 using namespace cells;
 
+// Of 64 cells, those that have a first segment and those that have a second. Only a saddle can have a second.
+struct alignas(16) Word {
+    uint64_t first, second;
+};
+
 template <typename T>
 struct Wide {
     using Vector = typename simd::Lanes<T>::Vector;
@@ -50,6 +55,16 @@ struct Wide {
     }
 };
 
+// Adds to `word` the segments of the `doubtful` among the cells from `first` on.
+template <typename T>
+OW_INLINE void settle(const Field<T>& field, Word& word, uint64_t doubtful, Cell first) {
+    for (; doubtful; doubtful &= doubtful - 1) {
+        const int bit = __builtin_ctzll(doubtful);
+        const uint64_t kept = field.segments(field.advance(first, bit), field.corners(first.number + bit));
+        word.first |= (kept & 1) << bit, word.second |= (kept >> 1) << bit;
+    }
+}
+
 template <typename T>
 OW_INLINE Word word_at(const Field<T>& field, int64_t size, Cell first) {
     using W = Wide<T>;
@@ -57,7 +72,7 @@ OW_INLINE Word word_at(const Field<T>& field, int64_t size, Cell first) {
     for (int i = 0; i < 64; i += 64 / sizeof(T)) __builtin_prefetch(below + 512 + i);
     Word word = {};
     if (first.number + field.width + 65 > size) {
-        field.settle(word, field.whole_cells(first, size), first);
+        settle(field, word, field.whole_cells(first, size), first);
         return word;
     }
     const uint64_t a = W::inside(above, field.level), d = W::inside(below, field.level);
@@ -66,13 +81,13 @@ OW_INLINE Word word_at(const Field<T>& field, int64_t size, Cell first) {
     if (!crossed(a, b, c, d)) return word;
     const uint64_t candidates = crossed(a, b, c, d) & field.whole_cells(first, size);
     for (uint64_t left = candidates; left;) {
-        const int at = lowest_bit(left) & -W::kLanes;
+        const int at = __builtin_ctzll(left) & -W::kLanes;
         word.first |= W::clear(field, above + at) << at;
         left &= ~(((uint64_t(1) << W::kLanes) - 1) << at);
     }
     word.first &= candidates;
     word.second = word.first & saddles(a, b, c, d);
-    field.settle(word, candidates & ~word.first, first);
+    settle(field, word, candidates & ~word.first, first);
     return word;
 }
 

@@ -5,18 +5,12 @@
 // out evenly to a warp's lanes, so a contour that runs along a row costs no more than one that runs across.
 //
 // A word is 32 cells, a sheet is a warp's 32 words, a book is 32 sheets and a shelf is 32 books.
+#include "../occupancy.h"
 #include "cells.h"
 
 using namespace cells;
 using Count = unsigned long long;
 constexpr unsigned kAll = ~0u;
-
-// `count` mostly waits on a few loads, so as many threads as a multiprocessor holds should wait together.
-#if __CUDA_ARCH__ == 700 || __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-constexpr int kMostThreads = 2048;
-#else
-constexpr int kMostThreads = 1024;
-#endif
 
 // Of 32 values, those that are inside, and those that are not clear of the next.
 struct alignas(8) Marks {
@@ -28,7 +22,7 @@ struct Scratch {
     int64_t sheets, books;
     Count *total, *progress;
     Marks* marks;
-    uint2* kept;  // the halves of a Word
+    uint2* kept;  // of a word's cells, those that have a first segment and those that have a second
     Count *of_sheet, *of_book, *of_shelf;
 
     __device__ Scratch(int64_t* memory, int64_t size)
@@ -47,7 +41,19 @@ __device__ __forceinline__ int64_t own_word() { return blockIdx.x * int64_t(bloc
 
 template <typename Number>
 __device__ __forceinline__ Number warp_sum(Number own) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (sizeof(Number) == 4) return __reduce_add_sync(kAll, own);
+#endif
     for (int step = 16; step; step /= 2) own += __shfl_xor_sync(kAll, own, step);
+    return own;
+}
+
+// The sum over this lane and those below it.
+__device__ __forceinline__ int warp_scan(int own) {
+    for (int step = 1; step < 32; step *= 2) {
+        const int lower = __shfl_up_sync(kAll, own, step);
+        if (threadIdx.x % 32 >= step) own += lower;
+    }
     return own;
 }
 
@@ -103,40 +109,73 @@ __global__ void __launch_bounds__(THREADS)
                                                            transposed(marks.doubtful)};
 }
 
-// A thread owns a word and a block a book. The last block to finish posts the total, as mailbox.py asks.
+// A warp shares out the doubtful cells of a sheet, and adds their segments to the words in `kept`.
 template <typename T>
-__global__ void __launch_bounds__(1024, sizeof(T) == 4 ? kMostThreads / 1024 : 1)
+__device__ __forceinline__ void settle(const Field<T>& field, int64_t sheet, unsigned doubtful, uint2* kept) {
+    const int lane = threadIdx.x % 32, through = warp_scan(__popc(doubtful));
+    const int all = __shfl_sync(kAll, through, 31);
+    for (int n = lane; n - lane < all; n += 32) {
+        int owner = 0;
+        for (int step = 16; step; step /= 2)
+            owner += __shfl_sync(kAll, through, owner + step - 1) <= n ? step : 0;
+        unsigned bits = __shfl_sync(kAll, doubtful, owner);
+        int later = __shfl_sync(kAll, through, owner) - n - 1;
+        if (n >= all) continue;
+        for (; later; --later) bits &= bits - 1;
+        const int bit = __ffs(bits) - 1;
+        const int64_t cell = 1024 * sheet + 32 * owner + bit;
+        const int segments = field.segments(field.cell(cell), field.corners(cell));
+        if (segments & 1) atomicOr(&kept[owner].x, 1u << bit);
+        if (segments & 2) atomicOr(&kept[owner].y, 1u << bit);
+    }
+}
+
+// A block owns a book, and a thread a word in each of a few sheets. The last block to finish posts the total,
+// as mailbox.py asks.
+template <typename T>
+__global__ void __launch_bounds__(COUNTERS, (sizeof(T) == 4 ? kMostThreads : 1024) / COUNTERS)
     count(const T* values, int64_t size, int height, int width, T level, int64_t* memory, int64_t mailbox,
           int64_t stamp) {
-    __shared__ unsigned of_warp[32];
+    constexpr int kWords = 1024 / COUNTERS;
+    __shared__ uint2 kept[1024];
+    __shared__ unsigned doubts[1024], of_sheet[32];
     const Scratch scratch(memory, size);
     const Field<T> field = {values, height, width, level};
-    const int64_t mine = own_word(), words = 32 * scratch.sheets;
+    const int64_t first = 1024L * blockIdx.x;
+    const int last = min(32 * scratch.sheets - 1 - first, int64_t(1) << 30), shift = width % 32;
+    const auto marks = [&](int word) { return (scratch.marks + first)[min(word, last)]; };
+    const Cell start = field.cell(32 * first);
 
-    const auto marks = [&](int ahead) { return scratch.marks[min(mine + ahead, words - 1)]; };
-    const Marks here = marks(0), next = marks(1), below = marks(width / 32), after = marks(width / 32 + 1);
-    const int shift = width % 32;
-    const unsigned a = here.inside, b = __funnelshift_r(a, next.inside, 1);
-    const unsigned c = __funnelshift_rc(below.inside, after.inside, shift + 1);
-    const unsigned d = __funnelshift_r(below.inside, after.inside, shift);
-    Word word = {};
-    if (unsigned candidates = crossed(a, b, c, d); candidates && mine < words) {
-        const Cell first = field.cell(32 * mine);
-        const unsigned doubtful = here.doubtful | __funnelshift_r(below.doubtful, after.doubtful, shift);
-        candidates &= field.whole_cells(first, size);
-        word = {candidates & ~doubtful, candidates & ~doubtful & saddles(a, b, c, d)};
-        field.settle(word, candidates & doubtful, first);
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+        const int word = threadIdx.x + i * COUNTERS, under = word + width / 32;
+        const Marks here = marks(word), next = marks(word + 1), below = marks(under),
+                    after = marks(under + 1);
+        const unsigned a = here.inside, b = __funnelshift_r(a, next.inside, 1);
+        const unsigned c = __funnelshift_rc(below.inside, after.inside, shift + 1);
+        const unsigned d = __funnelshift_r(below.inside, after.inside, shift);
+        unsigned candidates = crossed(a, b, c, d);
+        if (candidates) candidates &= field.whole_cells(field.advance(start, 32 * word), size);
+        const unsigned doubtful =
+            candidates & (here.doubtful | __funnelshift_r(below.doubtful, after.doubtful, shift));
+        kept[word] = make_uint2(candidates ^ doubtful, (candidates ^ doubtful) & saddles(a, b, c, d));
+        doubts[word] = doubtful;
     }
-    if (mine < words) scratch.kept[mine] = make_uint2(word.first, word.second);
-
-    const unsigned in_sheet = warp_sum(__popc(word.first) + __popc(word.second));
-    if (threadIdx.x % 32 == 0) {
-        of_warp[threadIdx.x / 32] = in_sheet;
-        if (mine < words) scratch.of_sheet[mine >> 5] = in_sheet;
+#pragma unroll 1
+    for (int word = threadIdx.x; word < 1024; word += COUNTERS) {
+        const int64_t sheet = (first + word) >> 5;
+        __syncwarp();
+        if (__any_sync(kAll, doubts[word])) settle(field, sheet, doubts[word], kept + (word & -32));
+        __syncwarp();
+        const unsigned in_sheet = warp_sum(__popc(kept[word].x) + __popc(kept[word].y));
+        if (word <= last) scratch.kept[first + word] = kept[word];
+        if (word % 32) continue;
+        of_sheet[word / 32] = in_sheet;
+        if (word <= last) scratch.of_sheet[sheet] = in_sheet;
     }
     __syncthreads();
     if (threadIdx.x >= 32) return;
-    const Count in_book = warp_sum(of_warp[threadIdx.x]);
+    const Count in_book = warp_sum(of_sheet[threadIdx.x]);
     if (threadIdx.x > 0) return;
     scratch.of_book[blockIdx.x] = in_book;
     atomicAdd(scratch.of_shelf + blockIdx.x / 32, in_book);
@@ -146,17 +185,6 @@ __global__ void __launch_bounds__(1024, sizeof(T) == 4 ? kMostThreads / 1024 : 1
     if (progress / kBlock < gridDim.x) return;
     *scratch.total = progress % kBlock;
     if (mailbox) *reinterpret_cast<volatile int64_t*>(mailbox) = stamp + progress % kBlock;
-}
-
-// Asks for the values of a word's cells ahead of time.
-template <typename T>
-__device__ __forceinline__ void prefetch(const T* above, int width) {
-#ifdef __CUDA_ARCH__
-    for (int i = 0; i < 32; i += 64 / sizeof(T)) {
-        asm volatile("prefetch.global.L2 [%0];" : : "l"(above + i));
-        asm volatile("prefetch.global.L2 [%0];" : : "l"(above + width + i));
-    }
-#endif
 }
 
 // A warp owns a sheet. It lists the sheet's segments, then writes them side by side, a lane for each. Any of
@@ -176,22 +204,17 @@ __global__ void __launch_bounds__(THREADS)
     const uint2 kept = scratch.kept[mine];
     Count earlier = lane < (sheet & 31) ? scratch.of_sheet[32 * book + lane] : 0;
     earlier += lane < (book & 31) ? scratch.of_book[(book & -32) + lane] : 0;
-    if (!offsets && !__any_sync(kAll, kept.x | kept.y)) return;
     for (int shelf = lane; shelf < book >> 5; shelf += 32) earlier += scratch.of_shelf[shelf];
+    if (!offsets && !__any_sync(kAll, kept.x | kept.y)) return;
     const int own = __popc(kept.x) + __popc(kept.y);
-    if (own > 8 && 32 * mine + width + 32 <= size) prefetch(values + 32 * mine, width);
-    int through = own;
-    for (int step = 1; step < 32; step *= 2) {
-        const int lower = __shfl_up_sync(kAll, through, step);
-        if (lane >= step) through += lower;
-    }
+    const int through = warp_scan(own);
     uint16_t* const list = lists[threadIdx.x / 32];
-    uint16_t* entry = list + through;
+    uint16_t* top = list + through;
     for (unsigned left = kept.x | kept.y; left;) {
         const int bit = 31 - __clz(left);
         left ^= 1u << bit;
-        if (kept.y & 1u << bit) *--entry = 64 * lane + 2 * bit + 1;
-        if (kept.x & 1u << bit) *--entry = 64 * lane + 2 * bit;
+        if (kept.y & 1u << bit) *--top = 64 * lane + 2 * bit + 1;
+        if (kept.x & 1u << bit) *--top = 64 * lane + 2 * bit;
     }
     __syncwarp();
 
@@ -205,12 +228,26 @@ __global__ void __launch_bounds__(THREADS)
     }
     const Cell start = field.cell(1024 * sheet);
     const int listed = max(min(int64_t(__shfl_sync(kAll, through, 31)), room - first), int64_t(0));
-    for (int n = lane; n < listed; n += 32) {
-        const Cell cell = field.advance(start, list[n] / 2);
-        const Corners<T> corners = field.corners(cell.number);
-        const Sides sides = field.sides(corners, list[n] % 2);
-        if (segments) reinterpret_cast<Segment*>(segments)[first + n] = field.segment(cell, corners, sides);
-        if (names) names[first + n] = name_of(cell.number, sides);
+    const auto corners_of = [&](unsigned entry) { return field.corners(values + start.number + entry / 2); };
+    for (int n = lane; names && n < listed; n += 32)
+        names[first + n] = name_of(start.number + list[n] / 2, field.sides(corners_of(list[n]), list[n] % 2));
+    if (!segments) return;
+
+    constexpr int kInFlight = 4;
+    Segment* const to = reinterpret_cast<Segment*>(segments) + first;
+    const int lead = first % 8;  // so that a warp's stores fill whole lines
+    for (int n = lane - lead; listed && n < listed; n += 32 * kInFlight) {
+        unsigned entries[kInFlight];
+        Corners<T> corners[kInFlight];
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i)
+            entries[i] = list[min(unsigned(n + 32 * i), listed - 1u)], corners[i] = corners_of(entries[i]);
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) {
+            if (unsigned(n + 32 * i) >= unsigned(listed)) continue;
+            const Sides sides = field.sides(corners[i], entries[i] % 2);
+            to[n + 32 * i] = field.segment(field.advance(start, entries[i] / 2), corners[i], sides);
+        }
     }
 }
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import torch
 
 import opweld as ow
 from opweld.ops.fields import mailbox
 
-THREADS = 256
+THREADS = 128
+_COUNTERS = 512  # threads in a block that counts
 _SPAN = 256  # words of 64 cells that the CPU counts together
 TYPES = {"T": ("float32", "float64")}
 _LONGEST_SIDE = 2**24  # float32 holds every coordinate up to this
@@ -20,7 +22,7 @@ _LARGEST = {dtype: torch.finfo(dtype).max for dtype in (torch.float32, torch.flo
 _kernels = ow.Module(
     Path("marching_squares.cu"),
     cpu=Path("marching_squares.cpp"),
-    defines={"THREADS": THREADS, "SPAN": _SPAN, "COUNT_BITS": mailbox.COUNT_BITS},
+    defines={"THREADS": THREADS, "SPAN": _SPAN, "COUNTERS": _COUNTERS, "COUNT_BITS": mailbox.COUNT_BITS},
 )
 
 
@@ -47,62 +49,59 @@ def as_floats(op: str, field: torch.Tensor, ranks: tuple[int, ...]) -> torch.Ten
     return field.float() if field.dtype.itemsize <= 2 else field.double()
 
 
-class _Plan(NamedTuple):
-    size: int
-    height: int
-    width: int
+@dataclass(slots=True)
+class _Plan:
+    sizes: tuple[int, int, int]
+    """The number of values, the height and the width."""
     scratch: int
     """In int64s."""
-    classify: Any
-    """None on the CPU."""
-    count: Any
-    emit: Any
+    count: Callable[..., None]
+    emit: Callable[..., None]
+    classify: Callable[..., None] | None = None
+    last_count: int = 0
 
 
 @functools.lru_cache(maxsize=64)
 def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool) -> _Plan:
-    size, (height, width) = shape.numel(), shape[-2:]
+    sizes = size, height, width = shape.numel(), shape[-2], shape[-1]
     if max(height, width) > _LONGEST_SIDE:
         raise ValueError(f"a field to contour has sides of at most {_LONGEST_SIDE}, got {height} x {width}")
     if not uses_cuda:
         words = -(-size // 64)
-        scratch = 3 + 2 * words + words // _SPAN
-        return _Plan(size, height, width, scratch, None, _kernels["count_cpu", dtype], _kernels["emit_cpu", dtype])
+        return _Plan(sizes, 3 + 2 * words + words // _SPAN, _kernels["count_cpu", dtype], _kernels["emit_cpu", dtype])
     sheets = -(-size // 1024)
     books = -(-sheets // 32)
-    warp_a_sheet = -(-32 * sheets // THREADS), THREADS
+    a_warp_a_sheet = -(-32 * sheets // THREADS), THREADS
     return _Plan(
-        size,
-        height,
-        width,
+        sizes,
         3 + 65 * sheets + books + books // 32,
-        _kernels["classify", dtype][warp_a_sheet],
-        _kernels["count", dtype][books, 1024],
-        _kernels["emit", dtype][warp_a_sheet],
+        _kernels["count", dtype][books, _COUNTERS],
+        _kernels["emit", dtype][a_warp_a_sheet],
+        _kernels["classify", dtype][a_warp_a_sheet],
     )
 
 
 class March:
-    """Starts to count the segments of one field or a batch; `emit` then writes them."""
+    """Starts to count the segments of one field or a batch, into `scratch[0]`; `emit` then writes them."""
 
     def __init__(self, field: torch.Tensor, level: float) -> None:
         dtype = field.dtype
         if not abs(level) <= _LARGEST[dtype]:
             raise ValueError(f"the level of a contour must be finite in {dtype}, got {level}")
         self.uses_cuda = ow.uses_cuda_source(field)
-        size, height, width, scratch_size, classify, count, self._emit = _plan(field.shape, dtype, self.uses_cuda)
-        self.scratch = scratch = field.new_empty(scratch_size, dtype=torch.int64)
-        """Its first number is the count."""
-        self._arguments = arguments = (field, size, height, width, level, scratch)
+        self._plan = plan = _plan(field.shape, dtype, self.uses_cuda)
+        self.scratch = scratch = field.new_empty(plan.scratch, dtype=torch.int64)
         self._ticket = mailbox.NO_TICKET
+        size, height, width = plan.sizes
+        self._arguments = arguments = (field, size, height, width, level, scratch)
         if not size:
             scratch.zero_()
-        elif classify:
-            classify(field, size, width, level, scratch)
+        elif plan.classify:
+            plan.classify(field, size, width, level, scratch)
             self._ticket = mailbox.ticket(field)
-            count(*arguments, *self._ticket)
+            plan.count(*arguments, *self._ticket)
         else:
-            count(*arguments)
+            plan.count(*arguments)
 
     def count(self) -> int:
         """Waits for a GPU."""
@@ -117,9 +116,26 @@ class March:
     ) -> None:
         """Fills what it is given: up to `room` segments, their names (see cells.h), and where each field's begin."""
         if room:
-            self._emit(*self._arguments, room, segments, names, offsets)
+            self._plan.emit(*self._arguments, room, segments, names, offsets)
         elif offsets is not None:
             offsets.zero_()
+
+    def segments(self, offsets: torch.Tensor | None = None) -> torch.Tensor:
+        """Fields of one shape tend to be alike, as frames are, and a GPU would idle while the host allocates. So
+        this first tries a little more room than the last such field needed, without waiting."""
+
+        def emitted(room: int) -> torch.Tensor:
+            segments = self.scratch.new_empty(room, 2, 2, dtype=torch.float32)
+            self.emit(room, segments, None, offsets)
+            return segments
+
+        room = self._plan.last_count * 9 // 8
+        early = emitted(room) if room and self.uses_cuda else None
+        count = self._plan.last_count = self.count()
+        if early is not None and 3 * room <= 4 * count <= 4 * room:
+            return early.resize_(count, 2, 2)
+        del early
+        return emitted(count)
 
 
 @ow.op(
@@ -128,11 +144,7 @@ class March:
     backward=lambda field, level, grad_segments: {"field": pull_back(field, level, grad_segments)},
 )
 def _single(field: torch.Tensor, level: float) -> torch.Tensor:
-    march = March(field, level)
-    count = march.count()
-    segments = field.new_empty(count, 2, 2, dtype=torch.float32)
-    march.emit(count, segments)
-    return segments
+    return March(field, level).segments()
 
 
 @ow.op(
@@ -143,10 +155,7 @@ def _single(field: torch.Tensor, level: float) -> torch.Tensor:
 def _batch(field: torch.Tensor, level: float, B: int) -> ow.Ragged:
     march = March(field, level)
     offsets = march.scratch.new_empty(B + 1)
-    count = march.count()
-    segments = field.new_empty((count, 2, 2), dtype=torch.float32)
-    march.emit(count, segments, offsets=offsets)
-    return ow.Ragged(segments, offsets, check=False)
+    return ow.Ragged(march.segments(offsets), offsets, check=False)
 
 
 @ow.op(
