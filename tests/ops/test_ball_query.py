@@ -103,10 +103,26 @@ def test_checked_mode_finds_nothing(n):
     assert torch.equal(rows.values, torch.cat([expected(*member, 1.5, 40) for member in batch]))
 
 
-@pytest.mark.parametrize("target", ["checked", TARGETS[2]])
-def test_chunks_too_large_for_shared_memory(target, monkeypatch):
-    monkeypatch.setattr(module, "_LEAST_CHUNK_BITS", 17)
+@pytest.fixture
+def boxed(monkeypatch):
+    """Buckets get boxes, as they do in clouds too large for the reference."""
+    monkeypatch.setattr(module, "_LONGEST_UNBOXED", 0)
     monkeypatch.setattr(module, "_plan_grids", module._plan_grids.__wrapped__)
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("kind", CLOUDS)
+def test_boxes_around_buckets_hide_no_hit(target, kind, boxed):
+    points, centres = cloud_and_queries(kind, 5000, 100)
+    for radius in (5e-22 if kind == "tiny" else 0.4, 1.01):
+        assert torch.equal(
+            run(target, ball_query, points[None], centres[None], radius, 40)[0], expected(points, centres, radius, 40)
+        )
+
+
+@pytest.mark.parametrize("target", ["checked", TARGETS[2]])
+def test_chunks_too_large_for_shared_memory(target, monkeypatch, boxed):
+    monkeypatch.setattr(module, "_LEAST_CHUNK_BITS", 17)
     points, centres = cloud_and_queries("room", 5000, 20)
     assert torch.equal(
         run(target, ball_query, points[None], centres[None], 0.7, 16)[0], expected(points, centres, 0.7, 16)
@@ -197,5 +213,5 @@ def test_cuda_graph(n):
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_kernels_compile(arch):
-    for kernel in [("scan_clouds", torch.int64), ("build_grids", True), ("search_grids", torch.int32)]:
+    for kernel in [("scan_clouds", torch.int64), ("build_grids", True, True), ("search_grids", torch.int32, True)]:
         module._kernels.compile(*kernel, arch=arch)

@@ -111,12 +111,28 @@ __global__ void __launch_bounds__(32 * kScanWarps)
     }
 }
 
+// A bucket of one chunk: where its points start, how many they are, and if `Boxed` the box around them. In a
+// dense scan they are a piece of one ring, which most of the balls that touch the cell miss.
+struct alignas(8) Bucket {
+    uint32_t start : 23, first_slabs : 9, length : 23, last_slabs : 9;
+
+    __device__ __forceinline__ static Bucket of(uint32_t start, uint32_t length, uint32_t slabs) {
+        uint32_t firsts = 0, lasts = 0;
+#pragma unroll
+        for (int axis = 0; axis < 3; ++axis) {
+            firsts |= (__ffs(slabs >> 8 * axis) - 1 & 7) << 3 * axis;
+            lasts |= (31 - __clz(slabs << 24 - 8 * axis) & 7) << 3 * axis;
+        }
+        return {start, firsts, length, lasts};
+    }
+};
+
 // A block owns a chunk of 2^chunk_bits consecutive rows, whatever clouds they are of, and counting-sorts it
 // into a hashed grid of its own: so one launch builds everything, with nothing to clear beforehand.
-// `scratch` gets (x, y, z, row) for each row, then each bucket's (start, length). A bucket's points are in
-// order of their tile, which lets a search leave it early. The counters are in shared memory, or else end
-// `scratch`.
-template <bool Shared>
+// `scratch` gets (x, y, z, row) for each row, then the buckets. A bucket's points are in
+// order of their tile, which lets a search leave it early. The counters, then any slabs, are in shared
+// memory, or else end `scratch`.
+template <bool Shared, bool Boxed>
 __global__ void __launch_bounds__(kTile) build_grids(const float* points, double scale, int64_t rows,
                                                      int chunk_bits, int bucket_bits, float* scratch) {
     extern __shared__ int shared_counters[];
@@ -125,9 +141,9 @@ __global__ void __launch_bounds__(kTile) build_grids(const float* points, double
     const int64_t first_bucket = int64_t(blockIdx.x) << bucket_bits;
     const int length = int(min(rows - first_row, int64_t(1) << chunk_bits)), buckets = 1 << bucket_bits;
     float4* sorted = reinterpret_cast<float4*>(scratch);
-    int2* ranges = reinterpret_cast<int2*>(sorted + rows);
+    Bucket* ranges = reinterpret_cast<Bucket*>(sorted + rows);
     int* spill = reinterpret_cast<int*>(ranges + (int64_t(gridDim.x) << bucket_bits));
-    int* counters = Shared ? shared_counters : spill + first_bucket;
+    int* counters = Shared ? shared_counters : spill + (Boxed ? 2 : 1) * first_bucket;
     const auto load = [&](int i) {
         return i < length ? clouds::load_point(points, first_row + i)
                           : Point{__int_as_float(0x7fc00000), 0, 0};
@@ -137,12 +153,15 @@ __global__ void __launch_bounds__(kTile) build_grids(const float* points, double
     };
 
     Point p = load(threadIdx.x);
-    for (int b = threadIdx.x; b < buckets; b += kTile) counters[b] = 0;
+    for (int b = threadIdx.x; b < (Boxed ? 2 : 1) * buckets; b += kTile) counters[b] = 0;
     if (threadIdx.x == 0) placed = 0;
     __syncthreads();
     for (int start = 0; start < length; start += kTile) {
         const Point next = load((start + kTile < length ? start + kTile : 0) + threadIdx.x);
-        if (clouds::is_finite(p)) atomicAdd(counter(p), 1);
+        if (clouds::is_finite(p)) {
+            atomicAdd(counter(p), 1);
+            if (Boxed) atomicOr(counter(p) + buckets, int(cells::slabs(p, scale)));
+        }
         p = next;
     }
     __syncthreads();
@@ -155,7 +174,7 @@ __global__ void __launch_bounds__(kTile) build_grids(const float* points, double
         __shfl_sync(warp::kAll, warp::lane() == 31 ? atomicAdd(&placed, ends) : 0, 31) + ends - mine;
     for (int b = threadIdx.x; b < buckets; b += kTile) {
         const int members = counters[b];
-        ranges[first_bucket + b] = make_int2(position, members);
+        ranges[first_bucket + b] = Bucket::of(position, members, Boxed ? counters[buckets + b] : 0xffffff);
         counters[b] = position;
         position += members;
     }
@@ -249,14 +268,14 @@ struct Candidates {
 // in them out evenly over the lanes. Once it has enough hits, the highest is a bar at which it abandons
 // buckets, and then the chunks. So a full ball costs little however dense the cloud is, and a sparse one a
 // look-up for each chunk. The launch bounds ask for 64 registers: with fewer, the loads no longer overlap.
-template <typename Bound>
+template <typename Bound, bool Boxed>
 __global__ void __launch_bounds__(128, 8)
     search_grids(const float* points, const Bound* bounds, int size, const float* centres,
                  const Bound* centre_bounds, int centre_size, int count, float limit, int k, int marks,
                  int* idx, int64_t queries, double scale, int64_t rows, int chunk_bits, int bucket_bits,
                  const float* scratch) {
     const float4* sorted = reinterpret_cast<const float4*>(scratch);
-    const int2* ranges = reinterpret_cast<const int2*>(sorted + rows);
+    const Bucket* ranges = reinterpret_cast<const Bucket*>(sorted + rows);
     const int64_t query = warp::number();
     if (query >= queries) return;
     const int lane = warp::lane();
@@ -275,24 +294,26 @@ __global__ void __launch_bounds__(128, 8)
 
     const cells::Neighbourhood around(ball.centre, scale);
     const uint32_t bucket = cells::bucket(around.corner(lane % 8), bucket_bits);
+    const cells::Offset offset = around.offset(lane % 8);
     const bool touched = around.touches(lane % 8);
     while (ball.next < span.length && !row.full()) {  // 32 hits a turn
         Lowest lowest{min(k - row.found, 32), span.length, span.length};
         const int64_t first_chunk = (span.begin + ball.next) >> chunk_bits;
         const int origin = int((first_chunk << chunk_bits) - span.begin);  // the index at which it starts
-        const int2* own_ranges = ranges + (first_chunk << bucket_bits) + bucket;
+        const Bucket* own_ranges = ranges + (first_chunk << bucket_bits) + bucket;
         const float4* from_origin = sorted + (first_chunk << chunk_bits);
         const auto look_up = [&](int chunk) {
             const bool useful = touched && origin + (chunk << chunk_bits) < lowest.bar;
-            return useful ? own_ranges[int64_t(chunk) << bucket_bits] : make_int2(0, 0);
+            return useful ? own_ranges[int64_t(chunk) << bucket_bits] : Bucket{};
         };
 
-        int2 ahead = look_up(lane / 8);
+        Bucket ahead = look_up(lane / 8);
         for (int first = 0; origin + (first << chunk_bits) < lowest.bar; first += 4) {
             const int chunk = first + lane / 8;
-            const int2 range = ahead;
+            const Bucket range = ahead;
             ahead = look_up(chunk + 4);
-            Candidates list(from_origin, (chunk << chunk_bits) + range.x, range.y,
+            const bool near = !Boxed || offset.reaches(range.first_slabs, range.last_slabs);
+            Candidates list(from_origin, (chunk << chunk_bits) + range.start, near ? range.length : 0,
                             origin + (chunk << chunk_bits));
             while (list.total - list.cursor > 64) list.test<4>(ball, lowest);
             if (list.total - list.cursor > 32) list.test<2>(ball, lowest);

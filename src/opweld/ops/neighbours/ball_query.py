@@ -16,8 +16,9 @@ from opweld.ops.neighbours.arguments import check_batches, squared_radius
 _kernels = ow.Module(Path("ball_query.cu"), cpu=Path("ball_query.cpp"))
 
 _LONGEST_SCAN = 2048  # points in a cloud, up to which brute force beats building grids
-_LEAST_CHUNK_BITS = 11
-_CHUNKS_BITS = 6  # a cloud has at most 64 chunks, so a search makes a bounded number of look-ups
+_LONGEST_UNBOXED = 2**18
+_LEAST_CHUNK_BITS, _MOST_CHUNK_BITS = 11, 22  # a bucket has 23 bits for its length
+_CHUNKS_BITS = 6  # a cloud has up to 64 chunks, which bounds the look-ups of a search
 _CELL_WIDTH = 2.02  # in radii: the ball's diameter, and a margin for rounding
 
 
@@ -76,8 +77,8 @@ def ball_query_into(idx: torch.Tensor, points: Clouds, centres: Clouds, radius: 
     else:
         plan = _plan_grids(points.rows, typical, ow.device_info(idx).max_shared)
         grids = (scale, *plan.layout, values.new_empty(plan.words))
-        _kernels["build_grids", plan.shared > 0][plan.chunks, 1024, plan.shared](values, *grids)
-        _kernels["search_grids", bound][-(-queries // 4), 128](*search, queries, *grids)
+        _kernels["build_grids", plan.shared > 0, plan.boxed][plan.chunks, 1024, plan.shared](values, *grids)
+        _kernels["search_grids", bound, plan.boxed][-(-queries // 4), 128](*search, queries, *grids)
 
 
 class _Grids(NamedTuple):
@@ -85,17 +86,20 @@ class _Grids(NamedTuple):
 
     chunks: int
     layout: tuple[int, int, int]  # the rows in all, and the logarithms of a chunk's rows and of its buckets
+    boxed: bool  # whether a search tries a bucket's box first, which repays only in large clouds
     words: int  # of scratch
     shared: int  # bytes for a chunk's counters; 0 if they do not fit, and go in the scratch
 
 
 @functools.lru_cache(64)
 def _plan_grids(rows: int, typical: int, max_shared: int) -> _Grids:
-    chunk_bits = max(_LEAST_CHUNK_BITS, (typical - 1).bit_length() - _CHUNKS_BITS)
+    chunk_bits = min(max(_LEAST_CHUNK_BITS, (typical - 1).bit_length() - _CHUNKS_BITS), _MOST_CHUNK_BITS)
     chunks = -(-rows >> chunk_bits)
+    boxed = typical > _LONGEST_UNBOXED
+    counter_words = 2 if boxed else 1
     # Two buckets a point if their counters fit in shared memory, and no fewer than one for two points.
-    fitting_bits = (max_shared // 4 - 16).bit_length() - 1
+    fitting_bits = ((max_shared - 64) // (4 * counter_words)).bit_length() - 1
     bucket_bits = max(min(chunk_bits + 1, fitting_bits), chunk_bits - 1)
-    shared = 4 << bucket_bits if bucket_bits <= fitting_bits else 0
-    words = 4 * rows + (2 if shared else 3) * (chunks << bucket_bits)
-    return _Grids(chunks, (rows, chunk_bits, bucket_bits), words, shared)
+    shared = 4 * counter_words << bucket_bits if bucket_bits <= fitting_bits else 0
+    words = 4 * rows + (2 if shared else 2 + counter_words) * (chunks << bucket_bits)
+    return _Grids(chunks, (rows, chunk_bits, bucket_bits), boxed, words, shared)

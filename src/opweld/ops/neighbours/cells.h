@@ -11,6 +11,7 @@ struct Cell {
 };
 
 constexpr int kTickBits = 8, kTicks = 1 << kTickBits;  // ticks across a cell; the radius is under half
+constexpr int kSlabTicks = kTicks / 8;
 
 // A coordinate in ticks, plus a constant; `scale` is cells per unit length. The product is taken in double,
 // whose rounding stays inside the cell's margin at any coordinate. Adding 1.5 * 2^52 leaves it in the low
@@ -26,12 +27,36 @@ CLOUDS_INLINE Cell containing(clouds::Point p, double scale) {
             uint32_t(ticks(p.z, scale) >> kTickBits)};
 }
 
+// A cell is eight slabs thick along each axis. Which of them hold a point: a byte for x, for y and for z.
+CLOUDS_INLINE uint32_t slabs(clouds::Point p, double scale) {
+    const auto slab = [scale](float x) { return 1u << uint32_t(ticks(x, scale)) % kTicks / kSlabTicks; };
+    return slab(p.x) | slab(p.y) << 8 | slab(p.z) << 16;
+}
+
 // The low three bits are the cell's parities, so the eight cells of one ball never share a bucket.
 CLOUDS_INLINE uint32_t bucket(Cell c, int bucket_bits) {
     uint32_t hash = c.x * 0x9e3779b1u + c.y * 0x85ebca77u + c.z * 0xc2b2ae3du;
     hash = (hash ^ (hash >> 15)) * 0x27d4eb2fu;
     return (hash >> (32 - bucket_bits) & ~7u) | (c.x & 1) | (c.y & 1) << 1 | (c.z & 1) << 2;
 }
+
+// Where a centre lies from a cell's origin, in ticks.
+struct Offset {
+    int at[3];
+
+    // Whether its ball can reach a box in that cell, given as first and last slabs, an octal digit an axis.
+    CLOUDS_INLINE bool reaches(uint32_t firsts, uint32_t lasts) const {
+        int sum = 0;
+        for (int axis = 0; axis < 3; ++axis) {
+            const int below = int(firsts >> 3 * axis & 7) * kSlabTicks - 1 - at[axis];
+            const int above = at[axis] - int((lasts >> 3 * axis & 7) + 1) * kSlabTicks;
+            const int farther = below > above ? below : above,
+                      gap = farther > 0 ? farther : 0;  // rounded down
+            sum += gap * gap;
+        }
+        return sum < kTicks * kTicks / 4;
+    }
+};
 
 // The eight cells around a centre. Corner 0 holds the centre, and so most of the hits.
 class Neighbourhood {
@@ -41,9 +66,12 @@ class Neighbourhood {
 
     CLOUDS_INLINE Cell corner(int c) const { return {x_.cell(c & 1), y_.cell(c & 2), z_.cell(c & 4)}; }
 
-    CLOUDS_INLINE bool touches(int c) const {
-        return x_.gap2(c & 1) + y_.gap2(c & 2) + z_.gap2(c & 4) < kTicks * kTicks / 4;
+    // The centre, seen from the origin of a corner's cell.
+    CLOUDS_INLINE Offset offset(int c) const {
+        return {{x_.offset(c & 1), y_.offset(c & 2), z_.offset(c & 4)}};
     }
+
+    CLOUDS_INLINE bool touches(int c) const { return offset(c).reaches(0, 0777); }
 
   private:
     struct Axis {
@@ -57,10 +85,8 @@ class Neighbourhood {
             return own + (!other ? 0 : within < kTicks / 2 ? -1 : 1);
         }
 
-        // The squared distance to that cell in ticks, rounded down.
-        CLOUDS_INLINE int gap2(bool other) const {
-            const int gap = !other ? 0 : within < kTicks / 2 ? within : kTicks - 1 - within;
-            return gap * gap;
+        CLOUDS_INLINE int offset(bool other) const {
+            return within + (!other ? 0 : within < kTicks / 2 ? kTicks : -kTicks);
         }
     };
 
