@@ -81,6 +81,13 @@ def test_every_dtype_on_a_gpu(name, item, dtype):
     compare(name, ragged(MIXED, item, dtype, "cuda"))
 
 
+def test_bfloat16_results_round_to_nearest_even(device):
+    pairs = (torch.randn(500, 2, 8) * 4).bfloat16()
+    pairs[0, 0, :3] = torch.tensor([NAN, INF, -INF])
+    got = ops.ragged_sum(ow.Ragged.from_counts(pairs.flatten(0, 1).to(device), [2] * 500))
+    torch.testing.assert_close(got.cpu(), pairs.float().sum(1).bfloat16(), rtol=0, atol=0, equal_nan=True)
+
+
 def test_halves_are_summed_in_float32(where):
     ones = ow.Ragged.from_counts(torch.ones(70000, dtype=torch.float16, device=where), [5000, 65000])
     assert ops.ragged_sum(ones).tolist() == [5000, 64992]

@@ -25,6 +25,7 @@ template <typename Number>
 struct Vectors {
     using Vector = typename Lanes<Number>::Vector;
     using Mask = typename Lanes<Number>::Mask;
+    typedef uint16_t Halves __attribute__((vector_size(16)));
     static constexpr int kLanes = 32 / sizeof(Number);
     static constexpr bool kIsFloat = kLanes == 8;
 
@@ -43,7 +44,6 @@ struct Vectors {
         if constexpr (sizeof(T) == sizeof(Number)) {
             __builtin_memcpy(&v, from, sizeof v);
         } else {
-            typedef uint16_t Halves __attribute__((vector_size(16)));
             Halves halves;
             __builtin_memcpy(&halves, from, sizeof halves);
             const Mask bits = __builtin_convertvector(halves, Mask);
@@ -61,6 +61,11 @@ struct Vectors {
     static OW_INLINE void store(T* to, Vector v) {
         if constexpr (sizeof(T) == sizeof(Number)) {
             __builtin_memcpy(to, &v, sizeof v);
+        } else if constexpr (__is_same(T, __nv_bfloat16)) {
+            typedef uint32_t Bits __attribute__((vector_size(32)));
+            const Bits rounded = (Bits(v) + 0x7fff + (Bits(v) >> 16 & 1)) >> 16;  // to nearest, ties to even
+            const Halves halves = __builtin_convertvector(v == v ? rounded : 0x7fff, Halves);
+            __builtin_memcpy(static_cast<void*>(to), &halves, sizeof halves);
         } else {
 #ifdef __F16C__
             if constexpr (__is_same(T, __half)) {

@@ -193,8 +193,8 @@ template <typename T>
 __global__ void __launch_bounds__(THREADS)
     emit(const T* values, int64_t size, int height, int width, T level, int64_t* memory, int64_t room,
          float* segments, int64_t* names, int64_t* offsets) {
-    __shared__ uint16_t
-        lists[THREADS / 32][2048];  // twice the cell's place in the sheet, plus 1 for its second
+    // An entry is twice its cell's place in the sheet, plus 1 for the cell's second segment.
+    __shared__ uint16_t lists[THREADS / 32][2048];
     const Scratch scratch(memory, size);
     const Field<T> field = {values, height, width, level};
     const int64_t mine = own_word(), sheet = mine >> 5, book = sheet >> 5;

@@ -7,7 +7,7 @@
 
 constexpr int kVectors = TILE / 16 / THREADS;  // for each thread
 
-// Sums in 32 bits take half the instructions, and this kernel has few to spare.
+// Places in 32 bits take half the instructions, and this kernel has few to spare.
 template <bool IsHuge>
 struct Counting {
     using type = uint32_t;
@@ -61,8 +61,7 @@ __global__ void __launch_bounds__(THREADS, IsHuge || sizeof(U) < 4 ? 8 : kMostTh
     const U* from = static_cast<const U*>(padded);
     U* to = static_cast<U*>(out);
 
-    // Memory sends the whole of a short row anyway, so its vectors do not wait to learn whether they are
-    // wanted.
+    // Memory sends the whole of a short row anyway, so its loads do not wait for the offsets.
     const bool is_short = span * sizeof(U) <= 64;
     uint4 vectors[kVectors] = {};
     const auto load = [&](int v) {
