@@ -22,7 +22,8 @@ enum {
     is_neg,
     is_conj,
     needs_gradient,
-    is_view,
+    storage_of,
+    storage_users,
     sample,
     accesses
 };
@@ -72,7 +73,10 @@ void* impl_of(PyObject* tensor) {
     return PyLong_AsVoidPtr(get(address_of, tensor).get());
 }
 
-bool has_history(PyObject* tensor) { return ask(needs_gradient, tensor) || ask(is_view, tensor); }
+bool stands_alone(PyObject* tensor) {
+    return Py_REFCNT(tensor) == 1 && !ask(needs_gradient, tensor) &&
+           to_int(get(storage_users, get(storage_of, tensor).get()).get()) == 1;
+}
 
 Borrowed::Memory Borrowed::take(PyObject* tensor) {
     impl_ = static_cast<const uint64_t*>(impl_of(tensor));

@@ -18,8 +18,8 @@ bool is_tensor(PyObject* object);
 // The address of its TensorImpl. It can be asked without the GIL.
 void* impl_of(PyObject* tensor);
 
-// Whether autograd would follow it: it needs a gradient, or is a view.
-bool has_history(PyObject* tensor);
+// Whether the caller's reference is the only way to its memory, and it needs no gradient.
+bool stands_alone(PyObject* tensor);
 
 // A handle that borrows from a tensor. The shim's handle is the address of a pointer to a TensorImpl.
 class Borrowed {

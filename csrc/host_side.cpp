@@ -12,6 +12,16 @@ struct HostSide {
     Ref run, settle, make_dense;
 };
 
+// As through the dispatcher, autograd does not follow what a host side does.
+class WithoutGradients {
+  public:
+    WithoutGradients() { shim::aoti_torch_grad_mode_set_enabled(false); }
+    ~WithoutGradients() { shim::aoti_torch_grad_mode_set_enabled(before_); }
+
+  private:
+    const bool before_ = shim::aoti_torch_grad_mode_is_enabled();
+};
+
 class HostCall : Match {
   public:
     explicit HostCall(HostSide& host) : Match(host.plan), host_(host) {}
@@ -25,16 +35,15 @@ class HostCall : Match {
 
         const Ref given = Ref::take(PyTuple_New(count + plan_.key.size()));
         int next = 0;
-        for (; next < count; ++next) {
+        for (; next < count; ++next)
             PyTuple_SetItem(given.get(), next, argument(next, objects[next]).release());
-            if (handles_[next]) storages_[next] = storage(next);
-        }
         for (const Expression& dimension : plan_.key)
             PyTuple_SetItem(given.get(), next++, PyLong_FromLongLong(dimension.size(slots_)));
+        const WithoutGradients off;
         Ref returned = Ref::take(PyObject_CallObject(host_.run.get(), given.get()));
         if (accept(returned.get())) return returned;
-        return Ref::take(
-            PyObject_CallFunctionObjArgs(host_.settle.get(), given.get(), returned.get(), nullptr));
+        const Ref box = Ref::take(Py_BuildValue("[N]", returned.release()));
+        return Ref::take(PyObject_CallFunctionObjArgs(host_.settle.get(), given.get(), box.get(), nullptr));
     }
 
   private:
@@ -47,16 +56,12 @@ class HostCall : Match {
         return Ref::take(PyObject_CallFunctionObjArgs(host_.make_dense.get(), object, nullptr));
     }
 
-    const char* storage(int i) const {
-        int64_t offset;
-        shim::aoti_torch_get_storage_offset(handles_[i], &offset);
-        return views_[i].data - offset * DType::of(views_[i].dtype).element_size();
-    }
-
     bool accept(PyObject* returned) {
         const int first = plan_.arguments, results = count_ - first;
         if (results == 0) return returned == Py_None;
-        if (results > 1 && (!PyTuple_CheckExact(returned) || PyTuple_Size(returned) != results)) return false;
+        if (results > 1 &&
+            (!PyTuple_CheckExact(returned) || PyTuple_Size(returned) != results || Py_REFCNT(returned) > 1))
+            return false;
         for (int i = first; i < count_; ++i)
             if (!is_fresh(i, results > 1 ? PyTuple_GetItem(returned, i - first) : returned)) return false;
         for (int i = first; i < count_; ++i)
@@ -70,15 +75,13 @@ class HostCall : Match {
         const View& view = views_[i];
         if (view.device != device_ || view.rank < int(plan_.items[i].dims.size()) || !view.is_contiguous())
             return false;
-        if ((storages_[i] = storage(i)) != view.data) return false;
-        for (int other = 0; other < i; ++other)
-            if (handles_[other] && storages_[other] == view.data) return false;
         bind_dimensions(i);
-        return !has_history(result);
+        int64_t offset;
+        shim::aoti_torch_get_storage_offset(handles_[i], &offset);
+        return offset == 0 && stands_alone(result);
     }
 
     HostSide& host_;
-    const char* storages_[max_tensors];
 };
 
 HostSide& host_side_in(PyObject* capsule) {
@@ -94,7 +97,7 @@ PyObject* call_host_side(PyObject* capsule, PyObject* const* args, Py_ssize_t co
 
 // host_side(name, words, names, run, settle, make_dense) gives a function of the op's arguments, which
 // returns NotImplemented unless they fit. Then it returns run(*arguments, *dimensions), or if that does not
-// fit, settle(run's arguments, what it returned).
+// fit, settle(run's arguments, [what it returned]).
 Ref host_side(PyObject* const* args, Py_ssize_t) {
     auto* host = new HostSide{{to_string(args[0]), Words(to_string(args[1])), to_strings(args[2]), {}, {}},
                               Ref::share(args[3]),

@@ -14,6 +14,8 @@ void load(const std::string& library) {
     if (!OW_FIND(name))       \
         fail(Fault::toolchain, "this torch has no " #name "; opweld needs torch 2.10 or later");
     OW_SHIM_FUNCTIONS(OW_REQUIRE)
+    OW_REQUIRE(aoti_torch_grad_mode_is_enabled, )
+    OW_REQUIRE(aoti_torch_grad_mode_set_enabled, )
     wrap_for_python =
         reinterpret_cast<decltype(wrap_for_python)>(dlsym(handle, "_Z16THPVariable_WrapON2at10TensorBaseE"));
     OW_FIND(torch_delete_stable_ivalue);

@@ -47,6 +47,8 @@ OW_DECLARE(torch_delete_stable_ivalue, uint64_t*)
 // Null in a build of torch without CUDA.
 OW_DECLARE(aoti_torch_get_current_cuda_stream, int32_t, void**)
 #undef OW_DECLARE
+inline bool (*aoti_torch_grad_mode_is_enabled)() = nullptr;
+inline void (*aoti_torch_grad_mode_set_enabled)(bool) = nullptr;
 
 // The one function that is not stable: the shim cannot hand a tensor to Python. Its mangled name fixes its
 // signature, and where it is missing, calls lose their shortcut past the dispatcher and nothing else.

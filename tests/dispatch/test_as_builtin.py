@@ -134,3 +134,52 @@ def test_autocast_narrows_to_the_dtypes_that_are_allowed():
     op = ow.op("t::narrow(T[N] x, T[N] w) -> T[N] y", types={"T": ("bfloat16",)})(lambda x, w: x * w)
     with torch.autocast("cpu"):
         assert op(torch.ones(2).bfloat16(), torch.ones(2)).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_dynamo_stays_out_of_an_op_in_a_frame_that_it_gave_up_on(product, mode):
+    def twice(op, x):
+        for _ in range(2):
+            torch._dynamo.graph_break()  # in a loop, so the whole frame runs eagerly
+            x = op(x, x)
+        return x
+
+    torch.compiler.reset()
+    (frames := torch._dynamo.utils.counters["frames"]).clear()
+    with mode():
+        assert torch.compile(twice, backend="eager")(product.torch_op, torch.full((3,), 2.0)).tolist() == [16] * 3
+    assert frames["total"] <= 2
+
+
+def test_compiled_autograd_over_an_eager_call(scale):
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        backward = torch.compile(lambda loss: loss.backward(), backend="aot_eager")
+        for a in (3.0, 5.0):
+            backward(scale(x := torch.ones(2, requires_grad=True), a).sum())
+            assert x.grad.tolist() == [a, a]
+
+
+def test_a_mode_sees_the_op_after_another_thread_left_its_own(scale, monkeypatch):
+    seen, x = [], torch.ones(2)
+
+    class Log(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **kwargs or {})
+
+    with Log(), monkeypatch.context() as patch:
+        patch.setattr(torch.utils._python_dispatch, "_is_in_torch_dispatch_mode", False)  # as that thread would
+        scale(x)
+    assert seen == [scale.torch_op]
+
+
+def test_inference_mode_outranks_enable_grad(scale, route):
+    x = torch.ones(2, requires_grad=True)
+    with torch.inference_mode(), torch.enable_grad():
+        assert not route(scale)(x).requires_grad
+
+
+def test_a_scalar_is_not_moved_to_the_default_device(scale):
+    x, a = torch.ones(1), torch.tensor(3.0)
+    with torch.device("meta"):
+        assert scale(x, a).item() == scale(x, a.numpy()).item() == 3

@@ -241,3 +241,12 @@ def test_a_forgotten_launch_is_warned_of(body, given, remedy, message):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         ow.op(*definition, **given, **remedy)
+
+
+def test_dynamic_shared_memory_is_told_from_static():
+    signature = "first::f(float32[N] x) -> float32[N] y"
+    with pytest.warns(UserWarning, match="Set shared="):
+        ow.op(signature, "extern __shared__ float s[]; __global__ void f() { s[0] = 1; }", threads="N")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        ow.op(signature, 'extern "C" __global__ void f() { __shared__ float s[4]; }', threads="N")

@@ -64,3 +64,39 @@ def test_a_definition_that_does_not_fit():
         ow.op("host::f(float32[N] x) -> float32[N] out = 0")(lambda x: x)
     with pytest.raises(ow.SignatureError, match="host side"):
         ow.op("host::f(float32[N] x) -> float32[?K] out", "__global__ void f() {}")
+
+
+@pytest.mark.parametrize("part", [lambda t: t, lambda t: t[:2], lambda t: t.detach(), lambda t: t.view(2)])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode, ow.checked])
+def test_a_buffer_that_it_keeps_is_not_handed_out(route, part, mode):
+    kept = torch.zeros(2)
+    op = route(ow.op("host::kept(float32[N] x) -> float32[N] out")(lambda x: part(kept.copy_(x))))
+    with mode():
+        first = op(torch.ones(2))
+        op(torch.zeros(2))
+    assert first.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("part", [lambda t: t, lambda t: t[:2]])
+def test_what_it_does_not_keep_is_not_copied(route, part):
+    addresses = []
+
+    @ow.op("host::own(float32[N] x) -> (float32[?K] a, float32[N] b)")
+    def own(x):
+        a, b = x + 1, x + 2
+        addresses.extend([a.data_ptr(), b.data_ptr()])
+        return part(a), b
+
+    assert [result.data_ptr() for result in route(own)(torch.ones(3))] == addresses
+
+
+def test_a_lazy_conjugate_is_resolved():
+    op = ow.op("host::conjugate(complex64[N] z) -> complex64[N] out")(lambda z: (2 * z).conj())
+    assert torch.view_as_real(op(torch.tensor([1 + 2j]))).tolist() == [[2, -4]]
+
+
+def test_autograd_does_not_follow_it(route):
+    weight = torch.nn.Parameter(torch.full((2,), 2.0))
+    op = ow.op("host::closed(float32[N] x) -> float32[N] out")(lambda x: torch.mul(x, weight, out=torch.empty(2)))
+    assert route(op)(torch.ones(2)).tolist() == [2, 2]
+    assert torch.is_grad_enabled()

@@ -10,10 +10,11 @@ import torch
 from opweld.signature.model import Scalar, Signature
 
 NUMBERS = frozenset((int, float, bool))
+# Tuples, since Dynamo in torch 2.10 cannot trace a union.
 _SCALARS = {
-    "int": numbers.Integral | torch.SymInt,
-    "float": numbers.Real | torch.SymFloat | torch.SymInt,
-    "bool": numbers.Real | torch.SymBool | torch.SymInt,
+    "int": (numbers.Integral, torch.SymInt),
+    "float": (numbers.Real, torch.SymFloat, torch.SymInt),
+    "bool": (numbers.Real, torch.SymBool, torch.SymInt),
 }
 
 
@@ -37,8 +38,8 @@ def number(value: Any, kind: str, about: str) -> Any:
         return value
     if isinstance(value, (int, float)) and torch.compiler.is_dynamo_compiling():
         return value
-    if hasattr(value, "shape") and not isinstance(value, numbers.Number):
-        value = torch.as_tensor(value)
+    if hasattr(value, "shape") and not isinstance(value, (numbers.Number, torch.Tensor)):
+        value = torch.as_tensor(value, device="cpu")
     _check_scalar(about, kind, value)
     return int(value) if kind == "int" else float(value) if kind == "float" else bool(value)
 

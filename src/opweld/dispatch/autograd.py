@@ -21,13 +21,19 @@ class Autograd:
         self._op = op
         self._shortcut = shortcut
         self._written = [i for i, item in enumerate(signature.arguments) if getattr(item, "in_place", False)]
-        methods: dict[str, Any] = {"forward": self._forward, "backward": self._gradients, "jvp": self._refuse_tangents}
+        methods: dict[str, Any] = {
+            "forward": self._forward,
+            "backward": lambda ctx, *grads: self._gradients(ctx, *grads),  # compiled autograd takes no method
+            "jvp": self._refuse_tangents,
+            "_compiled_autograd_key": torch_private.compiled_autograd_key,
+        }
         self._function: Any = type(
             signature.qualified_name,
             (torch_private.SingleLevelFunction,),
             {k: staticmethod(v) for k, v in methods.items()},
         )
 
+    @torch_private.never_compiled
     def kernel(self, keyset: Any, *arguments: Any) -> Any:
         tracked = torch.is_grad_enabled() and torch_private.any_requires_grad(*arguments)
         if not tracked and not torch_private.in_forward_mode():
@@ -44,12 +50,15 @@ class Autograd:
         with torch_private.single_level_functions():
             return self._function.apply(*self._signature.complete(arguments), keyset)
 
+    @torch_private.never_compiled
     def tracked(self, *arguments: Any) -> Any:
         """What `kernel` does for plain tensors that need a gradient, without two trips through the dispatcher."""
-        if self._written or not self._signature.results or torch_private.autocast_enabled():
+        is_special = torch_private.autocast_enabled() or torch.is_inference_mode_enabled()
+        if is_special or self._written or not self._signature.results:
             return argument_types.dispatch(self._signature, self._op, *arguments)
         return self._function.apply(*arguments, None)
 
+    @torch_private.never_compiled
     def in_place_kernel(self, keyset: Any, *arguments: Any) -> Any:
         torch_private.increment_version(
             [arguments[i] for i in self._written if i < len(arguments) and arguments[i] is not None]

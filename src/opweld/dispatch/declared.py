@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from opweld import _native
-from opweld.dispatch import devices, slips
+from opweld.dispatch import devices, slips, torch_private
 from opweld.dispatch.described import empty_results
 from opweld.dispatch.entry import Entry
 from opweld.dispatch.plan import Plan
@@ -19,7 +19,6 @@ from opweld.signature.binding import Binding, Described
 from opweld.signature.dtypes import DTYPES, dtype_name
 from opweld.signature.launch import Launch
 from opweld.signature.model import Signature
-from opweld.source.scan import Function
 from opweld.toolchain.request import Request
 
 _DTYPE_NAMES = {dtype.code: name for name, dtype in DTYPES.items()}
@@ -61,10 +60,10 @@ class Declared:
         return Declared, (self.signature, self.program, self.entry, self.launch, self.variants)
 
     @property
-    def kernel(self) -> Function | None:
+    def kernel(self) -> Entry | None:
         """The entry of the CUDA source, unless it is a host function."""
         entry = self._entries.get(True)
-        return entry.function if entry and entry.function.is_kernel else None
+        return entry if entry and entry.function.is_kernel else None
 
     @cached_property
     def _values(self) -> list[str]:
@@ -123,6 +122,7 @@ class Declared:
             is_cuda=is_cuda,
         )
 
+    @torch_private.never_compiled
     def _specialise(self, device: int, mode: int, *key: int) -> tuple[_native.Kernel, tuple[int, ...]]:
         choice: dict[str, Any] = dict(zip([*self.signature.types, *self._values], key, strict=True))
         choice |= {variable: _DTYPE_NAMES[choice[variable]] for variable in self.signature.types}
@@ -133,6 +133,7 @@ class Declared:
         slips.after_build(self.signature, itertools.compress(parameters, _native.writable(kernel)))
         return kernel, self._plan.sources(parameters)
 
+    @torch_private.never_compiled
     def _explain(self, *given: Any) -> None:
         """Does slowly what the runtime failed at, to raise the reason."""
         binding = Binding(self.signature, [Described(*v) if isinstance(v, tuple) else v for v in given])

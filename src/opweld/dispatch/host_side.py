@@ -78,7 +78,7 @@ class HostSide:
             "_cpu": torch.device("cpu"),
         }
         text = f"lambda {', '.join([*self._names, *self._dimensions])}: {call}"
-        return eval(compile(text, f"<{self.signature.qualified_name}>", "eval"), names)
+        return torch_private.never_compiled(eval(compile(text, f"<{self.signature.qualified_name}>", "eval"), names))
 
     def _carefully(self, arguments: tuple[Any, ...]) -> Any:
         """For arguments that are wrong or need writing back, and for checked mode."""
@@ -88,7 +88,7 @@ class HostSide:
         read_only = {t.name: flat[t.name] for t in self.signature.inputs if not t.in_place and flat[t.name] is not None}
         is_checked = modes.current() is modes.Mode.CHECKED
         with checked_host_side.watching(read_only) if is_checked else contextlib.nullcontext():
-            returned = self._run(*flat.values(), *(binding.values[name] for name in self._dimensions))
+            returned = [self._run(*flat.values(), *(binding.values[name] for name in self._dimensions))]
         results = self._settle(arguments, returned, binding)
         if is_checked:
             named = zip((result.name for result in self.signature.results), unpack(results), strict=True)
@@ -98,15 +98,24 @@ class HostSide:
                 given[name].copy_(flat[name])
         return results
 
-    def _settle(self, given: tuple[Any, ...], returned: Any, binding: Binding | None = None) -> Any:
-        """Checks the results, and mends their layout."""
-        arguments = given[: len(self._names)]
-        results = self._listed(returned, self.signature.results)
-        for declared, result in zip(self.signature.results, results, strict=True):
-            if not isinstance(result, torch.Tensor):
-                self._refuse(declared, "a tensor", result)
-        (binding or bind(self.signature, arguments)).accept([describe(result) for result in results])
-        return pack(_fresh(results, arguments))
+    @torch_private.never_compiled
+    def _settle(self, given: tuple[Any, ...], returned: list[Any], binding: Binding | None = None) -> Any:
+        """Checks the results, and makes them as the schema promises: contiguous, and sharing memory with nothing.
+
+        They come as the one item of a list, so that the caller does not keep them alive.
+        """
+        results = [
+            result.data if isinstance(result, torch.Tensor) else self._refuse(declared, "a tensor", result)
+            for declared, result in zip(
+                self.signature.results, self._listed(returned.pop(), self.signature.results), strict=True
+            )
+        ]
+        (binding or bind(self.signature, given[: len(self._names)])).accept([describe(result) for result in results])
+        for i, result in enumerate(results):
+            is_plain = result.is_contiguous() and not (result.storage_offset() or result.is_conj() or result.is_neg())
+            if not is_plain or torch_private.storage_users(torch_private.storage_of(result)) > 1:
+                results[i] = _dense_copy(result)
+        return pack(results)
 
     def _dense(self, given: dict[str, Any]) -> dict[str, Any]:
         """The arguments, with contiguous, 16-byte-aligned copies where needed."""
@@ -156,16 +165,3 @@ class HostSide:
 
     def _refuse(self, result: Tensor, expected: str, got: object) -> NoReturn:
         raise TypeError(f"{self.signature.about(result)} must be {expected}, got {type(got).__name__}")
-
-
-def _fresh(results: list[torch.Tensor], arguments: tuple[Any, ...]) -> list[torch.Tensor]:
-    """Results as the schema and the fake kernel promise them: contiguous, and sharing memory with nothing."""
-    taken = [torch_private.storage_of(value) for value in arguments if isinstance(value, torch.Tensor)]
-    for i, result in enumerate(results):
-        storage = torch_private.storage_of(result)
-        if result.requires_grad or not result.is_contiguous() or result.storage_offset() or storage in taken:
-            results[i] = _dense_copy(result.detach())
-        elif torch_private.is_view(result):  # autograd forbids writing to a view made inside an op
-            results[i] = result.data
-        taken.append(storage)
-    return results

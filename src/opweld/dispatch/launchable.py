@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from opweld import _native
+from opweld.dispatch import torch_private
 from opweld.dispatch.devices import HOST
 from opweld.dispatch.modes import Mode
 
@@ -31,5 +32,6 @@ class Launchable(dict[int, Any]):
         """For a host function, which has no grid."""
         return partial(_native.launch, name, self, PLAIN_LAUNCH, None)
 
+    @torch_private.never_compiled
     def __missing__(self, key: int) -> _native.Kernel:
         return self.setdefault(key, self.load(*divmod(key, 4)))

@@ -6,7 +6,7 @@ import contextlib
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.autograd.forward_ad
@@ -16,6 +16,7 @@ import torch.utils._pytree
 
 from opweld.errors import SignatureError
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _C: Any = torch._C
 _AUTOGRAD = _C.DispatchKey.AutogradFunctionality
 _LEADS_TO_KERNEL: dict[int, bool] = {}
@@ -33,7 +34,8 @@ transforms_active: Callable[[], bool] = _C._are_functorch_transforms_active
 increment_version: Callable[[Any], None] = _C._increment_version
 storage_of: Callable[[torch.Tensor], int] = _C._storage_address
 parse_schema: Callable[[str], Any] = _C.parse_schema
-is_view = torch.Tensor._is_view
+storage_users: Callable[[int], int] = _C._storage_Use_Count
+compiled_autograd_key = torch.autograd.Function._compiled_autograd_key
 assert_on_device = torch._assert_async
 register_pytree = torch.utils._pytree.register_pytree_node
 PytreeAttribute = torch.utils._pytree.GetAttrKey
@@ -54,7 +56,8 @@ TENSOR_ACCESS = (
     torch.Tensor.is_neg,
     torch.Tensor.is_conj,
     operator.attrgetter("requires_grad"),
-    is_view,
+    storage_of,
+    storage_users,
     torch.Tensor(),
 )
 
@@ -62,16 +65,25 @@ TENSOR_ACCESS = (
 # generated `__call__`.
 WATCHED = (
     "_modes._is_in_torch_dispatch_mode or _profiler._is_profiler_enabled or _forward._current_level >= 0"
-    " or _transforms() or _function_mode() or _tracing()"
+    " or _own_modes() or _transforms() or _function_mode() or _tracing()"
 )
 WATCHED_NAMES = {
     "_modes": torch.utils._python_dispatch,
     "_profiler": torch.autograd.profiler,
     "_forward": torch.autograd.forward_ad,
+    "_own_modes": _C._len_torch_dispatch_stack,  # another thread can clear the flag, which alone knows pre-dispatch
     "_transforms": transforms_active,
     "_function_mode": _C._is_torch_function_mode_enabled,
     "_tracing": _C._is_tracing,
 }
+
+
+def never_compiled(function: _Function) -> _Function:
+    """For what torch or the runtime calls. In a frame that Dynamo gave up on, it would trace that and all below."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def in_forward_mode() -> bool:
@@ -209,5 +221,5 @@ def is_faking() -> bool:
 def register_for_every_device(op: OpOverload, kernel: Callable[..., Any]) -> Callable[[], None]:
     """Returns what undoes it."""
     library = torch.library.Library(op.namespace, "IMPL")
-    library.impl(op, kernel, "CompositeExplicitAutograd")
+    library.impl(op, never_compiled(lambda *arguments: kernel(*arguments)), "CompositeExplicitAutograd")
     return library._destroy

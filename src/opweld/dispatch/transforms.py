@@ -28,6 +28,7 @@ def fake(signature: Signature, arguments: Sequence[Any]) -> Any:
     return pack(empty_results(binding))
 
 
+@torch_private.never_compiled
 def vmap(signature: Signature, op: Any, info: Any, in_dims: Sequence[int | None], *given: Any) -> tuple[Any, Any]:
     """One call a sample: nothing in a signature says that a kernel treats a leading dimension as a batch."""
     name = signature.qualified_name
@@ -60,6 +61,7 @@ def _sample(value: Any, dim: Any, index: int | None) -> Any:
     return value if dim is None else value.select(dim, index)
 
 
+@torch_private.never_compiled
 def autocast(signature: Signature, op: Any, *given: Any) -> Any:
     """Floating inputs go to their declared dtype, and those that share a variable to the widest among them."""
     floating = [
