@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from opweld.dispatch.define import op
 from opweld.dispatch.devices import device_info
+from opweld.dispatch.handles import Op
 from opweld.dispatch.modes import checked, emulate, uses_cuda_source
 from opweld.dispatch.module import Module
 from opweld.dispatch.ragged import Ragged
-from opweld.dispatch.registry import Op
 from opweld.errors import CompileError, Error, KernelError, SignatureError, ToolchainError
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
-from opweld.dispatch import registry, slips
+from opweld.dispatch import handles, slips
 from opweld.dispatch.backward import Backward
 from opweld.dispatch.declared import Declared
 from opweld.dispatch.host_side import HostSide
@@ -82,10 +82,10 @@ def op(
                 f"{parsed.qualified_name}: its entry is a host function, which makes its own launches. Leave out "
                 "threads=, grid=, block= and shared=, or mark the entry __global__"
             )
-        return registry.define(Definition(parsed, declared, gradient, module))
+        return handles.define(Definition(parsed, declared, gradient, module))
     if entry or variants or program.options != Options():
         raise SignatureError(f"{parsed.qualified_name} has no source to build; give those settings to its ow.Module")
-    return lambda function: registry.define(Definition(parsed, HostSide(parsed, function), gradient, module))
+    return lambda function: handles.define(Definition(parsed, HostSide(parsed, function), gradient, module))
 
 
 def _importable(frame: FrameType) -> str | None:

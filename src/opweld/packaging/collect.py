@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opweld.dispatch import registry
+from opweld.dispatch import handles
 from opweld.dispatch.declared import Declared
 from opweld.dispatch.module import Module
 from opweld.dispatch.program import Program
@@ -51,7 +51,7 @@ def collect(root: Path, modules: Sequence[str]) -> Collected:
         files.update(source.file for source in ours)
         return bool(ours)
 
-    for op in registry._defined().values():
+    for op in handles.defined().values():
         forward = op._definition.forward
         if isinstance(forward, Declared) and is_ours(forward.program):
             wanted += _of_op(forward)

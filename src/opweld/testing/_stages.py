@@ -11,9 +11,9 @@ import torch
 
 from opweld.dispatch import modes
 from opweld.dispatch.described import unpack
+from opweld.dispatch.handles import Op
 from opweld.dispatch.picks import visible
 from opweld.dispatch.ragged import Ragged
-from opweld.dispatch.registry import Op
 from opweld.testing._compare import Comparison
 
 Tensors = dict[str, torch.Tensor]

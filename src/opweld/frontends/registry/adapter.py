@@ -10,8 +10,8 @@ import torch
 
 from opweld.backends.ascend.descriptors import Array, Scalar
 from opweld.dispatch.described import pack
+from opweld.dispatch.handles import Op
 from opweld.dispatch.npu_kernel import AclnnCall, allocate
-from opweld.dispatch.registry import Op
 from opweld.errors import Error, SignatureError
 from opweld.frontends.registry.contract import convert
 from opweld.frontends.registry.results import Rules

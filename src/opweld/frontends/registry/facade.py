@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import registry, torch_private
+from opweld.dispatch import handles, torch_private
 from opweld.dispatch.declared import Declared
 from opweld.dispatch.described import pack, unpack
 from opweld.dispatch.registration import Definition
@@ -31,7 +31,7 @@ class Facade:
             if isinstance(item, Scalar) and own.type == "Scalar" and item.kind != own.type
         ]
         # Calling the op itself is quicker, but would record a graph beneath an ATen op's own autograd.
-        op = registry.handle(core.signature.qualified_name)
+        op = handles.handle(core.signature.qualified_name)
         is_ragged = any(tensor.offsets for tensor in (*core.signature.inputs, *core.signature.results))
         is_direct = isinstance(core.forward, Declared) and schema.namespace != "aten" and not is_ragged
         self._core = op if is_direct else op.torch_op

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from opweld.dispatch import registry
+from opweld.dispatch import handles
 from opweld.dispatch.backward import Backward
 from opweld.dispatch.described import unpack
 from opweld.dispatch.picks import visible
@@ -33,7 +33,7 @@ def backward_of(forward: Signature, target: Signature, schema: Schema | None) ->
             raise SignatureError(f"its backward has an {unknown('argument', item.name, offered)}")
     names = [item.name for item in parameters]
     inputs = _inputs(forward, target)
-    op, is_flat = registry.handle(target.qualified_name), schema is not None
+    op, is_flat = handles.handle(target.qualified_name), schema is not None
 
     def function(**picks: Any) -> Mapping[str, Any]:
         given = [picks[sources[name]] if name in sources else defaults[name] for name in names]

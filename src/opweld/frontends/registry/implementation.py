@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from opweld.dispatch import registry
+from opweld.dispatch import handles
 from opweld.dispatch.declared import Declared
 from opweld.dispatch.forwarded import Forwarded
 from opweld.dispatch.npu_kernel import NpuKernel
@@ -74,7 +74,7 @@ class Implementer:
         results = [result.name for result in (signature.results if signature else rules.fresh)]
         in_order = [*(argument.name for argument in schema.arguments), *results]
         call = recipe.call(in_order, signature.dimensions if signature else ()) if recipe else None
-        handle = registry.handle(kernel.signature.qualified_name) if kernel else None
+        handle = handles.handle(kernel.signature.qualified_name) if kernel else None
         adapter = Adapter(schema, rules, signature, handle, call)
         forward = Forwarded(adapter.on_kernel if kernel else self._refusal(schema.full_name), adapter.fake)
         core = Definition(

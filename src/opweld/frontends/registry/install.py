@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import registry, torch_private
+from opweld.dispatch import handles, torch_private
 from opweld.dispatch.forwarded import Forwarded
 from opweld.dispatch.registration import Definition
 from opweld.errors import Error, SignatureError
@@ -62,7 +62,7 @@ def check_name(namespace: str, name: str, overload: str) -> None:
         raise SignatureError("names that begin with an underscore are reserved")
     if any(hasattr(kind, overload) for kind in torch_private.OP_TYPES[1:]):
         raise SignatureError(f"torch already uses the name '{overload}'; choose another for the overload")
-    if qualified in _schemas or registry.is_defined(qualified):
+    if qualified in _schemas or handles.is_defined(qualified):
         return
     if torch_private.is_defined(qualified) or not torch_private.is_free(namespace, name):
         raise SignatureError(f"torch already uses the name {qualified}; choose another name or namespace")
@@ -74,16 +74,16 @@ def custom_op(overloads: Sequence[Planned]) -> Callable[..., Any]:
     namespace, short = name.split("::")
     definition = overloads[0].own_definition
     if definition and name not in _schemas:
-        return registry.define(definition)
+        return handles.define(definition)
     kernels = [] if definition else [_kernel(planned) for planned in overloads]
 
     stale = torch_private.handles_of(name)
-    registry.undefine(name)
+    handles.undefine(name)
     if name in _schemas:
         torch_private.destroy(_schemas.pop(name))
     try:
         if definition:
-            return registry.define(definition)
+            return handles.define(definition)
         library = _schemas[name] = torch.library.Library(namespace, "FRAGMENT")
         for planned, kernel in zip(overloads, kernels, strict=True):
             assert planned.schema
@@ -131,8 +131,8 @@ def _kernel(planned: Planned) -> Callable[..., Any]:
         return planned.refusal
     assert planned.schema and planned.implementation.rules
     if planned.implementation.kernel:
-        registry.define(planned.implementation.kernel)
-    registry.define(planned.implementation.core)
+        handles.define(planned.implementation.kernel)
+    handles.define(planned.implementation.core)
     return Facade(planned.schema, planned.implementation.core, planned.implementation.rules.outs)
 
 

@@ -78,7 +78,7 @@ class Op:
             importlib.import_module(state)
             return
         for definition in map(pickle.loads, state):
-            if definition.signature.qualified_name not in _defined():
+            if definition.signature.qualified_name not in defined():
                 define(definition)
 
 
@@ -90,7 +90,7 @@ def define(definition: Definition) -> Op:
     signature = definition.signature
     name = signature.qualified_name
     with _lock:
-        earlier = _defined().get(name)
+        earlier = defined().get(name)
         if earlier is None and (torch_private.is_defined(name) or not torch_private.is_free(*name.split("::"))):
             raise SignatureError(f"torch already uses the name {name}; choose another name or namespace")
         if earlier and isinstance(definition.forward, Declared) and isinstance(earlier._definition.forward, Declared):
@@ -139,12 +139,12 @@ def handle(name: str) -> Op:
         return _handles[name]
 
 
-def _defined() -> dict[str, Op]:
+def defined() -> dict[str, Op]:
     return {name: op for name, op in list(_handles.items()) if op._kernels}
 
 
 def _signatures() -> list[str]:
-    return [f"{op.signature} {op._definition.signature.types}" for op in _defined().values()]
+    return [f"{op.signature} {op._definition.signature.types}" for op in defined().values()]
 
 
 def _dump(root: Op) -> list[bytes]:
