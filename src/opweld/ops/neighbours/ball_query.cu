@@ -113,17 +113,28 @@ __global__ void __launch_bounds__(32 * kScanWarps)
 
 // A bucket of one chunk: where its points start, how many they are, and if `Boxed` the box around them. In a
 // dense scan they are a piece of one ring, which most of the balls that touch the cell miss.
+template <bool Boxed>
 struct alignas(8) Bucket {
-    uint32_t start : 23, first_slabs : 9, length : 23, last_slabs : 9;
+    // The box's first and last slabs are in the high bits. Bit fields would be unpacked at the load, and a
+    // search would then wait for the bucket that it looks up ahead.
+    static constexpr int kBits = 23;
+    uint32_t first, second;
 
     __device__ __forceinline__ static Bucket of(uint32_t start, uint32_t length, uint32_t slabs) {
-        uint32_t firsts = 0, lasts = 0;
 #pragma unroll
-        for (int axis = 0; axis < 3; ++axis) {
-            firsts |= (__ffs(slabs >> 8 * axis) - 1 & 7) << 3 * axis;
-            lasts |= (31 - __clz(slabs << 24 - 8 * axis) & 7) << 3 * axis;
+        for (int axis = 0; Boxed && axis < 3; ++axis) {
+            start |= uint32_t((__ffs(slabs >> 8 * axis) - 1) & 7) << (kBits + 3 * axis);
+            length |= uint32_t((31 - __clz(slabs << (24 - 8 * axis))) & 7) << (kBits + 3 * axis);
         }
-        return {start, firsts, length, lasts};
+        return {start, length};
+    }
+
+    __device__ __forceinline__ int start() const { return Boxed ? first % (1u << kBits) : first; }
+
+    // Zero if the ball misses the box.
+    __device__ __forceinline__ int length(const cells::Offset& centre) const {
+        if (!Boxed) return second;
+        return centre.reaches(first >> kBits, second >> kBits) ? second % (1u << kBits) : 0;
     }
 };
 
@@ -141,7 +152,7 @@ __global__ void __launch_bounds__(kTile) build_grids(const float* points, double
     const int64_t first_bucket = int64_t(blockIdx.x) << bucket_bits;
     const int length = int(min(rows - first_row, int64_t(1) << chunk_bits)), buckets = 1 << bucket_bits;
     float4* sorted = reinterpret_cast<float4*>(scratch);
-    Bucket* ranges = reinterpret_cast<Bucket*>(sorted + rows);
+    auto* ranges = reinterpret_cast<Bucket<Boxed>*>(sorted + rows);
     int* spill = reinterpret_cast<int*>(ranges + (int64_t(gridDim.x) << bucket_bits));
     int* counters = Shared ? shared_counters : spill + (Boxed ? 2 : 1) * first_bucket;
     const auto load = [&](int i) {
@@ -174,7 +185,7 @@ __global__ void __launch_bounds__(kTile) build_grids(const float* points, double
         __shfl_sync(warp::kAll, warp::lane() == 31 ? atomicAdd(&placed, ends) : 0, 31) + ends - mine;
     for (int b = threadIdx.x; b < buckets; b += kTile) {
         const int members = counters[b];
-        ranges[first_bucket + b] = Bucket::of(position, members, Boxed ? counters[buckets + b] : 0xffffff);
+        ranges[first_bucket + b] = Bucket<Boxed>::of(position, members, Boxed ? counters[buckets + b] : 0);
         counters[b] = position;
         position += members;
     }
@@ -275,7 +286,7 @@ __global__ void __launch_bounds__(128, 8)
                  int* idx, int64_t queries, double scale, int64_t rows, int chunk_bits, int bucket_bits,
                  const float* scratch) {
     const float4* sorted = reinterpret_cast<const float4*>(scratch);
-    const Bucket* ranges = reinterpret_cast<const Bucket*>(sorted + rows);
+    const auto* ranges = reinterpret_cast<const Bucket<Boxed>*>(sorted + rows);
     const int64_t query = warp::number();
     if (query >= queries) return;
     const int lane = warp::lane();
@@ -300,20 +311,19 @@ __global__ void __launch_bounds__(128, 8)
         Lowest lowest{min(k - row.found, 32), span.length, span.length};
         const int64_t first_chunk = (span.begin + ball.next) >> chunk_bits;
         const int origin = int((first_chunk << chunk_bits) - span.begin);  // the index at which it starts
-        const Bucket* own_ranges = ranges + (first_chunk << bucket_bits) + bucket;
+        const auto* own_ranges = ranges + (first_chunk << bucket_bits) + bucket;
         const float4* from_origin = sorted + (first_chunk << chunk_bits);
         const auto look_up = [&](int chunk) {
             const bool useful = touched && origin + (chunk << chunk_bits) < lowest.bar;
-            return useful ? own_ranges[int64_t(chunk) << bucket_bits] : Bucket{};
+            return useful ? own_ranges[int64_t(chunk) << bucket_bits] : Bucket<Boxed>{};
         };
 
-        Bucket ahead = look_up(lane / 8);
+        Bucket<Boxed> ahead = look_up(lane / 8);
         for (int first = 0; origin + (first << chunk_bits) < lowest.bar; first += 4) {
             const int chunk = first + lane / 8;
-            const Bucket range = ahead;
+            const Bucket<Boxed> range = ahead;
             ahead = look_up(chunk + 4);
-            const bool near = !Boxed || offset.reaches(range.first_slabs, range.last_slabs);
-            Candidates list(from_origin, (chunk << chunk_bits) + range.start, near ? range.length : 0,
+            Candidates list(from_origin, (chunk << chunk_bits) + range.start(), range.length(offset),
                             origin + (chunk << chunk_bits));
             while (list.total - list.cursor > 64) list.test<4>(ball, lowest);
             if (list.total - list.cursor > 32) list.test<2>(ball, lowest);

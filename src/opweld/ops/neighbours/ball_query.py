@@ -16,7 +16,7 @@ from opweld.ops.neighbours.arguments import check_batches, squared_radius
 _kernels = ow.Module(Path("ball_query.cu"), cpu=Path("ball_query.cpp"))
 
 _LONGEST_SCAN = 2048  # points in a cloud, up to which brute force beats building grids
-_LONGEST_UNBOXED = 2**18
+_LONGEST_UNBOXED = 2**16
 _LEAST_CHUNK_BITS, _MOST_CHUNK_BITS = 11, 22  # a bucket has 23 bits for its length
 _CHUNKS_BITS = 6  # a cloud has up to 64 chunks, which bounds the look-ups of a search
 _CELL_WIDTH = 2.02  # in radii: the ball's diameter, and a margin for rounding
