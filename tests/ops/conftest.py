@@ -1,12 +1,10 @@
-import contextlib
-
 import pytest
 
-import opweld as ow
+from .neighbour_cases import TARGETS, device_of, running_on
 
 
-@pytest.fixture(params=["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=TARGETS)
 def where(request):
     """A device, with each implementation in turn."""
-    with ow.emulate() if request.param == "emulated" else contextlib.nullcontext():
-        yield "cuda" if request.param == "cuda" else "cpu"
+    with running_on(request.param):
+        yield device_of(request.param)
