@@ -71,7 +71,9 @@ def test_only_loops_that_may_wait_give_way(code, waits):
 
 def test_ctrl_c_stops_a_kernel_that_never_ends(python):
     printed = python("""
-import contextlib, os, signal, threading, time, torch, opweld as ow
+import os, signal, threading, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+import torch, opweld as ow
 torch.set_num_threads(2)
 source = '''__global__ void endless(int* x, int n) {
     if (n == 0) __syncthreads();
