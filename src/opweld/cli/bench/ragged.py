@@ -127,7 +127,8 @@ def _beside_a_copy(settings: Settings) -> Table:
             works.append((partial(ops.ragged_to_padded, x, 0, length), kept + padded.nbytes))
             works.append((partial(ops.padded_to_ragged, padded, x), kept + size))
             _check_large(x, padded)
-            copy = 2 * size / seconds(x.values.clone)
+            room = x.values.clone()  # on the CPU, a copy into fresh memory would mostly time page faults
+            copy = 2 * size / seconds(partial(room.copy_, x.values))
             shares = [f"{(moved + x.offsets.nbytes) / seconds(work) / copy:.0%}" for work, moved in works]
             table.add(label, str(list(item)), size / 1e6, *shares)
     return table
