@@ -1,11 +1,14 @@
 """Real builds under strain: many processes and threads, kills, damaged files, Ctrl-C. See strained.py."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from cuda import pathfinder
 
 from opweld.errors import ToolchainError
-from opweld.toolchain import nvcc
+from opweld.toolchain import nvcc, nvrtc
 
 EVERY_DAMAGE = "truncated emptied overwritten changed"
 
@@ -50,3 +53,18 @@ def test_ctrl_c(hold):
 )
 def test_in_full(hold, trial):
     hold(trial)
+
+
+def test_threads_wait_for_the_one_that_loads_nvrtc(monkeypatch):
+    load, loads = pathfinder.load_nvidia_dynamic_lib, []
+
+    def slowly(name):
+        loads.append(name)
+        time.sleep(0.1)
+        return load(name)
+
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", slowly)
+    nvrtc._find.cache_clear()
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(lambda _: nvrtc.find(), range(4)))) == 1
+    assert loads == ["nvrtc"]

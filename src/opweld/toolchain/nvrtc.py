@@ -27,6 +27,15 @@ _BEYOND_MINIMAL = r"include|tex|surf|cuda|<<<"
 _starting = threading.Lock()
 
 
+def _unlock() -> None:
+    """The thread that held it at a fork is not in the child."""
+    global _starting
+    _starting = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock)
+
+
 class Nvrtc(NamedTuple):
     api: ctypes.CDLL
     library: Path
@@ -36,8 +45,14 @@ class Nvrtc(NamedTuple):
     """CUDA's own include folders, for the halves and the like."""
 
 
-@functools.cache
 def find() -> Nvrtc:
+    """One thread at a time: a second would see the library loaded, and use it before its built-ins are."""
+    with _starting:
+        return _find()
+
+
+@functools.cache
+def _find() -> Nvrtc:
     try:
         from cuda import pathfinder
 
@@ -69,16 +84,15 @@ def _start(api: ctypes.CDLL) -> None:
     flags. So that build is one that fails at once, on an unknown option, and the handlers are put back here.
     """
     sigaction = ctypes.CDLL(None).sigaction
-    with _starting:
-        saved = {number: ctypes.create_string_buffer(256) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGXFSZ)}
+    saved = {number: ctypes.create_string_buffer(256) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGXFSZ)}
+    for number, action in saved.items():
+        sigaction(number, None, action)
+    try:
+        with contextlib.suppress(Rejected):
+            _run(api, "", ["-Xcudafe=--unknown"], [])
+    finally:
         for number, action in saved.items():
-            sigaction(number, None, action)
-        try:
-            with contextlib.suppress(Rejected):
-                _run(api, "", ["-Xcudafe=--unknown"], [])
-        finally:
-            for number, action in saved.items():
-                sigaction(number, action, None)
+            sigaction(number, action, None)
 
 
 def compile_kernel(request: Request, arch: str, folder: Path) -> Built:
