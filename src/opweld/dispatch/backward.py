@@ -37,9 +37,8 @@ class Backward:
 
         items = (*signature.arguments, *signature.results)
         self._tensors = [item for item in items if isinstance(item, Tensor) and item.name in names]
-        kept = {tensor.name for tensor in self._tensors} | {
-            t.offsets for t in (*self._tensors, *dict(self._grads).values())
-        }
+        kept = {name for tensor in self._tensors for name in (tensor.name, tensor.offsets)}
+        kept |= {result.offsets for _, result in self._grads}
         self._saved = {item.name: i for i, item in enumerate(items) if item.name in kept}
         self._scalars = {
             item.name: i for i, item in enumerate(items) if isinstance(item, Scalar) and item.name in names

@@ -103,10 +103,15 @@ class Declared:
         fits = all(choice.get(variable) in dtypes for variable, dtypes in self.signature.types.items())
         fits &= all(isinstance(choice.get(name), int) for name in self._values)
         if fits and (self.program.cuda or device == devices.HOST):
-            is_cuda = self.program.uses_cuda(self.signature.qualified_name, device, mode)
-            parameters = self._entries[is_cuda].function.parameters
-            devices.load_kernel(devices.backend_for(device, mode), self._request(is_cuda, choice), parameters)
-            self.last_built = earlier.last_built
+            self._load(device, mode, choice)
+
+    def _load(self, device: int, mode: int, choice: Choice) -> tuple[_native.Kernel, tuple[str, ...]]:
+        """The kernel, and the names of its parameters."""
+        is_cuda = self.program.uses_cuda(self.signature.qualified_name, device, mode)
+        parameters = self._entries[is_cuda].function.parameters
+        kernel = devices.load_kernel(devices.backend_for(device, mode), self._request(is_cuda, choice), parameters)
+        self.last_built = device, mode, choice
+        return kernel, parameters
 
     def _request(self, is_cuda: bool, choice: Choice) -> Request:
         entry = self._entries[is_cuda]
@@ -126,10 +131,7 @@ class Declared:
     def _specialise(self, device: int, mode: int, *key: int) -> tuple[_native.Kernel, tuple[int, ...]]:
         choice: dict[str, Any] = dict(zip([*self.signature.types, *self._values], key, strict=True))
         choice |= {variable: _DTYPE_NAMES[choice[variable]] for variable in self.signature.types}
-        is_cuda = self.program.uses_cuda(self.signature.qualified_name, device, mode)
-        parameters = self._entries[is_cuda].function.parameters
-        kernel = devices.load_kernel(devices.backend_for(device, mode), self._request(is_cuda, choice), parameters)
-        self.last_built = device, mode, choice
+        kernel, parameters = self._load(device, mode, choice)
         slips.after_build(self.signature, itertools.compress(parameters, _native.writable(kernel)))
         return kernel, self._plan.sources(parameters)
 

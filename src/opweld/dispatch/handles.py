@@ -78,7 +78,7 @@ class Op:
             importlib.import_module(state)
             return
         for definition in map(pickle.loads, state):
-            if definition.signature.qualified_name not in defined():
+            if not is_defined(definition.signature.qualified_name):
                 define(definition)
 
 
@@ -90,7 +90,7 @@ def define(definition: Definition) -> Op:
     signature = definition.signature
     name = signature.qualified_name
     with _lock:
-        earlier = defined().get(name)
+        earlier = _handles[name] if is_defined(name) else None
         if earlier is None and (torch_private.is_defined(name) or not torch_private.is_free(*name.split("::"))):
             raise SignatureError(f"torch already uses the name {name}; choose another name or namespace")
         if earlier and isinstance(definition.forward, Declared) and isinstance(earlier._definition.forward, Declared):

@@ -106,12 +106,11 @@ class _Parser:
             takes_device=takes_device,
         )
         for_results = (*signature.integers, *self.found, *(f"{tensor.name}_numel" for tensor in inputs))
-        for tensors, known in ((inputs, signature.integers), (self.results, for_results)):
-            for dim in (dim for tensor in tensors for dim in tensor.dims):
-                found = f". Write ?{dim.name} if only the data decides it" * (
-                    dim.name is not None and known is for_results
-                )
-                check_names(reader, dim, known, signature.types, found)
+        for dim in (dim for tensor in inputs for dim in tensor.dims):
+            check_names(reader, dim, signature.integers, signature.types)
+        for dim in (dim for tensor in self.results for dim in tensor.dims):
+            advice = f". Write ?{dim.name} if only the data decides it" if dim.name else ""
+            check_names(reader, dim, for_results, signature.types, advice)
         return signature
 
     def listed(self, item: Callable[[], None]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from opweld import _native
 from opweld.dispatch import devices
+from opweld.dispatch.entry import MAX_PARAMETERS
 from opweld.dispatch.launchable import Launchable
 from opweld.dispatch.modes import Mode
 from opweld.errors import KernelError
@@ -17,7 +18,6 @@ from opweld.frontends.jittor.unit import Unit
 from opweld.toolchain.request import INCLUDE, Options, Request
 
 ENTRY = "ow_jittor_entry"
-MAX_PARAMETERS = 128
 
 
 class Builds(Launchable):

@@ -3,21 +3,15 @@
 // A block owns a tile of the padded tensor, whose items are neighbours in the result too. It reads whole
 // vectors, closes the gaps in shared memory and writes whole vectors, however short the rows. Values are only
 // moved, so they are seen as units U, of up to four bytes, that divide an item.
+#include <type_traits>
+
 #include "../occupancy.h"
 
 constexpr int kVectors = TILE / 16 / THREADS;  // for each thread
 
 // Places in 32 bits take half the instructions, and this kernel has few to spare.
 template <bool IsHuge>
-struct Counting {
-    using type = uint32_t;
-};
-template <>
-struct Counting<true> {
-    using type = uint64_t;
-};
-template <bool IsHuge>
-using Count = typename Counting<IsHuge>::type;
+using Count = std::conditional_t<IsHuge, uint64_t, uint32_t>;
 
 // Sizes and places count units: `width` to an item, and `span` to a padded row.
 template <typename Index>
