@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opweld.errors import ToolchainError
+from opweld.toolchain import host_flags
 from opweld.toolchain.request import INCLUDE, Rejected
 
 CUDA_PRELUDE = "opweld/emulate/cuda.h"
@@ -23,35 +24,7 @@ HOST_PRELUDE = "opweld/host.h"
 NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ("-mcpu=native",)
 
 _INSTALL = "Install g++ (`apt install g++`, `dnf install gcc-c++`, `conda install cxx-compiler`) or set CXX"
-_ALWAYS = (
-    "-std=c++17",
-    "-fPIC",
-    "-fvisibility=hidden",
-    "-fno-math-errno",
-    "-fno-trapping-math",
-    "-w",
-    "-pipe",
-)
-# CUDA source puns types freely, and a large frame must not step over a fiber's guard page.
-_FOR_CUDA = ("-fno-strict-aliasing", "-ffp-contract=fast", "-fstack-clash-protection")
-# Checked mode has the compiler instrument every access, and links no sanitiser: emulate/checked.h stands in.
-_CHECKED = ("-DOW_CHECKED", "-Og", "-g1", "-gdwarf-4", "-gz=none", "-fsanitize=thread", "-U_FORTIFY_SOURCE")
-_CHECKED_GCC = (
-    "-gstatement-frontiers",
-    "--param=tsan-distinguish-volatile=1",
-    "--param=tsan-instrument-func-entry-exit=0",
-)
-_CHECKED_CLANG = (
-    "-fdebug-compilation-dir=/",
-    "-mllvm",
-    "-tsan-distinguish-volatile",
-    "-mllvm",
-    "-tsan-instrument-read-before-write",
-    "-mllvm",
-    "-tsan-instrument-func-entry-exit=0",
-)
 _CPU_FIELDS = ("model name", "flags", "Features", "CPU part")
-_WRAPPED = ("memcpy", "memmove", "memset")
 
 
 class Compiler(NamedTuple):
@@ -172,28 +145,17 @@ class Steps(NamedTuple):
             self.compiler.run(["-c", *whole, *flags, expanded, "-o", output], output.parent)
         finally:
             expanded.unlink(missing_ok=True)
-        return [*included(text), *self.compiler.files, Path(__file__), *Path(rewrite.__file__).parent.glob("*.py")]
+        ours = [Path(__file__), Path(host_flags.__file__), *Path(rewrite.__file__).parent.glob("*.py")]
+        return [*included(text), *self.compiler.files, *ours]
 
     def link(self, objects: Sequence[Path], output: Path) -> None:
         """A function that nobody defines is an error here, not when the library is loaded."""
-        flags = ["-shared", "-Wl,-z,defs", "-Wl,--gc-sections", "-Wl,-z,noexecstack"]
-        flags += [f"-Wl,--wrap={name}" for name in _WRAPPED if self.checked]
+        flags = host_flags.for_linking(checked=self.checked)
         self.compiler.run([*flags, *objects, *self.flags, "-o", output], output.parent)
 
     def _flags(self, is_cuda: bool) -> list[str]:
-        flags = [*_ALWAYS, *self.target, "-ffunction-sections", *(_CHECKED if self.checked else ["-O3"])]
-        if is_cuda:
-            flags += _FOR_CUDA
-            # nvcc lets a function end without its `return`; g++ would run on into other code.
-            flags += ["-fno-strict-return" if self.compiler.is_clang else "-fsanitize=return"]
-        if self.checked:
-            flags += _CHECKED_CLANG if self.compiler.is_clang else _CHECKED_GCC
-            flags += [f"-fno-builtin-{name}" for name in _WRAPPED] + ["-fsanitize=alignment"] * is_cuda
-            if is_cuda and not self.compiler.is_clang:  # clang also objects to mere pointer arithmetic
-                flags += ["-fsanitize=bounds", "-DOW_CHECK_INDICES"]
-        if not self.compiler.is_clang:
-            flags += ["-fno-gnu-unique"]  # or two libraries would share a template's statics
-        return [*flags, *self.flags]
+        own = host_flags.for_compiling(is_cuda=is_cuda, checked=self.checked, is_clang=self.compiler.is_clang)
+        return [*own, *self.target, *self.flags]
 
 
 def included(preprocessed: str) -> list[Path]:
