@@ -17,6 +17,12 @@ void prefer_huge_pages(const View& result) {
     madvise(result.data + skip, (bytes - skip) / page * page, MADV_HUGEPAGE);
 }
 
+Ref tuple_of(const int64_t* numbers, int count) {
+    Ref tuple = Ref::take(PyTuple_New(count));
+    for (int i = 0; i < count; ++i) PyTuple_SetItem(tuple.get(), i, PyLong_FromLongLong(numbers[i]));
+    return tuple;
+}
+
 class Invocation : Match {
   public:
     explicit Invocation(Plan& plan) : Match(plan) { std::fill_n(originals_, count_, nullptr); }
@@ -30,6 +36,7 @@ class Invocation : Match {
     void from_stack(uint64_t* stack) {
         for (int i = 0; i < plan_.arguments; ++i) take(i, stack[i]);
         if (!bind() || !check()) explain();
+        copy_what_is_overwritten();
         run();
         for (int i = plan_.arguments; i < count_; ++i)
             *stack++ = reinterpret_cast<uint64_t>(std::exchange(handles_[i], nullptr));
@@ -54,6 +61,14 @@ class Invocation : Match {
     }
 
   private:
+    // torch.compile drops a clone that only kept an input apart from an argument written in place.
+    void copy_what_is_overwritten() {
+        for (int i = 0; i < plan_.arguments; ++i)
+            for (int other = 0; handles_[i] && plan_.items[i].in_place && other < plan_.arguments; ++other)
+                if (handles_[other] && !plan_.items[other].in_place && views_[i].overlaps(views_[other]))
+                    swap_for_copy(other);
+    }
+
     void run() {
         check_memory();
         const Variant& variant = plan_.variant(device_, slots_);
@@ -113,8 +128,7 @@ class Invocation : Match {
             if (__builtin_mul_overflow(stride, std::max<int64_t>(sizes[d], 1), &stride)) return nullptr;
         }
         shim::TensorHandle handle;
-        const int32_t type = device_ == host_device ? shim::cpu_device : shim::cuda_device;
-        return shim::aoti_torch_empty_strided(rank, sizes, strides, dtype, type, device_, &handle) ? nullptr
+        return shim::aoti_torch_empty_strided(rank, sizes, strides, dtype, device_type(), device_, &handle) ? nullptr
                                                                                                    : handle;
     }
 
@@ -126,10 +140,30 @@ class Invocation : Match {
         views_[i] = View::of(handles_[i]);
         slots_[item.slot] = Value::of(views_[i].numel);
         if (device_ == host_device) prefer_huge_pages(views_[i]);
-        if (item.filled && shim::aoti_torch_aten_fill__Scalar(handles_[i], item.fill))
+        if (item.filled && !fill(i, item.fill))
             fail(Fault::runtime, plan_.name, ": torch could not fill the result '", plan_.names[i], "'");
         return true;
     }
+
+    // torch takes the value as a double, so an integer that a double cannot hold goes in as two halves.
+    bool fill(int i, Value value) const {
+        const View& view = views_[i];
+        if (!view.numel) return true;
+        if (value.kind == Value::Kind::real) return !shim::aoti_torch_aten_fill__Scalar(handles_[i], value.real);
+        for (const int half : {0, 1}) {
+            const int64_t stride = 2;
+            shim::TensorHandle halves;
+            if (shim::aoti_torch_create_tensor_from_blob(view.data + 4 * half, 1, &view.numel, &stride, 0,
+                                                         int32_dtype, device_type(), device_, &halves))
+                return false;
+            const bool failed = shim::aoti_torch_aten_fill__Scalar(halves, int32_t(value.integer >> 32 * half));
+            shim::aoti_torch_delete_tensor_object(halves);
+            if (failed) return false;
+        }
+        return true;
+    }
+
+    int32_t device_type() const { return device_ == host_device ? shim::cpu_device : shim::cuda_device; }
 
     bool measure(Geometry& geometry) const {
         int64_t least = geometry.shared = plan_.geometry[6].size(slots_);
@@ -143,15 +177,28 @@ class Invocation : Match {
 
     // Swaps in a contiguous, 16-byte-aligned copy, if the tensor is not that already.
     const View* dense(int i) {
+        if (views_[i].is_dense()) return views_ + i;
+        if (plan_.reports_copies.load(std::memory_order_relaxed)) report_copy(i);
+        swap_for_copy(i);
+        return views_ + i;
+    }
+
+    void report_copy(int i) const {
+        const WithGil gil;
+        const Ref strides = tuple_of(views_[i].strides, views_[i].rank);
+        if (Ref::take(PyObject_CallFunction(plan_.on_copy.get(), "iOO", i, strides.get(), describe().get())).get() == Py_True)
+            plan_.reports_copies = false;
+    }
+
+    void swap_for_copy(int i) {
         View& view = views_[i];
-        if (view.is_dense()) return &view;
         const shim::TensorHandle fresh = allocate(view.sizes, view.rank, view.dtype);
         if (!fresh)
             fail(Fault::runtime, plan_.name, ": out of memory for a contiguous copy of '", plan_.names[i],
                  "'");
         originals_[i] = std::exchange(handles_[i], fresh);
         copy(i, fresh, originals_[i]);
-        return &(view = View::of(fresh));
+        view = View::of(fresh);
     }
 
     void copy(int i, shim::TensorHandle to, shim::TensorHandle from) const {
@@ -186,20 +233,22 @@ class Invocation : Match {
         const View& view = views_[i];
         if (view.device == foreign_device)
             fail(Fault::value, plan_.name, ": argument '", plan_.names[i],
-                 "' must be a dense tensor on the CPU or a CUDA device, got one of another layout or device");
-        const Ref shape = Ref::take(PyTuple_New(view.rank));
-        for (int d = 0; d < view.rank; ++d)
-            PyTuple_SetItem(shape.get(), d, PyLong_FromLongLong(view.sizes[d]));
+                 "' must be a dense tensor on the CPU or a CUDA device, got one of another layout or device, or whose memory was freed");
+        const Ref shape = tuple_of(view.sizes, view.rank);
         const char* dtype = DType::of(view.dtype).name;
         return Ref::take(Py_BuildValue("sOs", dtype ? dtype : "a dtype that kernels cannot take", shape.get(),
                                        device_name(view.device).c_str()));
     }
 
+    Ref describe() const {
+        Ref described = Ref::take(PyTuple_New(plan_.arguments));
+        for (int i = 0; i < plan_.arguments; ++i) PyTuple_SetItem(described.get(), i, describe(i).release());
+        return described;
+    }
+
     [[noreturn]] __attribute__((cold)) void explain() const {
         const WithGil gil;
-        const Ref described = Ref::take(PyTuple_New(plan_.arguments));
-        for (int i = 0; i < plan_.arguments; ++i) PyTuple_SetItem(described.get(), i, describe(i).release());
-        Ref::take(PyObject_CallObject(plan_.explain.get(), described.get()));
+        Ref::take(PyObject_CallObject(plan_.explain.get(), describe().get()));
         fail(Fault::runtime, plan_.name, ": the results could not be allocated");
     }
 

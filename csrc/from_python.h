@@ -6,7 +6,7 @@
 
 namespace ow {
 
-// prepare_tensors(*torch_private.TENSOR_ACCESS)
+// prepare_tensors(*torch_private.TENSOR_ACCESS) says whether handles can borrow from tensors.
 Ref prepare_tensors(PyObject* const* args, Py_ssize_t count);
 
 // Whether it is exactly a Tensor or a Parameter.

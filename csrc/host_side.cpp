@@ -24,19 +24,19 @@ class WithoutGradients {
 
 class HostCall : Match {
   public:
-    explicit HostCall(HostSide& host) : Match(host.plan), host_(host) {}
+    HostCall(HostSide& host, PyObject* const* objects) : Match(host.plan), host_(host), objects_(objects) {}
 
-    Ref run(PyObject* const* objects) {
+    Ref run() {
         const int count = plan_.arguments;
         for (int i = 0; i < count; ++i)
-            if (!borrow(i, objects[i]) || (plan_.items[i].in_place && needs_copy(i))) return {};
+            if (!borrow(i, objects_[i]) || (plan_.items[i].in_place && needs_copy(i))) return {};
         if (current_mode() == Mode::checked || !bind() || !check()) return {};
         check_memory();
 
         const Ref given = Ref::take(PyTuple_New(count + plan_.key.size()));
         int next = 0;
         for (; next < count; ++next)
-            PyTuple_SetItem(given.get(), next, argument(next, objects[next]).release());
+            PyTuple_SetItem(given.get(), next, argument(next).release());
         for (const Expression& dimension : plan_.key)
             PyTuple_SetItem(given.get(), next++, PyLong_FromLongLong(dimension.size(slots_)));
         const WithoutGradients off;
@@ -49,11 +49,17 @@ class HostCall : Match {
   private:
     bool needs_copy(int i) const { return handles_[i] && !views_[i].is_dense(); }
 
-    Ref argument(int i, PyObject* object) const {
+    Ref arguments() const {
+        Ref tuple = Ref::take(PyTuple_New(plan_.arguments));
+        for (int i = 0; i < plan_.arguments; ++i) PyTuple_SetItem(tuple.get(), i, Py_NewRef(objects_[i]));
+        return tuple;
+    }
+
+    Ref argument(int i) const {
         const Item& item = plan_.items[i];
         if (item.kind == Item::Kind::real) return Ref::take(PyFloat_FromDouble(slots_[item.slot].real));
-        if (!needs_copy(i)) return Ref::share(object);
-        return Ref::take(PyObject_CallFunctionObjArgs(host_.make_dense.get(), object, nullptr));
+        if (!needs_copy(i)) return Ref::share(objects_[i]);
+        return Ref::take(PyObject_CallFunction(host_.make_dense.get(), "iO", i, arguments().get()));
     }
 
     bool accept(PyObject* returned) {
@@ -82,6 +88,7 @@ class HostCall : Match {
     }
 
     HostSide& host_;
+    PyObject* const* objects_;
 };
 
 HostSide& host_side_in(PyObject* capsule) {
@@ -91,15 +98,15 @@ HostSide& host_side_in(PyObject* capsule) {
 PyObject* call_host_side(PyObject* capsule, PyObject* const* args, Py_ssize_t count) {
     return to_python_errors([&] {
         HostSide& host = host_side_in(capsule);
-        return or_not_implemented(count == host.plan.arguments ? HostCall(host).run(args) : Ref());
+        return or_not_implemented(count == host.plan.arguments ? HostCall(host, args).run() : Ref());
     });
 }
 
 // host_side(name, words, names, run, settle, make_dense) gives a function of the op's arguments, which
 // returns NotImplemented unless they fit. Then it returns run(*arguments, *dimensions), or if that does not
-// fit, settle(run's arguments, [what it returned]).
+// fit, settle(run's arguments, [what it returned]). make_dense(index, arguments) copies one that is not dense.
 Ref host_side(PyObject* const* args, Py_ssize_t) {
-    auto* host = new HostSide{{to_string(args[0]), Words(to_string(args[1])), to_strings(args[2]), {}, {}},
+    auto* host = new HostSide{{to_string(args[0]), Words(to_string(args[1])), to_strings(args[2]), {}, {}, {}},
                               Ref::share(args[3]),
                               Ref::share(args[4]),
                               Ref::share(args[5])};
@@ -115,13 +122,15 @@ View view_of(PyObject* tensor) {
     return View::of(borrowed.handle());
 }
 
-// check_overlap(op, name, tensor, other_name, other)
-Ref check_overlap(PyObject* const* args, Py_ssize_t) {
-    const View view = view_of(args[2]), other = view_of(args[4]);
-    const std::string name = to_string(args[1]), other_name = to_string(args[3]);
-    if (name == other_name ? view.overlaps_itself() : view.overlaps(other))
-        refuse_overlap(to_string(args[0]), name, other_name);
-    return Ref::share(Py_None);
+// overlaps(tensor, other), or with one tensor whether two of its own elements share memory.
+Ref overlaps(PyObject* const* args, Py_ssize_t count) {
+    const View view = view_of(args[0]);
+    return Ref::share((count == 1 ? view.overlaps_itself() : view.overlaps(view_of(args[1]))) ? Py_True : Py_False);
+}
+
+// refuse_overlap(op, name, other_name)
+Ref refuse_overlap_of(PyObject* const* args, Py_ssize_t) {
+    refuse_overlap(to_string(args[0]), to_string(args[1]), to_string(args[2]));
 }
 
 // check_rows(op, name, values, offsets)
@@ -134,7 +143,7 @@ Ref check_rows(PyObject* const* args, Py_ssize_t) {
 }  // namespace
 
 Methods host_side_methods() {
-    return {method<host_side, 6>("host_side"), method<check_overlap, 5>("check_overlap"),
+    return {method<host_side, 6>("host_side"), method<overlaps, 1>("overlaps"), method<refuse_overlap_of, 3>("refuse_overlap"),
             method<check_rows, 4>("check_rows")};
 }
 

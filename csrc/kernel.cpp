@@ -61,6 +61,15 @@ bool fits(const Argument& argument, abi::Parameter p) {
     return p.kind() == Kind::pointer || argument.offsets;
 }
 
+bool suits(const Argument& argument, abi::Parameter p) {
+    return fits(argument, p) && !(p.is_const() && argument.role == Role::result);
+}
+
+std::string why_unsuited(const Argument& argument, abi::Parameter p) {
+    return fits(argument, p) ? " and const, so the result could never be written"
+                             : ", which does not fit " + argument_name(argument);
+}
+
 // Rounds to nearest even, for a 16-bit format with `fraction` bits after the point.
 uint16_t to_16_bits(double value, int fraction) {
     const int bias = (1 << (14 - fraction)) - 1, infinity = (2 * bias + 1) << fraction;
@@ -163,6 +172,37 @@ Ref writable(PyObject* const* args, Py_ssize_t) {
     return answers;
 }
 
+// parameter_codes(kernel)
+Ref parameter_codes(PyObject* const* args, Py_ssize_t) {
+    const std::vector<abi::Parameter>& parameters = unwrap(args[0])->parameters;
+    Ref codes = Ref::take(PyTuple_New(parameters.size()));
+    for (size_t i = 0; i < parameters.size(); ++i)
+        PyTuple_SetItem(codes.get(), i, PyLong_FromUnsignedLong(parameters[i].code));
+    return codes;
+}
+
+// check_parameter(kernel's name, parameter's name, code) throws if nothing can be passed for it. With five
+// more, (kind, role, dtype, rank, is_ragged), it throws unless that can. A rank of -1 - n is n or more.
+Ref check_parameter(PyObject* const* args, Py_ssize_t count) {
+    const abi::Parameter p{unsigned(to_int(args[2]))};
+    const std::string about = join(to_string(args[0]), ": parameter ", to_string(args[1]), " is ", type_name(p));
+    if (p.kind() == Kind::unsupported) fail(Fault::signature, about);
+    if (count < 8) return Ref::share(Py_None);
+    View view{};
+    view.dtype = to_int(args[5]);
+    view.rank = to_int(args[6]);
+    if (view.rank < 0) view.rank = std::max<int64_t>(-1 - view.rank, p.rank());
+    const Argument argument{Argument::Kind(to_int(args[3])), Role(to_int(args[4])), nullptr, &view,
+                            to_int(args[7]) ? &view : nullptr};
+    if (!suits(argument, p)) fail(Fault::signature, about, why_unsuited(argument, p));
+    return Ref::share(Py_None);
+}
+
+// checked_launches(kernel)
+Ref checked_launches(PyObject* const* args, Py_ssize_t) {
+    return Ref::take(PyLong_FromUnsignedLongLong(unwrap(args[0])->checked_launches));
+}
+
 }  // namespace
 
 std::string triple(const int64_t* v) { return join("(", v[0], ", ", v[1], ", ", v[2], ")"); }
@@ -190,14 +230,12 @@ void Kernel::launch(const Geometry& geometry, int device, const Argument* argume
         };
         if (slot + words_of(p) > std::end(storage))
             fail(misfit, name, ": its parameters take more than ", max_parameter_bytes, " bytes");
-        if (!fits(argument, p)) refuse(misfit, ", which does not fit ", argument_name(argument));
+        if (!suits(argument, p)) refuse(misfit, why_unsuited(argument, p));
         slots[i] = slot;
         if (argument.kind == Argument::Kind::absent) {
             std::fill_n(slot, words_of(p), 0);
         } else if (argument.kind == Argument::Kind::tensor) {
             const View& view = *argument.view;
-            if (p.is_const() && argument.role == Role::result)
-                refuse(misfit, " and const, so the result could never be written");
             if (p.kind() != Kind::tensor && !view.is_contiguous())
                 refuse(Fault::value,
                        ", which needs a contiguous tensor; pass .contiguous(), or take an ow::Tensor");
@@ -210,6 +248,7 @@ void Kernel::launch(const Geometry& geometry, int device, const Argument* argume
                    "; give it a wider type, such as ", p.number() < Number::floating ? "int64_t" : "double");
         }
     }
+    if (current_mode() == Mode::checked) ++checked_launches;
     if (!has_grid || check_geometry(name, geometry)) run({geometry, device, arguments, slots});
 }
 
@@ -226,7 +265,7 @@ const std::shared_ptr<Kernel>& unwrap(PyObject* capsule) {
 
 Methods kernel_methods() {
     return {method<set_mode, 1>("set_mode"), method<name_parameters, 1>("name_parameters"),
-            method<writable, 1>("writable")};
+            method<writable, 1>("writable"), method<parameter_codes, 1>("parameter_codes"), method<check_parameter, 3>("check_parameter"), method<checked_launches, 1>("checked_launches")};
 }
 
 }  // namespace ow

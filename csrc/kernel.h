@@ -1,6 +1,7 @@
 // The one interface between the runtime and a back end: a Kernel takes a Call.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
@@ -68,10 +69,14 @@ class Kernel {
     const std::vector<abi::Parameter> parameters;
     const bool has_grid;                       // false for a host function
     std::vector<std::string> parameter_names;  // as scanned from the source; empty if it was not found there
+    std::atomic<uint64_t> checked_launches{0};
 
   private:
     virtual void run(const Call& call) = 0;
 };
+
+// Whether a dispatch mode, a transform or a tracer may be active on this thread.
+bool has_unusual_keys();
 
 // Kernels cross Python as capsules that share ownership.
 Ref wrap(std::shared_ptr<Kernel> kernel);
@@ -79,6 +84,7 @@ const std::shared_ptr<Kernel>& unwrap(PyObject* capsule);
 
 // Each part of the runtime lists its Python functions.
 using Methods = std::vector<PyMethodDef>;
+Methods gate_methods();
 Methods kernel_methods();
 Methods launch_methods();
 Methods op_methods();

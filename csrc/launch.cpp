@@ -6,7 +6,7 @@ namespace ow {
 namespace {
 
 // Set once, and never dropped.
-PyObject* convert;
+PyObject *convert, *refuse_if_traced;
 
 class Arguments {
   public:
@@ -116,6 +116,7 @@ Geometry read_geometry(PyObject* name, PyObject* options, PyObject* given) {
 Ref launch(PyObject* const* args, Py_ssize_t count) {
     const Geometry geometry = read_geometry(args[0], args[2], args[3]);
     Arguments arguments(args[0], args + 4, count - 4);
+    if (has_unusual_keys()) Ref::take(PyObject_CallFunctionObjArgs(refuse_if_traced, args[0], nullptr));
     if (!arguments.placed)
         arguments.device = to_int(Ref::take(PyObject_CallMethod(args[1], "default_device", nullptr)).get());
     const Ref key = Ref::take(PyLong_FromLong(4 * arguments.device + int(current_mode())));
@@ -144,6 +145,7 @@ PyObject* launch_by_position(PyObject*, PyObject* const* args, Py_ssize_t count,
 
 Ref prepare_launches(PyObject* const* args, Py_ssize_t) {
     convert = Py_NewRef(args[0]);
+    refuse_if_traced = Py_NewRef(args[1]);
     return Ref::share(Py_None);
 }
 
@@ -152,7 +154,7 @@ Ref prepare_launches(PyObject* const* args, Py_ssize_t) {
 Methods launch_methods() {
     return {{"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(launch_by_position)),
              METH_FASTCALL | METH_KEYWORDS},
-            method<prepare_launches, 1>("prepare_launches")};
+            method<prepare_launches, 2>("prepare_launches")};
 }
 
 }  // namespace ow

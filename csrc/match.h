@@ -124,7 +124,7 @@ class Match {
         return named + spare;
     }
 
-    // Throws for overlaps and for offsets that do not fit.
+    // Throws for offsets that do not fit, and for an argument written in place that overlaps any other.
     void check_memory() const {
         for (int i = 0; i < plan_.arguments; ++i) {
             if (handles_[i] && plan_.items[i].in_place) check_overlaps(i);

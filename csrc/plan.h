@@ -4,6 +4,7 @@
 // elements.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 
@@ -38,7 +39,7 @@ struct Item {
           is_offsets(w.next()),
           offsets(w.next()),
           filled(w.next()),
-          fill(w.next<double>()),
+          fill{w.next() ? Value::Kind::real : Value::Kind::integer, {w.next()}},
           dims(w.list<Expression>()) {}
 
     Kind kind;
@@ -50,7 +51,7 @@ struct Item {
     bool optional, in_place, is_offsets;
     int offsets;  // the item that holds a ragged tensor's offsets; else -1
     bool filled;
-    double fill;
+    Value fill;
     std::vector<Expression> dims;
 };
 
@@ -61,11 +62,12 @@ struct Variant {
 };
 
 struct Plan {
-    Plan(std::string name, Words w, std::vector<std::string> names, Ref specialise, Ref explain)
+    Plan(std::string name, Words w, std::vector<std::string> names, Ref specialise, Ref explain, Ref on_copy)
         : name(std::move(name)),
           names(std::move(names)),
           specialise(std::move(specialise)),
           explain(std::move(explain)),
+          on_copy(std::move(on_copy)),
           slots(w.next()),
           found(w.next()),
           arguments(w.next()),
@@ -81,7 +83,9 @@ struct Plan {
     const std::string name;
     const std::vector<std::string> names;  // of the items
     // specialise(device, mode, *key) gives (kernel, sources). explain(*arguments) raises why they do not fit.
-    const Ref specialise, explain;
+    // on_copy(index, strides, arguments) hears of each argument that is copied, until it returns True.
+    const Ref specialise, explain, on_copy;
+    std::atomic<bool> reports_copies{on_copy.get() != Py_None};
     const int slots, found, arguments;  // the last `found` slots are sizes that only the data decides
     const std::vector<TypeVariable> variables;
     const std::vector<Item> items;  // the arguments, then the results

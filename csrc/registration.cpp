@@ -60,12 +60,12 @@ PyObject* call_directly(PyObject* capsule, PyObject* const* args, Py_ssize_t cou
     });
 }
 
-// register(name, words, names, specialise, explain) gives the shortcut.
+// register(name, words, names, specialise, explain, on_copy) gives the shortcut.
 Ref register_plan(PyObject* const* args, Py_ssize_t) {
     const std::string name = to_string(args[0]), space = name.substr(0, name.find(':'));
     const size_t index = index_of(name);
     plans[index] = new Plan(name, Words(to_string(args[1])), to_strings(args[2]), Ref::share(args[3]),
-                            Ref::share(args[4]));
+                            Ref::share(args[4]), Ref::share(args[5]));
 
     auto* registration = new Registration{plans[index], nullptr};
     // One kernel for every device, and for a call with no tensor at all.
@@ -88,6 +88,6 @@ Ref unregister(PyObject* const* args, Py_ssize_t) {
 
 }  // namespace
 
-Methods op_methods() { return {method<register_plan, 5>("register"), method<unregister, 1>("unregister")}; }
+Methods op_methods() { return {method<register_plan, 6>("register"), method<unregister, 1>("unregister")}; }
 
 }  // namespace ow

@@ -31,6 +31,7 @@ constexpr int32_t cpu_device = 0, cuda_device = 1, strided_layout = 0;
     X(aoti_torch_get_device_index, TensorHandle, int32_t*)                                           \
     X(aoti_torch_empty_strided, int64_t, const int64_t*, const int64_t*, int32_t, int32_t, int32_t,  \
       TensorHandle*)                                                                                 \
+    X(aoti_torch_create_tensor_from_blob, void*, int64_t, const int64_t*, const int64_t*, int64_t, int32_t, int32_t, int32_t, TensorHandle*) \
     X(aoti_torch_aten_fill__Scalar, TensorHandle, double)                                            \
     X(aoti_torch_copy_, TensorHandle, TensorHandle, int32_t)                                         \
     X(aoti_torch_delete_tensor_object, TensorHandle)                                                 \
@@ -53,6 +54,9 @@ inline void (*aoti_torch_grad_mode_set_enabled)(bool) = nullptr;
 // The one function that is not stable: the shim cannot hand a tensor to Python. Its mangled name fixes its
 // signature, and where it is missing, calls lose their shortcut past the dispatcher and nothing else.
 inline _object* (*wrap_for_python)(TensorHandle) = nullptr;
+
+// Any symbol of torch's libraries; null if there is none.
+void* find(const char* name);
 
 // Finds the functions through `library`, a loaded library that depends on torch's.
 void load(const std::string& library);

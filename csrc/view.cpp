@@ -93,7 +93,10 @@ View View::of(shim::TensorHandle tensor) {
     view.strides = strides;
     view.numel = 1;
     for (int64_t d = 0; d < view.rank; ++d) view.numel *= sizes[d];
-    if (view.numel && !data) return view;
+    int64_t offset;  // into a storage that may have been freed, as FSDP does
+    shim::aoti_torch_get_storage_offset(tensor, &offset);
+    if (view.numel && reinterpret_cast<int64_t>(data) <= offset * DType::of(view.dtype).element_size())
+        return view;
     view.device = host_device;
     if (device_type == shim::cuda_device) shim::aoti_torch_get_device_index(tensor, &view.device);
     return view;

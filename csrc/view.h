@@ -25,7 +25,7 @@ struct DType {
     int element_size() const { return bytes * lanes; }
 };
 
-constexpr int32_t float32_dtype = 6;
+constexpr int32_t int32_dtype = 3, float32_dtype = 6;
 
 // Borrows from the tensor that it describes.
 struct View {

@@ -18,6 +18,8 @@ Driver open_driver() {
     if (!(found.name = reinterpret_cast<decltype(found.name)>(dlsym(library, #name)))) \
         fail(Fault::toolchain, "the NVIDIA driver has no " #name "; install one for CUDA 12 or later");
     OW_DRIVER_FUNCTIONS(OW_REQUIRE)
+#define OW_FIND(name, ...) found.name = reinterpret_cast<decltype(found.name)>(dlsym(library, #name));
+    OW_GREEN_FUNCTIONS(OW_FIND)
     if (const int status = found.cuInit(0))
         fail(Fault::toolchain, "the NVIDIA driver did not start (CUDA error ", status, "); see nvidia-smi");
     return found;
@@ -37,6 +39,17 @@ Context primary_context(int device) {
         contexts[device] = context;
     }
     return context;
+}
+
+// Null unless the stream belongs to one. The null stream is the current context's.
+void* green_context(void* stream) {
+    void* green = nullptr;
+    return driver().cuStreamGetGreenCtx && !driver().cuStreamGetGreenCtx(stream, &green) ? green : nullptr;
+}
+
+bool is_in_green_context(int device) {
+    int current;
+    return green_context(nullptr) && !driver().cuCtxGetDevice(&current) && current == device_handle(device);
 }
 
 }  // namespace
@@ -71,11 +84,21 @@ void* current_stream(int device) {
     return stream;
 }
 
+int multiprocessors(int device) {
+    constexpr int device_multiprocessors = 16, resource_multiprocessors = 1;
+    const OnDevice on(device);
+    void* green = green_context(current_stream(device));
+    if (!green) return device_attribute(device, device_multiprocessors);
+    Resource resource{};
+    check(driver().cuGreenCtxGetDevResource(green, &resource, resource_multiprocessors), "querying a green context");
+    return resource.multiprocessors;
+}
+
 OnDevice::OnDevice(int device) {
     const Context wanted = primary_context(device);
     Context current;
     check(driver().cuCtxGetCurrent(&current), "reading the current device");
-    if (current == wanted) return;
+    if (current == wanted || (current && is_in_green_context(device))) return;
     check(driver().cuCtxSetCurrent(wanted), "switching device");
     // A thread with no context is on device 0 in torch's eyes, and must stay there.
     previous_ = current;

@@ -23,6 +23,13 @@ struct LaunchConfig {
     unsigned attribute_count;
 };
 
+// A CUdevResource that counts multiprocessors, with room to spare.
+struct Resource {
+    alignas(8) char head[96];
+    unsigned multiprocessors;
+    char tail[412];
+};
+
 #define OW_DRIVER_FUNCTIONS(X)                                         \
     X(cuInit, unsigned)                                                \
     X(cuGetErrorName, int, const char**)                               \
@@ -31,6 +38,7 @@ struct LaunchConfig {
     X(cuDeviceGetAttribute, int*, int, int)                            \
     X(cuDevicePrimaryCtxRetain, Context*, int)                         \
     X(cuCtxGetCurrent, Context*)                                       \
+    X(cuCtxGetDevice, int*) \
     X(cuCtxSetCurrent, Context)                                        \
     X(cuModuleLoadData, Module*, const void*)                          \
     X(cuModuleGetFunction, Function*, Module, const char*)             \
@@ -44,9 +52,15 @@ struct LaunchConfig {
     X(cuStreamIsCapturing, void*, int*)                                \
     X(cuStreamSynchronize, void*)
 
+// Null before CUDA 12.4.
+#define OW_GREEN_FUNCTIONS(X) \
+    X(cuStreamGetGreenCtx, void*, void**) \
+    X(cuGreenCtxGetDevResource, void*, Resource*, int)
+
 struct Driver {
 #define OW_DECLARE(name, ...) int (*name)(__VA_ARGS__);
     OW_DRIVER_FUNCTIONS(OW_DECLARE)
+    OW_GREEN_FUNCTIONS(OW_DECLARE)
 #undef OW_DECLARE
 };
 
@@ -60,7 +74,11 @@ void check(int status, const char* action);
 int device_attribute(int device, int attribute);
 void* current_stream(int device);
 
-// Makes a device's primary context, which torch uses too, current for a scope.
+// How many multiprocessors torch's current stream may use: fewer than the device has in a green context.
+int multiprocessors(int device);
+
+// Makes a device's primary context, which torch uses too, current for a scope. A green context on that device
+// stays current, since the default stream is then its own.
 class OnDevice {
   public:
     explicit OnDevice(int device);

@@ -138,7 +138,12 @@ Ref load_cuda(PyObject* const* args, Py_ssize_t count) {
                                              count > 5 && to_int(args[5])));
 }
 
+// multiprocessors(device)
+Ref count_multiprocessors(PyObject* const* args, Py_ssize_t) {
+    return Ref::take(PyLong_FromLong(multiprocessors(to_int(args[0]))));
+}
+
 }  // namespace
 }  // namespace ow::cuda
 
-ow::Methods ow::cuda_methods() { return {method<cuda::load_cuda, 5>("load_cuda")}; }
+ow::Methods ow::cuda_methods() { return {method<cuda::load_cuda, 5>("load_cuda"), method<cuda::count_multiprocessors, 1>("multiprocessors")}; }

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from opweld.dispatch import writes
 from opweld.signature.model import Scalar, Signature
 
 NUMBERS = frozenset((int, float, bool))
@@ -25,6 +26,8 @@ def dispatch(signature: Signature, op: Any, *given: Any) -> Any:
         else value
         for item, value in zip(signature.arguments, given, strict=True)
     ]
+    if signature.writes:
+        writes.refuse_overlaps(signature, plain)
     try:
         return op(*plain)
     except RuntimeError:

@@ -20,7 +20,8 @@ class Autograd:
         self._backward = backward
         self._op = op
         self._shortcut = shortcut
-        self._written = [i for i, item in enumerate(signature.arguments) if getattr(item, "in_place", False)]
+        self._writes = signature.writes
+        self.gate_is_open: Callable[[], bool] = bool
         methods: dict[str, Any] = {
             "forward": self._forward,
             "backward": lambda ctx, *grads: self._gradients(ctx, *grads),  # compiled autograd takes no method
@@ -37,12 +38,13 @@ class Autograd:
     def kernel(self, keyset: Any, *arguments: Any) -> Any:
         tracked = torch.is_grad_enabled() and torch_private.any_requires_grad(*arguments)
         if not tracked and not torch_private.in_forward_mode():
-            if not self._written and torch_private.only_the_kernel_is_left(keyset):  # as in compiled code
+            # As in compiled code.
+            if not self._writes and self.gate_is_open() and torch_private.only_the_kernel_is_left(keyset):
                 results = self._shortcut(*self._signature.complete(arguments))
                 if results is not NotImplemented:
                     return results
             return self._below(keyset, arguments)
-        if self._written or not self._signature.results:
+        if self._writes or not self._signature.results:
             self._refuse_in_place(arguments)
             return self._below(keyset, arguments)
         if not torch_private.transforms_active():
@@ -54,21 +56,13 @@ class Autograd:
     def tracked(self, *arguments: Any) -> Any:
         """What `kernel` does for plain tensors that need a gradient, without two trips through the dispatcher."""
         is_special = torch_private.autocast_enabled() or torch.is_inference_mode_enabled()
-        if is_special or self._written or not self._signature.results:
+        if is_special or self._writes or not self._signature.results:
             return argument_types.dispatch(self._signature, self._op, *arguments)
         return self._function.apply(*arguments, None)
 
-    @torch_private.never_compiled
-    def in_place_kernel(self, keyset: Any, *arguments: Any) -> Any:
-        torch_private.increment_version(
-            [arguments[i] for i in self._written if i < len(arguments) and arguments[i] is not None]
-        )
-        with torch_private.BelowInPlace():
-            return self._op.redispatch(keyset & torch_private.AFTER_IN_PLACE, *arguments)
-
     def _below(self, keyset: Any, arguments: tuple[Any, ...]) -> Any:
         with torch_private.BelowAutograd():
-            return self._op.redispatch(keyset & torch_private.AFTER_AUTOGRAD, *arguments)
+            return self._op.redispatch(torch_private.after_autograd(keyset), *arguments)
 
     def _forward(self, ctx: Any, *given: Any) -> Any:
         arguments, keyset = given[:-1], given[-1]
@@ -78,7 +72,7 @@ class Autograd:
                 results = argument_types.dispatch(self._signature, self._op, *arguments)
         elif torch_private.transforms_active():
             # A Function turns both modes off, but the transforms further out still have to record the call.
-            with torch.enable_grad(), torch_private.with_forward_gradients():
+            with torch.enable_grad(), torch_private.set_forward_gradients(True):
                 results = self._below(keyset, arguments)
         else:
             results = self._below(keyset, arguments)
@@ -107,7 +101,7 @@ class Autograd:
 
     def _refuse_in_place(self, arguments: tuple[Any, ...]) -> None:
         for item, value in zip(self._signature.arguments, arguments, strict=False):
-            if self._written and isinstance(value, torch.Tensor):
+            if self._writes and isinstance(value, torch.Tensor):
                 if value.requires_grad and torch.is_grad_enabled():
                     raise Error(
                         f"{self._signature.qualified_name} writes in place and so has no backward, but its argument "
@@ -125,6 +119,4 @@ def _refuse_backward(grad: torch.Tensor, name: str, *_: Any) -> None:
 _library = torch.library.Library("_opweld", "FRAGMENT")
 _library.define("missing_backward(Tensor grad, str name, SymInt[] shape, ScalarType dtype) -> Tensor")
 _library.impl("missing_backward", _refuse_backward, "CompositeExplicitAutograd")
-torch_private.register_fake(
-    _library, "missing_backward", lambda grad, _, shape, dtype: grad.new_empty(shape, dtype=dtype)
-)
+_library.impl("missing_backward", lambda grad, _, shape, dtype: grad.new_empty(shape, dtype=dtype), "Meta")

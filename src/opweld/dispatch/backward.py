@@ -19,7 +19,7 @@ class Backward:
         self.signature = signature
         self.function = function
         self._about = f"the backward of {signature.qualified_name}"
-        if any(tensor.in_place for tensor in signature.inputs):
+        if signature.writes:
             raise SignatureError(f"{signature.qualified_name} writes in place (!), so it cannot have a backward")
         arguments, results = visible(signature)
         offered = [item.name for item in (*arguments, *results)] + [*signature.dimensions, *signature.found]

@@ -7,12 +7,12 @@ costs more than a small kernel does.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from opweld.dispatch import argument_types, torch_private
+from opweld.dispatch.autograd import Autograd
 from opweld.dispatch.offsets import check_same_rows
 from opweld.dispatch.picks import visible
 from opweld.dispatch.ragged import Ragged, unchecked
@@ -25,7 +25,7 @@ def __call__(_self, {parameters}):
     {prologue}
     if _compiling():
         _results = _public({traced})
-    elif {watched}:
+    elif not _gate_is_open() or {watched}:
         _results = _dispatch({flat})
     elif ({wants_gradient}) and _grad_enabled():
         _results = _dispatch({flat}) if {odd} else _tracked({flat})
@@ -38,7 +38,7 @@ def __call__(_self, {parameters}):
 """
 
 
-def generate(signature: Signature, public: Any, forward: Registered, tracked: Callable[..., Any]) -> Any:
+def generate(signature: Signature, public: Any, forward: Registered, autograd: Autograd) -> Any:
     arguments, results = visible(signature)
     tensors = signature.inputs
 
@@ -54,6 +54,7 @@ def generate(signature: Signature, public: Any, forward: Registered, tracked: Ca
     floating = [t for t in tensors if "int" not in t.dtype or t.variable in signature.types]
     watched = [*(test(t, f"_type({t.name}) not in _plain") for t in tensors), torch_private.WATCHED]
     watched += [] if forward.under_autocast else ["_autocast()"]
+    watched += [test(t, f"({t.name}.is_inference() and not _inference_mode())") for t in tensors if t.in_place]
     # The shortcut notices these by itself. A tensor with no storage is a wrapper left by a transform.
     odd = [f"_type({s.name}) not in _numbers" for s in signature.scalars]
     odd += [test(t, f"not _has_storage({t.name})") for t in floating]
@@ -82,7 +83,9 @@ def generate(signature: Signature, public: Any, forward: Registered, tracked: Ca
         "_number": argument_types.number,
         "_dispatch": functools.partial(argument_types.dispatch, signature, public),
         "_shortcut": forward.shortcut,
-        "_tracked": tracked,
+        "_tracked": autograd.tracked,
+        "_gate_is_open": autograd.gate_is_open,
+        "_inference_mode": torch.is_inference_mode_enabled,
         "_compiling": torch.compiler.is_dynamo_compiling,
         "_grad_enabled": torch.is_grad_enabled,
         "_bump": torch_private.increment_version,

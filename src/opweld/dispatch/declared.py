@@ -9,6 +9,7 @@ from typing import Any
 
 from opweld import _native
 from opweld.dispatch import devices, slips, torch_private
+from opweld.dispatch.copies import CopyWarning
 from opweld.dispatch.described import empty_results
 from opweld.dispatch.entry import Entry
 from opweld.dispatch.plan import Plan
@@ -70,11 +71,12 @@ class Declared:
         named = (name for entry in self._entries.values() for name in entry.template_values(self.signature))
         return list(dict.fromkeys(named))
 
-    def register(self, op: Any) -> Registered:
+    def register(self, op: Any, signature: Signature) -> Registered:
         """Makes the runtime the op's kernel."""
         words = self._plan.encode(self.launch, [*self.signature.types, *self._values])
-        name = self.signature.qualified_name
-        shortcut = _native.register(name, words, self._plan.names, self._specialise, self._explain)
+        name, copies = signature.qualified_name, CopyWarning(signature, by_name_alone=False)
+        on_copy = torch_private.never_compiled(lambda *told: copies.consider(*told)) if copies.is_possible else None
+        shortcut = _native.register(name, words, self._plan.names, self._specialise, self._explain, on_copy)
         return Registered(lambda: _native.unregister(shortcut), shortcut, under_autocast=True)
 
     def requests(self, arch: str, chosen: Choice) -> Iterator[Request]:

@@ -33,6 +33,8 @@ def op(
     types: Mapping[str, Iterable[object]] | None = None,
     variants: Mapping[str, Sequence[int]] | None = None,
     backward: Callable[..., Mapping[str, Any]] | None = None,
+    pure: bool | None = None,
+    capturable: bool | None = None,
     defines: Mapping[str, object] | None = None,
     include_dirs: Iterable[Text] = (),
     flags: Iterable[str] = (),
@@ -56,6 +58,10 @@ def op(
         variants: The template values to build ahead of time.
         backward: Picks inputs, results, dimensions, `grad_<result>` and `needs` by its parameters'
             names, and returns `{input name: gradient}`.
+        pure: Equal arguments give equal results, so torch.compile may merge or repeat calls. True by default for
+            a kernel; host code, in Python or C++, may draw random numbers.
+        capturable: It never waits for the GPU and reads no host state, so torch.compile may put it in a CUDA
+            graph. True by default for a kernel.
         defines: Macros for both sources.
         include_dirs: Folders to search for headers.
         flags: For the CUDA compiler.
@@ -67,6 +73,17 @@ def op(
     module = _importable(sys._getframe(1))
     if not isinstance(variants, Mapping | None) or not isinstance(entry, str | None):
         raise SignatureError("entry= is a function's name, and variants= a dict such as {'C': (64, 128)}")
+    if not isinstance(pure, bool | None) or not isinstance(capturable, bool | None):
+        raise SignatureError(f"{parsed.qualified_name}: pure= and capturable= are True or False")
+    if capturable and parsed.found:
+        raise SignatureError(
+            f"{parsed.qualified_name} cannot be capturable: only the data decides '{parsed.found[0]}', and learning "
+            "it waits for the GPU"
+        )
+
+    def define(forward: Declared | HostSide) -> handles.Op:
+        return handles.define(Definition(parsed, forward, gradient, module, pure=pure, capturable=capturable))
+
     sizes = {"threads": threads, "grid": grid, "block": block, "shared": shared}
     launch_given = [keyword for keyword, size in sizes.items() if size is not None]
     if source is None and launch_given:
@@ -76,16 +93,16 @@ def op(
         launch = Launch.of(parsed, threads, grid, block, shared, dict(program.options.defines))
         declared = Declared(parsed, program, entry or parsed.name, launch, dict(variants or {}))
         if declared.kernel:
-            slips.in_launch(parsed, declared.kernel, launch_given)
+            slips.in_launch(parsed, declared.kernel, launch_given, program.options.include_dirs)
         elif launch_given:
             raise SignatureError(
                 f"{parsed.qualified_name}: its entry is a host function, which makes its own launches. Leave out "
                 "threads=, grid=, block= and shared=, or mark the entry __global__"
             )
-        return handles.define(Definition(parsed, declared, gradient, module))
+        return define(declared)
     if entry or variants or program.options != Options():
         raise SignatureError(f"{parsed.qualified_name} has no source to build; give those settings to its ow.Module")
-    return lambda function: handles.define(Definition(parsed, HostSide(parsed, function), gradient, module))
+    return lambda function: define(HostSide(parsed, function))
 
 
 def _importable(frame: FrameType) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +24,10 @@ HOST = -1
 
 @dataclass(frozen=True, eq=False)
 class DeviceInfo:
-    """There is one for each device, so it is a quick key for a cache of launch plans."""
+    """Equal limits of one device are one object, so it is a quick key for a cache of launch plans."""
 
     multiprocessors: int
-    """Also how many blocks a cooperative launch can surely have."""
+    """Those that the current stream may use; also how many blocks a cooperative launch can surely have."""
     capability: tuple[int, int]
     """(0, 0) where the CUDA source runs on the CPU."""
     max_shared: int
@@ -40,13 +40,22 @@ _EMULATED = DeviceInfo(4, (0, 0), 227 * 1024)
 def device_info(tensor: torch.Tensor | Ragged) -> DeviceInfo:
     """The limits of whatever would run a kernel on this tensor now, for a host side to size its launches."""
     index = modes.device_index(tensor, "device_info")
-    return _EMULATED if index == HOST or modes.current() == Mode.CHECKED else _gpu(index)
+    if index == HOST or modes.current() == Mode.CHECKED:
+        return _EMULATED
+    whole = _gpu(index)
+    usable = _native.multiprocessors(index)
+    return whole if usable == whole.multiprocessors else _part(whole, usable)
+
+
+@functools.cache
+def _part(whole: DeviceInfo, multiprocessors: int) -> DeviceInfo:
+    return replace(whole, multiprocessors=multiprocessors)
 
 
 @functools.cache
 def _gpu(index: int) -> DeviceInfo:
     if torch.version.hip:
-        raise ToolchainError("this torch is built for AMD GPUs, and opweld has no back end for them")
+        raise ToolchainError("this torch is built for AMD GPUs, and ROCm is not supported. Kernels run on CPU tensors")
     gpu: Any = torch.cuda.get_device_properties(index)
     return DeviceInfo(gpu.multi_processor_count, (gpu.major, gpu.minor), gpu.shared_memory_per_block_optin)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple, NoReturn
 
@@ -9,90 +10,188 @@ from opweld.errors import SignatureError
 from opweld.signature.dtypes import DTYPES
 from opweld.signature.model import Signature
 from opweld.signature.reader import suggestion
-from opweld.source.scan import Function, scan
+from opweld.source import heads
+from opweld.source.scan import Function
 from opweld.source.text import Source
 
 MAX_PARAMETERS = 128
 
 
+class Head(NamedTuple):
+    function: Function
+    conditions: list[str]
+    """For the preprocessor: it is the one compiled if any of them holds."""
+
+
 class Entry(NamedTuple):
     source: Source
-    function: Function
+    heads: list[Head]
+    """The function as different `#if` branches have it. The first is never beyond the signature."""
+    marks: list[heads.Insertion]
 
     @staticmethod
     def find(signature: Signature, source: Source, name: str, is_cuda: bool) -> Entry:
         """The function called `name`, once every name that it uses is known to the signature."""
-        functions = scan(source.text)
-        matches = [function for function in functions if function.answers_to(name)]
-        keyword = "source" if is_cuda else "cpu"
-        if not matches:
+        try:
+            readings, marks = heads.readings(source.text, name)
+        except OverflowError:
+            raise SignatureError(
+                f"{source.place(1)}: the #if branches around and inside the head of {name} combine in more than "
+                f"{heads.MOST_READINGS} ways, and parameters are bound by name. Give it one head"
+            ) from None
+        found: dict[object, Head] = {}
+        for functions, condition in readings:
+            if function := _definition(signature, source, [f for f in functions if f.answers_to(name)]):
+                kind = function.name, function.is_kernel, function.template, function.parameters, function.start
+                found.setdefault(kind, Head(function, [])).conditions.append(condition)
+        if not found:
+            functions = [function for reading in readings for function in reading.functions]
             kernels = [function for function in functions if function.is_kernel] or functions
             others = list(dict.fromkeys(function.name for function in kernels))
             raise SignatureError(
-                f"{source.place(1)}: {keyword}= of {signature.qualified_name} defines no function '{name}' "
-                f"(it has: {', '.join(others) or 'none'}). Name it after the op, or pass "
+                f"{source.place(1)}: {'source' if is_cuda else 'cpu'}= of {signature.qualified_name} defines no "
+                f"function '{name}' (it has: {', '.join(others) or 'none'}). Name it after the op, or pass "
                 f"entry={repr(others[0]) if len(others) == 1 else ''}; it cannot come from a macro or a header"
             )
-        entry = Entry(source, matches[0])
-        for other in matches[1:]:
-            is_specialisation = entry.function.template and not other.template
-            if (other.name, other.parameters) != (
-                entry.function.name,
-                entry.function.parameters,
-            ) and not is_specialisation:
-                entry._fail(f"is defined again at {source.place(other.line)}; an entry cannot be overloaded")
-        if entry.function.is_kernel and not is_cuda:
-            entry._fail("is __global__, but cpu= is plain C++. Pass it as source=, which runs on the CPU too")
-        if not entry.function.is_kernel and entry.function.mentions & {"threadIdx", "blockIdx"} and is_cuda:
-            entry._fail("uses a thread's index, but is not marked __global__, so it would run only once")
-        entry._check(signature)
+        listed = sorted(found.values(), key=lambda head: bool(_misfit(signature, head.function, is_cuda)))
+        entry = Entry(source, listed, marks)
+        entry.parameters(signature, 0, is_cuda)
         return entry
+
+    @property
+    def function(self) -> Function:
+        return self.heads[0].function
+
+    def parameters(self, signature: Signature, head: int, is_cuda: bool) -> tuple[str, ...]:
+        """Of the head that was compiled."""
+        function = self.heads[head].function
+        if misfit := _misfit(signature, function, is_cuda):
+            _fail(self.source, function, misfit)
+        return function.parameters
 
     def template_values(self, signature: Signature) -> list[str]:
         """The dimensions and scalars that are compiled in."""
         return [parameter.name for parameter in self.function.template if parameter.name in signature.integers]
 
     def template_arguments(self, dtypes: Mapping[str, str], values: Mapping[str, int]) -> tuple[str, ...]:
-        arguments: dict[str, str] = {}
-        for i, parameter in enumerate(self.function.template):
-            if parameter.name in dtypes:
-                text = DTYPES[dtypes[parameter.name]].cxx
-            elif parameter.name in values:
-                text = str(int(values[parameter.name]))
+        """With defaults as they are written."""
+        return _template_arguments(self.function, dtypes, values, in_place=False)[0]
+
+    def compiled(self, dtypes: Mapping[str, str], values: Mapping[str, int]) -> heads.Compiled | None:
+        """The source as the compiler is to have it; None if it needs no change."""
+        template, defaults = _template_arguments(self.function, dtypes, values, in_place=True)
+        if not self.marks and not defaults:
+            return None
+        insertions, ending = list(self.marks), ""
+        for number, (function, conditions) in enumerate(self.heads):
+            is_alike = (function.name, function.is_kernel) == (self.function.name, self.function.is_kernel)
+            is_alike &= [p[:2] for p in function.template] == [p[:2] for p in self.function.template]
+            own_template, own_defaults = _template_arguments(function, dtypes, values, in_place=True)
+            ending += f"#{'el' if number else ''}if ({') || ('.join(conditions)})\n"
+            if is_alike and own_template == template and dict(insertions).get(function.start) in (None, own_defaults):
+                insertions += [(function.start, own_defaults)] if own_defaults else []
+                ending += heads.tag(number)
             else:
-                text = " ".join(arguments.get(word, word) for word in parameter.default)
-            arguments[parameter.name or str(i)] = text
-        given = [i for i, p in enumerate(self.function.template) if p.name in dtypes or p.name in values]
-        # Trailing defaults are left to the compiler, which knows the namespace that they are written in.
-        return tuple(arguments.values())[: max(given, default=0) + 1]
+                ending += _refusal(function, "has another template head or kind in another #if branch. Give it one")
+        ending += "#else\n" + _refusal(self.function, "is left out of this build by an #if") + "#endif\n"
+        return heads.Compiled(f"{heads.with_insertions(self.source.text, insertions)}\n\n{ending}", template)
 
-    def _check(self, signature: Signature) -> None:
-        for parameter in self.function.template:
-            known = signature.types if parameter.is_type else signature.integers
-            is_misused = parameter.name in (signature.integers if parameter.is_type else signature.types)
-            if is_misused or (parameter.name not in known and not parameter.default):
-                kind = "a type variable" if parameter.is_type else "a dimension, an int or a bool"
-                if parameter.is_type:
-                    remedy = f"Give both one name: types={{{parameter.name!r}: (...)}} declares a variable other than T"
-                else:
-                    remedy = f"Add `int {parameter.name}` to the signature, or give the template parameter a default"
-                self._fail(
-                    f"has the template parameter '{parameter.name}', which is not {kind} of "
-                    f"{signature.qualified_name} (it has: {', '.join(known) or 'none'}). {remedy}"
-                )
-        tensors = [tensor.name for tensor in (*signature.inputs, *signature.results)]
-        names = [*tensors, *(s.name for s in signature.scalars), *signature.dimensions]
-        names += [f"{name}_numel" for name in tensors]
-        if len(self.function.parameters) > MAX_PARAMETERS:
-            self._fail(f"has more than {MAX_PARAMETERS} parameters")
-        for i, name in enumerate(self.function.parameters):
-            if not name:
-                self._fail(f"does not name its parameter {i + 1}; parameters are bound by name")
-            if name not in names:
-                self._fail(
-                    f"has the parameter '{name}', which {signature.qualified_name} does not have. "
-                    f"It can take: {', '.join(names)}{suggestion(name, names)}"
-                )
 
-    def _fail(self, message: str) -> NoReturn:
-        raise SignatureError(f"{self.source.place(self.function.line)}: {self.function.name} {message}")
+def _refusal(function: Function, why: str) -> str:
+    return f'#line {function.line}\n#error "{function.name} {why}"\n'
+
+
+def _template_arguments(
+    function: Function, dtypes: Mapping[str, str], values: Mapping[str, int], in_place: bool
+) -> tuple[tuple[str, ...], str]:
+    """Trailing defaults are left to the compiler, and earlier ones have to be spelled out. A name in one means what it
+    does at the function's head: so with `in_place` each is given an alias there, and the aliases are returned too.
+    """
+    given = [i for i, p in enumerate(function.template) if p.name in dtypes or p.name in values]
+    arguments: dict[str, str] = {}
+    aliases = ""
+    for i, parameter in enumerate(function.template[: max(given, default=0) + 1]):
+        if parameter.name in dtypes:
+            text = DTYPES[dtypes[parameter.name]].cxx
+        elif parameter.name in values:
+            text = str(int(values[parameter.name]))
+        else:
+            text = " ".join(arguments.get(word, word) for word in parameter.default)
+            if in_place and re.search(r"\b[^\W\d]", text):
+                written = "".join(_spaced(arguments.get(word, word)) for word in parameter.default)
+                kind = "using" if parameter.is_type else "constexpr auto"
+                aliases += f"{kind} ow_default_{i} = {written}; "
+                text = "::".join([" ", *function.name.split("::")[:-1], f"ow_default_{i}"])
+        arguments[parameter.name or str(i)] = text
+    return tuple(arguments.values()), aliases
+
+
+def _spaced(word: str) -> str:
+    """Symbols go back together, as in `<<` and `>=`."""
+    return f" {word} " if word[-1].isalnum() or word[-1] == "_" else word
+
+
+def _definition(signature: Signature, source: Source, matches: list[Function]) -> Function | None:
+    """The one that is not a specialisation. The others must agree with it."""
+    function = next((match for match in matches if not match.is_specialisation), None)
+    if function is None:
+        return None
+    for other in matches:
+        if other.is_specialisation:
+            pairs = zip(function.parameters, other.parameters, strict=False)
+            if moved := [own for usual, own in pairs if own != usual and own in _names(signature)]:
+                _fail(
+                    source,
+                    other,
+                    f"is specialised with '{moved[0]}' in another place than at {source.place(function.line)}. "
+                    "Parameters are bound by name, so give them the same names in the same order",
+                )
+        elif (other.name, other.parameters) != (function.name, function.parameters) and (
+            other.template or not function.template  # template arguments rule out a plain function
+        ):
+            _fail(source, function, f"is defined again at {source.place(other.line)}; an entry cannot be overloaded")
+    return function
+
+
+def _names(signature: Signature) -> list[str]:
+    """Those that a parameter may have."""
+    tensors = [tensor.name for tensor in (*signature.inputs, *signature.results)]
+    scalars = [scalar.name for scalar in signature.scalars]
+    return [*tensors, *scalars, *signature.dimensions, *(f"{name}_numel" for name in tensors)]
+
+
+def _misfit(signature: Signature, function: Function, is_cuda: bool) -> str | None:
+    """Why the function cannot be the op's entry."""
+    if function.is_kernel and not is_cuda:
+        return "is __global__, but cpu= is plain C++. Pass it as source=, which runs on the CPU too"
+    if not function.is_kernel and is_cuda and {"threadIdx", "blockIdx"}.intersection(function.words):
+        return "uses a thread's index, but is not marked __global__, so it would run only once"
+    for parameter in function.template:
+        known = signature.types if parameter.is_type else signature.integers
+        is_misused = parameter.name in (signature.integers if parameter.is_type else signature.types)
+        if is_misused or (parameter.name not in known and not parameter.default):
+            kind = "a type variable" if parameter.is_type else "a dimension, an int or a bool"
+            if parameter.is_type:
+                remedy = f"Give both one name: types={{{parameter.name!r}: (...)}} declares a variable other than T"
+            else:
+                remedy = f"Add `int {parameter.name}` to the signature, or give the template parameter a default"
+            return (
+                f"has the template parameter '{parameter.name}', which is not {kind} of "
+                f"{signature.qualified_name} (it has: {', '.join(known) or 'none'}). {remedy}"
+            )
+    if len(function.parameters) > MAX_PARAMETERS:
+        return f"has more than {MAX_PARAMETERS} parameters"
+    names = _names(signature)
+    for i, name in enumerate(function.parameters):
+        if not name:
+            return f"does not name its parameter {i + 1}; parameters are bound by name"
+        if name not in names:
+            return (
+                f"has the parameter '{name}', which {signature.qualified_name} does not have. "
+                f"It can take: {', '.join(names)}{suggestion(name, names)}"
+            )
+    return None
+
+
+def _fail(source: Source, function: Function, message: str) -> NoReturn:
+    raise SignatureError(f"{source.place(function.line)}: {function.name} {message}")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from opweld.dispatch import torch_private
+from opweld.dispatch import torch_private, writes
 from opweld.dispatch.registered import Registered
+from opweld.signature.model import Signature
 
 
 class Forwarded(NamedTuple):
@@ -14,6 +15,10 @@ class Forwarded(NamedTuple):
     fake: Callable[..., Any] | None = None
     """Gives empty results, where the signature cannot."""
 
-    def register(self, op: Any) -> Registered:
+    def register(self, op: Any, signature: Signature) -> Registered:
         """Makes the function the op's kernel. It has no shortcut past the dispatcher."""
-        return Registered(torch_private.register_for_every_device(op, self.run))
+
+        def apart(*arguments: Any) -> Any:
+            return self.run(*writes.apart(signature, arguments))
+
+        return Registered(torch_private.register_for_every_device(op, apart if signature.writes else self.run))

@@ -100,11 +100,10 @@ def define(definition: Definition) -> Op:
         op = handle(name)
         own: Any = type(op)
         if earlier is None:
-            own._schema = Schema(signature)
+            own._schema = Schema(definition)
         else:
             own._kernels.remove()
-            if own._schema.text != signature.schema():
-                own._schema = own._schema.replaced(signature)
+            own._schema = own._schema.suited_to(definition)
             torch_private.forget_compiled_code()
         own._definition = definition
         own._kernels = Kernels(definition, own._schema.op, _signatures)
@@ -144,7 +143,7 @@ def defined() -> dict[str, Op]:
 
 
 def _signatures() -> list[str]:
-    return [f"{op.signature} {op._definition.signature.types}" for op in defined().values()]
+    return [f"{op.signature} {op._definition.signature.types} {op._definition.tags}" for op in defined().values()]
 
 
 def _dump(root: Op) -> list[bytes]:

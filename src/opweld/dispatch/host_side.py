@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 import torch
 
 from opweld import _native
-from opweld.dispatch import checked_host_side, modes, torch_private
+from opweld.dispatch import checked_host_side, modes, torch_private, writes
+from opweld.dispatch.copies import CopyWarning
 from opweld.dispatch.described import bind, describe, pack, unpack
 from opweld.dispatch.offsets import check_same_rows
 from opweld.dispatch.picks import picked, visible
@@ -41,20 +42,21 @@ class HostSide:
         self._in_place = [tensor.name for tensor in signature.inputs if tensor.in_place]
         self._ragged = [(tensor.name, tensor.offsets) for tensor in signature.inputs if tensor.offsets]
         self._run = self._by_position([argument for argument in arguments if argument.name in names])
+        self._copies = CopyWarning(signature, by_name_alone=True)
         plan = Plan(signature)
         words = plan.encode(None, self._dimensions)
         self._quickly = _native.host_side(
-            signature.qualified_name, words, plan.names, self._run, self._settle, _dense_copy
+            signature.qualified_name, words, plan.names, self._run, self._settle, self._make_dense
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HostSide, (self.signature, self.function)
 
-    def register(self, op: Any) -> Registered:
+    def register(self, op: Any, signature: Signature) -> Registered:
         """Makes the function the op's kernel."""
 
         def kernel(*given: Any) -> Any:
-            arguments = self.signature.complete(given)
+            arguments = signature.complete(writes.apart(signature, given) if signature.writes else given)
             results = self._quickly(*arguments)
             return self._carefully(arguments) if results is NotImplemented else results
 
@@ -113,30 +115,33 @@ class HostSide:
         (binding or bind(self.signature, given[: len(self._names)])).accept([describe(result) for result in results])
         for i, result in enumerate(results):
             is_plain = result.is_contiguous() and not (result.storage_offset() or result.is_conj() or result.is_neg())
-            if not is_plain or torch_private.storage_users(torch_private.storage_of(result)) > 1:
+            if not is_plain or torch_private.may_share_memory(result):
                 results[i] = _dense_copy(result)
         return pack(results)
 
+    @torch_private.never_compiled
+    def _make_dense(self, index: int, arguments: Sequence[Any]) -> torch.Tensor:
+        if self._copies.is_possible:
+            self._copies.consider(index, arguments[index].stride(), [describe(value) for value in arguments])
+        return _dense_copy(arguments[index])
+
     def _dense(self, given: dict[str, Any]) -> dict[str, Any]:
         """The arguments, with contiguous, 16-byte-aligned copies where needed."""
-        flat = given.copy()
+        flat, arguments = given.copy(), tuple(given.values())
+        writes.refuse_overlaps(self.signature, arguments)
         for tensor in self.signature.inputs:
             value = given[tensor.name]
             if value is None:
                 continue
             if value.layout is not torch.strided:
                 raise ValueError(f"{self.signature.about(tensor)} must be dense, got {value.layout}")
+            if value.numel() and not value.untyped_storage().nbytes():
+                raise ValueError(f"{self.signature.about(tensor)} has no memory: its storage was freed")
             if not value.is_contiguous() or value.data_ptr() & 15:
-                flat[tensor.name] = _dense_copy(value)
+                flat[tensor.name] = self._make_dense(self._names.index(tensor.name), arguments)
         for name, offsets in self._ragged:
             if given[name] is not None or given[offsets] is not None:
                 _native.check_rows(self.signature.qualified_name, name, given[name], given[offsets])
-        for name in self._in_place:
-            for other in self.signature.inputs:
-                if given[name] is not None and given[other.name] is not None:
-                    _native.check_overlap(
-                        self.signature.qualified_name, name, given[name], other.name, given[other.name]
-                    )
         return flat
 
     def _flatten(self, returned: Any, offsets: Mapping[str, torch.Tensor]) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from opweld import _native
-from opweld.dispatch import arrays, devices, modes, untracked
+from opweld.dispatch import arrays, devices, modes, tracing, untracked
 from opweld.dispatch.launchable import PLAIN_LAUNCH, Launchable
 from opweld.dispatch.program import Program, Text
 from opweld.errors import CompileError
@@ -20,7 +20,7 @@ from opweld.signature.reader import suggestion
 from opweld.source.scan import Function, scan
 from opweld.toolchain.request import Request
 
-_native.prepare_launches(arrays.convert)
+_native.prepare_launches(arrays.convert, tracing.refuse_if_traced)
 
 
 class Module:

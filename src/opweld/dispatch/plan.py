@@ -69,9 +69,15 @@ class Plan:
             tensor.is_offsets,
             self._tensors.get(tensor.offsets or "", -1),
             tensor.fill is not None,
-            float(tensor.fill or 0),
+            *self._fill(tensor.fill or 0),
             *self._expressions(tensor.dims),
         ]
+
+    @staticmethod
+    def _fill(value: float) -> Words:
+        """As a double, or else as the 64 bits of an integer that no double holds."""
+        is_wide = isinstance(value, int) and float(value) != value
+        return [0, (value + 2**63) % 2**64 - 2**63] if is_wide else [1, float(value)]
 
     def _expressions(self, expressions: Sequence[Expression]) -> Words:
         words: Words = [len(expressions)]

@@ -13,7 +13,9 @@ from opweld.dispatch.autograd import Autograd
 from opweld.dispatch.backward import Backward
 from opweld.dispatch.declared import Declared
 from opweld.dispatch.forwarded import Forwarded
+from opweld.dispatch.gate import Gate
 from opweld.dispatch.host_side import HostSide
+from opweld.dispatch.writes import InPlace
 from opweld.signature.model import Signature
 
 
@@ -25,23 +27,47 @@ class Definition(NamedTuple):
     """The module whose import defines it, if there is one."""
     npu: Callable[..., Any] | None = None
     """Takes the place of `forward` for tensors on an NPU."""
+    pure: bool | None = None
+    capturable: bool | None = None
+    """As `ow.op` has them. None holds for a kernel, and not for host code, which may do anything."""
+
+    @property
+    def is_pure(self) -> bool:
+        return self._is_a_kernel if self.pure is None else self.pure
+
+    @property
+    def tags(self) -> tuple[torch.Tag, ...]:
+        is_capturable = self._is_a_kernel if self.capturable is None else self.capturable
+        tags = [torch.Tag.pt2_compliant_tag]
+        tags += [] if self.is_pure else [torch.Tag.nondeterministic_seeded]
+        tags += [] if is_capturable else [torch.Tag.cudagraph_unsafe]
+        return tuple(tags)
+
+    @property
+    def _is_a_kernel(self) -> bool:
+        return isinstance(self.forward, Declared) and self.forward.kernel is not None
 
 
 class Schema:
     """The op's declaration. It outlives a definition, unless the next one needs another."""
 
-    def __init__(self, signature: Signature) -> None:
-        self.text = signature.schema()
+    def __init__(self, definition: Definition) -> None:
+        signature = definition.signature
+        self._declared = signature.schema(), definition.tags
         self._library = torch.library.Library(signature.namespace, "FRAGMENT")
-        self._library.define(signature.name + self.text, tags=(torch.Tag.pt2_compliant_tag,))
+        self._library.define(signature.name + signature.schema(), tags=definition.tags)
         self.op = getattr(getattr(torch.ops, signature.namespace), signature.name).default
 
     def remove(self) -> None:
         torch_private.destroy(self._library)
+        del self._library  # when it is freed it empties `torch.ops` again, which must not hit a successor
 
-    def replaced(self, signature: Signature) -> Schema:
+    def suited_to(self, definition: Definition) -> Schema:
+        """This one, or else a successor that has replaced it."""
+        if self._declared == (definition.signature.schema(), definition.tags):
+            return self
         self.remove()
-        successor = Schema(signature)
+        successor = Schema(definition)
         torch_private.forward_handles(self.op, successor.op)
         return successor
 
@@ -53,28 +79,35 @@ class Kernels:
         signature, backward = definition.signature, definition.backward
         name = signature.name
         self._library = library = torch.library.Library(signature.namespace, "FRAGMENT")
-        self._forward = definition.forward.register(op)
+        self._forward = definition.forward.register(op, signature)
         autograd = Autograd(signature, backward, op, self._forward.shortcut)
-        self.call = calling.generate(signature, op, self._forward, autograd.tracked)
 
         def fake(*arguments: Any) -> Any:
             compile_cache.note_traced(
                 signature.qualified_name, all_signatures(), backward.function if backward else None
             )
+            if not definition.is_pure:
+                torch_private.never_merge(op, signature.writes)
             if isinstance(definition.forward, Forwarded) and definition.forward.fake:
                 return definition.forward.fake(*arguments)
             return transforms.fake(signature, signature.complete(arguments))
 
         library.impl(name, autograd.kernel, "Autograd", with_keyset=True)
-        if any(tensor.in_place for tensor in signature.inputs):
-            library.impl(name, autograd.in_place_kernel, "ADInplaceOrView", with_keyset=True)
+        registered = ["CompositeExplicitAutograd", "Autograd", *torch_private.AUTOCAST_KEYS]
+        if signature.writes:
+            InPlace(signature, op).register(library)
+            registered.append("ADInplaceOrView")
         torch.library.register_vmap(op, functools.partial(transforms.vmap, signature, op), lib=library)
         for key in torch_private.AUTOCAST_KEYS:
             library.impl(name, functools.partial(transforms.autocast, signature, op), key)
         torch_private.register_fake(library, name, fake)
         if definition.npu:
             library.impl(name, definition.npu, "PrivateUse1")
+        self._gate = Gate(signature.qualified_name, registered)
+        autograd.gate_is_open = self._gate.is_open
+        self.call = calling.generate(signature, op, self._forward, autograd)
 
     def remove(self) -> None:
+        self._gate.shut()
         self._forward.remove()
         torch_private.destroy(self._library)

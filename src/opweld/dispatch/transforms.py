@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import torch_private
+from opweld.dispatch import torch_private, writes
 from opweld.dispatch.described import bind, empty_results, pack, unpack
 from opweld.errors import Error
 from opweld.signature.dtypes import FLOATING, dtype_name
@@ -39,6 +39,9 @@ def vmap(signature: Signature, op: Any, info: Any, in_dims: Sequence[int | None]
     for item, value, dim in zip(signature.arguments, arguments, dims, strict=True):
         if getattr(item, "in_place", False) and value is not None and dim is None:
             raise Error(f"{signature.about(item)} is written in place, so under vmap it must be batched too")
+    if signature.writes:
+        writes.refuse_overlaps(signature, arguments, with_inputs=False)
+        arguments = writes.apart(signature, arguments)
     pairs = list(zip(arguments, dims, strict=True))
     if info.batch_size == 0:
         flat = (item for value in arguments for item in (value if isinstance(value, list) else [value]))

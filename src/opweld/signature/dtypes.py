@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 
@@ -33,6 +34,9 @@ FLOATING = ("float32", "float64", "float16", "bfloat16")
 # torch's other names for them.
 ALIASES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32", "long": "int64"}
 ALIASES |= {"short": "int16", "cfloat": "complex64", "cdouble": "complex128"}
+_LARGEST = {"float16": 65504.0, "bfloat16": (2 - 2**-7) * 2.0**127}
+_LARGEST |= dict.fromkeys(("float32", "complex64"), (2 - 2**-23) * 2.0**127)
+_PRINTED_MARGIN = 1 + 2**-25
 
 
 def dtype_name(dtype: object) -> str:
@@ -53,5 +57,10 @@ def can_hold(dtype: str, value: float) -> bool:
         bits = 8 * DTYPES[dtype].size
         low = 0 if dtype.startswith("u") else -(2 ** (bits - 1))
         return low <= value < low + 2**bits and value == int(value)
-    largest = {"float16": 65504.0, "bfloat16": 3.3895e38, "float32": 3.4028234e38, "complex64": 3.4028234e38}
-    return not largest.get(dtype, float("inf")) < abs(value) < float("inf")
+    return not _LARGEST.get(dtype, float("inf")) * _PRINTED_MARGIN < abs(value) < float("inf")
+
+
+def clamped(dtype: str, value: float) -> float:
+    """A value that `can_hold` took, as torch takes it: 3.4028235e38 is float32's largest as printed, and is above it."""
+    largest = _LARGEST.get(dtype, float("inf"))
+    return math.copysign(largest, value) if largest < abs(value) < float("inf") else value

@@ -76,12 +76,12 @@ class Expression(NamedTuple):
         return stack[0]
 
 
-def read_number(reader: Reader) -> int | float:
+def read_number(reader: Reader, limit: int = 2**63) -> int | float:
     if reader.peek().kind != "number":
         reader.expected("a number")
     token = reader.take()
     value = int(token.text) if token.text.isdigit() else float(token.text)
-    if value >= (2**63 if isinstance(value, int) else float("inf")):
+    if value >= (limit if isinstance(value, int) else float("inf")):
         reader.fail("this number does not fit in 64 bits", token.start)
     return value
 

@@ -85,6 +85,11 @@ class Signature:
         return tuple(argument for argument in self.arguments if isinstance(argument, Tensor))
 
     @cached_property
+    def writes(self) -> bool:
+        """Whether an argument is written in place."""
+        return any(tensor.in_place for tensor in self.inputs)
+
+    @cached_property
     def scalars(self) -> tuple[Scalar, ...]:
         return tuple(argument for argument in self.arguments if isinstance(argument, Scalar))
 

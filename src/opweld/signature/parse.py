@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from opweld.errors import SignatureError
-from opweld.signature.dtypes import DTYPES, FLOATING, can_hold, dtype_name
+from opweld.signature.dtypes import DTYPES, FLOATING, can_hold, clamped, dtype_name
 from opweld.signature.expression import Expression, Step, read_expression, read_number
 from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
 from opweld.signature.names import Names, check_names
@@ -147,15 +148,18 @@ class _Parser:
             return Scalar(name.text, kind)
         start = reader.peek().start
         value = self.literal()
-        if type(value).__name__ not in (kind, "int" * (kind == "float")) or abs(value) == float("inf"):
+        if type(value).__name__ not in (kind, "int" * (kind == "float")) or not math.isfinite(value):
             reader.fail(f"this default is not a finite {kind}", start)
+        if kind == "int" and not -(2**63) < value < 2**63:
+            reader.fail("this number does not fit in 64 bits", start)
         return Scalar(name.text, kind, float(value) if kind == "float" else value)
 
     def literal(self) -> int | float:
         if word := self.reader.accept("True", "False", "true", "false"):
             return word.lower() == "true"
         sign = -1 if self.reader.accept("-") else 1
-        return sign * (float("inf") if self.reader.accept("inf") else read_number(self.reader))
+        word = self.reader.accept("inf", "nan")
+        return sign * (float(word) if word else read_number(self.reader, 2**64))
 
     def tensor(self, is_result: bool) -> list[Tensor]:
         reader = self.reader
@@ -188,8 +192,9 @@ class _Parser:
         choices = self.declared.get(tensor.variable, FLOATING) if tensor.variable in self.variables else ("",)
         for choice in choices:
             dtype = tensor.resolve({tensor.variable: choice or tensor.variable})
-            if not can_hold(dtype, fill) or float(fill) != fill:  # the fill travels as a double
+            if not can_hold(dtype, fill) or (isinstance(fill, int) and float(fill) != fill and "int" not in dtype):
                 self.reader.fail(f"{dtype} cannot be filled with {fill}", start)
+            fill = clamped(dtype, fill)
         return tensor._replace(fill=fill)
 
     def with_offsets(self, tensor: Tensor, name: Token, is_result: bool) -> list[Tensor]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from opweld.source.tokens import Token, tokenize
@@ -32,28 +32,54 @@ class Function(NamedTuple):
     parameters: tuple[str, ...]
     """An unnamed one is the empty string."""
     line: int
-    mentions: frozenset[str]
-    """The names in its head and body, and those of members with their owners', such as `blockIdx.y`."""
+    start: int
+    """The offset of its head's first token."""
+    words: tuple[str, ...]
+    """The tokens of its head and body."""
+    is_specialisation: bool
 
     def answers_to(self, name: str) -> bool:
         return self.name == name or self.name.endswith(f"::{name}")
 
 
 def scan(text: str) -> list[Function]:
-    """Definitions outside classes, in order. Macros are not expanded, and every `#if` but `#if 0` is read."""
-    functions = []
+    """Definitions outside classes, in order, but for specialisations of templates.
+
+    Macros are not expanded, and every `#if` but `#if 0` is read.
+    """
+    return [function for function in scan_tokens(text, tokenize(text)) if not function.is_specialisation]
+
+
+def scan_tokens(text: str, tokens: Iterable[Token]) -> list[Function]:
+    """As `scan`, for some of the text's tokens, and with the specialisations."""
     line_starts = list(itertools.accumulate(len(line) + 1 for line in text.split("\n")))
-    for scopes, head, body in _definitions(_live_tokens(text)):
-        if function := _function(scopes, head, body, line_starts):
-            functions.append(function)
-    return functions
+    functions = (
+        _function(scopes, head, body, line_starts) for scopes, head, body in _definitions(_live_tokens(tokens))
+    )
+    return [function for function in functions if function]
 
 
-def _live_tokens(text: str) -> Iterator[Token]:
+def named_pieces(text: str) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """The name and the tokens of each function, class and macro that the text defines outside all others."""
+    tokens = list(tokenize(text))
+    for token in tokens:
+        if token.kind == "directive" and (macro := re.match(r"\s*#\s*define\s+((\w+).*)", token.text, re.DOTALL)):
+            yield macro[2], tuple(inner.text for inner in tokenize(macro[1]))
+    for scopes, head, body in _definitions(_live_tokens(tokens)):
+        words = tuple(token.text for token in (*head, *body))
+        if function := _function(scopes, head, body, []):
+            yield function.name.rpartition("::")[2], words
+        else:
+            yield from (
+                (name.text, words) for word, name in itertools.pairwise(head) if word.text in ("struct", "class")
+            )
+
+
+def _live_tokens(tokens: Iterable[Token]) -> Iterator[Token]:
     """Drops `#if 0` parts, and later branches of an `#if` whose first one leaves a bracket open."""
     depth = 0
     branches: list[tuple[int, bool]] = []  # the depth at each open #if, and whether its branch is dropped
-    for token in tokenize(text):
+    for token in tokens:
         if token.kind != "directive":
             if not (branches and branches[-1][1]):
                 depth += (token.text in _CLOSERS) - (token.text in _CLOSERS.values())
@@ -96,12 +122,17 @@ def _definitions(tokens: Iterator[Token]) -> Iterator[tuple[list[str], list[Toke
 def _function(scopes: list[str], head: list[Token], body: list[Token], line_starts: list[int]) -> Function | None:
     words = [token.text for token in head]
     template: list[list[Token]] = []
-    found = None
+    found, is_specialisation = None, False
     i = 0
     while i < len(words):
         if words[i : i + 2] == ["template", "<"]:
             template, i = _split(head, i + 1)
-            found = None
+            found, is_specialisation = None, not template
+        elif words[i] == "<" and is_specialisation and head[i - 1].kind == "name":
+            named, i = i - 1, _split(head, i)[1]
+            if words[i : i + 1] == ["("]:
+                parameters, i = _split(head, i)
+                found = head[named], parameters
         elif words[i] == "(":
             parameters, after = _split(head, i)
             # The last candidate wins: earlier ones are macros, such as one for launch bounds.
@@ -123,13 +154,10 @@ def _function(scopes: list[str], head: list[Token], body: list[Token], line_star
         template=tuple(map(_template_parameter, template)),
         parameters=tuple(_declared_name(_cut_default(parameter)[0]) for parameter in parameters),
         line=bisect.bisect(line_starts, name.start) + 1,
-        mentions=_mentions(head + body),
+        start=head[0].start,
+        words=tuple(token.text for token in (*head, *body)),
+        is_specialisation=is_specialisation,
     )
-
-
-def _mentions(tokens: list[Token]) -> frozenset[str]:
-    members = (f"{a.text}.{c.text}" for a, b, c in zip(tokens, tokens[1:], tokens[2:], strict=False) if b.text == ".")
-    return frozenset([*(token.text for token in tokens if token.kind == "name"), *members])
 
 
 def _split(tokens: Sequence[Token], opening: int) -> tuple[list[list[Token]], int]:

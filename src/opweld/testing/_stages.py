@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from opweld.dispatch import modes
+from opweld.dispatch.copies import expecting_copies
 from opweld.dispatch.described import unpack
 from opweld.dispatch.handles import Op
 from opweld.dispatch.picks import visible
@@ -62,8 +63,9 @@ def check(
         stage("in checked mode", case.device)
     for device in case.devices():
         stage(f"on {device}", device)
-        stage(f"on {device} with strided inputs", device, _strided)
-        stage(f"on {device} with misaligned inputs", device, _misaligned)
+        with expecting_copies():
+            stage(f"on {device} with strided inputs", device, _strided)
+            stage(f"on {device} with misaligned inputs", device, _misaligned)
     if isinstance(op, Op):
         case.opcheck(op)
 
