@@ -1,3 +1,4 @@
+import copy
 import io
 import pickle
 
@@ -61,6 +62,47 @@ def test_padding_is_as_wide_as_the_longest_row():
 def test_rows_of_arrays_and_tensors():
     ragged = ow.Ragged.from_list([np.ones((2, 3), np.float32), [], torch.zeros(1, 3)])
     assert (ragged.values.shape, ragged.lengths.tolist(), ragged[0, 1, 2].item()) == ((3, 3), [2, 0, 1], 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "dtype"),
+    [
+        ([np.array([0.5]), [5428000.24, 0.1]], torch.float64),
+        ([[0.1], torch.tensor([0.5]), torch.tensor([0.1], dtype=torch.float64)], torch.float64),
+        ([[[0.1, 1e300]], [], np.ones((1, 2))], torch.float64),
+        ([[np.float64(0.1)], [0.1, 2**24 + 1]], torch.float64),
+        ([torch.tensor([2**24 + 1]), torch.tensor([0.5])], torch.float64),
+        ([torch.tensor([0.5]).half(), [70000]], torch.float64),
+        ([torch.tensor([0.5]), [1, 2]], torch.float32),
+        ([torch.tensor([200], dtype=torch.uint8), [-1], np.array([True])], torch.int64),
+    ],
+)
+def test_rows_are_promoted_before_they_are_rounded(rows, dtype):
+    ragged = ow.Ragged.from_list(rows)
+    assert (ragged.dtype, ragged.tolist()) == (dtype, [np.asarray(row).tolist() for row in rows])
+
+
+def saved_and_loaded(ragged):
+    torch.save(ragged, stored := io.BytesIO())
+    return torch.load(io.BytesIO(stored.getvalue()))
+
+
+@pytest.mark.parametrize("inference", [False, True])
+@pytest.mark.parametrize("where", ["cpu", "meta", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_longest_does_not_outlive_a_write(where, inference):
+    with torch.inference_mode(inference):
+        ragged = ow.Ragged.from_counts(torch.ones(4), [2, 2]).to(where)
+        sharing = ragged.with_values(ragged.values + 1)
+        assert ragged.longest == sharing.longest == 2
+        ragged.offsets[1:2].fill_(1)
+        copies = [] if where == "meta" else [saved_and_loaded(ragged), copy.deepcopy(ragged), ragged.cpu()]
+        assert {each.longest for each in (ragged, sharing, *copies)} == {3 if where == "cpu" else None}
+
+
+def test_longest_sees_writes_that_torch_does_not_count():
+    ragged = ow.Ragged.from_counts(torch.ones(4), [2, 2])
+    ragged.offsets.numpy()[1] = 1
+    assert ragged.longest == ragged.to("meta").longest == 3
 
 
 def test_nested_shares_memory_and_gradients(device):

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from opweld.dispatch import torch_private
+from opweld.errors import Error
 
 # An attribute of the offsets tensor, so that it reaches host sides and outlives `with_values`.
-LONGEST = "_opweld_longest"
+_LONGEST = "_opweld_longest"
 
 
 def as_tensor(given: Any, dtype: torch.dtype | None = None, device: torch.device | str | None = None) -> torch.Tensor:
@@ -33,21 +34,57 @@ def offsets_of(counts: torch.Tensor) -> torch.Tensor:
     return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
 
 
-def read_with_longest(offsets: torch.Tensor, *numbers: torch.Tensor) -> list[int]:
+def longest_row(offsets: torch.Tensor) -> int | None:
+    """What `with_longest` noted, unless it may be out of date."""
+    if torch.compiler.is_compiling() or (noted := getattr(offsets, _LONGEST, None)) is None:
+        return None
+    if offsets.is_cpu:  # reading takes no wait, and sees the writes that torch does not count
+        return int(_longest(offsets))
+    # Notes are made on new tensors, at version 0. A deep copy or a loaded tensor has the note and a later version.
+    return None if offsets.is_inference() or offsets._version else noted
+
+
+def with_longest(offsets: torch.Tensor, longest: int | None) -> torch.Tensor:
+    """New offsets, with a note of their longest row. Those that a CUDA graph writes at each replay get none."""
+    if longest is None or _is_captured(offsets):
+        return offsets
+    if offsets.is_inference() and not offsets.is_cpu:  # it has no version
+        with torch.inference_mode(False):
+            offsets = offsets.clone().data  # the copying counts as a write; `data` starts from 0 again
+    setattr(offsets, _LONGEST, longest)
+    return offsets
+
+
+def read_with_longest(offsets: torch.Tensor, *numbers: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
     """Brings the numbers to the host, and in the same wait notes the longest row."""
-    *read, longest = torch.stack([*numbers, offsets.diff(prepend=offsets[:1]).max()]).tolist()
-    setattr(offsets, LONGEST, longest)
-    return read
+    if _is_captured(offsets):
+        raise Error(
+            "checking a Ragged's rows waits for the GPU, which a CUDA graph cannot capture. "
+            "Make the Ragged before the capture, or use Ragged(values, offsets, check=False)"
+        )
+    *read, longest = torch.stack([*numbers, _longest(offsets)]).tolist()
+    return with_longest(offsets, longest), read
 
 
-def check_offsets(offsets: torch.Tensor, items: int) -> None:
+def _longest(offsets: torch.Tensor) -> torch.Tensor:
+    return offsets.diff(prepend=offsets[:1]).max()
+
+
+def _is_captured(offsets: torch.Tensor) -> bool:
+    return offsets.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing()
+
+
+def checked_offsets(given: torch.Tensor, items: int) -> torch.Tensor:
+    """A copy, so that what was checked is not the caller's to change."""
+    offsets = given.clone(memory_format=torch.contiguous_format)
     descents = offsets[1:] < offsets[:-1]
-    first, last, descends = read_with_longest(offsets, offsets[0], offsets[-1], descents.sum())
+    offsets, (first, last, descends) = read_with_longest(offsets, offsets[0], offsets[-1], descents.sum())
     if descends:
         row = int(descents.nonzero()[0])
         raise ValueError(f"offsets must ascend, but row {row} runs from {offsets[row]} to {offsets[row + 1]}")
     if (first, last) != (0, items):
         raise ValueError(f"offsets must run from 0 to {items}, the number of values, got {first} to {last}")
+    return offsets
 
 
 def check_same_rows(a: torch.Tensor | None, b: torch.Tensor | None, message: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -11,7 +12,15 @@ from typing import Any
 import torch
 
 from opweld.dispatch import torch_private
-from opweld.dispatch.offsets import LONGEST, as_tensor, check_offsets, integers, offsets_of, read_with_longest
+from opweld.dispatch.offsets import (
+    as_tensor,
+    checked_offsets,
+    integers,
+    longest_row,
+    offsets_of,
+    read_with_longest,
+    with_longest,
+)
 from opweld.signature.dtypes import can_hold, dtype_name
 
 _SHOWN = 6
@@ -20,7 +29,7 @@ _SHOWN = 6
 class Ragged:
     """Row `i` is `values[offsets[i]:offsets[i + 1]]`; a signature spells it `float32[B, *N, ...]`.
 
-    The offsets are checked here, once, which waits for a GPU; ops trust them, so never write to them.
+    The offsets are checked here, once, which waits for a GPU; ops trust them, so write only sound ones over them.
     `check=False` is for offsets that a kernel has just made: they are neither read nor copied.
     """
 
@@ -33,16 +42,16 @@ class Ragged:
         offsets = integers(offsets, "offsets", values.device)
         if not offsets.shape[0]:
             raise ValueError("offsets must hold one number more than there are rows, got none")
-        if check:
-            offsets = offsets.clone(memory_format=torch.contiguous_format)
-            check_offsets(offsets, len(values))
-        self.values, self.offsets = values, offsets
+        self.values, self.offsets = values, checked_offsets(offsets, len(values)) if check else offsets
 
     @staticmethod
     def from_list(
         rows: Iterable[Any], dtype: torch.dtype | None = None, device: torch.device | str | None = None
     ) -> Ragged:
-        """From lists, arrays or tensors, one a row. Gradients flow back to rows that are tensors."""
+        """From lists, arrays or tensors, one a row. Gradients flow back to rows that are tensors.
+
+        Rows of different dtypes are promoted as torch does, but to float64 where that would round an integer.
+        """
         rows = list(rows)
         for i, row in enumerate(rows):
             if not hasattr(row, "__len__") or getattr(row, "ndim", 1) == 0 or isinstance(row, str | Mapping):
@@ -50,7 +59,11 @@ class Ragged:
         try:
             if any(hasattr(row, "shape") for row in rows):
                 # An empty list says nothing about dtype or item shape, so it does not take part.
-                parts = [as_tensor(row, dtype, device) for row in rows if len(row)]
+                filled = [row for row in rows if len(row)]
+                parts = [as_tensor(row, dtype, device) for row in filled]
+                if len({part.dtype for part in parts}) > 1:  # again from the rows, for a list's floats are doubles
+                    dtype = _common_dtype(parts)
+                    parts = [as_tensor(row, dtype, device) for row in filled]
                 values = torch.cat(parts or [torch.as_tensor(row) for row in rows if hasattr(row, "shape")])
             else:
                 values = torch.tensor([item for row in rows for item in row], dtype=dtype, device=device)
@@ -64,7 +77,8 @@ class Ragged:
         _check_values(values)
         counts = integers(counts, "counts", values.device)
         offsets = offsets_of(counts)
-        outside, total = read_with_longest(offsets, ((counts < 0) | (counts > len(values))).sum(), offsets[-1])
+        is_outside = (counts < 0) | (counts > len(values))
+        offsets, (outside, total) = read_with_longest(offsets, is_outside.sum(), offsets[-1])
         if outside or total != len(values):
             got = f"a count of {int(counts.min())}" if counts.min() < 0 else f"a sum of {total}"
             raise ValueError(f"counts must be from 0 up and add up to {len(values)}, the number of values; got {got}")
@@ -88,8 +102,8 @@ class Ragged:
             kept = ~same.unsqueeze(-1).flatten(2).all(2)
             lengths = (kept.flip(1).cumsum(1) > 0).sum(1)
         lengths = integers(lengths, "lengths", x.device)
-        offsets = offsets_of(lengths)
-        if len(lengths) != rows or any(read_with_longest(offsets, ((lengths < 0) | (lengths > width)).sum())):
+        offsets, (outside,) = read_with_longest(offsets_of(lengths), ((lengths < 0) | (lengths > width)).sum())
+        if len(lengths) != rows or outside:
             raise ValueError(f"lengths must be {rows} numbers from 0 to {width}, got {lengths}")
         return unchecked(x[torch.arange(width, device=x.device) < lengths[:, None]], offsets)
 
@@ -130,8 +144,12 @@ class Ragged:
 
     @property
     def longest(self) -> int | None:
-        """The longest row's length, if it was seen when the offsets were checked: a hint that never waits."""
-        return getattr(self.offsets, LONGEST, None)
+        """The longest row's length, if it was seen when the offsets were checked; else None. It never waits.
+
+        On a GPU it is None too once the offsets have been written to. A CUDA graph replays without asking again,
+        so let it choose among launches that are all correct, and decide nothing else.
+        """
+        return longest_row(self.offsets)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -145,9 +163,7 @@ class Ragged:
         """As `torch.Tensor.to`; a dtype applies to the values alone."""
         values = self.values.to(*args, **kwargs)
         offsets = self.offsets.to(values.device)
-        if offsets is not self.offsets and not torch.compiler.is_compiling():
-            setattr(offsets, LONGEST, self.longest)
-        return unchecked(values, offsets)
+        return unchecked(values, offsets if offsets is self.offsets else with_longest(offsets, self.longest))
 
     def cpu(self) -> Ragged:
         return self.to("cpu")
@@ -157,9 +173,7 @@ class Ragged:
 
     def pin_memory(self) -> Ragged:
         """What a DataLoader with `pin_memory=True` calls."""
-        offsets = self.offsets.pin_memory()
-        setattr(offsets, LONGEST, self.longest)
-        return unchecked(self.values.pin_memory(), offsets)
+        return unchecked(self.values.pin_memory(), with_longest(self.offsets.pin_memory(), self.longest))
 
     def tolist(self) -> list[list[Any]]:
         items = self.values.tolist()
@@ -208,7 +222,7 @@ class Ragged:
 
     def __repr__(self) -> str:
         summary = f"rows={len(self)}, items={self.values.shape[0]}, dtype={self.dtype}"
-        summary += f", device='{self.device}'" * (self.device.type != "cpu")
+        summary += f", device='{self.device}'" if self.device.type != "cpu" else ""
         if type(self.offsets) is not torch.Tensor or self.offsets.is_meta:
             return f"Ragged({summary})"
         rows = [_short(row) for row in self[:_SHOWN]] + ["..."] * (len(self) > _SHOWN)
@@ -220,6 +234,14 @@ def unchecked(values: torch.Tensor, offsets: torch.Tensor) -> Ragged:
     ragged = object.__new__(Ragged)
     ragged.values, ragged.offsets = values, offsets
     return ragged
+
+
+def _common_dtype(parts: list[torch.Tensor]) -> torch.dtype:
+    dtype = functools.reduce(torch.promote_types, (part.dtype for part in parts))
+    whole = (part for part in parts if not (part.is_floating_point() or part.is_complex()))
+    if dtype.is_floating_point and not all(torch.equal(part.to(dtype).double(), part.double()) for part in whole):
+        return torch.float64
+    return dtype
 
 
 def _row_number(index: Any) -> int:

@@ -22,13 +22,15 @@ def ragged_to_padded(x: ow.Ragged, pad: float = 0, length: int | None = None) ->
     """`[B, length, ...]`: each row's first `length` items, then `pad`.
 
     `length` defaults to that of the longest row; finding that waits for a GPU, unless `x.longest` knows it.
+    In a CUDA graph it must be given, for a replay may have other rows.
     """
     if not isinstance(x, ow.Ragged):
         raise TypeError(f"ragged_to_padded: argument 'x' must be an ow.Ragged, got {type(x).__name__}")
     if not _holds(x.dtype, pad):
         raise ValueError(f"ragged_to_padded: {x.dtype} cannot hold the pad value {pad}")
     if length is None:
-        known = None if torch.compiler.is_compiling() else x.longest
+        _refuse_capture(x.values, "ragged_to_padded: pass length=")
+        known = None if torch.jit.is_tracing() else x.longest  # reading the rows makes torch warn of the constant
         length = known or (int(x.lengths.max()) if len(x) else 0)
     return _pad(x, length, float(pad))
 
@@ -44,12 +46,18 @@ def padded_to_ragged(padded: torch.Tensor, rows: ow.Ragged | torch.Tensor | Sequ
         raise ValueError(f"padded_to_ragged: argument 'padded' must be a tensor [B, L, ...], got {got}")
     if isinstance(rows, ow.Ragged):
         return _unpad(padded, rows.with_values(_no_values(rows.values.shape[0], rows.device)))
+    _refuse_capture(padded, "padded_to_ragged: pass 'rows' as an ow.Ragged")
     lengths = torch.as_tensor(rows)
     if lengths.shape != padded.shape[:1] or bool(((lengths < 0) | (lengths.long() > padded.shape[1])).any()):
         raise ValueError(
             f"padded_to_ragged: 'rows' must be {padded.shape[0]} lengths from 0 to {padded.shape[1]}, got {rows}"
         )
     return _unpad(padded, ow.Ragged.from_counts(_no_values(int(lengths.long().sum()), padded.device), lengths))
+
+
+def _refuse_capture(tensor: torch.Tensor, remedy: str) -> None:
+    if tensor.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing():
+        raise ow.Error(f"{remedy}. A CUDA graph is being captured, and its shapes cannot follow the rows of a replay")
 
 
 def _no_values(items: int, device: torch.device) -> torch.Tensor:
@@ -92,7 +100,7 @@ def _unpad(padded: torch.Tensor, rows: ow.Ragged, B: int, N: int, L: int) -> tor
     unit = math.gcd(item, 4)
     is_huge = max(out.nbytes, padded.nbytes) >= unit * 2**31
     arguments = (rows.offsets, B, item // unit, L * item // unit, out)
-    if (rows.longest or N) > L:
+    if is_cleared := (rows.longest or N) > L:
         _kernels["clear", _UNITS[unit], is_huge][-(-32 * out.nbytes // (_TILE * _THREADS)), _THREADS](*arguments)
-    _kernels["unpad", _UNITS[unit], is_huge][-(-padded.nbytes // _TILE), _THREADS](padded, *arguments)
+    _kernels["unpad", _UNITS[unit], is_huge][-(-padded.nbytes // _TILE), _THREADS](padded, *arguments, is_cleared)
     return out

@@ -9,8 +9,9 @@
 
 namespace ragged {
 
-// What a launch does to cut rows, as Stage in rows.py.
-enum Stage { kReduce, kMerge, kApply, kMergeAndApply };
+// What a launch does to cut rows, as Stage in rows.py. kUncut is the only launch of its call, for rows that
+// the host expects to be short: it cuts none, so it is right for long ones too, only slower.
+enum Stage { kReduce, kMerge, kApply, kMergeAndApply, kUncut };
 
 // The first row that starts at `step` or later, by a warp. The first probes crowd round where it would be if
 // all rows were alike; the rest split what is left 32 ways.
@@ -31,7 +32,7 @@ __device__ __forceinline__ int64_t first_row_from(const Path& path, int64_t step
 
 template <typename C>
 __device__ __forceinline__ void whole_rows(const C& columns, const Path& path, int64_t t, Team<true> block,
-                                           float rows_a_step) {
+                                           int stage, float rows_a_step) {
     __shared__ int64_t long_rows[kWarps];
     const int warp = __shfl_sync(kAll, threadIdx.x / 32, 0);  // so that the compiler knows lanes agree
     const int share = path.tile / kWarps, longest = max(share, LONGEST >> block.column_bits);
@@ -40,8 +41,11 @@ __device__ __forceinline__ void whole_rows(const C& columns, const Path& path, i
     if (threadIdx.x % 32 == 0) long_rows[warp] = long_row;
     __syncthreads();
 #pragma unroll 1
-    for (const int64_t its : long_rows)
-        if (its >= 0 && !path.is_cut(path.length(its))) whole(columns, piece_of(path, its, t), block);
+    for (const int64_t its : long_rows) {
+        if (its < 0) continue;
+        if (const int64_t length = path.length(its); stage == kUncut || !path.is_cut(length))
+            whole(columns, {its, path.offsets[its], length, 0, int(length)}, block);
+    }
 }
 
 // The cut row that comes into tile t from an earlier one, or that `begins` in it; else -1. By a warp.
@@ -129,7 +133,7 @@ __global__ void __launch_bounds__(THREADS, Resident)
     const Team<true> block = {int(threadIdx.x >> column_bits), THREADS >> column_bits, column_bits};
     // Later stages go backwards, for what was read last may still be in cache.
     if (t < whole_tiles)
-        whole_rows(columns, path, t, block, rows_a_step);
+        whole_rows(columns, path, t, block, stage, rows_a_step);
     else
         cut_rows(columns, path, stage == kReduce ? t - whole_tiles : whole_tiles + tiles - 1 - t, block,
                  stage, rows_a_step, scratch, chunk == 0);

@@ -18,6 +18,7 @@ _THREADS = 256
 _LONGEST = 1024  # a row that one warp takes, however small the tile
 _LEAST_TILE = 2048
 _MOST_TILE = 65536
+_MOST_IN_AN_INT = 2**31 - 2**20  # with room to step past the end
 
 _kernels = ow.Module(
     Path("rows.cu"),
@@ -45,13 +46,14 @@ class _Stage(enum.IntEnum):
     MERGE = 1
     APPLY = 2
     MERGE_AND_APPLY = 3
+    UNCUT = 4
 
 
 class _Plan(NamedTuple):
     longest_whole: int
-    """A longer row is cut."""
+    """A longer row is better cut."""
     uncut: Callable[..., None]
-    """The one launch that does if no row is, with no scratch."""
+    """One launch with no scratch. It is right for any rows, but leaves each to one block."""
     launches: list[Callable[..., None]]
     scratch: int
     """In int64s."""
@@ -99,7 +101,7 @@ def _resident(kind: Kind, pack: int, narrow: bool) -> int:
 @functools.lru_cache(maxsize=256)
 def _plan(kind: Kind, dtype: torch.dtype, rows: int, items: int, shape: torch.Size, multiprocessors: int) -> _Plan:
     width = math.prod(shape[1:])
-    narrow = width <= 4 and items + rows < 2**31 - 2**20  # runs.h counts in ints
+    narrow = width <= 4 and items + rows < _MOST_IN_AN_INT  # runs.h counts in ints
     pack = width if narrow else min(4, 16 // dtype.itemsize)
     pack = pack if width % pack == 0 else 1
     packs = width // pack
@@ -121,9 +123,9 @@ def _plan(kind: Kind, dtype: torch.dtype, rows: int, items: int, shape: torch.Si
 
     kernel = _kernels["over_rows", dtype, kind, pack, narrow, resident]
 
-    def launch(stage: _Stage | None, whole_rows: bool = False) -> Callable[..., None]:
-        blocks = tiles * chunks * (whole_rows + (stage is not None))
-        return functools.partial(kernel[blocks, _THREADS], int(stage or 0), tiles * whole_rows)
+    def launch(stage: _Stage, whole_rows: bool = False) -> Callable[..., None]:
+        blocks = tiles * chunks * (whole_rows + (stage != _Stage.UNCUT))
+        return functools.partial(kernel[blocks, _THREADS], int(stage), tiles * whole_rows)
 
     if kind == Kind.SPREAD:
         launches = [launch(_Stage.APPLY, whole_rows=True)]
@@ -135,8 +137,8 @@ def _plan(kind: Kind, dtype: torch.dtype, rows: int, items: int, shape: torch.Si
         launches = [launch(_Stage.REDUCE), launch(_Stage.MERGE), launch(_Stage.APPLY, whole_rows=True)]
     state = width * (2 if dtype == torch.float64 else 1)  # a peak and a total for each column
     return _Plan(
-        2 * tile,
-        launch(None, whole_rows=True),
+        2 * tile if items < _MOST_IN_AN_INT else -1,  # a block counts its row's items in an int
+        launch(_Stage.UNCUT, whole_rows=True),
         launches,
         0 if kind == Kind.SPREAD else 2 * tiles * (1 + state),
         (rows, items, packs, column_bits, chunks, tile, tiles, rows / steps),

@@ -42,10 +42,25 @@ __device__ __forceinline__ void each_item(const Rows<Index>& rows, const U* padd
     }
 }
 
+// Zeroes what lies past the padded length, in the rows that end in this block's tile. Inlined, it would make
+// `unpad` spill registers.
+template <typename U, typename Index>
+__device__ __noinline__ void clear_tails(const int64_t* offsets, Index count, Index width, Index span,
+                                         U* to) {
+    constexpr Index kTile = TILE / sizeof(U);
+    const Rows<Index> rows = {offsets, count, width, span};
+    const Index first = blockIdx.x * kTile;
+#pragma unroll 1
+    for (Index row = first / span; row < min((first + kTile) / span, count); ++row)
+#pragma unroll 1
+        for (Index at = rows.begin(row) + span + threadIdx.x; at < rows.begin(row + 1); at += THREADS)
+            to[at] = {};
+}
+
 template <typename U, bool IsHuge>
 __global__ void __launch_bounds__(THREADS, IsHuge || sizeof(U) < 4 ? 8 : kMostThreads / THREADS)
     unpad(const void* padded, const int64_t* offsets, Count<IsHuge> count, Count<IsHuge> width,
-          Count<IsHuge> span, void* out) {
+          Count<IsHuge> span, void* out, bool is_cleared) {
     using Index = Count<IsHuge>;
     constexpr unsigned kCount = 16 / sizeof(U), kTile = TILE / sizeof(U);
     __shared__ uint4 staged[TILE / 16 + 1];
@@ -77,10 +92,11 @@ __global__ void __launch_bounds__(THREADS, IsHuge || sizeof(U) < 4 ? 8 : kMostTh
     for (int v = 0; v < kVectors; ++v)
         if (!is_short && notes[v] % 32 != 1) load(v);
     if (begin == end) return;
-    if (end - begin > kTile) {  // `clear` has zeroed what lies between the items
+    if (end - begin > kTile) {  // zeros lie between the items
 #pragma unroll 1
         for (int v = 0; v < kVectors; ++v)
             each_item(rows, from, own(v), [&](Index place, U unit) { to[place] = unit; });
+        if (!is_cleared) clear_tails(offsets, count, width, span, to);
         return;
     }
 
@@ -117,8 +133,9 @@ __global__ void __launch_bounds__(THREADS, IsHuge || sizeof(U) < 4 ? 8 : kMostTh
 }
 
 // Rows that are longer than the padded ones end in zeros, so a tile may have more to write than it can stage.
-// This goes first and zeroes those stretches, a warp for each tile's worth of the result. Any such stretch
-// that meets the warp's share holds one of its ends.
+// If the host expects such rows, this goes first and zeroes those stretches sooner than their tiles would: a
+// warp for each tile's worth of the result. Any such stretch that meets the warp's share holds one of its
+// ends.
 template <typename U, bool IsHuge>
 __global__ void clear(const int64_t* offsets, Count<IsHuge> count, Count<IsHuge> width, Count<IsHuge> span,
                       void* out) {
