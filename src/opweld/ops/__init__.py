@@ -1,38 +1,35 @@
-"""The operator library. An operator is defined when its name is first used."""
+"""The operator library. Importing it defines every operator, so that a saved program finds those that it holds."""
 
-import importlib
-from typing import Any
+from opweld.ops.fields.contours import contours
+from opweld.ops.fields.marching_squares import marching_squares
+from opweld.ops.fields.metaballs import metaballs
+from opweld.ops.grouping.grouping import gather_points, group_points
+from opweld.ops.grouping.interpolation import three_interpolate
+from opweld.ops.grouping.neighbourhoods import query_and_group
+from opweld.ops.neighbours.ball_query import ball_query
+from opweld.ops.neighbours.three_nn import three_nn
+from opweld.ops.neighbours.voxel_query import voxel_query
+from opweld.ops.ragged.padding import padded_to_ragged, ragged_to_padded
+from opweld.ops.ragged.reductions import ragged_max, ragged_mean, ragged_sum
+from opweld.ops.ragged.softmax import ragged_softmax
+from opweld.ops.sampling.sampling import farthest_point_sample
 
-# Public name: the module that defines it.
-_MODULES = {
-    "ball_query": "neighbours.ball_query",
-    "contours": "fields.contours",
-    "farthest_point_sample": "sampling.sampling",
-    "gather_points": "grouping.grouping",
-    "group_points": "grouping.grouping",
-    "marching_squares": "fields.marching_squares",
-    "metaballs": "fields.metaballs",
-    "padded_to_ragged": "ragged.padding",
-    "query_and_group": "grouping.neighbourhoods",
-    "ragged_max": "ragged.reductions",
-    "ragged_mean": "ragged.reductions",
-    "ragged_softmax": "ragged.softmax",
-    "ragged_sum": "ragged.reductions",
-    "ragged_to_padded": "ragged.padding",
-    "three_interpolate": "grouping.interpolation",
-    "three_nn": "neighbours.three_nn",
-    "voxel_query": "neighbours.voxel_query",
-}
-
-__all__ = sorted(_MODULES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
-    return value
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__ = [
+    "ball_query",
+    "contours",
+    "farthest_point_sample",
+    "gather_points",
+    "group_points",
+    "marching_squares",
+    "metaballs",
+    "padded_to_ragged",
+    "query_and_group",
+    "ragged_max",
+    "ragged_mean",
+    "ragged_softmax",
+    "ragged_sum",
+    "ragged_to_padded",
+    "three_interpolate",
+    "three_nn",
+    "voxel_query",
+]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -69,7 +69,7 @@ def _marching_on_a_gpu(settings: Settings) -> Table:
     table.notes.append("A field unlike the last of its shape waits for its count before its segments are begun.")
     for name, field in _fields(settings).items():
         table.title = f"Marching squares at {len(field)} × {len(field)}: µs a call, host and its wait included"
-        segments = ops.marching_squares(field)
+        segments = cast(torch.Tensor, ops.marching_squares(field))
         require_equal("marching_squares", segments, ops.marching_squares(field.cpu()))
         works: dict[str, Work] = {"segments": partial(ops.marching_squares, field)}
         if name != "noise":
@@ -91,7 +91,7 @@ def _marching_on_one_thread(settings: Settings) -> Table:
         table.title = f"Marching squares at {len(field)} × {len(field)} on one thread: ms a call"
         z = field.double().numpy()
         with cpu_threads(1):
-            segments = ops.marching_squares(field)
+            segments = cast(torch.Tensor, ops.marching_squares(field))
             works: dict[str, Work] = {
                 "segments": partial(ops.marching_squares, field),
                 "lines": partial(ops.contours, field),

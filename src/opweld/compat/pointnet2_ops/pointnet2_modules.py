@@ -34,7 +34,7 @@ class _PointnetSAModuleBase(nn.Module):
         centres = None
         if self.npoint is not None:
             picks = pointnet2_utils.furthest_point_sample(xyz, self.npoint)
-            centres = xyz.take_along_dim(picks.long()[..., None], 1)
+            centres = xyz.gather(1, picks.long()[..., None].expand(-1, -1, 3))
         scales = zip(self.groupers, self.mlps, strict=True)
         # Unlike amax, max sends a tie's gradient to one point, as the original's pooling does.
         return centres, torch.cat([mlp(group(xyz, centres, features)).max(3).values for group, mlp in scales], 1)
