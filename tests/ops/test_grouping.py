@@ -362,6 +362,6 @@ def test_kernels_compile(arch, word):
         (any_layout, "find_rows", i32, i64),
         (any_layout, "sum_in_order", torch.bfloat16, 3),
         (any_layout, "dot_channels", torch.float64, 16),
-        (any_layout, "centre_neighbours", f16, i32, 4),
+        (any_layout, "centre_neighbours", f16, i32, 4, torch.float64, f32),
     ]:
         module._kernels.compile(*kernel, arch=arch)

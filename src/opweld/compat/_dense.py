@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import Clouds
+from opweld.ops._clouds import POINTS, POINTS_AND_QUERIES, Clouds
 from opweld.ops.neighbours.ball_query import ball_query_into
-from opweld.ops.neighbours.three_nn import three_nn_into
+from opweld.ops.neighbours.three_nn import results_for, three_nn_into
 from opweld.ops.sampling.sampling import OPENPCDET_BATCH, POINTNET2_OPS, Rules, sample_into
 
 
@@ -18,19 +18,20 @@ def _sample(xyz: Tensor, npoint: int, rules: Rules) -> Tensor:
     return idx
 
 
-@ow.op("pointnet2_batch::farthest_point_sample(float32[B, N, 3] xyz, int npoint) -> int32[B, npoint] idx")
+@ow.op("pointnet2_batch::farthest_point_sample(U[B, N, 3] xyz, int npoint) -> int32[B, npoint] idx", types=POINTS)
 def sample_as_openpcdet(xyz: Tensor, npoint: int) -> Tensor:
     return _sample(xyz, npoint, OPENPCDET_BATCH)
 
 
-@ow.op("pointnet2_ops::furthest_point_sample(float32[B, N, 3] xyz, int npoint) -> int32[B, npoint] idx")
+@ow.op("pointnet2_ops::furthest_point_sample(U[B, N, 3] xyz, int npoint) -> int32[B, npoint] idx", types=POINTS)
 def sample_as_pointnet2_ops(xyz: Tensor, npoint: int) -> Tensor:
     return _sample(xyz, npoint, POINTNET2_OPS)
 
 
 @ow.op(
-    "pointnet2_batch::ball_query(float32[B, M, 3] new_xyz, float32[B, N, 3] xyz, float radius, int nsample)"
-    " -> int32[B, M, nsample] idx"
+    "pointnet2_batch::ball_query(V[B, M, 3] new_xyz, U[B, N, 3] xyz, float radius, int nsample)"
+    " -> int32[B, M, nsample] idx",
+    types=POINTS_AND_QUERIES,
 )
 def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int, B: int, M: int) -> Tensor:
     idx = xyz.new_zeros(B, M, nsample, dtype=torch.int32)
@@ -39,10 +40,10 @@ def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int, B: int
 
 
 @ow.op(
-    "pointnet2_batch::three_nn(float32[B, N, 3] unknown, float32[B, M, 3] known)"
-    " -> (float32[B, N, 3] dist2, int32[B, N, 3] idx)"
+    "pointnet2_batch::three_nn(V[B, N, 3] unknown, U[B, M, 3] known) -> (float32[B, N, 3] dist2, int32[B, N, 3] idx)",
+    types=POINTS_AND_QUERIES,
 )
 def three_nn(unknown: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-    dist2, idx = torch.empty_like(unknown), torch.empty_like(unknown, dtype=torch.int32)
+    dist2, idx = results_for(unknown)
     three_nn_into(dist2, idx, Clouds.of(known), Clouds.of(unknown), missing=0, global_indices=False)
     return dist2, idx

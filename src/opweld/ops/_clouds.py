@@ -10,6 +10,10 @@ import opweld as ow
 
 Batch = TypeVar("Batch", torch.Tensor, "ow.Ragged")
 
+# The type variables of an op's points, and of its centres or queries.
+POINTS = {"U": ("float32", "float64")}
+POINTS_AND_QUERIES = {**POINTS, "V": POINTS["U"]}
+
 
 class Clouds(NamedTuple):
     """A batch as kernel arguments: ``span_of(bounds, size, cloud)`` finds a cloud's rows in ``values``."""
@@ -52,7 +56,7 @@ class Clouds(NamedTuple):
 
 
 def coordinates(batch: Batch, op: str, name: str) -> Batch:
-    """Argument ``name`` of ``op`` in float32, in which all geometry is computed."""
+    """Argument ``name`` of ``op`` as a search takes it: float32 or float64, with no gradient."""
     if isinstance(batch, torch.Tensor):
         values = batch
     elif isinstance(batch, ow.Ragged):
@@ -63,8 +67,13 @@ def coordinates(batch: Batch, op: str, name: str) -> Batch:
         return batch
     if not values.is_floating_point():
         raise TypeError(f"{op}: {name} must have a floating dtype, got {values.dtype}")
-    values = values.detach().float()
+    values = widened(values.detach())
     return values if isinstance(batch, torch.Tensor) else batch.with_values(values)
+
+
+def widened(batch: Batch) -> Batch:
+    """Coordinates in float32, unless they are float64."""
+    return batch if batch.dtype in (torch.float32, torch.float64) else batch.to(torch.float32)
 
 
 def all_ragged(op: str, **batches: object) -> bool:

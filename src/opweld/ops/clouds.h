@@ -10,11 +10,14 @@
 
 namespace clouds {
 
-struct Point {
-    float x, y, z;
+template <typename T>
+struct PointOf {
+    T x, y, z;
 };
+using Point = PointOf<float>;
 
-CLOUDS_INLINE Point load_point(const float* points, int64_t i) {
+template <typename T>
+CLOUDS_INLINE PointOf<T> load_point(const T* points, int64_t i) {
     return {points[3 * i], points[3 * i + 1], points[3 * i + 2]};
 }
 
@@ -30,6 +33,12 @@ CLOUDS_INLINE float squared_length(float dx, float dy, float dz) {
 
 CLOUDS_INLINE float squared_distance(Point a, Point b) {
     return squared_length(a.x - b.x, a.y - b.y, a.z - b.z);
+}
+
+// With a float64 point, the differences are taken before anything is rounded.
+template <typename U, typename V>
+CLOUDS_INLINE float squared_distance(PointOf<U> a, PointOf<V> b) {
+    return squared_length(float(a.x - b.x), float(a.y - b.y), float(a.z - b.z));
 }
 
 // Zero times a coordinate is NaN unless the coordinate is finite.

@@ -11,12 +11,36 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import opweld as ow
 from opweld.compat import pointnet2_stack_cuda
-from opweld.ops._clouds import coordinates
+from opweld.compat._stacked import stacked
+from opweld.ops._clouds import Clouds, coordinates
+from opweld.ops._origins import in_float32
 
 
 def _mean_length(total: int, centres: int) -> int:
     return -(-total // max(centres, 1))
+
+
+def _rounded(points: Tensor, counts: Tensor, new_counts: Tensor, *places: Tensor) -> list[Tensor]:
+    """The points, and ``places`` that have a row for each centre, in the float32 that the extension takes."""
+    if all(given.is_floating_point() and given.dtype != torch.float64 for given in (points, *places)):
+        return [given.float() for given in (points, *places)]
+    pairs = [_move(points.double(), counts, given.double(), new_counts) for given in places]
+    return [pairs[0][0], *(moved for _, moved in pairs)]
+
+
+@ow.op(
+    "pointnet2_stack::move_to_origins(float64[N, 3] support_xyz, int32[B] xyz_batch_cnt, float64[M, ..., 3] new_xyz,"
+    " int32[B] new_xyz_batch_cnt) -> (float32[N, 3] points, float32[M, ..., 3] places)"
+)
+def _move(
+    support_xyz: Tensor, xyz_batch_cnt: Tensor, new_xyz: Tensor, new_xyz_batch_cnt: Tensor
+) -> tuple[Tensor, Tensor]:
+    stacked(new_xyz, new_xyz_batch_cnt, "new_xyz_batch_cnt")
+    queries = Clouds.stacked(new_xyz.view(-1, 3), new_xyz_batch_cnt * new_xyz.shape[1:-1].numel())
+    points, places = in_float32(stacked(support_xyz, xyz_batch_cnt, "xyz_batch_cnt"), queries)
+    return points.values, places.values.view_as(new_xyz)
 
 
 def three_nn_for_vector_pool_by_two_step(
@@ -39,6 +63,7 @@ def three_nn_for_vector_pool_by_two_step(
     name = "three_nn_for_vector_pool_by_two_step"
     points, centres = coordinates(support_xyz, name, "support_xyz"), coordinates(new_xyz, name, "new_xyz")
     cells = coordinates(new_xyz_grid_centers, name, "new_xyz_grid_centers")
+    points, centres, cells = _rounded(points, xyz_batch_cnt, new_xyz_batch_cnt, centres, cells)
     batches = (points, xyz_batch_cnt, centres, new_xyz_batch_cnt)
     region = (max_neighbour_distance * neighbor_distance_multiplier, nsample, neighbor_type)
     spans = xyz_batch_cnt.new_empty((len(centres), 2))
@@ -92,7 +117,8 @@ class VectorPoolWithVoxelQuery(torch.autograd.Function):
                 f"got {num_c_out_each_grid}"
             )
         features, M, cells = support_features.float(), len(new_xyz), num_grid_x * num_grid_y * num_grid_z
-        batches = (support_xyz.float(), xyz_batch_cnt, features, new_xyz.float(), new_xyz_batch_cnt)
+        points, centres = _rounded(support_xyz, xyz_batch_cnt, new_xyz_batch_cnt, new_xyz)
+        batches = (points, xyz_batch_cnt, features, centres, new_xyz_batch_cnt)
         grid = (num_grid_x, num_grid_y, num_grid_z, max_neighbour_distance, int(use_xyz))
 
         def pool(room: int) -> tuple[int, Tensor, Tensor, Tensor, Tensor]:

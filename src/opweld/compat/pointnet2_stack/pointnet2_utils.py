@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 import opweld as ow
-from opweld.compat import pointnet2_stack_cuda
 from opweld.compat._calling import function_class
 from opweld.compat._stacked import stacked
 from opweld.compat.pointnet2_batch.pointnet2_utils import (
@@ -22,11 +21,12 @@ from opweld.compat.pointnet2_stack._pooling import (
     three_nn_for_vector_pool_by_two_step,
     vector_pool_with_voxel_query_op,
 )
-from opweld.ops._clouds import coordinates
+from opweld.ops._clouds import POINTS, POINTS_AND_QUERIES, coordinates, widened
 from opweld.ops.grouping.grouping import group_rows
 from opweld.ops.grouping.interpolation import interpolate_rows, weights_for
 from opweld.ops.grouping.neighbourhoods import group_around_stacked
 from opweld.ops.neighbours.ball_query import ball_query_into
+from opweld.ops.neighbours.three_nn import results_for, three_nn_into
 from opweld.ops.sampling.sampling import OPENPCDET_STACK, sample_into
 
 __all__ = [
@@ -55,6 +55,9 @@ __all__ = [
 def stack_farthest_point_sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: int | Sequence[int] | Tensor) -> Tensor:
     """The clouds' samples end to end, by global index. ``npoint`` is one number, or one for each cloud."""
     xyz = coordinates(xyz, "stack_farthest_point_sample", "xyz")
+    if isinstance(npoint, int) and npoint >= 0:  # nothing to copy to the device, or to wait for
+        clouds = xyz_batch_cnt.shape[0]
+        return _sample(xyz, xyz_batch_cnt, xyz.new_full((clouds,), npoint, dtype=torch.int32), npoint * clouds)
     wanted = torch.as_tensor(npoint, dtype=torch.int32)
     wanted = wanted if wanted.dim() else wanted.repeat(len(xyz_batch_cnt))
     listed = wanted.tolist()
@@ -64,8 +67,9 @@ def stack_farthest_point_sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: int 
 
 
 @ow.op(
-    "pointnet2_stack::stack_farthest_point_sample(float32[N, 3] xyz, int32[B] xyz_batch_cnt, int32[B] npoint,"
-    " int total) -> int32[total] idx"
+    "pointnet2_stack::stack_farthest_point_sample(U[N, 3] xyz, int32[B] xyz_batch_cnt, int32[B] npoint,"
+    " int total) -> int32[total] idx",
+    types=POINTS,
 )
 def _sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: Tensor, total: int) -> Tensor:
     idx = npoint.new_empty(total)
@@ -74,8 +78,9 @@ def _sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: Tensor, total: int) -> T
 
 
 @ow.op(
-    "pointnet2_stack::ball_query(float radius, int nsample, float32[N, 3] xyz, int32[B] xyz_batch_cnt,"
-    " float32[M, 3] new_xyz, int32[B] new_xyz_batch_cnt) -> int32[M, nsample] idx",
+    "pointnet2_stack::ball_query(float radius, int nsample, U[N, 3] xyz, int32[B] xyz_batch_cnt,"
+    " V[M, 3] new_xyz, int32[B] new_xyz_batch_cnt) -> int32[M, nsample] idx",
+    types=POINTS_AND_QUERIES,
     requires="nsample > 0",
 )
 def _search_balls(
@@ -109,9 +114,24 @@ def three_nn(
 ) -> tuple[Tensor, Tensor]:
     """The distances, not squared, and the global indices of each unknown point's three nearest known ones."""
     unknown, known = coordinates(unknown, "three_nn", "unknown"), coordinates(known, "three_nn", "known")
-    dist2, idx = unknown.new_empty(unknown.shape), unknown.new_empty(unknown.shape, dtype=torch.int32)
-    pointnet2_stack_cuda.three_nn_wrapper(unknown, unknown_batch_cnt, known, known_batch_cnt, dist2, idx)
+    dist2, idx = _nearest(unknown, unknown_batch_cnt, known, known_batch_cnt)
     return dist2.sqrt(), idx
+
+
+@ow.op(
+    "pointnet2_stack::three_nn(V[N, 3] unknown, int32[B] unknown_batch_cnt, U[M, 3] known, int32[B] known_batch_cnt)"
+    " -> (float32[N, 3] dist2, int32[N, 3] idx)",
+    types=POINTS_AND_QUERIES,
+)
+def _nearest(
+    unknown: Tensor, unknown_batch_cnt: Tensor, known: Tensor, known_batch_cnt: Tensor
+) -> tuple[Tensor, Tensor]:
+    dist2, idx = results_for(unknown)
+    queries = stacked(unknown, unknown_batch_cnt, "unknown_batch_cnt")
+    three_nn_into(
+        dist2, idx, stacked(known, known_batch_cnt, "known_batch_cnt"), queries, missing=0, global_indices=True
+    )
+    return dist2, idx
 
 
 def grouping_operation(features: Tensor, features_batch_cnt: Tensor, idx: Tensor, idx_batch_cnt: Tensor) -> Tensor:
@@ -147,7 +167,7 @@ class QueryAndGroup(nn.Module):
         if self.use_xyz:
             features = xyz.new_empty(xyz.shape[0], 0) if features is None else features
             grouped = group_around_stacked(
-                xyz.float(), xyz_batch_cnt, new_xyz.float(), new_xyz_batch_cnt, features, idx
+                widened(xyz), xyz_batch_cnt, widened(new_xyz), new_xyz_batch_cnt, features, idx
             )
         elif features is not None:
             grouped = grouping_operation(features, xyz_batch_cnt, idx, new_xyz_batch_cnt)

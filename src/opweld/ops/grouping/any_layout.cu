@@ -59,23 +59,23 @@ __global__ void dot_channels(ow::Tensor<const T, 3> features, ow::Tensor<const T
 
 // Each neighbour's place relative to its centre, into the first three of `channels`. A thread owns a run of
 // slots; a channel of the result has `stretch` consecutive slots: a cloud's if dense, else a query's.
-template <typename T, typename Bound, int Run>
-__global__ void centre_neighbours(const float* __restrict__ points, const Bound* point_bounds, int N,
-                                  const float* __restrict__ centres, const Bound* query_bounds, int M,
-                                  int clouds, const int* __restrict__ idx, int64_t k, int64_t slots,
-                                  int64_t stretch, int channels, T* __restrict__ out) {
+template <typename T, typename Bound, int Run, typename U, typename V>
+__global__ void centre_neighbours(const U* __restrict__ points, const Bound* point_bounds, int N,
+                                  const V* __restrict__ centres, const Bound* query_bounds, int M, int clouds,
+                                  const int* __restrict__ idx, int64_t k, int64_t slots, int64_t stretch,
+                                  int channels, T* __restrict__ out) {
     const int64_t slot = thread_number() * Run;
     if (slot >= slots) return;
     const int64_t query = quotient(slot, k);
     const auto cloud = clouds::span_of(point_bounds, N, clouds::cloud_of(query_bounds, M, clouds, query));
-    const clouds::Point centre = clouds::load_point(centres, query);
+    const auto centre = clouds::load_point(centres, query);
     IndexCheck check;
     const Sources<float, 1, Run> sources(idx, nullptr, slot, cloud.length, check);
     Pack<T, Run> x = zeros<T, Run>(), y = x, z = x;
 #pragma unroll
     for (int s = 0; s < Run; ++s) {
         if (sources.point[s] == cloud.length) continue;
-        const clouds::Point point = clouds::load_point(points, cloud.begin + sources.point[s]);
+        const auto point = clouds::load_point(points, cloud.begin + sources.point[s]);
         x.at[s] = T(point.x - centre.x);
         y.at[s] = T(point.y - centre.y);
         z.at[s] = T(point.z - centre.z);

@@ -59,7 +59,9 @@ def centre_into(out: torch.Tensor, points: Clouds, centres: Clouds, idx: torch.T
     """Writes each neighbour's place relative to its centre into the first three channels of ``out``."""
     if slots := idx.numel():
         k, run = idx.shape[-1], run_length(idx.shape[-1])
-        kernel = _kernels["centre_neighbours", out.dtype, points.bounds_dtype, run]
+        kernel = _kernels[
+            "centre_neighbours", out.dtype, points.bounds_dtype, run, points.values.dtype, centres.values.dtype
+        ]
         kernel[_blocks(slots // run), _BLOCK](
             *points[:3], *centres, idx, k, slots, slots // idx.shape[0], out.shape[1], out
         )

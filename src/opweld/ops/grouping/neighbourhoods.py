@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import Batch, Clouds, all_ragged
+from opweld.ops._clouds import POINTS_AND_QUERIES, Batch, Clouds, all_ragged, widened
 from opweld.ops.grouping import planes, rows
-from opweld.ops.grouping.any_layout import centre_into
+from opweld.ops.grouping.any_layout import accumulator, centre_into
 from opweld.ops.grouping.grouping import ungroup_planes, ungroup_rows
 from opweld.ops.neighbours.ball_query import ball_query
 
@@ -21,7 +21,8 @@ def query_and_group(points: Batch, centres: Batch, radius: float, k: int, featur
 
     ``[B, N, 3]`` points, ``[B, M, 3]`` centres and ``[B, C, N]`` features give ``[B, 3 + C, M, k]``. Ragged ones, with
     ``[B, *N, C]`` features, give ``[B, *M, 3 + C, k]``. An empty ball is all zeros. The result has the features'
-    dtype, or without them the points'; coordinates are subtracted in float32. Differentiable in all three.
+    dtype, or without them the points'; coordinates are subtracted in float32, or in float64 if either is.
+    Differentiable in all three.
     """
     given = {} if features is None else {"features": features}
     all_ragged("query_and_group", points=points, centres=centres, **given)
@@ -30,33 +31,34 @@ def query_and_group(points: Batch, centres: Batch, radius: float, k: int, featur
         return group_around(points, centres, features, idx)
     if features is None:
         features = points.with_values(points.values.new_empty(points.values.shape[0], 0))
-    return _ragged(points.to(torch.float32), centres.to(torch.float32), features, idx)
+    return _ragged(widened(points), widened(centres), features, idx)
 
 
 def group_around(points: Tensor, centres: Tensor, features: Tensor | None, idx: Tensor) -> Any:
     """The dense ``query_and_group`` after its query."""
     if features is None:
         features = points.new_empty(points.shape[0], 0, points.shape[1])
-    return _dense(points.float(), centres.float(), features, idx)
+    return _dense(widened(points), widened(centres), features, idx)
 
 
 def _gradients(
     grad: Tensor, idx: Tensor, ungroup: Callable[[Tensor, int], Tensor], needs: frozenset[str]
 ) -> dict[str, Tensor]:
     """In both layouts, dimension 1 of ``grad`` is the channels."""
-    gradients = {}
+    gradients, dtype = {}, accumulator(grad.dtype)
     if "features" in needs:
         gradients["features"] = ungroup(grad, 3)
     if "points" in needs:
-        gradients["points"] = ungroup(grad[:, :3].float(), 0).movedim(1, -1)
+        gradients["points"] = ungroup(grad[:, :3].to(dtype), 0).movedim(1, -1)
     if "centres" in needs:
-        gradients["centres"] = -torch.where(idx[:, None] >= 0, grad[:, :3].float(), 0).sum(-1).movedim(1, -1)
+        gradients["centres"] = -torch.where(idx[:, None] >= 0, grad[:, :3].to(dtype), 0).sum(-1).movedim(1, -1)
     return gradients
 
 
 @ow.op(
-    "opweld::query_and_group(float32[B, N, 3] points, float32[B, M, 3] centres, T[B, C, N] features,"
+    "opweld::query_and_group(U[B, N, 3] points, V[B, M, 3] centres, T[B, C, N] features,"
     " int32[B, M, k] idx) -> T[B, 3 + C, M, k] out",
+    types=POINTS_AND_QUERIES,
     backward=lambda grad_out, idx, N, needs: _gradients(
         grad_out, idx, lambda grad, skip: ungroup_planes(grad, idx, N, skip), needs
     ),
@@ -84,8 +86,9 @@ def _group_rows(points: Clouds, centres: Clouds, features: Tensor, idx: Tensor) 
 
 
 @ow.op(
-    "opweld::query_and_group_ragged(float32[B, *N, 3] points, float32[B, *M, 3] centres, T[B, *N, C] features,"
+    "opweld::query_and_group_ragged(U[B, *N, 3] points, V[B, *M, 3] centres, T[B, *N, C] features,"
     " int32[B, *M, k] idx) -> T[B, *M, 3 + C, k] out",
+    types=POINTS_AND_QUERIES,
     backward=lambda grad_out, points, idx, N, needs: _rows_backward(
         grad_out.values, points.offsets, idx.values, idx.offsets, N, needs
     ),
@@ -95,8 +98,9 @@ def _ragged(points: ow.Ragged, centres: ow.Ragged, features: ow.Ragged, idx: ow.
 
 
 @ow.op(
-    "opweld::query_and_group_stacked(float32[N, 3] points, int32[B] point_bounds, float32[M, 3] centres,"
+    "opweld::query_and_group_stacked(U[N, 3] points, int32[B] point_bounds, V[M, 3] centres,"
     " int32[B] query_bounds, T[N, C] features, int32[M, k] idx) -> T[M, 3 + C, k] out",
+    types=POINTS_AND_QUERIES,
     backward=_rows_backward,
 )
 def group_around_stacked(

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import torch
 
 import opweld as ow
-from opweld.ops._clouds import Batch, Clouds, all_ragged, coordinates
+from opweld.ops._clouds import POINTS_AND_QUERIES, Batch, Clouds, all_ragged, coordinates
+from opweld.ops._origins import in_float32
 from opweld.ops.neighbours.arguments import check_batches, squared_radius
 
 _kernels = ow.Module(Path("ball_query.cu"), cpu=Path("ball_query.cpp"))
@@ -34,7 +35,8 @@ def ball_query(points: Batch, centres: Batch, radius: float, k: int) -> Batch:
 
 
 @ow.op(
-    "opweld::ball_query(float32[B, N, 3] points, float32[B, M, 3] centres, float radius, int k) -> int32[B, M, k] idx",
+    "opweld::ball_query(U[B, N, 3] points, V[B, M, 3] centres, float radius, int k) -> int32[B, M, k] idx",
+    types=POINTS_AND_QUERIES,
     requires="k >= 0",
 )
 def _dense(points: torch.Tensor, centres: torch.Tensor, radius: float, k: int, B: int, N: int, M: int) -> torch.Tensor:
@@ -44,8 +46,8 @@ def _dense(points: torch.Tensor, centres: torch.Tensor, radius: float, k: int, B
 
 
 @ow.op(
-    "opweld::ball_query_ragged(float32[B, *N, 3] points, float32[B, *M, 3] centres, float radius, int k)"
-    " -> int32[B, *M, k] idx",
+    "opweld::ball_query_ragged(U[B, *N, 3] points, V[B, *M, 3] centres, float radius, int k) -> int32[B, *M, k] idx",
+    types=POINTS_AND_QUERIES,
     requires="k >= 0",
 )
 def _ragged(points: ow.Ragged, centres: ow.Ragged, radius: float, k: int, M: int) -> torch.Tensor:
@@ -66,6 +68,8 @@ def ball_query_into(idx: torch.Tensor, points: Clouds, centres: Clouds, radius: 
     queries = centres.rows
     if queries == 0 or k == 0 or centres.clouds == 0:
         return
+    if points.values.dtype == torch.float64 or centres.values.dtype == torch.float64:
+        points, centres = in_float32(points, centres)
     scale = 1 / (_CELL_WIDTH * math.sqrt(limit)) if limit else 1.0
     values, bounds, size, _ = points
     bound, typical = points.bounds_dtype, points.typical_size

@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 
 import opweld as ow
-from opweld.ops._clouds import Batch, Clouds, all_ragged, coordinates
+from opweld.ops._clouds import POINTS_AND_QUERIES, Batch, Clouds, all_ragged, coordinates
+from opweld.ops._origins import in_float32
 from opweld.ops.neighbours.arguments import check_batches
 from opweld.ops.neighbours.box_tree import build_box_trees
 
@@ -32,25 +33,31 @@ def three_nn(points: Batch, queries: Batch) -> tuple[Batch, Batch]:
 
 
 @ow.op(
-    "opweld::three_nn(float32[B, N, 3] points, float32[B, Q, 3] queries)"
-    " -> (float32[B, Q, 3] dist2, int32[B, Q, 3] idx)"
+    "opweld::three_nn(U[B, N, 3] points, V[B, Q, 3] queries) -> (float32[B, Q, 3] dist2, int32[B, Q, 3] idx)",
+    types=POINTS_AND_QUERIES,
 )
 def _dense(points: torch.Tensor, queries: torch.Tensor, B: int, N: int, Q: int) -> tuple[torch.Tensor, torch.Tensor]:
     return _search(Clouds(points, None, N, B), Clouds(queries, None, Q, B))
 
 
 @ow.op(
-    "opweld::three_nn_ragged(float32[B, *N, 3] points, float32[B, *Q, 3] queries)"
-    " -> (float32[B, *Q, 3] dist2, int32[B, *Q, 3] idx)"
+    "opweld::three_nn_ragged(U[B, *N, 3] points, V[B, *Q, 3] queries)"
+    " -> (float32[B, *Q, 3] dist2, int32[B, *Q, 3] idx)",
+    types=POINTS_AND_QUERIES,
 )
 def _ragged(points: ow.Ragged, queries: ow.Ragged) -> tuple[torch.Tensor, torch.Tensor]:
     return _search(Clouds.of(points), Clouds.of(queries))
 
 
 def _search(points: Clouds, queries: Clouds) -> tuple[torch.Tensor, torch.Tensor]:
-    dist2, idx = torch.empty_like(queries.values), torch.empty_like(queries.values, dtype=torch.int32)
+    dist2, idx = results_for(queries.values)
     three_nn_into(dist2, idx, points, queries, missing=-1, global_indices=False)
     return dist2, idx
+
+
+def results_for(queries: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Room for ``dist2`` and ``idx``."""
+    return torch.empty_like(queries, dtype=torch.float32), torch.empty_like(queries, dtype=torch.int32)
 
 
 def three_nn_into(
@@ -73,6 +80,8 @@ def three_nn_into(
     total = queries.rows
     if total == 0 or queries.clouds == 0:
         return
+    if points.values.dtype == torch.float64 or queries.values.dtype == torch.float64:
+        points, queries = in_float32(points, queries)
     values, bounds, size, clouds = points
     bound, mean = points.bounds_dtype, points.rows // clouds
     search = (bounds, size, *queries, missing, global_indices, dist2, idx)

@@ -24,13 +24,14 @@ unsigned occupied(const int* voxels, int left, const int* grid_end) {
 
 }  // namespace
 
-void search_voxels_cpu(const float* points, int64_t rows, const float* centres, const int* centre_voxels,
+template <typename U, typename V>
+void search_voxels_cpu(const U* points, int64_t rows, const V* centres, const int* centre_voxels,
                        int64_t queries, const int* point_indices, int batches, int depth, int height,
                        int width, int reach_z, int reach_y, int reach_x, float limit, int k, int marks,
                        int* idx) {
     const int* grid_end = point_indices + int64_t(batches) * depth * height * width;
     const auto search = [&](int64_t query, int* row) {
-        const clouds::Point centre = clouds::load_point(centres, query);
+        const auto centre = clouds::load_point(centres, query);
         const int* voxel = centre_voxels + 4 * query;
         if (voxel[0] < 0 || voxel[0] >= batches)
             out_of_range("centre_voxels' batch number", voxel[0], batches, "grids");

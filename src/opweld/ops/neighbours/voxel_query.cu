@@ -4,14 +4,15 @@
 #include "warp.h"
 #include "window.h"
 
-__global__ void search_voxels(const float* points, int64_t rows, const float* centres,
-                              const int* centre_voxels, int64_t queries, const int* point_indices,
-                              int batches, int depth, int height, int width, int reach_z, int reach_y,
-                              int reach_x, float limit, int k, int marks, int* idx) {
+template <typename U, typename V>
+__global__ void search_voxels(const U* points, int64_t rows, const V* centres, const int* centre_voxels,
+                              int64_t queries, const int* point_indices, int batches, int depth, int height,
+                              int width, int reach_z, int reach_y, int reach_x, float limit, int k, int marks,
+                              int* idx) {
     constexpr int kInFlight = 4;
     const int64_t query = warp::number();
     if (query >= queries) return;
-    const clouds::Point centre = clouds::load_point(centres, query);
+    const auto centre = clouds::load_point(centres, query);
     const int* voxel = centre_voxels + 4 * query;
     const bool batch_in_range = voxel[0] >= 0 && voxel[0] < batches;
     assert(batch_in_range && "voxel_query: a batch number in centre_voxels is out of range");

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 import opweld as ow
-from opweld.ops._clouds import coordinates
+from opweld.ops._clouds import POINTS_AND_QUERIES, coordinates
 from opweld.ops.neighbours.arguments import squared_radius
 
 _kernels = ow.Module(Path("voxel_query.cu"), cpu=Path("voxel_query.cpp"))
@@ -49,9 +49,10 @@ def _narrowed(indices: torch.Tensor) -> torch.Tensor:
 
 
 @ow.op(
-    "opweld::voxel_query(float32[N, 3] points, float32[M, 3] centres, int32[M, 4] centre_voxels,"
+    "opweld::voxel_query(U[N, 3] points, V[M, 3] centres, int32[M, 4] centre_voxels,"
     " int32[B, Z, Y, X] point_indices, int reach_z, int reach_y, int reach_x, float radius, int k)"
     " -> int32[M, k] idx",
+    types=POINTS_AND_QUERIES,
     requires="k >= 0",
 )
 def _search(
@@ -93,6 +94,9 @@ def voxel_query_into(
     queries, k = idx.shape
     if queries == 0 or k == 0:
         return
-    search = _kernels.search_voxels[-(-queries // 4), 128] if ow.uses_cuda_source(idx) else _kernels.search_voxels_cpu
+    if ow.uses_cuda_source(idx):
+        search = _kernels["search_voxels", points.dtype, centres.dtype][-(-queries // 4), 128]
+    else:
+        search = _kernels["search_voxels_cpu", points.dtype, centres.dtype]
     grid = (point_indices, *point_indices.shape)
     search(points, points.shape[0], centres, centre_voxels, queries, *grid, *reach, limit, k, marks, idx)

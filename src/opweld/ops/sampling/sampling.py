@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
 import opweld as ow
-from opweld.ops._clouds import Batch, Clouds, coordinates
+from opweld.ops._clouds import POINTS, Batch, Clouds, coordinates
+from opweld.ops._origins import in_float32
 from opweld.ops.sampling.plan import Plan, plan_rounds, plan_small
 
 _kernels = ow.Module(Path("sampling.cu"), cpu=Path("sampling.cpp"))
 
 _LONGEST = 2**30 - 2048  # a key has 30 bits for a point's rank
+_ORIGIN_REACH = 1e-3  # as in rules.h
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def sample_into(
     The caller has checked that all tensors are contiguous, on one device, and of these shapes.
 
     Args:
-        clouds: float32 points, dense, ragged or stacked.
+        clouds: float32 or float64 points, dense, ragged or stacked.
         idx: int32, ``[B, m]``; or with ``quotas``, the clouds' samples end to end.
         rules: whose results to give. Under all of them sampling starts at a cloud's first point, and a
             point that is not finite is never picked.
@@ -68,6 +70,9 @@ def sample_into(
         raise ValueError(
             f"farthest_point_sample: a cloud, or a whole ragged batch, may have {_LONGEST} points; got {size}"
         )
+    if values.dtype == torch.float64:  # only before the move can the points near the origin be told
+        values = in_float32(clouds, hidden=_ORIGIN_REACH if rules.skip_origin else 0)[0].values
+        rules = replace(rules, skip_origin=False)
     offsets, counts = (bounds, None) if bounds is None or bounds.dtype == torch.int64 else (None, bounds)
     each = samples // count
     job = (values, offsets, counts, size, count, idx, quotas, each if quotas is None else samples)
@@ -95,14 +100,18 @@ def _prepare(
     return _kernels[plan.kernel].configure(cooperative=plan.board > 0)[plan.geometry], plan
 
 
-@ow.op("opweld::farthest_point_sample(float32[B, N, 3] points, int m) -> int32[B, m] idx", requires="m >= 0")
+@ow.op("opweld::farthest_point_sample(U[B, N, 3] points, int m) -> int32[B, m] idx", types=POINTS, requires="m >= 0")
 def _dense(points: torch.Tensor, m: int, B: int, N: int) -> torch.Tensor:
     idx = points.new_empty(B, m, dtype=torch.int32)
     sample_into(Clouds(points, None, N, B), idx)
     return idx
 
 
-@ow.op("opweld::farthest_point_sample_ragged(float32[B, *N, 3] points, int m) -> int32[B, m] idx", requires="m >= 0")
+@ow.op(
+    "opweld::farthest_point_sample_ragged(U[B, *N, 3] points, int m) -> int32[B, m] idx",
+    types=POINTS,
+    requires="m >= 0",
+)
 def _ragged(points: ow.Ragged, m: int, B: int) -> torch.Tensor:
     idx = points.values.new_empty(B, m, dtype=torch.int32)
     sample_into(Clouds.of(points), idx)
@@ -116,7 +125,7 @@ def farthest_point_sample(points: Batch, m: int) -> torch.Tensor:
     duplicates, and a point with a NaN or infinite coordinate is never picked.
 
     Args:
-        points: ``[B, N, 3]`` or ragged ``[B, *N, 3]``, of any floating dtype; it is converted to float32.
+        points: ``[B, N, 3]`` or ragged ``[B, *N, 3]``, of any floating dtype. Distances are float32.
         m: how many samples each cloud gives.
 
     Returns:
