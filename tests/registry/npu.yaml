@@ -8,6 +8,12 @@ official:
     gen_opapi:
       out: {size: self, dtype: self}
       exec: aclnnMuls
+  - func: cat.out(Tensor[] tensors, int dim=0, *, Tensor(a!) out) -> Tensor(a!)
+    structured: true
+    gen_opapi: {exec: aclnnCat}
+  - func: _softmax_backward_data.out
+    structured: True
+    gen_opapi: {exec: 'aclnnAddCustom, grad_output, output, grad_input'}
 autograd:
   - func: erf
     npu: aclnnAddCustom, self, self, out

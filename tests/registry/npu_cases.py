@@ -177,6 +177,17 @@ def test_lists_signatures_and_constants(ops):
         ops.pair(x[:, 0], y[0])
 
 
+def test_a_structured_entry_is_sized_by_aten(ops):
+    x, y, out = npu(2, 3), npu(2, 3), npu(0)
+    assert torch.cat([x, y], out=out) is out
+    assert_close(out.cpu(), torch.cat([x.cpu(), y.cpu()]))
+    backward = torch.ops.aten._softmax_backward_data
+    for got in (backward(x, y, 1, x.dtype), backward.out(x, y, 1, x.dtype, grad_input=npu(0))):
+        assert_close(got.cpu(), x.cpu() + y.cpu())
+    with pytest.raises(ValueError, match=r"'out' must have shape \[4, 3\], got \[3, 3\]"):
+        torch.cat([x, y], out=npu(3, 3))
+
+
 def test_aten_ops(ops):
     x, y = npu(6), npu(6)
     assert_close(torch.add(x, y, alpha=2).cpu(), x.cpu() + 2 * y.cpu())

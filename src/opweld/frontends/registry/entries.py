@@ -42,6 +42,10 @@ class Entry:
         """As written, with any namespace and overload."""
         return self.func.partition("(")[0].strip()
 
+    @property
+    def is_structured(self) -> bool:
+        return "structured" in self.keys and str(self.keys["structured"].value).lower() in ("true", "yes", "on")
+
     def has(self, *keys: str) -> bool:
         return any(key in self.keys for key in keys)
 

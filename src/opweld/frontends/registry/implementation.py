@@ -56,7 +56,7 @@ class Implementer:
         entry, recipe = self.entry, self.recipe
         if "nondeterministic_seeded" in entry.texts("tags"):
             raise entry.fault("tags", "a random op cannot be implemented here: torch.compile would merge its calls")
-        rules = Rules.of(schema, recipe.results if recipe and not recipe.writes_to else None)
+        rules = Rules.of(schema, recipe.results if recipe and not recipe.writes_to else None, entry.is_structured)
         name = _flat_name(schema)
         signature = None
         if entry.has("source", "cpu", *CONTRACT_KEYS):

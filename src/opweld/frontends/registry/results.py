@@ -58,6 +58,25 @@ class Rule:
         return source if isinstance(source, torch.dtype) else source.dtype
 
 
+@dataclass(frozen=True, kw_only=True)
+class _MetaRule(Rule):
+    """The `out=` of an ATen op, sized by torch's own meta function."""
+
+    schema: Schema
+
+    def shape_for(self, values: Mapping[str, Any], about: str) -> tuple[Any, ...]:
+        on_meta = {name: _on_meta(value) for name, value in values.items()}
+        on_meta |= {out.name: on_meta[out.name].new_empty(0) for out in self.schema.arguments if out.is_out}
+        getattr(getattr(torch.ops.aten, self.schema.name), self.schema.overload or "default")(**on_meta)
+        return tuple(on_meta[self.name].shape)
+
+
+def _on_meta(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_on_meta(item) for item in value]
+    return torch.empty_like(value, device="meta") if isinstance(value, torch.Tensor) else value
+
+
 def _first(value: Any) -> Any:
     """A list of tensors stands for its first."""
     if isinstance(value, list) and value and isinstance(value[0], torch.Tensor):
@@ -83,8 +102,8 @@ class Rules:
     """For its `out=` arguments."""
 
     @staticmethod
-    def of(schema: Schema, stated: Mapping[str, Node] | None) -> Rules:
-        """`stated` has `gen_opapi`'s map for each result."""
+    def of(schema: Schema, stated: Mapping[str, Node] | None, is_structured: bool) -> Rules:
+        """`stated` has `gen_opapi`'s map for each result. A structured entry leaves its `out=` to ATen instead."""
         for result in schema.results:
             if result.argument is None and (result.type != "Tensor" or result.is_view):
                 kind = "a view of an argument" if result.is_view else result.type
@@ -103,9 +122,13 @@ class Rules:
         for name in new:
             if not re.fullmatch(NAME, name) or any(name == argument.name for argument in schema.arguments):
                 raise Fault(stated[name].line, f"'{name}' cannot name a new result")
+        by_meta = [name for name in outs if name not in stated and is_structured and schema.namespace == "aten"]
         return Rules(
             tuple(_stated(schema, name, stated[name], None) for name in new),
-            tuple(_stated(schema, name, stated[name], name) for name in outs if name in stated),
+            (
+                *(_stated(schema, name, stated[name], name) for name in outs if name in stated),
+                *(_MetaRule(name, name, name, schema=schema) for name in by_meta),
+            ),
         )
 
 
