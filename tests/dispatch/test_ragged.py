@@ -99,8 +99,9 @@ def test_longest_does_not_outlive_a_write(where, inference):
         assert {each.longest for each in (ragged, sharing, *copies)} == {3 if where == "cpu" else None}
 
 
-def test_longest_sees_writes_that_torch_does_not_count():
-    ragged = ow.Ragged.from_counts(torch.ones(4), [2, 2])
+@pytest.mark.parametrize("rows", [2, 1000])
+def test_longest_sees_writes_that_torch_does_not_count(rows):
+    ragged = ow.Ragged.from_counts(torch.ones(2 * rows), [2] * rows)
     ragged.offsets.numpy()[1] = 1
     assert ragged.longest == ragged.to("meta").longest == 3
 

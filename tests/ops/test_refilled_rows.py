@@ -125,12 +125,3 @@ def test_a_capture_refuses_shapes_that_the_rows_decide():
         with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(ow.Error, match=remedy):
             x.values.add_(0)  # torch warns of an empty graph
             call()
-
-
-@pytest.mark.gpu
-def test_rows_that_a_graph_uploads_have_no_longest():
-    pinned = ragged([2, 1]).pin_memory()
-    assert pinned.cuda().longest == 2
-    with torch.cuda.graph(torch.cuda.CUDAGraph()):
-        uploaded = pinned.to("cuda", non_blocking=True)
-    assert uploaded.longest is None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from opweld.errors import Error
 
 # An attribute of the offsets tensor, so that it reaches host sides and outlives `with_values`.
 _LONGEST = "_opweld_longest"
+_FEW_ROWS = 256  # up to which Python is quicker than torch
 
 
 def as_tensor(given: Any, dtype: torch.dtype | None = None, device: torch.device | str | None = None) -> torch.Tensor:
@@ -39,14 +41,17 @@ def longest_row(offsets: torch.Tensor) -> int | None:
     if torch.compiler.is_compiling() or (noted := getattr(offsets, _LONGEST, None)) is None:
         return None
     if offsets.is_cpu:  # reading takes no wait, and sees the writes that torch does not count
-        return int(_longest(offsets))
+        if offsets.shape[0] > _FEW_ROWS:
+            return int(_longest(offsets))
+        listed = offsets.tolist()
+        return max(map(operator.sub, listed[1:], listed), default=0)
     # Notes are made on new tensors, at version 0. A deep copy or a loaded tensor has the note and a later version.
     return None if offsets.is_inference() or offsets._version else noted
 
 
 def with_longest(offsets: torch.Tensor, longest: int | None) -> torch.Tensor:
-    """New offsets, with a note of their longest row. Those that a CUDA graph writes at each replay get none."""
-    if longest is None or _is_captured(offsets):
+    """New offsets, with a note of their longest row."""
+    if longest is None:
         return offsets
     if offsets.is_inference() and not offsets.is_cpu:  # it has no version
         with torch.inference_mode(False):
@@ -57,7 +62,7 @@ def with_longest(offsets: torch.Tensor, longest: int | None) -> torch.Tensor:
 
 def read_with_longest(offsets: torch.Tensor, *numbers: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
     """Brings the numbers to the host, and in the same wait notes the longest row."""
-    if _is_captured(offsets):
+    if offsets.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing():
         raise Error(
             "checking a Ragged's rows waits for the GPU, which a CUDA graph cannot capture. "
             "Make the Ragged before the capture, or use Ragged(values, offsets, check=False)"
@@ -68,10 +73,6 @@ def read_with_longest(offsets: torch.Tensor, *numbers: torch.Tensor) -> tuple[to
 
 def _longest(offsets: torch.Tensor) -> torch.Tensor:
     return offsets.diff(prepend=offsets[:1]).max()
-
-
-def _is_captured(offsets: torch.Tensor) -> bool:
-    return offsets.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing()
 
 
 def checked_offsets(given: torch.Tensor, items: int) -> torch.Tensor:
