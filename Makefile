@@ -9,7 +9,7 @@ CXX_FILES = $(shell find csrc src tests examples -type f \( -name '*.h' -o -name
 .PHONY: demo test lint format bench clean
 
 demo: $(INSTALLED)
-	$(BIN)/opweld demo $(SCAN)
+	$(BIN)/opweld demo $(SCAN) $(ARGS)
 
 # Two workers with two threads each share the cores, so idle threads must sleep rather than spin.
 test: lint
@@ -37,7 +37,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # The demo does without the tools of development.
-$(INSTALLED): EXTRAS := plot
+$(INSTALLED): EXTRAS := clouds,plot
 $(READY): EXTRAS := dev
 $(INSTALLED) $(READY): $(BUILD_INPUTS) | $(BIN)/python
 	@echo "Installing into .venv and compiling the runtime; this takes a few minutes."

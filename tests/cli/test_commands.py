@@ -27,6 +27,27 @@ def test_demo(tmp_path, device, points):
     assert (255, 170, 50) in set(map(tuple, (imread(tmp_path / "out.png") * 255).round().reshape(-1, 3)))
 
 
+def test_demo_is_not_misled_by_ties(tmp_path):
+    (np.round(scenes.room(4000).numpy() / 0.1) * 0.1).astype("<f4").tofile(tmp_path / "scan.bin")
+    output = opweld("demo", tmp_path / "scan.bin", "--columns", 3, "--radius", 0.3, "-o", tmp_path / "out.png")
+    assert "4,000 points" in output and output.count("100.00%") == 3
+
+
+def test_demo_shows_a_wrong_result(tmp_path, monkeypatch):
+    np.save(tmp_path / "scan.npy", scenes.room(50))
+    right = ow.ops.farthest_point_sample
+    monkeypatch.setattr(ow.ops, "farthest_point_sample", lambda *given: right(*given).flip(1))
+    assert opweld("demo", tmp_path / "scan.npy", "-o", tmp_path / "out.png").count("100.00%") == 2
+
+
+def test_demo_draws_map_coordinates_as_it_does_local_ones(tmp_path):
+    cloud = np.round(scenes.room(500).double().numpy() * 1024) / 1024
+    for name, place in (("here", 0), ("there", [456000, 5428000, 310])):
+        np.save(tmp_path / "scan.npy", cloud + place)
+        opweld("demo", tmp_path / "scan.npy", "-o", tmp_path / f"{name}.png")
+    assert (tmp_path / "here.png").read_bytes() == (tmp_path / "there.png").read_bytes()
+
+
 def test_an_error_is_one_line(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["opweld", "demo", "missing.bin"])
     with pytest.raises(SystemExit, match=r"^opweld: cannot read points from missing\.bin: No such file"):

@@ -48,11 +48,15 @@ def chosen_device(given: str | None) -> str:
 @app.command()
 def demo(
     scan: Annotated[
-        str | None, typer.Argument(help="A KITTI or nuScenes .bin, .npy or PLY file; or `metaballs`.")
+        str | None,
+        typer.Argument(
+            help="A cloud: .bin, .npy, .npz, .ply, .off, .pcd, .las, .laz, .xyz, .txt or .csv. Or `metaballs`."
+        ),
     ] = None,
     device: Device = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The picture to write.")] = None,
     radius: Annotated[float | None, typer.Option(help="Of the ball query. By default it suits the cloud.")] = None,
+    columns: Annotated[int | None, typer.Option(help="The float32 in each row of a .bin, x y z first.", min=3)] = None,
     frames: Annotated[int | None, typer.Option(help="Of the metaballs.", min=1)] = None,
 ) -> None:
     """Sample, query and group a point cloud beside plain PyTorch, or contour bouncing bubbles."""
@@ -67,7 +71,8 @@ def demo(
 
         if output and output.suffix.lower() != ".png":
             raise typer.BadParameter(f"the picture is a PNG, so name it so; got {output}", param_hint="--output")
-        points_demo.run(Path(scan) if scan else None, chosen_device(device), output or Path("opweld-demo.png"), radius)
+        picture = output or Path("opweld-demo.png")
+        points_demo.run(Path(scan) if scan else None, chosen_device(device), picture, radius, columns)
 
 
 @app.command()
