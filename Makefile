@@ -12,8 +12,10 @@ demo: $(INSTALLED)
 	$(BIN)/opweld demo $(SCAN) $(ARGS)
 
 # Two workers with two threads each share the cores, so idle threads must sleep rather than spin.
+# Calls are tested once more with the shortcut past torch's dispatcher closed.
 test: lint
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=passive OPWELD_SHORTCUT=0 $(BIN)/pytest -n 2 --dist loadfile tests/dispatch $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -128,8 +128,9 @@ class Invocation : Match {
             if (__builtin_mul_overflow(stride, std::max<int64_t>(sizes[d], 1), &stride)) return nullptr;
         }
         shim::TensorHandle handle;
-        return shim::aoti_torch_empty_strided(rank, sizes, strides, dtype, device_type(), device_, &handle) ? nullptr
-                                                                                                   : handle;
+        return shim::aoti_torch_empty_strided(rank, sizes, strides, dtype, device_type(), device_, &handle)
+                   ? nullptr
+                   : handle;
     }
 
     bool allocate_result(int i) {
@@ -149,14 +150,16 @@ class Invocation : Match {
     bool fill(int i, Value value) const {
         const View& view = views_[i];
         if (!view.numel) return true;
-        if (value.kind == Value::Kind::real) return !shim::aoti_torch_aten_fill__Scalar(handles_[i], value.real);
+        if (value.kind == Value::Kind::real)
+            return !shim::aoti_torch_aten_fill__Scalar(handles_[i], value.real);
         for (const int half : {0, 1}) {
             const int64_t stride = 2;
             shim::TensorHandle halves;
             if (shim::aoti_torch_create_tensor_from_blob(view.data + 4 * half, 1, &view.numel, &stride, 0,
                                                          int32_dtype, device_type(), device_, &halves))
                 return false;
-            const bool failed = shim::aoti_torch_aten_fill__Scalar(halves, int32_t(value.integer >> 32 * half));
+            const bool failed =
+                shim::aoti_torch_aten_fill__Scalar(halves, int32_t(value.integer >> 32 * half));
             shim::aoti_torch_delete_tensor_object(halves);
             if (failed) return false;
         }
@@ -186,7 +189,8 @@ class Invocation : Match {
     void report_copy(int i) const {
         const WithGil gil;
         const Ref strides = tuple_of(views_[i].strides, views_[i].rank);
-        if (Ref::take(PyObject_CallFunction(plan_.on_copy.get(), "iOO", i, strides.get(), describe().get())).get() == Py_True)
+        if (Ref::take(PyObject_CallFunction(plan_.on_copy.get(), "iOO", i, strides.get(), describe().get()))
+                .get() == Py_True)
             plan_.reports_copies = false;
     }
 
@@ -233,7 +237,8 @@ class Invocation : Match {
         const View& view = views_[i];
         if (view.device == foreign_device)
             fail(Fault::value, plan_.name, ": argument '", plan_.names[i],
-                 "' must be a dense tensor on the CPU or a CUDA device, got one of another layout or device, or whose memory was freed");
+                 "' must be a dense tensor on the CPU or a CUDA device, got one of another layout or device, "
+                 "or whose memory was freed");
         const Ref shape = tuple_of(view.sizes, view.rank);
         const char* dtype = DType::of(view.dtype).name;
         return Ref::take(Py_BuildValue("sOs", dtype ? dtype : "a dtype that kernels cannot take", shape.get(),

@@ -40,7 +40,8 @@ const uint64_t* body(PyObject* object) { return reinterpret_cast<const uint64_t*
 bool is_a_handles_target(const void* impl) {
     const int64_t none = 0;
     shim::TensorHandle real;
-    if (shim::aoti_torch_empty_strided(1, &none, &none, float32_dtype, shim::cpu_device, -1, &real)) return false;
+    if (shim::aoti_torch_empty_strided(1, &none, &none, float32_dtype, shim::cpu_device, -1, &real))
+        return false;
     const uintptr_t target = *reinterpret_cast<const uintptr_t*>(real);
     const bool alike = target >> 16 && target % alignof(void*) == 0 &&
                        *reinterpret_cast<void* const*>(target) == *static_cast<void* const*>(impl);
@@ -81,14 +82,16 @@ void* impl_of(PyObject* tensor) {
     if (impl_at >= 0) return reinterpret_cast<void*>(body(tensor)[impl_at]);
     if (!can_borrow)
         fail(Fault::toolchain,
-             "this torch keeps its tensors in a way that opweld does not know (Tensor._cdata, AtenTensorHandle), so "
+             "this torch keeps its tensors in a way that opweld does not know (Tensor._cdata, "
+             "AtenTensorHandle), so "
              "only ops declared with a source can run. Upgrade opweld, or install an earlier torch");
     const WithGil gil;
     return PyLong_AsVoidPtr(get(address_of, tensor).get());
 }
 
 bool stands_alone(PyObject* tensor) {
-    return Py_REFCNT(tensor) == 1 && !ask(needs_gradient, tensor) && torch[storage_of] != Py_None && torch[storage_users] != Py_None &&
+    return Py_REFCNT(tensor) == 1 && !ask(needs_gradient, tensor) && torch[storage_of] != Py_None &&
+           torch[storage_users] != Py_None &&
            to_int(get(storage_users, get(storage_of, tensor).get()).get()) == 1;
 }
 

@@ -35,8 +35,7 @@ class HostCall : Match {
 
         const Ref given = Ref::take(PyTuple_New(count + plan_.key.size()));
         int next = 0;
-        for (; next < count; ++next)
-            PyTuple_SetItem(given.get(), next, argument(next).release());
+        for (; next < count; ++next) PyTuple_SetItem(given.get(), next, argument(next).release());
         for (const Expression& dimension : plan_.key)
             PyTuple_SetItem(given.get(), next++, PyLong_FromLongLong(dimension.size(slots_)));
         const WithoutGradients off;
@@ -104,12 +103,14 @@ PyObject* call_host_side(PyObject* capsule, PyObject* const* args, Py_ssize_t co
 
 // host_side(name, words, names, run, settle, make_dense) gives a function of the op's arguments, which
 // returns NotImplemented unless they fit. Then it returns run(*arguments, *dimensions), or if that does not
-// fit, settle(run's arguments, [what it returned]). make_dense(index, arguments) copies one that is not dense.
+// fit, settle(run's arguments, [what it returned]). make_dense(index, arguments) copies one that is not
+// dense.
 Ref host_side(PyObject* const* args, Py_ssize_t) {
-    auto* host = new HostSide{{to_string(args[0]), Words(to_string(args[1])), to_strings(args[2]), {}, {}, {}},
-                              Ref::share(args[3]),
-                              Ref::share(args[4]),
-                              Ref::share(args[5])};
+    auto* host =
+        new HostSide{{to_string(args[0]), Words(to_string(args[1])), to_strings(args[2]), {}, {}, {}},
+                     Ref::share(args[3]),
+                     Ref::share(args[4]),
+                     Ref::share(args[5])};
     const Ref capsule =
         Ref::take(PyCapsule_New(host, capsule_name, [](PyObject* own) { delete &host_side_in(own); }));
     static PyMethodDef call = fast_call("call_host_side", call_host_side);
@@ -125,7 +126,8 @@ View view_of(PyObject* tensor) {
 // overlaps(tensor, other), or with one tensor whether two of its own elements share memory.
 Ref overlaps(PyObject* const* args, Py_ssize_t count) {
     const View view = view_of(args[0]);
-    return Ref::share((count == 1 ? view.overlaps_itself() : view.overlaps(view_of(args[1]))) ? Py_True : Py_False);
+    return Ref::share((count == 1 ? view.overlaps_itself() : view.overlaps(view_of(args[1]))) ? Py_True
+                                                                                              : Py_False);
 }
 
 // refuse_overlap(op, name, other_name)
@@ -143,8 +145,8 @@ Ref check_rows(PyObject* const* args, Py_ssize_t) {
 }  // namespace
 
 Methods host_side_methods() {
-    return {method<host_side, 6>("host_side"), method<overlaps, 1>("overlaps"), method<refuse_overlap_of, 3>("refuse_overlap"),
-            method<check_rows, 4>("check_rows")};
+    return {method<host_side, 6>("host_side"), method<overlaps, 1>("overlaps"),
+            method<refuse_overlap_of, 3>("refuse_overlap"), method<check_rows, 4>("check_rows")};
 }
 
 }  // namespace ow

@@ -185,7 +185,8 @@ Ref parameter_codes(PyObject* const* args, Py_ssize_t) {
 // more, (kind, role, dtype, rank, is_ragged), it throws unless that can. A rank of -1 - n is n or more.
 Ref check_parameter(PyObject* const* args, Py_ssize_t count) {
     const abi::Parameter p{unsigned(to_int(args[2]))};
-    const std::string about = join(to_string(args[0]), ": parameter ", to_string(args[1]), " is ", type_name(p));
+    const std::string about =
+        join(to_string(args[0]), ": parameter ", to_string(args[1]), " is ", type_name(p));
     if (p.kind() == Kind::unsupported) fail(Fault::signature, about);
     if (count < 8) return Ref::share(Py_None);
     View view{};
@@ -264,8 +265,12 @@ const std::shared_ptr<Kernel>& unwrap(PyObject* capsule) {
 }
 
 Methods kernel_methods() {
-    return {method<set_mode, 1>("set_mode"), method<name_parameters, 1>("name_parameters"),
-            method<writable, 1>("writable"), method<parameter_codes, 1>("parameter_codes"), method<check_parameter, 3>("check_parameter"), method<checked_launches, 1>("checked_launches")};
+    return {method<set_mode, 1>("set_mode"),
+            method<name_parameters, 1>("name_parameters"),
+            method<writable, 1>("writable"),
+            method<parameter_codes, 1>("parameter_codes"),
+            method<check_parameter, 3>("check_parameter"),
+            method<checked_launches, 1>("checked_launches")};
 }
 
 }  // namespace ow

@@ -12,8 +12,9 @@ Ref load_torch(PyObject* const* args, Py_ssize_t) {
 
 Methods all_methods() {
     Methods all{method<load_torch, 1>("load_torch"), method<prepare_tensors, 0>("prepare_tensors")};
-    for (const Methods& part : {gate_methods(), kernel_methods(), launch_methods(), op_methods(), host_side_methods(),
-                                cuda_methods(), cuda_library_methods(), cpu_methods(), extension_methods()})
+    for (const Methods& part :
+         {gate_methods(), kernel_methods(), launch_methods(), op_methods(), host_side_methods(),
+          cuda_methods(), cuda_library_methods(), cpu_methods(), extension_methods()})
         all.insert(all.end(), part.begin(), part.end());
     all.push_back({});
     return all;

@@ -17,28 +17,29 @@ constexpr uint64_t stack_version = uint64_t(2) << 56 | uint64_t(10) << 48;
 constexpr int32_t cpu_device = 0, cuda_device = 1, strided_layout = 0;
 
 // Each returns zero on success.
-#define OW_SHIM_FUNCTIONS(X)                                                                         \
-    X(aoti_torch_is_defined, TensorHandle, bool*)                                                    \
-    X(aoti_torch_is_contiguous, TensorHandle, bool*)                                                 \
-    X(aoti_torch_get_layout, TensorHandle, int32_t*)                                                 \
-    X(aoti_torch_get_data_ptr, TensorHandle, void**)                                                 \
-    X(aoti_torch_get_storage_offset, TensorHandle, int64_t*)                                         \
-    X(aoti_torch_get_dim, TensorHandle, int64_t*)                                                    \
-    X(aoti_torch_get_sizes, TensorHandle, int64_t**)                                                 \
-    X(aoti_torch_get_strides, TensorHandle, int64_t**)                                               \
-    X(aoti_torch_get_dtype, TensorHandle, int32_t*)                                                  \
-    X(aoti_torch_get_device_type, TensorHandle, int32_t*)                                            \
-    X(aoti_torch_get_device_index, TensorHandle, int32_t*)                                           \
-    X(aoti_torch_empty_strided, int64_t, const int64_t*, const int64_t*, int32_t, int32_t, int32_t,  \
-      TensorHandle*)                                                                                 \
-    X(aoti_torch_create_tensor_from_blob, void*, int64_t, const int64_t*, const int64_t*, int64_t, int32_t, int32_t, int32_t, TensorHandle*) \
-    X(aoti_torch_aten_fill__Scalar, TensorHandle, double)                                            \
-    X(aoti_torch_copy_, TensorHandle, TensorHandle, int32_t)                                         \
-    X(aoti_torch_delete_tensor_object, TensorHandle)                                                 \
-    X(aoti_torch_library_init_impl, const char*, const char*, const char*, uint32_t, LibraryHandle*) \
-    X(aoti_torch_delete_library_object, LibraryHandle)                                               \
-    X(torch_library_impl, LibraryHandle, const char*, BoxedKernel, uint64_t)                         \
-    X(torch_parallel_for, int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*), void*)       \
+#define OW_SHIM_FUNCTIONS(X)                                                                                \
+    X(aoti_torch_is_defined, TensorHandle, bool*)                                                           \
+    X(aoti_torch_is_contiguous, TensorHandle, bool*)                                                        \
+    X(aoti_torch_get_layout, TensorHandle, int32_t*)                                                        \
+    X(aoti_torch_get_data_ptr, TensorHandle, void**)                                                        \
+    X(aoti_torch_get_storage_offset, TensorHandle, int64_t*)                                                \
+    X(aoti_torch_get_dim, TensorHandle, int64_t*)                                                           \
+    X(aoti_torch_get_sizes, TensorHandle, int64_t**)                                                        \
+    X(aoti_torch_get_strides, TensorHandle, int64_t**)                                                      \
+    X(aoti_torch_get_dtype, TensorHandle, int32_t*)                                                         \
+    X(aoti_torch_get_device_type, TensorHandle, int32_t*)                                                   \
+    X(aoti_torch_get_device_index, TensorHandle, int32_t*)                                                  \
+    X(aoti_torch_empty_strided, int64_t, const int64_t*, const int64_t*, int32_t, int32_t, int32_t,         \
+      TensorHandle*)                                                                                        \
+    X(aoti_torch_create_tensor_from_blob, void*, int64_t, const int64_t*, const int64_t*, int64_t, int32_t, \
+      int32_t, int32_t, TensorHandle*)                                                                      \
+    X(aoti_torch_aten_fill__Scalar, TensorHandle, double)                                                   \
+    X(aoti_torch_copy_, TensorHandle, TensorHandle, int32_t)                                                \
+    X(aoti_torch_delete_tensor_object, TensorHandle)                                                        \
+    X(aoti_torch_library_init_impl, const char*, const char*, const char*, uint32_t, LibraryHandle*)        \
+    X(aoti_torch_delete_library_object, LibraryHandle)                                                      \
+    X(torch_library_impl, LibraryHandle, const char*, BoxedKernel, uint64_t)                                \
+    X(torch_parallel_for, int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*), void*)              \
     X(torch_get_num_threads, uint32_t*)
 
 #define OW_DECLARE(name, ...) inline int32_t (*name)(__VA_ARGS__) = nullptr;

@@ -90,7 +90,8 @@ int multiprocessors(int device) {
     void* green = green_context(current_stream(device));
     if (!green) return device_attribute(device, device_multiprocessors);
     Resource resource{};
-    check(driver().cuGreenCtxGetDevResource(green, &resource, resource_multiprocessors), "querying a green context");
+    check(driver().cuGreenCtxGetDevResource(green, &resource, resource_multiprocessors),
+          "querying a green context");
     return resource.multiprocessors;
 }
 

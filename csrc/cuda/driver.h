@@ -38,7 +38,7 @@ struct Resource {
     X(cuDeviceGetAttribute, int*, int, int)                            \
     X(cuDevicePrimaryCtxRetain, Context*, int)                         \
     X(cuCtxGetCurrent, Context*)                                       \
-    X(cuCtxGetDevice, int*) \
+    X(cuCtxGetDevice, int*)                                            \
     X(cuCtxSetCurrent, Context)                                        \
     X(cuModuleLoadData, Module*, const void*)                          \
     X(cuModuleGetFunction, Function*, Module, const char*)             \
@@ -53,7 +53,7 @@ struct Resource {
     X(cuStreamSynchronize, void*)
 
 // Null before CUDA 12.4.
-#define OW_GREEN_FUNCTIONS(X) \
+#define OW_GREEN_FUNCTIONS(X)             \
     X(cuStreamGetGreenCtx, void*, void**) \
     X(cuGreenCtxGetDevResource, void*, Resource*, int)
 

@@ -146,4 +146,7 @@ Ref count_multiprocessors(PyObject* const* args, Py_ssize_t) {
 }  // namespace
 }  // namespace ow::cuda
 
-ow::Methods ow::cuda_methods() { return {method<cuda::load_cuda, 5>("load_cuda"), method<cuda::count_multiprocessors, 1>("multiprocessors")}; }
+ow::Methods ow::cuda_methods() {
+    return {method<cuda::load_cuda, 5>("load_cuda"),
+            method<cuda::count_multiprocessors, 1>("multiprocessors")};
+}

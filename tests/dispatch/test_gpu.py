@@ -44,6 +44,33 @@ def test_the_tensors_device_is_used(product):
         product(x, x.to("cuda:0"))
 
 
+@pytest.mark.parametrize("made_current", [False, True], ids=["its stream", "the context"])
+def test_in_a_green_context(python, made_current):
+    if not torch.cuda.green_contexts.SUPPORTED:
+        pytest.skip("this torch has no green contexts")
+    script = f"""
+import contextlib, torch, opweld as ow
+from opweld.ops import ball_query, farthest_point_sample
+points = torch.rand(1, 100_000, 3, device="cuda")
+def run(points):
+    return farthest_point_sample(points, 300), ball_query(points, points[:, :50], 0.05, 8)
+expected, whole = run(points), ow.device_info(points).multiprocessors
+torch.cuda.synchronize()
+green = torch.cuda.green_contexts.GreenContext.create(num_sms=16, device_id=0)
+with contextlib.ExitStack() as stack:
+    if {made_current}:
+        green.set_context()
+        stack.callback(green.pop_context)
+    else:
+        stack.enter_context(torch.cuda.stream(green.Stream()))
+    late = torch.zeros_like(points)
+    torch.cuda._sleep(50_000_000)
+    print(all(a.equal(b) for a, b in zip(run(late.copy_(points)), expected)), ow.device_info(points).multiprocessors)
+print(ow.device_info(points).multiprocessors == whole)
+"""
+    assert python(script).split() == ["True", "16", "True"]
+
+
 def test_a_cpu_only_op_says_so():
     with pytest.raises(ValueError, match="no CUDA source"):
         ow.op("gpu::f(float32[N] x) -> ()", cpu="void f() {}")(torch.ones(1, device="cuda"))

@@ -22,7 +22,12 @@ def _extension_function(
 
     def decorate(host_side: Callable[..., Any]) -> Callable[..., Any]:
         results = returns if isinstance(returns, str) else "()"
-        op = ow.op(f"{extension}::{host_side.__name__}({signature}) -> {results}", requires=requires)(host_side)
+        op = ow.op(
+            f"{extension}::{host_side.__name__}({signature}) -> {results}",
+            requires=requires,
+            pure=True,
+            capturable=True,
+        )(host_side)
 
         @functools.wraps(host_side, assigned=("__module__", "__name__", "__qualname__"))
         def call(*arguments: Any) -> Any:

@@ -18,12 +18,22 @@ def _sample(xyz: Tensor, npoint: int, rules: Rules) -> Tensor:
     return idx
 
 
-@ow.op("pointnet2_batch::farthest_point_sample(U[B, N, 3] xyz, int npoint) -> int32[B, npoint] idx", types=POINTS)
+@ow.op(
+    "pointnet2_batch::farthest_point_sample(U[B, N, 3] xyz, int npoint) -> int32[B, npoint] idx",
+    types=POINTS,
+    pure=True,
+    capturable=True,
+)
 def sample_as_openpcdet(xyz: Tensor, npoint: int) -> Tensor:
     return _sample(xyz, npoint, OPENPCDET_BATCH)
 
 
-@ow.op("pointnet2_ops::furthest_point_sample(U[B, N, 3] xyz, int npoint) -> int32[B, npoint] idx", types=POINTS)
+@ow.op(
+    "pointnet2_ops::furthest_point_sample(U[B, N, 3] xyz, int npoint) -> int32[B, npoint] idx",
+    types=POINTS,
+    pure=True,
+    capturable=True,
+)
 def sample_as_pointnet2_ops(xyz: Tensor, npoint: int) -> Tensor:
     return _sample(xyz, npoint, POINTNET2_OPS)
 
@@ -32,6 +42,8 @@ def sample_as_pointnet2_ops(xyz: Tensor, npoint: int) -> Tensor:
     "pointnet2_batch::ball_query(V[B, M, 3] new_xyz, U[B, N, 3] xyz, float radius, int nsample)"
     " -> int32[B, M, nsample] idx",
     types=POINTS_AND_QUERIES,
+    pure=True,
+    capturable=True,
 )
 def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int, B: int, M: int) -> Tensor:
     idx = xyz.new_zeros(B, M, nsample, dtype=torch.int32)
@@ -42,6 +54,8 @@ def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int, B: int
 @ow.op(
     "pointnet2_batch::three_nn(V[B, N, 3] unknown, U[B, M, 3] known) -> (float32[B, N, 3] dist2, int32[B, N, 3] idx)",
     types=POINTS_AND_QUERIES,
+    pure=True,
+    capturable=True,
 )
 def three_nn(unknown: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
     dist2, idx = results_for(unknown)

@@ -32,7 +32,9 @@ def _rounded(points: Tensor, counts: Tensor, new_counts: Tensor, *places: Tensor
 
 @ow.op(
     "pointnet2_stack::move_to_origins(float64[N, 3] support_xyz, int32[B] xyz_batch_cnt, float64[M, ..., 3] new_xyz,"
-    " int32[B] new_xyz_batch_cnt) -> (float32[N, 3] points, float32[M, ..., 3] places)"
+    " int32[B] new_xyz_batch_cnt) -> (float32[N, 3] points, float32[M, ..., 3] places)",
+    pure=True,
+    capturable=True,
 )
 def _move(
     support_xyz: Tensor, xyz_batch_cnt: Tensor, new_xyz: Tensor, new_xyz_batch_cnt: Tensor

@@ -70,6 +70,8 @@ def stack_farthest_point_sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: int 
     "pointnet2_stack::stack_farthest_point_sample(U[N, 3] xyz, int32[B] xyz_batch_cnt, int32[B] npoint,"
     " int total) -> int32[total] idx",
     types=POINTS,
+    pure=True,
+    capturable=True,
 )
 def _sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: Tensor, total: int) -> Tensor:
     idx = npoint.new_empty(total)
@@ -82,6 +84,8 @@ def _sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: Tensor, total: int) -> T
     " V[M, 3] new_xyz, int32[B] new_xyz_batch_cnt) -> int32[M, nsample] idx",
     types=POINTS_AND_QUERIES,
     requires="nsample > 0",
+    pure=True,
+    capturable=True,
 )
 def _search_balls(
     radius: float, nsample: int, xyz: Tensor, xyz_batch_cnt: Tensor, new_xyz: Tensor, new_xyz_batch_cnt: Tensor
@@ -122,6 +126,8 @@ def three_nn(
     "pointnet2_stack::three_nn(V[N, 3] unknown, int32[B] unknown_batch_cnt, U[M, 3] known, int32[B] known_batch_cnt)"
     " -> (float32[N, 3] dist2, int32[N, 3] idx)",
     types=POINTS_AND_QUERIES,
+    pure=True,
+    capturable=True,
 )
 def _nearest(
     unknown: Tensor, unknown_batch_cnt: Tensor, known: Tensor, known_batch_cnt: Tensor

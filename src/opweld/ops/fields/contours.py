@@ -34,6 +34,7 @@ def _backward(field: torch.Tensor, level: float, ends: torch.Tensor, grad_lines:
     "opweld::contours(T[H, W] field, float level) -> (float32[?C, *?P, 2] lines, int64[?Q] ends)",
     types=TYPES,
     backward=_backward,
+    pure=True,
 )
 def _contours(field: torch.Tensor, level: float, H: int, W: int) -> tuple[ow.Ragged, torch.Tensor]:
     march = March(field, level)

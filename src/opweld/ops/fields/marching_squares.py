@@ -142,6 +142,7 @@ class March:
     "opweld::marching_squares(T[H, W] field, float level) -> float32[?E, 2, 2] segments",
     types=TYPES,
     backward=lambda field, level, grad_segments: {"field": pull_back(field, level, grad_segments)},
+    pure=True,
 )
 def _single(field: torch.Tensor, level: float) -> torch.Tensor:
     return March(field, level).segments()
@@ -151,6 +152,7 @@ def _single(field: torch.Tensor, level: float) -> torch.Tensor:
     "opweld::marching_squares_batch(T[B, H, W] field, float level) -> float32[B, *?E, 2, 2] segments",
     types=TYPES,
     backward=lambda field, level, grad_segments: {"field": pull_back(field, level, grad_segments.values)},
+    pure=True,
 )
 def _batch(field: torch.Tensor, level: float, B: int) -> ow.Ragged:
     march = March(field, level)
@@ -161,6 +163,8 @@ def _batch(field: torch.Tensor, level: float, B: int) -> ow.Ragged:
 @ow.op(
     "opweld::marching_squares_backward(T[..., H, W] field, float level, float32[E, 2, 2] grad) -> T[..., H, W] out",
     types=TYPES,
+    pure=True,
+    capturable=True,
 )
 def pull_back(field: torch.Tensor, level: float, grad: torch.Tensor, E: int, W: int) -> torch.Tensor:
     """`grad` may run on past the last segment. Finding the segments again is cheaper than a result of zeros."""

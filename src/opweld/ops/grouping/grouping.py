@@ -41,6 +41,8 @@ def _behind_zeros(grouped: Tensor, skip: int) -> Tensor:
     "opweld::gather_points(T[B, C, N] features, I[B, M] idx) -> T[B, C, M] out",
     types=INDICES,
     backward=lambda grad_out, idx, N: {"features": ungroup_planes(grad_out[..., None], idx[..., None], N, 0)},
+    pure=True,
+    capturable=True,
 )
 def _gather(features: Tensor, idx: Tensor, B: int, C: int, M: int) -> Tensor:
     out = features.new_empty(B, C, M)
@@ -52,6 +54,8 @@ def _gather(features: Tensor, idx: Tensor, B: int, C: int, M: int) -> Tensor:
     "opweld::group_points(T[B, C, N] features, I[B, M, k] idx) -> T[B, C, M, k] out",
     types=INDICES,
     backward=lambda grad_out, idx, N: {"features": ungroup_planes(grad_out, idx, N, 0)},
+    pure=True,
+    capturable=True,
 )
 def _group(features: Tensor, idx: Tensor, B: int, C: int, M: int, k: int) -> Tensor:
     out = features.new_empty(B, C, M, k)
@@ -64,6 +68,8 @@ def _group(features: Tensor, idx: Tensor, B: int, C: int, M: int, k: int) -> Ten
     types=INDICES,
     requires="skip >= 0",
     backward=lambda grad_sums, idx, skip: {"grad": _behind_zeros(_group(grad_sums, idx), skip)},
+    pure=True,
+    capturable=True,
 )
 def ungroup_planes(grad: Tensor, idx: Tensor, N: int, skip: int, B: int, C: int) -> Tensor:
     """The gradient of a dense grouping, whose first ``skip`` channels came from elsewhere."""
@@ -83,6 +89,8 @@ def _ragged_gradient(grad_out: ow.Ragged, idx: ow.Ragged, features: ow.Ragged) -
     "opweld::gather_points_ragged(T[B, *N, C] features, I[B, *M] idx) -> T[B, *M, C] out",
     types=INDICES,
     backward=_ragged_gradient,
+    pure=True,
+    capturable=True,
 )
 def _gather_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int) -> Tensor:
     out = features.values.new_empty(M, C)
@@ -94,6 +102,8 @@ def _gather_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int) -> Tenso
     "opweld::group_points_ragged(T[B, *N, C] features, I[B, *M, k] idx) -> T[B, *M, C, k] out",
     types=INDICES,
     backward=_ragged_gradient,
+    pure=True,
+    capturable=True,
 )
 def _group_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int, k: int) -> Tensor:
     out = features.values.new_empty(M, C, k)
@@ -107,6 +117,8 @@ def _group_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int, k: int) -
     backward=lambda grad_out, point_bounds, idx, query_bounds, N: {
         "features": ungroup_rows(grad_out, point_bounds, idx, query_bounds, N, 0)
     },
+    pure=True,
+    capturable=True,
 )
 def group_rows(features: Tensor, point_bounds: Tensor, idx: Tensor, query_bounds: Tensor, C: int, k: int) -> Tensor:
     """Grouping for a ragged or a stacked batch, in plain tensors."""
@@ -123,6 +135,8 @@ def group_rows(features: Tensor, point_bounds: Tensor, idx: Tensor, query_bounds
     backward=lambda grad_sums, point_bounds, idx, query_bounds, skip: {
         "grad": _behind_zeros(group_rows(grad_sums, point_bounds, idx, query_bounds), skip)
     },
+    pure=True,
+    capturable=True,
 )
 def ungroup_rows(
     grad: Tensor, point_bounds: Tensor, idx: Tensor, query_bounds: Tensor, N: int, skip: int, C: int

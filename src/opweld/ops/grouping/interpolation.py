@@ -50,6 +50,8 @@ def _needed(needs: frozenset[str], **gradients: Callable[[], Tensor]) -> dict[st
         features=lambda: spread_planes(grad_out, idx, weight, N),
         weight=lambda: _dot_planes(features, idx, grad_out),
     ),
+    pure=True,
+    capturable=True,
 )
 def _dense(features: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, Q: int) -> Tensor:
     out = features.new_empty(B, C, Q)
@@ -63,6 +65,8 @@ def _dense(features: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, Q: int
     backward=lambda grad_sums, grad, idx, weight, needs: _needed(
         needs, grad=lambda: _dense(grad_sums, idx, weight), weight=lambda: _dot_planes(grad_sums, idx, grad)
     ),
+    pure=True,
+    capturable=True,
 )
 def spread_planes(grad: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, N: int) -> Tensor:
     """The gradient of a dense interpolation's features."""
@@ -77,6 +81,8 @@ def spread_planes(grad: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, N: 
     backward=lambda grad_dots, features, idx, grad, N, needs: _needed(
         needs, features=lambda: spread_planes(grad, idx, grad_dots, N), grad=lambda: _dense(features, idx, grad_dots)
     ),
+    pure=True,
+    capturable=True,
 )
 def _dot_planes(features: Tensor, idx: Tensor, grad: Tensor) -> Tensor:
     return weight_gradient(grad, planes.clouds_of(features), Clouds.of(idx))
@@ -105,6 +111,8 @@ def _rows_backward(
     backward=lambda grad_out, features, idx, weight, needs: _rows_backward(
         grad_out.values, features.values, features.offsets, idx.values, idx.offsets, weight.values, needs
     ),
+    pure=True,
+    capturable=True,
 )
 def _ragged(features: ow.Ragged, idx: ow.Ragged, weight: ow.Ragged, Q: int, C: int) -> Tensor:
     out = features.values.new_empty(Q, C)
@@ -119,6 +127,8 @@ _OFFSETS = "int64[B]? point_bounds = None, int64[B]? query_bounds = None"
     f"opweld::interpolate_rows(T[N, C] features, I[Q, 3] idx, acc(T)[Q, 3] weight, {_OFFSETS}) -> T[Q, C] out",
     types=INDICES,
     backward=_rows_backward,
+    pure=True,
+    capturable=True,
 )
 def interpolate_rows(
     features: Tensor, idx: Tensor, weight: Tensor, point_bounds: Tensor | None, query_bounds: Tensor | None
@@ -138,6 +148,8 @@ def interpolate_rows(
         grad=lambda: interpolate_rows(grad_sums, idx, weight, point_bounds, query_bounds),
         weight=lambda: _dot_rows(grad_sums, idx, grad, point_bounds, query_bounds),
     ),
+    pure=True,
+    capturable=True,
 )
 def _spread_rows(
     grad: Tensor, idx: Tensor, weight: Tensor, N: int, point_bounds: Tensor | None, query_bounds: Tensor | None
@@ -156,6 +168,8 @@ def _spread_rows(
         features=lambda: _spread_rows(grad, idx, grad_dots, N, point_bounds, query_bounds),
         grad=lambda: interpolate_rows(features, idx, grad_dots, point_bounds, query_bounds),
     ),
+    pure=True,
+    capturable=True,
 )
 def _dot_rows(
     features: Tensor, idx: Tensor, grad: Tensor, point_bounds: Tensor | None, query_bounds: Tensor | None

@@ -62,6 +62,8 @@ def _gradients(
     backward=lambda grad_out, idx, N, needs: _gradients(
         grad_out, idx, lambda grad, skip: ungroup_planes(grad, idx, N, skip), needs
     ),
+    pure=True,
+    capturable=True,
 )
 def _dense(points: Tensor, centres: Tensor, features: Tensor, idx: Tensor, B: int, C: int, M: int, k: int) -> Tensor:
     out = features.new_empty(B, 3 + C, M, k)
@@ -92,6 +94,8 @@ def _group_rows(points: Clouds, centres: Clouds, features: Tensor, idx: Tensor) 
     backward=lambda grad_out, points, idx, N, needs: _rows_backward(
         grad_out.values, points.offsets, idx.values, idx.offsets, N, needs
     ),
+    pure=True,
+    capturable=True,
 )
 def _ragged(points: ow.Ragged, centres: ow.Ragged, features: ow.Ragged, idx: ow.Ragged) -> Tensor:
     return _group_rows(Clouds.of(points), Clouds.of(centres), features.values, idx.values)
@@ -102,6 +106,8 @@ def _ragged(points: ow.Ragged, centres: ow.Ragged, features: ow.Ragged, idx: ow.
     " int32[B] query_bounds, T[N, C] features, int32[M, k] idx) -> T[M, 3 + C, k] out",
     types=POINTS_AND_QUERIES,
     backward=_rows_backward,
+    pure=True,
+    capturable=True,
 )
 def group_around_stacked(
     points: Tensor, point_bounds: Tensor, centres: Tensor, query_bounds: Tensor, features: Tensor, idx: Tensor

@@ -38,6 +38,8 @@ def ball_query(points: Batch, centres: Batch, radius: float, k: int) -> Batch:
     "opweld::ball_query(U[B, N, 3] points, V[B, M, 3] centres, float radius, int k) -> int32[B, M, k] idx",
     types=POINTS_AND_QUERIES,
     requires="k >= 0",
+    pure=True,
+    capturable=True,
 )
 def _dense(points: torch.Tensor, centres: torch.Tensor, radius: float, k: int, B: int, N: int, M: int) -> torch.Tensor:
     idx = centres.new_empty(B, M, k, dtype=torch.int32)
@@ -49,6 +51,8 @@ def _dense(points: torch.Tensor, centres: torch.Tensor, radius: float, k: int, B
     "opweld::ball_query_ragged(U[B, *N, 3] points, V[B, *M, 3] centres, float radius, int k) -> int32[B, *M, k] idx",
     types=POINTS_AND_QUERIES,
     requires="k >= 0",
+    pure=True,
+    capturable=True,
 )
 def _ragged(points: ow.Ragged, centres: ow.Ragged, radius: float, k: int, M: int) -> torch.Tensor:
     idx = centres.values.new_empty(M, k, dtype=torch.int32)

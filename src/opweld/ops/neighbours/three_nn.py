@@ -35,6 +35,8 @@ def three_nn(points: Batch, queries: Batch) -> tuple[Batch, Batch]:
 @ow.op(
     "opweld::three_nn(U[B, N, 3] points, V[B, Q, 3] queries) -> (float32[B, Q, 3] dist2, int32[B, Q, 3] idx)",
     types=POINTS_AND_QUERIES,
+    pure=True,
+    capturable=True,
 )
 def _dense(points: torch.Tensor, queries: torch.Tensor, B: int, N: int, Q: int) -> tuple[torch.Tensor, torch.Tensor]:
     return _search(Clouds(points, None, N, B), Clouds(queries, None, Q, B))
@@ -44,6 +46,8 @@ def _dense(points: torch.Tensor, queries: torch.Tensor, B: int, N: int, Q: int) 
     "opweld::three_nn_ragged(U[B, *N, 3] points, V[B, *Q, 3] queries)"
     " -> (float32[B, *Q, 3] dist2, int32[B, *Q, 3] idx)",
     types=POINTS_AND_QUERIES,
+    pure=True,
+    capturable=True,
 )
 def _ragged(points: ow.Ragged, queries: ow.Ragged) -> tuple[torch.Tensor, torch.Tensor]:
     return _search(Clouds.of(points), Clouds.of(queries))

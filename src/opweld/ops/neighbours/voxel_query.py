@@ -54,6 +54,8 @@ def _narrowed(indices: torch.Tensor) -> torch.Tensor:
     " -> int32[M, k] idx",
     types=POINTS_AND_QUERIES,
     requires="k >= 0",
+    pure=True,
+    capturable=True,
 )
 def _search(
     points: torch.Tensor,

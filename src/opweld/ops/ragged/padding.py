@@ -88,6 +88,8 @@ _pad = ow.op(
     "opweld::padded_to_ragged(T[B, L, ...] padded, uint8[B, *N, 0] rows) -> T[B, *N, ...] out",
     types=_TYPES,
     backward=lambda grad_out, L: {"padded": _pad(grad_out, L, 0.0)},
+    pure=True,
+    capturable=True,
 )
 def _unpad(padded: torch.Tensor, rows: ow.Ragged, B: int, N: int, L: int) -> torch.Tensor:
     out = padded.new_empty(N, *padded.shape[2:])

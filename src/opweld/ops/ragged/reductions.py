@@ -15,6 +15,8 @@ def _one_a_row(x: ow.Ragged) -> torch.Tensor:
 @ow.op(
     "opweld::ragged_sum(T[B, *N, ...] x) -> T[B, ...] out",
     backward=lambda x, grad_out: {"x": spread(grad_out, x, False)},
+    pure=True,
+    capturable=True,
 )
 def ragged_sum(x: ow.Ragged) -> torch.Tensor:
     """The sum of each row's items; 0 for an empty row."""
@@ -24,6 +26,8 @@ def ragged_sum(x: ow.Ragged) -> torch.Tensor:
 @ow.op(
     "opweld::ragged_mean(T[B, *N, ...] x) -> T[B, ...] out",
     backward=lambda x, grad_out: {"x": spread(grad_out, x, True)},
+    pure=True,
+    capturable=True,
 )
 def ragged_mean(x: ow.Ragged) -> torch.Tensor:
     """The mean of each row's items; NaN for an empty row."""
@@ -33,6 +37,8 @@ def ragged_mean(x: ow.Ragged) -> torch.Tensor:
 @ow.op(
     "opweld::ragged_max(T[B, *N, ...] x) -> T[B, ...] out",
     backward=lambda x, out, grad_out: {"x": _max_backward(x, out, grad_out)},
+    pure=True,
+    capturable=True,
 )
 def ragged_max(x: ow.Ragged) -> torch.Tensor:
     """The largest of each row's items: NaN if one is, and -inf for an empty row. Ties share the gradient."""
@@ -42,6 +48,8 @@ def ragged_max(x: ow.Ragged) -> torch.Tensor:
 @ow.op(
     "opweld::ragged_spread(T[B, ...] given, T[B, *N, ...] like, bool mean) -> T[B, *N, ...] out",
     backward=lambda grad_out, mean: {"given": _unspread(grad_out, mean), "like": None},
+    pure=True,
+    capturable=True,
 )
 def spread(given: torch.Tensor, like: ow.Ragged, mean: bool) -> torch.Tensor:
     """Each row's `given` at every item of that row; with `mean`, divided by the row's length."""
@@ -61,6 +69,8 @@ def _max_second_order(x: ow.Ragged, peaks: torch.Tensor, grad_out: ow.Ragged) ->
 @ow.op(
     "opweld::ragged_max_backward(T[B, *N, ...] x, T[B, ...] peaks, T[B, ...] given) -> T[B, *N, ...] out",
     backward=_max_second_order,
+    pure=True,
+    capturable=True,
 )
 def _max_backward(x: ow.Ragged, peaks: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
     return over_rows(Kind.MAX_GRADIENT, x, torch.empty_like(x.values), x.values, peaks=peaks, given=given)

@@ -12,6 +12,8 @@ from opweld.ops.ragged.rows import Kind, over_rows
 @ow.op(
     "opweld::ragged_softmax(T[B, *N, ...] x) -> T[B, *N, ...] out",
     backward=lambda out, grad_out: {"x": _backward(out, grad_out)},
+    pure=True,
+    capturable=True,
 )
 def ragged_softmax(x: ow.Ragged) -> torch.Tensor:
     """Softmax over the items of each row, separately for each element of an item."""
@@ -32,6 +34,8 @@ def _second_order(weights: ow.Ragged, incoming: ow.Ragged, grad_out: ow.Ragged) 
 @ow.op(
     "opweld::ragged_softmax_backward(T[B, *N, ...] weights, T[B, *N, ...] incoming) -> T[B, *N, ...] out",
     backward=_second_order,
+    pure=True,
+    capturable=True,
 )
 def _backward(weights: ow.Ragged, incoming: ow.Ragged) -> torch.Tensor:
     out = torch.empty_like(weights.values)

@@ -100,7 +100,13 @@ def _prepare(
     return _kernels[plan.kernel].configure(cooperative=plan.board > 0)[plan.geometry], plan
 
 
-@ow.op("opweld::farthest_point_sample(U[B, N, 3] points, int m) -> int32[B, m] idx", types=POINTS, requires="m >= 0")
+@ow.op(
+    "opweld::farthest_point_sample(U[B, N, 3] points, int m) -> int32[B, m] idx",
+    types=POINTS,
+    requires="m >= 0",
+    pure=True,
+    capturable=True,
+)
 def _dense(points: torch.Tensor, m: int, B: int, N: int) -> torch.Tensor:
     idx = points.new_empty(B, m, dtype=torch.int32)
     sample_into(Clouds(points, None, N, B), idx)
@@ -111,6 +117,8 @@ def _dense(points: torch.Tensor, m: int, B: int, N: int) -> torch.Tensor:
     "opweld::farthest_point_sample_ragged(U[B, *N, 3] points, int m) -> int32[B, m] idx",
     types=POINTS,
     requires="m >= 0",
+    pure=True,
+    capturable=True,
 )
 def _ragged(points: ow.Ragged, m: int, B: int) -> torch.Tensor:
     idx = points.values.new_empty(B, m, dtype=torch.int32)
