@@ -1,6 +1,15 @@
 cmake_minimum_required(VERSION 3.20)
 project(opweld LANGUAGES CXX)
 
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import sysconfig; print(sysconfig.get_config_var('Py_GIL_DISABLED') or 0)"
+  OUTPUT_VARIABLE free_threaded OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(free_threaded)
+  message(FATAL_ERROR "opweld does not support free-threaded Python, which ${Python_EXECUTABLE} is. "
+                      "Install it into a Python with the GIL, such as python3.13 rather than python3.13t.")
+endif()
+
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
 
