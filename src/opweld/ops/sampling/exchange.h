@@ -39,7 +39,7 @@ __device__ __forceinline__ int warp_sum(int value) {
 
 // A message between blocks is made of 64-bit words that each carry their round's parity, and readers look
 // until they see that parity. So an exchange is one store and one load: no fence and no counter.
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
 
 __device__ __forceinline__ void post(uint64_t* to, uint64_t word) {
     asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
@@ -49,6 +49,13 @@ __device__ __forceinline__ uint64_t look(uint64_t* at) {
     asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(word) : "l"(at) : "memory");
     return word;
 }
+__device__ __forceinline__ void let_others_run() {}
+
+#elif defined(__CUDA_ARCH__)
+
+// Pascal has no relaxed accesses; its volatile ones, too, pass the multiprocessor's cache by.
+__device__ __forceinline__ void post(uint64_t* to, uint64_t word) { *(volatile uint64_t*)to = word; }
+__device__ __forceinline__ uint64_t look(uint64_t* at) { return *(volatile uint64_t*)at; }
 __device__ __forceinline__ void let_others_run() {}
 
 #else
