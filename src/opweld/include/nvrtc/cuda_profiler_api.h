@@ -1,0 +1,2 @@
+// This header is for host code alone.
+#pragma once
