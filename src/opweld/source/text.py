@@ -6,11 +6,13 @@ import codecs
 import linecache
 import os
 import re
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from opweld.errors import CompileError
+from opweld.source.comments import swallowed_lines
 
 INLINE = "<source>"
 """What compilers call text given as a string. Its real place stays out of builds and so out of cache keys."""
@@ -48,7 +50,7 @@ class Source:
             raise TypeError(f"source is C++ text or a pathlib.Path, not {type(given).__name__}")
         if given.endswith((".cu", ".cuh", ".cpp", ".cc", ".h")) and set(given).isdisjoint("\n;{}"):
             raise CompileError(f"a string is taken as source text; for the file, pass Path({given!r})")
-        return Source(_plain(given, "the source text"), INLINE, caller.folder, caller)
+        return Source(_plain(given, "the source text"), INLINE, caller.folder, caller)._with_warnings()
 
     @staticmethod
     def read(path: Path) -> Source:
@@ -59,8 +61,13 @@ class Source:
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             text = data.decode("utf-16", "replace")
         else:
-            text = data.decode("utf-8", "replace")  # other encodings differ in comments, which do not matter
-        return Source(_plain(text, str(path)), str(path.absolute()), path.absolute().parent)
+            text = data.decode("utf-8", "replace")  # other encodings differ only in comments
+        return Source(_plain(text, str(path)), str(path.absolute()), path.absolute().parent)._with_warnings()
+
+    def _with_warnings(self) -> Source:
+        for line, words in swallowed_lines(self.text):
+            warnings.warn(f"{self.place(line)}: {words}", stacklevel=1)
+        return self
 
     @property
     def file(self) -> str:
