@@ -11,7 +11,8 @@ import torch
 from opweld import cache
 from opweld.dispatch.module import Module
 from opweld.errors import Error, ToolchainError
-from opweld.toolchain import cache_folder, host, nvcc, nvrtc
+from opweld.frontends.extension import gpus
+from opweld.toolchain import cache_folder, host, machines, nvcc, nvrtc, toolkits
 
 __all__ = ["findings"]
 
@@ -31,7 +32,7 @@ class Finding:
 
 
 def findings() -> list[Finding]:
-    has_gpu = torch.cuda.is_available()
+    has_gpu = gpus.has_nvidia_gpu()
     probes: list[tuple[str, bool, Callable[[], str]]] = [
         ("cache", True, _cache),
         ("C++ compiler", not has_gpu, lambda: f"{host.find().version}; {_trial('cpu')}"),
@@ -58,14 +59,21 @@ def _trial(device: str) -> str:
 
 def _cache() -> str:
     builds = cache.builds()
-    return f"{cache_folder.writable_folder()}: {len(builds)} builds, {sum(b.bytes for b in builds) / 1e6:.1f} MB"
+    size = f"{sum(build.bytes for build in builds) / 1e6:.1f} MB, limit {_size(cache_folder.size_limit())}"
+    return f"{cache_folder.writable_folder()}: {len(builds)} builds, {size} (OPWELD_CACHE_SIZE)"
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:g} GB" if count >= 1e9 else f"{count / 1e6:g} MB"
 
 
 def _gpu() -> str:
-    if torch.cuda.is_available():
-        gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
-        return f"{', '.join(f'{gpu.name} (sm_{gpu.major}{gpu.minor})' for gpu in gpus)}; {_trial('cuda')}"
-    if torch.version.cuda is None:
+    if gpus.has_nvidia_gpu():
+        found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+        return f"{', '.join(f'{gpu.name} (sm_{gpu.major}{gpu.minor})' for gpu in found)}; {_trial('cuda')}"
+    if torch.version.hip:
+        reason = "this torch is built for AMD GPUs, and ROCm is not supported"
+    elif torch.version.cuda is None:
         reason = "this torch is built without CUDA; for a GPU, install a CUDA build of torch"
     elif shutil.which("nvidia-smi"):
         reason = f"torch sees none; check CUDA_VISIBLE_DEVICES, and that the driver is for CUDA {torch.version.cuda}"
@@ -80,7 +88,10 @@ def _nvrtc() -> str:
 
 
 def _nvcc() -> str:
+    if torch.version.hip:
+        raise ToolchainError("a torch for ROCm has no use for it")
     try:
-        return str(nvcc.find().path)
+        toolkit = toolkits.choose(nvcc.find().candidates, gpus.gpus_here(), for_wheel=False)
+        return f"{machines.dotted(toolkit.version)} at {toolkit.nvcc}"
     except ToolchainError as error:
         raise ToolchainError(f"only C++ host functions and existing extensions need it, on a GPU: {error}") from None

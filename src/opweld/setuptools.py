@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+import torch
 from torch.utils import cpp_extension
 
 from opweld.errors import ToolchainError
@@ -39,7 +40,7 @@ def __getattr__(name: str) -> Any:
     """Any other name is torch's. CUDA_HOME is that of the nvcc which opweld would use, even under a CPU torch."""
     if name == "CUDA_HOME":
         try:
-            return str(nvcc.find().top)
+            return None if torch.version.hip else str(nvcc.find().top)
         except ToolchainError:
             return None
     if name.startswith("__") or not hasattr(cpp_extension, name):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,41 +20,39 @@ class CpuBackend(NamedTuple):
     """Compiler flags that choose the instruction set."""
 
     def build(self, request: Request) -> cache.Entry:
-        request = _with_cuda_flags(request) if request.is_cuda and request.options.flags else request
-        flags = request.options.cpu_flags
-        steps = host.Steps(host.find(), request.search_path, flags, self.checked, self.target)
+        request = request._replace(on_cpu=True)
+        given = request.flags
+        flags = (*given.early_macros, *given.standard, *given.host)
+        folders = host.behind_stand_ins(request.search_path) if request.is_cuda else request.search_path
+        steps = host.Steps(host.find(), folders, flags, self.checked, self.target)
         recipe = request.recipe() | steps.recipe() | {"unit": _unit(request)}
         label = f"{request.label} for the CPU{', checked' * self.checked}"
         return cache.cached(label, recipe, lambda folder: _build(request, steps, folder))
 
     def load(self, request: Request, entry: cache.Entry) -> _native.Kernel:
+        return cache.use(entry, lambda held: self._load(request, held), lambda: self.build(request))
+
+    def _load(self, request: Request, entry: cache.Entry) -> _native.Kernel:
         path = entry.folder / entry.facts["library"]
+        kept = path.read_bytes() if self.checked else b""  # a fault's lines are in the file, which may be evicted
 
         def locate(message: str) -> str:
             from opweld.toolchain import line_table
 
-            return request.source.locate(line_table.name_lines(message, path))
+            if not kept or path.exists():
+                return request.source.locate(line_table.name_lines(message, path))
+            with tempfile.NamedTemporaryFile(prefix="opweld-", buffering=0) as copy:
+                copy.write(kept)
+                return request.source.locate(line_table.name_lines(message, Path(copy.name)))
 
         return _native.load_cpu(request.label, str(path), request.is_kernel, self.checked, locate)
 
 
-def _with_cuda_flags(request: Request) -> Request:
-    """Takes over those of the flags for CUDA's compiler that change what the source means."""
-    options = request.options
-    defines, flags = list(options.defines), []
-    for flag in re.sub(r"(^|\0)(-[DUI])\0", r"\1\2", "\0".join(options.flags)).split("\0"):
-        # A define comes after the prelude, whose own names -DT or -DN would replace.
-        if define := re.fullmatch(r"-D(?!_|NDEBUG\b)([^=]+)(?:=(.*))?", flag):
-            defines.append((define[1], "1" if define[2] is None else define[2]))
-        elif re.match(r"-[DUI].|--?std=", flag):
-            flags.append(flag.replace("--std", "-std"))
-    return request._replace(options=options._replace(defines=tuple(defines), cpu_flags=(*flags, *options.cpu_flags)))
-
-
-def _unit(request: Request) -> str:
-    entry = f"ow::emulate::{'kernel' if request.is_kernel else 'host'}_entry<&{request.instance}>"
-    glue = f'#line 1 "<opweld>"\nOW_EXPORT const ow::emulate::Entry ow_entry = {entry};\n'
-    unit = request.unit(host.CUDA_PRELUDE if request.is_cuda else host.HOST_PRELUDE) + glue
+def _unit(request: Request, implied: Sequence[str] = (), brackets: str = "") -> str:
+    entry = f"{'kernel' if request.is_kernel else 'host'}_entry"
+    unit = request.unit(host.CUDA_PRELUDE if request.is_cuda else host.HOST_PRELUDE, *implied)
+    unit += request.before_glue(f"ow emulate Entry {entry} visibility used externally_visible")
+    unit += f"OW_EXPORT const ::ow::emulate::Entry ow_entry = ::ow::emulate::{entry}<&{request.instance}{brackets}>;\n"
     return launches.keep_kernel_types(unit, launches.kernel_names(unit)) if "cudaLaunch" in unit else unit
 
 
@@ -64,10 +64,9 @@ def _build(request: Request, steps: host.Steps, folder: Path) -> cache.Built:
             read = steps.compile(source, compiled, is_cuda=request.is_cuda, alone=True)
         except Rejected as error:
             raise Rejected(_explain_headers(error.log)) from None
-        steps.link([compiled], output)
-        return read
+        return read + steps.link([compiled], output)
 
-    return library.build(request, _unit(request), steps.compiler.name, compile_and_link, folder)
+    return library.build(request, _unit, steps.compiler.name, compile_and_link, folder)
 
 
 def _explain_headers(log: str) -> str:

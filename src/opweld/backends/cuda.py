@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from opweld import _native
 from opweld.backends.interface import Backend
-from opweld.toolchain import cache
+from opweld.toolchain import cache, flags
 from opweld.toolchain.request import Request, is_architecture
+
+# Where NVRTC and CUDA's headers are looked for, beside this Python's wheels.
+_ENVIRONMENT = ("CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH")
 
 
 class CudaBackend(NamedTuple):
@@ -23,11 +27,14 @@ class CudaBackend(NamedTuple):
             return self._nvcc().build(request)
         # Asking NVRTC for its version would take longer than a whole warm start. So the key names the
         # environment that it comes from, and the entry depends on the library's file as on a header.
+        given = request.flags
         recipe = request.recipe() | {
             "unit": request.unit(),
-            "flags": request.options.flags,
+            "flags": [*given.cuda_standard, *given.early_macros, *map(str, given.device)],
             "arch": self.arch,
             "compiler": f"NVRTC of {sys.prefix}",
+            "environment": [os.environ.get(name) for name in _ENVIRONMENT],
+            "paths": [str(folder) for folder in flags.folders_in(*flags.HEADER_PATHS)],
         }
         label = f"{request.label} for {self.arch}"
         return cache.cached(label, recipe, lambda folder: _build(request, self.arch, folder))
@@ -35,6 +42,9 @@ class CudaBackend(NamedTuple):
     def load(self, request: Request, entry: cache.Entry) -> _native.Kernel:
         if "library" in entry.facts:
             return self._nvcc().load(request, entry)
+        return cache.use(entry, lambda held: self._load(request, held), lambda: self.build(request))
+
+    def _load(self, request: Request, entry: cache.Entry) -> _native.Kernel:
         image = (entry.folder / entry.facts["image"]).read_bytes()
         parameters = tuple(entry.facts["parameters"])
         symbol, launches = entry.facts["symbol"], entry.facts["launches"]

@@ -3,30 +3,48 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from opweld.source.scan import scan
 from opweld.source.text import Source
 from opweld.source.tokens import tokenize
-from opweld.toolchain import cache
-from opweld.toolchain.diagnostics import compile_error, explained
+from opweld.toolchain import cache, headers, implied_headers
+from opweld.toolchain.diagnostics import request_error
 from opweld.toolchain.request import Rejected, Request
+
+Unit = Callable[[Request, Sequence[str], str], str]
+"""The text to compile, with further headers before the source, and brackets after the entry's name."""
 
 CompileAndLink = Callable[[Path, Path, Path], list[Path]]
 """From a source, through an object file, to a library. Returns the files that it read."""
 
 
-def build(request: Request, unit: str, compiler: str, steps: CompileAndLink, folder: Path) -> cache.Built:
+def build(request: Request, unit: Unit, compiler: str, steps: CompileAndLink, folder: Path) -> cache.Built:
     source, compiled, library = folder / "unit.cpp", folder / "unit.o", folder / "unit.so"
-    source.write_text(f'#line 1 "<opweld>"\n{unit}', encoding="utf-8", errors="surrogateescape")
+    brackets = "<>" if _takes_all_defaults(request) else ""
+
+    def attempt(implied: Sequence[str]) -> list[Path]:
+        text = unit(request, implied, brackets)
+        source.write_text(f'#line 1 "<opweld>"\n{text}', encoding="utf-8", errors="surrogateescape")
+        return steps(source, compiled, library)
+
     try:
-        read = steps(source, compiled, library)
+        read = implied_headers.attempt(attempt)
     except Rejected as error:
-        log = _undefined(request.source, error.log) or explained(error.log)
-        raise compile_error(request.label, compiler, request.source, log) from None
+        raise request_error(request, compiler, _undefined(request.source, error.log) or error.log) from None
     source.unlink()
     compiled.unlink()
-    return cache.Built(read, {"library": cache.name_by_content(library)}, request.search_path)
+    warnings = headers.comment_warnings(read, request.search_path)
+    return cache.Built(read, {"library": cache.name_by_content(library)}, warnings=warnings)
+
+
+def _takes_all_defaults(request: Request) -> bool:
+    """Whether it is a template that was given no arguments. Compilers do not take its bare name."""
+    if request.template or "template" not in request.source.text:
+        return False
+    heads = [function for function in scan(request.source.text) if function.answers_to(request.entry)]
+    return bool(heads and heads[0].template)
 
 
 def _undefined(source: Source, log: str) -> str:

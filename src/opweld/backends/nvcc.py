@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,29 +15,52 @@ from opweld.toolchain.request import Request
 
 class NvccBackend(NamedTuple):
     architectures: tuple[str, ...]
+    for_wheel: bool = False
 
     def build(self, request: Request) -> cache.Entry:
-        flags = request.options.flags + ("-rdc=true",) * launches.launches_from_device(request.source.text)
-        steps = nvcc.Steps(nvcc.find(), host.find(), self.architectures, request.search_path, flags)
+        given = request.flags
+        flags = [*given.cuda_standard, *map(str, given.device)]
+        flags += ["-rdc=true"] * launches.launches_from_device(request.source.text)
+        steps = nvcc.Steps(
+            nvcc.find(),
+            host.find(),
+            self.architectures,
+            request.search_path,
+            tuple(flags),
+            (*given.early_macros, *given.host),
+            for_wheel=self.for_wheel,
+        )
         recipe = request.recipe() | steps.recipe() | {"unit": _unit(request)}
         label = f"{request.label} for {', '.join(self.architectures)}"
         return cache.cached(label, recipe, lambda folder: _build(request, steps, folder))
 
     def load(self, request: Request, entry: cache.Entry) -> _native.Kernel:
-        path = entry.folder / entry.facts["library"]
-        return _native.load_cuda_library(request.label, str(path), request.is_kernel, request.source.locate)
+        def load(held: cache.Entry) -> _native.Kernel:
+            path = held.folder / held.facts["library"]
+            return _native.load_cuda_library(request.label, str(path), request.is_kernel, request.source.locate)
+
+        return cache.use(entry, load, lambda: self.build(request))
 
 
-def _unit(request: Request) -> str:
-    entry = f"ow::nvcc::Glue<&{request.instance}>::{'kernel' if request.is_kernel else 'host'}_entry()"
-    glue = f'#line 1 "<opweld>"\nOW_EXPORT const ow::emulate::Entry ow_entry = {entry};\n'
-    return launches.check_child_launches(request.unit("opweld/nvcc/entry.h")) + glue
+def _unit(request: Request, implied: Sequence[str] = (), brackets: str = "") -> str:
+    entry = f"{'kernel' if request.is_kernel else 'host'}_entry"
+    unit = launches.check_child_launches(request.unit("opweld/nvcc/entry.h", *implied))
+    unit += request.before_glue(f"ow emulate Entry nvcc Glue {entry} visibility")
+    glue = f"::ow::nvcc::Glue<&{request.instance}{brackets}>"
+    return f"{unit}OW_EXPORT const ::ow::emulate::Entry ow_entry = {glue}::{entry}();\n"
 
 
 def _build(request: Request, steps: nvcc.Steps, folder: Path) -> cache.Built:
     def compile_and_link(source: Path, compiled: Path, output: Path) -> list[Path]:
         read = steps.compile(source, compiled, is_cuda=True)
-        steps.link([compiled], output)
-        return read + steps.link_inputs()
+        return read + steps.link([compiled], output, _link_flags(request))
 
-    return library.build(request, _unit(request), "nvcc", compile_and_link, folder)
+    return library.build(request, _unit, "nvcc", compile_and_link, folder)
+
+
+def _link_flags(request: Request) -> list[str]:
+    """What nvcc would hand the host compiler for a link."""
+    given = request.flags
+    spelled = {"l": "-l{}", "L": "-L{}", "Xlinker": "-Wl,{}"}
+    named = [option.name for option in given.device if option.name.endswith((".a", ".o", ".so"))]
+    return [*given.host, *named, *(spelled[name].format(value) for name, value in given.device if name in spelled)]

@@ -48,7 +48,9 @@ class TorchExtension(setuptools.Extension):
         for key in ("include_dirs", "library_dirs", "libraries"):
             setattr(made, key, [*getattr(self, key), *getattr(theirs, key)])
         made.include_dirs = fallback.include_dirs(made.include_dirs)
-        made.extra_compile_args = {key: fallback.compiler_flags(self._flags(key)) for key in ("cxx", "nvcc")}
+        made.extra_compile_args = {
+            key: fallback.compiler_flags(self._flags(key), for_nvcc=key == "nvcc") for key in ("cxx", "nvcc")
+        }
         return made
 
     def _flags(self, compiler: str) -> tuple[str, ...]:

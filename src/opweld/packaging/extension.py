@@ -12,7 +12,7 @@ from opweld.errors import CompileError, Error, ToolchainError
 from opweld.frontends.extension.build import NeedsTorchHeaders, build
 from opweld.frontends.extension.sources import Extension
 from opweld.frontends.extension.targets import Cpu, Gpu
-from opweld.packaging.architectures import Architectures, nvcc_version
+from opweld.packaging.architectures import Architectures
 from opweld.packaging.warning import warn
 from opweld.toolchain import bundle, machines, nvcc
 
@@ -60,14 +60,14 @@ def remove(module: Path) -> None:
 
 def _for_gpus(extension: Extension, architectures: Architectures) -> list[Library]:
     try:
-        cuda = nvcc_version()
+        architectures, cuda = architectures.for_nvcc()
     except ToolchainError as error:
         if architectures.were_asked_for:
             raise
         warn(f"GPU code is left out of {extension.name}: {error}")
         return []
     names = architectures.machine_code if nvcc.is_relocatable(extension.cuda_cflags) else architectures.names
-    return [(build(extension, Gpu(names)), names, cuda)]
+    return [(build(extension, Gpu(names, for_wheel=True)), names, cuda)]
 
 
 def _recipe(extension: Extension, folder: Path, copies_sources: bool) -> dict[str, Any]:

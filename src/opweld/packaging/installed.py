@@ -13,10 +13,10 @@ from typing import Any
 from opweld.backends.prebuilt import not_built
 from opweld.errors import CompileError, ToolchainError
 from opweld.frontends.extension import module
+from opweld.frontends.extension.gpus import gpus_here, gpus_in_use, refuse_rocm
 from opweld.frontends.extension.module import Flavour
-from opweld.packaging.architectures import gpus_here
 from opweld.toolchain import bundle, machines
-from opweld.toolchain.bundle import Bundle
+from opweld.toolchain.bundle import Bundle, Code
 
 
 def fill(namespace: dict[str, Any]) -> None:
@@ -46,12 +46,10 @@ class Shelf:
         self.has_lent = False
 
     def library_for(self, flavour: Flavour) -> Path:
-        gpus = gpus_here() if flavour == Flavour.GPU else []
-        reason = "a wheel has no code for checked mode" if flavour == Flavour.CHECKED else self.obstacle
         if flavour == Flavour.GPU:
-            usable = machines.for_gpus(self.code, gpus, machines.driver_version())
-        else:
-            usable = machines.for_cpu(self.code)
+            refuse_rocm(self.recipe["extension"])
+        gpus, usable = self._for_gpus() if flavour == Flavour.GPU else ([], machines.for_cpu(self.code))
+        reason = "a wheel has no code for checked mode" if flavour == Flavour.CHECKED else self.obstacle
         if usable and not reason:
             self._held.data(usable[0])
             self.has_lent = True
@@ -60,6 +58,14 @@ class Shelf:
             return self._from_source(flavour, gpus)
         except (ToolchainError, CompileError) as error:
             raise not_built(self.recipe["extension"], reason or machines.shortfall(self.code, gpus), error) from None
+
+    def _for_gpus(self) -> tuple[list[str], list[Code]]:
+        """The GPUs that need code, and the code that runs on them. One that is not launched on needs none."""
+        here, in_use = gpus_here(), gpus_in_use()
+        for gpus in [here, in_use] if in_use else [here, *([gpu] for gpu in reversed(here))]:
+            if usable := machines.for_gpus(self.code, gpus, machines.driver_version()):
+                return gpus, usable
+        return in_use or here, []
 
     def _from_source(self, flavour: Flavour, gpus: list[str]) -> Path:
         from opweld.frontends.extension import build, sources, targets

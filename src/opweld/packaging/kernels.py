@@ -12,7 +12,7 @@ from opweld.backends.cpu import CpuBackend
 from opweld.backends.cuda import CudaBackend
 from opweld.backends.nvcc import NvccBackend
 from opweld.errors import CompileError, ToolchainError
-from opweld.packaging.architectures import Architectures, nvcc_version
+from opweld.packaging.architectures import Architectures
 from opweld.packaging.collect import Collected
 from opweld.packaging.warning import warn
 from opweld.source import launches
@@ -29,6 +29,14 @@ class _Job:
     cuda: int = 0
 
 
+@dataclass(frozen=True)
+class _Built:
+    """What a wheel needs of an entry of the cache. Holding the entries themselves would keep a file open for each."""
+
+    code: bundle.Code | None
+    read: list[str]
+
+
 def write_bundles(root: Path, collected: Collected, architectures: Architectures) -> int:
     """`root` holds the wheel's files. Returns the number of functions that have code."""
     functions: dict[tuple[str, str], dict[tuple[str, ...], _Job]] = {}
@@ -41,11 +49,11 @@ def write_bundles(root: Path, collected: Collected, architectures: Architectures
     # Even an empty bundle lets the error on a machine with no compiler say that the wheel lacks the function.
     bundles: dict[Path, list[bundle.Item]] = {Path(os.path.realpath(f) + bundle.SUFFIX): [] for f in collected.files}
     with process.build_pool(len(os.sched_getaffinity(0))) as pool:
-        started = [
-            (Path(file + bundle.SUFFIX), [(job, pool.submit(_build, root, job)) for job in jobs.values()])
-            for (file, _), jobs in sorted(functions.items())
-            if jobs
-        ]
+        started = []
+        for (file, _), by_target in sorted(functions.items()):
+            if jobs := list(by_target.values()):
+                folder = Path(file + bundle.SUFFIX)
+                started.append((folder, [(job, pool.submit(_build, root, folder, job)) for job in jobs]))
         for folder, futures in started:
             built = _sound([(job, future.result()) for job, future in futures])
             bundles[folder].append(_item(root, folder, built))
@@ -59,14 +67,19 @@ def _cpu_jobs(request: Request) -> list[_Job]:
 
 
 def _gpu_jobs(request: Request, architectures: Architectures) -> list[_Job]:
-    # Code that launches from the device has to be linked, which leaves no PTX.
-    names = architectures.machine_code if launches.launches_from_device(request.source.text) else architectures.names
-    if not names:
+    def names_of(chosen: Architectures) -> tuple[str, ...]:
+        # Code that launches from the device has to be linked, which leaves no PTX.
+        return chosen.machine_code if launches.launches_from_device(request.source.text) else chosen.names
+
+    if not architectures.names:
         return []
     try:
         if request.has_host_code:
-            return [_Job(request, NvccBackend(names), names, nvcc_version())]
+            architectures, cuda = architectures.for_nvcc()
+            names = names_of(architectures)
+            return [_Job(request, NvccBackend(names, for_wheel=True), names, cuda)] if names else []
         found = nvrtc.find()
+        names = names_of(architectures.within(found.architectures))
         major, minor = found.version
         for name in names:
             if machines.number_of(name) not in found.architectures:
@@ -80,20 +93,30 @@ def _gpu_jobs(request: Request, architectures: Architectures) -> list[_Job]:
         return []
 
 
-def _build(root: Path, job: _Job) -> cache.Entry | CompileError:
+def _build(root: Path, folder: Path, job: _Job) -> _Built | CompileError:
     source, options = job.request.source, job.request.options
     if source.name != INLINE:  # errors name the file as the wheel has it, now and when the code runs
         source = replace(source, name=os.path.relpath(source.name, root))
     options = options._replace(flags=machines.portable(options.flags), cpu_flags=machines.portable(options.cpu_flags))
     try:
-        return job.backend.build(job.request._replace(source=source, options=options))
+        entry = job.backend.build(job.request._replace(source=source, options=options))
     except CompileError as error:
         return CompileError(str(error).replace(f"{root}/", ""))
+    return _Built(_store(folder, job, entry), [name for name in entry.read if name.startswith(str(root))])
 
 
-def _sound(results: list[tuple[_Job, cache.Entry | CompileError]]) -> list[tuple[_Job, cache.Entry]]:
+def _store(folder: Path, job: _Job, entry: cache.Entry) -> bundle.Code | None:
+    file, image = entry.folder / entry.facts.get("library", nvrtc.IMAGE), None
+    if "library" not in entry.facts:
+        image = {key: entry.facts[key] for key in ("symbol", "parameters", "launches")}
+        if job.targets[0].startswith("compute_") and file.read_bytes().startswith(b"\x7fELF"):
+            return None  # a header launches kernels, so it was linked
+    return bundle.store(folder, file, job.targets, job.cuda, image)
+
+
+def _sound(results: list[tuple[_Job, _Built | CompileError]]) -> list[tuple[_Job, _Built]]:
     """A function may be beyond the CPU, or a level of it, as inline PTX and intrinsics are. Other failures count."""
-    built = [(job, result) for job, result in results if isinstance(result, cache.Entry)]
+    built = [(job, result) for job, result in results if isinstance(result, _Built)]
     for job, result in results:
         if isinstance(result, CompileError):
             if job.cuda or not built:
@@ -103,23 +126,15 @@ def _sound(results: list[tuple[_Job, cache.Entry | CompileError]]) -> list[tuple
     return built
 
 
-def _item(root: Path, folder: Path, built: list[tuple[_Job, cache.Entry]]) -> bundle.Item:
+def _item(root: Path, folder: Path, built: list[tuple[_Job, _Built]]) -> bundle.Item:
     def relative(path: Path) -> str:
         return os.path.relpath(path, folder.parent)
 
-    code = []
-    for job, entry in built:
-        file, image = entry.folder / entry.facts.get("library", nvrtc.IMAGE), None
-        if "library" not in entry.facts:
-            image = {key: entry.facts[key] for key in ("symbol", "parameters", "launches")}
-            if job.targets[0].startswith("compute_") and file.read_bytes().startswith(b"\x7fELF"):
-                continue  # a header launches kernels, so it was linked
-        code.append(bundle.store(folder, file, job.targets, job.cuda, image))
     request = built[0][0].request
-    read = {Path(name).resolve() for _, entry in built for name in entry.read if name.startswith(str(root))}
+    read = {Path(name).resolve() for _, each in built for name in each.read}
     return bundle.Item(
         prebuilt.identity(request),
-        code,
+        [each.code for _, each in built if each.code],
         [relative(path) if path.is_relative_to(root) else None for path in prebuilt.include_dirs(request)],
         {relative(path): bundle.digest(path.read_bytes()) for path in sorted(read) if path.is_file()},
     )

@@ -8,39 +8,62 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import hashlib
 import json
 import os
 import re
-import shutil
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from opweld.errors import ToolchainError
-from opweld.toolchain import cache_folder
+from opweld.errors import Error, ToolchainError
+from opweld.toolchain import cache_folder, file_states
+from opweld.toolchain.cache_folder import MANIFEST
+from opweld.toolchain.file_states import digest
 
-_MANIFEST = "manifest.json"
-_OURS = r"[0-9a-f]{32}(\.lock|\.log|\..+\.tmp)?"
-_LARGEST_HASHED = 1 << 22
 # How long to wait for another process's build of the same entry, before doing it too.
 _PATIENCE_S = 120
-# No build lasts this long, so a temporary folder or a lock that is older is a killed process's.
-_LEFTOVER_S = 24 * 3600
+_RETRIES = 3
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, RecursionError)
+
+_Result = TypeVar("_Result")
 
 
 class Built(NamedTuple):
     """What a build reports, beside the files that it wrote."""
 
     read: Iterable[Path]
-    """Every file that the result depends on and the recipe does not hold: headers, the compiler."""
+    """Every file that the result depends on and the recipe does not hold: headers, the compiler, and the places
+    where a file was looked for in vain."""
     facts: Mapping[str, Any] = {}
     """Kept with the entry, as JSON."""
     search_path: Sequence[Path] = ()
-    """The user's include folders, where a new header could come to hide one that was read."""
+    """The user's include folders, if `read` lacks the places in them that were looked in."""
+    warnings: Sequence[str] = ()
+    """Given again each time that the entry is asked for."""
+
+
+class _Hold:
+    """An entry's open manifest. While it lives, the entry is not evicted."""
+
+    def __init__(self, folder: Path) -> None:
+        self.file = open(folder / MANIFEST, "rb", buffering=0)  # noqa: SIM115
+        try:
+            fcntl.flock(self.file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:  # it is being evicted
+            raise
+        except OSError:  # a file system with no locks, where the time of use protects it
+            pass
+
+    def mark_used(self) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(self.file.fileno(), ns=(now := time.time_ns(), now))
+
+    def __del__(self) -> None:
+        if hasattr(self, "file"):
+            self.file.close()
 
 
 class Entry(NamedTuple):
@@ -51,17 +74,52 @@ class Entry(NamedTuple):
     """Of each built file, by name."""
     read: Iterable[str]
     """The paths that it depends on."""
+    warnings: Sequence[str] = ()
+    hold: _Hold | None = None
+    """Keep the entry for as long as its files are needed, and no longer: it has a file open."""
 
 
 def cached(label: str, recipe: Mapping[str, object], build: Callable[[Path], Built]) -> Entry:
     """The entry for `recipe`. If there is no sound one, `build` makes it in the empty folder it is given."""
-    key = _digest(json.dumps(recipe, sort_keys=True).encode())
+    cache_folder.size_limit()  # a bad setting shows at once
+    entry = find(recipe) or _add(label, recipe, build)
+    for message in entry.warnings:
+        warnings.warn(message, stacklevel=1)
+    return entry
+
+
+def find(recipe: Mapping[str, object]) -> Entry | None:
+    key = _key(recipe)
     for root in cache_folder.folders():
         if cache_folder.is_private(root) and (entry := _look_up(root / key)):
             return entry
+    return None
+
+
+def use(entry: Entry, action: Callable[[Entry], _Result], again: Callable[[], Entry]) -> _Result:
+    """`action(entry)`. If the entry is cleared or replaced meanwhile, `again` gives another."""
+    for _ in range(_RETRIES):
+        try:
+            return action(entry)
+        except (OSError, Error):
+            if not is_lost(entry):
+                raise
+        entry = again()
+    return action(entry)
+
+
+def is_lost(entry: Entry) -> bool:
+    """Whether its folder has gone, or is another build's."""
+    with contextlib.suppress(OSError):
+        if entry.hold:
+            return not os.path.samestat(os.fstat(entry.hold.file.fileno()), os.stat(entry.folder / MANIFEST))
+    return True
+
+
+def _add(label: str, recipe: Mapping[str, object], build: Callable[[Path], Built]) -> Entry:
+    key = _key(recipe)
     root = cache_folder.writable_folder()
     try:
-        _sweep(root)
         with _lock(root / f"{key}.lock"):
             return _look_up(root / key) or _build(root / key, label, recipe, build)
     except OSError as error:
@@ -73,15 +131,18 @@ def cached(label: str, recipe: Mapping[str, object], build: Callable[[Path], Bui
 
 def name_by_content(library: Path) -> str:
     """Renames a built library. The loader knows one by its path, so one that was built again needs another."""
-    return library.rename(library.with_name(f"{_digest(library.read_bytes())[:16]}.so")).name
+    return library.rename(library.with_name(f"{digest(library.read_bytes())[:16]}.so")).name
 
 
 def keep_log(text: str) -> Path | None:
     """Stores a failed build's whole output, if there is room."""
+    from opweld.toolchain import eviction
+
     with contextlib.suppress(OSError, ToolchainError):
         data = text.encode(errors="replace")
-        path = cache_folder.writable_folder() / f"{_digest(data)}.log"
+        path = cache_folder.writable_folder() / f"{digest(data)}.log"
         path.write_bytes(data)
+        eviction.make_room(path)
         return path
     return None
 
@@ -91,110 +152,77 @@ def entries() -> list[Entry]:
     found = []
     for path in _contents():
         with contextlib.suppress(*_DAMAGE):
-            found.append(_entry(path, _read_manifest(path)))
+            found.append(_entry(path, _unsealed((path / MANIFEST).read_bytes()), None))
     return found
 
 
 def clear() -> None:
     """Removes what the cache wrote, and nothing else that lies in its folder."""
+    from opweld.toolchain import eviction
+
     for path in _contents():
         try:
-            _remove(path)
+            eviction.remove(path)
         except FileNotFoundError:
             pass
         except OSError as error:
             raise ToolchainError(f"cannot remove {path}: {error.strerror}") from None
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink()
-
-
-def _sweep(root: Path) -> None:
-    """Removes old logs, and what killed processes left: all that is named after a key and is not an entry."""
-    for name in os.listdir(root):
-        if "." in name and re.fullmatch(_OURS, name):
-            with contextlib.suppress(OSError):
-                if (root / name).stat().st_mtime < time.time() - _LEFTOVER_S:
-                    _remove(root / name)
-
-
 def _contents() -> list[Path]:
     roots = filter(cache_folder.is_private, cache_folder.folders())
-    return sorted(path for root in roots for path in root.iterdir() if re.fullmatch(_OURS, path.name))
+    return sorted(path for root in roots for path in root.iterdir() if re.fullmatch(cache_folder.OURS, path.name))
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+def _key(recipe: Mapping[str, object]) -> str:
+    return digest(json.dumps(recipe, sort_keys=True).encode())
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
-    sealed = json.loads((folder / _MANIFEST).read_bytes())
-    if sealed["digest"] != _digest(json.dumps(sealed["entry"]).encode()):
+def _unsealed(data: bytes) -> dict[str, Any]:
+    sealed = json.loads(data)
+    if sealed["digest"] != digest(data.partition(b'"entry": ')[2][:-1]):
         raise ValueError("the manifest is damaged")
     return sealed["entry"]
 
 
-def _entry(folder: Path, manifest: Mapping[str, Any]) -> Entry:
-    return Entry(folder, manifest["label"], manifest["facts"], manifest["files"], manifest["read"])
+def _entry(folder: Path, manifest: Mapping[str, Any], hold: _Hold | None) -> Entry:
+    label, facts, files, read = (manifest[key] for key in ("label", "facts", "files", "read"))
+    return Entry(folder, label, facts, files, read, manifest.get("warnings", ()), hold)
 
 
 def _look_up(folder: Path) -> Entry | None:
     with contextlib.suppress(*_DAMAGE):
-        manifest = _read_manifest(folder)
-        whole = all(_digest((folder / name).read_bytes()) == kept for name, kept in manifest["files"].items())
-        if whole and all(_is_unchanged(path, *state) for path, state in manifest["read"].items()):
-            return _entry(folder, manifest)
+        hold = _Hold(folder)
+        manifest = _unsealed(hold.file.readall())
+        whole = all(digest((folder / name).read_bytes()) == kept for name, kept in manifest["files"].items())
+        if whole and all(file_states.is_unchanged(path, *state) for path, state in manifest["read"].items()):
+            hold.mark_used()
+            return _entry(folder, manifest, hold)
     return None
 
 
-def _stamp(path: str) -> list[int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-
-
-def _is_unchanged(path: str, stamp: list[int] | None, digest: str | None) -> bool:
-    return _stamp(path) == stamp or (digest is not None and _digest(Path(path).read_bytes()) == digest)
-
-
-def _states(built: Built, started_ns: int) -> dict[str, tuple[list[int] | None, str | None]]:
-    read = {path.absolute() for path in built.read}
-    names = {p.relative_to(top) for p in read for top in built.search_path if p.is_relative_to(top)}
-    states: dict[str, tuple[list[int] | None, str | None]] = {}
-    for path in read | {top / name for top in built.search_path for name in names}:
-        stamp = _stamp(str(path))
-        if stamp is None or stamp[0] > _LARGEST_HASHED or not path.is_file():
-            states[str(path)] = stamp, None
-        elif started_ns <= stamp[2] <= time.time_ns():
-            states[str(path)] = [], None  # edited during the build: the entry serves this once
-        else:
-            # A file system's clock is coarse: a recent file could change again under the same stamp.
-            settled = stamp[2] < started_ns - 2 * 10**9
-            states[str(path)] = stamp if settled else [], _digest(path.read_bytes())
-    return states
-
-
 def _build(folder: Path, label: str, recipe: Mapping[str, object], build: Callable[[Path], Built]) -> Entry:
+    from opweld.toolchain import eviction, headers
+
     with tempfile.TemporaryDirectory(".tmp", f"{folder.name}.", folder.parent, ignore_cleanup_errors=True) as work:
         aside = Path(work) / "new"
         aside.mkdir(mode=0o700)
         started_ns = time.time_ns()
         built = build(aside)
+        read = list(built.read)
+        read += headers.looked_for("", read, built.search_path) if built.search_path else []
         manifest = {
             "label": label,
             "recipe": recipe,
             "facts": built.facts,
-            "files": {path.name: _digest(path.read_bytes()) for path in aside.iterdir() if path.is_file()},
-            "read": _states(built, started_ns),
+            "warnings": built.warnings,
+            "files": {path.name: digest(path.read_bytes()) for path in aside.iterdir() if path.is_file()},
+            "read": file_states.record(read, started_ns),
         }
-        sealed = {"digest": _digest(json.dumps(manifest).encode()), "entry": manifest}
-        (aside / _MANIFEST).write_text(json.dumps(sealed))
+        sealed = {"digest": digest(json.dumps(manifest).encode()), "entry": manifest}
+        (aside / MANIFEST).write_text(json.dumps(sealed))
+        hold = _Hold(aside)
+        hold.mark_used()
         for path in aside.iterdir():
             descriptor = os.open(path, os.O_RDONLY)
             try:
@@ -211,7 +239,8 @@ def _build(folder: Path, label: str, recipe: Mapping[str, object], build: Callab
             if entry := _look_up(folder):
                 return entry
             raise
-    return _entry(folder, json.loads(json.dumps(manifest)))
+    eviction.make_room(folder)
+    return _entry(folder, json.loads(json.dumps(manifest)), hold)
 
 
 def _discard(path: Path) -> None:

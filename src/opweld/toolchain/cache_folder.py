@@ -1,14 +1,33 @@
-"""Chooses the cache's folder. What lies in it is executed, so it must be this user's alone."""
+"""The cache's folder and its size limit. What lies in it is executed, so it must be this user's alone."""
 
 from __future__ import annotations
 
 import os
+import re
 import stat
 import tempfile
 import warnings
 from pathlib import Path
 
 from opweld.errors import ToolchainError
+
+MANIFEST = "manifest.json"
+TOTAL = "total-size"
+OURS = rf"[0-9a-f]{{32}}(\.lock|\.log|\..+\.tmp)?|{TOTAL}"
+"""The names that the cache gives to what it writes into its folder."""
+
+_DEFAULT_LIMIT = 5 * 10**9
+
+
+def size_limit() -> int:
+    """In bytes."""
+    if not (given := os.environ.get("OPWELD_CACHE_SIZE", "").strip()):
+        return _DEFAULT_LIMIT
+    if match := re.fullmatch(r"(\d{1,20}(?:\.\d{1,20})?) *(?:([KMGT])(I?))?B?", given.upper(), re.ASCII):
+        unit = (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " ")
+        if limit := round(float(match[1]) * unit):
+            return limit
+    raise ToolchainError(f"OPWELD_CACHE_SIZE is a size above zero, such as 500M or 10G; got {given[:60]!r}")
 
 
 def preferred_folder() -> Path:

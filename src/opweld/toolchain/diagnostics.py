@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 
 from opweld.errors import CompileError, Error, ToolchainError
+from opweld.source.scan import scan
 from opweld.source.text import Source
-from opweld.toolchain import cache
-from opweld.toolchain.request import INCLUDE
+from opweld.toolchain import cache, template_values
+from opweld.toolchain.request import INCLUDE, Request
 
 _PLACE = r"(?P<file>[^\n]*?)(?::(?P<line>\d+)(?::\d+)?|\((?P<nvidia_line>\d+)\))"
 _ERROR = _PLACE + r": (?:fatal |catastrophic )?error(?: #[\w-]+)?: (?P<message>.*)"
@@ -23,6 +24,10 @@ _EXPLANATIONS = {
         r"CUDA has no \1 for int64_t. Cast the pointer to unsigned long long*, which also adds negative numbers "
         "rightly, or for atomicMin and atomicMax to long long*"
     ),
+    r'namespace "std" has no member "(\w+)"': (
+        r"std::\1 is not in the small standard library that NVRTC has. For a kernel, see libcu++ (<cuda/std/...>); "
+        "put host code under #ifndef __CUDACC_RTC__"
+    ),
     'identifier "cudaDeviceSynchronize" is undefined': (
         "a kernel cannot call cudaDeviceSynchronize() since CUDA 12. Move what follows it into another kernel, "
         "and make that a tail launch: next<<<grid, block, 0, cudaStreamTailLaunch>>>(...)"
@@ -30,11 +35,23 @@ _EXPLANATIONS = {
 }
 
 
-def explained(log: str) -> str:
-    """The log of an op's or a module's source, with plain words for mistakes that compilers put obscurely."""
+def request_error(request: Request, compiler: str, log: str) -> Error:
+    """For an op's or a module's source, with plain words for mistakes that compilers put obscurely."""
+    if (index := template_values.misfit(log)) is not None:
+        return _misfit(request, index)
     for pattern, words in _EXPLANATIONS.items():
         log = re.sub(f"error: {pattern}", f"error: {words}", log)
-    return log
+    return compile_error(request.label, compiler, request.source, log)
+
+
+def _misfit(request: Request, index: int) -> CompileError:
+    heads = [f for f in scan(request.source.text) if f.answers_to(request.entry) and index < len(f.template)]
+    name = heads[0].template[index].name if heads else ""
+    return CompileError(
+        f"{request.source.place(heads[0].line if heads else 1)}: error: the template parameter "
+        f"{repr(name) if name else index + 1} of {request.entry} cannot hold {request.template[index]}. "
+        "Give it a type that can, such as int64_t"
+    )
 
 
 def compile_error(label: str, compiler: str, source: Source, log: str) -> Error:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opweld.errors import ToolchainError
+from opweld.toolchain import flags as reading
 from opweld.toolchain import host_flags
 from opweld.toolchain.request import INCLUDE, Rejected
 
@@ -24,11 +25,15 @@ HOST_PRELUDE = "opweld/host.h"
 NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ("-mcpu=native",)
 
 _INSTALL = "Install g++ (`apt install g++`, `dnf install gcc-c++`, `conda install cxx-compiler`) or set CXX"
+_ENVIRONMENT = ("COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH", "CCC_OVERRIDE_OPTIONS")
+_END_OF_SEARCH = "End of search list.\n"
 _CPU_FIELDS = ("model name", "flags", "Features", "CPU part")
 
 
 class Compiler(NamedTuple):
     words: tuple[str, ...]
+    tools: Path | None = None
+    """A folder in which it is to look first for the programs that it runs."""
 
     @property
     def command(self) -> list[str]:
@@ -51,12 +56,18 @@ class Compiler(NamedTuple):
     def is_clang(self) -> bool:
         return "clang" in self.version
 
+    @property
+    def has_cxx20(self) -> bool:
+        """Both g++ and clang++ have from version 10."""
+        major = re.search(r"\b(\d+)\.\d+", re.sub(r"\(.*?\)", "", self.version))
+        return not major or int(major[1]) >= 10
+
     def run(self, arguments: Sequence[str | Path], scratch: Path | None = None) -> str:
         """Returns what it printed. If the wait is interrupted, the compiler and its children are ended."""
         from opweld.toolchain import process
 
         try:
-            status, output = process.run([*self.words, *arguments], scratch)
+            status, output = process.run([*self.words, *arguments], scratch, self.tools)
         except OSError as error:
             raise ToolchainError(f"cannot run {self.words[0]}: {error.strerror}. {_INSTALL}") from None
         if status:
@@ -104,6 +115,11 @@ def cpu_features() -> str:
     return platform.node()
 
 
+def behind_stand_ins(folders: Sequence[Path]) -> tuple[Path, ...]:
+    """For CUDA source on the CPU: a toolkit's folder among the user's must not hide the headers that replace it."""
+    return reading.behind(INCLUDE / "cpu", folders, ("cuda_runtime.h",))
+
+
 class Steps(NamedTuple):
     """How a library's files are built. Each step raises `Rejected` if the compiler does."""
 
@@ -114,15 +130,21 @@ class Steps(NamedTuple):
     checked: bool = False
     target: tuple[str, ...] = NATIVE
     """Flags that choose the instruction set."""
+    standard: int = reading.OLDEST_STANDARD
+    """The C++ to use if the compiler has it, and the flags name no other."""
+    cuda_headers: tuple[Path, ...] = (INCLUDE / "cpu",)
 
     def recipe(self) -> dict[str, object]:
         """The steps' share of a cache key. Working it out does not run the compiler."""
+        paths = [self._named(), *map(reading.folders_in, (*reading.HEADER_PATHS, "LIBRARY_PATH"))]
         return {
             "compiler": self.compiler.command,
             "flags": [*self.target, *self.flags],
+            "standard": self.standard,
             "checked": self.checked,
             "cpu": cpu_features() if "native" in " ".join([*self.target, *self.flags]) else platform.machine(),
-            "environment": [os.environ.get(name) for name in ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")],
+            "paths": [list(map(str, each)) for each in paths],
+            "environment": [os.environ.get(name) for name in _ENVIRONMENT],
         }
 
     def compile(self, source: Path, output: Path, *, is_cuda: bool, alone: bool = False) -> list[Path]:
@@ -134,10 +156,9 @@ class Steps(NamedTuple):
         from opweld.source import rewrite
 
         flags = self._flags(is_cuda)
-        includes = [f"-I{folder}" for folder in (*self.include_dirs, INCLUDE / "cpu", INCLUDE)]
         expanded = output.with_suffix(".ii")
         try:
-            self.compiler.run(["-E", *includes, *flags, "-x", "c++", source, "-o", expanded], output.parent)
+            said = self.preprocess(source, expanded, flags)
             text = os.fsdecode(expanded.read_bytes())
             if is_cuda:
                 expanded.write_bytes(os.fsencode(rewrite.rewrite(text, checked=self.checked)))
@@ -146,15 +167,51 @@ class Steps(NamedTuple):
         finally:
             expanded.unlink(missing_ok=True)
         ours = [Path(__file__), Path(host_flags.__file__), *Path(rewrite.__file__).parent.glob("*.py")]
-        return [*included(text), *self.compiler.files, *ours]
+        return [*self.inputs(source, included(text), said), *ours]
 
-    def link(self, objects: Sequence[Path], output: Path) -> None:
-        """A function that nobody defines is an error here, not when the library is loaded."""
-        flags = host_flags.for_linking(checked=self.checked)
-        self.compiler.run([*flags, *objects, *self.flags, "-o", output], output.parent)
+    def preprocess(self, source: Path, output: Path, flags: Sequence[str]) -> str:
+        """Returns what the compiler says of itself and of its search for headers."""
+        includes = [f"-I{folder}" for folder in (*self.include_dirs, *self.cuda_headers, INCLUDE)]
+        arguments: list[str | Path] = ["-E", *includes, *flags, "-x", "c++", source, "-o", output]
+        try:
+            return self.compiler.run(["-v", *arguments], output.parent).partition(_END_OF_SEARCH)[0]
+        except Rejected as error:
+            if _END_OF_SEARCH not in error.log:
+                return self.compiler.run(arguments, output.parent)  # for the complaint alone
+            raise Rejected(error.log.partition(_END_OF_SEARCH)[2] or error.log) from None
+
+    def inputs(self, source: Path, read: Sequence[Path], said: str) -> list[Path]:
+        """With the compiler and the places where it looked. `said` is what `preprocess` returned."""
+        from opweld.toolchain import headers
+
+        named = self._named()
+        users = [*self.include_dirs, *filter(Path.is_dir, named), *reading.folders_in(*reading.HEADER_PATHS)]
+        listed = re.findall(r"^ (.+)", said.partition("search starts here:")[2], re.MULTILINE)
+        missing = re.findall(r'^ignoring nonexistent directory "(.+)"', said, re.MULTILINE)
+        # Behind ccache or a script, only this shows that the compiler has changed.
+        front_end = re.findall(r'^ "?(/[^\s"]+)"? .*-E ', said, re.MULTILINE)
+        unit = "\n".join([os.fsdecode(source.read_bytes()), *(f"#define {flag}" for flag in self.flags)])
+        sought = headers.looked_for(unit, read, users, [*self.cuda_headers, *map(Path, listed + missing)])
+        return [*read, *sought, *named, *self.compiler.files, *map(Path, front_end)]
+
+    def link(self, objects: Sequence[Path], output: Path) -> list[Path]:
+        """Returns the other files that the result depends on.
+
+        A function that nobody defines is an error here, not when the library is loaded.
+        """
+        from opweld.toolchain import linking
+
+        return linking.link(
+            self.compiler, [*host_flags.for_linking(checked=self.checked), *objects], self.flags, (), output
+        )
+
+    def _named(self) -> list[Path]:
+        return reading.named_paths([*self.compiler.words[1:], *self.flags])
 
     def _flags(self, is_cuda: bool) -> list[str]:
         own = host_flags.for_compiling(is_cuda=is_cuda, checked=self.checked, is_clang=self.compiler.is_clang)
+        if self.standard > reading.OLDEST_STANDARD and self.compiler.has_cxx20:
+            own.append(f"-std=c++{self.standard}")
         return [*own, *self.target, *self.flags]
 
 

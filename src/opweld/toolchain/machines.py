@@ -7,9 +7,13 @@ import functools
 import platform
 import re
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from opweld.toolchain import host
-from opweld.toolchain.bundle import Code
+from opweld.toolchain.architectures import number_of
+
+if TYPE_CHECKING:
+    from opweld.toolchain.bundle import Code
 
 BASELINE = "cpu"
 """The level that every CPU of a platform has."""
@@ -51,10 +55,6 @@ def for_gpus(code: Sequence[Code], gpus: Sequence[str], driver: int) -> list[Cod
     return sorted(usable, key=lambda each: [max(fitting(each, gpu)) for gpu in gpus], reverse=True)
 
 
-def number_of(architecture: str) -> int:
-    return int(re.sub(r"\D", "", architecture))
-
-
 def shortfall(code: Sequence[Code], gpus: Sequence[str]) -> str:
     """Says that `code` has nothing for these GPUs or, with none, for this CPU."""
     alike = [each for each in code if bool(each.cuda) == bool(gpus)]
@@ -63,7 +63,7 @@ def shortfall(code: Sequence[Code], gpus: Sequence[str]) -> str:
         return f"its code is for {held}, which this CPU is not" if held else "it has no code for the CPU"
     if not held:
         return f"it has no code for GPUs, and this one is {', '.join(gpus)}"
-    versions = f"built with CUDA {_dotted(alike[0].cuda)}; the driver has {_dotted(driver_version())}"
+    versions = f"built with CUDA {dotted(alike[0].cuda)}; the driver has {dotted(driver_version())}"
     return f"its code is for {held}, and this GPU is {', '.join(gpus)} ({versions})"
 
 
@@ -86,5 +86,6 @@ def _runs_on(target: str, gpu: str) -> bool:
     return built <= found and (built // 10 == found // 10 or not is_bound_to_family)
 
 
-def _dotted(version: int) -> str:
+def dotted(version: int) -> str:
+    """12.8 for 12080."""
     return f"{version // 1000}.{version % 1000 // 10}"

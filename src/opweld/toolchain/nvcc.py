@@ -6,7 +6,6 @@ The library holds NVIDIA's runtime itself, so it needs only the driver, whicheve
 from __future__ import annotations
 
 import functools
-import importlib.util
 import os
 import re
 import shlex
@@ -17,67 +16,41 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opweld.errors import ToolchainError
-from opweld.toolchain import cache, host
-from opweld.toolchain.request import INCLUDE, RELOCATABLE, Rejected, is_architecture
+from opweld.toolchain import architectures, cache, host, machines, toolkits
+from opweld.toolchain import flags as reading
+from opweld.toolchain.request import INCLUDE, is_architecture
 
 _REDIRECT = INCLUDE / "opweld" / "nvcc" / "redirect.cpp"
-_INSTALL = "`pip install 'opweld[nvcc]'` brings NVIDIA's wheels; or set CUDA_HOME to a CUDA toolkit"
+_FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "INCLUDES", "CUDAFE_FLAGS", "PTXAS_FLAGS")
 
 
 @dataclass(frozen=True)
 class Nvcc:
-    path: Path
+    """Which of the candidates is used shows only by running them, and a warm start does without."""
+
+    candidates: tuple[Path, ...]
 
     @property
-    def program(self) -> host.Compiler:
-        return host.Compiler((str(self.path),))
+    def path(self) -> Path:
+        return toolkits.choose(self.candidates).nvcc
 
-    @functools.cached_property
+    @property
     def top(self) -> Path:
-        """The toolkit's folder. nvcc is asked, as what is on the PATH may be a script."""
-        try:
-            plan = self.program.run(["--dryrun", "-x", "cu", "-E", os.devnull])
-        except Rejected as error:
-            plan = error.log
-        if not (match := re.search(r"^#\$ TOP=(.*)", plan, re.MULTILINE)):
-            raise ToolchainError(f"{self.path} does not work: {plan.strip()[-300:]}. {_INSTALL}")
-        return Path(os.path.normpath(match[1]))
-
-    @functools.cached_property
-    def headers(self) -> list[Path]:
-        """The toolkit's own, then those of NVIDIA's wheels: a CUDA torch brings cuRAND's and cuBLAS's."""
-        folders = [self.top / "include", self.top / "include" / "cccl"]
-        folders += [folder for wheels in _wheels() for folder in sorted(wheels.glob("*/include"))]
-        return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
-
-    @functools.cached_property
-    def libraries(self) -> list[Path]:
-        return [folder for folder in (self.top / "lib64", self.top / "lib") if folder.is_dir()]
+        """The toolkit's folder."""
+        return toolkits.choose(self.candidates).top
 
 
 def find() -> Nvcc:
-    """The nvcc of CUDA_HOME, of the PATH, of NVIDIA's wheels or of /usr/local/cuda. It is not run."""
-    return _find(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"), os.environ.get("PATH"))
-
-
-@functools.cache
-def _find(home: str | None, path: str | None) -> Nvcc:
-    candidates = [home and Path(home, "bin", "nvcc"), shutil.which("nvcc", path=path)]
-    candidates += [found for wheels in _wheels() for found in sorted(wheels.glob("*/bin/nvcc"), reverse=True)]
-    for candidate in (*candidates, "/usr/local/cuda/bin/nvcc"):
-        if candidate and os.access(candidate, os.X_OK):
-            return Nvcc(Path(candidate).absolute())
-    raise ToolchainError(f"host code that launches kernels needs nvcc for the GPU, and none was found. {_INSTALL}")
+    if not (candidates := toolkits.nvcc_candidates()):
+        raise ToolchainError(
+            f"host code that launches kernels needs nvcc for the GPU, and none was found. {toolkits.advice()}"
+        )
+    return Nvcc(candidates)
 
 
 def is_relocatable(flags: Sequence[str]) -> bool:
     """Whether the flags let one file's device code use another's."""
-    return any(flag in RELOCATABLE for flag in " ".join(flags).replace(" true", "=true").split())
-
-
-def _wheels() -> list[Path]:
-    spec = importlib.util.find_spec("nvidia")
-    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
+    return any(option.is_relocatable for option in reading.options(flags))
 
 
 @dataclass(frozen=True)
@@ -90,55 +63,80 @@ class Steps:
     """`sm_90` for machine code, `compute_90` for PTX."""
     include_dirs: tuple[Path, ...] = ()
     flags: tuple[str, ...] = ()
-    """The user's, for nvcc."""
+    """The user's, for nvcc. Their architectures are dropped: such a list is often older than any nvcc at hand."""
     host_flags: tuple[str, ...] = ()
     """The user's, for the host compiler."""
+    standard: int = reading.OLDEST_STANDARD
+    """The C++ to use if the compilers have it, and the flags name no other."""
+    for_wheel: bool = False
+    """If not, the code must suit this machine's driver, and the nearest architectures will do."""
 
     def __post_init__(self) -> None:
         for arch in self.architectures:
             if not is_architecture(arch):
                 raise ValueError(f"a GPU architecture is like 'sm_90' or 'compute_90', got {arch!r}")
 
+    @functools.cached_property
+    def toolkit(self) -> toolkits.Toolkit:
+        return toolkits.choose(self.nvcc.candidates, self.architectures, for_wheel=self.for_wheel)
+
     def recipe(self) -> dict[str, object]:
-        return {
-            "compiler": [str(self.nvcc.path), *self.compiler.command],
+        return self._host_steps().recipe() | {
+            "nvcc": [str(path) for path in self.nvcc.candidates],
             "architectures": self.architectures,
-            "flags": [self.flags, self.host_flags],
-            "environment": [os.environ.get(name) for name in ("CPATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")],
+            "driver": None if self.for_wheel else machines.driver_version() // 1000,
+            "nvcc's flags": [str(option) for option in self._options],
+            "nvcc's paths": [str(path) for path in self._named()],
+            "nvcc's environment": [os.environ.get(name) for name in _FLAG_VARIABLES],
         }
 
     def compile(self, source: Path, output: Path, *, is_cuda: bool) -> list[Path]:
         """Makes an object file, and returns the files that it depends on. The source includes its own prelude."""
-        tools = [self.nvcc.path, self.nvcc.top / "bin" / "nvcc", *self.compiler.files, Path(__file__)]
+        tools = [*self.toolkit.files, *self._named(), Path(__file__)]
+        plain = self._host_steps()._replace(cuda_headers=self.toolkit.headers)
         if not is_cuda:
-            folders = (*self.include_dirs, *self.nvcc.headers)
-            plain = host.Steps(self.compiler, folders, self.host_flags, target=())
             return plain.compile(source, output, is_cuda=False) + tools
         # nvcc runs its tools through a shell, and quotes badly: so it is never shown a user's path.
         with tempfile.TemporaryDirectory(prefix="opweld-") as name:
             work = Path(name)
             shutil.copyfile(source, work / "unit.cu")
             words = [f"-I{folder}" for folder in (*self.include_dirs, INCLUDE)]
-            words += [f"-idirafter{folder}" for folder in self.nvcc.headers]
+            words += [f"-idirafter{folder}" for folder in self.toolkit.headers]
             words += ["-fPIC", "-fvisibility=hidden", "-ffunction-sections", *self.host_flags]
             (work / "options").write_bytes(os.fsencode("\n".join(re.sub(r"(\W)", r"\\\1", w) for w in words)))
             arguments: list[str | Path] = ["-c", work / "unit.cu", "-o", work / "unit.o", "--keep", "--keep-dir", work]
             self._run([*arguments, "-Xcompiler", f"@{work}/options", *self._flags()], work)
             shutil.move(work / "unit.o", output)
             texts = (os.fsdecode(expanded.read_bytes()) for expanded in work.glob("unit*.cpp[14].ii"))
-            return [*{path for text in texts for path in host.included(text)}, *tools]
+            read = list({path for text in texts for path in host.included(text)})
+            # The host compiler did the preprocessing, so it knows where headers are looked for.
+            folders = (*self.include_dirs, *filter(Path.is_dir, self._named()))
+            plain = plain._replace(compiler=self._ccbin, include_dirs=folders, flags=(*self.host_flags, *self.flags))
+            said = plain.preprocess(Path(os.devnull), work / "nothing.ii", self.host_flags)
+            return plain.inputs(source, read, said) + tools
 
-    def link(self, objects: Sequence[Path], output: Path, flags: Sequence[str] = ()) -> None:
-        """A function that nobody defines is an error here, not when the library is loaded."""
+    def link(self, objects: Sequence[Path], output: Path, flags: Sequence[str] = ()) -> list[Path]:
+        """Returns the other files that the result depends on.
+
+        A function that nobody defines is an error here, not when the library is loaded.
+        """
+        from opweld.toolchain import linking
+
         wrapped = re.findall(r"^OW_WRAP\((\w+)", _REDIRECT.read_text(), re.MULTILINE)
         words = ["-shared", "-Wl,-z,defs", "-Wl,--gc-sections", "-Wl,--exclude-libs,ALL", "-Wl,-z,noexecstack"]
-        words += [f"-Wl,--wrap={name}" for name in wrapped] + [f"-L{folder}" for folder in self.nvcc.libraries]
+        words += [f"-Wl,--wrap={name}" for name in wrapped] + [f"-L{folder}" for folder in self.toolkit.libraries]
         libraries = ["-lcudadevrt"] * is_relocatable(self.flags) + ["-lcudart_static", "-ldl", "-lrt", "-lpthread"]
-        with tempfile.TemporaryDirectory(prefix="opweld-") as name:
-            parts = [*objects, self.redirection(), *self._device_link(objects, Path(name))]
-            self.compiler.run([*words, *parts, *flags, *libraries, "-o", output], Path(name))
 
-    def redirection(self) -> Path:
+        def with_wrappers(wrappers: cache.Entry) -> list[Path]:
+            with tempfile.TemporaryDirectory(prefix="opweld-") as name:
+                redirect = shutil.copyfile(wrappers.folder / "redirect.o", Path(name, "redirect.o"))
+                parts = [*objects, redirect, *self._device_link(objects, Path(name))]
+                return linking.link(self.compiler, [*words, *parts], flags, libraries, output)
+
+        ours = [_REDIRECT, INCLUDE / "opweld" / "emulate" / "runtime.h", Path(__file__)]
+        return [*cache.use(self.redirection(), with_wrappers, self.redirection), *self.toolkit.files, *ours]
+
+    def redirection(self) -> cache.Entry:
         """The object file that every library has. Asking for it early lets it build beside the others."""
         steps = host.Steps(self.compiler, flags=("-O1",), target=())
 
@@ -146,41 +144,52 @@ class Steps:
             return cache.Built([_REDIRECT, *steps.compile(_REDIRECT, folder / "redirect.o", is_cuda=False)])
 
         recipe = steps.recipe() | {"source": str(_REDIRECT)}
-        return cache.cached("the CUDA runtime's wrappers", recipe, build).folder / "redirect.o"
+        return cache.cached("the CUDA runtime's wrappers", recipe, build)
 
-    def link_inputs(self) -> list[Path]:
-        """What a link reads beside the objects that it is given."""
-        return [_REDIRECT, INCLUDE / "opweld" / "emulate" / "runtime.h", self.nvcc.path, Path(__file__)]
+    @functools.cached_property
+    def _options(self) -> list[reading.Option]:
+        return list(reading.options(self.flags))
+
+    @property
+    def _ccbin(self) -> host.Compiler:
+        return self.toolkit.host_compiler(self.compiler) or self.compiler
+
+    def _host_steps(self) -> host.Steps:
+        return host.Steps(self.compiler, self.include_dirs, self.host_flags, target=(), standard=self.standard)
+
+    def _named(self) -> list[Path]:
+        inherited = (word for name in _FLAG_VARIABLES for word in os.environ.get(name, "").split())
+        return reading.named_paths([*map(str, self._options), *inherited])
 
     def _device_link(self, objects: Sequence[Path], work: Path) -> list[Path]:
         if not is_relocatable(self.flags):
             return []
         copies = [shutil.copyfile(path, work / f"{i}.o") for i, path in enumerate(objects)]
-        folders = [f"-L{folder}" for folder in self.nvcc.libraries]
+        folders = [f"-L{folder}" for folder in self.toolkit.libraries]
         arguments: list[str | Path] = ["-dlink", *copies, "-o", work / "linked.o", "-Xcompiler", "-fPIC", *folders]
         self._run([*arguments, *self._codes()], work)
         return [work / "linked.o"]
 
     def _codes(self) -> Iterator[str]:
         """One pass over the source gives both the machine code and the PTX of an architecture."""
-        for number in dict.fromkeys(arch.split("_")[1] for arch in self.architectures):
-            codes = ",".join(arch for arch in self.architectures if arch.endswith(f"_{number}"))
+        targets = [architectures.as_asked(name, self._options) for name in self.toolkit.targets(self.architectures)]
+        for number in dict.fromkeys(arch.split("_")[1] for arch in targets):
+            codes = ",".join(arch for arch in targets if arch.endswith(f"_{number}"))
             yield f"-gencode=arch=compute_{number},code=[{codes}]"
 
     def _flags(self) -> list[str]:
-        def unless_given(flag: str, pattern: str) -> list[str]:
-            return [] if any(re.match(pattern, given) for given in self.flags) else [flag]
-
-        flags = [*self._codes(), "-w", "--expt-relaxed-constexpr", "--extended-lambda"]
-        flags += unless_given("-std=c++17", "--?std") + unless_given("-O2", r"-O\d|--optimize")
-        return [*flags, *self.flags]
+        standard = self.standard if self.toolkit.version >= 12000 and self._ccbin.has_cxx20 else reading.OLDEST_STANDARD
+        given = [option for option in self._options if not option.is_architecture]
+        usual = [reading.Option("std", f"c++{standard}"), reading.Option("O", "2")]
+        usual = [option for option in usual if all(option.name != other.name for other in given)]
+        return [*self._codes(), "-w", "--expt-relaxed-constexpr", "--extended-lambda", *map(str, usual + given)]
 
     def _run(self, arguments: Sequence[str | Path], work: Path) -> None:
         script = work / "c++"  # nvcc takes one word for the host compiler, and CXX may have several
-        command = self.compiler.command
+        command = self._ccbin.command
         if len(command) > 1:
             script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
             script.chmod(0o700)
-        given = any(re.match("-ccbin|--compiler-bindir", flag) for flag in self.flags)
+        given = any(option.name == "ccbin" for option in self._options)
         chosen: list[str | Path] = [] if given else ["-ccbin", script if len(command) > 1 else command[0]]
-        self.nvcc.program.run([*chosen, *arguments], work)
+        self.toolkit.program.run([*chosen, *arguments], work)

@@ -9,21 +9,34 @@ import os
 import re
 import signal
 import threading
+from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int
 from pathlib import Path
 from typing import NamedTuple
 
 from opweld.errors import ToolchainError
 from opweld.source.tokens import tokenize
-from opweld.toolchain import device_link
+from opweld.toolchain import architectures, device_link, flags, headers, implied_headers, nvrtc_options
 from opweld.toolchain.cache import Built
-from opweld.toolchain.diagnostics import compile_error, explained
-from opweld.toolchain.request import INCLUDE, RELOCATABLE, Rejected, Request
+from opweld.toolchain.diagnostics import request_error
+from opweld.toolchain.request import INCLUDE, Rejected, Request
 
 IMAGE = "kernel.bin"
 _PRELUDE = ("cmath", "opweld/abi.h", "opweld/gpu.h")
 
-_BEYOND_MINIMAL = r"include|tex|surf|cuda|<<<"
+_RELOCATABLE = "--relocatable-device-code=true"
+# NVRTC looks for a quoted header beside the program, which for a bare name means in the working folder.
+_NAME = os.fsencode(os.devnull) + b"/opweld"
+# It ends any declaration that the source has left open: NVRTC crashes if it reads the names inside one.
+_LAST_LINE = "; namespace ow { struct EndOfUnit; }"
+_OF_GLIBC = "gnu-versions.h"
+# A folder with one of these is CUDA's, CCCL's or the C library's, and has headers that include/nvrtc replaces.
+_REPLACED = ("cuda_runtime.h", "cuda/std/version", _OF_GLIBC)
+
+_BEYOND_MINIMAL = r"include(?! <opweld/)|tex|surf|cuda|<<<"
+_MISSING = r'open source file "(.*?)"|needs? NVIDIA'
+_LAUNCHES = r'separate compilation|<<<|"cuda[A-Z]\w+" is undefined'
+_ALL_DEFAULTS = r"__nv_name_map.*which instance of function template"
 _starting = threading.Lock()
 
 
@@ -68,15 +81,15 @@ def _find() -> Nvrtc:
     major, minor, count = c_int(), c_int(), c_int()
     api.nvrtcVersion(byref(major), byref(minor))
     api.nvrtcGetNumSupportedArchs(byref(count))
-    api.nvrtcGetSupportedArchs(architectures := (c_int * count.value)())
+    api.nvrtcGetSupportedArchs(known := (c_int * count.value)())
     # Headers of the same wheel family come first: another CUDA's may not compile.
     top = library.parent.parent
     candidates = [top / "include", top.parent / "cuda_runtime" / "include"]
     runtime = next((path for path in candidates if (path / "cuda_fp16.h").exists()), None)
     runtime = runtime or pathfinder.find_nvidia_header_directory("cudart")
-    headers = [Path(runtime), Path(runtime) / "cccl"] if runtime else []
-    headers += [top.parent / wheel / "include" for wheel in ("cuda_nvcc", "cuda_cccl")]
-    return Nvrtc(api, library, (major.value, minor.value), tuple(architectures), tuple(headers))
+    folders = [Path(runtime), Path(runtime) / "cccl"] if runtime else []
+    folders += [top.parent / wheel / "include" for wheel in ("cuda_nvcc", "cuda_cccl", "curand")]
+    return Nvrtc(api, library, (major.value, minor.value), tuple(known), tuple(folders))
 
 
 def _start(api: ctypes.CDLL) -> None:
@@ -101,49 +114,71 @@ def compile_kernel(request: Request, arch: str, folder: Path) -> Built:
     Source with a `<<<>>>` in it has to be linked, so it always gives a cubin.
     """
     nvrtc = find()
-    arch = _nearest(nvrtc, arch)
-    listing = folder / "listing"
-    options = [
-        f"--gpu-architecture={arch}",
-        "--std=c++17",
-        "--device-as-default-execution-space",
-        "--device-int128",
-        # NVRTC has no -MD, but its front end can list what it read.
-        f"-Xcudafe=--list={listing}",
-        *(f"-I{path}" for path in (*request.search_path, INCLUDE / "nvrtc", INCLUDE, *nvrtc.headers)),
-    ]
-    given = {flag.lstrip("-").split("=")[0] for flag in request.options.flags}
-    options = [option for option in options if not ("std" in given and option.startswith("--std="))]
-    options += [flag for flag in request.options.flags if flag not in RELOCATABLE]
-    # Leaving out textures and the device runtime saves a fifth of a small build.
-    if nvrtc.version >= (12, 4) and not given and not re.search(_BEYOND_MINIMAL, request.unit()):
-        options.append("--minimal")
-    if nvrtc.version >= (13, 0) and "no-cache" not in given:
-        options.append("--no-cache")  # its own, which would start the driver and store the result a second time
-    entry = f"&{request.instance}"
-    names = [entry, f"&ow::abi::described<decltype(ow::abi::codes_of({entry}))>"]
+    given, listing = request.flags, folder / "listing"
+    arch = architectures.as_asked(_nearest(nvrtc, arch), given.device)
+    inherited = [path for path in flags.folders_in(*flags.HEADER_PATHS) if not _is_replaced(path)]
+    users = [*request.search_path, *inherited]
+    folders = [*flags.behind(INCLUDE / "nvrtc", request.search_path, _REPLACED), INCLUDE, *nvrtc.headers, *inherited]
+    # NVRTC has no -MD, but its front end can list what it read.
+    options = [*_options(nvrtc, given, arch), f"-Xcudafe=--list={listing}"]
 
     read = [nvrtc.library, Path(__file__)]
     try:
-        output = _compile(nvrtc, request.unit(*_PRELUDE), options, names)
+        output, folders = implied_headers.attempt(lambda implied: _compile(nvrtc, request, implied, options, folders))
         symbol, mangled = output.lowered
         image, launches = output.cubin or output.ptx, False
         if output.is_relocatable:
             ptx = output.ptx.rstrip(b"\0").decode()
-            reporter = _run(nvrtc.api, device_link.REPORTER.read_text(), [options[0], RELOCATABLE[0]], [])
+            reporter = _run(nvrtc.api, device_link.REPORTER.read_text(), [options[0], _RELOCATABLE], [])
             image, runtime = device_link.link(ptx, reporter.ptx.rstrip(b"\0").decode(), arch, nvrtc.headers)
             launches = device_link.launches_children(ptx, symbol)
             read += [runtime, device_link.REPORTER]
     except Rejected as error:
-        raise compile_error(request.label, "NVRTC", request.source, explained(error.log)) from None
+        raise request_error(request, "NVRTC", error.log) from None
     (folder / IMAGE).write_bytes(image)
 
-    included = re.findall(rb'^L 1 "(.*)" 1$', listing.read_bytes(), re.MULTILINE)
-    listing.unlink()
-    read += [Path(os.fsdecode(name)) for name in included if not name.startswith(b"__nv_")]
+    included = _listed(listing, request.label)
+    system = [path for path in folders if path not in users]
+    read += included + headers.looked_for(request.unit(), included, users, system)
     parameters = [int(code) for code in re.findall(r"Lj(\d+)E", mangled)]
     facts = {"image": IMAGE, "symbol": symbol, "parameters": parameters, "launches": launches}
-    return Built(read, facts, request.search_path)
+    return Built(read, facts, warnings=headers.comment_warnings(included, users))
+
+
+def _is_replaced(folder: Path) -> bool:
+    return any((folder / mark).exists() for mark in _REPLACED)
+
+
+def _toolkit_headers(nvrtc: Nvrtc) -> list[Path]:
+    """For what NVIDIA's wheels lack, as torch installs them: mma.h's parts, CCCL."""
+    from opweld.toolchain import toolkits
+
+    return toolkits.headers_for_nvrtc(nvrtc.version[0] * 1000 + nvrtc.version[1] * 10)
+
+
+def _options(nvrtc: Nvrtc, given: flags.Flags, arch: str) -> list[str]:
+    options = [f"--gpu-architecture={arch}", "--device-as-default-execution-space", "--device-int128"]
+    options += [*(given.cuda_standard or ["--std=c++17"]), *given.early_macros, *nvrtc_options.translated(given.device)]
+    if nvrtc.version >= (13, 0) and not any("no-cache" in option for option in options):
+        options.append("--no-cache")  # its own, which would start the driver and store the result a second time
+    return options
+
+
+def _listed(listing: Path, label: str) -> list[Path]:
+    """The headers that NVRTC read. Without them, the cache would never see one change."""
+    try:
+        text = listing.read_bytes()
+        listing.unlink()
+    except OSError:
+        text = b""
+    names = re.findall(rb'^L 1 "(.*)" 1$', text, re.MULTILINE)
+    included = [Path(os.fsdecode(name)) for name in names if not name.startswith(b"__nv_")]
+    if INCLUDE / _PRELUDE[-1] not in included or _LAST_LINE.encode() not in text:
+        raise ToolchainError(
+            f"NVRTC built {label}, but did not list the headers that it read in {listing}, so the result cannot be "
+            "cached. Free some space, or set OPWELD_CACHE_DIR to another folder"
+        )
+    return included
 
 
 class _Output(NamedTuple):
@@ -153,18 +188,56 @@ class _Output(NamedTuple):
     is_relocatable: bool
 
 
-def _compile(nvrtc: Nvrtc, unit: str, options: list[str], names: list[str]) -> _Output:
-    """As relocatable code if it launches kernels. Only the compiler can tell that a header does."""
-    if not any(token.text == "<<<" for token in tokenize(unit if "<<<" in unit else "")):
+def _compile(
+    nvrtc: Nvrtc, request: Request, implied: Sequence[str], options: list[str], folders: list[Path]
+) -> tuple[_Output, list[Path]]:
+    """Also returns the include folders in the end.
+
+    Some things only the compiler can tell, and others take time to look for. So it is asked again, with whatever
+    its complaint calls for.
+    """
+    text = request.unit(*implied)
+    unit = "".join(['#line 1 "<opweld>"\n', *(f"#include <{header}>\n" for header in _PRELUDE), text])
+    unit += f"{request.before_glue('ow abi described codes_of EndOfUnit')}{_LAST_LINE}\n"
+    # Leaving out textures and the device runtime saves a fifth of a small build.
+    if nvrtc.version >= (12, 4) and not request.flags.device and not re.search(_BEYOND_MINIMAL, text):
+        options = [*options, "--minimal"]
+    if any(token.text == "<<<" for token in tokenize(text if "<<<" in text else "")):
+        options = [*options, _RELOCATABLE]
+    entry, empty = f"&{request.instance}", list[str]()
+    while True:
+        names = [entry, f"&ow::abi::described<decltype(ow::abi::codes_of({entry}))>"]
+        empty = empty or (_host_headers(folders) if any(map(_has_c_library, folders)) else [])
         try:
-            return _run(nvrtc.api, unit, options, names)
+            return _run(nvrtc.api, unit, [*options, *(f"-I{path}" for path in folders)], names, empty), folders
         except Rejected as error:
-            if not re.search(r'separate compilation|<<<|"cuda[A-Z]\w+" is undefined', error.log):
+            missing = re.search(_MISSING, error.log)
+            if missing and missing[1] not in empty and missing[1] in (lacking := _host_headers(folders)):
+                empty = lacking
+            elif missing and (more := [path for path in _toolkit_headers(nvrtc) if path not in folders]):
+                folders = [*folders, *more]
+            elif _RELOCATABLE not in options and re.search(_LAUNCHES, error.log):
+                options = [*options, _RELOCATABLE]
+            elif not entry.endswith(">") and re.search(_ALL_DEFAULTS, error.log):
+                entry += "<>"
+            else:
                 raise
-    return _run(nvrtc.api, unit, [*options, RELOCATABLE[0]], names)
 
 
-def _run(api: ctypes.CDLL, unit: str, options: list[str], names: list[str]) -> _Output:
+def _has_c_library(folder: Path) -> bool:
+    """NVRTC cannot read its headers, and Debian's toolkit shares a folder with them."""
+    return os.path.exists(f"{folder}/{_OF_GLIBC}")
+
+
+def _host_headers(folders: Sequence[Path]) -> list[str]:
+    """But for those that the user has under the same name."""
+    others = [folder for folder in folders if not _has_c_library(folder)]
+    names = nvrtc_options.HOST_HEADERS.split()
+    return [name for name in names if not any(os.path.isfile(f"{folder}/{name}") for folder in others)]
+
+
+def _run(api: ctypes.CDLL, unit: str, options: list[str], names: list[str], empty: Sequence[str] = ()) -> _Output:
+    """`empty` are headers that it is to find empty."""
     program = ctypes.c_void_p()
 
     def output(kind: str) -> bytes:
@@ -178,25 +251,24 @@ def _run(api: ctypes.CDLL, unit: str, options: list[str], names: list[str]) -> _
         api.nvrtcGetLoweredName(program, name.encode(), byref(found := c_char_p()))
         return (found.value or b"").decode()
 
-    api.nvrtcCreateProgram(byref(program), unit.encode(errors="surrogateescape"), b"<opweld>", 0, None, None)
+    texts, files = (c_char_p * len(empty))(*[b""] * len(empty)), (c_char_p * len(empty))(*map(str.encode, empty))
+    api.nvrtcCreateProgram(byref(program), unit.encode(errors="surrogateescape"), _NAME, len(empty), texts, files)
     try:
         for name in names:
             api.nvrtcAddNameExpression(program, name.encode())
         words = (c_char_p * len(options))(*map(os.fsencode, options))
         if status := api.nvrtcCompileProgram(program, len(words), words):
-            raise Rejected(output("ProgramLog").rstrip(b"\0").decode(errors="replace") or f"nvrtcResult {status}")
-        return _Output(output("CUBIN"), output("PTX"), list(map(lowered, names)), RELOCATABLE[0] in options)
+            log = output("ProgramLog").rstrip(b"\0").replace(_NAME, b"<opweld>")
+            raise Rejected(log.decode(errors="replace") or f"nvrtcResult {status}")
+        return _Output(output("CUBIN"), output("PTX"), list(map(lowered, names)), _RELOCATABLE in options)
     finally:
         api.nvrtcDestroyProgram(byref(program))
 
 
 def _nearest(nvrtc: Nvrtc, arch: str) -> str:
     """A GPU newer than this NVRTC gets PTX, which its driver finishes."""
-    number = int(re.sub(r"\D", "", arch))
-    if number in nvrtc.architectures:
-        return arch
-    if older := [known for known in nvrtc.architectures if known < number]:
-        return f"compute_{max(older)}"
+    if nearest := architectures.nearest(arch, nvrtc.architectures):
+        return nearest[-1]
     raise ToolchainError(
         f"NVRTC {nvrtc.version[0]}.{nvrtc.version[1]} builds for sm_{min(nvrtc.architectures)} and later, "
         f"not {arch}; install a build of torch for an older CUDA"

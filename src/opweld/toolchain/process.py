@@ -15,15 +15,16 @@ _POLL_S = 0.05
 _thread = threading.local()
 
 
-def run(command: Sequence[str | Path], scratch: Path | None) -> tuple[int, str]:
-    """The exit status, and all that it printed. Its temporary files go to `scratch`."""
+def run(command: Sequence[str | Path], scratch: Path | None, tools: Path | None = None) -> tuple[int, str]:
+    """The exit status, and all that it printed. Its temporary files go to `scratch`, and `tools` leads its PATH."""
+    path = {"PATH": f"{tools}{os.pathsep}{os.environ.get('PATH', os.defpath)}"} if tools else {}
     cancelled = getattr(_thread, "cancelled", None)
     with subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env=os.environ | {"LC_ALL": "C"} | ({"TMPDIR": str(scratch)} if scratch else {}),
+        env=os.environ | {"LC_ALL": "C"} | path | ({"TMPDIR": str(scratch)} if scratch else {}),
         start_new_session=True,
     ) as process:
         try:

@@ -12,10 +12,10 @@ from opweld import _native
 from opweld.errors import SignatureError
 from opweld.source.launches import launches_from_host
 from opweld.source.text import Source
+from opweld.toolchain import template_values
+from opweld.toolchain.flags import Flags, for_cuda, for_host
 
 INCLUDE = Path(__file__).parent.parent / "include"
-RELOCATABLE = ("--relocatable-device-code=true", "-rdc=true", "-dc", "--device-c")
-"""Ways to ask CUDA's compilers for code that can be linked."""
 
 _HALF_HEADERS = {"cuda_fp16.h": ("__half", "__float2half"), "cuda_bf16.h": ("__nv_bfloat16", "__float2bfloat16")}
 
@@ -75,6 +75,8 @@ class Request(NamedTuple):
     """A `__global__` function, rather than one for the host."""
     is_cuda: bool
     """CUDA source, rather than the plain C++ of `cpu=`."""
+    on_cpu: bool = False
+    """Then `cpu_flags` count."""
 
     @property
     def instance(self) -> str:
@@ -89,19 +91,36 @@ class Request(NamedTuple):
         return not self.is_kernel or launches_from_host(self.source.text)
 
     @property
+    def flags(self) -> Flags:
+        """All the options that count, in the order in which they win: `flags`, `cpu_flags`, `defines`."""
+        options = self.options
+        if not (options.flags or options.cpu_flags):
+            return Flags(options.defines, options.include_dirs)
+        read = for_cuda(options.flags) if self.is_cuda else Flags()
+        if self.on_cpu:
+            read = read._replace(host=(), device=()).then(for_host(options.cpu_flags))
+        return Flags(folders=options.include_dirs).then(read).then(Flags(options.defines))
+
+    @property
     def search_path(self) -> tuple[Path, ...]:
         """The user's include folders. Text that includes nothing beside it builds the same anywhere."""
-        text = self.source.text
+        text, flags = self.source.text, self.flags
         looks_beside = "include" in text and re.search(r"#\s*include\s*[^<\s]|__has_include", text)
-        return ((self.source.folder,) if looks_beside else ()) + self.options.include_dirs
+        return ((self.source.folder,) if looks_beside or flags.pre_includes else ()) + flags.folders
 
     def unit(self, *prelude: str) -> str:
-        """A translation unit: the `prelude` headers, those for any halves in use, the defines, the source."""
-        mentioned = " ".join([self.instance, self.source.text, *(value for _, value in self.options.defines)])
+        """A translation unit: the `prelude` headers, those for any halves in use, the options, the source."""
+        flags = self.flags
+        mentioned = " ".join([self.instance, self.source.text, *(value or "" for _, value in flags.macros)])
         halves = [header for header, names in _HALF_HEADERS.items() if any(name in mentioned for name in names)]
         lines = [f"#include <{header}>\n" for header in (*prelude, *halves)]
-        lines += [f"#define {name} {value}\n" for name, value in self.options.defines]
-        return "".join(lines) + self.source.marked()
+        return "".join([*lines, *template_values.declarations(self.template), *flags.lines]) + self.source.marked()
+
+    def before_glue(self, names: str) -> str:
+        """What follows the unit, so that glue can use `names` whatever macros the source has."""
+        words = self.instance.replace("::", " ").replace("<", " ").split()
+        freed = [f"#undef {name}\n" for name in names.split() if name not in words]
+        return "".join(['#line 1 "<opweld>"\n', template_values.check(self.entry, self.template), *freed])
 
     def recipe(self) -> dict[str, object]:
         """The request's share of a cache key, which each back end completes with its unit and compiler."""

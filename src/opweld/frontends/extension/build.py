@@ -9,7 +9,7 @@ import os
 import re
 from pathlib import Path
 
-from opweld.errors import CompileError
+from opweld.errors import CompileError, Error
 from opweld.frontends.extension.sources import Extension, is_cuda
 from opweld.frontends.extension.targets import LIGHT, Cpu, Target
 from opweld.source import launches
@@ -18,6 +18,7 @@ from opweld.toolchain.diagnostics import compile_error
 from opweld.toolchain.request import INCLUDE
 
 _OBJECT = "unit.o"
+_PRELUDE = "opweld/light/prelude.h"
 _STANDARD = "opweld/light/standard.h"
 _TORCH_NAME = r"\b(?:at|torch|c10|py|pybind11|caffe2|ow::extension)::|['\"](?:at|torch|c10|pybind11)['\"]"
 _TORCH_MACRO = r"\b(?:TORCH_|AT_|C10_|PYBIND11_|THC|Py[A-Z_])"
@@ -33,6 +34,9 @@ _ERROR = (
     r"(?:fatal |catastrophic )?error[^:]*: (?P<message>.*)"
 )
 
+_in_use: dict[tuple[str, Target], cache.Entry] = {}
+"""Kept from eviction: a library is loaded after `build` returns, and read again for a fault's lines."""
+
 
 class NeedsTorchHeaders(CompileError):
     """The light headers lack something that the sources ask of torch."""
@@ -46,6 +50,18 @@ class NeedsTorchHeaders(CompileError):
 def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
     """The library, in the cache. Files are built side by side, and only those that have changed."""
     _require_module(extension)
+    objects = _objects(extension, target, verbose)
+    try:
+        entry = _library(extension, target, objects)
+    except Error:
+        if not any(map(cache.is_lost, objects.values())):
+            raise
+        entry = _library(extension, target, _objects(extension, target, verbose))  # the cache was cleared meanwhile
+    _in_use[extension.name, target] = entry
+    return entry.folder / entry.facts["library"]
+
+
+def _objects(extension: Extension, target: Target, verbose: bool) -> dict[Path, cache.Entry]:
     # CUDA files take longest, so they start first.
     sources = sorted(extension.sources, key=lambda path: not is_cuda(path))
     with process.build_pool(_jobs()) as pool:
@@ -54,7 +70,10 @@ def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
         # They are linked last: nvcc leaves a host stub that exits under the name of each __device__ function.
         objects = {path: compiled[path].result() for path in reversed(sources)}
         prepared.result()
+    return objects
 
+
+def _library(extension: Extension, target: Target, objects: dict[Path, cache.Entry]) -> cache.Entry:
     def link(folder: Path) -> cache.Built:
         library = folder / "unit.so"
         try:
@@ -63,13 +82,8 @@ def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
             raise _link_error(extension, target, error.log) from None
         return cache.Built(read, {"library": cache.name_by_content(library)})
 
-    recipe = {
-        "objects": [entry.digests[_OBJECT] for entry in objects.values()],
-        "flags": [extension.ldflags, extension.cuda_cflags],
-        "for": str(target),
-    }
-    entry = cache.cached(f"{extension.name} for {target}", recipe, link)
-    return entry.folder / entry.facts["library"]
+    recipe = target.link_recipe(extension) | {"objects": [entry.digests[_OBJECT] for entry in objects.values()]}
+    return cache.cached(f"{extension.name} for {target}", recipe, link)
 
 
 def _jobs() -> int:
@@ -91,12 +105,12 @@ def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> 
     texts = [other.text for other in extension.texts.values()]
     if isinstance(target, Cpu) and is_cuda(path) and any("cudaLaunch" in other for other in texts):
         text = launches.keep_kernel_types(text, {name for other in texts for name in launches.kernel_names(other)})
-    prelude = [target.prelude(path), "opweld/light/prelude.h"]
+    prelude = target.prelude(extension, path)
     label = f"{path.name} of {extension.name} for {target}"
 
     def attempt(folder: Path, headers: list[str]) -> list[Path]:
         unit = folder / f"unit{'.cu' if is_cuda(path) else '.cpp'}"
-        lines = ['#line 1 "<opweld>"\n', *(f"#include <{header}>\n" for header in headers)]
+        lines = ['#line 1 "<opweld>"\n', *prelude, *(f"#include <{header}>\n" for header in (*headers, _PRELUDE))]
         unit.write_text("".join([*lines, text]), encoding="utf-8", errors="surrogateescape")
         try:
             return steps.compile(unit, folder / _OBJECT, is_cuda=is_cuda(path))
@@ -108,18 +122,18 @@ def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> 
             print(f"opweld: building {label}", flush=True)
         try:
             try:
-                read = attempt(folder, prelude)
+                read = attempt(folder, [])
             except host.Rejected as error:
                 if not _may_want_standard_library(error.log):
                     raise
-                read = attempt(folder, [prelude[0], _STANDARD, prelude[1]])
+                read = attempt(folder, [_STANDARD])
         except host.Rejected as error:
             by_nvcc = is_cuda(path) and not isinstance(target, Cpu)
             failure = compile_error(label, "nvcc" if by_nvcc else steps.compiler.name, source, error.log)
             if isinstance(failure, CompileError) and _is_gap(extension, error.log):
                 failure = NeedsTorchHeaders(str(failure), str(failure).split("\n")[0].replace(" error:", "", 1))
             raise failure from None
-        return cache.Built(read, search_path=(path.parent, *extension.include_dirs))
+        return cache.Built(read)
 
     recipe = steps.recipe() | {"unit": [*prelude, text], "include": [str(f) for f in (*steps.include_dirs, INCLUDE)]}
     return cache.cached(label, recipe, compile_)

@@ -11,13 +11,15 @@ from typing import Any
 import torch
 
 from opweld.errors import CompileError
+from opweld.frontends.extension import standards
 from opweld.frontends.extension.sources import Extension
-from opweld.frontends.extension.targets import REMOVED, current
+from opweld.frontends.extension.targets import REMOVED, current, current_for_nvcc
 
 
-def compiler_flags(flags: tuple[str, ...]) -> list[str]:
-    """The author's flags for either compiler, with the header that brings the removed names back."""
-    return [*current(flags), "-include", "removed_names.h"]
+def compiler_flags(flags: tuple[str, ...], *, for_nvcc: bool = False) -> list[str]:
+    """The author's flags, with the header that brings the removed names back."""
+    kept = (current_for_nvcc if for_nvcc else current)(flags, oldest=standards.oldest())
+    return [*kept, "-include", "removed_names.h"]
 
 
 def include_dirs(folders: Iterable[object]) -> list[str]:
@@ -46,7 +48,7 @@ def load(extension: Extension, cause: str, **settings: Any) -> Any:
             extension.name.rpartition(".")[2],
             [str(path) for path in extension.sources],
             extra_cflags=list(map(shlex.quote, compiler_flags(extension.cflags))),
-            extra_cuda_cflags=list(map(shlex.quote, compiler_flags(extension.cuda_cflags))),
+            extra_cuda_cflags=list(map(shlex.quote, compiler_flags(extension.cuda_cflags, for_nvcc=True))),
             extra_ldflags=list(map(shlex.quote, extension.ldflags)),
             extra_include_paths=include_dirs(extension.include_dirs),
             with_cuda=extension.has_cuda,

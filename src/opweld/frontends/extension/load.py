@@ -6,21 +6,19 @@ import dataclasses
 import importlib.machinery
 import importlib.util
 import os
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from opweld.dispatch import modes
-from opweld.frontends.extension import fallback, module
+from opweld.errors import CompileError, ToolchainError
+from opweld.frontends.extension import fallback, gpus, module, standards
 from opweld.frontends.extension.build import NeedsTorchHeaders, build
 from opweld.frontends.extension.module import Flavour
 from opweld.frontends.extension.sources import Extension, Text
-from opweld.frontends.extension.targets import LIGHT, Cpu, Gpu, Target
-from opweld.toolchain import cache
+from opweld.frontends.extension.targets import LIGHT, Cpu, Gpu
+from opweld.toolchain import architectures, cache, flags, headers, host
 
 _ORIGIN = "opweld.load_extension"
 
@@ -52,17 +50,17 @@ def load_extension(
     )
     if with_sycl or extra_sycl_cflags or any(path.suffix == ".sycl" for path in extension.sources):
         raise ValueError(f"opweld does not build SYCL; load {name} with torch.utils.cpp_extension.load")
-    first = Flavour.GPU if extension.has_cuda and torch.cuda.is_available() else Flavour.CPU
+    first = Flavour.GPU if extension.has_cuda and gpus.has_nvidia_gpu() else Flavour.CPU
     if modes.current() == modes.Mode.CHECKED:
         first = Flavour.CHECKED
     if is_standalone or not is_python_module:
-        cause: str | None = "only a Python module can be built on the light headers"
+        built: Path | str = "only a Python module can be built on the light headers"
     else:
-        cause = _why_not_light(extension, _target(first), verbose)
-    if cause:
+        built = _library_or_cause(extension, first, verbose)
+    if isinstance(built, str):
         return fallback.load(
             extension,
-            cause,
+            built,
             build_directory=build_directory and os.fspath(build_directory),
             verbose=verbose,
             is_python_module=is_python_module,
@@ -71,44 +69,71 @@ def load_extension(
         )
 
     def library_for(flavour: Flavour) -> Path:
-        return build(extension, _target(flavour), verbose)
+        return built if flavour == first and built.exists() else _library(extension, flavour, verbose)
 
     loaded = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, origin=_ORIGIN))
-    module.fill(loaded, library_for, first, extension.has_cuda)
+    try:
+        module.fill(loaded, library_for, first, extension.has_cuda)
+    except ToolchainError:
+        if built.exists():
+            raise
+        module.fill(loaded, library_for, first, extension.has_cuda)  # the cache was cleared meanwhile
     # After torch's `load` the module can be imported, and some projects count on it.
     if name not in sys.modules or getattr(sys.modules[name].__spec__, "origin", None) == _ORIGIN:
         sys.modules[name] = loaded
     return loaded
 
 
-def _why_not_light(extension: Extension, target: Target, verbose: bool) -> str | None:
-    """Builds on the light headers to find out. The answer is kept, so that a failure is not repeated."""
+def _library_or_cause(extension: Extension, flavour: Flavour, verbose: bool) -> Path | str:
+    """The library, or else why the light headers do not do. That is kept, so that a failure is not repeated."""
+    named = flags.named_paths([*extension.cflags, *extension.cuda_cflags]) + flags.folders_in(*flags.HEADER_PATHS)
+    recipe = {
+        "extension": repr(dataclasses.astuple(extension)),
+        "for": gpu_architectures() if flavour == Flavour.GPU else flavour.name,
+        "paths": [str(path) for path in (LIGHT, *named)],
+        "standard": standards.usual(),
+        "compiler": host.find().command,
+    }
+    if known := cache.find(recipe):
+        return known.facts["cause"]
+    try:
+        return _library(extension, flavour, verbose)
+    except NeedsTorchHeaders as error:
+        cause = error.cause
+    read = headers.reachable([*extension.sources, *named], [*extension.include_dirs, *filter(Path.is_dir, named)])
+    verdict = cache.Built([*read, *LIGHT.rglob("*")], {"cause": cause})
+    cache.cached(f"why {extension.name} needs torch's headers", recipe, lambda _: verdict)
+    return cause
 
-    def attempt(folder: Path) -> cache.Built:
-        try:
-            build(extension, target, verbose)
-        except NeedsTorchHeaders as error:
-            ours = (path for path in LIGHT.rglob("*") if path.is_file())
-            return cache.Built([*extension.texts, *ours], {"cause": error.cause})
-        return cache.Built(list(extension.texts), {"cause": None})
 
-    recipe = {"extension": repr(dataclasses.astuple(extension)), "for": repr(target), "headers": str(LIGHT)}
-    return cache.cached(f"which headers {extension.name} needs", recipe, attempt).facts["cause"]
-
-
-def _target(flavour: Flavour) -> Target:
-    return Gpu(gpu_architectures()) if flavour == Flavour.GPU else Cpu(checked=flavour == Flavour.CHECKED)
+def _library(extension: Extension, flavour: Flavour, verbose: bool) -> Path:
+    if flavour != Flavour.GPU:
+        return build(extension, Cpu(checked=flavour == Flavour.CHECKED), verbose)
+    gpus.refuse_rocm(extension.name)
+    try:
+        return build(extension, Gpu(gpu_architectures()), verbose)
+    except CompileError as error:
+        # The source may be beyond an old GPU that only drives a display.
+        needed = gpus.gpus_in_use() or gpus.gpus_here()[-1:]
+        if isinstance(error, NeedsTorchHeaders) or _listed() or needed == gpus.gpus_here():
+            raise
+    return build(extension, Gpu(_with_ptx(needed)), verbose)
 
 
 def gpu_architectures() -> tuple[str, ...]:
     """Those of TORCH_CUDA_ARCH_LIST; or else machine code for each GPU here, and PTX for the newest."""
-    listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
-    if not listed or listed == ["native"]:
-        found = sorted({torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())})
-        listed = [f"{major}.{minor}{'+PTX' * ((major, minor) == found[-1])}" for major, minor in found]
-    architectures = []
-    for item in listed:
-        if not (match := re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", item)):
-            raise ValueError(f"TORCH_CUDA_ARCH_LIST is like '8.0;9.0+PTX', but it holds {item!r}")
-        architectures += [f"{kind}_{match[1]}{match[2]}" for kind in ("sm", "compute")[: 1 + bool(match[3])]]
-    return tuple(dict.fromkeys(architectures))
+    names = []
+    for word in _listed():
+        if not (named := architectures.named(word)):
+            raise ValueError(f"TORCH_CUDA_ARCH_LIST is like '8.0;9.0+PTX' or 'Ampere;Hopper', but it holds {word!r}")
+        names += named
+    return tuple(dict.fromkeys(names)) or _with_ptx(gpus.gpus_here())
+
+
+def _listed() -> list[str]:
+    words = architectures.words_of(os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+    return [] if words == ["native"] else words
+
+
+def _with_ptx(names: list[str]) -> tuple[str, ...]:
+    return *names, *(newest.replace("sm_", "compute_") for newest in names[-1:])

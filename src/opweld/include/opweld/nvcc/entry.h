@@ -4,6 +4,7 @@
 #include <assert.h>
 #include <stdio.h>
 
+#include <type_traits>
 #include <utility>
 
 #include "opweld/abi.h"
@@ -31,7 +32,7 @@ inline void end_call() { after_children<<<1, 1>>>(); }
 inline void end_call() {}
 #endif
 
-template <auto Function, typename Type = decltype(Function)>
+template <auto Function, typename Type = std::decay_t<decltype(Function)>>
 struct Glue;
 
 template <auto Function, typename Result, typename... P>

@@ -1,0 +1,78 @@
+"""Where a preprocessor looked for headers, or may have. A file that appears in such a place changes the build.
+
+Compilers list only what they found. The rest follows from the names that they found it by, and from the names that
+the user's files spell out. No `#if` is evaluated, so some places were never looked in.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from opweld.source.comments import swallowed_lines
+from opweld.toolchain.request import INCLUDE
+
+_DIRECTIVE = r"#[ \t]*(include|import|embed|if|elif|define)((?:\\\r?\n|.)*)"
+_NAME = r'"([^"\n\0]+)"|<([^<>\s\0]+)>'
+_BY_MACRO = r'#[ \t]*include(?:_next)?[ \t]+[^"<\s]|__has_include(?:_next)?\s*\(\s*[^"<\s]'
+
+
+def looked_for(unit: str, read: Sequence[Path], folders: Iterable[Path], system: Iterable[Path] = ()) -> list[Path]:
+    """`read` is what the compiler found for the text `unit`, in the user's `folders` and in the `system`'s."""
+    ours = f"{INCLUDE}/"
+    given = _prefixes(folders)
+    users = tuple(top for top in given if not top.startswith(ours))
+    others = tuple(top for top in (ours, *given, *_prefixes(system)) if top not in users)
+    files = [str(path.absolute()) for path in read]
+    # A compiler may report a header by its real path.
+    tops = {*users, *others, *_prefixes(map(os.path.realpath, users))}
+    found_by = {file.removeprefix(top) for top in tops for file in files if file.startswith(top)}
+    places = {top + name for top in users for name in found_by}
+
+    def is_users(file: str) -> bool:
+        return max((top for top in tops if file.startswith(top)), key=len, default="") not in others
+
+    texts = [((), unit), *(((f"{os.path.dirname(file)}/",), _text(file)) for file in files if is_users(file))]
+    by_macro = any(re.search(_BY_MACRO, text) for _, text in texts)
+    written = [(beside, _names(text, by_macro)) for beside, text in texts]
+    every_name = set[str]().union(*(names for _, names in written))
+    places |= {os.path.join(top, name) for top in (*users, *others) for name in every_name}
+    for (beside, text), (_, names) in zip(texts, written, strict=True):
+        unknown = every_name | found_by if by_macro and re.search(_BY_MACRO, text) else set()
+        places |= {os.path.join(top, name) for top in beside for name in names | unknown}
+    return list(map(Path, places))
+
+
+def reachable(files: Iterable[Path], folders: Sequence[Path]) -> list[Path]:
+    """All that `files` may include or look for, with no compiler to say what they did."""
+    known, fresh = set[Path](), {path.resolve() for path in files}
+    places = set(fresh)
+    while fresh:
+        known |= fresh
+        places.update(looked_for("", list(fresh), folders))
+        fresh = {path.resolve() for path in places if os.path.isfile(path)} - known
+    return list(places)
+
+
+def comment_warnings(read: Iterable[Path], folders: Iterable[Path]) -> list[str]:
+    """For the headers in the user's `folders`."""
+    tops = _prefixes(folders)
+    files = sorted({str(path) for path in read if str(path).startswith(tops) and not path.is_relative_to(INCLUDE)})
+    return [f"{file}:{line}: {words}" for file in files for line, words in swallowed_lines(_text(file))]
+
+
+def _prefixes(folders: Iterable[Path | str]) -> tuple[str, ...]:
+    return tuple(os.path.join(Path(folder).absolute(), "") for folder in folders)
+
+
+def _text(file: str) -> str:
+    return os.fsdecode(Path(file).read_bytes()) if os.path.isfile(file) and os.access(file, os.R_OK) else ""
+
+
+def _names(text: str, by_macro: bool) -> set[str]:
+    """With `by_macro`, any macro's value may be one."""
+    lines = (rest for word, rest in re.findall(_DIRECTIVE, text) if by_macro or word != "define" or "include" in rest)
+    names = (quoted or angled for line in lines for quoted, angled in re.findall(_NAME, line))
+    return {name for name in names if not name.startswith("opweld/")}
