@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import opweld as ow
+from opweld.toolchain import nvrtc, toolkits
 
 STANDARD_LIBRARY = Path(__file__).with_name("standard_library.cu")
 
@@ -67,3 +68,46 @@ def test_constants_and_promotion_need_no_include(device):
     out = torch.empty(4, dtype=torch.float64, device=device)
     module.bare[1, 1](out)
     assert out.tolist() == pytest.approx([-math.inf, math.pi, 2**31 - 1, 4], rel=1e-15)
+
+
+@pytest.mark.parametrize("arch", ["cpu", "sm_90"])
+def test_headers_of_host_code_can_be_included(tmp_path, arch):
+    names = "iostream time.h ctype.h stdbool.h sys/time.h cuda_profiler_api.h host_defines.h sm_60_atomic_functions.h"
+    (tmp_path / "signal.h").write_text("constexpr int own = 1;")
+    source = "".join(f"#include <{name}>\n" for name in [*names.split(), "signal.h", "array", "cinttypes"])
+    source += '__global__ void k(int64_t* x) { std::array a{own, 2}; printf("%" PRId64, *x + a.back()); }'
+    ow.Module(source, include_dirs=[tmp_path]).compile("k", arch=arch)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_complex_numbers(device, dtype):
+    text = """#include <cuComplex.h>
+    __global__ void k(const Complex* x, const Complex* y, Complex* out) {
+        const Complex a = x[threadIdx.x], b = y[threadIdx.x];
+        const Complex all[] = {cuCadd@(a, b), cuCsub@(a, b), cuCmul@(a, cuConj@(b)), cuCdiv@(a, b), cuCfma@(a, b, a),
+                               {cuCabs@(b), cuCimag@(a) - cuCreal@(a)}};
+        for (int i = 0; i < 6; ++i) out[i * blockDim.x + threadIdx.x] = all[i];
+    }""".replace("@", "f" if dtype == torch.float32 else "")
+    module = ow.Module(text, defines={"Complex": "cuFloatComplex" if dtype == torch.float32 else "cuDoubleComplex"})
+    module.compile("k", arch="sm_90")
+    x, y = torch.randn(2, 32, 2, dtype=dtype, device=device)
+    y[0] *= torch.finfo(dtype).max ** 0.75  # whose square overflows
+    module.k[1, 32](x, y, out := x.new_empty(6, 32, 2))
+    a, b = torch.view_as_complex(x).cpu(), torch.view_as_complex(y).cpu()
+    expected = torch.stack([a + b, a - b, a * b.conj(), a / b, a * b + a, torch.complex(b.abs(), a.imag - a.real)])
+    torch.testing.assert_close(torch.view_as_complex(out).cpu(), expected)
+
+
+@pytest.mark.parametrize("is_given", [pytest.param(False, marks=pytest.mark.long), True])
+def test_headers_of_an_installed_toolkit(is_given):
+    major, minor = nvrtc.find().version
+    if not (folders := toolkits.headers_for_nvrtc(1000 * major + 10 * minor)):
+        pytest.skip("needs a CUDA toolkit of NVRTC's version")
+    source = """#include <mma.h>
+    #include <cub/cub.cuh>
+    __global__ void k(int64_t* x) {
+        nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> tile;
+        __shared__ cub::BlockReduce<int64_t, 64>::TempStorage room;
+        *x = cub::BlockReduce<int64_t, 64>(room).Sum(x[threadIdx.x]) + tile.num_elements;
+    }"""
+    ow.Module(source, include_dirs=folders if is_given else []).compile("k", arch="sm_80")
