@@ -21,7 +21,7 @@ PIECES = [
     *("__shared__ ", "__shared__ int s", "__ow_device__ ", "__ow_device__ int d", "__ow_launch_bounds__(", "return;"),
     *("int i = ", "blockIdx.x * blockDim.x + threadIdx.x", 'asm("mov.u32"', "asm ", "bool may_stray(", "a[0]["),
     *("volatile ", "auto ", "atomicAdd(", "while (", "while (f)", "for (", "for (;;)", "do ", "if (a)", "else "),
-    *("(void*)", "(void*)k<", "cudaFree("),
+    *("(void*)", "(void*)k<", "cudaFree(", "<< <", "decltype(s)", "union {", "(*p)[", "&a[", "++", "+="),
 ]
 KERNELS = [token.text for token in tokenize((Path(__file__).parents[1] / "emulator" / "faults.cu").read_text())]
 

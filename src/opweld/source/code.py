@@ -8,11 +8,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from opweld.source.tokens import Token, tokenize
+from opweld.source.tokens import LAUNCH, Token, tokenize
 
 _OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")
 # A header with one of these counts as the user's, wherever it lies.
-_CUDA_ONLY = ("__shared__", "<<<", "__ow_launch_bounds__")
+_CUDA_ONLY = ("__shared__", LAUNCH, "__ow_launch_bounds__")
 
 
 def users_spans(text: str) -> list[tuple[int, int]]:
@@ -24,7 +24,8 @@ def users_spans(text: str) -> list[tuple[int, int]]:
         if marker[2].startswith(" 1 3") or "/opweld/include/" in file:
             libraries.add(file)
     spans.append((file, start, len(text)))
-    cuda = {file for file, start, end in spans if any(text.find(word, start, end) >= 0 for word in _CUDA_ONLY)}
+    signs = [re.compile(sign) for sign in _CUDA_ONLY]
+    cuda = {file for file, start, end in spans if any(sign.search(text, start, end) for sign in signs)}
     return [(start, end) for file, start, end in spans if file in cuda or file not in libraries]
 
 
@@ -37,10 +38,10 @@ class Code:
         self.tokens = [
             Token(kind, word, start + offset)
             for start, end in self.spans
-            for kind, word, offset in tokenize(text[start:end])
+            for kind, word, offset in tokenize(text[start:end], operators=True)
             if kind != "directive"
         ]
-        self.words = [*(token.text for token in self.tokens), "", "", "", ""]
+        self.words = [*("<<<" if kind == "launch" else word for kind, word, _ in self.tokens), "", "", "", ""]
         self.closer: dict[int, int] = {}
         self.lead: list[int] = []
         """For each token, the first after the last semicolon or brace."""
@@ -69,6 +70,15 @@ class Code:
     def where(self, *wanted: str) -> list[int]:
         return [i for i, word in enumerate(self.words) if word in wanted]
 
+    def spelling(self, first: int, last: int) -> str:
+        """The tokens of the range, on one line."""
+        tokens = self.tokens[first:last]
+        ends = [0, *(token.start + len(token.text) for token in tokens)]
+        spaced = (
+            f" {token.text}" if token.start > end else token.text for token, end in zip(tokens, ends, strict=False)
+        )
+        return "".join(spaced).replace("\n", " ")
+
     def find(self, first: int, *wanted: str) -> int:
         """The next of these words outside brackets; else the bracket that closes around `first`, or the end."""
         end = len(self.tokens)
@@ -79,16 +89,23 @@ class Code:
                 found[i] = i if stops else found[self.closer.get(i, i) + 1]
         return self._found[wanted][min(first, end)]
 
-    def outermost(self, first: int, last: int) -> Iterator[int]:
-        """The tokens of the range that are outside all brackets, template arguments included."""
-        angles = 0
+    def level(self, first: int, last: int) -> Iterator[int]:
+        """The tokens of the range that are outside all brackets. An opening bracket stands for what it holds."""
         while first < last:
-            word = self.words[first]
-            if word == "<" or (word == ">" and angles):
-                angles += 1 if word == "<" else -1
-            elif not angles and first not in self.closer:
-                yield first
+            yield first
             first = self.closer.get(first, first) + 1
+
+    def outermost(self, first: int, last: int) -> list[int]:
+        """The tokens of the range that are outside all brackets, template arguments included."""
+        found: list[int] = []
+        angles: list[int] = []
+        for i in self.level(first, last):
+            if self.words[i] == ">" and angles:
+                del found[angles.pop() :]
+            elif i not in self.closer:
+                angles += [len(found)] if self.words[i] == "<" else []
+                found.append(i)
+        return found
 
     def split(self, first: int, last: int) -> list[tuple[int, int]]:
         """The ranges between its outermost commas."""
@@ -99,10 +116,10 @@ class Code:
         self._edits |= dict.fromkeys(range(first, (through or first) + 1), "") | {first: text}
 
     def prepend(self, i: int, text: str) -> None:
-        self._edits[i] = text + self._edits.get(i, self.words[i])
+        self._edits[i] = text + self._edits.get(i, self.tokens[i].text)
 
     def append(self, i: int, text: str) -> None:
-        self._edits[i] = self._edits.get(i, self.words[i]) + text
+        self._edits[i] = self._edits.get(i, self.tokens[i].text) + text
 
     def edited(self) -> str:
         """The whole text. Every line keeps its number."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 
-from opweld.source.tokens import Token, tokenize
+from opweld.source.tokens import LAUNCH, Token, tokenize
 
 _RUNTIME_CALL = r"cuda[A-Z]\w*"
 _CAST = (
@@ -14,26 +14,36 @@ _CAST = (
 )
 
 
+def has_launch(text: str) -> bool:
+    """Whether it uses `<<<>>>`, in any spelling, outside comments, literals and macros."""
+    return bool(re.search(LAUNCH, text)) and any(token.kind == "launch" for token in tokenize(text))
+
+
 def launches_from_host(text: str) -> bool:
     """Whether a function that is neither a kernel nor `__device__` uses `<<<>>>` or calls the CUDA runtime."""
-    if "<<<" not in text and not ("cuda" in text and re.search(rf"\b{_RUNTIME_CALL}\s*\(", text)):
+    if not re.search(LAUNCH, text) and not ("cuda" in text and re.search(rf"\b{_RUNTIME_CALL}\s*\(", text)):
         return False
     return any(
-        not on_device and depth and (token.text == "<<<" or re.fullmatch(_RUNTIME_CALL, token.text))
+        not on_device and depth and (token.kind == "launch" or re.fullmatch(_RUNTIME_CALL, token.text))
         for token, depth, on_device in _with_sides(text)
     )
 
 
 def launches_from_device(text: str) -> bool:
     """Whether a kernel or a `__device__` function uses `<<<>>>`."""
-    return "<<<" in text and any(on_device and token.text == "<<<" for token, _, on_device in _with_sides(text))
+    return bool(_child_launches(text))
 
 
 def check_child_launches(text: str) -> str:
     """For nvcc: CUDA drops a failed launch from a kernel in silence, so each gets an ow::nvcc::ChildLaunch."""
-    cuts = [token.start + 3 for token, _, on_device in _with_sides(text) if on_device and token.text == "<<<"]
+    cuts = [token.start + len(token.text) for token in _child_launches(text)]
     parts = (text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True))
     return "::ow::nvcc::ChildLaunch() = ".join(parts)
+
+
+def _child_launches(text: str) -> list[Token]:
+    sides = _with_sides(text) if re.search(LAUNCH, text) else ()
+    return [token for token, _, on_device in sides if on_device and token.kind == "launch"]
 
 
 def _with_sides(text: str) -> Iterator[tuple[Token, int, bool]]:
@@ -61,7 +71,7 @@ def keep_kernel_types(text: str, kernels: Collection[str]) -> str:
     for cast, limit in zip(casts, [*(cast.start() for cast in casts), len(text)][1:], strict=True):
         end = cast.end() + _template_arguments(text[cast.end() : limit])
         lines = "".join(re.findall(r"\\?\n", text[cast.start() : cast.start("path")]))
-        erased = f"::ow::emulate::erased<{text[cast.start('path') : end]} >"
+        erased = f"::ow_erased<{text[cast.start('path') : end]} >"
         parts += [text[done : cast.start()], "(" * bool(cast["open"]), lines, erased, f'("{cast["name"]}")']
         done = end
     return "".join([*parts, text[done:]])

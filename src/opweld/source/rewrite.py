@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from opweld.source import spins, variables
+from opweld.source import spins, subscripts, variables
 from opweld.source.code import Code
 
 _WIDE = r"(?:int64_t|uint64_t|size_t|longlong|long)"
@@ -17,14 +17,13 @@ _BLOCK_START = r"\(?(?:blockIdx\.x\*blockDim\.x|blockDim\.x\*blockIdx\.x)\)?"
 _INDEX = rf"{_BLOCK_START}\+threadIdx\.x|threadIdx\.x\+{_BLOCK_START}"
 _INDEX_TYPES = ("int", "int32_t", "int64_t", "uint64_t", "size_t", "long")
 _LONGEST_INDEX = 40
-_MAY_STRAY = r"(?:(?<!&)&[\s(]*[\w.>:-]+\s*[\[=]|\[0\]\s*\[)[^;{]*"
 _PTX = r"(?:\s|\\[nt])*(?:[{@]|\.(?:reg|pragma|local|shared)\b|[a-z]\w*\.[a-z]|(?:trap|exit|brkpt)\b)"
 
 
 def rewrite(text: str, *, checked: bool = False) -> str:
     """C++ for the host compiler, from CUDA source that has been through the preprocessor."""
     code = Code(text)
-    variables.rewrite_shared(code, checked)
+    variables.rewrite(code, checked)
     spins.give_way(code)
     _refuse_ptx(code)
     for i in code.where("<<<"):
@@ -33,14 +32,16 @@ def rewrite(text: str, *, checked: bool = False) -> str:
         for i in code.where("="):
             _index(code, i)
         return code.edited()
-    variables.watch_device_variables(code)
     _check_launch_bounds(code)
     for i in code.where("return"):
         if code.words[i + 1] == ";":
             code.prepend(i, "{ ::ow::emulate::returned(); ")
             code.append(i + 1, " }")
+    checks_indices = "bool may_stray(" in text
+    if checks_indices:
+        subscripts.mark(code)
     unmarked = re.sub(rf"{variables.DEVICE}\b", "", code.edited())  # libraries' headers have the mark too
-    return unmarked + (_may_stray(code) if "bool may_stray(" in text else "")
+    return subscripts.listed(unmarked) if checks_indices else unmarked
 
 
 def _launch(code: Code, start: int) -> None:
@@ -49,7 +50,7 @@ def _launch(code: Code, start: int) -> None:
     close = code.find(start + 1, ">", "<<<", ";")
     while words[close] == ">" and words[close : close + 4] != [">", ">", ">", "("]:
         close = code.find(close + 1, ">", "<<<", ";")
-    if words[close] != ">" or close + 3 not in code.closer or words[start - 1] == "operator":
+    if words[close] != ">" or close + 3 not in code.closer:
         return
     if (callee := _callee(code, start)) == start:
         return
@@ -131,23 +132,7 @@ def _check_launch_bounds(code: Code) -> None:
         if mark < done or mark + 1 not in code.closer:
             continue
         close = code.closer[mark + 1]
-        tokens = code.tokens[mark + 1 : close + 1]
-        ends = [0, *(token.start + len(token.text) for token in tokens)]
-        bounds = "".join(" " * (token.start > end) + token.text for token, end in zip(tokens, ends, strict=False))
         code.replace(mark, "", through=close)
         done = code.find(close + 1, "{", ";")
-        if code.words[done] == "{" and "\n" not in bounds:
-            code.append(done, f" ::ow::emulate::launch_bounds{bounds};")
-
-
-def _may_stray(code: Code) -> str:
-    """The lines on which an index outside its array is no fault: `&a[i]`, `T& r = a[i]` and the flat `a[0][i]`."""
-    text, lines = code.text, set[int]()
-    for start, end in code.spans:
-        marker = re.match(r"# (\d{1,9}) ", text[text.rfind("\n", 0, start) + 1 : start])
-        line = int(marker[1]) - 1 if marker else 1
-        for match in re.compile(_MAY_STRAY).finditer(text, start, end):
-            line, start = line + text.count("\n", start, match.start()), match.start()
-            lines.update(range(line, line + match[0].count("\n") + 1))
-    cases = "".join(f"line == {line} || " for line in sorted(lines))
-    return f'\n# 1 "<opweld>"\nbool ow::emulate::may_stray(unsigned line) {{ return {cases}false; }}\n'
+        if code.words[done] == "{":
+            code.append(done, f" ::ow::emulate::launch_bounds{code.spelling(mark + 1, close + 1)};")

@@ -71,7 +71,11 @@ def _variables(code: Code, i: int, is_type: bool) -> Iterator[int]:
     if re.fullmatch(_READS, code.words[i]):
         return
     end = code.find(i, ";", ",", "=", "(", "[", "{")
-    if is_type and end - i < 16 and all(code.is_name(j) or code.words[j] in ("*", "&", "::") for j in range(i, end)):
+    if (
+        is_type
+        and end - i < 16
+        and all(code.is_name(j) or code.words[j] in ("*", "&", "&&", "::") for j in range(i, end))
+    ):
         yield end - 1
     equals = code.find(code.lead[i], "=", ";")
     if equals < i and {"auto", "using"} & set(code.words[max(code.lead[i], equals - 8) : equals]):

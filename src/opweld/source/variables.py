@@ -1,7 +1,11 @@
-"""Rewrites the declarations of `__shared__` variables and, for checked mode, of `__device__` ones."""
+"""Rewrites the declarations of `__shared__` variables and, for checked mode, of `__device__` ones.
+
+Types are never parsed. A declaration keeps its text, and the compiler is asked for what it declares.
+"""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 
 from opweld.source.code import Code
@@ -11,47 +15,106 @@ DEVICE = "__ow_device__"
 
 _ATTRIBUTES = {"__attribute__", "alignas"}
 _STORAGE = {"__shared__", "static", "extern"}
+_TYPE_KEYS = {"struct", "class", "union", "enum"}
 # Another file, an initialiser or a constant expression may use such a variable.
 _UNWATCHED = {"extern", "inline", "constexpr", "template", "operator", "typedef", "__shared__"}
+_DEEPEST_UNION = 8
 
 
-def rewrite_shared(code: Code, checked: bool) -> None:
-    """A static variable becomes thread-local. Any other becomes a reference to the runtime's memory."""
-    externs: set[tuple[int, str]] = set()  # C++ lets a scope declare one twice, but not a reference
+def rewrite(code: Code, checked: bool) -> None:
+    references = _References(code)
     for mark, first, end in _declarations(code, "__shared__"):
         labels = [i for i in code.outermost(first, mark) if code.words[i] == ":"]
-        first = labels[-1] + 1 if labels else first
-        outer = list(code.outermost(first, end))
-        words = {code.words[i] for i in outer}
-        if "=" in words:
-            code.replace(
-                first, 'static_assert(false, "a __shared__ variable cannot have an initialiser");', through=end
-            )
-            continue
-        for i in outer:
-            if code.words[i] in _STORAGE:
-                code.replace(i, "")
-            elif code.words[i] == "alignas":  # CUDA takes it in the middle of a declaration, and C++ does not
-                code.replace(i, "", through=code.closer.get(i + 1))
-        if not (checked or "extern" in words):
-            alignment = 128 if "alignas" in words else 16  # kernels read shared arrays as float4 without asking
-            code.replace(mark, f"static thread_local __attribute__((aligned({alignment})))")
-            continue
+        _rewrite_shared(code, references, mark, labels[-1] + 1 if labels else first, end, checked)
+    if checked:
+        _watch_device_variables(code, references)
+    references.keep_declared_types()
+
+
+class _References:
+    """Names that stand for memory which lies elsewhere."""
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+        self._scopes: dict[str, set[int]] = {}
+
+    def declare(self, after: int, name: str, memory: str) -> None:
+        """C++ lets a scope declare an `extern` variable twice, but not a reference."""
+        scopes = self._scopes.setdefault(name, set())
+        if self._code.scope[after] not in scopes:
+            scopes.add(self._code.scope[after])
+            self._code.append(after, f" static thread_local auto& {name} = {memory};")
+
+    def keep_declared_types(self) -> None:
+        """`decltype(name)` must not turn into a reference."""
+        code = self._code
+        for i in code.where("decltype"):
+            if code.closer.get(i + 1) == i + 3 and (scopes := self._scopes.get(code.words[i + 2])):
+                scope = code.scope[i]
+                while scope >= 0 and scope not in scopes:
+                    scope = code.scope[scope]
+                if scope in scopes:
+                    code.prepend(i, " ::ow::emulate::Referred<")
+                    code.append(i + 3, "> ")
+
+
+def _rewrite_shared(code: Code, references: _References, mark: int, first: int, end: int, checked: bool) -> None:
+    """A static variable becomes thread-local. Any other becomes a reference to the runtime's memory."""
+    outer = code.outermost(first, end)
+    words = {code.words[i] for i in outer}
+    if "=" in words:
+        code.replace(first, 'static_assert(false, "a __shared__ variable cannot have an initialiser");', through=end)
+        return
+    alignments = [(i, code.closer.get(i + 1, i)) for i in outer if code.words[i] == "alignas"]
+    for i, last in [*alignments, *((i, i) for i in outer if code.words[i] in _STORAGE)]:
+        code.replace(i, "", through=last)
+    members = [code.words[i] for i in _anonymous_members(code, end)]
+    if members:
+        warnings.warn(
+            f"nvcc ignores the __shared__ of an anonymous union, so on a GPU each thread has its own '{members[0]}'. "
+            "On the CPU it is shared. Name the union: __shared__ union { ... } name;",
+            stacklevel=1,
+        )
+    if "extern" in words or (checked and "template" not in words):
         code.replace(mark, "typedef")
-        references = []
-        for i in _declared_names(code, first, end):
-            name = code.words[i]
-            code.replace(i, f"ow_shared_{name}")
-            if "extern" not in words:
-                references.append(f" static char ow_key_{name};")
-                references.append(_reference(name, f'static_shared<ow_shared_{name}>(&ow_key_{name}, "{name}")'))
-            elif (code.scope[mark], name) not in externs:
-                externs.add((code.scope[mark], name))
-                references.append(_reference(name, f'dynamic_shared<ow_shared_{name}>("{name}")'))
-        code.append(end, "".join(references))
+        for i in [] if members else _names_after_type(code, mark, end):
+            code.replace(i, f"ow_shared_{code.words[i]}")
+            references.declare(end, code.words[i], _shared_memory(code, end, code.words[i], "extern" in words))
+        if members:
+            code.prepend(end, f" ow_shared_{members[0]}")
+            references.declare(end, f"ow_union_{members[0]}", _shared_memory(code, end, members[0], False))
+    else:
+        # Kernels read shared arrays as float4 without asking.
+        code.replace(mark, "static thread_local __attribute__((aligned(16)))")
+        # CUDA takes `alignas` anywhere in a declaration, and C++ only at its start.
+        code.prepend(first, "".join(f"{code.spelling(i, last + 1)} " for i, last in alignments))
+        if members:
+            code.prepend(end, f" ow_union_{members[0]}")
+    for member in members:
+        references.declare(end, member, f"ow_union_{members[0]}.{member}")
 
 
-def watch_device_variables(code: Code) -> None:
+def _shared_memory(code: Code, end: int, name: str, is_extern: bool) -> str:
+    if is_extern:
+        return f'::ow::emulate::dynamic_shared<ow_shared_{name}>("{name}")'
+    code.append(end, f" static char ow_key_{name};")
+    return f'::ow::emulate::static_shared<ow_shared_{name}>(&ow_key_{name}, "{name}")'
+
+
+def _anonymous_members(code: Code, end: int, depth: int = 0) -> Iterator[int]:
+    """The names that `union { int a; float b; };` declares, if that is what ends here."""
+    brace = code.opener.get(end - 1, 0)
+    if code.words[end - 1] != "}" or code.words[brace - 1] not in ("union", "struct") or depth == _DEEPEST_UNION:
+        return
+    first = brace + 1
+    for stop in code.level(first, end - 1):
+        if code.words[stop] == ";":
+            is_nested = code.words[stop - 1] == "}"
+            yield from _anonymous_members(code, stop, depth + 1) if is_nested else _names_after_type(code, first, stop)
+            first = stop + 1
+
+
+def _watch_device_variables(code: Code, references: _References) -> None:
     """Each keeps its value under another name, and becomes a reference to the copy that checked mode watches."""
     declarations = [(first, end) for mark, first, end in _declarations(code, DEVICE) if _is_variable(code, mark)]
     used_elsewhere: set[str] = set()
@@ -60,20 +123,14 @@ def watch_device_variables(code: Code) -> None:
         used_elsewhere.update(code.words[first if "extern" in code.words[first:value] else value : end])
     for first, end in declarations:
         words = set(code.words[first : code.find(first, "=", "{", ";")])
-        names = _declared_names(code, first, end)
+        names = declared_names(code, first, end)
         if words & _UNWATCHED or not all(_is_declarator(code, i) for i in names):
             continue
-        references = []
         for i in names:
             name, is_constant = code.words[i], "const" in words and code.words[i + 1] != "["
             if name not in used_elsewhere and not is_constant:
                 code.replace(i, f"ow_value_{name}")
-                references.append(_reference(name, f'device_variable(ow_value_{name}, "{name}")'))
-        code.append(end, "".join(references))
-
-
-def _reference(name: str, memory: str) -> str:
-    return f" static thread_local auto& {name} = ::ow::emulate::{memory};"
+                references.declare(end, name, f'::ow::emulate::device_variable(ow_value_{name}, "{name}")')
 
 
 def _declarations(code: Code, word: str) -> Iterator[tuple[int, int, int]]:
@@ -94,11 +151,24 @@ def _is_variable(code: Code, mark: int) -> bool:
     return code.words[i] != "(" and {"=", "["}.isdisjoint(code.words[code.lead[mark] : mark])
 
 
-def _declared_names(code: Code, first: int, end: int) -> list[int]:
-    """The last name before each declarator's initialiser."""
+def _names_after_type(code: Code, first: int, end: int) -> list[int]:
+    """With no initialiser, a `>` or a `}` can only be the type's: so what template arguments hold does not matter."""
+    start = max(
+        (code.closer.get(i, i) + 1 for i in code.level(first, end) if code.words[i] in (">", "{")), default=first
+    )
+    return declared_names(code, start, end)
+
+
+def declared_names(code: Code, first: int, end: int) -> list[int]:
+    """The last name before each declarator's initialiser. That of `int (*p)[4]` is in its parentheses."""
     found = []
     for start, stop in code.split(first, end):
-        outer = code.outermost(start, min(stop, code.find(start, "=", ";")))
+        stop = min(stop, code.find(start, "=", ";"))
+        for i in code.level(start, stop):
+            if code.words[i : i + 2] == ["(", "*"] and code.words[code.closer.get(i, i) + 1] in ("[", "("):
+                start, stop = i + 1, code.closer.get(i, i)
+                break
+        outer = code.outermost(start, stop)
         found += [i for i in outer if code.is_name(i) and code.words[i] not in (*_ATTRIBUTES, *_STORAGE, DEVICE)][-1:]
     return found
 
@@ -106,5 +176,5 @@ def _declared_names(code: Code, first: int, end: int) -> list[int]:
 def _is_declarator(code: Code, name: int) -> bool:
     """Rather than a type, or a member that its class declared."""
     before, after = code.words[name - 1], code.words[name + 1]
-    is_type = {before, code.words[name]} & {"::", "->", "struct", "class", "union", "enum"}
+    is_type = {before, code.words[name]} & {"::", "->", *_TYPE_KEYS}
     return not is_type and after in (";", ",", "=", "{", "[", *_ATTRIBUTES)

@@ -18,7 +18,7 @@ struct __nv_bfloat16;
 #ifdef __CUDACC__
 #define OW_INLINE __host__ __device__ __forceinline__
 #else
-#define OW_INLINE inline __attribute__((always_inline))
+#define OW_INLINE inline __attribute__((__always_inline__))
 #endif
 
 namespace ow {

@@ -158,8 +158,8 @@ OW_HOOK(void, __ubsan_handle_type_mismatch_v1, const Mismatch* mismatch, void* a
 }
 
 #ifdef OW_CHECK_INDICES
-// source/rewrite.py defines it: whether an index on this line may lie outside its array.
-static bool may_stray(unsigned line);
+// source/subscripts.py defines it: whether the index here may lie outside its array.
+static bool may_stray(unsigned line, unsigned column);
 
 struct BadIndex {
     struct Type {
@@ -173,7 +173,7 @@ struct BadIndex {
 };
 static void bad_index(const BadIndex* where, uint64_t index) __asm__("__ubsan_handle_out_of_bounds");
 OW_UNWATCHED __attribute__((used)) static void bad_index(const BadIndex* where, uint64_t index) {
-    if (!runtime || may_stray(where->line)) return;
+    if (!runtime || may_stray(where->line, where->column)) return;
     const int spare_bits = where->index->info & 1 ? 64 - (1 << where->index->info / 2) : 0;
     runtime->event(Event::bad_index, where->array->name, int64_t(index << spare_bits) >> spare_bits, 0,
                    OW_CALLER);

@@ -32,11 +32,11 @@
 #define __forceinline__ inline
 #define __noinline__
 #define __maxnreg__(...)
-#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __align__(bytes) __attribute__((__aligned__(bytes)))
 #define __builtin_align__(bytes) __align__(bytes)
 // The compiler reports this where the kernel is called, so the text says where it was declared.
 #define OW_NO_CLUSTERS_AT(line)                                                                      \
     "thread block clusters cannot run on the CPU; guard the __cluster_dims__ at " __FILE__ ":" #line \
     " with #ifdef __CUDA_ARCH__"
 #define OW_NO_CLUSTERS(line) OW_NO_CLUSTERS_AT(line)
-#define __cluster_dims__(...) __attribute__((error(OW_NO_CLUSTERS(__LINE__)), noinline))
+#define __cluster_dims__(...) __attribute__((__error__(OW_NO_CLUSTERS(__LINE__)), noinline))

@@ -101,7 +101,7 @@ inline constexpr size_t item_bytes = sizeof(T);
 template <>
 inline constexpr size_t item_bytes<void> = 0;  // findings count bytes
 
-// A kernel whose address was taken as a void*, and how to launch it. See `erased` in launch_by_address.h.
+// A kernel whose address was taken as a void*, and how to launch it. See launch_by_address.h.
 struct ErasedKernel {
     const void* address;
     void (*launch)(const ErasedKernel& kernel, void** parameters, const Shape& shape, Place place);

@@ -4,10 +4,11 @@
 #include "opweld/abi.h"
 #include "opweld/emulate/runtime.h"
 
+// These expand after the user's macros, so they use reserved spellings.
 #if __has_attribute(externally_visible)
-#define OW_EXPORT extern "C" __attribute__((visibility("default"), used, externally_visible))
+#define OW_EXPORT extern "C" __attribute__((__visibility__("default"), __used__, __externally_visible__))
 #else
-#define OW_EXPORT extern "C" __attribute__((visibility("default"), used))
+#define OW_EXPORT extern "C" __attribute__((__visibility__("default"), __used__))
 #endif
 
 namespace ow::emulate {

@@ -76,6 +76,16 @@ static OW_INLINE void launch_bounds(int64_t threads, int64_t = 0, int64_t = 0, P
                       "so a GPU would not launch it. Launch smaller blocks, or raise the bound", place);
 }
 
+// What `decltype` would give for a variable that source/variables.py has made a reference.
+template <typename T>
+struct Referent {
+    using type = T;
+};
+template <typename T>
+struct Referent<T&> : Referent<T> {};
+template <typename T>
+using Referred = typename Referent<T>::type;
+
 // What `extern __shared__ T name[]` refers to.
 template <typename Array>
 Array& dynamic_shared(const char* name) {
