@@ -1,6 +1,7 @@
 #include "cpu/block.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "cpu/interrupt.h"
 #include "errors.h"
@@ -74,11 +75,16 @@ void Block::run(cpu::Team& team, uint64_t first, uint64_t last, unsigned seat) {
     auto failure = cpu::guarded([&] { stopping_if_thrown(run_all); });
     running_block = nullptr;
     if (!failure) return;
-    stacks_.give_back_all();
+    abandon_threads();
     if (failure->who.empty())
         failure->who = observer_ && running_ < size_ ? cpu::thread_name(cursor_.block, running_, shape.block)
                                                      : "block " + cpu::triple_name(cursor_.block);
     team.fail(std::move(*failure));
+}
+
+void Block::abandon_threads() {
+    stacks_.give_back_all();
+    for (auto& path : paths_) path.clear();
 }
 
 void Block::run_one() {
@@ -261,21 +267,40 @@ bool Block::complete_exchanges() {
             if (observer_) observer_->warp_met(warp_, lanes);
         }
     }
-    if (!warp.ready && maskless) {
-        // Those at the earliest line go first, so that they can catch up with the rest.
-        const Place* places = places_ + warp_ * 32;
-        Place first = places[lowest(maskless)];
-        for (unsigned left = maskless; left; left &= left - 1)
-            if (places[lowest(left)].line < first.line) first = places[lowest(left)];
-        release(maskless & lanes_where([&](unsigned lane) {
-                    return places[lane].line == first.line && places[lane].file == first.file;
-                }));
-    }
+    if (!warp.ready && maskless) release(hindmost(maskless));
     if (!warp.ready) return false;
     warp.exchanging &= ~warp.ready;
     std::copy_n(warp.brought, 32, warp.met.values);
     warp.met.nonzero = lanes_where([&](unsigned lane) { return warp.brought[lane] != 0; });
     return true;
+}
+
+// Those that are least far through the kernel go first, so that they can catch up with the rest.
+unsigned Block::hindmost(unsigned lanes) const {
+    const auto position = [&](unsigned lane) {
+        const unsigned thread = warp_ * 32 + lane;
+        return std::tie(paths_[thread], places_[thread].line, places_[thread].file);
+    };
+    unsigned found = lanes & -lanes;
+    for (unsigned left = lanes ^ found; left; left &= left - 1) {
+        const auto own = position(lowest(left)), least = position(lowest(found));
+        if (own == least)
+            found |= left & -left;
+        else if (own < least)
+            found = left & -left;
+    }
+    return found;
+}
+
+unsigned Block::step(unsigned thread, unsigned level, unsigned site) {
+    std::vector<uint64_t>& path = paths_[thread];
+    if (!site) {
+        if (level < path.size()) path.resize(level);
+    } else {
+        path.resize(level + 1);
+        path[level] = path[level] >> 32 == site ? path[level] + 1 : uint64_t(site) << 32;
+    }
+    return path.size();
 }
 
 void Block::yield(unsigned thread) {

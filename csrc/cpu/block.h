@@ -24,6 +24,7 @@ class Block {
     void grid_barrier(unsigned thread, Place place);
     const Exchange* exchange(unsigned thread, unsigned mask, uint64_t value, Place place);
     void yield(unsigned thread);
+    unsigned step(unsigned thread, unsigned level, unsigned site);
     [[noreturn]] void fail(unsigned thread, std::string what, Place place) const;
     cpu::Team& team() const { return *team_; }
 
@@ -40,6 +41,7 @@ class Block {
     };
 
     void run_one();
+    void abandon_threads();
     static void run_fiber(void* block, void* stack_top);
     unsigned run_unstarted();
     unsigned after_run();
@@ -49,6 +51,7 @@ class Block {
     unsigned pick();
     unsigned pick_elsewhere();
     bool complete_exchanges();
+    unsigned hindmost(unsigned lanes) const;
     bool wake_sleepers();
     void open_barrier();
     [[noreturn]] void fail_deadlocked() const;
@@ -68,6 +71,7 @@ class Block {
     cpu::Context contexts_[1024];
     Place places_[1024];  // where each thread waits
     Warp warps_[32];
+    std::vector<uint64_t> paths_[1024];  // a step has its site in the high half, and its round in the low
 };
 
 }  // namespace ow::emulate

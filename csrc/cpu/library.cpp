@@ -99,6 +99,10 @@ const emulate::Runtime plain_runtime{
     [](size_t bytes, size_t, const char*, bool) { return allocations::unwatched(bytes); },
     allocations::release,
     nullptr,
+    [](unsigned thread, unsigned level, unsigned site) {
+        Block* block = Block::current();
+        return block ? block->step(thread, level, site) : 0;
+    },
 };
 
 // A library's host code may also run outside any checked call, as its destructors do.

@@ -82,7 +82,7 @@ __global__ void declarations(int* out) {
     alignas(N * 32) __shared__ int wider[2];
     extern __shared__ Tile<int, N >= 4> pool[];
     if (threadIdx.x == 1) {
-        a.v[0] = 1, b[1].v[3] = 2, c.v[1] = 3, d.v[1].v[1] = 4, e[1] = 5, rows = &e, get = nullptr;
+        a = {{1}}, b[1].v[3] = 2, c.v[1] = 3, d.v[1].v[1] = 4, e[1] = 5, rows = &e, get = nullptr;
         both.whole[0] = 6 << 16, odd[0] = 0, pool[0].v[2] = 7, of_type<short>[1] = 8;
     }
     __syncthreads();

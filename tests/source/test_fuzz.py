@@ -22,6 +22,7 @@ PIECES = [
     *("int i = ", "blockIdx.x * blockDim.x + threadIdx.x", 'asm("mov.u32"', "asm ", "bool may_stray(", "a[0]["),
     *("volatile ", "auto ", "atomicAdd(", "while (", "while (f)", "for (", "for (;;)", "do ", "if (a)", "else "),
     *("(void*)", "(void*)k<", "cudaFree(", "<< <", "decltype(s)", "union {", "(*p)[", "&a[", "++", "+="),
+    *("__activemask()", "void f(F g) {", "g(", "f<", "__ow_global__ ", "float x;", "break;"),
 ]
 KERNELS = [token.text for token in tokenize((Path(__file__).parents[1] / "emulator" / "faults.cu").read_text())]
 
@@ -89,6 +90,8 @@ def repeated(before, opening, middle, closing, size):
         ("", "__shared__ ", "int s", ""),
         ("", "__ow_device__ int d;", "", ""),
         ("", "(void*)k<", "", ""),
+        ("void f() {", "for (;;) { int x; __activemask(); ", "", "}"),
+        ("void f(F g) { __activemask(); ", "g(a).", "b;", ""),
         ("#", '"\\', "", ""),
     ],
     ids=str,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from opweld.source import spins, subscripts, variables
+from opweld.source import lanes, spins, subscripts, syntax, variables
 from opweld.source.code import Code
 
 _WIDE = r"(?:int64_t|uint64_t|size_t|longlong|long)"
@@ -25,6 +25,7 @@ def rewrite(text: str, *, checked: bool = False) -> str:
     code = Code(text)
     variables.rewrite(code, checked)
     spins.give_way(code)
+    lanes.mark_paths(code)
     _refuse_ptx(code)
     for i in code.where("<<<"):
         _launch(code, i)
@@ -52,7 +53,7 @@ def _launch(code: Code, start: int) -> None:
         close = code.find(close + 1, ">", "<<<", ";")
     if words[close] != ">" or close + 3 not in code.closer:
         return
-    if (callee := _callee(code, start)) == start:
+    if (callee := syntax.operand_start(code, start)) == start:
         return
 
     parameters, arguments = "const auto&... ow_a", "ow_a..."
@@ -66,30 +67,6 @@ def _launch(code: Code, start: int) -> None:
     code.prepend(callee, f'::ow::emulate::launch("{name}", [=]({parameters}) {{ ')
     code.replace(start, f"({arguments}); }}, ")
     code.replace(close, ")", through=close + 2)
-
-
-def _callee(code: Code, i: int) -> int:
-    """Where the kernel that ends before `i` begins: `a::b<c, d>`, `table[i]` or `(*pointer)`."""
-    words = code.words
-    while True:
-        if words[i - 1] == ")":
-            return code.opener.get(i - 1, i)
-        if words[i - 1] == "]" and i - 1 in code.opener:
-            i = code.opener[i - 1]
-        elif words[i - 1] == ">":
-            angles, i = 1, i - 1
-            while angles and words[i - 1] not in ("", ";", "(", "[", "{", "<<<"):
-                i = code.opener.get(i - 1, i - 1)
-                angles += (words[i] == ">") - (words[i] == "<")
-        elif code.is_name(i - 1) and words[i - 1] not in ("else", "return", "do"):
-            i -= 1 + (words[i - 2] == "template")
-            if words[i - 1] not in ("::", ".", "->"):
-                return i
-            i -= 1
-            if words[i] == "::" and words[i - 1] == ")":
-                return i
-        else:
-            return i
 
 
 def _index(code: Code, equals: int) -> None:

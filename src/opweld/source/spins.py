@@ -11,12 +11,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from opweld.source import syntax
 from opweld.source.code import Code
 
 _POLL = "::ow::emulate::poll()"
 _READS = r"atomic[A-Z]\w*|__atomic_\w+|__ldc[gv]"
 _DECLARES = r"[\w:<> ]*[\w>] [*& ]*\w+ (?:= [^=]|\{)"
-_KEYWORDS = {"if", "for", "while", "switch", "catch", "constexpr", "__attribute__", "alignas", "decltype"}
 
 
 def give_way(code: Code) -> None:
@@ -24,7 +24,7 @@ def give_way(code: Code) -> None:
     loops = [i for i in code.where("for", "while") if i + 1 in code.closer]
     if not loops or not (seeing := _seeing(code)):
         return
-    words, ends = code.words, _statement_ends(code)
+    words, ends = code.words, syntax.statement_ends(code)
     seen_before = [0, *itertools.accumulate(i in seeing for i in range(len(words)))]
     bodies = {ends[i + 1] + 1: i for i in code.where("do")}
     for i in loops:
@@ -58,10 +58,10 @@ def _seeing(code: Code) -> set[int]:
             types.update(code.words[name] for name in names)
         while scope not in scopes:
             scopes.add(scope)
-            names += _function(code, scope)
+            names += syntax.function_name(code, scope)
             scope = code.scope[scope]
         for name in names:
-            if code.is_name(name) and code.words[name] not in _KEYWORDS:
+            if code.is_name(name) and code.words[name] not in syntax.NOT_FUNCTIONS:
                 waiting += uses.pop(code.words[name], [])
     return seeing
 
@@ -80,27 +80,3 @@ def _variables(code: Code, i: int, is_type: bool) -> Iterator[int]:
     equals = code.find(code.lead[i], "=", ";")
     if equals < i and {"auto", "using"} & set(code.words[max(code.lead[i], equals - 8) : equals]):
         yield equals - 1
-
-
-def _function(code: Code, brace: int) -> Iterator[int]:
-    """The name of the function or lambda whose body this opens."""
-    i = code.find(code.lead[brace], "(", "=", "{")
-    while i < brace and code.words[i - 1] == "__attribute__":
-        i = code.find(code.closer.get(i, i) + 1, "(", "=", "{")
-    if i < brace and code.words[i] in ("(", "="):
-        yield i - 1
-
-
-def _statement_ends(code: Code) -> list[int]:
-    """For each token, the last of the statement that would begin there."""
-    words, count = code.words, len(code.tokens)
-    ends = [count] * (count + 3)
-    for i in reversed(range(count)):
-        if words[i] == "{":
-            ends[i] = code.closer.get(i, i)
-        elif words[i] in ("if", "for", "while", "switch") and i + 1 in code.closer:
-            end = ends[code.closer[i + 1] + 1]
-            ends[i] = ends[end + 2] if words[i] == "if" and words[end + 1] == "else" else end
-        else:
-            ends[i] = code.find(ends[i + 1] + 1 if words[i] == "do" else i, ";")
-    return ends

@@ -9,11 +9,11 @@ import os
 import re
 from collections.abc import Iterator
 
+from opweld.source import syntax
 from opweld.source.code import Code
 
 _MARK = "\0"
 _TYPE = r"\*|&|int|long|short|char|unsigned|bool|\w+_t|u?int\d+|CUdeviceptr"
-_PREFIX_KEYWORDS = ("return", "else", "do")
 
 
 def mark(code: Code) -> None:
@@ -49,9 +49,11 @@ def _unread(code: Code, ampersand: int) -> int | None:
     if before == ")":
         opening = code.opener.get(ampersand - 1, 0)
         is_cast = re.fullmatch(_TYPE, words[ampersand - 2]) and words[opening - 1] != "sizeof"
-        is_prefix = is_cast or words[opening - 1] in ("if", "for", "while")
+        is_prefix = is_cast or words[opening - 1] in syntax.CONTROL
     else:
-        is_prefix = before in _PREFIX_KEYWORDS or not (before in ("]", "++", "--") or re.match(r"""[\w'"]""", before))
+        is_prefix = before in syntax.BEFORE_OPERAND or not (
+            before in ("]", "++", "--") or re.match(r"""[\w'"]""", before)
+        )
     return ampersand + 1 if is_prefix else None
 
 

@@ -83,7 +83,7 @@ struct Runtime {
     // Returns the number of threads whose predicate held.
     int (*barrier)(Block* block, unsigned thread, bool predicate, Place place);
     void (*grid_barrier)(Block* block, unsigned thread, Place place);
-    // A mask of zero meets whichever lanes come to the same place.
+    // A mask of zero meets whichever lanes come to the same place by the same path.
     const Exchange* (*exchange)(Block* block, unsigned thread, unsigned mask, uint64_t value, Place place);
     void (*yield)(Block* block, unsigned thread);
     void* (*dynamic_shared)(const char* name);
@@ -111,6 +111,12 @@ struct Runtime {
     void (*release)(void* memory);
     // Where checked mode keeps its copy of a __device__ variable during calls; null if it cannot.
     void* (*device_variable)(void* value, size_t bytes, size_t element_bytes, const char* name);
+
+    // A thread's path tells lanes apart that came to one `exchange` with no mask by different calls, or in
+    // different rounds of a loop. This makes `site` its last step, at `level`, or counts one more round if it
+    // is there already. A site of zero only cuts the path to at most `level` steps. Returns the path's
+    // length.
+    unsigned (*step)(unsigned thread, unsigned level, unsigned site);
 };
 
 // A library made for one function exports this as `ow_entry`.

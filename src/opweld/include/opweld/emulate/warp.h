@@ -53,7 +53,20 @@ static OW_INLINE T reduce(unsigned mask, T value, Place place, Combine combine) 
     return value;
 }
 
+static OW_INLINE constexpr unsigned step(unsigned level, unsigned site) {
+    return __builtin_is_constant_evaluated() || !runtime ? 0 : runtime->step(thread_rank(), level, site);
+}
+
+// source/lanes.py puts these, and ow_leave_function, on the way to __activemask().
+static OW_INLINE constexpr unsigned enter_function() { return step(~0u, 0); }
+static OW_INLINE constexpr bool come_to(const unsigned& function, unsigned loops, unsigned site) {
+    if (!__builtin_is_constant_evaluated()) step(function + loops, site);
+    return false;
+}
+
 }  // namespace ow::emulate
+
+static OW_INLINE constexpr void ow_leave_function(const unsigned* level) { ow::emulate::step(*level, 0); }
 
 #define OW_SHUFFLE(name, Operand, source)                                                           \
     template <typename T, typename Value = typename ow::emulate::Shuffled<T>::type>                 \

@@ -1,0 +1,138 @@
+"""Has each thread keep its path to `__activemask()`: the calls that it is in, and the round of each loop.
+
+Lanes are active together only if their paths are equal. Nothing but the calls and loops that may lead there is
+touched, and that goes by names alone. A call taken for one by mistake is only a little slower.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opweld.source import syntax
+from opweld.source.code import Code
+
+_ASKING = ("__activemask", "coalesced_threads")
+_FRAME = " __attribute__((cleanup(ow_leave_function))) unsigned ow_path = ::ow::emulate::enter_function();"
+_BUILT_IN_TYPE = r"bool|char|short|int|long|signed|unsigned|float|double|void"
+_LONGEST_ARGUMENTS = 64
+
+
+class _Call(NamedTuple):
+    name: int
+    arguments: int | None
+    """Their opening parenthesis; None where a variable is declared, which calls the constructor of `name`."""
+
+
+def mark_paths(code: Code) -> None:
+    if not code.where(*_ASKING):
+        return
+    function_of = syntax.functions(code)
+    calls = {call.name: call for call in _leading_calls(code, function_of)}
+    for brace in {function_of[name] for name in calls}:
+        code.append(brace, _FRAME)
+    for i, loops in _with_loops(code, sorted(calls), function_of):
+        depth = len(loops)
+        if i not in calls:
+            # The first goes before any #pragma of the loop's.
+            for place in (i - 1, i if code.words[i] == "do" else code.closer[i + 1]):
+                code.append(place, f" if ({_step(depth, i)}) {{}} else ")
+            continue
+        # A loop's condition comes after its body.
+        is_in_header = loops and code.words[loops[-1]] != "do" and i < code.closer[loops[-1] + 1]
+        step = _step(depth, i + len(code.words) if is_in_header else i)
+        if (arguments := calls[i].arguments) is None:
+            code.prepend(syntax.operand_start(code, i + 1), f"{step}; ")
+        else:
+            code.prepend(syntax.operand_start(code, arguments), f"((void){step}, ")
+            code.prepend(code.closer[arguments], ")")
+
+
+def _step(depth: int, site: int) -> str:
+    return f"::ow::emulate::come_to(ow_path, {depth}, {site + 1})"
+
+
+def _leading_calls(code: Code, function_of: list[int]) -> list[_Call]:
+    """Those of a function that may ask, itself or through others, and those of a variable, which may hold one."""
+    by_name = defaultdict(list)
+    declared: dict[str, int] = {}
+    waiting, head = [], 0
+    for i, word in enumerate(code.words):
+        if function_of[i] < 0:
+            head = code.lead[i]
+        if not code.is_name(i) or word in syntax.NOT_FUNCTIONS or re.fullmatch(_BUILT_IN_TYPE, word):
+            continue
+        if _declares_variable(code, i):
+            declared[word] = i
+        elif function_of[i] >= 0 and (call := _call(code, i)):
+            is_variable = declared.get(word, -1) >= head and code.words[i - 1] not in (".", "->", "::")
+            (waiting if word in _ASKING or is_variable else by_name[word]).append(call)
+    for call in waiting:
+        for name in syntax.function_name(code, function_of[call.name]):
+            waiting += by_name.pop(code.words[name], [])
+    return waiting
+
+
+def _declares_variable(code: Code, i: int) -> bool:
+    before, after = code.words[i - 1], code.words[i + 1]
+    is_type = before in ("typename", "class", "struct", "using", *syntax.BEFORE_OPERAND)
+    follows_type = before in (">", "*", "&", "&&", "...") or (code.is_name(i - 1) and not is_type)
+    return follows_type and after in (",", ")", "=", ";", "{")
+
+
+def _call(code: Code, name: int) -> _Call | None:
+    words, after = code.words, _past_template_arguments(code, name + 1)
+    if words[after] != "(" and not code.is_name(after):
+        return None
+    start = syntax.operand_start(code, after)
+    before = words[start - 1]
+    if code.is_name(after):
+        return _Call(name, None) if before in (";", "{", "}") and words[after + 1] in ("(", "{", ";") else None
+    is_declared = (
+        (code.is_name(start - 1) and before not in syntax.BEFORE_OPERAND)
+        or (before in (">", "*", "&", "&&") and _starts_statement(code, start - (before != ">")))
+        or (before == "," and words[code.find(start)] == "}")
+        or (before == ")" and words[code.opener.get(start - 1, 0) - 1] == "new")
+        or (before == "~" and words[start - 2] in (".", "->"))
+    )
+    return _Call(name, after) if after in code.closer and not is_declared else None
+
+
+def _past_template_arguments(code: Code, first: int) -> int:
+    angles = 0
+    for i in code.level(first, min(first + _LONGEST_ARGUMENTS, len(code.tokens))):
+        angles += (code.words[i] == "<") - (code.words[i] == ">")
+        if angles <= 0 or code.words[i] in (";", ")", "]", "}"):
+            return i + 1 if code.words[i] == ">" and not angles else first
+    return first
+
+
+def _starts_statement(code: Code, end: int) -> bool:
+    """Whether the operand that ends before `end` stands where a declaration has its type."""
+    start = syntax.operand_start(code, end)
+    before = code.words[start - 1]
+    is_first = before in (";", "{", "}", "const", "typename") or code.words[start - 2] in ("for", "static")
+    return start < end and is_first
+
+
+def _with_loops(code: Code, calls: list[int], function_of: list[int]) -> Iterator[tuple[int, list[int]]]:
+    """In order, the calls and the loops that hold any, each with the loops of its function that are around it."""
+    ends, words = syntax.statement_ends(code), code.words
+    closing = {ends[i + 1] + 1 for i in code.where("do")}
+    loops = {i for i in code.where("for", "while") if i + 1 in code.closer and i not in closing}
+    loops.update(code.where("do"))
+    by_function = defaultdict(list)
+    for i in sorted([*calls, *loops], reverse=True):  # so that the call after a loop's start is known
+        later = by_function[function_of[i]]
+        if i not in loops or (later and later[-1] <= ends[i]):
+            later.append(i)
+    for marked in by_function.values():
+        around: list[int] = []
+        for i in reversed(marked):
+            while around and ends[around[-1]] < i:
+                around.pop()
+            yield i, around
+            if words[i] in ("for", "while", "do"):
+                around.append(i)

@@ -1,0 +1,109 @@
+"""What can be told of C++'s structure from tokens alone: statements, functions, and where an operand starts."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from opweld.source.code import Code
+
+CONTROL = {"if", "for", "while", "switch", "catch", "constexpr"}
+"""Their parentheses are no call."""
+BEFORE_OPERAND = {"return", "else", "do", "throw", "case"}
+"""Keywords that an expression may follow. Any other name before a name makes a declaration."""
+NOT_FUNCTIONS = CONTROL | {"__attribute__", "alignas", "decltype", "operator", "sizeof"}
+
+_SPECIFIERS = {"const", "noexcept", "mutable", "override", "&", "&&"}
+_LONGEST_TYPE = 64
+
+
+def statement_ends(code: Code) -> list[int]:
+    """For each token, the last of the statement that would begin there."""
+    words, count = code.words, len(code.tokens)
+    ends = [count] * (count + 3)
+    for i in reversed(range(count)):
+        if words[i] == "{":
+            ends[i] = code.closer.get(i, i)
+        elif words[i] == "constexpr" and words[i - 1] == "if":
+            ends[i] = _end_of_branches(code, ends, i, is_if=True)
+        elif words[i : i + 2] == ["if", "constexpr"]:
+            ends[i] = ends[i + 1]
+        elif words[i] in ("if", "for", "while", "switch"):
+            ends[i] = _end_of_branches(code, ends, i, is_if=words[i] == "if")
+        else:
+            ends[i] = code.find(ends[i + 1] + 1 if words[i] == "do" else i, ";")
+    return ends
+
+
+def _end_of_branches(code: Code, ends: list[int], keyword: int, is_if: bool) -> int:
+    end = ends[code.closer.get(keyword + 1, keyword) + 1]
+    return ends[end + 2] if is_if and code.words[end + 1] == "else" else end
+
+
+def functions(code: Code) -> list[int]:
+    """For each token, the brace that opens the innermost function or lambda around it; -1 in a class or outside."""
+    semicolons = [0, *itertools.accumulate(word == ";" for word in code.words)]
+    owners = {-1: -1}
+    for brace in code.where("{"):
+        has_statements = semicolons[code.closer.get(brace, brace)] > semicolons[brace]
+        if has_statements and _follows_parameters(code, brace):
+            owners[brace] = brace
+        elif {"struct", "class", "union", "enum"}.isdisjoint(code.words[code.lead[brace] : brace]):
+            owners[brace] = owners[code.scope[brace]]
+        else:
+            owners[brace] = -1
+    return [owners[scope] for scope in code.scope]
+
+
+def _follows_parameters(code: Code, brace: int) -> bool:
+    words, i = code.words, brace - 1
+    head = range(max(code.lead[brace], brace - _LONGEST_TYPE), brace)
+    arrows = [j for j in head if words[j] == "->" and words[j - 1] in (")", *_SPECIFIERS)]
+    if arrows and code.find(arrows[-1], "{") == brace:
+        i = arrows[-1] - 1
+    while words[i] in _SPECIFIERS:
+        i -= 1
+    return i in code.opener and words[i] != "}" and words[code.opener[i] - 1] not in NOT_FUNCTIONS - {"operator"}
+
+
+def function_name(code: Code, brace: int) -> Iterator[int]:
+    """The name of the function or lambda whose body this opens."""
+    i = code.find(code.lead[brace], "(", "=", "{")
+    while i < brace and code.words[i - 1] == "__attribute__":
+        i = code.find(code.closer.get(i, i) + 1, "(", "=", "{")
+    if i < brace and code.words[i] in ("(", "=") and code.is_name(i - 1) and code.words[i - 1] not in NOT_FUNCTIONS:
+        yield i - 1
+
+
+def operand_start(code: Code, i: int) -> int:
+    """Where the operand that ends before `i` begins: `a::b<c, d>`, `table[i]`, `(*pointer)` or `get().member`."""
+    words = code.words
+    for _ in range(_LONGEST_TYPE):
+        if words[i - 1] in (")", "]") and i - 1 in code.opener:
+            if words[code.opener[i - 1] - 1] in CONTROL:
+                break
+            i = code.opener[i - 1]
+        elif words[i - 1] == ">" and (angle := _opening_angle(code, i - 1)):
+            i = angle
+        elif code.is_name(i - 1) and words[i - 1] not in BEFORE_OPERAND:
+            i -= 1 + (words[i - 2] == "template")
+            if words[i - 1] not in ("::", ".", "->"):
+                break
+            i -= 1
+            if words[i] == "::" and words[i - 1] == ")":
+                break
+        else:
+            break
+    return i
+
+
+def _opening_angle(code: Code, i: int) -> int | None:
+    angles = 1
+    for _ in range(4 * _LONGEST_TYPE):
+        if code.words[i - 1] in ("", ";", "(", "[", "{", "<<<"):
+            break
+        i = code.opener.get(i - 1, i - 1)
+        angles += (code.words[i] == ">") - (code.words[i] == "<")
+        if not angles:
+            return i
+    return None
