@@ -1,7 +1,6 @@
 #include "cpu/block.h"
 
 #include <algorithm>
-#include <tuple>
 
 #include "cpu/interrupt.h"
 #include "errors.h"
@@ -67,6 +66,7 @@ void Block::run(cpu::Team& team, uint64_t first, uint64_t last, unsigned seat) {
     const auto run_all = [&] {
         for (Triple& at = cursor_.block; first < last && !team.has_failed(); ++first) {
             run_one();
+            if (observer_) observer_->block_ended([this](cpu::Observer& other) { return repeat(other); });
             if (++at.x < shape.grid.x) continue;
             at.x = 0;
             if (++at.y == shape.grid.y) at.y = 0, ++at.z;
@@ -82,9 +82,17 @@ void Block::run(cpu::Team& team, uint64_t first, uint64_t last, unsigned seat) {
     team.fail(std::move(*failure));
 }
 
+std::optional<cpu::Failure> Block::repeat(cpu::Observer& observer) {
+    observer_ = &observer;
+    auto failure = cpu::guarded([&] { stopping_if_thrown([&] { run_one(); }); });
+    observer_ = team_->observer;
+    if (failure) abandon_threads();
+    return failure;
+}
+
 void Block::abandon_threads() {
     stacks_.give_back_all();
-    for (auto& path : paths_) path.clear();
+    for (auto& path : paths_) path.step(0, 0);
 }
 
 void Block::run_one() {
@@ -277,30 +285,17 @@ bool Block::complete_exchanges() {
 
 // Those that are least far through the kernel go first, so that they can catch up with the rest.
 unsigned Block::hindmost(unsigned lanes) const {
-    const auto position = [&](unsigned lane) {
-        const unsigned thread = warp_ * 32 + lane;
-        return std::tie(paths_[thread], places_[thread].line, places_[thread].file);
-    };
+    const cpu::Path* paths = paths_ + warp_ * 32;
+    const Place* places = places_ + warp_ * 32;
     unsigned found = lanes & -lanes;
     for (unsigned left = lanes ^ found; left; left &= left - 1) {
-        const auto own = position(lowest(left)), least = position(lowest(found));
-        if (own == least)
-            found |= left & -left;
-        else if (own < least)
-            found = left & -left;
+        const unsigned lane = lowest(left), least = lowest(found);
+        int order = paths[lane].compare(paths[least]);
+        if (!order) order = places[lane].line - places[least].line;
+        if (order < 0) found = 1u << lane;
+        if (!order && places[lane].file == places[least].file) found |= 1u << lane;
     }
     return found;
-}
-
-unsigned Block::step(unsigned thread, unsigned level, unsigned site) {
-    std::vector<uint64_t>& path = paths_[thread];
-    if (!site) {
-        if (level < path.size()) path.resize(level);
-    } else {
-        path.resize(level + 1);
-        path[level] = path[level] >> 32 == site ? path[level] + 1 : uint64_t(site) << 32;
-    }
-    return path.size();
 }
 
 void Block::yield(unsigned thread) {

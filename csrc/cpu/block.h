@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cpu/fiber.h"
+#include "cpu/path.h"
 #include "cpu/team.h"
 
 namespace ow::emulate {
@@ -24,7 +25,7 @@ class Block {
     void grid_barrier(unsigned thread, Place place);
     const Exchange* exchange(unsigned thread, unsigned mask, uint64_t value, Place place);
     void yield(unsigned thread);
-    unsigned step(unsigned thread, unsigned level, unsigned site);
+    unsigned step(unsigned thread, unsigned level, unsigned site) { return paths_[thread].step(level, site); }
     [[noreturn]] void fail(unsigned thread, std::string what, Place place) const;
     cpu::Team& team() const { return *team_; }
 
@@ -41,6 +42,7 @@ class Block {
     };
 
     void run_one();
+    std::optional<cpu::Failure> repeat(cpu::Observer& observer);
     void abandon_threads();
     static void run_fiber(void* block, void* stack_top);
     unsigned run_unstarted();
@@ -71,7 +73,7 @@ class Block {
     cpu::Context contexts_[1024];
     Place places_[1024];  // where each thread waits
     Warp warps_[32];
-    std::vector<uint64_t> paths_[1024];  // a step has its site in the high half, and its round in the low
+    cpu::Path paths_[1024];
 };
 
 }  // namespace ow::emulate

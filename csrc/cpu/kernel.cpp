@@ -39,10 +39,26 @@ Ref unprotect(PyObject* const*, Py_ssize_t) {
     return Ref::share(Py_None);
 }
 
+// mark_unwritten(address, bytes, marks). Zero bytes forget the storage.
+Ref mark_unwritten(PyObject* const* args, Py_ssize_t) {
+    const char* start = reinterpret_cast<const char*>(to_int(args[0]));
+    if (const size_t bytes = to_int(args[1]))
+        unwritten_storages()[start] = {reinterpret_cast<uint8_t*>(to_int(args[2])), bytes};
+    else
+        unwritten_storages().erase(start);
+    return Ref::share(Py_None);
+}
+
+Ref keep_findings(PyObject* const* args, Py_ssize_t) {
+    keep_findings_with(args[0]);
+    return Ref::share(Py_None);
+}
+
 }  // namespace
 }  // namespace ow::cpu
 
 ow::Methods ow::cpu_methods() {
     return {method<cpu::load_cpu, 5>("load_cpu"), method<cpu::protect, 3>("protect"),
-            method<cpu::unprotect, 0>("unprotect")};
+            method<cpu::unprotect, 0>("unprotect"), method<cpu::mark_unwritten, 3>("mark_unwritten"),
+            method<cpu::keep_findings, 1>("keep_findings")};
 }

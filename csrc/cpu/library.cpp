@@ -99,16 +99,25 @@ const emulate::Runtime plain_runtime{
     [](size_t bytes, size_t, const char*, bool) { return allocations::unwatched(bytes); },
     allocations::release,
     nullptr,
-    [](unsigned thread, unsigned level, unsigned site) {
-        Block* block = Block::current();
-        return block ? block->step(thread, level, site) : 0;
+    [](Block* block, unsigned thread, unsigned level, unsigned site) {
+        return block->step(thread, level, site);
     },
+    nullptr,
+    nullptr,
 };
+
+bool is_repeating() { return Checker::active && Checker::active->is_repeating(); }
 
 // A library's host code may also run outside any checked call, as its destructors do.
 emulate::Runtime make_checked_runtime() {
     emulate::Runtime runtime = plain_runtime;
-    runtime.launch = [](const emulate::Grid& grid) { launch(grid, Checker::active); };
+    runtime.is_repeating = is_repeating;
+    runtime.launch = [](const emulate::Grid& grid) {
+        if (!is_repeating()) launch(grid, Checker::active);
+    };
+    runtime.undefined = [](const char* name, unsigned lane, Place place) {
+        return Checker::active ? Checker::active->undefined(name, lane, place) : 0;
+    };
     runtime.dynamic_shared = [](const char* name) { return Checker::active->dynamic_shared(name); };
     runtime.parallel_for = [](int64_t begin, int64_t end, int64_t, void (*body)(int64_t, int64_t, void*),
                               void* closure) {
@@ -132,12 +141,14 @@ emulate::Runtime make_checked_runtime() {
     runtime.outside = [](const void* data, int dimension, int64_t index, int64_t size) {
         return Checker::active->outside(data, dimension, index, size);
     };
-    runtime.watched = arena::extent;
+    runtime.watched = Checker::watched;
     runtime.allocate = allocations::watched;
     return runtime;
 }
 
 const emulate::Runtime checked_runtime = make_checked_runtime();
+
+PyObject* finding_keeper;
 
 // Checked calls run one at a time. A child gets a new lock, as the thread that held this one is not there.
 std::mutex checking;
@@ -219,33 +230,49 @@ void Library::call_plain(const std::string& name, void (*body)(void*), void* clo
 void Library::call_checked(const std::string& name, const Kernel* kernel, const Call* call,
                            void (*body)(void*), void* closure) const {
     std::optional<Failure> failure;
+    Findings findings;
     {
         const Turn turn(name);
         static auto& libraries = *new std::map<void*, CheckedLibrary>;  // a file may be loaded more than once
-        CheckedLibrary& library = libraries[handle_];
-        if (Dl_info info; !library.base && dladdr(symbol("ow_attach"), &info))
-            library.base = static_cast<const char*>(info.dli_fbase);
+        CheckedLibrary& library = libraries.try_emplace(handle_, handle_).first->second;
         arena::reserve();
         const Staging arguments = call ? Staging(*kernel, *call) : Staging();
-        Checker checker(library, arguments);
+        Checker checker(library, arguments, findings);
         if ((failure = attempt(name, body, closure)))
             checker.explain(*failure);
-        else if (!(failure = arguments.find_unwritten()))
+        else if (!(failure = guarded([&] { arguments.find_unwritten(findings); })))
             arguments.copy_back(), checker.keep_variables();
+    }
+    for (const auto& [found, key] : findings.items) {
+        const WithGil gil;
+        Ref::take(PyObject_CallFunctionObjArgs(finding_keeper, located(message(name, found)).get(),
+                                               located(join(name, "\n", key)).get(), nullptr));
     }
     if (failure) raise(name, std::move(*failure));
 }
 
-void Library::raise(const std::string& name, Failure failure) const {
+std::string Library::message(const std::string& name, const Failure& failure) const {
     std::string text = failure.place.empty() ? name : join(failure.place, ": ", name);
     if (!failure.kernel.empty()) text += ", kernel " + failure.kernel;
     if (!failure.who.empty()) text += ", " + failure.who;
     text += ": " + failure.what;
     if (failure.code && !checked) text += ". Run it under ow.checked() to find the line";
-    const WithGil gil;
+    return text;
+}
+
+Ref Library::located(const std::string& text) const {
     const Ref raw = Ref::take(PyUnicode_DecodeFSDefaultAndSize(text.data(), text.size()));
-    fail(Fault::kernel,
-         to_string(Ref::take(PyObject_CallFunctionObjArgs(locate_.get(), raw.get(), nullptr)).get()));
+    return Ref::take(PyObject_CallFunctionObjArgs(locate_.get(), raw.get(), nullptr));
+}
+
+void Library::raise(const std::string& name, Failure failure) const {
+    const WithGil gil;
+    fail(Fault::kernel, to_string(located(message(name, failure)).get()));
+}
+
+void keep_findings_with(PyObject* keeper) {
+    Findings::wanted = keeper != Py_None;
+    if (Findings::wanted) Py_XDECREF(std::exchange(finding_keeper, Py_NewRef(keeper)));
 }
 
 }  // namespace ow::cpu

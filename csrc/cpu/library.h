@@ -51,10 +51,16 @@ class Library {
     void call_plain(const std::string& name, void (*body)(void*), void* closure) const;
     void call_checked(const std::string& name, const Kernel* kernel, const Call* call, void (*body)(void*),
                       void* closure) const;
+    std::string message(const std::string& name, const Failure& failure) const;
+    Ref located(const std::string& text) const;  // needs the GIL
     [[noreturn]] void raise(const std::string& name, Failure failure) const;
 
     void* handle_;
     Ref locate_;
 };
+
+// From now on checked calls go on after a finding where they can, and give it to `keeper(message, key)` when
+// they end. With None, the first finding ends a call.
+void keep_findings_with(PyObject* keeper);
 
 }  // namespace ow::cpu

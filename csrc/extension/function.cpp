@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cpu/check/allocations.h"
+#include "cpu/check/arena.h"
 #include "cuda/driver.h"
 #include "cuda/library.h"
 #include "extension/host.h"
@@ -104,8 +105,7 @@ class Invocation {
 
 class Callable {
   public:
-    // `owner.find(name, flavour)` gives a library and its overloads, and `owner.mirrors(arguments)` a
-    // Mirrors.
+    // `owner.find(name, flavour)` gives a library and its overloads, and `owner.mirrors(...)` a Mirrors.
     Callable(std::string name, std::string doc, Ref owner)
         : name_(std::move(name)), doc_(std::move(doc)), owner_(std::move(owner)) {
         definition = {name_.c_str(), reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(enter)),
@@ -151,7 +151,8 @@ class Callable {
         const Ref arguments = Ref::take(PyTuple_New(invocation.all));
         for (Py_ssize_t i = 0; i < invocation.all; ++i)
             PyTuple_SetItem(arguments.get(), i, Py_NewRef(invocation.given[i]));
-        const Ref mirrors = Ref::take(PyObject_CallMethod(owner_.get(), "mirrors", "(O)", arguments.get()));
+        const Ref mirrors = Ref::take(PyObject_CallMethod(owner_.get(), "mirrors", "sOi", name_.c_str(),
+                                                          arguments.get(), int(device >= 0)));
         struct Close {
             PyObject* mirrors;
             ~Close() {
@@ -164,7 +165,7 @@ class Callable {
         overloads.library->call(name_, [&] {
             checked_call = {mirrors.get(), device >= 0};
             result = Ref::take(run(overloads, invocation));
-            Ref::take(PyObject_CallMethod(mirrors.get(), "write_back", nullptr));
+            Ref::take(PyObject_CallMethod(mirrors.get(), "finish", "(O)", result.get()));
         });
         return result.release();
     }
@@ -229,12 +230,27 @@ Ref extension_function(PyObject* const* args, Py_ssize_t) {
     return Ref::take(PyCFunction_NewEx(&callable->definition, self.get(), args[3]));
 }
 
-// watch(name, bytes, element_bytes): memory that the checked call in progress follows.
+cpu::Region* region_at(void* memory) { return cpu::allocations::region(cpu::arena::slot_of(memory)); }
+
+// watch(name, bytes, element_bytes, marks): memory that the checked call in progress follows.
 Ref watch(PyObject* const* args, Py_ssize_t) {
     void* memory =
         cpu::allocations::watched(to_int(args[1]), to_int(args[2]), to_string(args[0]).c_str(), true);
     if (!memory) throw std::bad_alloc();
+    if (cpu::Region* region = region_at(memory))
+        region->unwritten = reinterpret_cast<uint8_t*>(to_int(args[3]));
     return Ref::take(PyLong_FromVoidPtr(memory));
+}
+
+// place(address, side)
+Ref place(PyObject* const* args, Py_ssize_t) {
+    if (cpu::Region* region = region_at(PyLong_AsVoidPtr(args[0])))
+        region->side = cpu::Region::Side(to_int(args[1]));
+    return Ref::share(Py_None);
+}
+
+Ref changed_keys_of_thread(PyObject* const*, Py_ssize_t) {
+    return Ref::take(PyLong_FromUnsignedLongLong(changed_keys()));
 }
 
 Ref unwatch(PyObject* const* args, Py_ssize_t) {
@@ -249,7 +265,11 @@ const ow::extension::Host* ow_extension_host() { return ow::extension::loading; 
 
 ow::Methods ow::extension_methods() {
     using namespace extension;
-    return {method<connect_extensions, 1>("connect_extensions"), method<load_extension, 6>("load_extension"),
-            method<extension_function, 4>("extension_function"), method<watch, 3>("watch"),
+    return {method<connect_extensions, 1>("connect_extensions"),
+            method<load_extension, 6>("load_extension"),
+            method<extension_function, 4>("extension_function"),
+            method<watch, 4>("watch"),
+            method<place, 2>("place"),
+            method<changed_keys_of_thread, 0>("changed_keys"),
             method<unwatch, 1>("unwatch")};
 }

@@ -1,10 +1,13 @@
 #include "extension/host.h"
 
+#include <dlfcn.h>
+
 #include <atomic>
 #include <map>
 #include <unordered_map>
 #include <vector>
 
+#include "cpu/check/checker.h"
 #include "cpu/guard.h"
 #include "cpu/threads.h"
 #include "cuda/driver.h"
@@ -16,6 +19,7 @@ namespace {
 
 // Set once, and never dropped.
 PyObject* bridge;
+uint64_t tracer_keys;
 
 thread_local int open_calls;  // zero on a thread that an extension started, which has no GIL to let go
 thread_local PyThreadState* released;
@@ -161,9 +165,44 @@ int device(void* impl) {
     return type == shim::cpu_device ? host_device : foreign_device;
 }
 
-void* data(Object*, void* impl) {
-    require_strided(impl);
+// Asking Python costs more than a small kernel does, so a plain tensor that nobody is tracing is let through
+// here. One whose storage was freed has its offset for an address.
+void* data(Object* tensor, void* impl) {
+    constexpr uintptr_t widest_element = 16;
+    const auto handle = reinterpret_cast<shim::TensorHandle>(&impl);
+    const Locked gil;
+    void* address;
+    const bool is_plain = !(changed_keys() & tracer_keys) &&
+                          Borrowed().take(python(tensor)) == Borrowed::Memory::as_it_reads &&
+                          !shim::aoti_torch_get_data_ptr(handle, &address);
+    if (is_plain && uintptr_t(address) > widest_element * read(shim::aoti_torch_get_storage_offset, impl))
+        return address;
+    if (is_plain && View::of(handle).device != foreign_device && !address) return nullptr;  // it is empty
+    const Local why = local(PyObject_CallMethod(bridge, "why_no_address", "O", python(tensor)));
+    if (why.get() != Py_None) throw std::invalid_argument(to_string(why.get()));
     return read(shim::aoti_torch_get_data_ptr, impl);
+}
+
+// A kernel that is handed these, as in an accessor that is not packed, cannot reach them.
+const int64_t* on_the_host(const int64_t* values, void* impl) {
+    if (cpu::Checker* checker = cpu::Checker::active)
+        checker->sides().allocated(values, read(shim::aoti_torch_get_dim, impl) * sizeof *values,
+                                   "a tensor's sizes or strides");
+    return values;
+}
+
+template <bool Checked>
+const int64_t* sizes(void* impl, int64_t* rank) {
+    *rank = read(shim::aoti_torch_get_dim, impl);
+    const int64_t* values = read(shim::aoti_torch_get_sizes, impl);
+    return Checked ? on_the_host(values, impl) : values;
+}
+
+template <bool Checked>
+const int64_t* strides(void* impl) {
+    require_strided(impl);
+    const int64_t* values = read(shim::aoti_torch_get_strides, impl);
+    return Checked ? on_the_host(values, impl) : values;
 }
 
 void* mirrored_data(Object* tensor, void* impl) {
@@ -297,13 +336,8 @@ Host make_table(bool checked, bool emulates) {
         return Locked(), checked_new(PySequence_GetItem(python(sequence), i));
     };
     host.to_tensor = to_tensor;
-    host.sizes = [](void* impl, int64_t* rank) -> const int64_t* {
-        *rank = read(shim::aoti_torch_get_dim, impl);
-        return read(shim::aoti_torch_get_sizes, impl);
-    };
-    host.strides = [](void* impl) -> const int64_t* {
-        return require_strided(impl), read(shim::aoti_torch_get_strides, impl);
-    };
+    host.sizes = checked ? sizes<true> : sizes<false>;
+    host.strides = checked ? strides<true> : strides<false>;
     host.dtype = [](void* impl) { return read(shim::aoti_torch_get_dtype, impl); };
     host.device = device;
     host.data = checked ? mirrored_data : data;
@@ -318,7 +352,10 @@ Host make_table(bool checked, bool emulates) {
         };
     host.define = define;
     host.raise = raise;
-    host.allocate = allocate;
+    // In checked mode, Mirrors must see each allocation.
+    host.allocate =
+        checked ? [](const int64_t*, const int64_t*, size_t, Options, bool) -> Object* { return nullptr; }
+                : allocate;
     host.rank = [](void* impl) { return read(shim::aoti_torch_get_dim, impl); };
     host.is_contiguous = [](void* impl) { return read(shim::aoti_torch_is_contiguous, impl); };
     return host;
@@ -337,7 +374,22 @@ void look_among(PyObject* object, int depth, int& found) {
 
 }  // namespace
 
-void connect(PyObject* module) { bridge = Py_NewRef(module); }
+void connect(PyObject* module) {
+    bridge = Py_NewRef(module);
+    tracer_keys = PyLong_AsUnsignedLongLongMask(local(PyObject_GetAttrString(module, "TRACER_KEYS")).get());
+}
+
+// It is the first member of a thread-local of torch's, whose address dlsym gives for the calling thread.
+uint64_t changed_keys() {
+    static constexpr uint64_t all = ~uint64_t(0);
+    thread_local const uint64_t* keys;
+    if (!keys) {
+        void* c10 = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
+        const void* found = c10 ? dlsym(c10, "_ZN3c104impl26raw_local_dispatch_key_setE") : nullptr;
+        keys = found ? static_cast<const uint64_t*>(found) : &all;
+    }
+    return *keys;
+}
 
 const Host& host_table(bool checked, bool emulates) {
     static const Host tables[2][2] = {{make_table(false, false), make_table(false, true)},

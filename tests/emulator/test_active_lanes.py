@@ -53,7 +53,9 @@ __global__ void ways(int* out, int way) {
             for (int i = 0; i < 2; ++i) if (i != few) count(out + i);
             break;
         case 5: { int i = 0; do { if (i == few) continue; deeply<1>(out + i); } while (++i < 2); break; }
-        case 6: for (int i = 0; i < 2; ++i) for (int j = 0; j < 3; ++j) if (i != few && j == t % 3) count(out + i); break;
+        case 6:
+            for (int i = 0; i < 2; ++i) for (int j = 0; j < 3; ++j) if (i != few && j == t % 3) count(out + i);
+            break;
         case 7: if (few) first(0); else first(1); break;
         case 8: if (few) first.self().add(); else second.self().add(); break;
         case 9: if (few) { Counted one(out); } else { Counted other(out + 1); } break;
@@ -98,4 +100,6 @@ def test_lanes_come_together_after_branches_and_loops(mode):
 
 def test_what_cannot_lead_there_is_left_alone():
     other = "int g(int n) { for (int i = 0; i < n; ++i) n -= h(i); Box<int> f(n); int a = 1, f(2); T* f(0); }"
-    assert rewrite(f"int f() {{ return __activemask(); }}\n{other}").endswith(other)
+    assert rewrite(f"int f() {{ return __activemask() + __activemask(); }}\n{other}").endswith(other)
+    one_way = "int f() { return __activemask(); } void k(int* x) { if (*x) *x = f(); }"
+    assert rewrite(one_way) == one_way

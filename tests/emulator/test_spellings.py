@@ -148,7 +148,7 @@ def test_only_the_subscript_whose_address_is_taken_may_stray():
 
 @both_modes
 def test_macros_do_not_reach_what_the_rewriter_inserts(mode):
-    names = "T N launch runtime kernel erased poll used aligned place always_inline visibility returned unset"
+    names = "T N launch runtime kernel poll used aligned place always_inline visibility returned unset"
     module = ow.Module(
         "".join(f"#define {name} 1 +\n" for name in names.split())
         + r"""

@@ -69,6 +69,45 @@ def test_only_loops_that_may_wait_give_way(code, waits):
     assert rewrite(text).count("poll()") == waits
 
 
+@pytest.mark.parametrize(
+    ("loop", "only_waits"),
+    [
+        ("while (!*flag) ++n;", True),
+        ("while (atomicCAS(x, 0, 1)) { __nanosleep(n); if (n < 256) n *= 2; }", True),
+        ("for (;;) { int seen = *flag; if (seen == n) break; }", True),
+        ("while (!*flag && n--) {}", False),
+        ("while (++n < 99) *x = *flag;", False),
+        ("while (n) n >>= 1 + *flag;", False),
+        ("while (true) { if (*flag || s.tries > 9) return; s.tries += 1; }", False),
+        ("while (flag[n] != n) n = flag[n];", False),
+        ("while (a) { a = b; b = flag[a]; }", False),
+        ("while (!*flag && more()) {}", False),
+        ("while (!*flag && clock64() < n) {}", False),
+    ],
+)
+def test_a_loop_that_may_end_by_itself_is_no_deadlock(loop, only_waits):
+    text = f'\n# 1 "k.cu"\nbool more() {{ return left-- > 0; }} void k(volatile int* flag, int* x, int n) {{ {loop} }}'
+    assert rewrite(text, checked=True).count("only_waiting()") == only_waits
+
+
+long_loops = ow.Module(r"""
+    __global__ void k(int* word, volatile int* flag, int rounds) {
+        int seen = 0, left = rounds;
+        if (threadIdx.x == 1) while (!*flag) {}
+        if (threadIdx.x == 1) return;
+        for (int i = 0; i < rounds; ++i) atomicOr(word, 0);
+        while (left--) seen += *flag;
+        *flag = seen + 1;
+    }""")
+
+
+def test_long_loops_that_change_nothing_end_and_release_a_thread_that_waits():
+    flag = torch.zeros(1, dtype=torch.int32)
+    with ow.checked():
+        long_loops.k[1, 2](flag.clone(), flag, 9_000_000)
+    assert flag == 1
+
+
 def test_ctrl_c_stops_a_kernel_that_never_ends(python):
     printed = python("""
 import os, signal, threading, time

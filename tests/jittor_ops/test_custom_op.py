@@ -127,6 +127,28 @@ def test_checked_mode_finds_an_overrun(product):
             product(a, a[:4].clone())
 
 
+def test_checked_mode_finds_an_output_that_nobody_wrote():
+    header = (
+        'struct LazyOp : Op { Var* out; LazyOp(int n); const char* name() const { return "lazy"; } DECLARE_jit_run; };'
+    )
+    source = """#ifndef JIT
+    LazyOp::LazyOp(int n) { out = create_output({n}, ns_int32); }
+    #else
+    void LazyOp::jit_run() { out->ptr<int>()[0] = 0xfbfbfbfb; }
+    #endif"""
+    lazy = jt.compile_custom_op(header, source, "lazy")
+    with ow.checked():
+        assert lazy(1).item() == 0xFBFBFBFB - 2**32
+        with pytest.raises(ow.KernelError, match="lazy: nobody wrote 2 of the 3 elements of output 0"):
+            lazy(3)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_a_tracer_is_refused(product):
+    with pytest.raises(ValueError, match=r"product: torch\.jit\.trace cannot record"):
+        torch.jit.trace(lambda a: product(a, a), torch.ones(2, dtype=torch.float64))
+
+
 @pytest.fixture(scope="module")
 def tally():
     header = """

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <atomic>
-#include <cstring>
 
 #include "cpu/check/arena.h"
 #include "cpu/check/checker.h"
@@ -52,9 +51,8 @@ void* watched(size_t bytes, size_t element_bytes, const char* name, bool written
         tidy(slot);
         char* start = arena::origin(arena::first_allocation_slot + index);
         arena::commit(start, bytes);
-        if (!written) std::memset(start, unwritten_byte, bytes);
-        slot.region = new Region(written ? Region::Kind::writable : Region::Kind::result, name, start, bytes,
-                                 element_bytes);
+        slot.region = new Region(Region::Kind::writable, name, start, bytes, element_bytes);
+        if (!written) slot.region->start_unwritten();
         slot.taken = true;
         return start;
     }

@@ -1,8 +1,12 @@
 #include "cpu/check/checker.h"
 
+#include <dlfcn.h>
+#include <link.h>
+
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/block.h"
 #include "cpu/check/allocations.h"
 #include "cpu/check/arena.h"
 
@@ -10,31 +14,40 @@ namespace ow::cpu {
 namespace {
 
 using emulate::Access;
+using emulate::Block;
 using emulate::Event;
 using Kind = Region::Kind;
 
 constexpr size_t seat_bytes = 512 << 10;  // between the copies of a shared variable in a cooperative launch
 constexpr size_t max_static_shared_bytes = 48 << 10;
 constexpr size_t outside_names = 256, outside_bytes = 4096;
-constexpr unsigned polls_a_turn = 64, most_idle_reads = 1 << 23;
-
-// toolchain/line_table.py turns this into a file and a line.
-std::string code_name(size_t offset) { return join("<code ", offset, ">"); }
-std::string site_name(unsigned site) { return code_name(site * size_t(4)); }
 
 // A GPU's thread has at most 512 KB, and the kernel's frames lie just above the checker's.
 bool is_on_this_stack(const char* address) {
     return size_t(address - static_cast<const char*>(__builtin_frame_address(0))) < 512 << 10;
 }
 
-const char* verb(bool writes) { return writes ? "write" : "read"; }
-
 }  // namespace
+
+CheckedLibrary::CheckedLibrary(void* handle) : handle(handle) {
+    link_map* map;
+    if (dlinfo(handle, RTLD_DI_LINKMAP, &map)) fail(Fault::toolchain, dlerror());
+    base = reinterpret_cast<const char*>(map->l_addr);
+    const auto& header = *reinterpret_cast<const ElfW(Ehdr)*>(base);
+    const auto* parts = reinterpret_cast<const ElfW(Phdr)*>(base + header.e_phoff);
+    for (int i = 0; i < header.e_phnum; ++i)
+        if (parts[i].p_type == PT_TLS) thread_local_bytes = parts[i].p_memsz;
+}
 
 Checker* Checker::active;
 
-Checker::Checker(CheckedLibrary& library, const Staging& arguments)
-    : library_(library), arguments_(arguments) {
+Checker::Checker(CheckedLibrary& library, const Staging& arguments, Findings& findings)
+    : library_(library),
+      arguments_(arguments),
+      findings_(findings),
+      sides_(findings, arguments, library.base, this),
+      trials_(findings, progress_) {
+    std::copy_n(arena::extent, 2, watched);
     allocations::forget_history();
     order_.begin_grid({1, 1, 1});
     seat_taken(0);
@@ -53,6 +66,9 @@ void Checker::grid_began(const emulate::Grid& grid) {
     dynamic_bytes_ = grid.shape.shared;
     threads_ = block.x * block.y * block.z;
     order_.begin_grid(block);
+    trials_.grid_began(grid);
+    findings_.kernel = grid.name;
+    if (sides_.grid_began(grid)) watched[0] = 0, watched[1] = SIZE_MAX;
     seats_.clear();
     seat_taken(0);
 }
@@ -60,44 +76,54 @@ void Checker::grid_began(const emulate::Grid& grid) {
 void Checker::grid_ended(std::optional<Failure>& failure) {
     if (bad_index_ && failure && failure->code) failure = bad_index_;  // it crashed first
     bad_index_.reset();
-    if (!stopped_for_race_) {
+    if (!std::exchange(findings_.stopped, false)) {
         if (unwritten_read_) failure = unwritten_read_;
-        for (const auto& [site, suspect] : suspects_)
-            if (!failure && !peeking_sites_.count(site)) failure = suspect;
+        for (auto& [site, suspect] : suspects_) {
+            if (peeking_sites_.count(site)) continue;
+            if (findings_.collecting)
+                findings_.add(suspect.key, [&failure = suspect.failure] { return failure; });
+            else if (!failure)
+                failure = suspect.failure;
+        }
     }
-    in_grid_ = stopped_for_race_ = false;
-    last_atomic_ = {};
+    in_grid_ = false;
+    findings_.kernel = nullptr;
+    std::copy_n(arena::extent, 2, watched);
+    progress_.grid_ended();
     unwritten_read_.reset(), overwrite_.reset(), suspects_.clear();
     order_.switch_to(0);
     seat_taken(0);
-    seat_->rows[0].clear();
+    running().rows.clear();
 }
 
 void Checker::seat_taken(unsigned seat) {
-    while (seats_.size() <= seat) seats_.emplace_back(new Seat())->rows.resize(threads_);
+    while (seats_.size() <= seat) seats_.emplace_back(new Seat())->threads.resize(threads_);
     seat_ = seats_[seat_index_ = seat].get();
     order_.take_seat(seat);
+    watched[3] = 0;  // each seat has a thread of the system's
 }
 
 void Checker::block_began(emulate::Triple index) {
     order_.begin_block(index);
     seat_->divergence.begin_block();
+    trials_.block_began(index);
 }
 
 void Checker::thread_began(unsigned thread) {
     thread_resumed(thread);
     seat_->divergence.begin_thread(thread);
-    seat_->rows[thread].clear();
+    running().rows.clear();
     seat_->fenced[thread] = false;
 }
 
 void Checker::thread_resumed(unsigned thread) {
     order_.switch_to(thread);
-    reads_ = polls_ = 0;
+    reads_ = 0;
+    progress_.turn_began();
 }
 
 void Checker::thread_ended() {
-    idle_reads_ = 0;
+    progress_.made();
     settle_index(), settle_store();
     seat_->divergence.end_thread(order_.thread());
 }
@@ -109,7 +135,8 @@ void Checker::at_barrier(emulate::Place place) {
     Stamp stamp = order_.stamp(0, false);
     const std::string me = order_.who(stamp);
     stamp.thread = other->thread;
-    stop_for_race(
+    findings_.add_named(
+        "divergent barrier\n" + place_name(other->place),
         {join("divergent barrier: it waits here, while ", order_.who(stamp), " waits at ",
               place_name(other->place), ". Every thread that has not returned must come to the same barrier"),
          place_name(place), me});
@@ -117,10 +144,36 @@ void Checker::at_barrier(emulate::Place place) {
 
 void Checker::at_exchange(unsigned mask, emulate::Place place) {
     settle_index(), settle_store();
+    running().mask = mask, running().place = place;
     if (const unsigned lane = order_.thread() % 32; mask && !(mask >> lane & 1))
         stop({join("the mask 0x", std::hex, mask, std::dec,
                    " of a warp operation leaves out its caller, lane ", lane),
               place_name(place)});
+}
+
+void Checker::at_yield() {
+    settle_index(), settle_store();
+    progress_.stepped(running().progress);
+}
+
+// Lanes may meet at different lines, but only in the same operation.
+void Checker::warp_met(unsigned warp, unsigned lanes) {
+    order_.meet_warp(warp, lanes);
+    const unsigned first = warp * 32 + __builtin_ctz(lanes);
+    const Thread& one = seat_->threads[first];
+    for (unsigned left = lanes; left; left &= left - 1) {
+        const unsigned lane = __builtin_ctz(left);
+        const Thread& other = seat_->threads[warp * 32 + lane];
+        if (other.operation == one.operation || !std::strcmp(other.operation, one.operation)) continue;
+        Stamp stamp = order_.stamp(0, false);
+        stamp.thread = first;
+        return findings_.add_named(
+            "warp operations\n" + place_name(other.place),
+            {join("the mask 0x", std::hex, one.mask, std::dec, " of this ", one.operation, " names lane ",
+                  lane, ", which is at the ", other.operation, " at ", place_name(other.place),
+                  " instead. Every lane of a mask that has not returned must make the same operation"),
+             place_name(one.place), order_.who(stamp)});
+    }
 }
 
 void Checker::block_met() {
@@ -186,6 +239,20 @@ void* Checker::outside(const void* data, int dimension, int64_t index, int64_t s
     return arena::origin(arena::outside_slot) + number * outside_bytes;
 }
 
+uint64_t Checker::undefined(const char* name, unsigned lane, emulate::Place place) {
+    if (!in_grid_) return 0;
+    const bool is_lane = lane != emulate::no_lane;
+    return trials_.value({name, place, is_lane}, [&] {
+        const unsigned mask = running().mask;
+        const std::string why = mask >> lane % 32 & 1 ? "has returned or lies outside the block"
+                                                      : join("its mask 0x", std::hex, mask, " leaves out");
+        return Failure{
+            is_lane ? join("undefined value: this ", name, " reads lane ", lane, ", which ", why)
+                    : join("uninitialised read: the local variable '", name, "' is used before it is set"),
+            place_name(place), order_.who(order_.stamp(0, false))};
+    });
+}
+
 Region* Checker::region_at(const void* address) {
     const size_t slot = arena::slot_of(address);
     if (slot < arena::first_allocation_slot) return arguments_.region(slot);
@@ -233,15 +300,16 @@ bool Checker::access(const char* address, size_t bytes, Access access, const voi
     if (writes) settle_store();
     if (!is_plain && in_grid_ && (reads || !is_volatile)) {
         // Before the access is judged, as the caller makes it only after the others have run.
-        polls_ = address == polled_ ? polls_ + 1 : 0, polled_ = address;
-        if (polls_ == polls_a_turn) return true;
-        order_.acquire();
+        if (progress_.should_yield(address)) return true;
+        if (!trials_.are_running()) order_.acquire();
     }
-    if (bytes == 0 || arena::slot_of(address) >= arena::slots) return false;
+    if (bytes == 0) return false;
+    if (arena::slot_of(address) >= arena::slots) return check_unwatched(address, writes, code), false;
+    Region* const region = region_at(address);
+    if (trials_.are_running()) return trials_.access(region, address, bytes, writes), false;
 
     // Volatile makes a flag in global memory. In shared memory it mostly stands for a warp in lockstep, which
     // is a race: there a flag is what is stored just after a fence.
-    Region* const region = region_at(address);
     const bool is_volatile_shared = is_volatile && region && region->kind == Kind::shared;
     auto fenced = seat_->fenced[order_.thread()];
     const bool atomic = !is_plain && (!is_volatile_shared || (writes && fenced));
@@ -253,32 +321,67 @@ bool Checker::access(const char* address, size_t bytes, Access access, const voi
     if (region->kind == Kind::shared) check_shared_size(touch);
     if (!is_plain && !is_volatile && reinterpret_cast<uintptr_t>(address) % bytes)
         event(Event::misaligned, address, bytes, 0, code);
-    if (!seat_->rows[touch.stamp.thread].empty()) check_rows(touch);
+    if (!running().rows.empty()) check_rows(touch);
     if (writes && region->kind == Kind::read_only)
         stop(finding(touch.stamp, join("write to ", region->name_at(address), ", which is ", region->note)));
     if (!in_grid_) {
-        if (writes && region->kind == Kind::result)
-            for (auto [cell, last] = region->cells(address - region->start, bytes); cell != last; ++cell)
-                cell->writes[0] = touch.stamp;
+        sides_.used_by_host(*region, {address, touch.stamp.site, writes});
+        if (writes) region->set_written(address, bytes);
         return false;
     }
-    if (const auto& skipper = seat_->divergence.pass(touch.stamp.thread, touch.stamp.site)) {
-        Stamp stamp = touch.stamp;
-        stamp.thread = skipper->thread;
-        stop_for_race({join("divergent barrier: it skipped this barrier and ran on to ",
-                            site_name(stamp.site), ". Every thread that has not returned must come to it"),
-                       place_name(skipper->place), order_.who(stamp)});
-    }
-    if (writes || !is_plain) check_progress(touch, !is_plain && !is_volatile);
+    if (!region->is_used_by_kernel && !sides_.used_by_kernel(*region))
+        refuse_host_memory(region->name + ", which is on the CPU", touch.stamp, writes);
+    check_divergence(touch);
+    if (writes && (is_plain || is_volatile))
+        progress_.made();
+    else if (!is_plain)
+        check_progress(touch, !is_volatile);
+    trials_.note(*region, address, bytes, writes);
+    if (reads && region->unwritten && region->is_unwritten(address, bytes)) refuse_unwritten(touch);
     if (region->kind == Kind::read_only) return false;
 
     if (!writes && !atomic) last_reads_[reads_++ % 4] = {address, touch.stamp.site};
     for (unsigned i = 0; atomic && i < std::min(reads_, 4u); ++i)
         if (last_reads_[i].address == address) peeking_sites_.insert(last_reads_[i].site);
     const auto [first, last] = region->cells(address - region->start, bytes);
-    if (reads && region->kind != Kind::writable) check_written(touch, first, last);
+    const auto is_written = [&](const Cell& cell) { return cell.writes[0].time >= order_.block_start(); };
+    if (reads && region->kind == Kind::shared && std::none_of(first, last, is_written))
+        refuse_unwritten(touch);
     for (Cell* cell = first; cell != last; ++cell) check_order(touch, *cell);
+    if (writes) region->set_written(address, bytes);
     return false;
+}
+
+// The thread's own stack and the library's thread-locals end with the block. A store anywhere else would
+// outlast it.
+void Checker::check_unwatched(const char* address, bool writes, const void* code) {
+    if (!in_grid_) return;
+    if (const char* name = sides_.host_memory(address); name && !trials_.are_running())
+        refuse_host_memory(name, order_.stamp(site_of(code), false), writes);
+    if (!writes) return;
+    if (void* thread_locals;
+        !watched[3] && !dlinfo(library_.handle, RTLD_DI_TLS_DATA, &thread_locals) && thread_locals)
+        watched[2] = size_t(thread_locals), watched[3] = library_.thread_local_bytes;
+    if (size_t(address) - watched[2] >= watched[3] && !is_on_this_stack(address)) trials_.cannot_undo();
+}
+
+void Checker::refuse_host_memory(const std::string& name, Stamp stamp, bool writes) {
+    trials_.cannot_undo();
+    findings_.add({"host memory", nullptr, stamp.site, stamp.site}, [&] {
+        return finding(stamp, join(verb(writes), " of host memory, which a GPU cannot reach: ", name,
+                                   ". Copy it to the device first, or pass its values in a struct"));
+    });
+}
+
+void Checker::check_divergence(const Touch& touch) {
+    const auto& skipper = seat_->divergence.pass(touch.stamp.thread, touch.stamp.site);
+    if (!skipper) return;
+    Stamp stamp = touch.stamp;
+    stamp.thread = skipper->thread;
+    findings_.add_named("skipped barrier",
+                        {join("divergent barrier: it skipped this barrier and ran on to ",
+                              site_name(stamp.site), ". Every thread that has not returned must come to it"),
+                         place_name(skipper->place), order_.who(stamp)});
 }
 
 void Checker::refuse_stray(const Touch& touch) const {
@@ -311,23 +414,22 @@ void Checker::check_shared_size(const Touch& touch) const {
                                        emulate::max_shared_bytes, " that a block has")));
 }
 
-// Whether an atomic changed anything shows only afterwards.
 void Checker::check_progress(const Touch& touch, bool is_atomic) {
-    auto& [address, bytes, before] = last_atomic_;
-    if (address && std::memcmp(std::exchange(address, nullptr), &before, bytes)) idle_reads_ = 0;
-    if (is_atomic) address = touch.address, std::memcpy(&before, address, bytes = touch.bytes);
-    if (touch.writes && !is_atomic)
-        idle_reads_ = 0;
-    else if (++idle_reads_ == most_idle_reads)
-        stop(finding(touch.stamp,
-                     join("deadlock: it waits for ", touch.region->name_at(touch.address),
-                          " to change, and no running thread changes it. To wait for a later block, a kernel "
-                          "needs a cooperative launch: kernel.configure(cooperative=True)")));
+    const auto verdict = progress_.read(running().progress, touch.address, touch.bytes, is_atomic);
+    if (verdict == Progress::Verdict::fine) return;
+    const std::string name = touch.region->name_at(touch.address);
+    const std::string what =
+        verdict == Progress::Verdict::deadlock
+            ? join("deadlock: it waits for ", name, " to change, and no running thread changes it")
+            : join("a deadlock, or a loop too long for checked mode: memory has not changed in ",
+                   Progress::most_idle_reads, " volatile reads and atomics, the last of ", name);
+    stop(finding(touch.stamp, what + ". To wait for a later block, a kernel needs a cooperative launch: "
+                                     "kernel.configure(cooperative=True)"));
 }
 
 // A thread that took rows of a ragged argument must keep within them.
 void Checker::check_rows(const Touch& touch) {
-    std::vector<Row>& rows = seat_->rows[touch.stamp.thread];
+    std::vector<Row>& rows = running().rows;
     const size_t start = touch.address - touch.region->start;
     const Row* latest = nullptr;
     for (auto row = rows.rbegin(); row != rows.rend(); ++row) {
@@ -346,15 +448,17 @@ void Checker::check_rows(const Touch& touch) {
 }
 
 // A struct may have padding, so a read counts only if none of it was written.
-void Checker::check_written(const Touch& touch, const Cell* first, const Cell* last) {
+void Checker::refuse_unwritten(const Touch& touch) {
     const Region& region = *touch.region;
-    const uint32_t since = region.kind == Kind::shared ? order_.block_start() : 1;
-    if (std::any_of(first, last, [&](const Cell& cell) { return cell.writes[0].time >= since; })) return;
-    if (unwritten_read_ ||
-        (region.kind == Kind::result && !region.is_unwritten(touch.address - region.start, touch.bytes)))
-        return;
-    unwritten_read_ = finding(touch.stamp, join("uninitialised read of ", region.name_at(touch.address),
-                                                ", which nobody wrote", region.note));
+    const auto describe = [&] {
+        return finding(touch.stamp,
+                       join("uninitialised read of ", region.name_at(touch.address), ", which nobody wrote",
+                            region.kind == Kind::result ? region.note : ""));
+    };
+    if (findings_.collecting)
+        findings_.add({"unwritten", &region, touch.stamp.site, touch.stamp.site}, describe);
+    else if (!unwritten_read_)
+        unwritten_read_ = describe();
 }
 
 // Races.
@@ -374,6 +478,10 @@ void Checker::check_order(const Touch& touch, Cell& cell) {
         return earlier.time && !are_atomic(earlier) && !(resets && earlier.atomic) &&
                !order_.is_before(earlier);
     };
+    // Two plain stores are remembered only if they stored the same value, so a read needs to follow just one.
+    const bool has_twins = !cell.writes[0].atomic && cell.writes[1].time;
+    if (!touch.writes && has_twins && (!races(cell.writes[0]) || !races(cell.writes[1])))
+        return remember(cell.reads, touch.stamp);
     bool overwrites = false;
     for (const Stamp earlier : cell.writes) {
         if (!races(earlier)) continue;
@@ -386,20 +494,25 @@ void Checker::check_order(const Touch& touch, Cell& cell) {
     if (!touch.writes) return remember(cell.reads, touch.stamp);
     for (const Stamp earlier : cell.reads)
         if (!overwrites && races(earlier)) conflict(touch, earlier, false);
-    if (!touch.stamp.atomic) {
-        cell = {{touch.stamp}};
-    } else {
-        if (!cell.writes[0].atomic) cell.writes[2] = std::exchange(cell.writes[0], {});
+    if (touch.stamp.atomic) {
+        if (!cell.writes[0].atomic) cell.writes[2] = cell.writes[0], cell.writes[0] = cell.writes[1] = {};
         remember(cell.writes, touch.stamp);
+    } else if (overwrites && !cell.writes[0].atomic) {
+        remember(cell.writes, touch.stamp);
+        cell.reads[0] = cell.reads[1] = {};
+    } else {
+        cell = {{touch.stamp}};
     }
 }
 
 void Checker::conflict(const Touch& touch, Stamp earlier, bool earlier_wrote) {
     const Stamp reader = earlier_wrote ? touch.stamp : earlier,
                 writer = earlier_wrote ? earlier : touch.stamp;
-    if (touch.writes == earlier_wrote || !writer.atomic) stop_for_race(race(touch, earlier, earlier_wrote));
+    if (touch.writes == earlier_wrote || !writer.atomic) return add_race(touch, earlier, earlier_wrote);
     if (!peeking_sites_.count(reader.site) && !suspects_.count(reader.site))
-        suspects_.emplace(unsigned(reader.site), race(touch, earlier, earlier_wrote));
+        suspects_.emplace(unsigned(reader.site),
+                          Suspect{{"race", touch.region, touch.stamp.site, earlier.site},
+                                  race(touch, earlier, earlier_wrote)});
 }
 
 // Beside the new access, keeps the old one that a later access is least likely to be ordered after.
@@ -416,7 +529,7 @@ void Checker::remember(Stamp* stamps, Stamp stamp) const {
 void Checker::settle_store() {
     if (!overwrite_) return;
     const auto& [touch, earlier, before] = *overwrite_;
-    if (std::memcmp(touch.address, before.data(), before.size())) stop_for_race(race(touch, earlier, true));
+    if (std::memcmp(touch.address, before.data(), before.size())) add_race(touch, earlier, true);
     overwrite_.reset();
 }
 
@@ -441,12 +554,41 @@ Failure Checker::race(const Touch& touch, Stamp earlier, bool earlier_wrote) con
     return finding(touch.stamp, std::move(text));
 }
 
-void Checker::stop_for_race(Failure failure) {
-    stopped_for_race_ = true;
-    stop(std::move(failure));
+void Checker::add_race(const Touch& touch, Stamp earlier, bool earlier_wrote) {
+    findings_.add({"race", touch.region, touch.stamp.site, earlier.site},
+                  [&] { return race(touch, earlier, earlier_wrote); });
+}
+
+// Events.
+
+// Returns whether it was an event of the host's memory, which any thread may report.
+bool Checker::memory_event(Event event, const char* address, int64_t a) {
+    if (event == Event::allocated || event == Event::freeing) {
+        if (Block::current()) trials_.cannot_undo();
+        if (event == Event::freeing || Block::current())
+            sides_.freed(address);
+        else
+            sides_.allocated(address, a, "memory from malloc, new or a container");
+    } else if (event == Event::argument) {
+        if (!in_grid_) sides_.handed(address, a);
+    } else if (event == Event::device_memory) {
+        if (Region* region = region_at(address)) region->side = Region::Side::device;
+    } else if (event == Event::copying) {
+        sides_.copying = a;
+    } else {
+        return false;
+    }
+    return true;
 }
 
 void Checker::event(Event event, const char* address, int64_t a, int64_t b, const void* code) {
+    if (memory_event(event, address, a)) return;
+    if (trials_.are_running()) {
+        if (event == Event::bad_index) Trials::go_astray("an index depends on it");
+        return;
+    }
+    if (event == Event::warp_operation) return void(running().operation = address);
+    if (event == Event::waiting) return progress_.waited(running().progress);
     const unsigned thread = order_.thread();
     const Stamp stamp = order_.stamp(site_of(code), false);
     const Region* region = region_at(address);
@@ -473,13 +615,15 @@ void Checker::event(Event event, const char* address, int64_t a, int64_t b, cons
         case Event::all_rows:
             if (!region) return;
             a += address - region->start;
-            return seat_->rows[thread].push_back(event == Event::row ? Row{region, size_t(a), size_t(a + b)}
-                                                                     : Row{region, 0, region->bytes});
+            return running().rows.push_back(event == Event::row ? Row{region, size_t(a), size_t(a + b)}
+                                                                : Row{region, 0, region->bytes});
         case Event::handed_on:
             if (!in_grid_ || !(region ? region->kind == Kind::shared : is_on_this_stack(address))) return;
             stop(finding(
                 stamp, join("a child kernel is handed ", region ? region->name : "a local variable's address",
                             ", which it cannot reach. Pass it global memory")));
+        default:
+            return;
     }
 }
 

@@ -6,8 +6,8 @@
 
 #include "cpu/check/divergence.h"
 #include "cpu/check/order.h"
-#include "cpu/check/staging.h"
-#include "cpu/observer.h"
+#include "cpu/check/sides.h"
+#include "cpu/check/trials.h"
 
 namespace ow::cpu {
 
@@ -20,19 +20,26 @@ struct CheckedLibrary {
         void* value = nullptr;  // of a __device__ variable, between calls; null for a shared one
     };
 
-    const char* base;  // where it is loaded
+    explicit CheckedLibrary(void* handle);
+
+    void* const handle;
+    const char* base = nullptr;  // where it is loaded
+    size_t thread_local_bytes = 0;
     std::vector<Variable> variables;
     std::string dynamic_name = "dynamic shared memory";
 };
 
 class Checker final : public Observer {
   public:
-    Checker(CheckedLibrary& library, const Staging& arguments);
+    // It must lie on the stack, above the call into the library.
+    Checker(CheckedLibrary& library, const Staging& arguments, Findings& findings);
     Checker(const Checker&) = delete;
     ~Checker();
 
     // The one that is alive, if any.
     static Checker* active;
+    // As emulate::Runtime describes it.
+    static inline size_t watched[4];
 
     // As emulate::Runtime describes them.
     bool access(const char* address, size_t bytes, emulate::Access access, const void* code);
@@ -41,6 +48,10 @@ class Checker final : public Observer {
     void* dynamic_shared(const char* name);
     void* device_variable(void* value, size_t bytes, size_t element_bytes, const char* name);
     void* outside(const void* data, int dimension, int64_t index, int64_t size);
+    uint64_t undefined(const char* name, unsigned lane, emulate::Place place);
+    bool is_repeating() const { return trials_.are_running(); }
+
+    Sides& sides() { return sides_; }
 
     // Makes the call's changes to __device__ variables last.
     void keep_variables() const;
@@ -53,14 +64,15 @@ class Checker final : public Observer {
     void grid_ended(std::optional<Failure>& failure) override;
     void seat_taken(unsigned seat) override;
     void block_began(emulate::Triple index) override;
+    void block_ended(const Repeat& repeat) override { trials_.block_ended(repeat); }
     void thread_began(unsigned thread) override;
     void thread_resumed(unsigned thread) override;
     void thread_ended() override;
     void at_barrier(emulate::Place place) override;
     void at_exchange(unsigned mask, emulate::Place place) override;
-    void at_yield() override { settle_index(), settle_store(); }
+    void at_yield() override;
     void block_met() override;
-    void warp_met(unsigned warp, unsigned lanes) override { order_.meet_warp(warp, lanes); }
+    void warp_met(unsigned warp, unsigned lanes) override;
 
   private:
     // Bytes of a ragged argument that a thread has asked for.
@@ -68,13 +80,21 @@ class Checker final : public Observer {
         const Region* region;
         size_t start, end;
     };
+    struct Thread {
+        std::vector<Row> rows;
+        Progress::Thread progress;
+        // Its latest warp operation.
+        const char* operation;
+        unsigned mask;
+        emulate::Place place;
+    };
     struct Seat {
         std::vector<std::unique_ptr<Region>> shared;  // by slot, from the dynamic one on
         size_t static_bytes = 0;                      // of those that it has touched
         Divergence divergence;
-        std::vector<std::vector<Row>> rows;  // by thread
-        std::bitset<1024> fenced;            // threads that have written nothing since a fence
-        std::bitset<1024> block_scoped;      // threads that are in an atomicAdd_block or its like
+        std::vector<Thread> threads;
+        std::bitset<1024> fenced;        // threads that have written nothing since a fence
+        std::bitset<1024> block_scoped;  // threads that are in an atomicAdd_block or its like
     };
     // The access that is being judged.
     struct Touch {
@@ -91,28 +111,37 @@ class Checker final : public Observer {
         std::string before;
     };
 
+    Thread& running() { return seat_->threads[order_.thread()]; }
     Region* region_at(const void* address);
     void* watch_variable(size_t index);
     char* shared_origin(unsigned slot) const;
     unsigned site_of(const void* code) const;
     Failure finding(Stamp stamp, std::string what) const;
 
+    void check_unwatched(const char* address, bool writes, const void* code);
+    void check_divergence(const Touch& touch);
+    void refuse_host_memory(const std::string& name, Stamp stamp, bool writes);
     [[noreturn]] void refuse_stray(const Touch& touch) const;
     void check_shared_size(const Touch& touch) const;
     void check_progress(const Touch& touch, bool is_atomic);
     void check_rows(const Touch& touch);
-    void check_written(const Touch& touch, const Cell* first, const Cell* last);
+    void refuse_unwritten(const Touch& touch);
+    void add_race(const Touch& touch, Stamp earlier, bool earlier_wrote);
     void check_order(const Touch& touch, Cell& cell);
     void conflict(const Touch& touch, Stamp earlier, bool earlier_wrote);
     void remember(Stamp* stamps, Stamp stamp) const;
     void settle_store();
     void settle_index();
     Failure race(const Touch& touch, Stamp earlier, bool earlier_wrote) const;
-    [[noreturn]] void stop_for_race(Failure failure);
+    bool memory_event(emulate::Event event, const char* address, int64_t a);
 
     CheckedLibrary& library_;
     const Staging& arguments_;
+    Findings& findings_;
     Order order_;
+    Progress progress_;
+    Sides sides_;
+    Trials trials_;
     std::vector<std::unique_ptr<Seat>> seats_;
     Seat* seat_;
     std::vector<std::unique_ptr<Region>> device_variables_;  // in the library's order; null for shared ones
@@ -130,21 +159,16 @@ class Checker final : public Observer {
     } last_reads_[4] = {};
     unsigned reads_ = 0;
     std::set<unsigned> peeking_sites_;
-    std::map<unsigned, Failure> suspects_;
+    struct Suspect {
+        Findings::Key key;
+        Failure failure;
+    };
+    std::map<unsigned, Suspect> suspects_;
     // Often the first sign of a missing barrier, so it waits in case the race is found too.
     std::optional<Failure> unwritten_read_;
     // It waits for the thread's next access, which can say whose array it was if it lies outside that too.
     std::optional<Failure> bad_index_;
-    bool stopped_for_race_ = false;
 
-    const char* polled_ = nullptr;
-    unsigned polls_ = 0;
-    unsigned idle_reads_ = 0;  // volatile and atomic ones, since a thread last ended or changed memory
-    struct {
-        const char* address;
-        size_t bytes;
-        uint64_t before;
-    } last_atomic_ = {};
     std::vector<std::string> outside_;
     size_t outside_count_ = 0;
 };

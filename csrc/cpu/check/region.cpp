@@ -23,10 +23,15 @@ void Region::refine(size_t multiple) {
     cell_bits_ = bits;
 }
 
-bool Region::is_unwritten(size_t offset, size_t count) const {
-    for (size_t at = offset; at < offset + count; ++at)
-        if ((cells_ && cells_[at >> cell_bits_].writes[0].time) || uint8_t(start[at]) != unwritten_byte)
-            return false;
+void Region::start_unwritten() {
+    std::memset(start, unwritten_byte, bytes);
+    own_unwritten_.assign(bytes, true);
+    unwritten = own_unwritten_.data();
+}
+
+bool Region::is_unwritten(const char* address, size_t count) const {
+    for (size_t at = address - start; count; ++at, --count)
+        if (!unwritten[at] || uint8_t(start[at]) != unwritten_byte) return false;
     return true;
 }
 

@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace ow::cpu {
 
@@ -22,12 +24,21 @@ struct Cell {
     Stamp writes[3], reads[2];
 };
 
-// What results hold before a kernel runs.
+// What memory holds until it is written. dispatch/unwritten.py has it too.
 constexpr unsigned char unwritten_byte = 0xfb;
 
 class Region {
   public:
     enum class Kind { read_only, writable, result, shared };
+
+    // Where it would be if there were a GPU. One that is `unknown` is the device's once a kernel uses it.
+    enum class Side { unknown, device, host, either };
+    struct Use {
+        const char* address;
+        unsigned site;
+        bool writes;
+    };
+    static constexpr size_t line_bytes = 64;
 
     Region(Kind kind, std::string name, char* start, size_t bytes, size_t element_bytes);
 
@@ -41,11 +52,26 @@ class Region {
         return {&cells_[offset >> cell_bits_], &cells_[(offset + count) >> cell_bits_]};
     }
 
-    void forget_history() { cells_.reset(); }
+    // The latest, by a kernel; its time is zero if there is none.
+    Stamp last_store(const char* address) const {
+        return cells_ ? cells_[(address - start) >> cell_bits_].writes[0] : Stamp{};
+    }
 
-    // Of a result: whether these bytes were never stored to. Code that is not instrumented leaves no stamp,
+    // For Trials: the block in which this line was last saved.
+    uint32_t& saved_in(size_t line) {
+        if (saved_in_.empty()) saved_in_.resize(bytes / line_bytes + 1);
+        return saved_in_[line];
+    }
+
+    void forget_history() { cells_.reset(), saved_in_ = {}, host_use = {}, is_used_by_kernel = false; }
+
+    void start_unwritten();
+    void set_written(const char* address, size_t count) {
+        if (unwritten) std::memset(unwritten + (address - start), 0, count);
+    }
+    // Whether none of these bytes was stored to. Code that is not instrumented does not say when it stores,
     // so their value counts too.
-    bool is_unwritten(size_t offset, size_t count) const;
+    bool is_unwritten(const char* address, size_t count) const;
 
     // "element 3 of 'x'"
     std::string name_at(const char* address) const;
@@ -57,6 +83,12 @@ class Region {
     char* const start;
     const size_t bytes, element_bytes;
     std::string note;  // why it is read-only, or what to do about reading it unwritten
+    // For each byte, whether nobody has written it; null if all count as written. Python may own it.
+    uint8_t* unwritten = nullptr;
+
+    Side side = Side::either;
+    Use host_use = {};  // the first in this call
+    bool is_used_by_kernel = false;
 
   private:
     void refine(size_t multiple);
@@ -64,6 +96,8 @@ class Region {
     struct Free {
         void operator()(Cell* cells) const { std::free(cells); }
     };
+    std::vector<uint8_t> own_unwritten_;
+    std::vector<uint32_t> saved_in_;
     std::unique_ptr<Cell[], Free> cells_;
     unsigned cell_bits_ = 4;
 };

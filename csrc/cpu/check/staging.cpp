@@ -32,6 +32,13 @@ std::string why_read_only(const Argument& argument, abi::Parameter parameter) {
     return parameter.is_const() ? "const" : "";
 }
 
+uint8_t* unwritten_marks(const char* start, size_t bytes) {
+    const auto found = unwritten_storages().lower_bound(start);
+    if (found == unwritten_storages().end()) return nullptr;
+    const size_t offset = start - found->first;
+    return offset + bytes <= found->second.bytes ? found->second.marks + offset : nullptr;
+}
+
 std::string index_name(size_t flat, const std::vector<int64_t>& sizes) {
     std::string text;
     for (auto size = sizes.rbegin(); size != sizes.rend(); flat /= *size++)
@@ -44,6 +51,11 @@ std::string index_name(size_t flat, const std::vector<int64_t>& sizes) {
 std::vector<Protected>& protected_inputs() {
     thread_local std::vector<Protected> inputs;
     return inputs;
+}
+
+UnwrittenStorages& unwritten_storages() {
+    thread_local UnwrittenStorages storages;
+    return storages;
 }
 
 Staging::Staging(const Kernel& kernel, const Call& call) : device_(call.device) {
@@ -106,10 +118,13 @@ void Staging::add(const std::vector<Piece>& overlapping) {
     });
     copy.region.note = kind == Region::Kind::result ? ". Pre-fill the result with = 0 in the signature"
                                                     : first.why_read_only;
-    if (kind == Region::Kind::result)
-        std::memset(start, unwritten_byte, bytes);
-    else
+    copy.region.side = Region::Side::unknown;
+    if (kind == Region::Kind::result) {
+        copy.region.start_unwritten();
+    } else {
         transfer(start, original, bytes);
+        copy.region.unwritten = unwritten_marks(original, bytes);
+    }
     for (const Piece& piece : overlapping) *piece.parameter = start + (piece.view->data - original);
 }
 
@@ -120,22 +135,22 @@ void Staging::transfer(void* to, const void* from, size_t bytes) const {
     std::memcpy(to, from, bytes);
 }
 
-std::optional<Failure> Staging::find_unwritten() const {
+void Staging::find_unwritten(Findings& findings) const {
     for (const auto& copy : copies_) {
         const Region& region = copy->region;
         if (region.kind != Region::Kind::result) continue;
         size_t count = 0, first = 0;
         for (size_t offset = 0; offset < region.bytes; offset += region.element_bytes)
-            if (region.is_unwritten(offset, region.element_bytes) && !count++)
+            if (region.is_unwritten(region.start + offset, region.element_bytes) && !count++)
                 first = offset / region.element_bytes;
         if (count)
-            return Failure{join("nobody wrote ", count, " of the ", region.size_name(), " of the result ",
-                                region.name, "; the first is element ", first, ", at ",
-                                index_name(first, copy->sizes),
-                                ". Make the launch and the kernel's guards cover the result; or, if zeros "
-                                "are meant there, write = 0 after it in the signature")};
+            findings.add_named(
+                "unwritten " + region.name,
+                {join("nobody wrote ", count, " of the ", region.size_name(), " of the result ", region.name,
+                      "; the first is element ", first, ", at ", index_name(first, copy->sizes),
+                      ". Make the launch and the kernel's guards cover the result; or, if zeros "
+                      "are meant there, write = 0 after it in the signature")});
     }
-    return std::nullopt;
 }
 
 void Staging::copy_back() const {

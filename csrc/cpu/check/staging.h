@@ -1,10 +1,10 @@
 // Gives a checked call its own copies of the tensors, in the arena, and copies back what it may have written.
 #pragma once
 
+#include <map>
 #include <vector>
 
-#include "cpu/check/region.h"
-#include "cpu/guard.h"
+#include "cpu/check/findings.h"
 #include "kernel.h"
 
 namespace ow::cpu {
@@ -21,7 +21,7 @@ class Staging {
     // The arguments whose pointer is null, as an error lists them.
     std::string null_arguments;
 
-    std::optional<Failure> find_unwritten() const;
+    void find_unwritten(Findings& findings) const;
     void copy_back() const;
 
   private:
@@ -47,5 +47,14 @@ struct Protected {
     const char *start, *end;
 };
 std::vector<Protected>& protected_inputs();
+
+// The storages, by address, of which dispatch/unwritten.py knows for each byte whether it was written. This
+// thread's checked launches keep that up to date.
+struct Marks {
+    uint8_t* marks;
+    size_t bytes;
+};
+using UnwrittenStorages = std::map<const char*, Marks, std::greater<>>;
+UnwrittenStorages& unwritten_storages();
 
 }  // namespace ow::cpu

@@ -12,6 +12,7 @@ import torch
 
 from opweld import _native
 from opweld.dispatch.ragged import Ragged
+from opweld.errors import KernelError
 
 
 class Mode(enum.IntEnum):
@@ -51,12 +52,49 @@ def emulate() -> contextlib.AbstractContextManager[None]:
     return _in_mode(Mode.EMULATE)
 
 
-def checked() -> contextlib.AbstractContextManager[None]:
+class _Findings(list[str]):
+    def __init__(self, is_collecting: bool) -> None:
+        super().__init__()
+        self.is_collecting = is_collecting
+        self.keys: set[frozenset[str]] = set()
+
+
+_checks: dict[int, _Findings] = {}
+"""Those of each `checked()` that is open, by id. The last one rules."""
+
+
+@contextlib.contextmanager
+def checked(*, collect: bool = False) -> Iterator[list[str]]:
     """Run the CUDA source on the CPU with bounds, race and barrier checks; a finding raises `KernelError`.
 
-    CUDA tensors are copied over and back. It holds for every thread, autograd's included.
+    With `collect`, a kernel goes on wherever it can, as after a race, and `with ... as findings` gives a list that
+    gains the message of each distinct finding. CUDA tensors are copied over and back. It holds for every thread,
+    autograd's included.
     """
-    return _in_mode(Mode.CHECKED)
+    findings = _Findings(bool(collect))
+    with _lock:
+        _checks[id(findings)] = findings
+        _native.keep_findings(report if _collecting() is not None else None)
+    try:
+        with _in_mode(Mode.CHECKED):
+            yield findings
+    finally:
+        with _lock:
+            del _checks[id(findings)]
+            _native.keep_findings(report if _collecting() is not None else None)
+
+
+def _collecting() -> _Findings | None:
+    return next((findings for findings in list(_checks.values())[-1:] if findings.is_collecting), None)
+
+
+def report(message: str, key: str) -> None:
+    """Raises a finding, or lists it unless an earlier one had the same lines in its `key`, in any order."""
+    if (findings := _collecting()) is None:
+        raise KernelError(message)
+    if (lines := frozenset(key.split("\n"))) not in findings.keys:
+        findings.keys.add(lines)
+        findings.append(message)
 
 
 def uses_cuda_source(tensor: torch.Tensor | Ragged) -> bool:

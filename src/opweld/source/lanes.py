@@ -31,17 +31,20 @@ def mark_paths(code: Code) -> None:
         return
     function_of = syntax.functions(code)
     calls = {call.name: call for call in _leading_calls(code, function_of)}
+    marked = list(_with_loops(code, sorted(calls), function_of))
+    callees = {"" if code.words[name] in _ASKING else code.words[name] for name in calls}
+    if len(callees) == len(marked):  # one chain of calls, and no loop: there is only one path
+        return
     for brace in {function_of[name] for name in calls}:
         code.append(brace, _FRAME)
-    for i, loops in _with_loops(code, sorted(calls), function_of):
-        depth = len(loops)
+    for i, depth, loop in marked:
         if i not in calls:
             # The first goes before any #pragma of the loop's.
             for place in (i - 1, i if code.words[i] == "do" else code.closer[i + 1]):
                 code.append(place, f" if ({_step(depth, i)}) {{}} else ")
             continue
         # A loop's condition comes after its body.
-        is_in_header = loops and code.words[loops[-1]] != "do" and i < code.closer[loops[-1] + 1]
+        is_in_header = depth and code.words[loop] != "do" and i < code.closer[loop + 1]
         step = _step(depth, i + len(code.words) if is_in_header else i)
         if (arguments := calls[i].arguments) is None:
             code.prepend(syntax.operand_start(code, i + 1), f"{step}; ")
@@ -56,9 +59,10 @@ def _step(depth: int, site: int) -> str:
 
 def _leading_calls(code: Code, function_of: list[int]) -> list[_Call]:
     """Those of a function that may ask, itself or through others, and those of a variable, which may hold one."""
-    by_name = defaultdict(list)
+    by_name: dict[str, list[_Call]] = defaultdict(list)
     declared: dict[str, int] = {}
-    waiting, head = [], 0
+    waiting: list[_Call] = []
+    head = 0
     for i, word in enumerate(code.words):
         if function_of[i] < 0:
             head = code.lead[i]
@@ -117,13 +121,13 @@ def _starts_statement(code: Code, end: int) -> bool:
     return start < end and is_first
 
 
-def _with_loops(code: Code, calls: list[int], function_of: list[int]) -> Iterator[tuple[int, list[int]]]:
-    """In order, the calls and the loops that hold any, each with the loops of its function that are around it."""
+def _with_loops(code: Code, calls: list[int], function_of: list[int]) -> Iterator[tuple[int, int, int]]:
+    """In order, the calls and the loops that hold any, each with the number of loops around it and the innermost."""
     ends, words = syntax.statement_ends(code), code.words
     closing = {ends[i + 1] + 1 for i in code.where("do")}
     loops = {i for i in code.where("for", "while") if i + 1 in code.closer and i not in closing}
     loops.update(code.where("do"))
-    by_function = defaultdict(list)
+    by_function: dict[int, list[int]] = defaultdict(list)
     for i in sorted([*calls, *loops], reverse=True):  # so that the call after a loop's start is known
         later = by_function[function_of[i]]
         if i not in loops or (later and later[-1] <= ends[i]):
@@ -133,6 +137,6 @@ def _with_loops(code: Code, calls: list[int], function_of: list[int]) -> Iterato
         for i in reversed(marked):
             while around and ends[around[-1]] < i:
                 around.pop()
-            yield i, around
+            yield i, len(around), around[-1] if around else -1
             if words[i] in ("for", "while", "do"):
                 around.append(i)

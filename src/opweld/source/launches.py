@@ -71,7 +71,7 @@ def keep_kernel_types(text: str, kernels: Collection[str]) -> str:
     for cast, limit in zip(casts, [*(cast.start() for cast in casts), len(text)][1:], strict=True):
         end = cast.end() + _template_arguments(text[cast.end() : limit])
         lines = "".join(re.findall(r"\\?\n", text[cast.start() : cast.start("path")]))
-        erased = f"::ow_erased<{text[cast.start('path') : end]} >"
+        erased = f"::ow::emulate::erased<{text[cast.start('path') : end]} >"
         parts += [text[done : cast.start()], "(" * bool(cast["open"]), lines, erased, f'("{cast["name"]}")']
         done = end
     return "".join([*parts, text[done:]])

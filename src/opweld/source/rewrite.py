@@ -1,14 +1,16 @@
 """Rewrites what macros cannot, so that the host compiler takes preprocessed CUDA source.
 
-That is `__shared__`, `<<<>>>`, inline PTX, the usual index, loops that wait and, for checked mode, `return;`,
-launch bounds and `__device__` variables. Every line keeps its number. What is malformed is left for the compiler.
+That is `__shared__`, `<<<>>>`, inline PTX, the usual index, loops that wait, the way to `__activemask()` and, for
+checked mode, `return;`, launch bounds, `__device__` variables and locals that have no value. The user's macros are
+gone by then, so they cannot reach what is inserted. Every line keeps its number. What is malformed is left for the
+compiler.
 """
 
 from __future__ import annotations
 
 import re
 
-from opweld.source import lanes, spins, subscripts, syntax, variables
+from opweld.source import lanes, spins, subscripts, syntax, unset, variables
 from opweld.source.code import Code
 
 _WIDE = r"(?:int64_t|uint64_t|size_t|longlong|long)"
@@ -24,7 +26,7 @@ def rewrite(text: str, *, checked: bool = False) -> str:
     """C++ for the host compiler, from CUDA source that has been through the preprocessor."""
     code = Code(text)
     variables.rewrite(code, checked)
-    spins.give_way(code)
+    spins.give_way(code, checked)
     lanes.mark_paths(code)
     _refuse_ptx(code)
     for i in code.where("<<<"):
@@ -33,6 +35,7 @@ def rewrite(text: str, *, checked: bool = False) -> str:
         for i in code.where("="):
             _index(code, i)
         return code.edited()
+    unset.give_values(code)
     _check_launch_bounds(code)
     for i in code.where("return"):
         if code.words[i + 1] == ";":
@@ -41,7 +44,9 @@ def rewrite(text: str, *, checked: bool = False) -> str:
     checks_indices = "bool may_stray(" in text
     if checks_indices:
         subscripts.mark(code)
-    unmarked = re.sub(rf"{variables.DEVICE}\b", "", code.edited())  # libraries' headers have the mark too
+    unmarked = re.sub(
+        rf"{variables.DEVICE}\b|{unset.KERNEL}\b", "", code.edited()
+    )  # libraries' headers have the marks too
     return subscripts.listed(unmarked) if checks_indices else unmarked
 
 

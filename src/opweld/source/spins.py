@@ -16,16 +16,19 @@ from opweld.source.code import Code
 
 _POLL = "::ow::emulate::poll()"
 _READS = r"atomic[A-Z]\w*|__atomic_\w+|__ldc[gv]"
+_CHANGES = r"\+\+|--|(?:[-+*/%&|^]|<<|>>)?="
+_LONGEST_WAIT = 256
 _DECLARES = r"[\w:<> ]*[\w>] [*& ]*\w+ (?:= [^=]|\{)"
 
 
-def give_way(code: Code) -> None:
+def give_way(code: Code, checked: bool) -> None:
     """Puts a call at the start of each waiting loop's condition."""
     loops = [i for i in code.where("for", "while") if i + 1 in code.closer]
     if not loops or not (seeing := _seeing(code)):
         return
     words, ends = code.words, syntax.statement_ends(code)
     seen_before = [0, *itertools.accumulate(i in seeing for i in range(len(words)))]
+    counting = _counting_functions(code) if checked else set()
     bodies = {ends[i + 1] + 1: i for i in code.where("do")}
     for i in loops:
         before, after = i + 1, code.closer[i + 1]
@@ -39,7 +42,40 @@ def give_way(code: Code) -> None:
                 first, last = before, after
         start = " ".join(words[before + 1 : min(after, before + 24)])
         if seen_before[last] > seen_before[first] and not re.match(_DECLARES, start):
-            code.append(before, _POLL + "," * bool(start))
+            if checked and _only_waits(code, bodies.get(i, i), ends[i], range(before, after), counting):
+                code.append(before, "::ow::emulate::only_waiting(),")
+            code.append(before, _POLL + ("," if start else ""))
+
+
+def _only_waits(code: Code, first: int, last: int, condition: range, counting_functions: set[str]) -> bool:
+    """Whether the loop surely carries nothing from round to round that could end it."""
+    if last - first > _LONGEST_WAIT:
+        return False
+    words, loop = code.words, range(first, last + 1)
+    changes = [(i, _changed(code, i)) for i in loop if re.fullmatch(_CHANGES, words[i])]
+    changed = {name for _, name in changes}
+    counting = {
+        name for i, name in changes if words[i] != "=" or not changed.isdisjoint(words[i + 1 : code.find(i, ";", ",")])
+    }
+    deciding = set(words[condition.start : condition.stop])
+    if not {"break", "return", "goto"}.isdisjoint(words[first : last + 1]):
+        for i in loop:
+            if words[i] in ("if", "switch"):
+                deciding.update(words[i : code.closer.get(i + 1, i)])
+    return deciding.isdisjoint(counting) and counting_functions.isdisjoint(words[first : last + 1])
+
+
+def _changed(code: Code, operator: int) -> str:
+    """The variable that an assignment, `++` or `--` changes: `a` for `a.b[i] += 1`."""
+    start = syntax.operand_start(code, operator)
+    return next((code.words[i] for i in range(start, start + 4) if code.is_name(i)), "")
+
+
+def _counting_functions(code: Code) -> set[str]:
+    """Those that may keep a count for their caller."""
+    function_of = syntax.functions(code)
+    braces = {function_of[i] for i, word in enumerate(code.words) if word != "=" and re.fullmatch(_CHANGES, word)}
+    return {"clock", "clock64"} | {code.words[i] for brace in braces - {-1} for i in syntax.function_name(code, brace)}
 
 
 def _seeing(code: Code) -> set[int]:

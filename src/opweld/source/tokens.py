@@ -9,7 +9,7 @@ from typing import NamedTuple
 LAUNCH = r"<<(?<!operator<<)(?<!operator\s<<)(?:[\x20\t]|/\*[^*\n]{0,80}\*/)*<"
 """What opens a launch: `<<<`, or `<< <` as some editors format it. `operator<< <T>` is none."""
 
-_OPERATORS = r"<<=? | && | \|\| | \+\+ | -- | [-+*/%&|^<>=!]= |"
+_OPERATORS = r"<<=? | >>= | && | \|\| | \+\+ | -- | [-+*/%&|^<>=!]= |"
 _TOKEN = r"""
     (?P<directive> ^[ \t]*\#(?: \\\n | /\*.*?(?:\*/|\Z) | //[^\n]* | "(?:\\.|[^"\\\n])*"? | [^\n] )* )
   | (?P<skip> [^\S\n]+ | \n | \\\n | //(?:\\\n|[^\n])* | /\*.*?(?:\*/|\Z) )

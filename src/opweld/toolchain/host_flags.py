@@ -29,7 +29,8 @@ _CHECKED_CLANG = (
     "-mllvm",
     "-tsan-instrument-func-entry-exit=0",
 )
-_WRAPPED = ("memcpy", "memmove", "memset")
+_WRAPPED = ("memcpy", "memmove", "memset", "printf", "malloc", "calloc", "free")
+_NEW_AND_DELETE = ("_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm")
 
 
 def for_compiling(*, is_cuda: bool, checked: bool, is_clang: bool) -> list[str]:
@@ -50,4 +51,4 @@ def for_compiling(*, is_cuda: bool, checked: bool, is_clang: bool) -> list[str]:
 
 def for_linking(*, checked: bool) -> list[str]:
     flags = ["-shared", "-Wl,-z,defs", "-Wl,--gc-sections", "-Wl,-z,noexecstack"]
-    return flags + [f"-Wl,--wrap={name}" for name in _WRAPPED if checked]
+    return flags + [f"-Wl,--wrap={name}" for name in (*_WRAPPED, *_NEW_AND_DELETE) if checked]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import re
@@ -24,10 +25,16 @@ def name_lines(message: str, library: Path) -> str:
     if "<code " not in message:
         return message
     try:
-        functions = list(_sequences(_section(library.read_bytes(), b".debug_line")))
+        functions = _functions(library)
     except (OSError, ValueError, LookupError, struct.error) as error:
         return re.sub(r"<code \d+>", "an unknown line", message) + f" (no lines from {library}: {error})"
     return re.sub(r"<code (\d+)>", lambda match: _place(functions, int(match[1])), message)
+
+
+@functools.lru_cache(maxsize=1)
+def _functions(library: Path) -> list[list[_Row]]:
+    """A call may have many findings. A library is named by its content, so its path is key enough."""
+    return list(_sequences(_section(library.read_bytes(), b".debug_line")))
 
 
 def _place(functions: list[list[_Row]], address: int) -> str:

@@ -9,6 +9,10 @@ from typing import Any
 
 import torch
 
+from opweld.dispatch import reach
+
+TRACER_KEYS = reach.TRACER_KEYS
+
 # As opweld/light/host.h and types.h number them.
 _ELLIPSIS, _DTYPE, _DEVICE, _MEMORY_FORMAT = 1, 3, 4, 5
 _CPU, _CURRENT_CUDA = -1, -2
@@ -35,6 +39,14 @@ def constant(kind: int, value: int) -> object:
 
 def code_of(kind: int, given: object) -> int | None:
     return next((code for code, dtype in _DTYPES.items() if kind == _DTYPE and dtype is given), None)
+
+
+def why_no_address(tensor: torch.Tensor) -> str | None:
+    """Asked by `data_ptr()` of a tensor that is unusual in any way, and while one of TRACER_KEYS is changed."""
+    if tracer := reach.tracer():
+        return tracer
+    obstacle = reach.obstacle(tensor)
+    return obstacle and f"a tensor whose data_ptr() it takes {obstacle}"
 
 
 def resolve(name: str) -> Callable[..., Any]:

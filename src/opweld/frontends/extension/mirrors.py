@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import enum
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from opweld import _native
+from opweld.dispatch import reach, unwritten
 from opweld.signature.dtypes import dtype_name
 
 
+class _Side(enum.IntEnum):
+    """Where a tensor would be if there were a GPU, as csrc/cpu/check/region.h numbers them."""
+
+    UNKNOWN = 0
+    DEVICE = 1
+    HOST = 2
+    EITHER = 3
+
+
 class _Mirror:
-    def __init__(self, storage: torch.UntypedStorage, name: str, element_bytes: int) -> None:
+    def __init__(self, storage: torch.UntypedStorage, name: str, element_bytes: int, marks: int) -> None:
         self._storage = storage
         self._place = storage.data_ptr(), storage.nbytes()
-        self.address = _native.watch(name, storage.nbytes(), element_bytes)
+        self.address = _native.watch(name, storage.nbytes(), element_bytes, marks)
         memory = (ctypes.c_char * storage.nbytes()).from_address(self.address)
         self._copy = torch.frombuffer(memory, dtype=torch.uint8)
-        self._original = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+        self._original = unwritten.storage_bytes(storage)
         self.read()
 
     @property
@@ -40,43 +52,76 @@ class _Mirror:
 class Mirrors:
     """The copies of one call. Each is brought up to date whenever torch is about to read or has written it."""
 
-    def __init__(self, arguments: tuple[Any, ...]) -> None:
+    def __init__(self, name: str, arguments: tuple[Any, ...], on_gpu: bool) -> None:
+        self._function = name
         self._arguments = arguments
+        self._on_gpu = on_gpu
         self._all: list[_Mirror] = []
         self._by_storage: dict[tuple[int, int], _Mirror] = {}
+        self._on_either_side: set[tuple[int, int]] = set()
+        self._only_allocated: set[tuple[int, int]] = set()
+        self._stack = contextlib.ExitStack()
+        self._tracker = self._stack.enter_context(unwritten.tracking())
 
     def address(self, tensor: torch.Tensor) -> int:
         storage = tensor.untyped_storage()
         mirror = self._by_storage.get(_key(tensor))
         if mirror is None or not mirror.is_current:
-            mirror = self._by_storage[_key(tensor)] = _Mirror(storage, self._name(tensor), tensor.element_size())
+            with self._tracker.aside():
+                mirror = _Mirror(
+                    storage, self._name(tensor), tensor.element_size(), self._tracker.marks_address(storage)
+                )
+            self._by_storage[_key(tensor)] = mirror
             self._all.append(mirror)
+            _native.place(mirror.address, self._side(tensor))
         return mirror.address + tensor.data_ptr() - storage.data_ptr()
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> Any:
+        keywords = keywords or {}
+        is_pinned = not self._on_gpu and keywords.pop("pin_memory", False)
         touched = {mirror for tensor in _tensors(arguments) if (mirror := self._by_storage.get(_key(tensor)))}
-        for mirror in touched:
-            mirror.write()
-        result = function(*arguments, **(keywords or {}))
-        for mirror in touched:
-            mirror.read()
+        self._update(touched, _Mirror.write)
+        result = self._tracker.call(function, arguments, keywords)
+        self._update(touched, _Mirror.read)
+        for tensor in _tensors([result]):
+            # With no GPU, moving a tensor gives the tensor itself, which then stands for both copies.
+            if is_pinned or function is torch.Tensor.type_as or ("device" in keywords and _is_among(tensor, arguments)):
+                self._on_either_side.add(_key(tensor))
+                if mirror := self._by_storage.get(_key(tensor)):
+                    _native.place(mirror.address, self._side(tensor))
+            if function in (torch.empty, torch.empty_like, torch.empty_strided):
+                self._only_allocated.add(_key(tensor))
         return result
 
-    def write_back(self) -> None:
-        for mirror in self._all:
-            mirror.write()
+    def finish(self, returned: Any) -> None:
+        """A result whose address nobody took is a buffer for the caller, and need not be written."""
+        self._update(self._all, _Mirror.write)
+        results = list(_tensors([returned]))
+        for i, tensor in enumerate(results, 1):
+            if _key(tensor) in self._by_storage or _key(tensor) not in self._only_allocated:
+                name = "the result" if len(results) == 1 else f"result {i}"
+                self._tracker.refuse(self._function, name, tensor, "allocate it with torch::zeros")
 
     def close(self) -> None:
         while self._all:
             _native.unwatch(self._all.pop().address)
+        self._stack.close()
+
+    def _update(self, mirrors: Iterable[_Mirror], step: Callable[[_Mirror], None]) -> None:
+        with self._tracker.aside():
+            for mirror in mirrors:
+                step(mirror)
+
+    def _side(self, tensor: torch.Tensor) -> _Side:
+        if self._on_gpu:
+            return _Side.DEVICE if tensor.is_cuda else _Side.EITHER if tensor.is_pinned() else _Side.HOST
+        return _Side.EITHER if _key(tensor) in self._on_either_side else _Side.UNKNOWN
 
     def _name(self, tensor: torch.Tensor) -> str:
         described = f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"
         whole = tensor.untyped_storage().nbytes() == tensor.numel() * tensor.element_size()
-        name = f"a new tensor ({described})"
-        for i, argument in reversed(list(enumerate(self._arguments, 1))):
-            if any(_key(given) == _key(tensor) for given in _tensors([argument])):
-                name = f"argument {i} ({described})"
+        given = (f"argument {i}" for i, argument in enumerate(self._arguments, 1) if _is_among(tensor, [argument]))
+        name = f"{next(given, 'a new tensor')} ({described})"
         return name if whole else f"the storage behind {name}"
 
 
@@ -84,9 +129,10 @@ def _key(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor.get_device(), tensor.untyped_storage().data_ptr()
 
 
+def _is_among(tensor: torch.Tensor, values: Iterable[Any]) -> bool:
+    return any(_key(other) == _key(tensor) for other in _tensors(values))
+
+
 def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
-    for value in values:
-        if isinstance(value, tuple | list):
-            yield from _tensors(value)
-        elif isinstance(value, torch.Tensor) and value.layout == torch.strided:
-            yield value
+    """Those with a storage that can be mirrored."""
+    return (tensor for tensor in unwritten.tensors(values) if reach.has_memory(tensor))

@@ -27,7 +27,7 @@ def code(*arguments: Any, **keywords: Any) -> Any:
     The rest, in order: `cpu_src`, `cpu_grad_src`, `cpu_header`, `cuda_src`, `cuda_grad_src`, `cuda_header`,
     `data`. A `grad_src` is a list, with a body for each input; `data` maps names to numbers.
     """
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(code)(*arguments, **keywords)
     form: Any = _one
     second = arguments[1] if len(arguments) > 1 else None

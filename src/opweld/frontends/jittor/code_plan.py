@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import linecache
 import math
 import re
@@ -63,6 +64,7 @@ class Plan:
     def __init__(self, site: Site, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """`outputs` are a shape and a dtype for each, or the tensors to write into."""
         self.site = site
+        self._is_checked = modes.current() is modes.Mode.CHECKED
         self._in_place = in_place = isinstance(outputs[0], torch.Tensor)
         texts, data, setting, file, line, aliases = site
         texts.check()
@@ -85,17 +87,27 @@ class Plan:
         device, in_place = self._device, self._in_place
         tensors, outputs = [], []
         for tensor in inputs:
-            tensors.append(var.packed(tensor, device))
+            tensors.append(var.packed(LABEL, tensor, device))
         if in_place:
             targets = [target.detach() for target in given]
-            outputs = [var.packed(target, device) for target in targets]
+            outputs = [var.packed(LABEL, target, device) for target in targets]
         else:
             for shape, dtype in given:
                 size = shape if shape[0] >= 0 else (-shape[0], *shape[1:])
                 outputs.append(torch.empty(size=size, dtype=dtype, device=device))  # by keyword is twice as fast
+        if self._is_checked and not in_place:
+            label = f"{self.site.file}:{self.site.line}: {LABEL}"
+            var.run_checked(label, outputs, functools.partial(self._call, tensors, outputs, data))
+        else:
+            self._call(tensors, outputs, data)
+        if in_place:
+            return _written_back(targets, outputs)
+        return outputs if device is self._home else [output.to(self._home) for output in outputs]
+
+    def _call(self, inputs: list[torch.Tensor], outputs: list[torch.Tensor], data: Mapping[str, float]) -> None:
         shapes = (ctypes.c_int64 * (len(outputs) * (var.MAX_RANK + 1)))() if self._may_reshape else None
         try:
-            self._builds.call(*tensors, *outputs, *data.values(), ctypes.addressof(shapes) if shapes else 0)
+            self._builds.call(*inputs, *outputs, *data.values(), ctypes.addressof(shapes) if shapes else 0)
         except CompileError as error:
             following = linecache.getlines(self.site.file)[self.site.line :][:20]
             if re.search(r"(?<!flags)\.compile_options *=", "".join(following)):
@@ -103,9 +115,6 @@ class Plan:
             raise
         if shapes:
             self._cut(outputs, list(shapes))
-        if in_place:
-            return _written_back(targets, outputs)
-        return outputs if device is self._home else [output.to(self._home) for output in outputs]
 
     def _cut(self, outputs: list[torch.Tensor], shapes: list[int]) -> None:
         words = iter(shapes)

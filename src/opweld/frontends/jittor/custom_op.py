@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import devices
+from opweld.dispatch import devices, modes
 from opweld.errors import Error
 from opweld.frontends.jittor import builtin_ops, constructors, jit_key, settings, var
 from opweld.frontends.jittor.builds import Builds
@@ -69,7 +69,7 @@ class CustomOp:
         return f"<opweld.jittor op {self.__name__}>"
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.__call__)(*arguments, **keywords)
         return self._call(arguments, keywords, 0)
 
@@ -142,24 +142,31 @@ class _Call:
         op, setting = self._op, self._setting
         has_cpu, has_cuda = (bool(self._flags[is_cuda]) and op._has_jit_run[is_cuda] for is_cuda in (False, True))
         is_cuda, device, home = setting.place(self._label, given, has_cpu, has_cuda)
-        inputs = [var.packed(tensor, device) for tensor in given]
+        inputs = [var.packed(self._label, tensor, device) for tensor in given]
         outputs = [
             torch.empty(size=list(map(abs, shape)), dtype=var.dtype_of(f"{self._label}: output", dtype), device=device)
             for shape, dtype in self._outputs
         ]
-        tensors = inputs + outputs
         if has_cpu or has_cuda:
-            counts = len(inputs), len(outputs)
-            index_type = var.index_type(map(torch.Tensor.numel, tensors))
-            builds = op._jit(self._key, is_cuda, counts, index_type, setting.compiler_flags)
-            shapes = self._step(lambda address: builds.call(address, *tensors), [], {})
+            index_type = var.index_type(map(torch.Tensor.numel, inputs + outputs))
+            builds = op._jit(self._key, is_cuda, (len(inputs), len(outputs)), index_type, setting.compiler_flags)
+
+            def launch() -> None:
+                self._cut(outputs, self._step(lambda address: builds.call(address, *inputs, *outputs), [], {}))
+
+            if modes.current() is modes.Mode.CHECKED:
+                var.run_checked(self._label, outputs, launch)
+            else:
+                launch()
         elif any(op._has_jit_run.values()):
             raise Error(f"{self._label}: its flags (NodeFlags::_cpu, _cuda) allow no device that it has a jit_run for")
         else:
-            shapes = self._act(_Action.RUN, [tensor.data_ptr() for tensor in tensors], {})
+            self._cut(outputs, self._act(_Action.RUN, [tensor.data_ptr() for tensor in inputs + outputs], {}))
+        return outputs if device is home else [output.to(home) for output in outputs]
+
+    def _cut(self, outputs: list[torch.Tensor], shapes: list[Any]) -> None:
         for i, (output, (shape, _)) in enumerate(zip(outputs, shapes, strict=True)):
             var.cut(self._label, i, output, shape)
-        return outputs if device is home else [output.to(home) for output in outputs]
 
     def gradient(self, which: int, dout: torch.Tensor, index: int, saved: dict[int, torch.Tensor]) -> Any:
         """What the op's `grad` makes of output `which` for input `index`: a tensor or None."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import torch
 
-from opweld.dispatch import torch_private
+from opweld import _native
+from opweld.dispatch import reach, torch_private, unwritten
 from opweld.errors import Error
 
 MAX_RANK = 10
@@ -78,6 +79,9 @@ class Var(torch.Tensor):
         return torch.tensor(other, device=self.device, dtype=self.dtype if self.is_floating_point() else None)
 
 
+_PLAIN = (*torch_private.PLAIN_TENSORS, Var)
+
+
 def dtype_of(label: str, given: Any) -> torch.dtype:
     """From torch's, NumPy's or Jittor's spelling. `float` and `int` have 32 bits."""
     if isinstance(given, torch.dtype) and given in DTYPE_NAMES:
@@ -118,9 +122,11 @@ def tensor_of(label: str, given: Any) -> torch.Tensor:
 
 
 def is_tracked(label: str, inputs: Sequence[torch.Tensor]) -> bool:
-    """Whether autograd must record an op on these."""
+    """Whether autograd must record an op on these. It refuses what else would have to."""
     if torch_private.transforms_active() or torch_private.in_forward_mode():
         raise Error(f"{label} does not run under torch.func or forward-mode autograd")
+    if _native.changed_keys() & reach.TRACER_KEYS and (tracer := reach.tracer()):
+        raise ValueError(f"{label}: {tracer}")
     return torch_private.any_requires_grad(*inputs) and torch.is_grad_enabled()
 
 
@@ -130,13 +136,33 @@ def adopted(tensor: torch.Tensor) -> Var:
     return tensor  # type: ignore[return-value]
 
 
-def packed(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+def packed(label: str, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """As Jittor holds one: contiguous, aligned, with a dimension or more. Copied only if need be."""
-    if tensor.device != device:
-        tensor = tensor.to(device)
-    if not tensor.is_contiguous() or tensor.is_neg() or tensor.data_ptr() % 16:
-        tensor = tensor.clone(memory_format=torch.contiguous_format)
+    if type(tensor) not in _PLAIN or (address := tensor.data_ptr()) <= 8 * tensor.storage_offset():
+        tensor = _with_memory(label, tensor)
+        address = tensor.data_ptr()
+    if tensor.device != device or not tensor.is_contiguous() or tensor.is_neg() or address % 16:
+        tensor = tensor.to(device, memory_format=torch.contiguous_format, copy=True)
     return tensor if tensor.ndim else tensor.view(1)
+
+
+def _with_memory(label: str, tensor: torch.Tensor) -> torch.Tensor:
+    """A copy of a wrapper may be a plain tensor."""
+    if reach.obstacle(tensor) and (type(tensor) not in _PLAIN or tensor.is_neg()):
+        tensor = tensor.clone()
+    if obstacle := reach.obstacle(tensor):
+        raise ValueError(f"{label}: a tensor {obstacle}")
+    return tensor
+
+
+def run_checked(label: str, outputs: Sequence[torch.Tensor], run: Callable[[], None]) -> None:
+    """For checked mode: `run` must write each of these new tensors, and before it reads them."""
+    with unwritten.tracking() as tracker:
+        for output in outputs:
+            tracker.add(output)
+        run()
+        for i, output in enumerate(outputs):
+            tracker.refuse(label, f"output {i}", output, "clear it first")
 
 
 def index_type(counts: Iterable[int]) -> str:

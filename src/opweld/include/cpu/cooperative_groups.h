@@ -76,7 +76,8 @@ class coalesced_group {
     OW_INLINE T shfl(T value, unsigned rank, OW_HERE) const {
         uint64_t words[(sizeof(T) + 7) / 8] = {};
         __builtin_memcpy(words, &value, sizeof(T));
-        for (uint64_t& word : words) word = ow::emulate::shuffle(lanes_, word, lane_of(rank % size()), place);
+        for (uint64_t& word : words)
+            word = ow::emulate::shuffle("shfl", lanes_, word, lane_of(rank % size()), place);
         __builtin_memcpy(static_cast<void*>(&value), words, sizeof(T));
         return value;
     }

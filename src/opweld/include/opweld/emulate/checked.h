@@ -14,12 +14,17 @@
 
 namespace ow::emulate {
 
+extern "C" void* __real_malloc(size_t);
+
 // A library's constructors run before it is attached.
 OW_UNWATCHED __attribute__((noinline)) static void report(const volatile void* address, size_t bytes,
                                                           Access access, const void* code) {
     if (!runtime) return;
     const bool is_plain = access == Access::read || access == Access::write;
-    if (is_plain && size_t(address) - runtime->watched[0] >= runtime->watched[1]) return;
+    if (is_plain && size_t(address) - runtime->watched[0] >= runtime->watched[1]) {
+        if (access == Access::read || size_t(address) - runtime->watched[2] < runtime->watched[3]) return;
+        if (size_t(address) - size_t(__builtin_frame_address(0)) < 512 << 10) return;  // the thread's stack
+    }
     while (runtime->access(const_cast<const void*>(address), bytes, access, code)) yield();
 }
 
@@ -47,7 +52,7 @@ T& static_shared(const void* key, const char* name) {
 // What `__device__ T name[N]` refers to. Each thread of the system asks once, and all must get one answer: so
 // a variable that is first used outside any call, as by a constructor, is never watched.
 template <typename T>
-T& device_variable(T& value, const char* name) {
+OW_UNWATCHED T& device_variable(T& value, const char* name) {
     struct Known {
         const volatile void* value;
         void* memory;
@@ -58,8 +63,9 @@ T& device_variable(T& value, const char* name) {
         if (known->value == &value) return *(T*)known->memory;
     void* copy =
         runtime ? runtime->device_variable((void*)&value, sizeof(T), element_bytes<T>, name) : nullptr;
-    first = new Known{&value, copy ? copy : (void*)&value, first};
-    return *(T*)first->memory;
+    Known* known = static_cast<Known*>(__real_malloc(sizeof(Known)));
+    *known = {&value, copy ? copy : (void*)&value, first};
+    return *(T*)(first = known)->memory;
 }
 
 // device/atomics.h declares it.
@@ -197,6 +203,41 @@ extern "C" void* __real_memset(void*, int, size_t);
 OW_COPY(__wrap_memcpy)
 OW_COPY(__wrap_memmove)
 OW_FILL(__wrap_memset)
+
+// The host's heap, and a kernel's. The long names are those of new, new[], delete and delete[].
+#define OW_ALLOCATE(symbol, bytes, parameters, arguments)                                   \
+    extern "C" void* __real_##symbol parameters;                                            \
+    OW_HOOK(void*, __wrap_##symbol, OW_LIST parameters) {                                   \
+        void* memory = __real_##symbol arguments;                                           \
+        if (memory && runtime) runtime->event(Event::allocated, memory, bytes, 0, nullptr); \
+        return memory;                                                                      \
+    }
+#define OW_RELEASE(symbol, parameters, arguments)                                     \
+    extern "C" void __real_##symbol parameters;                                       \
+    OW_HOOK(void, __wrap_##symbol, OW_LIST parameters) {                              \
+        if (memory && runtime) runtime->event(Event::freeing, memory, 0, 0, nullptr); \
+        __real_##symbol arguments;                                                    \
+    }
+#define OW_LIST(...) __VA_ARGS__
+OW_ALLOCATE(malloc, bytes, (size_t bytes), (bytes))
+OW_ALLOCATE(calloc, count* bytes, (size_t count, size_t bytes), (count, bytes))
+OW_ALLOCATE(_Znwm, bytes, (size_t bytes), (bytes))
+OW_ALLOCATE(_Znam, bytes, (size_t bytes), (bytes))
+OW_RELEASE(free, (void* memory), (memory))
+OW_RELEASE(_ZdlPv, (void* memory), (memory))
+OW_RELEASE(_ZdaPv, (void* memory), (memory))
+OW_RELEASE(_ZdlPvm, (void* memory, size_t bytes), (memory, bytes))
+OW_RELEASE(_ZdaPvm, (void* memory, size_t bytes), (memory, bytes))
+
+OW_HOOK(int, __wrap_printf, const char* format, ...) {
+    if (runtime && runtime->is_repeating()) return 0;
+    __builtin_va_list values;
+    __builtin_va_start(values, format);
+    const int count = __builtin_vprintf(format, values);
+    __builtin_va_end(values);
+    return count;
+}
+
 #ifdef __clang__
 OW_COPY(__tsan_memcpy)
 OW_COPY(__tsan_memmove)
@@ -205,6 +246,9 @@ OW_FILL(__tsan_memset)
 
 }  // namespace ow::emulate
 
+#undef OW_LIST
+#undef OW_RELEASE
+#undef OW_ALLOCATE
 #undef OW_FILL
 #undef OW_COPY
 #undef OW_ATOMICS

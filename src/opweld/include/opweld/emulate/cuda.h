@@ -10,23 +10,25 @@
 #include "opweld/emulate/launch_by_address.h"
 #ifdef OW_CHECKED
 #include "opweld/emulate/checked.h"
+#include "opweld/emulate/unset.h"
 #endif
 // clang-format on
 
 // __CUDA_ARCH__ stays undefined: that is how source tells the two apart.
 #define __CUDACC__ 1
 
-// __shared__ is not here: source/rewrite.py replaces it. So it does the two marks of checked mode.
+// __shared__ is not here: source/rewrite.py replaces it. So it does the marks of checked mode.
 #ifdef OW_CHECKED
 #define __device__ __ow_device__
+#define __global__ __ow_global__
 #define __launch_bounds__(...) __ow_launch_bounds__(__VA_ARGS__)
 #else
 #define __device__
+#define __global__
 #define __launch_bounds__(...)
 #endif
 #define __constant__ __device__
 #define __managed__ __device__
-#define __global__
 #define __host__
 #define __grid_constant__
 #define __forceinline__ inline

@@ -96,12 +96,18 @@ inline cudaError_t allocate(void** pointer, size_t bytes, size_t element_bytes, 
     return *pointer || !bytes ? cudaSuccess : refuse(cudaErrorMemoryAllocation);
 }
 
+// Spans accesses that host code may make to device memory.
+struct Copying {
+    OW_INLINE Copying() { note(Event::copying, nullptr, 1); }
+    OW_INLINE ~Copying() { note(Event::copying, nullptr, 0); }
+};
+
 template <typename T>
 inline constexpr size_t item_bytes = sizeof(T);
 template <>
 inline constexpr size_t item_bytes<void> = 0;  // findings count bytes
 
-// A kernel whose address was taken as a void*, and how to launch it. See launch_by_address.h.
+// A kernel whose address was taken as a void*, and how to launch it. See `erased` in launch_by_address.h.
 struct ErasedKernel {
     const void* address;
     void (*launch)(const ErasedKernel& kernel, void** parameters, const Shape& shape, Place place);
@@ -147,8 +153,14 @@ inline const char* cudaGetErrorName(cudaError_t error) {
 #undef OW_ERRORS
 
 template <typename T>
-cudaError_t cudaMalloc(T** pointer, size_t bytes) {
+cudaError_t cudaMallocManaged(T** pointer, size_t bytes, unsigned = 1) {
     return ow::emulate::allocate((void**)pointer, bytes, ow::emulate::item_bytes<T>, "cudaMalloc's memory");
+}
+template <typename T>
+cudaError_t cudaMalloc(T** pointer, size_t bytes) {
+    const cudaError_t error = cudaMallocManaged(pointer, bytes);
+    ow::emulate::note(ow::emulate::Event::device_memory, (const void*)*pointer);
+    return error;
 }
 inline cudaError_t cudaFree(void* pointer) { return ow::emulate::runtime->release(pointer), cudaSuccess; }
 template <typename T>
@@ -156,12 +168,8 @@ cudaError_t cudaMallocAsync(T** pointer, size_t bytes, cudaStream_t) {
     return cudaMalloc(pointer, bytes);
 }
 template <typename T>
-cudaError_t cudaMallocManaged(T** pointer, size_t bytes, unsigned = 1) {
-    return cudaMalloc(pointer, bytes);
-}
-template <typename T>
 cudaError_t cudaMallocHost(T** pointer, size_t bytes, unsigned = 0) {
-    return cudaMalloc(pointer, bytes);
+    return cudaMallocManaged(pointer, bytes);
 }
 inline cudaError_t cudaFreeAsync(void* pointer, cudaStream_t) { return cudaFree(pointer); }
 inline cudaError_t cudaFreeHost(void* pointer) { return cudaFree(pointer); }
@@ -169,6 +177,7 @@ inline cudaError_t cudaFreeHost(void* pointer) { return cudaFree(pointer); }
 OW_BUILTIN cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                                        cudaStream_t = nullptr) {
     if (bytes && !(to && from)) return ow::emulate::refuse(cudaErrorInvalidValue);
+    const ow::emulate::Copying copying;
     if (bytes) __builtin_memmove(to, from, bytes);
     return cudaSuccess;
 }
@@ -177,6 +186,7 @@ OW_BUILTIN cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cuda
 }
 OW_BUILTIN cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t = nullptr) {
     if (bytes && !to) return ow::emulate::refuse(cudaErrorInvalidValue);
+    const ow::emulate::Copying copying;
     if (bytes) __builtin_memset(to, value, bytes);
     return cudaSuccess;
 }

@@ -27,19 +27,26 @@ OW_INLINE bool has_grid_index(const void* block, const void* size, const void* t
     return block == &blockIdx && size == &blockDim && thread == &threadIdx && !has_waited;
 }
 
-// The kernel is inlined here. If it never waits, this is a plain loop that the compiler can vectorise.
-template <typename Body>
-__attribute__((flatten)) void run_threads(const void* closure, const Cursor& cursor) {
-    const Body body = *static_cast<const Body*>(closure);
-    const Triple size = cursor.block_size;
+OW_UNCHECKED void begin_threads(const Cursor& cursor) {
     gridDim = {cursor.grid_size.x, cursor.grid_size.y, cursor.grid_size.z};
-    blockDim = {size.x, size.y, size.z};
+    blockDim = {cursor.block_size.x, cursor.block_size.y, cursor.block_size.z};
     blockIdx = {cursor.block.x, cursor.block.y, cursor.block.z};
     scheduler = cursor.scheduler;
 #ifdef OW_CHECKED
     threadIdx = {cursor.thread.x, cursor.thread.y, cursor.thread.z};
+    polls = 0;  // so that a block which is run again takes the same turns
+#endif
+}
+
+// The kernel is inlined here. If it never waits, this is a plain loop that the compiler can vectorise.
+template <typename Body>
+__attribute__((flatten)) void run_threads(const void* closure, const Cursor& cursor) {
+    const Body body = *static_cast<const Body*>(closure);
+    begin_threads(cursor);
+#ifdef OW_CHECKED
     body();
 #else
+    const Triple size = cursor.block_size;
     if (size.x > 1024) __builtin_unreachable();
     has_waited = false;
     const int64_t base = int64_t(cursor.block.x) * size.x;
@@ -81,6 +88,7 @@ struct Launcher {
     OW_INLINE void operator()(Argument... arguments) const {
         static float cost;
         (hand_on(arguments), ...);
+        (note(Event::argument, __builtin_addressof(arguments), sizeof arguments), ...);
         const auto body = [kernel = kernel, arguments...] { kernel(arguments...); };
         runtime->launch({shape, run_threads<decltype(body)>, &body, sizeof body, &cost, name, place});
     }

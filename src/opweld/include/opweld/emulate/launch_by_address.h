@@ -1,5 +1,5 @@
 // cudaLaunchKernel, for CUDA source. An address says nothing of a kernel's parameters, so source/launches.py
-// turns `(void*)kernel<T>` into `ow_erased<kernel<T>>("kernel")`, which notes them down.
+// turns `(void*)kernel<T>` into `ow::emulate::erased<kernel<T>>("kernel")`, which notes them down.
 #pragma once
 
 #include "opweld/emulate/host_api.h"
@@ -31,15 +31,14 @@ __attribute__((noinline)) const ErasedKernel* note_kernel(void (*kernel)(P...), 
     return noted;
 }
 
-}  // namespace
-}  // namespace ow::emulate
-
-// The user's macros see its name, so that is a single word of our own.
 template <auto Function>
-static void* ow_erased(const char* name) {
-    [[maybe_unused]] static const auto* const noted = ow::emulate::note_kernel(Function, name);
+void* erased(const char* name) {
+    [[maybe_unused]] static const ErasedKernel* const noted = note_kernel(Function, name);
     return (void*)Function;
 }
+
+}  // namespace
+}  // namespace ow::emulate
 
 #define OW_LAUNCH(name, cooperative)                                                                     \
     template <typename... P>                                                                             \

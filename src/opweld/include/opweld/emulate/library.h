@@ -11,9 +11,24 @@
 #define OW_EXPORT extern "C" __attribute__((__visibility__("default"), __used__))
 #endif
 
+// For functions that touch only opweld's own state. In checked mode each of their accesses would cost a call.
+#ifdef OW_CHECKED
+#define OW_UNCHECKED inline __attribute__((noinline, __no_sanitize__("thread", "alignment", "bounds")))
+#else
+#define OW_UNCHECKED OW_INLINE
+#endif
+
 namespace ow::emulate {
 
 inline const Runtime* runtime;
+
+// Tells checked mode of an event that needs no place.
+OW_UNCHECKED void note([[maybe_unused]] Event event, [[maybe_unused]] const void* address = nullptr,
+                       [[maybe_unused]] int64_t a = 0) {
+#ifdef OW_CHECKED
+    if (runtime) runtime->event(event, address, a, 0, nullptr);
+#endif
+}
 
 template <typename T>
 struct Stored {

@@ -67,14 +67,23 @@ enum class Access { read, write, volatile_read, volatile_write, atomic_read, ato
 enum class Event {
     block_fence,
     device_fence,
-    returned,     // by a `return;`
-    misaligned,   // a: the alignment needed
-    row,          // of a ragged argument; a: the row's first byte, as an offset; b: its size in bytes
-    all_rows,     // the values of a ragged argument were taken whole
-    handed_on,    // the address is an argument of a child kernel
-    block_scope,  // a: 1 before an atomic that holds only within its block, 0 after it
-    bad_index,    // into an array of fixed size; the address is its type's name; a: the index
+    returned,        // by a `return;`
+    misaligned,      // a: the alignment needed
+    row,             // of a ragged argument; a: the row's first byte, as an offset; b: its size in bytes
+    all_rows,        // the values of a ragged argument were taken whole
+    handed_on,       // the address is an argument of a child kernel
+    block_scope,     // a: 1 before an atomic that holds only within its block, 0 after it
+    bad_index,       // into an array of fixed size; the address is its type's name; a: the index
+    argument,        // of a launch; a: its size
+    allocated,       // by malloc or new; a: the size
+    freeing,         // by free or delete
+    device_memory,   // the address is cudaMalloc's, which host code cannot reach
+    copying,         // a: 1 before cudaMemcpy's or cudaMemset's accesses, 0 after them
+    waiting,         // a round of a loop that ends only when memory changes
+    warp_operation,  // the address is the name of the one that the thread comes to
 };
+
+constexpr unsigned no_lane = ~0u;
 
 // A `thread` is the caller's index in its block, counted along x first.
 struct Runtime {
@@ -101,7 +110,8 @@ struct Runtime {
     void* (*static_shared)(const void* key, size_t bytes, size_t element_bytes, const char* name);
     // An address to use for an index outside a view: touching it is a finding.
     void* (*outside)(const void* data, int dimension, int64_t index, int64_t size);
-    // The checked memory lies in [watched[0], watched[0] + watched[1]).
+    // Plain reads outside [watched[0], watched[0] + watched[1]) need not be reported, nor plain writes to the
+    // library's thread-locals, which lie in [watched[2], watched[2] + watched[3]).
     const size_t* watched;
 
     bool (*in_kernel)();
@@ -116,7 +126,13 @@ struct Runtime {
     // different rounds of a loop. This makes `site` its last step, at `level`, or counts one more round if it
     // is there already. A site of zero only cuts the path to at most `level` steps. Returns the path's
     // length.
-    unsigned (*step)(unsigned thread, unsigned level, unsigned site);
+    unsigned (*step)(Block* block, unsigned thread, unsigned level, unsigned site);
+
+    // Checked mode. The bits to use for a value that a GPU leaves undefined: what the shuffle of this name
+    // reads from a lane that is not there, or, with `no_lane`, a local variable that is not set yet.
+    uint64_t (*undefined)(const char* name, unsigned lane, Place place);
+    // Whether the block has run before and is only being tried again, so that it must not print.
+    bool (*is_repeating)();
 };
 
 // A library made for one function exports this as `ow_entry`.

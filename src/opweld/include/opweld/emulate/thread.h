@@ -39,17 +39,17 @@ struct Waiting {
     }
 };
 
-static OW_INLINE int barrier(bool predicate, Place place) {
+static OW_UNCHECKED int barrier(bool predicate, Place place) {
     const Waiting waiting;
     return runtime->barrier(scheduler, thread_rank(), predicate, place);
 }
 
-static OW_INLINE void grid_barrier(Place place) {
+static OW_UNCHECKED void grid_barrier(Place place) {
     const Waiting waiting;
     runtime->grid_barrier(scheduler, thread_rank(), place);
 }
 
-static OW_INLINE void yield() {
+static OW_UNCHECKED void yield() {
     const Waiting waiting;
     runtime->yield(scheduler, thread_rank());
 }
@@ -57,7 +57,7 @@ static OW_INLINE void yield() {
 // The thread that last came to `poll`, and how often it has since another did.
 OW_THREAD_STATE unsigned poller, polls;
 
-static OW_INLINE void give_way_now_and_then() {
+static OW_UNCHECKED void give_way_now_and_then() {
     const unsigned thread = thread_rank();
     polls = thread == poller ? polls + 1 : 1, poller = thread;
     if (polls % 128 == 0 && runtime && runtime->in_kernel()) yield();
@@ -67,6 +67,11 @@ static OW_INLINE void give_way_now_and_then() {
 static OW_INLINE constexpr bool poll() {
     if (!__builtin_is_constant_evaluated()) give_way_now_and_then();
     return true;
+}
+
+// For checked mode it adds this to a loop that ends when memory changes, and at no other time.
+static OW_INLINE constexpr void only_waiting() {
+    if (!__builtin_is_constant_evaluated()) note(Event::waiting);
 }
 
 // For checked mode, source/rewrite.py starts a kernel that has __launch_bounds__ with this.

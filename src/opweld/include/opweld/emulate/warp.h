@@ -12,11 +12,10 @@ struct Met {
 
     OW_INLINE unsigned members() const { return all.members[lane]; }
     OW_INLINE unsigned ballot() const { return all.nonzero & members(); }
-    // A lane that is not there gives zero; on a GPU that is undefined.
-    OW_INLINE uint64_t value(unsigned from) const { return members() >> from & 1 ? all.values[from] : 0; }
 };
 
-static OW_INLINE Met exchange(unsigned mask, uint64_t value, Place place) {
+static OW_UNCHECKED Met exchange(const char* name, unsigned mask, uint64_t value, Place place) {
+    note(Event::warp_operation, name);
     const Waiting waiting;
     const unsigned thread = thread_rank();
     return {*runtime->exchange(scheduler, thread, mask, value, place), thread % 32};
@@ -30,9 +29,20 @@ OW_INLINE uint64_t to_bits(T value) {
     return bits;
 }
 
+// A lane that is not there gives zero. On a GPU that is undefined, and checked mode follows it.
+static OW_INLINE uint64_t from_absent([[maybe_unused]] const char* name, [[maybe_unused]] unsigned lane,
+                                      [[maybe_unused]] Place place) {
+#ifdef OW_CHECKED
+    return runtime->undefined(name, lane, place);
+#else
+    return 0;
+#endif
+}
+
 template <typename T>
-static OW_INLINE T shuffle(unsigned mask, T value, unsigned from, Place place) {
-    const uint64_t bits = exchange(mask, to_bits(value), place).value(from);
+static OW_UNCHECKED T shuffle(const char* name, unsigned mask, T value, unsigned from, Place place) {
+    const Met met = exchange(name, mask, to_bits(value), place);
+    const uint64_t bits = met.members() >> from & 1 ? met.all.values[from] : from_absent(name, from, place);
     __builtin_memcpy(static_cast<void*>(&value), &bits, sizeof(T));
     return value;
 }
@@ -43,18 +53,20 @@ struct Shuffled : Stored<T> {};
 template <typename T>
 struct Shuffled<T, false> : Stored<decltype(+T())> {};
 
-static OW_INLINE unsigned lane() { return thread_rank() % 32; }
+static OW_UNCHECKED unsigned lane() { return thread_rank() % 32; }
 
 template <typename T, typename Combine>
-static OW_INLINE T reduce(unsigned mask, T value, Place place, Combine combine) {
-    const Met met = exchange(mask, unsigned(value), place);
+static OW_INLINE T reduce(const char* name, unsigned mask, T value, Place place, Combine combine) {
+    const Met met = exchange(name, mask, unsigned(value), place);
     for (unsigned others = met.members() & ~(1u << met.lane); others; others &= others - 1)
         value = combine(value, T(met.all.values[__builtin_ctz(others)]));
     return value;
 }
 
-static OW_INLINE constexpr unsigned step(unsigned level, unsigned site) {
-    return __builtin_is_constant_evaluated() || !runtime ? 0 : runtime->step(thread_rank(), level, site);
+static OW_UNCHECKED constexpr unsigned step(unsigned level, unsigned site) {
+    return __builtin_is_constant_evaluated() || !scheduler
+               ? 0
+               : runtime->step(scheduler, thread_rank(), level, site);
 }
 
 // source/lanes.py puts these, and ow_leave_function, on the way to __activemask().
@@ -73,7 +85,7 @@ static OW_INLINE constexpr void ow_leave_function(const unsigned* level) { ow::e
     static OW_INLINE Value name(unsigned mask, T value, Operand operand, int width = 32, OW_HERE) { \
         const unsigned lane = ow::emulate::lane(), step = operand & 31;                             \
         const unsigned first = lane & -width, last = first + width - 1;                             \
-        return ow::emulate::shuffle<Value>(mask, value, (source) & 31, place);                      \
+        return ow::emulate::shuffle<Value>(#name, mask, value, (source) & 31, place);               \
     }
 OW_SHUFFLE(__shfl_sync, int, first | (step & (last - first)))
 OW_SHUFFLE(__shfl_up_sync, unsigned, lane >= first + step ? lane - step : lane)
@@ -81,27 +93,31 @@ OW_SHUFFLE(__shfl_down_sync, unsigned, lane + step <= last ? lane + step : lane)
 OW_SHUFFLE(__shfl_xor_sync, int, (lane ^ step) <= last ? lane ^ step : lane)
 #undef OW_SHUFFLE
 
-static OW_INLINE void __syncwarp(unsigned mask = ~0u, OW_HERE) { ow::emulate::exchange(mask, 0, place); }
-static OW_INLINE unsigned __activemask(OW_HERE) { return ow::emulate::exchange(0, 0, place).members(); }
+static OW_INLINE void __syncwarp(unsigned mask = ~0u, OW_HERE) {
+    ow::emulate::exchange("__syncwarp", mask, 0, place);
+}
+static OW_INLINE unsigned __activemask(OW_HERE) {
+    return ow::emulate::exchange("__activemask", 0, 0, place).members();
+}
 
 static OW_INLINE unsigned __ballot_sync(unsigned mask, int predicate, OW_HERE) {
-    return ow::emulate::exchange(mask, predicate != 0, place).ballot();
+    return ow::emulate::exchange("__ballot_sync", mask, predicate != 0, place).ballot();
 }
 static OW_INLINE int __any_sync(unsigned mask, int predicate, OW_HERE) {
-    return __ballot_sync(mask, predicate, place) != 0;
+    return ow::emulate::exchange("__any_sync", mask, predicate != 0, place).ballot() != 0;
 }
 static OW_INLINE int __all_sync(unsigned mask, int predicate, OW_HERE) {
-    return __ballot_sync(mask, !predicate, place) == 0;
+    return ow::emulate::exchange("__all_sync", mask, !predicate, place).ballot() == 0;
 }
 static OW_INLINE int __uni_sync(unsigned mask, int predicate, OW_HERE) {
-    const ow::emulate::Met met = ow::emulate::exchange(mask, predicate != 0, place);
+    const ow::emulate::Met met = ow::emulate::exchange("__uni_sync", mask, predicate != 0, place);
     return met.ballot() == 0 || met.ballot() == met.members();
 }
 
 template <typename T>
 static OW_INLINE unsigned __match_any_sync(unsigned mask, T value, OW_HERE) {
     const uint64_t bits = ow::emulate::to_bits(value);
-    const ow::emulate::Met met = ow::emulate::exchange(mask, bits, place);
+    const ow::emulate::Met met = ow::emulate::exchange("__match_any_sync", mask, bits, place);
     unsigned same = 0;
     for (unsigned lane = 0; lane < 32; ++lane) same |= unsigned(met.all.values[lane] == bits) << lane;
     return same & met.members();
@@ -110,7 +126,7 @@ static OW_INLINE unsigned __match_any_sync(unsigned mask, T value, OW_HERE) {
 template <typename T>
 static OW_INLINE unsigned __match_all_sync(unsigned mask, T value, int* predicate, OW_HERE) {
     const uint64_t bits = ow::emulate::to_bits(value);
-    const ow::emulate::Met met = ow::emulate::exchange(mask, bits, place);
+    const ow::emulate::Met met = ow::emulate::exchange("__match_all_sync", mask, bits, place);
     bool same = true;
     for (unsigned others = met.members(); others; others &= others - 1)
         same &= met.all.values[__builtin_ctz(others)] == bits;
@@ -118,9 +134,10 @@ static OW_INLINE unsigned __match_all_sync(unsigned mask, T value, int* predicat
     return same ? met.members() : 0;
 }
 
-#define OW_REDUCE(name, T, result)                                                          \
-    static OW_INLINE T __reduce_##name##_sync(unsigned mask, T value, OW_HERE) {            \
-        return ow::emulate::reduce(mask, value, place, [](T a, T b) { return T(result); }); \
+#define OW_REDUCE(name, T, result)                                                \
+    static OW_INLINE T __reduce_##name##_sync(unsigned mask, T value, OW_HERE) {  \
+        return ow::emulate::reduce("__reduce_" #name "_sync", mask, value, place, \
+                                   [](T a, T b) { return T(result); });           \
     }
 OW_REDUCE(add, unsigned, a + b)
 OW_REDUCE(add, int, unsigned(a) + unsigned(b))

@@ -11,6 +11,13 @@ namespace ow::extension {
 // that raises abi::version alone: a runtime refuses every library whose `version` is not its own.
 constexpr int version = 1;
 
+// Checked mode must see what a plain build skips where there is no GPU: that a tensor is moved, or pinned.
+#ifdef OW_CHECKED
+constexpr bool is_checked = true;
+#else
+constexpr bool is_checked = false;
+#endif
+
 struct Object;
 
 // A device is a CUDA ordinal, or one of these.

@@ -141,7 +141,9 @@ class Tensor {
     Tensor to(const Tensor& other) const { return to(other.options()); }
     Tensor toType(ScalarType dtype) const { return to(dtype); }
     Tensor cpu() const { return to(kCPU); }
-    Tensor cuda() const { return is_cuda() ? *this : to(kCUDA); }
+    Tensor cuda() const {
+        return is_cuda() && !ow::extension::is_checked ? *this : to(is_cuda() ? device() : kCUDA);
+    }
     Tensor data() const { return ask<Tensor>("data"); }
 
     Tensor new_empty(IntArrayRef size, TensorOptions options = {}) const;

@@ -181,7 +181,8 @@ struct TensorOptions {
     TensorOptions device(const char* name) const { return device(Device(name)); }
     TensorOptions requires_grad(bool wanted) const { return with(&Given::requires_grad, wanted); }
     TensorOptions pinned_memory(bool wanted) const {
-        return with(&Given::pinned, wanted && !ow::extension::host->pretends());
+        return with(&Given::pinned,
+                    wanted && (ow::extension::is_checked || !ow::extension::host->pretends()));
     }
     TensorOptions memory_format(optional<MemoryFormat> format) const {
         return format ? with(&Given::memory_format, int(*format)) : *this;
