@@ -67,6 +67,7 @@ __global__ void ways(int* out, int way) {
 
 __global__ void together_again(unsigned* out, int* unused) {
     const int t = threadIdx.x;
+    if (t > 31) return;
     for (int i = 0; i < 2; ++i) {
         if (t % 3 == i) deeply<2>(unused);
         for (int j = 0; j < t % 5; ++j) count(unused);

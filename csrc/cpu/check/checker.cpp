@@ -326,6 +326,7 @@ bool Checker::access(const char* address, size_t bytes, Access access, const voi
         stop(finding(touch.stamp, join("write to ", region->name_at(address), ", which is ", region->note)));
     if (!in_grid_) {
         sides_.used_by_host(*region, {address, touch.stamp.site, writes});
+        if (reads && !sides_.copying && region->is_unwritten(address, bytes)) refuse_unwritten(touch);
         if (writes) region->set_written(address, bytes);
         return false;
     }
@@ -337,7 +338,7 @@ bool Checker::access(const char* address, size_t bytes, Access access, const voi
     else if (!is_plain)
         check_progress(touch, !is_volatile);
     trials_.note(*region, address, bytes, writes);
-    if (reads && region->unwritten && region->is_unwritten(address, bytes)) refuse_unwritten(touch);
+    if (reads && region->is_unwritten(address, bytes)) refuse_unwritten(touch);
     if (region->kind == Kind::read_only) return false;
 
     if (!writes && !atomic) last_reads_[reads_++ % 4] = {address, touch.stamp.site};
@@ -455,7 +456,7 @@ void Checker::refuse_unwritten(const Touch& touch) {
                        join("uninitialised read of ", region.name_at(touch.address), ", which nobody wrote",
                             region.kind == Kind::result ? region.note : ""));
     };
-    if (findings_.collecting)
+    if (findings_.collecting || !in_grid_)
         findings_.add({"unwritten", &region, touch.stamp.site, touch.stamp.site}, describe);
     else if (!unwritten_read_)
         unwritten_read_ = describe();

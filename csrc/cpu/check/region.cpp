@@ -29,12 +29,6 @@ void Region::start_unwritten() {
     unwritten = own_unwritten_.data();
 }
 
-bool Region::is_unwritten(const char* address, size_t count) const {
-    for (size_t at = address - start; count; ++at, --count)
-        if (!unwritten[at] || uint8_t(start[at]) != unwritten_byte) return false;
-    return true;
-}
-
 std::string Region::name_at(const char* address) const {
     const int64_t offset = address - start, size = element_bytes;
     if (size == 0) return join("byte ", offset, " of ", name);

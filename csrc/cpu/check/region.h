@@ -71,7 +71,11 @@ class Region {
     }
     // Whether none of these bytes was stored to. Code that is not instrumented does not say when it stores,
     // so their value counts too.
-    bool is_unwritten(const char* address, size_t count) const;
+    bool is_unwritten(const char* address, size_t count) const {
+        for (size_t at = address - start; unwritten && count; ++at, --count)
+            if (!unwritten[at] || uint8_t(start[at]) != unwritten_byte) return false;
+        return unwritten;
+    }
 
     // "element 3 of 'x'"
     std::string name_at(const char* address) const;

@@ -91,10 +91,10 @@ class HostSide:
         is_checked = modes.current() is modes.Mode.CHECKED
         with checked_host_side.watching(read_only) if is_checked else contextlib.nullcontext():
             returned = [self._run(*flat.values(), *(binding.values[name] for name in self._dimensions))]
-        results = self._settle(arguments, returned, binding)
-        if is_checked:
-            named = zip((result.name for result in self.signature.results), unpack(results), strict=True)
-            checked_host_side.refuse_unwritten(self.signature.qualified_name, named)
+            results = self._settle(arguments, returned, binding)
+            if is_checked:
+                named = zip((result.name for result in self.signature.results), unpack(results), strict=True)
+                checked_host_side.refuse_unwritten(self.signature.qualified_name, named)
         for name in self._in_place:
             if flat[name] is not given[name]:
                 given[name].copy_(flat[name])

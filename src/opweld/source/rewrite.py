@@ -27,7 +27,11 @@ def rewrite(text: str, *, checked: bool = False) -> str:
     code = Code(text)
     variables.rewrite(code, checked)
     spins.give_way(code, checked)
-    lanes.mark_paths(code)
+    if checked:
+        _check_launch_bounds(code)
+        unset.give_values(code)
+        _mark_returns(code)
+    lanes.mark_paths(code)  # after all that adds statements, as it must be the last before a loop
     _refuse_ptx(code)
     for i in code.where("<<<"):
         _launch(code, i)
@@ -35,12 +39,6 @@ def rewrite(text: str, *, checked: bool = False) -> str:
         for i in code.where("="):
             _index(code, i)
         return code.edited()
-    unset.give_values(code)
-    _check_launch_bounds(code)
-    for i in code.where("return"):
-        if code.words[i + 1] == ";":
-            code.prepend(i, "{ ::ow::emulate::returned(); ")
-            code.append(i + 1, " }")
     checks_indices = "bool may_stray(" in text
     if checks_indices:
         subscripts.mark(code)
@@ -105,6 +103,13 @@ def _refuse_ptx(code: Code) -> None:
         if re.match(_PTX, "".join(template)):
             done = code.closer[opening]
             code.replace(start, "::ow::emulate::inline_ptx()", through=done)
+
+
+def _mark_returns(code: Code) -> None:
+    for i in code.where("return"):
+        if code.words[i + 1] == ";":
+            code.prepend(i, "{ ::ow::emulate::returned(); ")
+            code.append(i + 1, " }")
 
 
 def _check_launch_bounds(code: Code) -> None:
