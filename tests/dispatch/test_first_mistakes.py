@@ -216,7 +216,11 @@ def test_numpy_scalars_under_compile(repeat, scale):
 
 def test_a_bool_and_a_default_need_no_variants():
     op = ow.op("first::f(float32[] x, bool A, int K = 4) -> ()", "template <bool A, int K> __global__ void f() {}")
-    assert [request.template for request in op._definition.forward.requests("cpu", {})] == [("0", "4"), ("1", "4")]
+    requests = op._definition.forward.builds.requests("cpu", {})
+    assert [request.template for request in requests] == [
+        ("0", "4"),
+        ("1", "4"),
+    ]
 
 
 def test_help_shows_the_op_and_not_its_class(scale):

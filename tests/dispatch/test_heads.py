@@ -12,7 +12,8 @@ SOURCES = {
     "whole": f"#if X\n__global__ void k({STRAIGHT}) {{ *o = *a; }}\n#elif 1\n__global__ void k({SWAPPED}) {{ *o = *a; }}\n#endif",  # noqa: E501
     "inside": "__global__ void k(\n#ifndef X\nconst float* b,\n#endif\nconst float* a, float* o) { *o = *a; }",
     "nested": (
-        f"#ifndef GUARD\n#define GUARD\n#if 0\n__global__ void k(int wrong)\n#else\n__global__ void k(\n#if X // which\n"
+        "#ifndef GUARD\n#define GUARD\n#if 0\n__global__ void k(int wrong)\n#else\n"
+        "__global__ void k(\n#if X // which\n"
         f"{STRAIGHT}\n#else\n{SWAPPED}\n#endif\n)\n#endif\n{{ *o = *a; }}\n#endif"
     ),
 }

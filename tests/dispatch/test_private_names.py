@@ -36,7 +36,10 @@ def without(module, name):
     owner = functools.reduce(getattr, path, importlib.import_module(module))
     kept = getattr(owner, last)
     hidden = property(lambda _: getattr(None, last)).__get__
-    setattr(owner, last, type("Hidden", (), {"__get__": lambda *_: hidden(0)})()) if isinstance(owner, type) else delattr(owner, last)
+    if isinstance(owner, type):
+        setattr(owner, last, type("Hidden", (), {"__get__": lambda *_: hidden(0)})())
+    else:
+        delattr(owner, last)
     try:
         import opweld as ow
     finally:

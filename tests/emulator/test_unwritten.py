@@ -74,7 +74,9 @@ def test_a_kernel_must_not_read_scratch_that_nobody_wrote(device):
 
 
 def test_plain_cpp_must_not_read_its_result_first():
-    total = ow.op("unwritten::total(int32[1] x) -> int32[1] out", cpu="void total(const int* x, int* out) { *out += *x; }")
+    total = ow.op(
+        "unwritten::total(int32[1] x) -> int32[1] out", cpu="void total(const int* x, int* out) { *out += *x; }"
+    )
     with ow.checked(), pytest.raises(ow.KernelError, match="uninitialised read of element 0 of 'out'"):
         total(torch.ones(1, dtype=torch.int32))
 

@@ -6,7 +6,7 @@ import torch
 
 import opweld as ow
 import opweld.jittor as jt
-from opweld.dispatch.devices import backend_named
+from opweld.dispatch.targets import backend_named
 from opweld.frontends.jittor import code_unit
 from opweld.frontends.jittor.builds import Builds
 from opweld.frontends.jittor.unit import Unit
@@ -329,5 +329,13 @@ def test_cuda_source_builds_for_a_gpu():
     layout = code_unit.Layout(halves, halves, ("x",), "int", False, ())
     texts = Unit.of_parts({"header": "", "src": EACH % "@out(i, j) = @in0(i, j)"}, Caller(__file__, 1))
     builds = Builds("jt.code", code_unit.assemble(texts, layout, True), True, (), layout.parameters)
-    entry = backend_named("sm_90").build(builds.request)
+    entry = backend_named("sm_90").build(builds._glue.request)
     assert b"sm_90" in (entry.folder / entry.facts["library"]).read_bytes()
+
+
+def test_an_inference_tensor_is_not_written_outside_inference_mode():
+    with torch.inference_mode():
+        target = torch.zeros(1)
+    with pytest.raises(ow.Error, match="output 0 is written in place, but is an inference tensor"):
+        jt.code([], [target], cpu_src="@out0(0) = 1;")
+    assert target.item() == 0

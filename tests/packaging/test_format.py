@@ -118,7 +118,7 @@ def test_template_arguments_keep_their_spelling():
     module = ow.Module("template <typename... A> __global__ void k() {}")
     names = "bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64".split()  # noqa: SIM905
     entry = module[("k", *(getattr(torch, name) for name in names))]
-    assert prebuilt.identity(entry._request(is_kernel=True, prefers_cuda=True)[0])["function"] == (
+    assert prebuilt.identity(module._builds.request(entry._instance, True, True))["function"] == (
         "k<bool, uint8_t, int8_t, int16_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t, __half, __nv_bfloat16, "
         "float, double>"
     )

@@ -10,7 +10,6 @@ import torch
 import opweld as ow
 from opweld import _native
 from opweld.backends.cuda import CudaBackend
-from opweld.dispatch import devices
 from opweld.toolchain import bundle, host, machines, nvrtc
 
 HERE = Path(__file__).parent
@@ -141,13 +140,18 @@ def test_a_library_that_does_not_load_gives_way_to_the_source(package, tmp_path)
     assert shifted(package) == [0, 10, 20]
 
 
+def load_shift(package, gpu):
+    module = kernels(package)
+    instance = module["shift", torch.float32, 3]._instance
+    return module._builds.load(CudaBackend(gpu), instance, module._builds.request(instance, True, True))
+
+
 @pytest.mark.parametrize("gpu, chosen", [("sm_86", b"\x7fELF"), ("sm_120", b"//")])
 def test_a_gpu_gets_machine_code_or_else_ptx(package, monkeypatch, gpu, chosen):
     monkeypatch.setattr(machines, "driver_version", lambda: 99000)
     monkeypatch.setattr(_native, "load_cuda", lambda label, parameters, image, *rest: image)
     monkeypatch.setattr(_native, "name_parameters", lambda *arguments: None)
-    request, _ = kernels(package)["shift", torch.float32, 3]._request(is_kernel=True, prefers_cuda=True)
-    assert devices.load_kernel(CudaBackend(gpu), request, ()).startswith(chosen)
+    assert load_shift(package, gpu).startswith(chosen)
 
 
 def test_no_code_for_this_gpu_names_both_architectures(package, monkeypatch):
@@ -156,9 +160,8 @@ def test_no_code_for_this_gpu_names_both_architectures(package, monkeypatch):
 
     monkeypatch.setattr(nvrtc, "find", missing)
     monkeypatch.setattr(machines, "driver_version", lambda: 99000)
-    request, _ = kernels(package)["shift", torch.float32, 3]._request(is_kernel=True, prefers_cuda=True)
     with pytest.raises(ow.ToolchainError, match=r"for sm_80, compute_80, and this GPU is sm_75.*NVRTC was not found"):
-        devices.load_kernel(CudaBackend("sm_75"), request, ())
+        load_shift(package, "sm_75")
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_template_namespace_and_line():
     ]
 
 
-def test_mentions():
+def test_words():
     first, second = scan('__device__ int f() { return blockIdx . y + g("threadIdx"); /* a */ } void h(int b) {}')
-    assert first.mentions == {"__device__", "int", "f", "return", "blockIdx", "y", "blockIdx.y", "g"}
-    assert second.mentions == {"void", "h", "int", "b"}
+    assert " ".join(first.words[first.head_length :]) == 'return blockIdx . y + g ( "threadIdx" ) ; }'
+    assert second.words == ("void", "h", "(", "int", "b", ")", "}")

@@ -64,3 +64,12 @@ def test_in_place_ragged_and_keywords():
     assert not acc.any()
     with pytest.raises(AssertionError, match="'acc' after the call"):
         ow.testing.check(g, lambda x, acc: (x, x.lengths), x, acc)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, the kernel runs there")
+def test_with_no_gpu_it_compiles_for_one():
+    source = "__global__ void k(float* out, int n) { float sized[n]; sized[0] = 1; *out = sized[0]; }"
+    op = ow.op("check::k(int n) -> float32[1] out", source, grid=1, block=1)
+    for _ in range(2):
+        with pytest.raises(ow.CompileError, match="NVRTC"):
+            ow.testing.check(op, lambda n: torch.ones(1), 1)

@@ -40,8 +40,7 @@ def script(write):
 @pytest.fixture
 def ptx():
     def ptx(module, *key):
-        request, _ = module[key]._request(is_kernel=True, prefers_cuda=True)
-        entry = CudaBackend("compute_80").build(request)
+        entry = CudaBackend("compute_80").build(module._builds.request(module[key]._instance, True, True))
         return (entry.folder / entry.facts["image"]).read_text()
 
     return ptx
@@ -66,7 +65,7 @@ def value(request, tmp_path, ptx):
         if request.param == "nvrtc":
             built = ptx(module, "k")
         else:
-            entry = CudaBackend("sm_80").build(module["k"]._request(is_kernel=True, prefers_cuda=True)[0])
+            entry = CudaBackend("sm_80").build(module._builds.request(module["k"]._instance, True, True))
             built = (entry.folder / entry.facts["library"]).read_text("latin-1")
         return int(re.search(r"seenILi(\d+)E", built)[1])
 

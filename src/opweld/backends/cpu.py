@@ -27,7 +27,7 @@ class CpuBackend(NamedTuple):
         steps = host.Steps(host.find(), folders, flags, self.checked, self.target)
         recipe = request.recipe() | steps.recipe() | {"unit": _unit(request)}
         label = f"{request.label} for the CPU{', checked' * self.checked}"
-        return cache.cached(label, recipe, lambda folder: _build(request, steps, folder))
+        return cache.cached(label, recipe, lambda folder: _build(request, steps, folder), request.source.locate)
 
     def load(self, request: Request, entry: cache.Entry) -> _native.Kernel:
         return cache.use(entry, lambda held: self._load(request, held), lambda: self.build(request))
@@ -58,15 +58,20 @@ def _unit(request: Request, implied: Sequence[str] = (), brackets: str = "") -> 
 
 def _build(request: Request, steps: host.Steps, folder: Path) -> cache.Built:
     from opweld.backends import library
+    from opweld.toolchain.idle_lint import IdleLint
+
+    lint = IdleLint(request.source, request.entry)
 
     def compile_and_link(source: Path, compiled: Path, output: Path) -> list[Path]:
         try:
-            read = steps.compile(source, compiled, is_cuda=request.is_cuda, alone=True)
+            read = steps.compile(source, compiled, is_cuda=request.is_cuda, alone=True, lint=lint)
         except Rejected as error:
             raise Rejected(_explain_headers(error.log)) from None
         return read + steps.link([compiled], output)
 
-    return library.build(request, _unit, steps.compiler.name, compile_and_link, folder)
+    built = library.build(request, _unit, steps.compiler.name, compile_and_link, folder)
+    facts = {**built.facts, "is_idle": bool(lint.warnings)}
+    return built._replace(facts=facts, warnings=[*built.warnings, *lint.warnings])
 
 
 def _explain_headers(log: str) -> str:

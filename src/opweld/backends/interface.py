@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from opweld import _native
 from opweld.toolchain.cache import Entry
@@ -15,3 +15,14 @@ class Backend(Protocol):
 
     def load(self, request: Request, entry: Entry) -> _native.Kernel:
         """Makes what `build` gave launchable."""
+
+
+class Loaded(NamedTuple):
+    kernel: _native.Kernel
+    head: int
+    """Which of the function's heads the preprocessor kept."""
+
+
+def from_source(backend: Backend, request: Request) -> Loaded:
+    entry = backend.build(request)
+    return Loaded(backend.load(request, entry), entry.facts.get("head", 0))

@@ -36,7 +36,8 @@ def build(request: Request, unit: Unit, compiler: str, steps: CompileAndLink, fo
     source.unlink()
     compiled.unlink()
     warnings = headers.comment_warnings(read, request.search_path)
-    return cache.Built(read, {"library": cache.name_by_content(library)}, warnings=warnings)
+    head = request.head_in(library.read_bytes())
+    return cache.Built(read, {"library": cache.name_by_content(library), "head": head}, warnings=warnings)
 
 
 def _takes_all_defaults(request: Request) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from opweld import _native
 from opweld.backends.cpu import CpuBackend
 from opweld.backends.cuda import CudaBackend
-from opweld.backends.interface import Backend
+from opweld.backends.interface import Backend, Loaded, from_source
 from opweld.errors import CompileError, Error, ToolchainError
 from opweld.toolchain import bundle, machines
 from opweld.toolchain.bundle import Bundle, Code, Item
@@ -20,13 +20,13 @@ class _Unusable(Exception):
     """Why a sound bundle is of no help."""
 
 
-def load(backend: Backend, request: Request, folder: Path) -> _native.Kernel:
+def load(backend: Backend, request: Request, folder: Path) -> Loaded:
     try:
         return _from_bundle(backend, request, _read(folder, folder.stat().st_mtime_ns))
     except _Unusable as unusable:
         reason = str(unusable)
     try:
-        return backend.load(request, backend.build(request))
+        return from_source(backend, request)
     except (ToolchainError, CompileError) as error:
         raise not_built(request.label, reason, error) from None
 
@@ -40,7 +40,7 @@ def identity(request: Request) -> dict[str, Any]:
     """What tells a function from all others, wherever it is installed. Part of the wheel format."""
     options = request.options
     return {
-        "function": request.instance,
+        "function": request.written_instance,
         "is_kernel": request.is_kernel,
         "is_cuda": request.is_cuda,
         "source": bundle.digest(request.source.text.encode()),
@@ -73,7 +73,7 @@ def _read(folder: Path, modified: int) -> Bundle:
     return bundle.read(folder)
 
 
-def _from_bundle(backend: Backend, request: Request, held: Bundle) -> _native.Kernel:
+def _from_bundle(backend: Backend, request: Request, held: Bundle) -> Loaded:
     if held.obstacle:
         raise _Unusable(held.obstacle)
     if isinstance(backend, CpuBackend) and backend.checked:
@@ -85,7 +85,7 @@ def _from_bundle(backend: Backend, request: Request, held: Bundle) -> _native.Ke
     for code in usable:
         data = held.data(code)
         try:
-            return _load(backend, request, held.folder / code.file, code, data)
+            return Loaded(_load(backend, request, held.folder / code.file, code, data), request.head_in(data))
         except Error as error:
             reason = f"its code for {', '.join(code.targets)} did not load on {''.join(gpus) or 'this CPU'} ({error})"
     raise _Unusable(reason or machines.shortfall(item.code, gpus))
@@ -102,10 +102,11 @@ def _find(request: Request, held: Bundle) -> Item:
                 if not (beside / name).is_file() or bundle.digest((beside / name).read_bytes()) != kept:
                     raise _Unusable(f"{name} has changed since the wheel was built")
             return item
-    sources = [item.identity.get("source") for item in held.items if item.identity.get("function") == request.instance]
+    function = wanted["function"]
+    sources = [item.identity.get("source") for item in held.items if item.identity.get("function") == function]
     if sources and wanted["source"] not in sources:
         raise _Unusable("the source has changed since the wheel was built")
-    raise _Unusable(f"it has no build of {request.instance} with these settings (see variants=)")
+    raise _Unusable(f"it has no build of {function} with these settings (see variants=)")
 
 
 def _load(backend: Backend, request: Request, path: Path, code: Code, data: bytes) -> _native.Kernel:

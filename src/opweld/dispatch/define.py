@@ -92,8 +92,8 @@ def op(
     if source is not None or cpu is not None:
         launch = Launch.of(parsed, threads, grid, block, shared, dict(program.options.defines))
         declared = Declared(parsed, program, entry or parsed.name, launch, dict(variants or {}))
-        if declared.kernel:
-            slips.in_launch(parsed, declared.kernel, launch_given, program.options.include_dirs)
+        if kernel := declared.builds.kernel:
+            slips.in_launch(parsed, kernel, launch_given, program.options.include_dirs)
         elif launch_given:
             raise SignatureError(
                 f"{parsed.qualified_name}: its entry is a host function, which makes its own launches. Leave out "

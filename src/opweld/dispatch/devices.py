@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,11 +13,8 @@ from opweld.backends.interface import Backend
 from opweld.dispatch import modes
 from opweld.dispatch.modes import Mode
 from opweld.dispatch.ragged import Ragged
+from opweld.dispatch.targets import HOST, backend_named
 from opweld.errors import ToolchainError
-from opweld.toolchain.request import Request
-
-HOST = -1
-"""The runtime's number for the CPU; CUDA devices have their ordinals."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,25 +60,3 @@ def backend_for(device: int, mode: int) -> Backend:
         return backend_named("cpu", checked=mode == Mode.CHECKED)
     major, minor = _gpu(device).capability
     return backend_named(f"sm_{major}{minor}", device)
-
-
-def backend_named(arch: str, device: int = 0, checked: bool = False) -> Backend:
-    """`cpu`, or a GPU architecture such as `sm_90`; building needs no device. Most programs import only one."""
-    if arch == "cpu":
-        from opweld.backends.cpu import CpuBackend
-
-        return CpuBackend(checked)
-    from opweld.backends.cuda import CudaBackend
-
-    return CudaBackend(str(arch), device)
-
-
-def load_kernel(backend: Backend, request: Request, parameter_names: tuple[str, ...]) -> _native.Kernel:
-    if os.path.isdir(bundle := f"{request.source.file}.opweld"):  # the source came in a wheel
-        from opweld.backends import prebuilt
-
-        kernel = prebuilt.load(backend, request, Path(bundle))
-    else:
-        kernel = backend.load(request, backend.build(request))
-    _native.name_parameters(kernel, *parameter_names)
-    return kernel

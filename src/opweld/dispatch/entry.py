@@ -11,6 +11,7 @@ from opweld.signature.dtypes import DTYPES
 from opweld.signature.model import Signature
 from opweld.signature.reader import suggestion
 from opweld.source import heads
+from opweld.source.heads import Compiled, Insertion
 from opweld.source.scan import Function
 from opweld.source.text import Source
 
@@ -27,7 +28,7 @@ class Entry(NamedTuple):
     source: Source
     heads: list[Head]
     """The function as different `#if` branches have it. The first is never beyond the signature."""
-    marks: list[heads.Insertion]
+    marks: list[Insertion]
 
     @staticmethod
     def find(signature: Signature, source: Source, name: str, is_cuda: bool) -> Entry:
@@ -77,7 +78,7 @@ class Entry(NamedTuple):
         """With defaults as they are written."""
         return _template_arguments(self.function, dtypes, values, in_place=False)[0]
 
-    def compiled(self, dtypes: Mapping[str, str], values: Mapping[str, int]) -> heads.Compiled | None:
+    def compiled(self, dtypes: Mapping[str, str], values: Mapping[str, int]) -> Compiled | None:
         """The source as the compiler is to have it; None if it needs no change."""
         template, defaults = _template_arguments(self.function, dtypes, values, in_place=True)
         if not self.marks and not defaults:
@@ -94,7 +95,7 @@ class Entry(NamedTuple):
             else:
                 ending += _refusal(function, "has another template head or kind in another #if branch. Give it one")
         ending += "#else\n" + _refusal(self.function, "is left out of this build by an #if") + "#endif\n"
-        return heads.Compiled(f"{heads.with_insertions(self.source.text, insertions)}\n\n{ending}", template)
+        return Compiled(f"{heads.with_insertions(self.source.text, insertions)}\n\n{ending}", template)
 
 
 def _refusal(function: Function, why: str) -> str:

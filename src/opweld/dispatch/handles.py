@@ -9,7 +9,7 @@ import pickle
 import threading
 from typing import Any
 
-from opweld.dispatch import devices, torch_private
+from opweld.dispatch import torch_private
 from opweld.dispatch.declared import Declared
 from opweld.dispatch.registration import Definition, Kernels, Schema
 from opweld.errors import Error, SignatureError
@@ -49,8 +49,7 @@ class Op:
         forward = self._definition.forward
         if not isinstance(forward, Declared):
             raise TypeError(f"{self.name} has a Python host side; compile the kernels of its ow.Module instead")
-        for request in forward.requests(arch, chosen):
-            devices.backend_named(arch).build(request)
+        forward.builds.compile(arch, chosen)
 
     def __repr__(self) -> str:
         return f"<opweld op {self.signature if self._kernels else self.name}>"

@@ -8,8 +8,8 @@ from typing import Any
 
 from opweld import _native
 from opweld.dispatch import torch_private
-from opweld.dispatch.devices import HOST
 from opweld.dispatch.modes import Mode
+from opweld.dispatch.targets import HOST
 
 PLAIN_LAUNCH = (False, 1)
 """Not cooperative, and in no clusters."""

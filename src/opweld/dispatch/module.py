@@ -5,20 +5,19 @@ from __future__ import annotations
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import torch
 
 from opweld import _native
 from opweld.dispatch import arrays, devices, modes, tracing, untracked
+from opweld.dispatch.builds import Instance, ModuleBuilds
 from opweld.dispatch.launchable import PLAIN_LAUNCH, Launchable
 from opweld.dispatch.program import Program, Text
-from opweld.errors import CompileError
+from opweld.dispatch.targets import HOST
 from opweld.signature.dtypes import DTYPES, dtype_name
 from opweld.signature.reader import suggestion
-from opweld.source.scan import Function, scan
-from opweld.toolchain.request import Request
 
 _native.prepare_launches(arrays.convert, tracing.refuse_if_traced)
 
@@ -54,25 +53,22 @@ class Module:
         for name, values in (variants or {}).items():
             if isinstance(values, str) or not isinstance(values, Sequence) or not values:
                 raise TypeError(f"variants= gives '{name}' a tuple of dtypes or ints, got {values!r}")
-            for value in values:
-                _template_argument(f"variants= for {name}", value)
-            self._variants[name] = tuple(values)
+            self._builds.variants[name] = tuple(_template_argument(f"variants= for {name}", value) for value in values)
 
     def __getstate__(self) -> Program:
-        return self._program
+        return self._builds.program
 
     def __setstate__(self, program: Program) -> None:
-        self._program = program
+        self._builds = ModuleBuilds(program)
         self._entries: dict[Any, Entry] = {}
-        self._variants: dict[str, tuple[object, ...]] = {}
 
     def __getattr__(self, name: str) -> Entry:
         if name.startswith("_"):
             raise AttributeError(name)
-        sources = [source for source in (self._program.cuda, self._program.cpu) if source]
+        sources = [source for source in (self._builds.program.cuda, self._builds.program.cpu) if source]
         # A header or a macro may hold it.
         if not any(re.search(rf'\b{re.escape(name)}\b|#include "|##', source.text) for source in sources):
-            known = [function.name for functions in self._functions.values() for function in functions]
+            known = [function.name for function in self._builds.functions]
             raise AttributeError(f"the module has no function '{name}'{suggestion(name, known)}")
         entry = self.__dict__[name] = self[name]
         return entry
@@ -86,25 +82,16 @@ class Module:
                     "a launch is module.name[grid, block](...)"
                 )
             entry = self._entries[key] = Entry(self, name, tuple(_template_argument(name, t) for t in template))
+            self._builds.named[entry._instance] = None
         return entry
 
     def __repr__(self) -> str:
-        names = dict.fromkeys(function.name for functions in self._functions.values() for function in functions)
+        names = dict.fromkeys(function.name for function in self._builds.functions)
         return f"<opweld module with {', '.join(names) or 'no function in its own text'}>"
 
     def compile(self, name: str, *template: object, arch: str = "cpu") -> None:
         """Builds into the cache without running, for `cpu` or a GPU architecture such as `sm_90`."""
-        entry = self[(name, *template)]
-        is_host = any(not function.is_kernel for function in entry._defined(is_cuda=True))
-        is_called = is_host or (arch == "cpu" and bool(entry._defined(is_cuda=False)))
-        request, _ = entry._request(is_kernel=not is_called, prefers_cuda=arch != "cpu")
-        devices.backend_named(arch).build(request)
-
-    @cached_property
-    def _functions(self) -> dict[bool, list[Function]]:
-        """Of the CUDA source (True) and of the plain C++ (False)."""
-        sources = {True: self._program.cuda, False: self._program.cpu}
-        return {is_cuda: scan(source.text) if source else [] for is_cuda, source in sources.items()}
+        self._builds.compile(self[(name, *template)]._instance, arch)
 
 
 class Entry:
@@ -143,40 +130,9 @@ class Entry:
     def __repr__(self) -> str:
         return f"<opweld kernel {', '.join([self._name, *self._template])}>"
 
-    def _request(self, is_kernel: bool, prefers_cuda: bool) -> tuple[Request, tuple[str, ...]]:
-        """Also gives the parameters' names. A function from a header or a macro is left for the compiler to find."""
-        program = self._module._program
-        in_cuda, in_cpu = (self._defined(is_cuda) for is_cuda in (True, False))
-        global_ = bool(in_cuda) and in_cuda[0].is_kernel
-        if is_kernel and (program.cuda is None or (not global_ and (in_cuda or in_cpu))):
-            raise TypeError(
-                f"{self._name} is not a __global__ function of the module's CUDA source, so it has no launch"
-            )
-        if global_ and not (is_kernel or in_cpu):
-            raise TypeError(
-                f"{self._name} is not a function of cpu= nor a host function; "
-                f"launch a kernel as {self._name}[grid, block](...)"
-            )
-        is_host = bool(in_cuda) and not global_
-        is_cuda = is_kernel or program.cpu is None or (is_host and (prefers_cuda or not in_cpu))
-        source, found = (program.cuda, in_cuda) if is_cuda else (program.cpu, in_cpu)
-        assert source is not None
-        if found and not self._template and any(not parameter.default for parameter in found[0].template):
-            names = ", ".join(parameter.name for parameter in found[0].template)
-            raise CompileError(
-                f'{source.place(found[0].line)}: {self._name} is a template: write module["{self._name}", {names}]'
-            )
-        if found and self._template and not any(function.template for function in found):
-            raise CompileError(
-                f"{source.place(found[0].line)}: {self._name} is not a template, but was given "
-                f"<{', '.join(self._template)}>; a launch is {self._name}[grid, block](...)"
-            )
-        name = found[0].name if found else self._name
-        request = Request(self._name, source, program.options, name, self._template, is_kernel, is_cuda)
-        return request, found[0].parameters if found else ()
-
-    def _defined(self, is_cuda: bool) -> list[Function]:
-        return [function for function in self._module._functions[is_cuda] if function.answers_to(self._name)]
+    @property
+    def _instance(self) -> Instance:
+        return Instance(self._name, self._template)
 
 
 class _Builds(Launchable):
@@ -188,17 +144,23 @@ class _Builds(Launchable):
         return _Builds, (self._entry, self._is_kernel)
 
     def load(self, device: int, mode: int) -> _native.Kernel:
-        prefers_cuda = device != devices.HOST or mode != modes.Mode.NORMAL
-        request, names = self._entry._request(self._is_kernel, prefers_cuda)
-        if not request.is_cuda and device != devices.HOST:
+        prefers_cuda = device != HOST or mode != modes.Mode.NORMAL
+        builds, instance = self._entry._module._builds, self._entry._instance
+        request = builds.request(instance, self._is_kernel, prefers_cuda)
+        if not request.is_cuda and device != HOST:
             raise ValueError(f"{request.label} is a function of cpu=: expected CPU tensors, got cuda:{device}")
-        return devices.load_kernel(devices.backend_for(device, mode), request, names)
+        return builds.load(devices.backend_for(device, mode), instance, request)
 
     def default_device(self) -> int:
         """The current GPU if there is one."""
-        is_cuda = self._is_kernel or any(not f.is_kernel for f in self._entry._defined(is_cuda=True))
+        is_cuda = self._is_kernel or self._entry._module._builds.is_host_function(self._entry._name)
         on_gpu = is_cuda and modes.current() == modes.Mode.NORMAL and torch.cuda.is_available()
-        return torch.cuda.current_device() if on_gpu else devices.HOST
+        return torch.cuda.current_device() if on_gpu else HOST
+
+
+def builds_of(value: object) -> ModuleBuilds | None:
+    """None unless it is a module."""
+    return value._builds if issubclass(type(value), Module) and isinstance(value, Module) else None
 
 
 def _template_argument(name: str, value: Any) -> str:

@@ -46,7 +46,7 @@ def longest_row(offsets: torch.Tensor) -> int | None:
         listed = offsets.tolist()
         return max(map(operator.sub, listed[1:], listed), default=0)
     # Notes are made on new tensors, at version 0. A deep copy or a loaded tensor has the note and a later version.
-    return None if offsets.is_inference() or offsets._version else noted
+    return None if offsets.is_inference() or torch_private.version(offsets) else noted
 
 
 def with_longest(offsets: torch.Tensor, longest: int | None) -> torch.Tensor:

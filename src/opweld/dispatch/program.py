@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from opweld.dispatch.devices import HOST
 from opweld.dispatch.modes import Mode
+from opweld.dispatch.targets import HOST
 from opweld.source.text import Caller, Source
 from opweld.toolchain.request import Options
 

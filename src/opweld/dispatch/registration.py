@@ -45,7 +45,7 @@ class Definition(NamedTuple):
 
     @property
     def _is_a_kernel(self) -> bool:
-        return isinstance(self.forward, Declared) and self.forward.kernel is not None
+        return isinstance(self.forward, Declared) and self.forward.builds.kernel is not None
 
 
 class Schema:

@@ -220,6 +220,11 @@ def _has_storage(tensor: torch.Tensor) -> bool:
 has_storage: Callable[[torch.Tensor], bool] = _in_c("_has_storage") or _has_storage
 
 
+def version(tensor: torch.Tensor) -> int:
+    """How many writes torch has counted. Where it does not tell, there has been one."""
+    return getattr(tensor, "_version", 1)
+
+
 def may_share_memory(tensor: torch.Tensor) -> bool:
     return not (_storage_of and _storage_users) or _storage_users(_storage_of(tensor)) > 1
 

@@ -7,17 +7,25 @@ import torch
 from opweld.dispatch import torch_private
 from opweld.errors import Error
 
+TRACER_KEYS: int = ~torch.DispatchKeySet(torch.DispatchKey.ADInplaceOrView).raw_repr()
+"""A tracer changes one of these among its thread's dispatch keys. The one that is left out is inference mode's."""
+
+MAKE_AN_OP = "Call it inside an op, made with ow.op or torch.library.custom_op"
+
+
+def tracer() -> str | None:
+    """What would leave a kernel out of its graph, and so take the result for a constant.
+
+    `torch.jit.trace` does record a `torch.autograd.Function`, whole, with the launches in its `forward`.
+    """
+    if torch.jit.is_tracing() and torch_private.forward_gradients_enabled():
+        return f"torch.jit.trace cannot record its kernels. {MAKE_AN_OP}, or inside a torch.autograd.Function"
+    if torch_private.is_making_a_graph():
+        return f"torch.export and make_fx cannot record its kernels. {MAKE_AN_OP}"
+    return None
+
 
 @torch_private.never_compiled
 def refuse_if_traced(name: str) -> None:
-    """`torch.jit.trace` does record a `torch.autograd.Function`, whole, with the launches in its `forward`."""
-    if torch.jit.is_tracing() and torch_private.forward_gradients_enabled():
-        tracer = "torch.jit.trace"
-    elif torch_private.is_making_a_graph():
-        tracer = "make_fx"
-    else:
-        return
-    raise Error(
-        f"{name} is not a torch op, so {tracer} cannot record it, and the traced program would give wrong results. "
-        "Call it from the Python host side of an ow.op"
-    )
+    if reason := tracer():
+        raise Error(f"{name} is not a torch op, so {reason}")

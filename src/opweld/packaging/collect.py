@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import gc
+import ast
+import functools
 import importlib
 import itertools
 import re
 import shutil
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opweld.dispatch import handles
+from opweld.dispatch import builds, handles
+from opweld.dispatch.builds import ModuleBuilds, OpBuilds
 from opweld.dispatch.declared import Declared
-from opweld.dispatch.module import Module
+from opweld.dispatch.module import builds_of
 from opweld.dispatch.program import Program
 from opweld.errors import Error
 from opweld.packaging.warning import warn
-from opweld.source.scan import Function
 from opweld.source.text import Source
 from opweld.toolchain import bundle
 from opweld.toolchain.request import Request
@@ -40,7 +41,7 @@ class Collected:
 
 def collect(root: Path, modules: Sequence[str]) -> Collected:
     """`root` holds the wheel's files. With no `modules` given, those that mention opweld are imported."""
-    texts = {path: path.read_text(errors="replace") for path in sorted(root.rglob("*.py"))}
+    texts = {path: path.read_text("utf-8-sig", errors="replace") for path in sorted(root.rglob("*.py"))}
     _import(root, modules or [name for path, text in texts.items() if (name := _worth_importing(root, path, text))])
 
     wanted: list[Wanted] = []
@@ -54,12 +55,12 @@ def collect(root: Path, modules: Sequence[str]) -> Collected:
     for op in handles.defined().values():
         forward = op._definition.forward
         if isinstance(forward, Declared) and is_ours(forward.program):
-            wanted += _of_op(forward)
+            wanted += _of_op(forward.builds)
         elif isinstance(forward, Declared) and _is_file_in(root, sys.modules.get(op._definition.module or "")):
             warn(f"the source of {op.name} is outside the package, so the wheel has neither it nor its code")
-    for module in [each for each in gc.get_objects() if issubclass(type(each), Module)]:
-        if is_ours(module._program):
-            wanted += _of_module(module, _mentioned(module, root, "\n".join(texts.values())))
+    for module in builds.alive():
+        if isinstance(module, ModuleBuilds) and is_ours(module.program):
+            wanted += _of_module(module, _mentioned(module, root, texts.values()))
     return Collected([each for each in wanted if _is_in(root, each.request.source)], files)
 
 
@@ -103,12 +104,12 @@ def _import(root: Path, names: Sequence[str]) -> None:
         shutil.rmtree(bytecode)
 
 
-def _of_op(op: Declared) -> Iterator[Wanted]:
+def _of_op(op: OpBuilds) -> Iterator[Wanted]:
     for arch in ["cpu"] + ["gpu"] * (op.program.cuda is not None):
         try:
             yield from (Wanted(request, arch == "gpu") for request in op.requests(arch, {}))
         except ValueError:
-            unlisted = [name for name in op._values if name not in op.variants]
+            unlisted = [name for name in op.values if name not in op.variants]
             _leave_out(op.signature.qualified_name, unlisted, "its")
 
 
@@ -117,48 +118,44 @@ def _leave_out(name: str, unlisted: Sequence[str], whose: str) -> None:
     warn(f"{name} is not in the wheel, so calling it will need a compiler: {advice}")
 
 
-def _mentioned(module: Module, root: Path, python: str) -> set[str]:
-    """The functions that the project's Python takes from a global which holds `module`."""
+def _mentioned(module: ModuleBuilds, root: Path, texts: Iterable[str]) -> set[str]:
+    """The functions that the project's Python takes from a global which holds the module."""
     namespaces = [vars(each) for each in list(sys.modules.values()) if _is_file_in(root, each)]
-    holders = {re.escape(name) for names in namespaces for name, value in names.items() if value is module}
-    pattern = rf"""\b(?:{"|".join(holders)})\s*(?:\.\s*|\[\s*["'])([\w:]+)"""
-    return {name.rstrip(":") for name in re.findall(pattern, python)} if holders else set()
+    holders = {name for names in namespaces for name, value in names.items() if builds_of(value) is module}
+    return {name for text in texts for holder, name in _members(text) if holder in holders}
 
 
-def _of_module(module: Module, mentioned: set[str]) -> Iterator[Wanted]:
+@functools.cache
+def _members(text: str) -> list[tuple[str, str]]:
+    """Each `holder.name` and `holder["name", ...]` in Python text. A file that Python cannot read has none."""
+    try:
+        nodes = ast.walk(ast.parse(text))
+    except (SyntaxError, ValueError):
+        return []
+    found = []
+    for node in nodes:
+        if isinstance(node, ast.Attribute | ast.Subscript):
+            holder = getattr(node.value, "id", None) or getattr(node.value, "attr", "")
+            key = None if isinstance(node, ast.Attribute) else next(iter(getattr(node.slice, "elts", ())), node.slice)
+            name = node.attr if isinstance(node, ast.Attribute) else getattr(key, "value", None)
+            found += [(holder, name)] if isinstance(name, str) else []
+    return found
+
+
+def _of_module(module: ModuleBuilds, mentioned: set[str]) -> Iterator[Wanted]:
     """Every kernel; of the other functions, most of which are helpers, those that Python names."""
-    for function in (*module._functions[True], *module._functions[False]):
+    instances = list(module.named)
+    for function in module.functions:
         if not (function.is_kernel or any(map(function.answers_to, mentioned))):
             continue
-        instances = _instances(function, module)
-        for arguments in instances:
-            module[(function.name, *arguments)]
-        if not instances and not any(function.answers_to(entry._name) for entry in module._entries.values()):
-            unlisted = [p.name for p in function.template if not p.default and p.name not in module._variants]
+        instances += (listed := module.listed_instances(function))
+        if not listed and not any(function.answers_to(instance.name) for instance in instances):
+            unlisted = [p.name for p in function.template if not p.default and p.name not in module.variants]
             _leave_out(function.name, unlisted, "its module's")
 
-    seen = [function for functions in module._functions.values() for function in functions]
-    for name in sorted(mentioned - {"compile", *(entry._name for entry in module._entries.values())}):
-        if not any(function.answers_to(name) for function in seen):
+    for name in sorted(mentioned - {"compile", *(instance.name for instance in instances)}):
+        if not any(function.answers_to(name) for function in module.functions):
             warn(f'{name} comes from a header or a macro: to have it built, write module["{name}"] at import')
 
-    for entry in list(module._entries.values()):
-        in_cuda, in_cpu = entry._defined(is_cuda=True), entry._defined(is_cuda=False)
-        if not entry._template and any(not p.default for f in (*in_cuda, *in_cpu) for p in f.template):
-            continue
-        is_unseen = not in_cuda and not in_cpu  # it comes from a header or a macro
-        is_kernel = in_cuda[0].is_kernel if in_cuda else is_unseen and module._program.cuda is not None
-        if is_kernel or in_cuda:
-            yield Wanted(entry._request(is_kernel, prefers_cuda=True)[0], on_gpu=True)
-        if is_kernel:
-            yield Wanted(entry._request(is_kernel=True, prefers_cuda=True)[0], on_gpu=False)
-        if in_cpu or not is_kernel:
-            yield Wanted(entry._request(is_kernel=False, prefers_cuda=False)[0], on_gpu=False)
-
-
-def _instances(function: Function, module: Module) -> list[tuple[object, ...]]:
-    """Each combination of the module's variants, with and without the parameters that have defaults."""
-    listed = list(itertools.takewhile(lambda parameter: parameter.name in module._variants, function.template))
-    needed = sum(not parameter.default for parameter in function.template)
-    values = [module._variants[parameter.name] for parameter in listed]
-    return [each for count in range(needed, len(listed) + 1) for each in itertools.product(*values[:count])]
+    for instance in dict.fromkeys(instances):
+        yield from itertools.starmap(Wanted, module.requests(instance))

@@ -106,6 +106,8 @@ def _build(root: Path, folder: Path, job: _Job) -> _Built | CompileError:
 
 
 def _store(folder: Path, job: _Job, entry: cache.Entry) -> bundle.Code | None:
+    if entry.facts.get("is_idle"):  # built from source where it is called, it warns
+        return None
     file, image = entry.folder / entry.facts.get("library", nvrtc.IMAGE), None
     if "library" not in entry.facts:
         image = {key: entry.facts[key] for key in ("symbol", "parameters", "launches")}

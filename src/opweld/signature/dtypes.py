@@ -61,6 +61,6 @@ def can_hold(dtype: str, value: float) -> bool:
 
 
 def clamped(dtype: str, value: float) -> float:
-    """A value that `can_hold` took, as torch takes it: 3.4028235e38 is float32's largest as printed, and is above it."""
+    """A value that `can_hold` took, as torch takes it. float32's largest prints as 3.4028235e38, which is more."""
     largest = _LARGEST.get(dtype, float("inf"))
     return math.copysign(largest, value) if largest < abs(value) < float("inf") else value

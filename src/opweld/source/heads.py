@@ -17,6 +17,7 @@ from opweld.source.scan import Function, scan_tokens
 from opweld.source.tokens import Token, tokenize
 
 MOST_READINGS = 256
+_TAG = '#ifdef __CUDACC_RTC__\nextern "C" __global__\n#else\nOW_EXPORT\n#endif\nvoid {}() {{}}\n'
 
 Insertion = tuple[int, str]
 """Text to put in at an offset."""
@@ -60,7 +61,7 @@ def with_insertions(text: str, insertions: Sequence[Insertion]) -> str:
 
 def tag(head: int) -> str:
     """C++ that leaves this head's number in the built code. The first needs none."""
-    return f"OW_TAG(ow_head_{head})\n" if head else ""
+    return _TAG.format(f"ow_head_{head}") if head else ""
 
 
 def tagged(code: bytes) -> int:

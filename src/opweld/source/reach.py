@@ -31,7 +31,7 @@ def reached(function: scan.Function, source: Source, include_dirs: Sequence[Path
 
 def _with_headers(source: Source, include_dirs: Sequence[Path]) -> Iterator[str]:
     """The text, and that of the user's own headers."""
-    sources, seen = [source], set()
+    sources, seen = [source], set[Path]()
     for each in sources:  # grows as it goes
         yield each.text
         directives = (token.text for token in tokenize(each.text) if token.kind == "directive")

@@ -36,6 +36,8 @@ class Function(NamedTuple):
     """The offset of its head's first token."""
     words: tuple[str, ...]
     """The tokens of its head and body."""
+    head_length: int
+    """How many of them the head has."""
     is_specialisation: bool
 
     def answers_to(self, name: str) -> bool:
@@ -156,6 +158,7 @@ def _function(scopes: list[str], head: list[Token], body: list[Token], line_star
         line=bisect.bisect(line_starts, name.start) + 1,
         start=head[0].start,
         words=tuple(token.text for token in (*head, *body)),
+        head_length=len(head),
         is_specialisation=is_specialisation,
     )
 

@@ -9,13 +9,18 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import modes
+from opweld import _native
+from opweld.dispatch import builds, modes
 from opweld.dispatch.copies import expecting_copies
 from opweld.dispatch.described import unpack
 from opweld.dispatch.handles import Op
 from opweld.dispatch.picks import visible
 from opweld.dispatch.ragged import Ragged
+from opweld.dispatch.targets import backend_named
+from opweld.errors import ToolchainError
 from opweld.testing._compare import Comparison
+from opweld.toolchain import nvrtc
+from opweld.toolchain.request import Request
 
 Tensors = dict[str, torch.Tensor]
 Layout = Callable[[torch.Tensor], torch.Tensor]
@@ -36,8 +41,10 @@ def check(
 
     It checks values, arguments written in place and gradients: first in checked mode, then as the op normally
     runs, on strided and misaligned inputs, and on both the CPU and the GPU if there is one. Then it runs
-    `torch.library.opcheck`. A difference raises AssertionError with the worst element; a finding of checked
-    mode raises `ow.KernelError`. NaN fails unless `equal_nan`. Tolerances follow the dtype unless given.
+    `torch.library.opcheck`. With no GPU it compiles the kernels for one, if NVRTC is installed.
+
+    A difference raises AssertionError with the worst element; a finding of checked mode raises `ow.KernelError`.
+    NaN fails unless `equal_nan`. Tolerances follow the dtype unless given.
 
     Gradients are checked for the inputs that require them or, if none does and the op has a backward, for
     every floating input. They come from autograd through `reference`.
@@ -59,8 +66,10 @@ def check(
         comparison.all(f"{name}, {label}", got.tensors, wanted.tensors)
 
     # First, so that a stray write is reported before it can corrupt this process.
+    earlier = _checked_launches()
     with modes.checked():
         stage("in checked mode", case.device)
+    ran = [request for key, (request, count) in _checked_launches().items() if count > earlier.get(key, (None, 0))[1]]
     for device in case.devices():
         stage(f"on {device}", device)
         with expecting_copies():
@@ -68,6 +77,25 @@ def check(
             stage(f"on {device} with misaligned inputs", device, _misaligned)
     if isinstance(op, Op):
         case.opcheck(op)
+    if not torch.cuda.is_available():
+        _compile_for_a_gpu(ran)
+
+
+def _checked_launches() -> dict[int, tuple[Request, int]]:
+    """For each kernel that checked mode has loaded, its request and how often it has run."""
+    loaded = (pair for each in builds.alive() for pair in each.checked)
+    return {id(kernel): (request, _native.checked_launches(kernel)) for request, kernel in loaded}
+
+
+def _compile_for_a_gpu(requests: list[Request]) -> None:
+    """The CPU's compiler takes code that NVRTC refuses."""
+    try:
+        nvrtc.find()
+    except ToolchainError:
+        return
+    for request in requests:
+        if request.is_cuda and not request.has_host_code:
+            backend_named("sm_90").build(request)
 
 
 @dataclass(frozen=True)

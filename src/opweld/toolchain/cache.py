@@ -79,12 +79,17 @@ class Entry(NamedTuple):
     """Keep the entry for as long as its files are needed, and no longer: it has a file open."""
 
 
-def cached(label: str, recipe: Mapping[str, object], build: Callable[[Path], Built]) -> Entry:
-    """The entry for `recipe`. If there is no sound one, `build` makes it in the empty folder it is given."""
+def cached(
+    label: str, recipe: Mapping[str, object], build: Callable[[Path], Built], locate: Callable[[str], str] = str
+) -> Entry:
+    """The entry for `recipe`. If there is no sound one, `build` makes it in the empty folder it is given.
+
+    `locate` puts the user's own file and line into the entry's warnings.
+    """
     cache_folder.size_limit()  # a bad setting shows at once
     entry = find(recipe) or _add(label, recipe, build)
     for message in entry.warnings:
-        warnings.warn(message, stacklevel=1)
+        warnings.warn(locate(message), stacklevel=1)
     return entry
 
 

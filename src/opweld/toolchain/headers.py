@@ -56,11 +56,16 @@ def reachable(files: Iterable[Path], folders: Sequence[Path]) -> list[Path]:
     return list(places)
 
 
-def comment_warnings(read: Iterable[Path], folders: Iterable[Path]) -> list[str]:
-    """For the headers in the user's `folders`."""
+def of_the_user(read: Iterable[Path], folders: Iterable[Path]) -> dict[str, str]:
+    """The text of each header that was read from the user's `folders`."""
     tops = _prefixes(folders)
     files = sorted({str(path) for path in read if str(path).startswith(tops) and not path.is_relative_to(INCLUDE)})
-    return [f"{file}:{line}: {words}" for file in files for line, words in swallowed_lines(_text(file))]
+    return {file: _text(file) for file in files}
+
+
+def comment_warnings(read: Iterable[Path], folders: Iterable[Path]) -> list[str]:
+    texts = of_the_user(read, folders).items()
+    return [f"{file}:{line}: {words}" for file, text in texts for line, words in swallowed_lines(text)]
 
 
 def _prefixes(folders: Iterable[Path | str]) -> tuple[str, ...]:

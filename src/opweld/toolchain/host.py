@@ -13,12 +13,15 @@ import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from opweld.errors import ToolchainError
 from opweld.toolchain import flags as reading
 from opweld.toolchain import host_flags
 from opweld.toolchain.request import INCLUDE, Rejected
+
+if TYPE_CHECKING:
+    from opweld.toolchain.idle_lint import IdleLint
 
 CUDA_PRELUDE = "opweld/emulate/cuda.h"
 HOST_PRELUDE = "opweld/host.h"
@@ -147,7 +150,9 @@ class Steps(NamedTuple):
             "environment": [os.environ.get(name) for name in _ENVIRONMENT],
         }
 
-    def compile(self, source: Path, output: Path, *, is_cuda: bool, alone: bool = False) -> list[Path]:
+    def compile(
+        self, source: Path, output: Path, *, is_cuda: bool, alone: bool = False, lint: IdleLint | None = None
+    ) -> list[Path]:
         """Preprocesses, rewrites CUDA, and makes an object file. Returns the files that the result depends on.
 
         The source includes its own prelude. If it is the library's only file, `alone` lets the compiler
@@ -160,6 +165,8 @@ class Steps(NamedTuple):
         try:
             said = self.preprocess(source, expanded, flags)
             text = os.fsdecode(expanded.read_bytes())
+            if is_cuda and lint:
+                lint.read(text, self.include_dirs)
             if is_cuda:
                 expanded.write_bytes(os.fsencode(rewrite.rewrite(text, checked=self.checked)))
             whole = ["-fwhole-program"] * (alone and not self.compiler.is_clang)

@@ -142,6 +142,7 @@ def compile_kernel(request: Request, arch: str, folder: Path) -> Built:
     read += included + headers.looked_for(request.unit(), included, users, system)
     parameters = [int(code) for code in re.findall(r"Lj(\d+)E", mangled)]
     facts = {"image": IMAGE, "symbol": symbol, "parameters": parameters, "launches": launches}
+    facts["head"] = request.head_in(image)
     return Built(read, facts, warnings=headers.comment_warnings(included, users))
 
 

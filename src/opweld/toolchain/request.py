@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from opweld import _native
 from opweld.errors import SignatureError
+from opweld.source import heads
 from opweld.source.launches import launches_from_host
 from opweld.source.text import Source
 from opweld.toolchain import template_values
@@ -77,13 +79,31 @@ class Request(NamedTuple):
     """CUDA source, rather than the plain C++ of `cpu=`."""
     on_cpu: bool = False
     """Then `cpu_flags` count."""
+    compiled: heads.Compiled | None = None
+    """What the compiler gets in place of the source's text and of `template`."""
+
+    @property
+    def written_instance(self) -> str:
+        """The entry as a wheel names it."""
+        return self._with(self.template)
 
     @property
     def instance(self) -> str:
         """The entry as a C++ expression."""
+        return self._with(self._arguments)
+
+    @property
+    def _arguments(self) -> tuple[str, ...]:
+        return self.compiled.template if self.compiled else self.template
+
+    def _with(self, arguments: tuple[str, ...]) -> str:
         if not all(map(_is_name, self.entry.split("::"))):
             raise SignatureError(f"{self.entry!r} is not the name of a C++ function")
-        return f"{self.entry}<{', '.join(self.template)}>" if self.template else self.entry
+        return f"{self.entry}<{', '.join(arguments)}>" if arguments else self.entry
+
+    def head_in(self, code: bytes) -> int:
+        """Which of the entry's heads this built code has."""
+        return heads.tagged(code) if self.compiled else 0
 
     @property
     def has_host_code(self) -> bool:
@@ -114,13 +134,14 @@ class Request(NamedTuple):
         mentioned = " ".join([self.instance, self.source.text, *(value or "" for _, value in flags.macros)])
         halves = [header for header, names in _HALF_HEADERS.items() if any(name in mentioned for name in names)]
         lines = [f"#include <{header}>\n" for header in (*prelude, *halves)]
-        return "".join([*lines, *template_values.declarations(self.template), *flags.lines]) + self.source.marked()
+        source = replace(self.source, text=self.compiled.text) if self.compiled else self.source
+        return "".join([*lines, *template_values.declarations(self._arguments), *flags.lines]) + source.marked()
 
     def before_glue(self, names: str) -> str:
         """What follows the unit, so that glue can use `names` whatever macros the source has."""
         words = self.instance.replace("::", " ").replace("<", " ").split()
         freed = [f"#undef {name}\n" for name in names.split() if name not in words]
-        return "".join(['#line 1 "<opweld>"\n', template_values.check(self.entry, self.template), *freed])
+        return "".join(['#line 1 "<opweld>"\n', template_values.check(self.entry, self._arguments), *freed])
 
     def recipe(self) -> dict[str, object]:
         """The request's share of a cache key, which each back end completes with its unit and compiler."""

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import reach
+from opweld.dispatch import reach, tracing
 
-TRACER_KEYS = reach.TRACER_KEYS
+TRACER_KEYS = tracing.TRACER_KEYS
 
 # As opweld/light/host.h and types.h number them.
 _ELLIPSIS, _DTYPE, _DEVICE, _MEMORY_FORMAT = 1, 3, 4, 5
@@ -43,7 +43,7 @@ def code_of(kind: int, given: object) -> int | None:
 
 def why_no_address(tensor: torch.Tensor) -> str | None:
     """Asked by `data_ptr()` of a tensor that is unusual in any way, and while one of TRACER_KEYS is changed."""
-    if tracer := reach.tracer():
+    if tracer := tracing.tracer():
         return tracer
     obstacle = reach.obstacle(tensor)
     return obstacle and f"a tensor whose data_ptr() it takes {obstacle}"

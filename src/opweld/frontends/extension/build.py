@@ -15,6 +15,7 @@ from opweld.frontends.extension.targets import LIGHT, Cpu, Target
 from opweld.source import launches
 from opweld.toolchain import cache, host, process
 from opweld.toolchain.diagnostics import compile_error
+from opweld.toolchain.idle_lint import IdleLint
 from opweld.toolchain.request import INCLUDE
 
 _OBJECT = "unit.o"
@@ -107,12 +108,15 @@ def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> 
         text = launches.keep_kernel_types(text, {name for other in texts for name in launches.kernel_names(other)})
     prelude = target.prelude(extension, path)
     label = f"{path.name} of {extension.name} for {target}"
+    lint = IdleLint(source)
 
     def attempt(folder: Path, headers: list[str]) -> list[Path]:
         unit = folder / f"unit{'.cu' if is_cuda(path) else '.cpp'}"
         lines = ['#line 1 "<opweld>"\n', *prelude, *(f"#include <{header}>\n" for header in (*headers, _PRELUDE))]
         unit.write_text("".join([*lines, text]), encoding="utf-8", errors="surrogateescape")
         try:
+            if isinstance(steps, host.Steps):
+                return steps.compile(unit, folder / _OBJECT, is_cuda=is_cuda(path), lint=lint)
             return steps.compile(unit, folder / _OBJECT, is_cuda=is_cuda(path))
         finally:
             unit.unlink()
@@ -133,7 +137,7 @@ def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> 
             if isinstance(failure, CompileError) and _is_gap(extension, error.log):
                 failure = NeedsTorchHeaders(str(failure), str(failure).split("\n")[0].replace(" error:", "", 1))
             raise failure from None
-        return cache.Built(read)
+        return cache.Built(read, warnings=lint.warnings)
 
     recipe = steps.recipe() | {"unit": [*prelude, text], "include": [str(f) for f in (*steps.include_dirs, INCLUDE)]}
     return cache.cached(label, recipe, compile_)

@@ -10,12 +10,13 @@ from typing import Any
 
 from opweld import _native
 from opweld.dispatch import devices
+from opweld.dispatch.builds import GlueBuilds
 from opweld.dispatch.entry import MAX_PARAMETERS
 from opweld.dispatch.launchable import Launchable
 from opweld.dispatch.modes import Mode
 from opweld.errors import KernelError
 from opweld.frontends.jittor.unit import Unit
-from opweld.toolchain.request import INCLUDE, Options, Request
+from opweld.toolchain.request import INCLUDE, Options
 
 ENTRY = "ow_jittor_entry"
 
@@ -26,7 +27,7 @@ class Builds(Launchable):
         if len(names) > MAX_PARAMETERS:
             raise ValueError(f"{label} takes at most {MAX_PARAMETERS - 2} tensors and data values in all")
         options = Options((), (INCLUDE / "jittor",), flags if is_cuda else (), () if is_cuda else flags)
-        self.request = Request(label, unit, options, ENTRY, (), False, is_cuda)
+        self._glue = GlueBuilds(label, unit, options, ENTRY, is_cuda)
         self._unit = unit
         self._names = names
         self._launch = self.caller(label)
@@ -40,4 +41,4 @@ class Builds(Launchable):
     def load(self, device: int, mode: int) -> _native.Kernel:
         if mode == Mode.EMULATE or (mode == Mode.CHECKED and not self._names):
             return self.on(device)
-        return devices.load_kernel(devices.backend_for(device, mode), self.request, self._names)
+        return self._glue.load(devices.backend_for(device, mode), self._names)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from opweld.dispatch.writes import refuse_inference_tensor
 from opweld.errors import Error
 from opweld.frontends.jittor import settings, var
 from opweld.frontends.jittor.code_plan import LABEL, Output, Plan, Site, plan_for
@@ -101,6 +102,8 @@ def _targets(given: Any) -> list[torch.Tensor]:
     targets = var.tensors_of(f"{LABEL}: outputs", given)
     if torch.is_grad_enabled() and any(target.grad_fn for target in given):
         raise ValueError(f"{LABEL} cannot write into a tensor that autograd computed; detach() it first")
+    for i, target in enumerate(targets):
+        refuse_inference_tensor(f"{LABEL}: output {i}", target)
     return targets
 
 

@@ -16,7 +16,8 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import devices, modes
+from opweld.dispatch import modes
+from opweld.dispatch.targets import HOST
 from opweld.errors import Error
 from opweld.frontends.jittor import builtin_ops, constructors, jit_key, settings, var
 from opweld.frontends.jittor.builds import Builds
@@ -62,7 +63,7 @@ class CustomOp:
         self._flags = settings.current().compiler_flags
         self._has_jit_run = {is_cuda: definition.defines_jit_run(is_cuda) for is_cuda in (False, True)}
         self._control = Builds(self.__name__, definition.control(self._constructors), False, self._flags, ())
-        self._control.on(devices.HOST)  # so that a compile error comes now
+        self._control.on(HOST)  # so that a compile error comes now
         self._builds: dict[tuple[Any, ...], Builds] = {}
 
     def __repr__(self) -> str:

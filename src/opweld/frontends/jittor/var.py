@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from opweld import _native
-from opweld.dispatch import reach, torch_private, unwritten
+from opweld.dispatch import reach, torch_private, tracing, unwritten
 from opweld.errors import Error
 
 MAX_RANK = 10
@@ -125,7 +125,7 @@ def is_tracked(label: str, inputs: Sequence[torch.Tensor]) -> bool:
     """Whether autograd must record an op on these. It refuses what else would have to."""
     if torch_private.transforms_active() or torch_private.in_forward_mode():
         raise Error(f"{label} does not run under torch.func or forward-mode autograd")
-    if _native.changed_keys() & reach.TRACER_KEYS and (tracer := reach.tracer()):
+    if _native.changed_keys() & tracing.TRACER_KEYS and (tracer := tracing.tracer()):
         raise ValueError(f"{label}: {tracer}")
     return torch_private.any_requires_grad(*inputs) and torch.is_grad_enabled()
 

@@ -122,7 +122,7 @@ class Implementer:
         threads, shared = entry.text("threads"), entry.text("shared")
         launch = Launch.of(signature, threads, entry.sizes("grid"), entry.sizes("block"), shared)  # type: ignore[arg-type]
         declared = Declared(signature, program, entry.text("entry") or function, launch, entry.variants()[1])
-        if entry.has("threads", "grid", "block", "shared") and not declared.kernel:
+        if entry.has("threads", "grid", "block", "shared") and not declared.builds.kernel:
             raise SignatureError("its entry is a host function, which takes no threads:, grid:, block: or shared:")
         return declared
 
