@@ -68,7 +68,7 @@ def test_in_place_ragged_and_keywords():
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, the kernel runs there")
 def test_with_no_gpu_it_compiles_for_one():
-    source = "__global__ void k(float* out, int n) { float sized[n]; sized[0] = 1; *out = sized[0]; }"
+    source = "__global__ void k(float* out, int n) { *out = __builtin_powi(1.0, n); }"
     op = ow.op("check::k(int n) -> float32[1] out", source, grid=1, block=1)
     for _ in range(2):
         with pytest.raises(ow.CompileError, match="NVRTC"):
