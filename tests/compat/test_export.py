@@ -50,7 +50,8 @@ class Stacked(torch.nn.Module):
         return torch.rand(len(rows), 3), torch.randn(len(rows), 4), counts, coords, grid
 
 
-B, N, X = torch.export.dims("B", "N", "X")
+B = torch.export.Dim("B", max=65535)  # the limit of torch's own layers on a GPU
+N, X = torch.export.dims("N", "X")
 DYNAMIC = {Dense: ({0: B, 1: N}, {0: B, 2: N}), Stacked: ({0: N}, {0: N}, {0: B}, {0: N}, {0: B, 3: X})}
 
 

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from pathlib import Path
 
 import torch
 
@@ -79,6 +80,22 @@ def test_what_the_first_release_saved_still_loads(tmp_path, python):
         f"import pickle, torch; print(pickle.loads({op!r})(torch.ones(())).item(), pickle.loads({rows!r}).tolist())"
     )
     assert python(script) == "2.0 [[1.0], [1.0, 1.0]]\n"
+
+
+def test_so_do_its_modules_and_library_ops(python):
+    script = """
+import pickle, sys, torch
+saved = pickle.load(open(sys.argv[1], "rb"))
+import opweld as ow
+for saved in (saved, pickle.loads(pickle.dumps(saved))):
+    x, cloud = torch.ones(1, dtype=torch.int32), torch.zeros(1, 1, 3)
+    saved["module"].twice(x)
+    saved["module"]["bump", x.dtype][1, 1](x)
+    saved["kernel"][1, 1](x)
+    print(x.item(), saved["op"](ow.Ragged.from_list([[1.0, 2.0]])).item(), saved["layer"](cloud, cloud).numel())
+    assert saved["declared"] is ow.ops.metaballs and saved["function"] is ow.ops.group_points
+"""
+    assert python(script, Path(__file__).with_name("release1.pickle")).splitlines() == ["8 3.0 6"] * 2
 
 
 def test_saved_files_name_only_the_public_package(scale):
