@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cpu/interrupt.h"
-#include "errors.h"
+#include "python/errors.h"
 
 namespace ow::cpu {
 

@@ -7,7 +7,7 @@
 #include "cpu/block.h"
 #include "cpu/interrupt.h"
 #include "cpu/threads.h"
-#include "errors.h"
+#include "python/errors.h"
 
 namespace ow::cpu {
 namespace {

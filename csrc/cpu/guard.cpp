@@ -11,7 +11,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "errors.h"
+#include "python/errors.h"
 
 namespace ow::cpu {
 namespace {

@@ -11,7 +11,7 @@
 #include <cerrno>
 
 #include "cpu/guard.h"
-#include "errors.h"
+#include "python/errors.h"
 
 // Ctrl-C starts a timer. Each tick signals the launch's threads, and those that it finds in a library's own
 // code jump out, as after a crash. One that is inside malloc or the scheduler is left for a later tick.

@@ -1,6 +1,6 @@
 // The entry of a library built for the CPU: a CUDA kernel, or a host function.
 #include "cpu/check/staging.h"
-#include "library_kernel.h"
+#include "cpu/library_kernel.h"
 
 namespace ow::cpu {
 namespace {

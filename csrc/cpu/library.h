@@ -1,8 +1,8 @@
 // A shared library built for the CPU, and calls into it.
 #pragma once
 
+#include "core/kernel.h"
 #include "cpu/guard.h"
-#include "kernel.h"
 
 namespace ow::cpu {
 

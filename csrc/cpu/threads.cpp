@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "torch_shim.h"
+#include "torch/shim.h"
 
 namespace ow::cpu {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <atomic>
 
-#include "errors.h"
-#include "torch_shim.h"
+#include "python/errors.h"
+#include "torch/shim.h"
 
 namespace ow::cuda {
 namespace {

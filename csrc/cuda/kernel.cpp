@@ -1,5 +1,5 @@
 // A kernel in a cubin or in PTX, launched on torch's current stream.
-#include "kernel.h"
+#include "core/kernel.h"
 
 #include <mutex>
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from opweld.dispatch.define import op
-from opweld.dispatch.devices import device_info
-from opweld.dispatch.handles import Op
-from opweld.dispatch.modes import checked, emulate, uses_cuda_source
-from opweld.dispatch.module import Module
-from opweld.dispatch.ragged import Ragged
 from opweld.errors import CompileError, Error, KernelError, SignatureError, ToolchainError
+from opweld.kernels.modes import checked, emulate
+from opweld.pytorch.devices import device_info, uses_cuda_source
+from opweld.pytorch.handles import Op
+from opweld.pytorch.module import Module
+from opweld.pytorch.op import op
+from opweld.pytorch.ragged.array import Ragged
 
 if TYPE_CHECKING:
     from opweld import cache as cache
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from opweld import diagnose as diagnose
     from opweld import ops as ops
     from opweld import testing as testing
-    from opweld.dispatch.aclnn import aclnn as aclnn
     from opweld.frontends.extension.load import load_extension as load_extension
     from opweld.frontends.registry.load import load_registry as load_registry
+    from opweld.pytorch.npu.aclnn import aclnn as aclnn
 
 __all__ = [
     "CompileError",
@@ -43,7 +43,7 @@ __all__ = [
 _LAZY = {
     "cache": "opweld.cache",
     "diagnose": "opweld.diagnose",
-    "aclnn": "opweld.dispatch.aclnn",
+    "aclnn": "opweld.pytorch.npu.aclnn",
     "compat": "opweld.compat",
     "load_extension": "opweld.frontends.extension.load",
     "load_registry": "opweld.frontends.registry.load",

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import torch
 
 from opweld import cache
-from opweld.dispatch.module import Module
 from opweld.errors import Error, ToolchainError
 from opweld.frontends.extension import gpus
+from opweld.pytorch.module import Module
 from opweld.toolchain import cache_folder, host, machines, nvcc, nvrtc, toolkits
 
 __all__ = ["findings"]

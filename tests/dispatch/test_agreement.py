@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import opweld as ow
-from opweld.dispatch.described import describe
+from opweld.pytorch.tensors import describe
 from opweld.signature.binding import Binding
 
 DTYPES = ["float32", "float16", "float64", "int32", "bool"]

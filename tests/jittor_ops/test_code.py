@@ -6,10 +6,10 @@ import torch
 
 import opweld as ow
 import opweld.jittor as jt
-from opweld.dispatch.targets import backend_named
 from opweld.frontends.jittor import code_unit
 from opweld.frontends.jittor.builds import Builds
 from opweld.frontends.jittor.unit import Unit
+from opweld.kernels.targets import backend_named
 from opweld.source.text import Caller
 from opweld.toolchain import nvcc
 

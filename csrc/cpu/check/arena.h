@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernel.h"
+#include "core/kernel.h"
 
 namespace ow::cpu::arena {
 

@@ -9,7 +9,7 @@
 
 #include "cpu/check/region.h"
 #include "cpu/guard.h"
-#include "errors.h"
+#include "python/errors.h"
 
 namespace ow::cpu {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cpu/guard.h"
-#include "errors.h"
+#include "python/errors.h"
 
 namespace ow::cpu {
 

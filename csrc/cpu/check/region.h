@@ -24,7 +24,7 @@ struct Cell {
     Stamp writes[3], reads[2];
 };
 
-// What memory holds until it is written. dispatch/unwritten.py has it too.
+// What memory holds until it is written. pytorch/unwritten.py has it too.
 constexpr unsigned char unwritten_byte = 0xfb;
 
 class Region {

@@ -4,8 +4,8 @@
 #include <map>
 #include <vector>
 
+#include "core/kernel.h"
 #include "cpu/check/findings.h"
-#include "kernel.h"
 
 namespace ow::cpu {
 
@@ -48,7 +48,7 @@ struct Protected {
 };
 std::vector<Protected>& protected_inputs();
 
-// The storages, by address, of which dispatch/unwritten.py knows for each byte whether it was written. This
+// The storages, by address, of which pytorch/unwritten.py knows for each byte whether it was written. This
 // thread's checked launches keep that up to date.
 struct Marks {
     uint8_t* marks;

@@ -1,3 +1,1 @@
-"""Signatures and kernels made into torch ops."""
-
-from opweld.dispatch import gate as gate  # importing it connects the runtime to torch
+"""The names by which pickles of modules know their classes."""

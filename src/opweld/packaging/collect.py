@@ -14,13 +14,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opweld.dispatch import builds, handles
-from opweld.dispatch.builds import ModuleBuilds, OpBuilds
-from opweld.dispatch.declared import Declared
-from opweld.dispatch.module import builds_of
-from opweld.dispatch.program import Program
 from opweld.errors import Error
+from opweld.kernels import builds
+from opweld.kernels.builds import ModuleBuilds, OpBuilds
+from opweld.kernels.program import Program
 from opweld.packaging.warning import warn
+from opweld.pytorch import handles
+from opweld.pytorch.forward.native import Declared
+from opweld.pytorch.module import builds_of
 from opweld.source.text import Source
 from opweld.toolchain import bundle
 from opweld.toolchain.request import Request

@@ -10,14 +10,14 @@ from typing import Any
 import torch
 
 from opweld import _native
-from opweld.dispatch import builds, modes
-from opweld.dispatch.copies import expecting_copies
-from opweld.dispatch.described import unpack
-from opweld.dispatch.handles import Op
-from opweld.dispatch.picks import visible
-from opweld.dispatch.ragged import Ragged
-from opweld.dispatch.targets import backend_named
 from opweld.errors import ToolchainError
+from opweld.kernels import builds, modes
+from opweld.kernels.targets import backend_named
+from opweld.pytorch.callbacks import visible
+from opweld.pytorch.copies import expecting_copies
+from opweld.pytorch.handles import Op
+from opweld.pytorch.ragged.array import Ragged
+from opweld.pytorch.tensors import unpack
 from opweld.testing._compare import Comparison
 from opweld.toolchain import nvrtc
 from opweld.toolchain.request import Request

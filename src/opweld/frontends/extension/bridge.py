@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import reach, tracing
+from opweld.pytorch import memory, tracing
 
 TRACER_KEYS = tracing.TRACER_KEYS
 
@@ -45,7 +45,7 @@ def why_no_address(tensor: torch.Tensor) -> str | None:
     """Asked by `data_ptr()` of a tensor that is unusual in any way, and while one of TRACER_KEYS is changed."""
     if tracer := tracing.tracer():
         return tracer
-    obstacle = reach.obstacle(tensor)
+    obstacle = memory.obstacle(tensor)
     return obstacle and f"a tensor whose data_ptr() it takes {obstacle}"
 
 

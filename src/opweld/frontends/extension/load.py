@@ -11,13 +11,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from opweld.dispatch import modes
 from opweld.errors import CompileError, ToolchainError
 from opweld.frontends.extension import fallback, gpus, module, standards
 from opweld.frontends.extension.build import NeedsTorchHeaders, build
 from opweld.frontends.extension.module import Flavour
 from opweld.frontends.extension.sources import Extension, Text
 from opweld.frontends.extension.targets import LIGHT, Cpu, Gpu
+from opweld.kernels import modes
 from opweld.toolchain import architectures, cache, flags, headers, host
 
 _ORIGIN = "opweld.load_extension"

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from opweld import _native
-from opweld.dispatch import reach, unwritten
+from opweld.pytorch import memory, unwritten
 from opweld.signature.dtypes import dtype_name
 
 
@@ -135,4 +135,4 @@ def _is_among(tensor: torch.Tensor, values: Iterable[Any]) -> bool:
 
 def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
     """Those with a storage that can be mirrored."""
-    return (tensor for tensor in unwritten.tensors(values) if reach.has_memory(tensor))
+    return (tensor for tensor in unwritten.tensors(values) if memory.has_memory(tensor))

@@ -9,19 +9,18 @@ from __future__ import annotations
 from typing import Any
 
 from opweld import _native
-from opweld.dispatch import devices
-from opweld.dispatch.builds import GlueBuilds
-from opweld.dispatch.entry import MAX_PARAMETERS
-from opweld.dispatch.launchable import Launchable
-from opweld.dispatch.modes import Mode
 from opweld.errors import KernelError
 from opweld.frontends.jittor.unit import Unit
+from opweld.kernels.builds import GlueBuilds
+from opweld.kernels.function import MAX_PARAMETERS
+from opweld.kernels.modes import Mode
+from opweld.pytorch import devices
 from opweld.toolchain.request import INCLUDE, Options
 
 ENTRY = "ow_jittor_entry"
 
 
-class Builds(Launchable):
+class Builds(devices.TorchLaunchable):
     def __init__(self, label: str, unit: Unit, is_cuda: bool, flags: tuple[str, ...], names: tuple[str, ...]) -> None:
         """`names` are the entry's parameters. With none, it takes no tensors, and is never built for checking."""
         if len(names) > MAX_PARAMETERS:

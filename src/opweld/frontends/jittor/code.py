@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch.writes import refuse_inference_tensor
 from opweld.errors import Error
 from opweld.frontends.jittor import settings, var
 from opweld.frontends.jittor.code_plan import LABEL, Output, Plan, Site, plan_for
+from opweld.pytorch.writes import refuse_inference_tensor
 
 _FORMS = "code(shape, dtype, inputs, ...), code(shapes, dtypes, inputs, ...) or code(inputs, outputs, ...)"
 _LISTS = (list, tuple)

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opweld.dispatch import modes, torch_private
 from opweld.errors import CompileError, Error
 from opweld.frontends.jittor import code_unit, var
 from opweld.frontends.jittor.builds import Builds
 from opweld.frontends.jittor.code_unit import Layout, Operand
 from opweld.frontends.jittor.settings import Setting
 from opweld.frontends.jittor.unit import Unit
+from opweld.kernels import modes
+from opweld.pytorch import private
 from opweld.source.text import Caller
 
 LABEL = "jt.code"
@@ -154,5 +155,5 @@ def _written_back(targets: list[torch.Tensor], outputs: list[torch.Tensor]) -> l
     for target, output in zip(targets, outputs, strict=True):
         if output.data_ptr() != target.data_ptr():
             target.copy_(output.view(target.shape))
-    torch_private.increment_version([target for target in targets if not target.is_inference()])
+    private.increment_version([target for target in targets if not target.is_inference()])
     return targets

@@ -16,13 +16,13 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import modes
-from opweld.dispatch.targets import HOST
 from opweld.errors import Error
 from opweld.frontends.jittor import builtin_ops, constructors, jit_key, settings, var
 from opweld.frontends.jittor.builds import Builds
 from opweld.frontends.jittor.custom_unit import Definition
 from opweld.frontends.jittor.unit import Unit
+from opweld.kernels import modes
+from opweld.kernels.targets import HOST
 from opweld.source.text import Caller
 
 _MAX_NESTING = 32

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 
-from opweld.dispatch import modes
+from opweld.kernels import modes
 
 _CPU = torch.device("cpu")
 

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import torch
 
 from opweld import _native
-from opweld.dispatch import reach, torch_private, tracing, unwritten
 from opweld.errors import Error
+from opweld.pytorch import memory, private, tracing, unwritten
 
 MAX_RANK = 10
 MAX_INT_INDEX = 2**31 - 1
@@ -79,7 +79,7 @@ class Var(torch.Tensor):
         return torch.tensor(other, device=self.device, dtype=self.dtype if self.is_floating_point() else None)
 
 
-_PLAIN = (*torch_private.PLAIN_TENSORS, Var)
+_PLAIN = (*private.PLAIN_TENSORS, Var)
 
 
 def dtype_of(label: str, given: Any) -> torch.dtype:
@@ -123,11 +123,11 @@ def tensor_of(label: str, given: Any) -> torch.Tensor:
 
 def is_tracked(label: str, inputs: Sequence[torch.Tensor]) -> bool:
     """Whether autograd must record an op on these. It refuses what else would have to."""
-    if torch_private.transforms_active() or torch_private.in_forward_mode():
+    if private.transforms_active() or private.in_forward_mode():
         raise Error(f"{label} does not run under torch.func or forward-mode autograd")
     if _native.changed_keys() & tracing.TRACER_KEYS and (tracer := tracing.tracer()):
         raise ValueError(f"{label}: {tracer}")
-    return torch_private.any_requires_grad(*inputs) and torch.is_grad_enabled()
+    return private.any_requires_grad(*inputs) and torch.is_grad_enabled()
 
 
 def adopted(tensor: torch.Tensor) -> Var:
@@ -148,9 +148,9 @@ def packed(label: str, tensor: torch.Tensor, device: torch.device) -> torch.Tens
 
 def _with_memory(label: str, tensor: torch.Tensor) -> torch.Tensor:
     """A copy of a wrapper may be a plain tensor."""
-    if reach.obstacle(tensor) and (type(tensor) not in _PLAIN or tensor.is_neg()):
+    if memory.obstacle(tensor) and (type(tensor) not in _PLAIN or tensor.is_neg()):
         tensor = tensor.clone()
-    if obstacle := reach.obstacle(tensor):
+    if obstacle := memory.obstacle(tensor):
         raise ValueError(f"{label}: a tensor {obstacle}")
     return tensor
 

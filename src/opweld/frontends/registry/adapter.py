@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 import torch
 
 from opweld.backends.ascend.descriptors import Array, Scalar
-from opweld.dispatch.described import pack
-from opweld.dispatch.handles import Op
-from opweld.dispatch.npu_kernel import AclnnCall, allocate
 from opweld.errors import Error, SignatureError
 from opweld.frontends.registry.contract import convert
 from opweld.frontends.registry.results import Rules
 from opweld.frontends.registry.schema import NUMBERS, Argument, Schema
+from opweld.pytorch.handles import Op
+from opweld.pytorch.npu.kernel import AclnnCall, allocate
+from opweld.pytorch.tensors import pack
 from opweld.signature import model
 from opweld.signature.model import Signature
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import handles, torch_private
-from opweld.dispatch.declared import Declared
-from opweld.dispatch.described import pack, unpack
-from opweld.dispatch.registration import Definition
 from opweld.errors import Error
 from opweld.frontends.registry.contract import exact
 from opweld.frontends.registry.results import Rule
 from opweld.frontends.registry.schema import Argument, Schema
+from opweld.pytorch import handles, private
+from opweld.pytorch.forward.native import Declared
+from opweld.pytorch.registration import Definition
+from opweld.pytorch.tensors import pack, unpack
 from opweld.signature.model import Scalar
 
 
@@ -81,7 +81,7 @@ class Facade:
 
     def _track(self, argument: Argument, tensors: list[torch.Tensor]) -> None:
         """The core op's autograd does not look into lists."""
-        is_recording = torch.is_grad_enabled() and not torch_private.below_autograd()
+        is_recording = torch.is_grad_enabled() and not private.below_autograd()
         if is_recording and any(tensor.requires_grad for tensor in tensors):
             raise Error(
                 f"{self.schema.full_name} has no backward for the list '{argument.name}', "

@@ -6,13 +6,13 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from opweld.dispatch import handles
-from opweld.dispatch.backward import Backward
-from opweld.dispatch.described import unpack
-from opweld.dispatch.picks import visible
 from opweld.errors import SignatureError
 from opweld.frontends.registry.entries import unknown
 from opweld.frontends.registry.schema import Schema
+from opweld.pytorch import handles
+from opweld.pytorch.autograd.backward import Backward
+from opweld.pytorch.callbacks import visible
+from opweld.pytorch.tensors import unpack
 from opweld.signature.dtypes import DTYPES
 from opweld.signature.model import Signature, Tensor
 

@@ -7,12 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from opweld.dispatch import handles
-from opweld.dispatch.declared import Declared
-from opweld.dispatch.forwarded import Forwarded
-from opweld.dispatch.npu_kernel import NpuKernel
-from opweld.dispatch.program import Program
-from opweld.dispatch.registration import Definition
 from opweld.errors import SignatureError
 from opweld.frontends.registry import contract
 from opweld.frontends.registry.adapter import Adapter, Refusal
@@ -20,6 +14,12 @@ from opweld.frontends.registry.entries import CONTRACT_KEYS, Entry
 from opweld.frontends.registry.operators import Recipe
 from opweld.frontends.registry.results import Rules
 from opweld.frontends.registry.schema import Schema
+from opweld.kernels.program import Program
+from opweld.pytorch import handles
+from opweld.pytorch.forward.forwarded import Forwarded
+from opweld.pytorch.forward.native import Declared
+from opweld.pytorch.npu.kernel import NpuKernel
+from opweld.pytorch.registration import Definition
 from opweld.signature.launch import Launch
 from opweld.signature.model import DEVICE, Signature
 from opweld.signature.parse import parse

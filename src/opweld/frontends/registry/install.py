@@ -13,15 +13,15 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import handles, torch_private
-from opweld.dispatch.forwarded import Forwarded
-from opweld.dispatch.registration import Definition
 from opweld.errors import Error, SignatureError
 from opweld.frontends.registry.adapter import Refusal
 from opweld.frontends.registry.entries import Entry
 from opweld.frontends.registry.facade import Facade
 from opweld.frontends.registry.implementation import Implementation
 from opweld.frontends.registry.schema import Schema
+from opweld.pytorch import handles, private
+from opweld.pytorch.forward.forwarded import Forwarded
+from opweld.pytorch.registration import Definition
 from opweld.signature.model import Signature
 
 _KEYS = {"NPU": "PrivateUse1", "CPU": "CPU", "CUDA": "CUDA"}
@@ -60,11 +60,11 @@ def check_name(namespace: str, name: str, overload: str) -> None:
     qualified = f"{namespace}::{name}"
     if namespace.startswith("_") or name.startswith("__") or overload.startswith("_"):
         raise SignatureError("names that begin with an underscore are reserved")
-    if any(hasattr(kind, overload) for kind in torch_private.OP_TYPES[1:]):
+    if any(hasattr(kind, overload) for kind in private.OP_TYPES[1:]):
         raise SignatureError(f"torch already uses the name '{overload}'; choose another for the overload")
     if qualified in _schemas or handles.is_defined(qualified):
         return
-    if torch_private.is_defined(qualified) or not torch_private.is_free(namespace, name):
+    if private.is_defined(qualified) or not private.is_free(namespace, name):
         raise SignatureError(f"torch already uses the name {qualified}; choose another name or namespace")
 
 
@@ -77,10 +77,10 @@ def custom_op(overloads: Sequence[Planned]) -> Callable[..., Any]:
         return handles.define(definition)
     kernels = [] if definition else [_kernel(planned) for planned in overloads]
 
-    stale = torch_private.handles_of(name)
+    stale = private.handles_of(name)
     handles.undefine(name)
     if name in _schemas:
-        torch_private.destroy(_schemas.pop(name))
+        private.destroy(_schemas.pop(name))
     try:
         if definition:
             return handles.define(definition)
@@ -97,9 +97,9 @@ def custom_op(overloads: Sequence[Planned]) -> Callable[..., Any]:
                 library.impl(planned.schema.full_name, kernel, key)
         return getattr(getattr(torch.ops, namespace), short)
     finally:
-        torch_private.forward_all_handles(stale, name)
+        private.forward_all_handles(stale, name)
         if stale and overloads[0].implementation:
-            torch_private.forget_compiled_code()
+            private.forget_compiled_code()
 
 
 def aten_kernel(planned: Planned, backend: str, path: Path) -> None:
@@ -117,7 +117,7 @@ def aten_kernel(planned: Planned, backend: str, path: Path) -> None:
             raise
 
     if earlier := _overrides.pop((name, backend), None):
-        torch_private.destroy(earlier)
+        private.destroy(earlier)
     library = _overrides[name, backend] = torch.library.Library("aten", "IMPL")
     for each in (key, f"Autograd{key}") if planned.entry.section == "autograd" else (key,):
         try:

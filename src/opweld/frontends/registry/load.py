@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from opweld.dispatch.declared import Declared
 from opweld.errors import Error, SignatureError
 from opweld.frontends.registry import document, entries, install
 from opweld.frontends.registry.install import Planned
 from opweld.frontends.registry.plan import Plan, Problem
+from opweld.pytorch.forward.native import Declared
 from opweld.signature.reader import suggestion
 
 _lock = threading.RLock()

@@ -6,12 +6,12 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from opweld.dispatch.aclnn import aclnn
-from opweld.dispatch.npu_kernel import AclnnCall
 from opweld.errors import SignatureError
 from opweld.frontends.registry.document import Fault, Node
 from opweld.frontends.registry.entries import Entry, split, unknown
 from opweld.frontends.registry.schema import NAME, Schema
+from opweld.pytorch.npu.aclnn import aclnn
+from opweld.pytorch.npu.kernel import AclnnCall
 
 _CONSTANTS = {"true": True, "false": False, "nullptr": None}
 _CXX_KEYS = ("new_params", "cpu_scalar_op", "integral_identity_tensor")

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from opweld.dispatch import torch_private
 from opweld.errors import SignatureError
+from opweld.pytorch import private
 from opweld.signature.dtypes import DTYPES
 from opweld.signature.parse import MAX_ARGUMENTS
 from opweld.signature.reader import MAX_LENGTH, suggestion
@@ -116,7 +116,7 @@ def parse(func: str, namespace: str) -> Schema:
     text = name + f".{overload}" * bool(overload) + bracket + rest
     _check_text(text)
     try:
-        parsed = torch_private.parse_schema(text)
+        parsed = private.parse_schema(text)
     except (RuntimeError, ValueError, IndexError) as error:
         raise SignatureError(f"torch rejects the schema: {_reason(str(error))}") from None
     schema = _convert(parsed, own_namespace or namespace, text)
@@ -140,13 +140,13 @@ def of_aten(written: str) -> Schema:
     if short not in _aten_ops():
         near = [known for known in _aten_ops() if known[:3] == short[:3]]
         raise SignatureError(f"torch {torch.__version__} has no op aten::{short}{suggestion(short, near)}")
-    parsed = torch_private.schemas_of(f"aten::{name}")[overload]
+    parsed = private.schemas_of(f"aten::{name}")[overload]
     return _convert(parsed, "aten", str(parsed).removeprefix("aten::"))
 
 
 @functools.cache
 def _aten_ops() -> frozenset[str]:
-    return frozenset(name[6:] for name in torch_private.dispatcher_ops() if name.startswith("aten::"))
+    return frozenset(name[6:] for name in private.dispatcher_ops() if name.startswith("aten::"))
 
 
 def _check_text(text: str) -> None:

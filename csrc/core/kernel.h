@@ -1,0 +1,97 @@
+// The one interface between the runtime and a back end: a Kernel takes a Call.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/view.h"
+#include "python/errors.h"
+
+namespace ow {
+
+constexpr int max_parameters = 128;
+constexpr int max_parameter_bytes = 4096;
+
+// Process-wide, so that autograd's threads follow the thread that set it.
+enum class Mode { normal, emulate, checked };
+Mode current_mode();
+
+// What a kernel may do to a tensor. A module's launch does not say.
+enum class Role { unknown, input, in_place, result, filled_result };
+
+// The value for one parameter.
+struct Argument {
+    enum class Kind { absent, integer, real, boolean, tensor } kind;
+    Role role;
+    const char* name;     // of the op's argument; null in a module's launch
+    const View* view;     // of a tensor; of the values, if it is ragged
+    const View* offsets;  // null unless it is ragged
+    int64_t integer;      // of a boolean too
+    double real;
+};
+
+struct Geometry {
+    int64_t grid[3] = {1, 1, 1};
+    int64_t block[3] = {1, 1, 1};
+    int64_t shared = 0;   // dynamic shared memory, in bytes
+    int64_t cluster = 1;  // blocks along x
+    bool cooperative = false;
+};
+
+// A grid or a block, for an error.
+std::string triple(const int64_t* sizes);
+
+struct Call {
+    Geometry geometry;
+    int device;  // of the tensors
+    const Argument* arguments;
+    // As cuLaunchKernel takes them. A pointer, an ow::Tensor and an ow::Ragged all begin with the address
+    // of their data, which a back end may overwrite.
+    void** parameters;
+};
+
+class Kernel {
+  public:
+    Kernel(std::string name, std::vector<abi::Parameter> parameters, bool has_grid)
+        : name(std::move(name)), parameters(std::move(parameters)), has_grid(has_grid) {}
+    virtual ~Kernel() = default;
+
+    // Checks and converts the arguments, checks the geometry, and runs unless the grid is empty.
+    // An argument of the wrong type is a `misfit`. Call it without the GIL.
+    void launch(const Geometry& geometry, int device, const Argument* arguments, int count, Fault misfit);
+
+    // What an error calls parameter `index`.
+    std::string parameter_name(int index, const Argument& argument) const;
+
+    const std::string name;
+    const std::vector<abi::Parameter> parameters;
+    const bool has_grid;                       // false for a host function
+    std::vector<std::string> parameter_names;  // as scanned from the source; empty if it was not found there
+    std::atomic<uint64_t> checked_launches{0};
+
+  private:
+    virtual void run(const Call& call) = 0;
+};
+
+// Whether a dispatch mode, a transform or a tracer may be active on this thread.
+bool has_unusual_keys();
+
+// Kernels cross Python as capsules that share ownership.
+Ref wrap(std::shared_ptr<Kernel> kernel);
+const std::shared_ptr<Kernel>& unwrap(PyObject* capsule);
+
+// Each part of the runtime lists its Python functions.
+using Methods = std::vector<PyMethodDef>;
+Methods gate_methods();
+Methods kernel_methods();
+Methods launch_methods();
+Methods op_methods();
+Methods host_side_methods();
+Methods cuda_methods();
+Methods cuda_library_methods();
+Methods cpu_methods();
+Methods extension_methods();
+
+}  // namespace ow

@@ -1,0 +1,159 @@
+// Holds one call's arguments against a plan. A misfit is only noticed here: signature/binding.py words it.
+#pragma once
+
+#include <algorithm>
+
+#include "core/plan.h"
+#include "python/tensors.h"
+
+namespace ow {
+
+class Match {
+  protected:
+    explicit Match(Plan& plan) : plan_(plan), count_(plan.items.size()) {
+        std::fill_n(slots_, plan.slots, Value{});
+        std::fill_n(handles_, count_, nullptr);
+    }
+
+    // False unless the object is exactly a tensor, a number or None.
+    bool borrow(int i, PyObject* object) {
+        const Item& item = plan_.items[i];
+        Value& value = slots_[item.slot] = Value::of(0);
+        if (item.kind == Item::Kind::tensor) {
+            if (object == Py_None) return true;
+            if (!is_plain_tensor(object) || borrowed_[i].take(object) != Borrowed::Memory::as_it_reads)
+                return false;
+            views_[i] = View::of(handles_[i] = borrowed_[i].handle());
+            value.integer = views_[i].numel;
+            return true;
+        }
+        if (item.kind == Item::Kind::boolean) {
+            value.integer = object == Py_True;
+            return PyBool_Check(object);
+        }
+        if (item.kind == Item::Kind::real && PyFloat_CheckExact(object)) {
+            value = Value::of_real(PyFloat_AsDouble(object));
+            return true;
+        }
+        int overflow = 1;
+        if (PyLong_CheckExact(object)) value.integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+        if (item.kind == Item::Kind::real) value = Value::of_real(value.integer);
+        return !overflow;
+    }
+
+    // Gives each name the first value that an argument has for it.
+    bool bind() {
+        bool placed = false, has_ellipsis = false;
+        for (int i = 0; i < plan_.arguments; ++i) {
+            const Item& item = plan_.items[i];
+            if (item.kind != Item::Kind::tensor || (item.optional && !handles_[i])) continue;
+            const View& view = views_[i];
+            if (!handles_[i] || view.device == foreign_device || (placed && view.device != device_))
+                return false;
+            placed = true;
+            device_ = view.device;
+            const int64_t spare = view.rank - int64_t(item.dims.size());
+            if (spare < 0 || (spare && item.ellipsis < 0)) return false;
+            if (item.ellipsis >= 0 && !std::exchange(has_ellipsis, true)) {
+                ellipsis_rank_ = spare;
+                std::copy_n(view.sizes + item.ellipsis, std::min<int>(spare, max_rank), ellipsis_);
+            }
+            if (item.binds_dtype) bind_once(item.dtype_slot, view.dtype);
+            bind_dimensions(i);
+        }
+        for (const TypeVariable& variable : plan_.variables) {
+            Value* slot = slots_ + variable.slot;
+            bind_once(variable.slot, variable.fallback);
+            if (slot->integer >= 64 || !(variable.allowed >> slot->integer & 1)) return false;
+            const DType& dtype = DType::of(slot->integer);
+            const bool half = dtype.number >= abi::Number::floating && dtype.bytes == 2;
+            slot[1] = Value::of(half ? float32_dtype : slot->integer);
+            slot[2] = Value::of(dtype.element_size());
+            slot[3] = Value::of(half ? 4 : dtype.element_size());
+        }
+        for (int slot = 0; slot < plan_.slots - plan_.found; ++slot) bind_once(slot, 0);
+        return true;
+    }
+
+    // The tensor has at least as many dimensions as its item names.
+    void bind_dimensions(int i) {
+        const Item& item = plan_.items[i];
+        const int named = item.dims.size(), spare = views_[i].rank - named;
+        for (int d = 0; d < named; ++d)
+            if (const int slot = item.dims[d].slot(); slot >= 0)
+                bind_once(slot, views_[i].sizes[d < item.ellipsis ? d : d + spare] - item.is_offsets);
+    }
+
+    void bind_once(int slot, int64_t value) {
+        if (slots_[slot].kind == Value::Kind::undefined) slots_[slot] = Value::of(value);
+    }
+
+    bool check() const {
+        for (int i = 0; i < plan_.arguments; ++i)
+            if (handles_[i] && !fits(i)) return false;
+        for (const Expression& requirement : plan_.requirements)
+            if (!requirement.evaluate(slots_).is_true()) return false;
+        return true;
+    }
+
+    bool fits(int i) const {
+        int64_t sizes[max_rank];
+        const View& view = views_[i];
+        return view.dtype == dtype(i) && shape(i, sizes) == view.rank &&
+               std::equal(sizes, sizes + view.rank, view.sizes);
+    }
+
+    int32_t dtype(int i) const {
+        const Item& item = plan_.items[i];
+        return item.dtype_slot < 0 ? item.dtype : slots_[item.dtype_slot].integer;
+    }
+
+    // Returns the rank, or -1 if a dimension has no value.
+    int shape(int i, int64_t* sizes) const {
+        const Item& item = plan_.items[i];
+        const int named = item.dims.size(), spare = item.ellipsis < 0 ? 0 : ellipsis_rank_;
+        if (named + spare > max_rank)
+            fail(Fault::value, plan_.name, ": '", plan_.names[i], "' has more than ", max_rank,
+                 " dimensions");
+        if (spare) std::copy_n(ellipsis_, spare, sizes + item.ellipsis);
+        for (int d = 0; d < named; ++d) {
+            const int64_t size = item.dims[d].size(slots_);
+            if (size < 0) return -1;
+            sizes[d < item.ellipsis ? d : d + spare] = size + item.is_offsets;
+        }
+        return named + spare;
+    }
+
+    // Throws for offsets that do not fit, and for an argument written in place that overlaps any other.
+    void check_memory() const {
+        for (int i = 0; i < plan_.arguments; ++i) {
+            if (handles_[i] && plan_.items[i].in_place) check_overlaps(i);
+            if (plan_.items[i].offsets >= 0) check_rows(i);
+        }
+    }
+
+    void check_overlaps(int i) const {
+        if (views_[i].overlaps_itself()) refuse_overlap(plan_.name, plan_.names[i], plan_.names[i]);
+        for (int other = 0; other < plan_.arguments; ++other)
+            if (other != i && handles_[other] && views_[i].overlaps(views_[other]))
+                refuse_overlap(plan_.name, plan_.names[i], plan_.names[other]);
+    }
+
+    void check_rows(int i) const {
+        const int other = plan_.items[i].offsets;
+        if (!handles_[i] != !handles_[other] || (handles_[i] && !are_rows(views_[i], views_[other])))
+            refuse_rows(plan_.name, plan_.names[i]);
+    }
+
+    Plan& plan_;
+    const int count_;
+    int device_ = host_device;
+    int64_t ellipsis_[max_rank];
+    int ellipsis_rank_ = 0;
+    Value slots_[max_slots];
+    shim::TensorHandle handles_[max_tensors];  // null for a scalar or an absent tensor
+    Borrowed borrowed_[max_tensors];           // a handle is owned unless it is its item's here
+    View views_[max_tensors];
+};
+
+}  // namespace ow

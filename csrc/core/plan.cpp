@@ -1,0 +1,38 @@
+#include "core/plan.h"
+
+#include <algorithm>
+
+namespace ow {
+
+const Variant& Plan::variant(int device, const Value* slots) {
+    int64_t wanted[2 + max_slots];
+    wanted[0] = device;
+    wanted[1] = int64_t(current_mode());
+    int64_t* end = wanted + 2;
+    for (const Expression& name : key) *end++ = slots[name.slot()].integer;
+    uint64_t hash = 0;
+    for (const int64_t* word = wanted; word != end; ++word) hash = hash * 1000003 + *word;
+    {
+        const std::lock_guard lock(mutex_);
+        for (auto known = variants_.find(hash); known != variants_.end() && known->first == hash; ++known)
+            if (std::equal(wanted, end, known->second.key.begin())) return known->second.variant;
+    }
+
+    // The lock is not held across the build: that would stall other variants, and could deadlock on the GIL.
+    Known built{{wanted, end}};
+    {
+        const WithGil gil;
+        const Ref values = Ref::take(PyTuple_New(end - wanted));
+        for (Py_ssize_t i = 0; i < end - wanted; ++i)
+            PyTuple_SetItem(values.get(), i, Ref::take(PyLong_FromLongLong(wanted[i])).release());
+        const Ref answer = Ref::take(PyObject_CallObject(specialise.get(), values.get()));
+        built.variant.kernel = unwrap(PyTuple_GetItem(answer.get(), 0));
+        PyObject* sources = PyTuple_GetItem(answer.get(), 1);
+        for (Py_ssize_t i = 0; i < PyTuple_Size(sources); ++i)
+            built.variant.sources.push_back(to_int(PyTuple_GetItem(sources, i)));
+    }
+    const std::lock_guard lock(mutex_);
+    return variants_.emplace(hash, std::move(built))->second.variant;
+}
+
+}  // namespace ow

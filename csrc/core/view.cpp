@@ -1,0 +1,169 @@
+#include "core/view.h"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "python/errors.h"
+
+namespace ow {
+namespace {
+
+constexpr std::array<DType, 31> dtypes = [] {
+    using abi::Number;
+    std::array<DType, 31> table{};
+    table[0] = {"uint8", Number::unsigned_int, 1, 1};
+    table[1] = {"int8", Number::signed_int, 1, 1};
+    table[2] = {"int16", Number::signed_int, 2, 1};
+    table[3] = {"int32", Number::signed_int, 4, 1};
+    table[4] = {"int64", Number::signed_int, 8, 1};
+    table[5] = {"float16", Number::floating, 2, 1};
+    table[6] = {"float32", Number::floating, 4, 1};
+    table[7] = {"float64", Number::floating, 8, 1};
+    table[9] = {"complex64", Number::floating, 4, 2};
+    table[10] = {"complex128", Number::floating, 8, 2};
+    table[11] = {"bool", Number::boolean, 1, 1};
+    table[15] = {"bfloat16", Number::bfloat, 2, 1};
+    table[27] = {"uint16", Number::unsigned_int, 2, 1};
+    table[28] = {"uint32", Number::unsigned_int, 4, 1};
+    table[29] = {"uint64", Number::unsigned_int, 8, 1};
+    return table;
+}();
+
+// A dimension of more than one element, in bytes.
+struct Axis {
+    int64_t stride, last;
+    bool operator<(const Axis& other) const { return stride > other.stride; }
+};
+
+void add_axes(const View& view, std::vector<Axis>& axes) {
+    for (int64_t d = 0; d < view.rank; ++d)
+        if (view.sizes[d] > 1)
+            axes.push_back({view.strides[d] * DType::of(view.dtype).element_size(), view.sizes[d] - 1});
+}
+
+// Can steps along axes[from...], widest first, sum to something in [low, high]? Views made by slicing
+// leave a choice or two at each axis; when `budget` runs out on a stranger one, the answer is yes.
+bool reaches(const std::vector<Axis>& axes, size_t from, int64_t low, int64_t high, int& budget) {
+    if (from == axes.size()) return low <= 0 && high >= 0;
+    int64_t rest = 0;
+    for (size_t i = from + 1; i < axes.size(); ++i) rest += axes[i].stride * axes[i].last;
+    const auto [stride, last] = axes[from];
+    if (stride == 0) return low <= 0 && high >= 0;
+    const int64_t first = low > rest ? (low - rest + stride - 1) / stride : 0;
+    for (int64_t step = first; step <= last && step * stride <= high; ++step)
+        if (--budget < 0 || reaches(axes, from + 1, low - step * stride, high - step * stride, budget))
+            return true;
+    return false;
+}
+
+bool reaches(std::vector<Axis> axes, int64_t low, int64_t high) {
+    std::sort(axes.begin(), axes.end());
+    for (size_t i = axes.size(); i-- > 1;) {
+        if (axes[i].stride != axes[i - 1].stride) continue;
+        axes[i - 1].last += axes[i].last;
+        axes.erase(axes.begin() + i);
+    }
+    int budget = 1 << 20;
+    return reaches(axes, 0, low, high, budget);
+}
+
+}  // namespace
+
+std::string device_name(int device) { return device < 0 ? "cpu" : "cuda:" + std::to_string(device); }
+
+const DType& DType::of(int32_t code) { return dtypes[std::min<uint32_t>(code, dtypes.size() - 1)]; }
+
+View View::of(shim::TensorHandle tensor) {
+    View view{};
+    int32_t layout, device_type;
+    int64_t *sizes, *strides;
+    void* data;
+    view.device = foreign_device;
+    shim::aoti_torch_get_dtype(tensor, &view.dtype);
+    shim::aoti_torch_get_layout(tensor, &layout);
+    shim::aoti_torch_get_device_type(tensor, &device_type);
+    if (layout != shim::strided_layout || device_type > shim::cuda_device ||
+        shim::aoti_torch_get_sizes(tensor, &sizes) || shim::aoti_torch_get_strides(tensor, &strides) ||
+        shim::aoti_torch_get_data_ptr(tensor, &data))
+        return view;
+    shim::aoti_torch_get_dim(tensor, &view.rank);
+    view.data = static_cast<char*>(data);
+    view.sizes = sizes;
+    view.strides = strides;
+    view.numel = 1;
+    for (int64_t d = 0; d < view.rank; ++d) view.numel *= sizes[d];
+    int64_t offset;  // into a storage that may have been freed, as FSDP does
+    shim::aoti_torch_get_storage_offset(tensor, &offset);
+    if (view.numel && reinterpret_cast<int64_t>(data) <= offset * DType::of(view.dtype).element_size())
+        return view;
+    view.device = host_device;
+    if (device_type == shim::cuda_device) shim::aoti_torch_get_device_index(tensor, &view.device);
+    return view;
+}
+
+bool View::is_contiguous() const {
+    int64_t expected = 1;
+    for (int64_t d = rank; d-- > 0; expected *= sizes[d])
+        if (sizes[d] != 1 && strides[d] != expected) return numel == 0;
+    return true;
+}
+
+int64_t View::span_bytes() const {
+    if (numel == 0) return 0;
+    int64_t last = 0;
+    for (int64_t d = 0; d < rank; ++d) last += (sizes[d] - 1) * strides[d];
+    return (last + 1) * DType::of(dtype).element_size();
+}
+
+bool View::overlaps_itself() const {
+    if (is_contiguous()) return false;
+    std::vector<Axis> axes;
+    add_axes(*this, axes);
+    // Two elements coincide if a step or more along one axis can be undone along the later ones.
+    while (!axes.empty()) {
+        const Axis axis = axes.back();
+        axes.pop_back();
+        std::vector<Axis> differences{{axis.stride, axis.last - 1}};
+        int64_t target = -axis.stride;
+        for (const Axis& other : axes) {
+            differences.push_back({other.stride, 2 * other.last});
+            target += other.stride * other.last;
+        }
+        if (reaches(differences, target, target)) return true;
+    }
+    return false;
+}
+
+bool View::overlaps(const View& other) const {
+    const int64_t span = span_bytes(), other_span = other.span_bytes();
+    if (!span || !other_span || data + span <= other.data || other.data + other_span <= data) return false;
+    // Walking up from this view's first element and down from the other's last byte, can the two meet?
+    std::vector<Axis> axes;
+    add_axes(*this, axes);
+    add_axes(other, axes);
+    const int64_t distance = other.data + other_span - 1 - data;
+    const int slack = DType::of(dtype).element_size() + DType::of(other.dtype).element_size() - 2;
+    return reaches(axes, distance - slack, distance);
+}
+
+bool are_rows(const View& values, const View& offsets) {
+    if (offsets.device != host_device) return true;
+    const auto* at = reinterpret_cast<const int64_t*>(offsets.data);
+    const int64_t step = offsets.strides[0], last = offsets.numel - 1;
+    int64_t signs = 0;
+    for (int64_t row = 0; row < last; ++row)
+        signs |= at[row * step] | int64_t(uint64_t(at[(row + 1) * step]) - uint64_t(at[row * step]));
+    return signs >= 0 && at[0] == 0 && at[last * step] == values.sizes[0];
+}
+
+void refuse_rows(const std::string& op, const std::string& name) {
+    fail(Fault::value, op, ": the offsets of '", name, "' must ascend from 0 to the number of its values");
+}
+
+void refuse_overlap(const std::string& op, const std::string& written, const std::string& other) {
+    fail(Fault::value, op, ": argument '", written, "' is written in place, but overlaps ",
+         written == other ? "itself, as an expanded tensor does" : "'" + other + "'", "; pass a clone");
+}
+
+}  // namespace ow

@@ -1,0 +1,59 @@
+// What the runtime knows of a tensor: where its elements are, and of what type.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "opweld/abi.h"
+#include "torch/shim.h"
+
+namespace ow {
+
+// A device is a CUDA ordinal, or one of these.
+constexpr int host_device = -1, foreign_device = -2;
+
+std::string device_name(int device);
+
+// A torch dtype, by its number in torch's ScalarType.
+struct DType {
+    const char* name;  // null for one that kernels cannot take
+    abi::Number number;
+    int bytes;
+    int lanes;  // 2 for the complex dtypes
+
+    static const DType& of(int32_t code);
+    int element_size() const { return bytes * lanes; }
+};
+
+constexpr int32_t int32_dtype = 3, float32_dtype = 6;
+
+// Borrows from the tensor that it describes.
+struct View {
+    char* data;
+    const int64_t* sizes;
+    const int64_t* strides;
+    int64_t rank;
+    int64_t numel;
+    int32_t dtype;
+    int device;  // foreign_device too for a sparse tensor, or one with no memory of its own
+
+    static View of(shim::TensorHandle tensor);
+
+    bool is_contiguous() const;
+    // As a kernel's pointer is promised it: contiguous, and aligned to 16 bytes.
+    bool is_dense() const { return is_contiguous() && reinterpret_cast<uintptr_t>(data) % 16 == 0; }
+    // From the first element to the end of the last, gaps included.
+    int64_t span_bytes() const;
+    bool overlaps_itself() const;
+    bool overlaps(const View& other) const;
+};
+
+// Whether the offsets cut the values into rows. They may come straight through torch.ops, so on the CPU,
+// where that takes no waiting, they are read; on a device they are trusted.
+bool are_rows(const View& values, const View& offsets);
+[[noreturn]] void refuse_rows(const std::string& op, const std::string& name);
+
+// Throws for an in-place argument that shares memory with `other`, which may be itself.
+[[noreturn]] void refuse_overlap(const std::string& op, const std::string& written, const std::string& other);
+
+}  // namespace ow

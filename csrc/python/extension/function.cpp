@@ -1,0 +1,275 @@
+// An extension's libraries, and the Python functions that choose among them at each call.
+#include <dlfcn.h>
+
+#include <algorithm>
+
+#include "cpu/check/allocations.h"
+#include "cpu/check/arena.h"
+#include "cuda/driver.h"
+#include "nvcc/library.h"
+#include "python/extension/host.h"
+
+namespace ow::extension {
+namespace {
+
+// As frontends/extension/module.py numbers them.
+enum class Flavour { cpu, checked, gpu, usual };
+
+constexpr int max_arguments = 256;
+
+thread_local const Host* loading;
+
+// One build's overloads of a function.
+struct Overloads {
+    const cpu::Library* library = nullptr;
+    std::vector<const Function*> functions;
+};
+
+template <typename T>
+T* unwrapped(PyObject* capsule, const char* name) {
+    void* pointer = PyCapsule_GetPointer(capsule, name);
+    if (!pointer) throw PythonError();
+    return static_cast<T*>(pointer);
+}
+
+std::string type_name(PyObject* object) {
+    const Ref type = Ref::take(PyObject_Type(object));
+    const std::string name = to_string(Ref::take(PyObject_GetAttrString(type.get(), "__name__")).get());
+    return PyLong_Check(object) ? join("the ", name, " ", to_string(Ref::take(PyObject_Str(object)).get()))
+                                : name;
+}
+
+// One call from Python.
+class Invocation {
+  public:
+    Invocation(const std::string& name, PyObject* const* given, Py_ssize_t count, PyObject* keywords)
+        : name(name),
+          given(given),
+          positional(count),
+          all(count + (keywords ? PyTuple_Size(keywords) : 0)),
+          keywords_(keywords) {}
+
+    // As pybind11 does: of several overloads, one that needs no conversion comes first.
+    PyObject* run(const Overloads& overloads) const {
+        std::string reasons;
+        for (int convert = overloads.functions.size() == 1; convert < 2; ++convert) {
+            for (const Function* function : overloads.functions) {
+                PyObject* arguments[max_arguments];
+                std::string reason = arrange(*function, arguments);
+                if (reason.empty()) {
+                    int misfit = 0;
+                    if (Object* result = function->call(*function, reinterpret_cast<Object**>(arguments),
+                                                        convert, &misfit))
+                        return python(result);
+                    if (PyErr_Occurred()) throw PythonError();
+                    reason = join("expected ", function->parameters[misfit].type, " for argument ",
+                                  label(*function, misfit), ", got ", type_name(arguments[misfit]));
+                }
+                if (convert) reasons += (reasons.empty() ? "" : "; or ") + reason;
+            }
+        }
+        fail(ow::Fault::type, name, ": ", reasons);
+    }
+
+    const std::string& name;
+    PyObject* const* const given;
+    const Py_ssize_t positional, all;
+
+  private:
+    static std::string label(const Function& function, int index) {
+        const char* own = function.parameters[index].name;
+        return own ? join("'", own, "'") : join(index + 1);
+    }
+
+    // Returns why the arguments do not suit the parameters, if they do not.
+    std::string arrange(const Function& function, PyObject** arguments) const {
+        const Parameter *first = function.parameters, *last = first + function.count;
+        const auto miscounted = [&] { return join("expected ", function.count, " arguments, got ", all); };
+        if (all > function.count || function.count > max_arguments) return miscounted();
+        std::fill(std::copy_n(given, positional, arguments), arguments + function.count, nullptr);
+        for (Py_ssize_t i = positional; i < all; ++i) {
+            const std::string key = to_string(PyTuple_GetItem(keywords_, i - positional));
+            const auto named = std::find_if(first, last, [&](auto& p) { return p.name && key == p.name; });
+            if (named == last) return join("it has no parameter named '", key, "'");
+            if (std::exchange(arguments[named - first], given[i])) return join("got '", key, "' twice");
+        }
+        for (int i = positional; i < function.count; ++i)
+            if (!arguments[i] && !(arguments[i] = python(first[i].fallback)))
+                return first[i].name ? join("the argument ", label(function, i), " is missing")
+                                     : miscounted();
+        return {};
+    }
+
+    PyObject* const keywords_;
+};
+
+class Callable {
+  public:
+    // `owner.find(name, flavour)` gives a library and its overloads, and `owner.mirrors(...)` a Mirrors.
+    Callable(std::string name, std::string doc, Ref owner)
+        : name_(std::move(name)), doc_(std::move(doc)), owner_(std::move(owner)) {
+        definition = {name_.c_str(), reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(enter)),
+                      METH_FASTCALL | METH_KEYWORDS, doc_.c_str()};
+    }
+
+    PyMethodDef definition;
+
+  private:
+    static PyObject* enter(PyObject* self, PyObject* const* given, Py_ssize_t count, PyObject* keywords) {
+        try {
+            Callable& callable = *static_cast<Callable*>(PyCapsule_GetPointer(self, nullptr));
+            return callable.call({callable.name_, given, count, keywords});
+        } catch (const pybind11::builtin_exception& error) {
+            error.set_error();
+        } catch (const std::exception& error) {
+            Error(ow::Fault::runtime, error.what()).set_error();
+        }
+        return nullptr;
+    }
+
+    PyObject* call(const Invocation& invocation) {
+        const int device = device_among(invocation.given, invocation.all);
+        if (device == foreign_device)
+            fail(ow::Fault::value, name_, ": expected tensors on the CPU or a CUDA device");
+        if (current_mode() == Mode::checked) return call_checked(invocation, device);
+        if (device == no_device) return call_in(find(Flavour::usual), invocation);
+        if (device == host_device) return call_in(find(Flavour::cpu), invocation);
+        const Overloads& overloads = find(Flavour::gpu);
+        const cuda::OnDevice on(device);
+        return call_in(overloads, invocation);
+    }
+
+    PyObject* call_in(const Overloads& overloads, const Invocation& invocation) const {
+        PyObject* result;
+        const KeepsGil keeps;
+        overloads.library->call(name_, [&] { result = run(overloads, invocation); });
+        return result;
+    }
+
+    PyObject* call_checked(const Invocation& invocation, int device) {
+        const Overloads& overloads = find(Flavour::checked);
+        const Ref arguments = Ref::take(PyTuple_New(invocation.all));
+        for (Py_ssize_t i = 0; i < invocation.all; ++i)
+            PyTuple_SetItem(arguments.get(), i, Py_NewRef(invocation.given[i]));
+        const Ref mirrors = Ref::take(PyObject_CallMethod(owner_.get(), "mirrors", "sOi", name_.c_str(),
+                                                          arguments.get(), int(device >= 0)));
+        struct Close {
+            PyObject* mirrors;
+            ~Close() {
+                if (checked_call.mirrors == mirrors) checked_call = {};
+                Py_XDECREF(PyObject_CallMethod(mirrors, "close", nullptr));
+            }
+        } close{mirrors.get()};
+        Ref result;
+        const KeepsGil keeps;
+        overloads.library->call(name_, [&] {
+            checked_call = {mirrors.get(), device >= 0};
+            result = Ref::take(run(overloads, invocation));
+            Ref::take(PyObject_CallMethod(mirrors.get(), "finish", "(O)", result.get()));
+        });
+        return result.release();
+    }
+
+    static PyObject* run(const Overloads& overloads, const Invocation& invocation) {
+        try {
+            return invocation.run(overloads);
+        } catch (const std::out_of_range& error) {
+            PyErr_Format(PyExc_IndexError, "%s: %s", invocation.name.c_str(), error.what());
+            throw PythonError();
+        }
+    }
+
+    const Overloads& find(Flavour flavour) {
+        Overloads& kept = overloads_[int(flavour)];
+        if (kept.library) return kept;
+        const Ref answer =
+            Ref::take(PyObject_CallMethod(owner_.get(), "find", "si", name_.c_str(), int(flavour)));
+        Overloads found{unwrapped<cpu::Library>(PyTuple_GetItem(answer.get(), 0), "opweld.library"), {}};
+        for (Py_ssize_t i = 1; i < PyTuple_Size(answer.get()); ++i)
+            found.functions.push_back(
+                unwrapped<Function>(PyTuple_GetItem(answer.get(), i), "opweld.function"));
+        return kept.library ? kept : kept = std::move(found);  // another thread may have come meanwhile
+    }
+
+    const std::string name_, doc_;
+    const Ref owner_;
+    Overloads overloads_[4];
+};
+
+// connect_extensions(bridge)
+Ref connect_extensions(PyObject* const* args, Py_ssize_t) {
+    // Python loads a module's symbols privately, and extensions must find `ow_extension_host`.
+    Dl_info self;
+    if (!dladdr(reinterpret_cast<void*>(connect_extensions), &self) ||
+        !dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL))
+        fail(ow::Fault::toolchain, "opweld's runtime cannot offer itself to extensions: ", dlerror());
+    connect(args[0]);
+    return Ref::share(Py_None);
+}
+
+// load_extension(name, path, flavour, emulates, locate, definitions)
+Ref load_extension(PyObject* const* args, Py_ssize_t) {
+    const Flavour flavour = Flavour(to_int(args[2]));
+    loading = &host_table(flavour == Flavour::checked, to_int(args[3]));
+    const auto* library =
+        new cpu::Library(to_string(args[1]), flavour == Flavour::checked, Ref::share(args[4]));
+    if (flavour == Flavour::gpu) cuda::attach_streams(*library);
+    if (const int built = *static_cast<const int*>(library->symbol("ow_extension_version")); built != version)
+        fail(ow::Fault::toolchain, library->path, " was built for version ", built,
+             " of opweld's interface to extensions, and this is version ", version, "; build it again");
+    const auto define = reinterpret_cast<Define>(library->symbol("ow_extension_define"));
+    const KeepsGil keeps;
+    library->call(to_string(args[0]), [&] { define(opaque(args[5])); });
+    return Ref::take(PyCapsule_New(const_cast<cpu::Library*>(library), "opweld.library", nullptr));
+}
+
+// extension_function(name, doc, owner, module_name). Like the libraries, it is never freed.
+Ref extension_function(PyObject* const* args, Py_ssize_t) {
+    auto* callable = new Callable(to_string(args[0]), to_string(args[1]), Ref::share(args[2]));
+    const Ref self = Ref::take(PyCapsule_New(callable, nullptr, nullptr));
+    return Ref::take(PyCFunction_NewEx(&callable->definition, self.get(), args[3]));
+}
+
+cpu::Region* region_at(void* memory) { return cpu::allocations::region(cpu::arena::slot_of(memory)); }
+
+// watch(name, bytes, element_bytes, marks): memory that the checked call in progress follows.
+Ref watch(PyObject* const* args, Py_ssize_t) {
+    void* memory =
+        cpu::allocations::watched(to_int(args[1]), to_int(args[2]), to_string(args[0]).c_str(), true);
+    if (!memory) throw std::bad_alloc();
+    if (cpu::Region* region = region_at(memory))
+        region->unwritten = reinterpret_cast<uint8_t*>(to_int(args[3]));
+    return Ref::take(PyLong_FromVoidPtr(memory));
+}
+
+// place(address, side)
+Ref place(PyObject* const* args, Py_ssize_t) {
+    if (cpu::Region* region = region_at(PyLong_AsVoidPtr(args[0])))
+        region->side = cpu::Region::Side(to_int(args[1]));
+    return Ref::share(Py_None);
+}
+
+Ref changed_keys_of_thread(PyObject* const*, Py_ssize_t) {
+    return Ref::take(PyLong_FromUnsignedLongLong(changed_keys()));
+}
+
+Ref unwatch(PyObject* const* args, Py_ssize_t) {
+    cpu::allocations::release(PyLong_AsVoidPtr(args[0]));
+    return Ref::share(Py_None);
+}
+
+}  // namespace
+}  // namespace ow::extension
+
+const ow::extension::Host* ow_extension_host() { return ow::extension::loading; }
+
+ow::Methods ow::extension_methods() {
+    using namespace extension;
+    return {method<connect_extensions, 1>("connect_extensions"),
+            method<load_extension, 6>("load_extension"),
+            method<extension_function, 4>("extension_function"),
+            method<watch, 4>("watch"),
+            method<place, 2>("place"),
+            method<changed_keys_of_thread, 0>("changed_keys"),
+            method<unwatch, 1>("unwatch")};
+}

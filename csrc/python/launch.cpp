@@ -1,0 +1,160 @@
+// A module's launch: Python arguments straight to a kernel, with nothing copied.
+#include "core/kernel.h"
+#include "python/tensors.h"
+
+namespace ow {
+namespace {
+
+// Set once, and never dropped.
+PyObject *convert, *refuse_if_traced;
+
+class Arguments {
+  public:
+    Arguments(PyObject* name, PyObject* const* objects, Py_ssize_t count) : count(count), name_(name) {
+        if (count > max_parameters)
+            fail(Fault::type, to_string(name), ": a launch takes at most ", max_parameters, " arguments");
+        for (int i = 0; i < count; ++i) {
+            items[i] = {};
+            if (read(i, objects[i])) continue;
+            // convert(name, index, object) gives (a plain object, a ragged tensor's offsets, is it
+            // read-only).
+            PyObject* answer =
+                kept_.emplace_back(Ref::take(PyObject_CallFunction(convert, "OiO", name, i, objects[i])))
+                    .get();
+            read(i, PyTuple_GetItem(answer, 0));
+            if (PyObject* offsets = PyTuple_GetItem(answer, 1); offsets != Py_None)
+                items[i].offsets = place(i, offsets, offsets_[i]);
+            if (PyTuple_GetItem(answer, 2) == Py_True) read_only.push_back(i);
+        }
+    }
+
+    const int count;
+    Argument items[max_parameters];
+    std::vector<int> read_only;
+    int device = host_device;
+    bool placed = false;
+
+  private:
+    bool read(int i, PyObject* object) {
+        Argument& argument = items[i];
+        if (is_tensor(object)) {
+            argument.kind = Argument::Kind::tensor;
+            argument.view = place(i, object, views_[i]);
+        } else if (PyLong_CheckExact(object) || PyBool_Check(object)) {
+            int overflow;
+            argument.kind = PyBool_Check(object) ? Argument::Kind::boolean : Argument::Kind::integer;
+            argument.integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+            if (overflow) refuse(i, "does not fit in a signed 64-bit integer");
+        } else if (PyFloat_CheckExact(object)) {
+            argument.kind = Argument::Kind::real;
+            argument.real = PyFloat_AsDouble(object);
+        } else {
+            return object == Py_None;
+        }
+        return true;
+    }
+
+    const View* place(int i, PyObject* tensor, View& view) {
+        Borrowed borrowed;
+        const Borrowed::Memory memory = borrowed.take(tensor);
+        if (memory == Borrowed::Memory::none || (view = View::of(borrowed.handle())).device == foreign_device)
+            refuse(i,
+                   "is not a dense tensor with memory on the CPU or a CUDA device. Under torch.compile, vmap "
+                   "and the like, launch from inside an op's host side");
+        if (placed && view.device != device)
+            refuse(i, "is on ", device_name(view.device), ", but an earlier one is on ", device_name(device));
+        if (memory == Borrowed::Memory::lazy)
+            refuse(i, "is a lazy conjugate or negative; pass .resolve_conj().resolve_neg()");
+        placed = true;
+        device = view.device;
+        return &view;
+    }
+
+    template <typename... Part>
+    [[noreturn]] void refuse(int i, const Part&... part) const {
+        fail(Fault::value, to_string(name_), ": argument ", i + 1, " ", part...);
+    }
+
+    PyObject* name_;
+    View views_[max_parameters], offsets_[max_parameters];
+    std::vector<Ref> kept_;
+};
+
+int64_t read_size(PyObject* name, PyObject* object, const char* what) {
+    if (!PyIndex_Check(object))
+        fail(Fault::type, to_string(name), ": the ", what, " is given in ints, got ",
+             to_string(Ref::take(PyObject_Repr(object)).get()));
+    return PyNumber_AsSsize_t(object, nullptr);
+}
+
+void read_sizes(PyObject* name, PyObject* object, const char* what, int64_t* sizes) {
+    if (!PyTuple_Check(object) && !PyList_Check(object))
+        return void(sizes[0] = read_size(name, object, what));
+    const Py_ssize_t count = PySequence_Size(object);
+    if (count < 1 || count > 3)
+        fail(Fault::value, to_string(name), ": the ", what, " has 1 to 3 sizes, got ", count);
+    for (Py_ssize_t d = 0; d < count; ++d)
+        sizes[d] = read_size(name, Ref::take(PySequence_GetItem(object, d)).get(), what);
+}
+
+// `given` is None, or a tuple of the grid, the block and perhaps the shared memory.
+Geometry read_geometry(PyObject* name, PyObject* options, PyObject* given) {
+    Geometry geometry;
+    if (given == Py_None) return geometry;
+    read_sizes(name, PyTuple_GetItem(given, 0), "grid", geometry.grid);
+    read_sizes(name, PyTuple_GetItem(given, 1), "block", geometry.block);
+    if (PyTuple_Size(given) == 3)
+        geometry.shared = read_size(name, PyTuple_GetItem(given, 2), "shared memory");
+    geometry.cooperative = PyTuple_GetItem(options, 0) == Py_True;
+    geometry.cluster = read_size(name, PyTuple_GetItem(options, 1), "cluster");
+    if (PyErr_Occurred()) throw PythonError();
+    return geometry;
+}
+
+// launch(name, kernels, options, geometry, *arguments). `kernels` maps 4 * device + mode to a kernel, and
+// builds the missing ones.
+Ref launch(PyObject* const* args, Py_ssize_t count) {
+    const Geometry geometry = read_geometry(args[0], args[2], args[3]);
+    Arguments arguments(args[0], args + 4, count - 4);
+    if (has_unusual_keys()) Ref::take(PyObject_CallFunctionObjArgs(refuse_if_traced, args[0], nullptr));
+    if (!arguments.placed)
+        arguments.device = to_int(Ref::take(PyObject_CallMethod(args[1], "default_device", nullptr)).get());
+    const Ref key = Ref::take(PyLong_FromLong(4 * arguments.device + int(current_mode())));
+    const Ref capsule = Ref::take(PyObject_GetItem(args[1], key.get()));
+    Kernel& kernel = *unwrap(capsule.get());
+    for (const int i : arguments.read_only)
+        if (size_t(i) < kernel.parameters.size() && !kernel.parameters[i].is_const())
+            fail(Fault::value, kernel.name, ": parameter ", kernel.parameter_name(i, arguments.items[i]),
+                 " is not const, and the array is read-only");
+    {
+        const WithoutGil released;
+        kernel.launch(geometry, arguments.device, arguments.items, arguments.count, Fault::type);
+    }
+    return Ref::share(Py_None);
+}
+
+PyObject* launch_by_position(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+    return to_python_errors([&] {
+        if (count < 4) fail(Fault::type, "expected 4 arguments, got ", count);
+        if (keywords && PyTuple_Size(keywords))
+            fail(Fault::type, to_string(args[0]), ": a module takes its arguments by position, got ",
+                 to_string(PyTuple_GetItem(keywords, 0)), "=");
+        return launch(args, count);
+    });
+}
+
+Ref prepare_launches(PyObject* const* args, Py_ssize_t) {
+    convert = Py_NewRef(args[0]);
+    refuse_if_traced = Py_NewRef(args[1]);
+    return Ref::share(Py_None);
+}
+
+}  // namespace
+
+Methods launch_methods() {
+    return {{"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(launch_by_position)),
+             METH_FASTCALL | METH_KEYWORDS},
+            method<prepare_launches, 2>("prepare_launches")};
+}
+
+}  // namespace ow

@@ -1,0 +1,43 @@
+// Tensors between Python and the runtime, without the dispatcher.
+#pragma once
+
+#include "core/view.h"
+#include "python/objects.h"
+
+namespace ow {
+
+// prepare_tensors(*private.TENSOR_ACCESS) says whether handles can borrow from tensors.
+Ref prepare_tensors(PyObject* const* args, Py_ssize_t count);
+
+// Whether it is exactly a Tensor or a Parameter.
+bool is_plain_tensor(PyObject* object);
+
+// Whether it is a Tensor or of a subclass.
+bool is_tensor(PyObject* object);
+
+// The address of its TensorImpl. It can be asked without the GIL.
+void* impl_of(PyObject* tensor);
+
+// Whether the caller's reference is the only way to its memory, and it needs no gradient.
+bool stands_alone(PyObject* tensor);
+
+// A handle that borrows from a tensor. The shim's handle is the address of a pointer to a TensorImpl.
+class Borrowed {
+  public:
+    enum class Memory {
+        as_it_reads,
+        none,  // it is sparse, left by a transform, or of a subclass that takes over dispatch
+        lazy   // torch has yet to conjugate or negate it
+    };
+
+    Memory take(PyObject* tensor);
+    shim::TensorHandle handle() { return reinterpret_cast<shim::TensorHandle>(&impl_); }
+
+  private:
+    const uint64_t* impl_;
+};
+
+// Moves the tensor out of the handle, which is still to be deleted. Needs shim::wrap_for_python.
+Ref to_python(shim::TensorHandle tensor);
+
+}  // namespace ow

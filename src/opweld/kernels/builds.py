@@ -1,0 +1,249 @@
+"""The one owner of requests and variants: what an op or a module can ask a back end for, and what it has loaded."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from opweld import _native
+from opweld.backends import interface
+from opweld.backends.interface import Backend
+from opweld.errors import CompileError, SignatureError
+from opweld.kernels import parameters
+from opweld.kernels.function import Entry
+from opweld.kernels.program import Program
+from opweld.kernels.targets import HOST, backend_named
+from opweld.signature.dtypes import dtype_name
+from opweld.signature.model import Signature
+from opweld.source.scan import Function, scan
+from opweld.source.text import Source
+from opweld.toolchain.request import Options, Request
+
+Choice = Mapping[str, Any]
+"""A dtype's name for each type variable, and a number for each template value."""
+
+_alive: weakref.WeakSet[Builds] = weakref.WeakSet()
+
+
+def alive() -> list[Builds]:
+    """Those of every op and module in this process."""
+    return list(_alive)
+
+
+class Builds:
+    def __init__(self) -> None:
+        self.checked: list[tuple[Request, _native.Kernel]] = []
+        """What was loaded for checked mode."""
+        _alive.add(self)
+
+    def _load(
+        self, backend: Backend, request: Request, names: Callable[[int], tuple[str, ...]]
+    ) -> tuple[_native.Kernel, tuple[str, ...]]:
+        """`names` gives the parameters' names for the head that was compiled. They are returned too."""
+        if os.path.isdir(bundle := f"{request.source.file}.opweld"):  # the source came in a wheel
+            from opweld.backends import prebuilt
+
+            kernel, head = prebuilt.load(backend, request, Path(bundle))
+        else:
+            kernel, head = interface.from_source(backend, request)
+        _native.name_parameters(kernel, *names(head))
+        if getattr(backend, "checked", False):
+            self.checked.append((request, kernel))
+        return kernel, names(head)
+
+
+class GlueBuilds(Builds):
+    """A host function in generated text, which is not scanned."""
+
+    def __init__(self, label: str, source: Source, options: Options, entry: str, is_cuda: bool) -> None:
+        super().__init__()
+        self.request = Request(label, source, options, entry, (), False, is_cuda)
+
+    def load(self, backend: Backend, names: tuple[str, ...]) -> _native.Kernel:
+        return self._load(backend, self.request, lambda _: names)[0]
+
+
+class OpBuilds(Builds):
+    """A declared op's: one for each source, set of dtypes and set of template values."""
+
+    def __init__(
+        self, signature: Signature, program: Program, entry: str, variants: Mapping[str, Sequence[int]]
+    ) -> None:
+        super().__init__()
+        self.signature = signature
+        self.program = program
+        self.variants = variants
+        sources = {True: program.cuda, False: program.cpu}
+        self._entries = {
+            is_cuda: Entry.find(signature, source, entry, is_cuda) for is_cuda, source in sources.items() if source
+        }
+        named = (name for each in self._entries.values() for name in each.template_values(signature))
+        self.values = list(dict.fromkeys(named))
+        """The dimensions and scalars that are compiled in."""
+        name = signature.qualified_name
+        for key, values in variants.items():
+            if key not in self.values:
+                raise SignatureError(f"{name}: variants= names '{key}', which is no template value of the entry")
+            if not isinstance(values, Sequence) or not values or not all(isinstance(v, int) for v in values):
+                raise SignatureError(f"{name}: variants= gives '{key}' a tuple of ints, got {values!r}")
+
+    @property
+    def kernel(self) -> Entry | None:
+        """The entry of the CUDA source, unless it is a host function."""
+        entry = self._entries.get(True)
+        return entry if entry and entry.function.is_kernel else None
+
+    def load(self, backend: Backend, is_cuda: bool, choice: Choice) -> tuple[_native.Kernel, tuple[str, ...]]:
+        """The kernel, and the names of its parameters."""
+        entry = self._entries[is_cuda]
+        request = self._request(is_cuda, choice)
+        return self._load(backend, request, lambda head: entry.parameters(self.signature, head, is_cuda))
+
+    def requests(self, arch: str, chosen: Choice) -> Iterator[Request]:
+        """A build for each combination of the dtypes and `variants` that `chosen` leaves open."""
+        return (request for request, _ in self._open(arch, chosen))
+
+    def compile(self, arch: str, chosen: Choice) -> None:
+        """Builds those requests. Raises if no call could bind the parameters of any."""
+        backend, misfits = backend_named(arch), []
+        for request, choice in (wanted := list(self._open(arch, chosen))):
+            codes, head = parameters.of_build(backend, request)
+            try:
+                names = self._entries[request.is_cuda].parameters(self.signature, head, request.is_cuda)
+                parameters.check_bound(self.signature, choice, names, codes)
+            except SignatureError as misfit:
+                misfits.append(misfit)
+        if len(misfits) == len(wanted):
+            raise misfits[0]
+
+    def _open(self, arch: str, chosen: Choice) -> Iterator[tuple[Request, Choice]]:
+        label = self.signature.qualified_name
+        options: dict[str, Sequence[Any]] = {**self.signature.types, **self.variants}
+        for name, value in chosen.items():
+            is_dtype = dtype_name(value) in self.signature.types.get(name, ())
+            if not is_dtype and not (name in self.values and isinstance(value, int)):
+                raise ValueError(f"{label} has no build with {name}={value!r}")
+            options[name] = [dtype_name(value) if is_dtype else value]
+        is_cuda = self.program.uses_cuda(label, HOST if arch == "cpu" else 0, 0)
+        for name in self._entries[is_cuda].template_values(self.signature):
+            scalar = next((scalar for scalar in self.signature.scalars if scalar.name == name), None)
+            if scalar and (scalar.kind == "bool" or scalar.has_default):
+                options.setdefault(name, (False, True) if scalar.kind == "bool" else (scalar.default,))
+            if name not in options:
+                raise ValueError(f"{label}: give {name}=, or list its values in variants=")
+        for values in itertools.product(*options.values()):
+            choice = dict(zip(options, values, strict=True))
+            yield self._request(is_cuda, choice), choice
+
+    def _request(self, is_cuda: bool, choice: Choice) -> Request:
+        entry = self._entries[is_cuda]
+        dtypes = {variable: choice[variable] for variable in self.signature.types}
+        values = {name: choice[name] for name in entry.template_values(self.signature)}
+        return Request(
+            label=self.signature.qualified_name,
+            source=entry.source,
+            options=self.program.options,
+            entry=entry.function.name,
+            template=entry.template_arguments(dtypes, values),
+            is_kernel=entry.function.is_kernel,
+            is_cuda=is_cuda,
+            compiled=entry.compiled(dtypes, values),
+        )
+
+
+class Instance(NamedTuple):
+    """A function of a module, with its template arguments as C++."""
+
+    name: str
+    template: tuple[str, ...] = ()
+
+
+class ModuleBuilds(Builds):
+    """A module's: one for each instance that is launched or called."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.program = program
+        self.variants: dict[str, tuple[str, ...]] = {}
+        """The template arguments that a wheel is to hold, by parameter."""
+        self.named: dict[Instance, None] = {}
+        """Those that Python has asked for, in order."""
+
+    @cached_property
+    def _functions(self) -> dict[bool, list[Function]]:
+        sources = {True: self.program.cuda, False: self.program.cpu}
+        return {is_cuda: scan(source.text) if source else [] for is_cuda, source in sources.items()}
+
+    @property
+    def functions(self) -> list[Function]:
+        """Those that the sources' own text defines."""
+        return [*self._functions[True], *self._functions[False]]
+
+    def defined(self, name: str, is_cuda: bool) -> list[Function]:
+        return [function for function in self._functions[is_cuda] if function.answers_to(name)]
+
+    def is_host_function(self, name: str) -> bool:
+        return any(not function.is_kernel for function in self.defined(name, is_cuda=True))
+
+    def load(self, backend: Backend, instance: Instance, request: Request) -> _native.Kernel:
+        found = self.defined(instance.name, request.is_cuda)
+        return self._load(backend, request, lambda _: found[0].parameters if found else ())[0]
+
+    def compile(self, instance: Instance, arch: str) -> None:
+        in_cpu = bool(self.defined(instance.name, is_cuda=False))
+        is_called = self.is_host_function(instance.name) or (arch == "cpu" and in_cpu)
+        request = self.request(instance, is_kernel=not is_called, prefers_cuda=arch != "cpu")
+        found = self.defined(instance.name, request.is_cuda)
+        codes, _ = parameters.of_build(backend_named(arch), request)
+        parameters.check_passable(instance.name, found[0].parameters if found else (), codes)
+
+    def request(self, instance: Instance, is_kernel: bool, prefers_cuda: bool) -> Request:
+        """A function from a header or a macro is left for the compiler to find."""
+        program, (name, template) = self.program, instance
+        in_cuda, in_cpu = (self.defined(name, is_cuda) for is_cuda in (True, False))
+        is_global = bool(in_cuda) and in_cuda[0].is_kernel
+        if is_kernel and (program.cuda is None or (not is_global and (in_cuda or in_cpu))):
+            raise TypeError(f"{name} is not a __global__ function of the module's CUDA source, so it has no launch")
+        if is_global and not (is_kernel or in_cpu):
+            raise TypeError(
+                f"{name} is not a function of cpu= nor a host function; launch a kernel as {name}[grid, block](...)"
+            )
+        is_host = bool(in_cuda) and not is_global
+        is_cuda = is_kernel or program.cpu is None or (is_host and (prefers_cuda or not in_cpu))
+        source, found = (program.cuda, in_cuda) if is_cuda else (program.cpu, in_cpu)
+        assert source is not None
+        if found and not template and any(not parameter.default for parameter in found[0].template):
+            names = ", ".join(parameter.name for parameter in found[0].template)
+            raise CompileError(f'{source.place(found[0].line)}: {name} is a template: write module["{name}", {names}]')
+        if found and template and not any(function.template for function in found):
+            raise CompileError(
+                f"{source.place(found[0].line)}: {name} is not a template, but was given "
+                f"<{', '.join(template)}>; a launch is {name}[grid, block](...)"
+            )
+        return Request(name, source, program.options, found[0].name if found else name, template, is_kernel, is_cuda)
+
+    def listed_instances(self, function: Function) -> list[Instance]:
+        """Each combination of `variants`, with and without the parameters that have defaults."""
+        listed = itertools.takewhile(lambda parameter: parameter.name in self.variants, function.template)
+        values = [self.variants[parameter.name] for parameter in listed]
+        counts = range(sum(not parameter.default for parameter in function.template), len(values) + 1)
+        return [Instance(function.name, each) for count in counts for each in itertools.product(*values[:count])]
+
+    def requests(self, instance: Instance) -> Iterator[tuple[Request, bool]]:
+        """Every request that a use of the instance can make, and whether it is for a GPU."""
+        in_cuda, in_cpu = (self.defined(instance.name, is_cuda) for is_cuda in (True, False))
+        if not instance.template and any(not p.default for f in (*in_cuda, *in_cpu) for p in f.template):
+            return
+        is_unseen = not in_cuda and not in_cpu  # it comes from a header or a macro
+        is_kernel = in_cuda[0].is_kernel if in_cuda else is_unseen and self.program.cuda is not None
+        if is_kernel or in_cuda:
+            yield self.request(instance, is_kernel, prefers_cuda=True), True
+        if is_kernel:
+            yield self.request(instance, is_kernel=True, prefers_cuda=True), False
+        if in_cpu or not is_kernel:
+            yield self.request(instance, is_kernel=False, prefers_cuda=False), False

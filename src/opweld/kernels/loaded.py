@@ -1,0 +1,35 @@
+"""One entry's kernels, as the runtime's launch asks for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from opweld import _native
+from opweld.kernels.modes import Mode
+from opweld.kernels.targets import HOST
+
+PLAIN_LAUNCH = (False, 1)
+"""Not cooperative, and in no clusters."""
+
+
+class Launchable(dict[int, Any]):
+    """By `4 * device + mode`, as in csrc/python/launch.cpp. Each is loaded at its first use."""
+
+    def load(self, device: int, mode: int) -> _native.Kernel:
+        raise NotImplementedError
+
+    def default_device(self) -> int:
+        """For a launch with no tensor."""
+        return HOST
+
+    def on(self, device: int, mode: int = Mode.NORMAL) -> _native.Kernel:
+        return self[4 * device + mode]
+
+    def caller(self, name: str) -> Callable[..., None]:
+        """For a host function, which has no grid."""
+        return partial(_native.launch, name, self, PLAIN_LAUNCH, None)
+
+    def __missing__(self, key: int) -> _native.Kernel:
+        return self.setdefault(key, self.load(*divmod(key, 4)))

@@ -1,0 +1,79 @@
+"""A call through the dispatcher, with the arguments' Python types held against the signature."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import torch
+
+from opweld.pytorch import writes
+from opweld.signature.model import Scalar, Signature
+
+NUMBERS = frozenset((int, float, bool))
+# Tuples, since Dynamo in torch 2.10 cannot trace a union.
+_SCALARS = {
+    "int": (numbers.Integral, torch.SymInt),
+    "float": (numbers.Real, torch.SymFloat, torch.SymInt),
+    "bool": (numbers.Real, torch.SymBool, torch.SymInt),
+}
+
+
+def dispatch(signature: Signature, op: Any, *given: Any) -> Any:
+    plain = [
+        number(value, item.kind, signature.about(item))
+        if isinstance(item, Scalar) and type(value) not in NUMBERS
+        else value
+        for item, value in zip(signature.arguments, given, strict=True)
+    ]
+    if signature.writes:
+        writes.refuse_overlaps(signature, plain)
+    try:
+        return op(*plain)
+    except RuntimeError:
+        _check_types(signature, plain)
+        raise
+
+
+def number(value: Any, kind: str, about: str) -> Any:
+    """A scalar as the schema takes it, under Dynamo too, which makes a tensor of one from NumPy."""
+    if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Proxy)):
+        return value
+    if isinstance(value, (int, float)) and torch.compiler.is_dynamo_compiling():
+        return value
+    if hasattr(value, "shape") and not isinstance(value, (numbers.Number, torch.Tensor)):
+        value = torch.as_tensor(value, device="cpu")
+    _check_scalar(about, kind, value)
+    return int(value) if kind == "int" else float(value) if kind == "float" else bool(value)
+
+
+def _check_types(signature: Signature, given: list[Any]) -> None:
+    """torch reports a wrong type as a RuntimeError, in the schema's terms; this says it in ours."""
+    for argument, value in zip(signature.arguments, given, strict=True):
+        about = signature.about(argument)
+        if isinstance(argument, Scalar):
+            number(value, argument.kind, about)
+        elif not isinstance(value, torch.Tensor) and not (value is None and argument.optional):
+            raise TypeError(f"{about} must be a tensor, {argument.text}; got {type(value).__name__}") from None
+        elif value is not None and value.is_nested:
+            raise TypeError(
+                f"{about} must be a dense tensor, {argument.text}; got a nested one. "
+                "Pass its values(), or an ow.Ragged.from_nested() to a ragged argument"
+            ) from None
+
+
+def _check_scalar(about: str, kind: str, value: Any) -> None:
+    """Also refuses what torch would take with a loss: a fraction, a gradient, or None for False."""
+    expected = f"{about} must be {'an' if kind == 'int' else 'a'} {kind}"
+    if isinstance(value, torch.Tensor):
+        if value.numel() != 1 or value.is_complex() or (kind == "int" and value.is_floating_point()):
+            raise TypeError(f"{expected}, got a Tensor of {value.dtype} and shape {list(value.shape)}") from None
+        if value.requires_grad and torch.is_grad_enabled():
+            raise TypeError(
+                f"{expected}, got a Tensor that requires a gradient, which a scalar never gets. "
+                "Declare the argument as a tensor, such as float32[], or pass its .item()"
+            ) from None
+    elif not isinstance(value, _SCALARS[kind]):
+        raise TypeError(f"{expected}, got {type(value).__name__}") from None
+    elif kind == "int" and isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{about} must fit in 64 bits, got {value}") from None

@@ -1,0 +1,122 @@
+"""An op's kernels for the dispatcher's Autograd and ADInplaceOrView keys."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from opweld.errors import Error
+from opweld.pytorch import argument_types, private
+from opweld.pytorch.autograd.backward import Backward
+from opweld.pytorch.tensors import unpack
+from opweld.signature.model import Signature
+
+
+class Autograd:
+    def __init__(self, signature: Signature, backward: Backward | None, op: Any, shortcut: Callable[..., Any]) -> None:
+        self._signature = signature
+        self._backward = backward
+        self._op = op
+        self._shortcut = shortcut
+        self._writes = signature.writes
+        self.gate_is_open: Callable[[], bool] = bool
+        methods: dict[str, Any] = {
+            "forward": self._forward,
+            "backward": lambda ctx, *grads: self._gradients(ctx, *grads),  # compiled autograd takes no method
+            "jvp": self._refuse_tangents,
+            "_compiled_autograd_key": private.compiled_autograd_key,
+        }
+        self._function: Any = type(
+            signature.qualified_name,
+            (private.SingleLevelFunction,),
+            {k: staticmethod(v) for k, v in methods.items()},
+        )
+
+    @private.never_compiled
+    def kernel(self, keyset: Any, *arguments: Any) -> Any:
+        tracked = torch.is_grad_enabled() and private.any_requires_grad(*arguments)
+        if not tracked and not private.in_forward_mode():
+            # As in compiled code.
+            if not self._writes and self.gate_is_open() and private.only_the_kernel_is_left(keyset):
+                results = self._shortcut(*self._signature.complete(arguments))
+                if results is not NotImplemented:
+                    return results
+            return self._below(keyset, arguments)
+        if self._writes or not self._signature.results:
+            self._refuse_in_place(arguments)
+            return self._below(keyset, arguments)
+        if not private.transforms_active():
+            return self._function.apply(*self._signature.complete(arguments), keyset)
+        with private.single_level_functions():
+            return self._function.apply(*self._signature.complete(arguments), keyset)
+
+    @private.never_compiled
+    def tracked(self, *arguments: Any) -> Any:
+        """What `kernel` does for plain tensors that need a gradient, without two trips through the dispatcher."""
+        is_special = private.autocast_enabled() or torch.is_inference_mode_enabled()
+        if is_special or self._writes or not self._signature.results:
+            return argument_types.dispatch(self._signature, self._op, *arguments)
+        return self._function.apply(*arguments, None)
+
+    def _below(self, keyset: Any, arguments: tuple[Any, ...]) -> Any:
+        with private.BelowAutograd():
+            return self._op.redispatch(private.after_autograd(keyset), *arguments)
+
+    def _forward(self, ctx: Any, *given: Any) -> Any:
+        arguments, keyset = given[:-1], given[-1]
+        if keyset is None:
+            results = self._shortcut(*arguments)
+            if results is NotImplemented:
+                results = argument_types.dispatch(self._signature, self._op, *arguments)
+        elif private.transforms_active():
+            # A Function turns both modes off, but the transforms further out still have to record the call.
+            with torch.enable_grad(), private.set_forward_gradients(True):
+                results = self._below(keyset, arguments)
+        else:
+            results = self._below(keyset, arguments)
+        if self._backward:
+            self._backward.save(ctx, arguments, unpack(results))
+        else:
+            ctx.wanted = [
+                (a.shape, a.dtype) if needed else None for a, needed in zip(given, ctx.needs_input_grad, strict=True)
+            ]
+        return results
+
+    def _gradients(self, ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        if self._backward:
+            return (*self._backward.run(ctx, grads), None)
+        name = self._signature.qualified_name
+        grad = next(grad for grad in grads if grad is not None)
+        if type(grad) is torch.Tensor:
+            _refuse_backward(grad, name)
+        # torch.compile traces a backward that may never run, so there the error waits inside the graph.
+        return tuple(
+            wanted and torch.ops._opweld.missing_backward(grad.detach(), name, *wanted) for wanted in ctx.wanted
+        )
+
+    def _refuse_tangents(self, *_: Any) -> None:
+        raise Error(f"{self._signature.qualified_name} has no forward-mode derivative; use reverse mode")
+
+    def _refuse_in_place(self, arguments: tuple[Any, ...]) -> None:
+        for item, value in zip(self._signature.arguments, arguments, strict=False):
+            if self._writes and isinstance(value, torch.Tensor):
+                if value.requires_grad and torch.is_grad_enabled():
+                    raise Error(
+                        f"{self._signature.qualified_name} writes in place and so has no backward, but its argument "
+                        f"'{item.name}' requires a gradient. Call it under torch.no_grad(), or detach the tensor"
+                    )
+                if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
+                    self._refuse_tangents()
+
+
+def _refuse_backward(grad: torch.Tensor, name: str, *_: Any) -> None:
+    raise Error(f"{name} has no backward. Pass backward= to ow.op, or detach its inputs")
+
+
+# Defined at import, since a graph from torch.compile's disk cache may call it without tracing anything.
+_library = torch.library.Library("_opweld", "FRAGMENT")
+_library.define("missing_backward(Tensor grad, str name, SymInt[] shape, ScalarType dtype) -> Tensor")
+_library.impl("missing_backward", _refuse_backward, "CompositeExplicitAutograd")
+_library.impl("missing_backward", lambda grad, _, shape, dtype: grad.new_empty(shape, dtype=dtype), "Meta")

@@ -1,0 +1,43 @@
+"""Autograd cannot see a module's launch, so in a backward that it records, one would lose a derivative silently."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from opweld.errors import Error
+from opweld.pytorch import private
+from opweld.pytorch.ragged.array import Ragged
+
+recording: dict[int, str] = {}
+"""By thread: the backward that is running while autograd records, for a derivative of higher order."""
+
+
+@contextlib.contextmanager
+def refusing(backward: str) -> Iterator[None]:
+    thread = threading.get_ident()
+    outer = recording.get(thread)
+    recording[thread] = backward
+    try:
+        yield
+    finally:
+        if outer:
+            recording[thread] = outer
+        else:
+            del recording[thread]
+
+
+def refuse(arguments: tuple[Any, ...]) -> None:
+    backward = recording.get(threading.get_ident())
+    tensors = [value.values if isinstance(value, Ragged) else value for value in arguments]
+    if backward and torch.is_grad_enabled() and not private.below_autograd() and private.any_requires_grad(*tensors):
+        raise Error(f"{backward} launches a kernel itself, so it cannot be differentiated. Make that launch an op")
+
+
+def launch(start: Callable[..., None], *arguments: Any, **refused: Any) -> None:
+    refuse(arguments)
+    start(*arguments, **refused)

@@ -1,0 +1,42 @@
+"""The names that a user's function picks with its parameters."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from opweld.errors import SignatureError
+from opweld.pytorch.ragged.array import unchecked
+from opweld.signature.model import Scalar, Signature, Tensor
+from opweld.signature.reader import suggestion
+
+
+def picked(function: Callable[..., Any], offered: Collection[str], about: str) -> tuple[str, ...]:
+    """A parameter that is not on offer must have a default. `**names` takes all that are."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        raise SignatureError(f"{about} must be a Python function, got {function!r}") from None
+    for parameter in parameters:
+        if parameter.kind == parameter.VAR_KEYWORD:
+            return tuple(offered)
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+            raise SignatureError(f"{about} gets its arguments by name, so it cannot have '{parameter}'")
+        if parameter.name not in offered and parameter.default is parameter.empty:
+            raise SignatureError(
+                f"{about} has the parameter '{parameter.name}'; it can take: {', '.join(offered)}"
+                + suggestion(parameter.name, offered)
+            )
+    return tuple(parameter.name for parameter in parameters if parameter.name in offered)
+
+
+def visible(signature: Signature) -> tuple[list[Tensor | Scalar], list[Tensor]]:
+    """The arguments and results as the user wrote them, without the tensors of offsets."""
+    arguments = [argument for argument in signature.arguments if not getattr(argument, "is_offsets", False)]
+    return arguments, [result for result in signature.results if not result.is_offsets]
+
+
+def as_written(tensor: Tensor, value: Any, flat: Mapping[str, Any]) -> Any:
+    """A ragged tensor's values joined to its offsets, which are in `flat`; a dense one as it is."""
+    return value if tensor.offsets is None or value is None else unchecked(value, flat[tensor.offsets])

@@ -1,0 +1,82 @@
+"""From a device and a mode to the back end that runs kernels there."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from opweld import _native
+from opweld.backends.interface import Backend
+from opweld.errors import ToolchainError
+from opweld.kernels import modes
+from opweld.kernels.loaded import Launchable
+from opweld.kernels.modes import Mode
+from opweld.kernels.targets import HOST, backend_named
+from opweld.pytorch import private
+from opweld.pytorch.ragged.array import Ragged
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceInfo:
+    """Equal limits of one device are one object, so it is a quick key for a cache of launch plans."""
+
+    multiprocessors: int
+    """Those that the current stream may use; also how many blocks a cooperative launch can surely have."""
+    capability: tuple[int, int]
+    """(0, 0) where the CUDA source runs on the CPU."""
+    max_shared: int
+    """Bytes of shared memory that one block can have."""
+
+
+_EMULATED = DeviceInfo(4, (0, 0), 227 * 1024)
+
+
+def device_info(tensor: torch.Tensor | Ragged) -> DeviceInfo:
+    """The limits of whatever would run a kernel on this tensor now, for a host side to size its launches."""
+    index = _device_index(tensor, "device_info")
+    if index == HOST or modes.current() == Mode.CHECKED:
+        return _EMULATED
+    whole = _gpu(index)
+    usable = _native.multiprocessors(index)
+    return whole if usable == whole.multiprocessors else _part(whole, usable)
+
+
+def uses_cuda_source(tensor: torch.Tensor | Ragged) -> bool:
+    """For a host side: whether to launch its CUDA kernels on this tensor, rather than call its `cpu=` code."""
+    return _device_index(tensor, "uses_cuda_source") != HOST or modes.current() is not Mode.NORMAL
+
+
+def _device_index(tensor: torch.Tensor | Ragged, asker: str) -> int:
+    values = tensor.values if isinstance(tensor, Ragged) else tensor
+    if not isinstance(values, torch.Tensor):
+        raise TypeError(f"{asker} takes a tensor on the device in question, got {type(tensor).__name__}")
+    return values.get_device() if values.is_cuda else HOST
+
+
+@functools.cache
+def _part(whole: DeviceInfo, multiprocessors: int) -> DeviceInfo:
+    return replace(whole, multiprocessors=multiprocessors)
+
+
+@functools.cache
+def _gpu(index: int) -> DeviceInfo:
+    if torch.version.hip:
+        raise ToolchainError("this torch is built for AMD GPUs, and ROCm is not supported. Kernels run on CPU tensors")
+    gpu: Any = torch.cuda.get_device_properties(index)
+    return DeviceInfo(gpu.multi_processor_count, (gpu.major, gpu.minor), gpu.shared_memory_per_block_optin)
+
+
+def backend_for(device: int, mode: int) -> Backend:
+    if device == HOST or mode == Mode.CHECKED:
+        return backend_named("cpu", checked=mode == Mode.CHECKED)
+    major, minor = _gpu(device).capability
+    return backend_named(f"sm_{major}{minor}", device)
+
+
+class TorchLaunchable(Launchable):
+    """Keeps Dynamo out of the build that a first launch starts."""
+
+    __missing__ = private.never_compiled(Launchable.__missing__)

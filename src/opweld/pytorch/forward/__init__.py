@@ -1,0 +1,1 @@
+"""What an op runs: its declaration, a Python host side, or a function of a front end."""

@@ -1,0 +1,92 @@
+"""An op whose host side is its declaration: the native runtime checks, allocates and launches."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from opweld import _native
+from opweld.errors import SignatureError
+from opweld.kernels import lint
+from opweld.kernels.builds import Choice, OpBuilds
+from opweld.kernels.plan import Plan
+from opweld.kernels.program import Program
+from opweld.kernels.targets import HOST
+from opweld.pytorch import devices, private
+from opweld.pytorch.copies import CopyWarning
+from opweld.pytorch.forward.interface import Registered
+from opweld.pytorch.tensors import empty_results
+from opweld.signature.binding import Binding, Described
+from opweld.signature.dtypes import DTYPES
+from opweld.signature.launch import Launch
+from opweld.signature.model import Signature
+
+_DTYPE_NAMES = {dtype.code: name for name, dtype in DTYPES.items()}
+
+
+class Declared:
+    def __init__(
+        self, signature: Signature, program: Program, entry: str, launch: Launch, variants: Mapping[str, Sequence[int]]
+    ) -> None:
+        self.signature = signature
+        self.program = program
+        self.entry = entry
+        self.launch = launch
+        self.variants = variants
+        self.last_built: tuple[int, int, Choice] | None = None
+        name = self.signature.qualified_name
+        if self.signature.found:
+            raise SignatureError(
+                f"{name}: only the data decides '{self.signature.found[0]}', so its result cannot be allocated "
+                "before the kernel runs. Use ow.op as a decorator, on a Python host side"
+            )
+        self.builds = OpBuilds(signature, program, entry, variants)
+        self._plan = Plan(self.signature)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Declared, (self.signature, self.program, self.entry, self.launch, self.variants)
+
+    def register(self, op: Any, signature: Signature) -> Registered:
+        """Makes the runtime the op's kernel."""
+        words = self._plan.encode(self.launch, [*self.signature.types, *self.builds.values])
+        name, copies = signature.qualified_name, CopyWarning(signature, by_name_alone=False)
+        on_copy = private.never_compiled(lambda *told: copies.consider(*told)) if copies.is_possible else None
+        shortcut = _native.register(name, words, self._plan.names, self._specialise, self._explain, on_copy)
+        return Registered(lambda: _native.unregister(shortcut), shortcut, under_autocast=True)
+
+    def build_like(self, earlier: Declared) -> None:
+        """Builds what `earlier` last ran, if this op has it too, so that a bad edit fails before it replaces it."""
+        if earlier.last_built is None:
+            return
+        device, mode, choice = earlier.last_built
+        fits = all(choice.get(variable) in dtypes for variable, dtypes in self.signature.types.items())
+        fits &= all(isinstance(choice.get(name), int) for name in self.builds.values)
+        if fits and (self.program.cuda or device == HOST):
+            self._load(device, mode, choice)
+
+    def _load(self, device: int, mode: int, choice: Choice) -> tuple[_native.Kernel, tuple[str, ...]]:
+        """The kernel, and the names of its parameters."""
+        is_cuda = self.program.uses_cuda(self.signature.qualified_name, device, mode)
+        loaded = self.builds.load(devices.backend_for(device, mode), is_cuda, choice)
+        self.last_built = device, mode, choice
+        return loaded
+
+    @private.never_compiled
+    def _specialise(self, device: int, mode: int, *key: int) -> tuple[_native.Kernel, tuple[int, ...]]:
+        choice: dict[str, Any] = dict(zip([*self.signature.types, *self.builds.values], key, strict=True))
+        choice |= {variable: _DTYPE_NAMES[choice[variable]] for variable in self.signature.types}
+        kernel, parameters = self._load(device, mode, choice)
+        lint.after_build(self.signature, itertools.compress(parameters, _native.writable(kernel)))
+        return kernel, self._plan.sources(parameters)
+
+    @private.never_compiled
+    def _explain(self, *given: Any) -> None:
+        """Does slowly what the runtime failed at, to raise the reason."""
+        binding = Binding(self.signature, [Described(*v) if isinstance(v, tuple) else v for v in given])
+        for result, tensor in zip(self.signature.results, empty_results(binding), strict=True):
+            binding.values[f"{result.name}_numel"] = tensor.numel()
+        for what, sizes in (("the block", self.launch.block), ("the grid", self.launch.grid)):
+            for size in sizes:
+                binding.size(size, what)
+        binding.size(self.launch.shared, "the shared memory")

@@ -1,0 +1,174 @@
+"""An op whose host side is a Python function."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from opweld import _native
+from opweld.errors import SignatureError
+from opweld.kernels import modes
+from opweld.kernels.plan import Plan
+from opweld.pytorch import private, writes
+from opweld.pytorch.callbacks import picked, visible
+from opweld.pytorch.copies import CopyWarning
+from opweld.pytorch.forward import checked
+from opweld.pytorch.forward.interface import Registered
+from opweld.pytorch.ragged.array import Ragged, unchecked
+from opweld.pytorch.ragged.offsets import check_same_rows
+from opweld.pytorch.tensors import bind, describe, pack, unpack
+from opweld.signature.binding import Binding
+from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
+
+_dense_copy = functools.partial(torch.clone, memory_format=torch.contiguous_format)
+
+
+class HostSide:
+    def __init__(self, signature: Signature, function: Callable[..., Any]) -> None:
+        self.signature = signature
+        self.function = function
+        arguments, self._results = visible(signature)
+        for result in self._results:
+            if result.fill is not None:
+                raise SignatureError(
+                    f"{signature.qualified_name}: a host side allocates '{result.name}' itself, so it is not pre-filled"
+                )
+        offered = [*(argument.name for argument in arguments), *signature.dimensions]
+        names = picked(self.function, offered, f"the host side of {signature.qualified_name}")
+        self._dimensions = [name for name in signature.dimensions if name in names]
+        self._names = [argument.name for argument in signature.arguments]
+        self._in_place = [tensor.name for tensor in signature.inputs if tensor.in_place]
+        self._ragged = [(tensor.name, tensor.offsets) for tensor in signature.inputs if tensor.offsets]
+        self._run = self._by_position([argument for argument in arguments if argument.name in names])
+        self._copies = CopyWarning(signature, by_name_alone=True)
+        plan = Plan(signature)
+        words = plan.encode(None, self._dimensions)
+        self._quickly = _native.host_side(
+            signature.qualified_name, words, plan.names, self._run, self._settle, self._make_dense
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HostSide, (self.signature, self.function)
+
+    def register(self, op: Any, signature: Signature) -> Registered:
+        """Makes the function the op's kernel."""
+
+        def kernel(*given: Any) -> Any:
+            arguments = signature.complete(writes.apart(signature, given) if signature.writes else given)
+            results = self._quickly(*arguments)
+            return self._carefully(arguments) if results is NotImplemented else results
+
+        return Registered(private.register_for_every_device(op, kernel), self._quickly)
+
+    def _by_position(self, taken: list[Tensor | Scalar]) -> Callable[..., Any]:
+        """The function as the runtime calls it: flat arguments and dimensions in, flat results out."""
+        values = {name: name for name in (*(argument.name for argument in taken), *self._dimensions)}
+        for name, offsets in self._ragged:
+            if name in values:
+                values[name] = f"None if {name} is None else _ragged({name}, {offsets})"
+        if self.signature.takes_device and DEVICE in values:
+            values[DEVICE] = f"_cpu if {DEVICE} is None else {DEVICE}.device"
+        call = f"_function({', '.join(f'{name}={value}' for name, value in values.items())})"
+        if any(result.offsets for result in self._results):
+            call = f"_flatten({call}, {{{', '.join(f'{offsets!r}: {offsets}' for _, offsets in self._ragged)}}})"
+        names = {
+            "_function": self.function,
+            "_flatten": self._flatten,
+            "_ragged": unchecked,
+            "_cpu": torch.device("cpu"),
+        }
+        text = f"lambda {', '.join([*self._names, *self._dimensions])}: {call}"
+        return private.never_compiled(eval(compile(text, f"<{self.signature.qualified_name}>", "eval"), names))
+
+    def _carefully(self, arguments: tuple[Any, ...]) -> Any:
+        """For arguments that are wrong or need writing back, and for checked mode."""
+        binding = bind(self.signature, arguments)
+        given = dict(zip(self._names, arguments, strict=True))
+        flat = self._dense(given)
+        read_only = {t.name: flat[t.name] for t in self.signature.inputs if not t.in_place and flat[t.name] is not None}
+        is_checked = modes.current() is modes.Mode.CHECKED
+        with checked.watching(read_only) if is_checked else contextlib.nullcontext():
+            returned = [self._run(*flat.values(), *(binding.values[name] for name in self._dimensions))]
+            results = self._settle(arguments, returned, binding)
+            if is_checked:
+                named = zip((result.name for result in self.signature.results), unpack(results), strict=True)
+                checked.refuse_unwritten(self.signature.qualified_name, named)
+        for name in self._in_place:
+            if flat[name] is not given[name]:
+                given[name].copy_(flat[name])
+        return results
+
+    @private.never_compiled
+    def _settle(self, given: tuple[Any, ...], returned: list[Any], binding: Binding | None = None) -> Any:
+        """Checks the results, and makes them as the schema promises: contiguous, and sharing memory with nothing.
+
+        They come as the one item of a list, so that the caller does not keep them alive.
+        """
+        results = [
+            result.data if isinstance(result, torch.Tensor) else self._refuse(declared, "a tensor", result)
+            for declared, result in zip(
+                self.signature.results, self._listed(returned.pop(), self.signature.results), strict=True
+            )
+        ]
+        (binding or bind(self.signature, given[: len(self._names)])).accept([describe(result) for result in results])
+        for i, result in enumerate(results):
+            is_plain = result.is_contiguous() and not (result.storage_offset() or result.is_conj() or result.is_neg())
+            if not is_plain or private.may_share_memory(result):
+                results[i] = _dense_copy(result)
+        return pack(results)
+
+    @private.never_compiled
+    def _make_dense(self, index: int, arguments: Sequence[Any]) -> torch.Tensor:
+        if self._copies.is_possible:
+            self._copies.consider(index, arguments[index].stride(), [describe(value) for value in arguments])
+        return _dense_copy(arguments[index])
+
+    def _dense(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The arguments, with contiguous, 16-byte-aligned copies where needed."""
+        flat, arguments = given.copy(), tuple(given.values())
+        writes.refuse_overlaps(self.signature, arguments)
+        for tensor in self.signature.inputs:
+            value = given[tensor.name]
+            if value is None:
+                continue
+            if value.layout is not torch.strided:
+                raise ValueError(f"{self.signature.about(tensor)} must be dense, got {value.layout}")
+            if value.numel() and not value.untyped_storage().nbytes():
+                raise ValueError(f"{self.signature.about(tensor)} has no memory: its storage was freed")
+            if not value.is_contiguous() or value.data_ptr() & 15:
+                flat[tensor.name] = self._make_dense(self._names.index(tensor.name), arguments)
+        for name, offsets in self._ragged:
+            if given[name] is not None or given[offsets] is not None:
+                _native.check_rows(self.signature.qualified_name, name, given[name], given[offsets])
+        return flat
+
+    def _flatten(self, returned: Any, offsets: Mapping[str, torch.Tensor]) -> Any:
+        flat = []
+        for result, value in zip(self._results, self._listed(returned, self._results), strict=True):
+            if result.offsets == f"{result.name}_offsets":
+                if not isinstance(value, Ragged):
+                    self._refuse(result, "an ow.Ragged", value)
+                flat += [value.values, value.offsets]
+            elif result.offsets and isinstance(value, Ragged):
+                message = f"{self.signature.about(result)} must have the rows of {result.text}"
+                check_same_rows(value.offsets, offsets.get(result.offsets), message)
+                flat.append(value.values)
+            else:
+                flat.append(value)
+        return pack(flat)
+
+    def _listed(self, returned: Any, declared: Sequence[Tensor]) -> list[Any]:
+        values = list(unpack(returned))
+        if len(values) != len(declared):
+            expected = ", ".join(result.name for result in declared) or "nothing"
+            raise TypeError(
+                f"{self.signature.qualified_name}: the host side must return {expected}, got {len(values)} values"
+            )
+        return values
+
+    def _refuse(self, result: Tensor, expected: str, got: object) -> NoReturn:
+        raise TypeError(f"{self.signature.about(result)} must be {expected}, got {type(got).__name__}")

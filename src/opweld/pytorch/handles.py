@@ -1,0 +1,167 @@
+"""The ops of this process: one handle a name, which outlives redefinition and pickling."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import io
+import pickle
+import threading
+from typing import Any
+
+from opweld.errors import Error, SignatureError
+from opweld.pytorch import private
+from opweld.pytorch.forward.native import Declared
+from opweld.pytorch.registration import Definition, Kernels, Schema
+
+_lock = threading.RLock()
+_handles: dict[str, Op] = {}
+
+
+class Op:
+    """What `ow.op` returns. Call it with its signature's arguments."""
+
+    __module__ = "opweld"
+    name: str
+    """With its namespace: `demo::scale`."""
+    # Each op has a class of its own, which holds these and the generated `__call__`.
+    _definition: Definition
+    _schema: Schema
+    _kernels: Kernels | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise Error(f"{self.name} is not defined in this process: importing its module did not define it")
+
+    @property
+    def signature(self) -> str:
+        return self._definition.signature.text
+
+    @property
+    def torch_op(self) -> Any:
+        """The same op under `torch.ops`, where a ragged argument is two tensors: values and offsets."""
+        return self._schema.op
+
+    def compile(self, /, arch: str = "cpu", **chosen: object) -> None:
+        """Builds into the cache without running, for `cpu` or a GPU architecture such as `sm_90`.
+
+        Keywords fix type variables and template values; the rest run through `types` and `variants`.
+        """
+        forward = self._definition.forward
+        if not isinstance(forward, Declared):
+            raise TypeError(f"{self.name} has a Python host side; compile the kernels of its ow.Module instead")
+        forward.builds.compile(arch, chosen)
+
+    def __repr__(self) -> str:
+        return f"<opweld op {self.signature if self._kernels else self.name}>"
+
+    def __copy__(self) -> Op:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Op:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By reference if a module defines it on import; else whole, as for a notebook's op."""
+        return Op._named, (self.name,), self._definition.module or _dump(self)
+
+    @staticmethod
+    def _named(name: str) -> Op:
+        """Saved models call this, as `opweld.Op._named`."""
+        return handle(name)
+
+    def __setstate__(self, state: str | list[bytes]) -> None:
+        """An op that this process already has stays as it is."""
+        if self._kernels:
+            return
+        if isinstance(state, str):
+            importlib.import_module(state)
+            return
+        for definition in map(pickle.loads, state):
+            if not is_defined(definition.signature.qualified_name):
+                define(definition)
+
+
+Op._named.__module__ = "opweld"
+
+
+def define(definition: Definition) -> Op:
+    """Whatever can fail does so before the op's earlier definition is touched."""
+    signature = definition.signature
+    name = signature.qualified_name
+    with _lock:
+        earlier = _handles[name] if is_defined(name) else None
+        if earlier is None and (private.is_defined(name) or not private.is_free(*name.split("::"))):
+            raise SignatureError(f"torch already uses the name {name}; choose another name or namespace")
+        if earlier and isinstance(definition.forward, Declared) and isinstance(earlier._definition.forward, Declared):
+            definition.forward.build_like(earlier._definition.forward)
+        private.check_schema(name + signature.schema())
+
+        op = handle(name)
+        own: Any = type(op)
+        if earlier is None:
+            own._schema = Schema(definition)
+        else:
+            own._kernels.remove()
+            own._schema = own._schema.suited_to(definition)
+            private.forget_compiled_code()
+        own._definition = definition
+        own._kernels = Kernels(definition, own._schema.op, _signatures)
+        own.__call__ = own._kernels.call
+        written = getattr(getattr(definition.forward, "function", None), "__doc__", None)
+        # On the instance, so that help() shows this and not the class.
+        op.__doc__ = own.__call__.__doc__ = f"{signature.text}\n\n{inspect.cleandoc(written or '')}".strip()
+        return op
+
+
+def undefine(name: str) -> None:
+    """Frees the name in torch. The caller sees to any `torch.ops` objects that outlive it."""
+    with _lock:
+        if is_defined(name):
+            own: Any = type(_handles[name])
+            own._kernels.remove()
+            own._schema.remove()
+            own._kernels = None
+            del own.__call__
+
+
+def is_defined(name: str) -> bool:
+    return name in _handles and _handles[name]._kernels is not None
+
+
+def handle(name: str) -> Op:
+    """The op of this name, which may be defined later."""
+    with _lock:
+        if name not in _handles:
+            short = name.split("::")[1]
+            _handles[name] = type(short, (Op,), {"name": name, "__name__": short, "__module__": "opweld"})()
+        return _handles[name]
+
+
+def defined() -> dict[str, Op]:
+    return {name: op for name, op in list(_handles.items()) if op._kernels}
+
+
+def _signatures() -> list[str]:
+    return [f"{op.signature} {op._definition.signature.types} {op._definition.tags}" for op in defined().values()]
+
+
+def _dump(root: Op) -> list[bytes]:
+    """The definitions of `root` and of the ops that its functions mention."""
+    import cloudpickle
+
+    found = [root]
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if not isinstance(value, Op) or value._definition.module:
+                return super().reducer_override(value)
+            if value not in found:
+                found.append(value)
+            return Op._named, (value.name,)
+
+    parts = []
+    for op in found:  # grows as it goes
+        stream = io.BytesIO()
+        Pickler(stream).dump(op._definition)
+        parts.append(stream.getvalue())
+    return parts

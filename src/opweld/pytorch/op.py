@@ -1,0 +1,113 @@
+"""`ow.op`: from what the user wrote to a definition."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import FrameType
+from typing import Any
+
+from opweld.errors import SignatureError
+from opweld.kernels import lint
+from opweld.kernels.program import Program, Text
+from opweld.pytorch import handles
+from opweld.pytorch.autograd.backward import Backward
+from opweld.pytorch.forward.native import Declared
+from opweld.pytorch.forward.python import HostSide
+from opweld.pytorch.registration import Definition
+from opweld.signature.launch import Launch, Size, Sizes
+from opweld.signature.parse import parse
+from opweld.toolchain.request import Options
+
+
+def op(
+    signature: str,
+    source: Text | None = None,
+    *,
+    cpu: Text | None = None,
+    entry: str | None = None,
+    threads: Size | None = None,
+    grid: Sizes | None = None,
+    block: Sizes | None = None,
+    shared: Size | None = None,
+    requires: str | None = None,
+    types: Mapping[str, Iterable[object]] | None = None,
+    variants: Mapping[str, Sequence[int]] | None = None,
+    backward: Callable[..., Mapping[str, Any]] | None = None,
+    pure: bool | None = None,
+    capturable: bool | None = None,
+    defines: Mapping[str, object] | None = None,
+    include_dirs: Iterable[Text] = (),
+    flags: Iterable[str] = (),
+    cpu_flags: Iterable[str] = (),
+) -> Any:
+    """Defines a PyTorch op, or replaces the one of this name. Kernels are built at their first call.
+
+    With neither `source` nor `cpu` it is a decorator, for a Python function that is the op's host side.
+
+    Args:
+        signature: The contract, such as `"demo::scale(T[...] x, float a = 2.0) -> T[...] out"`.
+        source: CUDA source, as text or a `Path`. Parameters are bound to the signature by name.
+        cpu: Plain C++ for CPU tensors; without it, `source` runs there.
+        entry: The function to call, if it does not have the op's name.
+        threads: Threads in all, rounded up to whole blocks; one per element of the first result by default.
+        grid: Blocks, in place of `threads`: an int, an expression, or a tuple of up to three.
+        block: Threads a block, in the same form; 256 by default.
+        shared: Bytes of dynamic shared memory.
+        requires: A condition on dimensions and scalars, checked at each call.
+        types: The dtypes of each type variable; `T` is the four floating ones by default.
+        variants: The template values to build ahead of time.
+        backward: Picks inputs, results, dimensions, `grad_<result>` and `needs` by its parameters'
+            names, and returns `{input name: gradient}`.
+        pure: Equal arguments give equal results, so torch.compile may merge or repeat calls. True by default for
+            a kernel; host code, in Python or C++, may draw random numbers.
+        capturable: It never waits for the GPU and reads no host state, so torch.compile may put it in a CUDA
+            graph. True by default for a kernel.
+        defines: Macros for both sources.
+        include_dirs: Folders to search for headers.
+        flags: For the CUDA compiler.
+        cpu_flags: For the host compiler.
+    """
+    program = Program.of(source, cpu, defines, include_dirs, flags, cpu_flags)
+    parsed = parse(signature, types, requires, dict(program.options.defines))
+    gradient = None if backward is None else Backward(parsed, backward)
+    module = _importable(sys._getframe(1))
+    if not isinstance(variants, Mapping | None) or not isinstance(entry, str | None):
+        raise SignatureError("entry= is a function's name, and variants= a dict such as {'C': (64, 128)}")
+    if not isinstance(pure, bool | None) or not isinstance(capturable, bool | None):
+        raise SignatureError(f"{parsed.qualified_name}: pure= and capturable= are True or False")
+    if capturable and parsed.found:
+        raise SignatureError(
+            f"{parsed.qualified_name} cannot be capturable: only the data decides '{parsed.found[0]}', and learning "
+            "it waits for the GPU"
+        )
+
+    def define(forward: Declared | HostSide) -> handles.Op:
+        return handles.define(Definition(parsed, forward, gradient, module, pure=pure, capturable=capturable))
+
+    sizes = {"threads": threads, "grid": grid, "block": block, "shared": shared}
+    launch_given = [keyword for keyword, size in sizes.items() if size is not None]
+    if source is None and launch_given:
+        raise SignatureError(f"{parsed.qualified_name}: threads=, grid=, block= and shared= need a source= to launch")
+
+    if source is not None or cpu is not None:
+        launch = Launch.of(parsed, threads, grid, block, shared, dict(program.options.defines))
+        declared = Declared(parsed, program, entry or parsed.name, launch, dict(variants or {}))
+        if kernel := declared.builds.kernel:
+            lint.in_launch(parsed, kernel, launch_given, program.options.include_dirs)
+        elif launch_given:
+            raise SignatureError(
+                f"{parsed.qualified_name}: its entry is a host function, which makes its own launches. Leave out "
+                "threads=, grid=, block= and shared=, or mark the entry __global__"
+            )
+        return define(declared)
+    if entry or variants or program.options != Options():
+        raise SignatureError(f"{parsed.qualified_name} has no source to build; give those settings to its ow.Module")
+    return lambda function: define(HostSide(parsed, function))
+
+
+def _importable(frame: FrameType) -> str | None:
+    """The module at whose top level `frame` runs, if importing it by name would run it again."""
+    spec = frame.f_globals.get("__spec__")
+    is_top_level = frame.f_code.co_name == "<module>" and frame.f_code.co_filename == getattr(spec, "origin", None)
+    return spec.name if spec and is_top_level and spec.name == frame.f_globals.get("__name__") else None

@@ -1,0 +1,348 @@
+"""Every private Python name of torch that opweld leans on: the one file to read when torch changes.
+
+Each is looked up by `_find`, so a torch that has lost one still imports. Its public stand-in serves if there is one.
+Otherwise the shortcut past the dispatcher is closed, or what needs the name raises an error that says which it is.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import torch
+
+from opweld.errors import SignatureError, ToolchainError
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class _Lost(NamedTuple):
+    """Stands for a name that this torch does not have. It is false, and calling it is an error."""
+
+    name: str
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        raise ToolchainError(
+            f"this needs {self.name}, a private name that torch {torch.__version__} does not have. "
+            "Upgrade opweld, or install an earlier torch"
+        )
+
+
+def _find(module: str, name: str) -> Any:
+    try:
+        return operator.attrgetter(name)(importlib.import_module(module))
+    except (ImportError, AttributeError):
+        return _Lost(f"{module}.{name}")
+
+
+def _need(module: str, name: str) -> Any:
+    """For what is used at once."""
+    found = _find(module, name)
+    return found() if isinstance(found, _Lost) else found
+
+
+_in_c = functools.partial(_find, "torch._C")
+
+# Python's view of ops and libraries.
+
+EXTENSION_FILE: str = torch._C.__file__
+AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastPrivateUse1")
+PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+OP_TYPES: tuple[type, ...] = (type(torch.ops.aten.relu.default), type(torch.ops.aten.relu))
+"""An overload's, and that of the packet which holds an op's overloads."""
+
+parse_schema: Callable[[str], Any] = _in_c("parse_schema")
+destroy: Callable[[torch.library.Library], None] = _find("torch.library", "Library._destroy")
+dispatcher_ops: Callable[[], list[str]] = _in_c("_dispatch_get_all_op_names")
+"""Every `namespace::name.overload` that can be given a kernel."""
+_schemas = _in_c("_jit_get_schemas_for_operator")
+_fake_kernels = _find("torch._library.simple_registry", "singleton")
+
+
+def is_defined(qualified_name: str) -> bool:
+    if _schemas:
+        return bool(_schemas(qualified_name))
+    namespace, name = qualified_name.split("::")
+    return isinstance(getattr(getattr(torch.ops, namespace, None), name, None), OP_TYPES)
+
+
+def is_free(namespace: str, name: str) -> bool:
+    """Whether `torch.ops.namespace.name` could reach an op, and not some attribute of torch's own."""
+    space = getattr(torch.ops, namespace, None)
+    return type(space) is type(torch.ops.aten) and name not in vars(space) and namespace not in ("aten", "prim")
+
+
+def schemas_of(qualified_name: str) -> dict[str, Any]:
+    """An op's schemas, by overload name."""
+    return {schema.overload_name: schema for schema in _schemas(qualified_name)}
+
+
+def check_schema(schema: str) -> None:
+    """Finds early what `Library.define` would refuse."""
+    try:
+        if parse_schema:  # type: ignore[truthy-function]
+            parse_schema(schema)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise SignatureError(f"torch cannot take the schema {schema}: {str(error).strip()}") from None
+
+
+def register_fake(library: torch.library.Library, name: str, fake: Callable[..., Any]) -> None:
+    """`torch.library.register_fake`, without its walk up the stack, which imports much of torch."""
+    qualified_name = f"{library.ns}::{name}"
+    try:
+        keep, register = library._registration_handles.append, _fake_kernels.find(qualified_name).fake_impl.register
+        keep(register(fake, "opweld", library))
+    except (AttributeError, TypeError):
+        torch.library.register_fake(qualified_name, fake, lib=library)
+
+
+def register_for_every_device(op: Any, kernel: Callable[..., Any]) -> Callable[[], None]:
+    """Returns what undoes it."""
+    library = torch.library.Library(op.namespace, "IMPL")
+    library.impl(op, never_compiled(lambda *arguments: kernel(*arguments)), "CompositeExplicitAutograd")
+    return functools.partial(destroy, library)
+
+
+def forward_handles(old: Any, new: Any) -> None:
+    """Points `torch.ops` objects that outlived their schema at its successor; they would crash otherwise."""
+    for stale, fresh in ((old.overloadpacket, new.overloadpacket), (old, new)):
+        _succeed(stale, fresh)
+
+
+def _succeed(stale: Any, fresh: Any) -> None:
+    """The stale object's dict is the one kept, since its own predecessors share it."""
+    state = dict(fresh.__dict__)
+    stale.__dict__.clear()
+    stale.__dict__.update(state)
+    fresh.__dict__ = stale.__dict__
+
+
+def handles_of(qualified_name: str) -> dict[str, Any]:
+    """The `torch.ops` objects of a name: its overloads, and under "" the packet that holds them."""
+    namespace, name = qualified_name.split("::")
+    if not is_defined(qualified_name):
+        return {}
+    packet = getattr(getattr(torch.ops, namespace), name)
+    return {"": packet} | {overload: getattr(packet, overload) for overload in packet.overloads()}
+
+
+def forward_all_handles(stale: dict[str, Any], qualified_name: str) -> None:
+    """`forward_handles` for what `handles_of` gave. Calling one that has no successor is an error."""
+
+    def gone(*_: Any, **__: Any) -> None:
+        raise SignatureError(f"this overload of {qualified_name} is no longer defined")
+
+    fresh = handles_of(qualified_name) if stale else {}
+    for overload, handle in stale.items():
+        if overload in fresh:
+            _succeed(handle, fresh[overload])
+        else:
+            handle._op = handle._op_dk = gone
+
+
+# Dynamo and the compilers behind it.
+
+_set_strategy = _in_c("_dynamo.eval_frame.set_code_exec_strategy")
+_strategy = _in_c("_dynamo.eval_frame._FrameExecStrategy")
+_SKIP = _in_c("_dynamo.eval_frame._FrameAction.SKIP")
+
+
+def never_compiled(function: _Function) -> _Function:
+    """For what torch or the runtime calls. In a frame that Dynamo gave up on, it would trace that and all below."""
+    if not (_set_strategy and _strategy) or isinstance(_SKIP, _Lost):
+        return torch.compiler.disable(function)
+    _set_strategy(function.__code__, _strategy(_SKIP, _SKIP))
+    return function
+
+
+def forget_compiled_code() -> None:
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
+
+
+def never_merge(op: Any, writes: bool) -> None:
+    """Keeps torch.compile from taking two calls with equal arguments for one. That pass heeds no tag, only its list.
+
+    An op that writes is hidden there behind a wrapper, so for it the wrapper goes on the list.
+    """
+    if "torch._functorch.compile_utils" not in sys.modules:
+        return
+    listed = _need("torch._functorch.compile_utils", "rand_ops")
+    wrappers = torch.ops.higher_order
+    for target in (wrappers.auto_functionalized, wrappers.auto_functionalized_v2) if writes else (op.overloadpacket,):
+        if target not in listed:
+            listed.append(target)
+
+
+def holds(condition: Any) -> bool:
+    """Decides a condition on sizes. One that only the data could decide is left to the real call."""
+    if isinstance(condition, bool):
+        return condition
+    return _need("torch.fx.experimental.symbolic_shapes", "guard_or_true")(condition)
+
+
+def is_faking() -> bool:
+    return _need("torch._guards", "detect_fake_mode")() is not None
+
+
+def is_making_a_graph() -> bool:
+    """Whether `make_fx` is recording this thread's calls."""
+    module = "torch.fx.experimental.proxy_tensor"
+    return module in sys.modules and _need(module, "get_proxy_mode")() is not None
+
+
+# Tensors.
+
+register_pytree = _find("torch.utils._pytree", "register_pytree_node") or (lambda *_, **__: None)
+PytreeAttribute = _find("torch.utils._pytree", "GetAttrKey")
+increment_version: Callable[[Any], None] = _in_c("_increment_version") or torch.autograd.graph.increment_version
+assert_on_device = _find("torch", "_assert_async") or (lambda holds, message: torch.empty(int(holds) - 1))
+_storage_of, _storage_users = _in_c("_storage_address"), _in_c("_storage_Use_Count")
+_keys_of, _bits_of = _in_c("_dispatch_keys"), _in_c("DispatchKeySet.raw_repr")
+
+
+def _has_storage(tensor: torch.Tensor) -> bool:
+    try:
+        tensor.untyped_storage()
+    except (RuntimeError, NotImplementedError):
+        return False
+    return True
+
+
+has_storage: Callable[[torch.Tensor], bool] = _in_c("_has_storage") or _has_storage
+
+
+def version(tensor: torch.Tensor) -> int:
+    """How many writes torch has counted. Where it does not tell, there has been one."""
+    return getattr(tensor, "_version", 1)
+
+
+def may_share_memory(tensor: torch.Tensor) -> bool:
+    return not (_storage_of and _storage_users) or _storage_users(_storage_of(tensor)) > 1
+
+
+@never_compiled
+def _classify(tensor: torch.Tensor) -> tuple[int, int]:
+    """A `Borrowed::Memory` of csrc/python/tensors.h, and the tensor's dispatch keys if torch tells them."""
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or not has_storage(tensor):
+        return 1, 0
+    if tensor.is_neg() or tensor.is_conj():
+        return 2, 0
+    return 0, _bits_of(_keys_of(tensor)) if _keys_of and _bits_of else 0
+
+
+_address = _find("torch", "Tensor._cdata")
+TENSOR_ACCESS = (
+    *PLAIN_TENSORS,
+    _address.__get__ if _address else _address,
+    _classify,
+    operator.attrgetter("requires_grad"),
+    _storage_of or None,
+    _storage_users or None,
+    torch.empty(0, device="cpu"),
+)
+"""For csrc/python/tensors.cpp."""
+
+# Autograd and the transforms of torch.func.
+
+_single_level = _find("torch.autograd.function", "_SingleLevelFunction")
+SingleLevelFunction: Any = _single_level or torch.autograd.Function
+compiled_autograd_key = _find("torch.autograd", "Function._compiled_autograd_key")
+BelowAutograd = _in_c("_AutoDispatchBelowAutograd")
+BelowInPlace = _in_c("_AutoDispatchBelowADInplaceOrView")
+transforms_active: Callable[[], bool] = _in_c("_are_functorch_transforms_active")
+any_requires_grad: Callable[..., bool] = _in_c("_any_requires_grad") or (
+    lambda *values: any(
+        isinstance(item, torch.Tensor) and item.requires_grad
+        for value in values
+        for item in (value if isinstance(value, list | tuple) else [value])
+    )
+)
+autocast_enabled: Callable[[], bool] = _in_c("_is_any_autocast_enabled") or (
+    lambda: torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+)
+without_autocast: Callable[[], contextlib.AbstractContextManager[None]] = _in_c("_DisableAutocast")
+forward_gradients_enabled: Callable[[], bool] = _in_c("_is_fwd_grad_enabled")
+"""They are off inside the `forward` of a `torch.autograd.Function`."""
+set_forward_gradients: Callable[[bool], Any] = _find("torch.autograd.forward_ad", "_set_fwd_grad_enabled")
+_forward_ad: Any = torch.autograd.forward_ad
+_AFTER_AUTOGRAD, _AFTER_IN_PLACE = _in_c("_after_autograd_keyset"), _in_c("_after_ADInplaceOrView_keyset")
+_is_excluded = _in_c("_dispatch_tls_is_dispatch_key_excluded")
+_allow_single_level = _in_c("_functorch.set_single_level_autograd_function_allowed")
+_single_level_allowed = _in_c("_functorch.get_single_level_autograd_function_allowed")
+_LEADS_TO_KERNEL: dict[int, bool] = {}
+
+
+def after_autograd(keyset: Any) -> Any:
+    return keyset & (_AFTER_AUTOGRAD or _AFTER_AUTOGRAD())
+
+
+def after_in_place(keyset: Any) -> Any:
+    return keyset & (_AFTER_IN_PLACE or _AFTER_IN_PLACE())
+
+
+def in_forward_mode() -> bool:
+    """True as well where torch does not tell."""
+    return getattr(_forward_ad, "_current_level", 0) >= 0
+
+
+def below_autograd() -> bool:
+    return _is_excluded(torch.DispatchKey.AutogradFunctionality)
+
+
+def only_the_kernel_is_left(keyset: Any) -> bool:
+    """Whether, after autograd, the dispatcher would go straight to the CPU's or CUDA's kernel."""
+    bits = _bits_of(keyset)
+    if bits not in _LEADS_TO_KERNEL:
+        key = torch.DispatchKey
+        rest = after_autograd(keyset).remove(key.ADInplaceOrView).remove(key.BackendSelect)
+        _LEADS_TO_KERNEL[bits] = rest.highestPriorityTypeId() in (key.CPU, key.CUDA)
+    return _LEADS_TO_KERNEL[bits]
+
+
+@contextlib.contextmanager
+def single_level_functions() -> Iterator[None]:
+    """Lets a `SingleLevelFunction` run under torch.func."""
+    before = _single_level_allowed() if _single_level else _single_level()
+    _allow_single_level(True)
+    try:
+        yield
+    finally:
+        _allow_single_level(before)
+
+
+def functionalizer() -> Any:
+    """If the innermost transform is `torch.func.functionalize`, what wraps and unwraps its tensors; else None."""
+    transform = _need("torch._functorch.pyfunctorch", "retrieve_current_functorch_interpreter")()
+    if transform.key().name != "Functionalize":
+        return None
+    return _need("torch._subclasses.functional_tensor", "FunctorchFunctionalizeAPI")(transform)
+
+
+def replace_functional(wrapper: torch.Tensor, value: torch.Tensor) -> None:
+    """Gives a functionalized tensor, and all views of its memory, a new value."""
+    _need("torch", "_functionalize_replace")(wrapper, value)
+    _need("torch", "_functionalize_commit_update")(wrapper)
+    _need("torch", "_functionalize_sync")(wrapper)
+
+
+# The shortcut past the dispatcher.
+
+_function_mode = _in_c("_is_torch_function_mode_enabled")
+KNOWS_WHO_WATCHES = bool(_function_mode and _bits_of and hasattr(_forward_ad, "_current_level"))
+WATCHED = "_forward_ad._current_level >= 0 or _function_mode()"
+"""What may watch a call and does not show in torch's dispatch keys, as source text for an op's `__call__`."""
+WATCHED_NAMES = {"_forward_ad": _forward_ad, "_function_mode": _function_mode}
+
+
+def key_numbers(names: Sequence[str]) -> tuple[int, ...]:
+    """torch's numbers for these dispatch keys."""
+    return tuple(int(getattr(torch.DispatchKey, name)) for name in names)

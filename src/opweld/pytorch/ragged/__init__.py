@@ -1,0 +1,1 @@
+"""Rows of differing lengths."""

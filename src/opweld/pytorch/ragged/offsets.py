@@ -1,0 +1,101 @@
+"""Making and checking the offsets of ragged rows."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from opweld.errors import Error
+from opweld.pytorch import private
+
+# An attribute of the offsets tensor, so that it reaches host sides and outlives `with_values`.
+_LONGEST = "_opweld_longest"
+_FEW_ROWS = 256  # up to which Python is quicker than torch
+
+
+def as_tensor(given: Any, dtype: torch.dtype | None = None, device: torch.device | str | None = None) -> torch.Tensor:
+    is_reversed = any(stride < 0 for stride in getattr(given, "strides", None) or ())  # NumPy's [::-1]
+    return torch.as_tensor(given.copy() if is_reversed else given, dtype=dtype, device=device)
+
+
+def integers(given: torch.Tensor | Sequence[int], name: str, device: torch.device) -> torch.Tensor:
+    try:
+        tensor = given if isinstance(given, torch.Tensor) else as_tensor(given)
+    except (RuntimeError, TypeError, ValueError):
+        raise ValueError(f"{name} must be a row of integers, got {given!r:.80}") from None
+    inexact = tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool
+    if tensor.dim() != 1 or (inexact and len(tensor)):
+        raise ValueError(f"{name} must be a row of integers, got {tensor.dtype} of shape {list(tensor.shape)}")
+    return tensor.to(device, torch.int64)
+
+
+def offsets_of(counts: torch.Tensor) -> torch.Tensor:
+    return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+
+
+def longest_row(offsets: torch.Tensor) -> int | None:
+    """What `with_longest` noted, unless it may be out of date."""
+    if torch.compiler.is_compiling() or (noted := getattr(offsets, _LONGEST, None)) is None:
+        return None
+    if offsets.is_cpu:  # reading takes no wait, and sees the writes that torch does not count
+        if offsets.shape[0] > _FEW_ROWS:
+            return int(_longest(offsets))
+        listed = offsets.tolist()
+        return max(map(operator.sub, listed[1:], listed), default=0)
+    # Notes are made on new tensors, at version 0. A deep copy or a loaded tensor has the note and a later version.
+    return None if offsets.is_inference() or private.version(offsets) else noted
+
+
+def with_longest(offsets: torch.Tensor, longest: int | None) -> torch.Tensor:
+    """New offsets, with a note of their longest row."""
+    if longest is None:
+        return offsets
+    if offsets.is_inference() and not offsets.is_cpu:  # it has no version
+        with torch.inference_mode(False):
+            offsets = offsets.clone().data  # the copying counts as a write; `data` starts from 0 again
+    setattr(offsets, _LONGEST, longest)
+    return offsets
+
+
+def read_with_longest(offsets: torch.Tensor, *numbers: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
+    """Brings the numbers to the host, and in the same wait notes the longest row."""
+    if offsets.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing():
+        raise Error(
+            "checking a Ragged's rows waits for the GPU, which a CUDA graph cannot capture. "
+            "Make the Ragged before the capture, or use Ragged(values, offsets, check=False)"
+        )
+    *read, longest = torch.stack([*numbers, _longest(offsets)]).tolist()
+    return with_longest(offsets, longest), read
+
+
+def _longest(offsets: torch.Tensor) -> torch.Tensor:
+    return offsets.diff(prepend=offsets[:1]).max()
+
+
+def checked_offsets(given: torch.Tensor, items: int) -> torch.Tensor:
+    """A copy, so that what was checked is not the caller's to change."""
+    offsets = given.clone(memory_format=torch.contiguous_format)
+    descents = offsets[1:] < offsets[:-1]
+    offsets, (first, last, descends) = read_with_longest(offsets, offsets[0], offsets[-1], descents.sum())
+    if descends:
+        row = int(descents.nonzero()[0])
+        raise ValueError(f"offsets must ascend, but row {row} runs from {offsets[row]} to {offsets[row + 1]}")
+    if (first, last) != (0, items):
+        raise ValueError(f"offsets must run from 0 to {items}, the number of values, got {first} to {last}")
+    return offsets
+
+
+def check_same_rows(a: torch.Tensor | None, b: torch.Tensor | None, message: str) -> None:
+    """On a GPU a difference is a device assertion, so that the call does not wait."""
+    if a is b or a is None or b is None or a.device != b.device:
+        return
+    if a.shape != b.shape:
+        raise ValueError(message)
+    if a.is_cpu and type(a) is torch.Tensor and not torch.compiler.is_compiling():
+        if not torch.equal(a, b):
+            raise ValueError(message)
+    else:
+        private.assert_on_device((a == b).all(), message)

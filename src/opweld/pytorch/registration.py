@@ -1,0 +1,113 @@
+"""Puts one definition into torch's dispatcher."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+
+from opweld.pytorch import call, compile_cache, private, transforms
+from opweld.pytorch.autograd.backward import Backward
+from opweld.pytorch.autograd.function import Autograd
+from opweld.pytorch.forward.forwarded import Forwarded
+from opweld.pytorch.forward.native import Declared
+from opweld.pytorch.forward.python import HostSide
+from opweld.pytorch.gate import Gate
+from opweld.pytorch.writes import InPlace
+from opweld.signature.model import Signature
+
+
+class Definition(NamedTuple):
+    signature: Signature
+    forward: Declared | HostSide | Forwarded
+    backward: Backward | None
+    module: str | None
+    """The module whose import defines it, if there is one."""
+    npu: Callable[..., Any] | None = None
+    """Takes the place of `forward` for tensors on an NPU."""
+    pure: bool | None = None
+    capturable: bool | None = None
+    """As `ow.op` has them. None holds for a kernel, and not for host code, which may do anything."""
+
+    @property
+    def is_pure(self) -> bool:
+        return self._is_a_kernel if self.pure is None else self.pure
+
+    @property
+    def tags(self) -> tuple[torch.Tag, ...]:
+        is_capturable = self._is_a_kernel if self.capturable is None else self.capturable
+        tags = [torch.Tag.pt2_compliant_tag]
+        tags += [] if self.is_pure else [torch.Tag.nondeterministic_seeded]
+        tags += [] if is_capturable else [torch.Tag.cudagraph_unsafe]
+        return tuple(tags)
+
+    @property
+    def _is_a_kernel(self) -> bool:
+        return isinstance(self.forward, Declared) and self.forward.builds.kernel is not None
+
+
+class Schema:
+    """The op's declaration. It outlives a definition, unless the next one needs another."""
+
+    def __init__(self, definition: Definition) -> None:
+        signature = definition.signature
+        self._declared = signature.schema(), definition.tags
+        self._library = torch.library.Library(signature.namespace, "FRAGMENT")
+        self._library.define(signature.name + signature.schema(), tags=definition.tags)
+        self.op = getattr(getattr(torch.ops, signature.namespace), signature.name).default
+
+    def remove(self) -> None:
+        private.destroy(self._library)
+        del self._library  # when it is freed it empties `torch.ops` again, which must not hit a successor
+
+    def suited_to(self, definition: Definition) -> Schema:
+        """This one, or else a successor that has replaced it."""
+        if self._declared == (definition.signature.schema(), definition.tags):
+            return self
+        self.remove()
+        successor = Schema(definition)
+        private.forward_handles(self.op, successor.op)
+        return successor
+
+
+class Kernels:
+    """Everything that a definition registers for its op."""
+
+    def __init__(self, definition: Definition, op: Any, all_signatures: Callable[[], Iterable[str]]) -> None:
+        signature, backward = definition.signature, definition.backward
+        name = signature.name
+        self._library = library = torch.library.Library(signature.namespace, "FRAGMENT")
+        self._forward = definition.forward.register(op, signature)
+        autograd = Autograd(signature, backward, op, self._forward.shortcut)
+
+        def fake(*arguments: Any) -> Any:
+            compile_cache.note_traced(
+                signature.qualified_name, all_signatures(), backward.function if backward else None
+            )
+            if not definition.is_pure:
+                private.never_merge(op, signature.writes)
+            if isinstance(definition.forward, Forwarded) and definition.forward.fake:
+                return definition.forward.fake(*arguments)
+            return transforms.fake(signature, signature.complete(arguments))
+
+        library.impl(name, autograd.kernel, "Autograd", with_keyset=True)
+        registered = ["CompositeExplicitAutograd", "Autograd", *private.AUTOCAST_KEYS]
+        if signature.writes:
+            InPlace(signature, op).register(library)
+            registered.append("ADInplaceOrView")
+        torch.library.register_vmap(op, functools.partial(transforms.vmap, signature, op), lib=library)
+        for key in private.AUTOCAST_KEYS:
+            library.impl(name, functools.partial(transforms.autocast, signature, op), key)
+        private.register_fake(library, name, fake)
+        if definition.npu:
+            library.impl(name, definition.npu, "PrivateUse1")
+        self._gate = Gate(signature.qualified_name, registered)
+        autograd.gate_is_open = self._gate.is_open
+        self.call = call.generate(signature, op, self._forward, autograd)
+
+    def remove(self) -> None:
+        self._gate.shut()
+        self._forward.remove()
+        private.destroy(self._library)
