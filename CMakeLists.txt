@@ -13,13 +13,23 @@ endif()
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
 
-# The runtime links neither libtorch nor libcuda, and uses Python's stable ABI: one build serves them all.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
+function(configure target)
+  set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
+  target_compile_features(${target} PRIVATE cxx_std_17)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+  target_include_directories(${target} PRIVATE csrc src/opweld/include)
+endfunction()
+
+# All but csrc/python is built without Python's headers.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/cpu/*.cpp csrc/cuda/*.cpp csrc/nvcc/*.cpp csrc/torch/*.cpp)
+add_library(runtime OBJECT ${sources})
+configure(runtime)
+
+# It links neither libtorch nor libcuda, and uses Python's stable ABI: one build serves them all.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 add_library(_native MODULE ${sources})
-set_target_properties(_native PROPERTIES PREFIX "" SUFFIX ".abi3.so" CXX_VISIBILITY_PRESET hidden)
-target_compile_features(_native PRIVATE cxx_std_17)
+configure(_native)
+set_target_properties(_native PROPERTIES PREFIX "" SUFFIX ".abi3.so")
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030A0000)
-target_compile_options(_native PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
-target_include_directories(_native PRIVATE csrc src/opweld/include)
-target_link_libraries(_native PRIVATE Python::Module Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(_native PRIVATE runtime Python::Module Threads::Threads ${CMAKE_DL_LIBS})
 install(TARGETS _native DESTINATION opweld)

@@ -21,6 +21,13 @@ class Words {
         return word;
     }
 
+    // A count, then as many numbers.
+    std::vector<int64_t> numbers() {
+        std::vector<int64_t> numbers;
+        for (int64_t count = next(); count > 0; --count) numbers.push_back(next());
+        return numbers;
+    }
+
     // A count, then as many items.
     template <typename Item>
     std::vector<Item> list() {

@@ -62,23 +62,13 @@ bool fits(const Argument& argument, abi::Parameter p) {
 }
 
 bool suits(const Argument& argument, abi::Parameter p) {
-    return fits(argument, p) && !(p.is_const() && argument.role == Role::result);
+    return fits(argument, p) &&
+           !(p.is_const() && (argument.role == Role::result || argument.role == Role::scratch));
 }
 
 std::string why_unsuited(const Argument& argument, abi::Parameter p) {
     return fits(argument, p) ? " and const, so the result could never be written"
                              : ", which does not fit " + argument_name(argument);
-}
-
-// Rounds to nearest even, for a 16-bit format with `fraction` bits after the point.
-uint16_t to_16_bits(double value, int fraction) {
-    const int bias = (1 << (14 - fraction)) - 1, infinity = (2 * bias + 1) << fraction;
-    const int sign = std::signbit(value) << 15;
-    if (std::isnan(value)) return 0x7fff;
-    if (std::isinf(value)) return sign | infinity;
-    const int exponent = std::max(value == 0 ? -bias : std::ilogb(value), 1 - bias);
-    const int digits = std::nearbyint(std::ldexp(std::fabs(value), fraction - exponent));
-    return sign | std::min(((exponent + bias - 1) << fraction) + digits, infinity);
 }
 
 // False if the value is too large for the parameter. The machine is little-endian.
@@ -149,66 +139,18 @@ bool check_geometry(const std::string& name, const Geometry& g) {
     return true;
 }
 
-Ref set_mode(PyObject* const* args, Py_ssize_t) {
-    mode = Mode(to_int(args[0]));
-    return Ref::share(Py_None);
-}
-
-// name_parameters(kernel, *names)
-Ref name_parameters(PyObject* const* args, Py_ssize_t count) {
-    Kernel& kernel = *unwrap(args[0]);
-    if (size_t(count - 1) == kernel.parameters.size())
-        for (Py_ssize_t i = 1; i < count; ++i) kernel.parameter_names.push_back(to_string(args[i]));
-    return Ref::share(Py_None);
-}
-
-// writable(kernel) says of each parameter whether it could write to a tensor.
-Ref writable(PyObject* const* args, Py_ssize_t) {
-    const std::vector<abi::Parameter>& parameters = unwrap(args[0])->parameters;
-    Ref answers = Ref::take(PyTuple_New(parameters.size()));
-    for (size_t i = 0; i < parameters.size(); ++i)
-        PyTuple_SetItem(answers.get(), i,
-                        PyBool_FromLong(parameters[i].kind() != Kind::scalar && !parameters[i].is_const()));
-    return answers;
-}
-
-// parameter_codes(kernel)
-Ref parameter_codes(PyObject* const* args, Py_ssize_t) {
-    const std::vector<abi::Parameter>& parameters = unwrap(args[0])->parameters;
-    Ref codes = Ref::take(PyTuple_New(parameters.size()));
-    for (size_t i = 0; i < parameters.size(); ++i)
-        PyTuple_SetItem(codes.get(), i, PyLong_FromUnsignedLong(parameters[i].code));
-    return codes;
-}
-
-// check_parameter(kernel's name, parameter's name, code) throws if nothing can be passed for it. With five
-// more, (kind, role, dtype, rank, is_ragged), it throws unless that can. A rank of -1 - n is n or more.
-Ref check_parameter(PyObject* const* args, Py_ssize_t count) {
-    const abi::Parameter p{unsigned(to_int(args[2]))};
-    const std::string about =
-        join(to_string(args[0]), ": parameter ", to_string(args[1]), " is ", type_name(p));
-    if (p.kind() == Kind::unsupported) fail(Fault::signature, about);
-    if (count < 8) return Ref::share(Py_None);
-    View view{};
-    view.dtype = to_int(args[5]);
-    view.rank = to_int(args[6]);
-    if (view.rank < 0) view.rank = std::max<int64_t>(-1 - view.rank, p.rank());
-    const Argument argument{Argument::Kind(to_int(args[3])), Role(to_int(args[4])), nullptr, &view,
-                            to_int(args[7]) ? &view : nullptr};
-    if (!suits(argument, p)) fail(Fault::signature, about, why_unsuited(argument, p));
-    return Ref::share(Py_None);
-}
-
-// checked_launches(kernel)
-Ref checked_launches(PyObject* const* args, Py_ssize_t) {
-    return Ref::take(PyLong_FromUnsignedLongLong(unwrap(args[0])->checked_launches));
-}
-
 }  // namespace
 
 std::string triple(const int64_t* v) { return join("(", v[0], ", ", v[1], ", ", v[2], ")"); }
 
 Mode current_mode() { return mode.load(std::memory_order_relaxed); }
+
+void set_mode(Mode wanted) { mode = wanted; }
+
+void check_parameter(const std::string& about, abi::Parameter p, const Argument* argument) {
+    if (argument ? !suits(*argument, p) : p.kind() == Kind::unsupported)
+        fail(Fault::signature, about, " is ", type_name(p), argument ? why_unsuited(*argument, p) : "");
+}
 
 std::string Kernel::parameter_name(int index, const Argument& argument) const {
     if (argument.name) return join("'", argument.name, "'");
@@ -218,10 +160,22 @@ std::string Kernel::parameter_name(int index, const Argument& argument) const {
 
 void Kernel::launch(const Geometry& geometry, int device, const Argument* arguments, int count,
                     Fault misfit) {
+    Packed packed;
+    pack(arguments, count, misfit, packed);
+    if (current_mode() == Mode::checked) ++checked_launches;
+    if (!has_grid || check_geometry(name, geometry)) run({geometry, device, arguments, packed.slots});
+}
+
+void Kernel::try_out(const Geometry& geometry, const Argument* arguments, int count, Fault misfit) const {
+    Packed packed;
+    pack(arguments, count, misfit, packed);
+    if (has_grid) check_geometry(name, geometry);
+}
+
+void Kernel::pack(const Argument* arguments, int count, Fault misfit, Packed& packed) const {
     if (size_t(count) != parameters.size())
         fail(misfit, name, ": expected ", parameters.size(), " arguments, got ", count);
-    int64_t storage[max_parameter_bytes / 8];
-    void* slots[max_parameters];
+    auto& [storage, slots] = packed;
     int64_t* slot = storage;
     for (int i = 0; i < count; slot += words_of(parameters[i++])) {
         const abi::Parameter p = parameters[i];
@@ -249,28 +203,6 @@ void Kernel::launch(const Geometry& geometry, int device, const Argument* argume
                    "; give it a wider type, such as ", p.number() < Number::floating ? "int64_t" : "double");
         }
     }
-    if (current_mode() == Mode::checked) ++checked_launches;
-    if (!has_grid || check_geometry(name, geometry)) run({geometry, device, arguments, slots});
-}
-
-Ref wrap(std::shared_ptr<Kernel> kernel) {
-    const auto drop = [](PyObject* capsule) { delete &unwrap(capsule); };
-    return Ref::take(PyCapsule_New(new std::shared_ptr<Kernel>(std::move(kernel)), "opweld.kernel", drop));
-}
-
-const std::shared_ptr<Kernel>& unwrap(PyObject* capsule) {
-    void* pointer = PyCapsule_GetPointer(capsule, "opweld.kernel");
-    if (!pointer) throw PythonError();
-    return *static_cast<std::shared_ptr<Kernel>*>(pointer);
-}
-
-Methods kernel_methods() {
-    return {method<set_mode, 1>("set_mode"),
-            method<name_parameters, 1>("name_parameters"),
-            method<writable, 1>("writable"),
-            method<parameter_codes, 1>("parameter_codes"),
-            method<check_parameter, 3>("check_parameter"),
-            method<checked_launches, 1>("checked_launches")};
 }
 
 }  // namespace ow

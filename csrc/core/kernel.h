@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "core/error.h"
 #include "core/view.h"
-#include "python/errors.h"
 
 namespace ow {
 
@@ -17,9 +17,11 @@ constexpr int max_parameter_bytes = 4096;
 // Process-wide, so that autograd's threads follow the thread that set it.
 enum class Mode { normal, emulate, checked };
 Mode current_mode();
+void set_mode(Mode mode);
 
-// What a kernel may do to a tensor. A module's launch does not say.
-enum class Role { unknown, input, in_place, result, filled_result };
+// What a kernel may do to a tensor. A module's launch does not say. A result or scratch that is `filled` has
+// been written already.
+enum class Role { unknown, input, in_place, result, filled, scratch };
 
 // The value for one parameter.
 struct Argument {
@@ -59,8 +61,10 @@ class Kernel {
     virtual ~Kernel() = default;
 
     // Checks and converts the arguments, checks the geometry, and runs unless the grid is empty.
-    // An argument of the wrong type is a `misfit`. Call it without the GIL.
+    // An argument of the wrong type is a `misfit`.
     void launch(const Geometry& geometry, int device, const Argument* arguments, int count, Fault misfit);
+    // The checks alone.
+    void try_out(const Geometry& geometry, const Argument* arguments, int count, Fault misfit) const;
 
     // What an error calls parameter `index`.
     std::string parameter_name(int index, const Argument& argument) const;
@@ -72,26 +76,16 @@ class Kernel {
     std::atomic<uint64_t> checked_launches{0};
 
   private:
+    struct Packed {
+        int64_t storage[max_parameter_bytes / 8];
+        void* slots[max_parameters];
+    };
+
+    void pack(const Argument* arguments, int count, Fault misfit, Packed& packed) const;
     virtual void run(const Call& call) = 0;
 };
 
-// Whether a dispatch mode, a transform or a tracer may be active on this thread.
-bool has_unusual_keys();
-
-// Kernels cross Python as capsules that share ownership.
-Ref wrap(std::shared_ptr<Kernel> kernel);
-const std::shared_ptr<Kernel>& unwrap(PyObject* capsule);
-
-// Each part of the runtime lists its Python functions.
-using Methods = std::vector<PyMethodDef>;
-Methods gate_methods();
-Methods kernel_methods();
-Methods launch_methods();
-Methods op_methods();
-Methods host_side_methods();
-Methods cuda_methods();
-Methods cuda_library_methods();
-Methods cpu_methods();
-Methods extension_methods();
+// Throws unless the argument could be passed for the parameter; with none, unless something could.
+void check_parameter(const std::string& about, abi::Parameter parameter, const Argument* argument);
 
 }  // namespace ow

@@ -3,50 +3,51 @@
 
 #include <algorithm>
 
+#include "core/framework.h"
 #include "core/plan.h"
-#include "python/tensors.h"
 
 namespace ow {
 
 class Match {
+  public:
+    const Plan& plan() const { return plan_; }
+    // Null for a scalar or an absent tensor.
+    const View* view(int i) const { return handles_[i] ? views_ + i : nullptr; }
+    Value scalar(int i) const { return slots_[plan_.items[i].slot]; }
+
+    // Once every argument is set: whether they are what the plan takes.
+    bool match() { return bind() && check(); }
+
+    // Whether an input shares memory with an argument that is written in place.
+    bool is_overwritten(int i) const {
+        if (!handles_[i] || plan_.items[i].role != Role::input) return false;
+        for (int other = 0; other < plan_.arguments; ++other)
+            if (is_written(other) && views_[other].overlaps(views_[i])) return true;
+        return false;
+    }
+
   protected:
     explicit Match(Plan& plan) : plan_(plan), count_(plan.items.size()) {
         std::fill_n(slots_, plan.slots, Value{});
         std::fill_n(handles_, count_, nullptr);
     }
 
-    // False unless the object is exactly a tensor, a number or None.
-    bool borrow(int i, PyObject* object) {
-        const Item& item = plan_.items[i];
-        Value& value = slots_[item.slot] = Value::of(0);
-        if (item.kind == Item::Kind::tensor) {
-            if (object == Py_None) return true;
-            if (!is_plain_tensor(object) || borrowed_[i].take(object) != Borrowed::Memory::as_it_reads)
-                return false;
-            views_[i] = View::of(handles_[i] = borrowed_[i].handle());
-            value.integer = views_[i].numel;
-            return true;
-        }
-        if (item.kind == Item::Kind::boolean) {
-            value.integer = object == Py_True;
-            return PyBool_Check(object);
-        }
-        if (item.kind == Item::Kind::real && PyFloat_CheckExact(object)) {
-            value = Value::of_real(PyFloat_AsDouble(object));
-            return true;
-        }
-        int overflow = 1;
-        if (PyLong_CheckExact(object)) value.integer = PyLong_AsLongLongAndOverflow(object, &overflow);
-        if (item.kind == Item::Kind::real) value = Value::of_real(value.integer);
-        return !overflow;
+    void set_scalar(int i, Value value) { slots_[plan_.items[i].slot] = value; }
+
+    // Null for an absent one.
+    void set_tensor(int i, TensorHandle tensor) {
+        if ((handles_[i] = tensor)) views_[i] = framework.view(tensor);
+        set_scalar(i, Value::of(tensor ? views_[i].numel : 0));
     }
+
+    bool is_written(int i) const { return handles_[i] && plan_.items[i].role == Role::in_place; }
 
     // Gives each name the first value that an argument has for it.
     bool bind() {
         bool placed = false, has_ellipsis = false;
         for (int i = 0; i < plan_.arguments; ++i) {
             const Item& item = plan_.items[i];
-            if (item.kind != Item::Kind::tensor || (item.optional && !handles_[i])) continue;
+            if (item.is_scalar() || (item.optional && !handles_[i])) continue;
             const View& view = views_[i];
             if (!handles_[i] || view.device == foreign_device || (placed && view.device != device_))
                 return false;
@@ -67,7 +68,7 @@ class Match {
             if (slot->integer >= 64 || !(variable.allowed >> slot->integer & 1)) return false;
             const DType& dtype = DType::of(slot->integer);
             const bool half = dtype.number >= abi::Number::floating && dtype.bytes == 2;
-            slot[1] = Value::of(half ? float32_dtype : slot->integer);
+            slot[1] = Value::of(half ? dtype_code::Float : slot->integer);
             slot[2] = Value::of(dtype.element_size());
             slot[3] = Value::of(half ? 4 : dtype.element_size());
         }
@@ -81,7 +82,7 @@ class Match {
         const int named = item.dims.size(), spare = views_[i].rank - named;
         for (int d = 0; d < named; ++d)
             if (const int slot = item.dims[d].slot(); slot >= 0)
-                bind_once(slot, views_[i].sizes[d < item.ellipsis ? d : d + spare] - item.is_offsets);
+                bind_once(slot, views_[i].sizes[d < item.ellipsis ? d : d + spare] - item.excess());
     }
 
     void bind_once(int slot, int64_t value) {
@@ -119,7 +120,7 @@ class Match {
         for (int d = 0; d < named; ++d) {
             const int64_t size = item.dims[d].size(slots_);
             if (size < 0) return -1;
-            sizes[d < item.ellipsis ? d : d + spare] = size + item.is_offsets;
+            sizes[d < item.ellipsis ? d : d + spare] = size + item.excess();
         }
         return named + spare;
     }
@@ -127,8 +128,8 @@ class Match {
     // Throws for offsets that do not fit, and for an argument written in place that overlaps any other.
     void check_memory() const {
         for (int i = 0; i < plan_.arguments; ++i) {
-            if (handles_[i] && plan_.items[i].in_place) check_overlaps(i);
-            if (plan_.items[i].offsets >= 0) check_rows(i);
+            if (is_written(i)) check_overlaps(i);
+            if (plan_.items[i].kind == Item::Kind::ragged) check_rows(i);
         }
     }
 
@@ -151,8 +152,7 @@ class Match {
     int64_t ellipsis_[max_rank];
     int ellipsis_rank_ = 0;
     Value slots_[max_slots];
-    shim::TensorHandle handles_[max_tensors];  // null for a scalar or an absent tensor
-    Borrowed borrowed_[max_tensors];           // a handle is owned unless it is its item's here
+    TensorHandle handles_[max_tensors];  // null for a scalar or an absent tensor
     View views_[max_tensors];
 };
 

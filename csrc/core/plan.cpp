@@ -18,19 +18,9 @@ const Variant& Plan::variant(int device, const Value* slots) {
             if (std::equal(wanted, end, known->second.key.begin())) return known->second.variant;
     }
 
-    // The lock is not held across the build: that would stall other variants, and could deadlock on the GIL.
+    // The lock is not held across the build: that would stall other variants, and the owner has locks too.
     Known built{{wanted, end}};
-    {
-        const WithGil gil;
-        const Ref values = Ref::take(PyTuple_New(end - wanted));
-        for (Py_ssize_t i = 0; i < end - wanted; ++i)
-            PyTuple_SetItem(values.get(), i, Ref::take(PyLong_FromLongLong(wanted[i])).release());
-        const Ref answer = Ref::take(PyObject_CallObject(specialise.get(), values.get()));
-        built.variant.kernel = unwrap(PyTuple_GetItem(answer.get(), 0));
-        PyObject* sources = PyTuple_GetItem(answer.get(), 1);
-        for (Py_ssize_t i = 0; i < PyTuple_Size(sources); ++i)
-            built.variant.sources.push_back(to_int(PyTuple_GetItem(sources, i)));
-    }
+    built.variant = owner->build(built.key);
     const std::lock_guard lock(mutex_);
     return variants_.emplace(hash, std::move(built))->second.variant;
 }

@@ -1,34 +1,12 @@
 #include "core/view.h"
 
 #include <algorithm>
-#include <array>
 #include <vector>
 
-#include "python/errors.h"
+#include "core/error.h"
 
 namespace ow {
 namespace {
-
-constexpr std::array<DType, 31> dtypes = [] {
-    using abi::Number;
-    std::array<DType, 31> table{};
-    table[0] = {"uint8", Number::unsigned_int, 1, 1};
-    table[1] = {"int8", Number::signed_int, 1, 1};
-    table[2] = {"int16", Number::signed_int, 2, 1};
-    table[3] = {"int32", Number::signed_int, 4, 1};
-    table[4] = {"int64", Number::signed_int, 8, 1};
-    table[5] = {"float16", Number::floating, 2, 1};
-    table[6] = {"float32", Number::floating, 4, 1};
-    table[7] = {"float64", Number::floating, 8, 1};
-    table[9] = {"complex64", Number::floating, 4, 2};
-    table[10] = {"complex128", Number::floating, 8, 2};
-    table[11] = {"bool", Number::boolean, 1, 1};
-    table[15] = {"bfloat16", Number::bfloat, 2, 1};
-    table[27] = {"uint16", Number::unsigned_int, 2, 1};
-    table[28] = {"uint32", Number::unsigned_int, 4, 1};
-    table[29] = {"uint64", Number::unsigned_int, 8, 1};
-    return table;
-}();
 
 // A dimension of more than one element, in bytes.
 struct Axis {
@@ -71,36 +49,6 @@ bool reaches(std::vector<Axis> axes, int64_t low, int64_t high) {
 }  // namespace
 
 std::string device_name(int device) { return device < 0 ? "cpu" : "cuda:" + std::to_string(device); }
-
-const DType& DType::of(int32_t code) { return dtypes[std::min<uint32_t>(code, dtypes.size() - 1)]; }
-
-View View::of(shim::TensorHandle tensor) {
-    View view{};
-    int32_t layout, device_type;
-    int64_t *sizes, *strides;
-    void* data;
-    view.device = foreign_device;
-    shim::aoti_torch_get_dtype(tensor, &view.dtype);
-    shim::aoti_torch_get_layout(tensor, &layout);
-    shim::aoti_torch_get_device_type(tensor, &device_type);
-    if (layout != shim::strided_layout || device_type > shim::cuda_device ||
-        shim::aoti_torch_get_sizes(tensor, &sizes) || shim::aoti_torch_get_strides(tensor, &strides) ||
-        shim::aoti_torch_get_data_ptr(tensor, &data))
-        return view;
-    shim::aoti_torch_get_dim(tensor, &view.rank);
-    view.data = static_cast<char*>(data);
-    view.sizes = sizes;
-    view.strides = strides;
-    view.numel = 1;
-    for (int64_t d = 0; d < view.rank; ++d) view.numel *= sizes[d];
-    int64_t offset;  // into a storage that may have been freed, as FSDP does
-    shim::aoti_torch_get_storage_offset(tensor, &offset);
-    if (view.numel && reinterpret_cast<int64_t>(data) <= offset * DType::of(view.dtype).element_size())
-        return view;
-    view.device = host_device;
-    if (device_type == shim::cuda_device) shim::aoti_torch_get_device_index(tensor, &view.device);
-    return view;
-}
 
 bool View::is_contiguous() const {
     int64_t expected = 1;

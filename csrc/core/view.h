@@ -4,8 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "opweld/abi.h"
-#include "torch/shim.h"
+#include "core/dtype.h"
 
 namespace ow {
 
@@ -13,19 +12,6 @@ namespace ow {
 constexpr int host_device = -1, foreign_device = -2;
 
 std::string device_name(int device);
-
-// A torch dtype, by its number in torch's ScalarType.
-struct DType {
-    const char* name;  // null for one that kernels cannot take
-    abi::Number number;
-    int bytes;
-    int lanes;  // 2 for the complex dtypes
-
-    static const DType& of(int32_t code);
-    int element_size() const { return bytes * lanes; }
-};
-
-constexpr int32_t int32_dtype = 3, float32_dtype = 6;
 
 // Borrows from the tensor that it describes.
 struct View {
@@ -36,8 +22,6 @@ struct View {
     int64_t numel;
     int32_t dtype;
     int device;  // foreign_device too for a sparse tensor, or one with no memory of its own
-
-    static View of(shim::TensorHandle tensor);
 
     bool is_contiguous() const;
     // As a kernel's pointer is promised it: contiguous, and aligned to 16 bytes.

@@ -4,10 +4,10 @@
 #include <chrono>
 #include <thread>
 
+#include "core/error.h"
 #include "cpu/block.h"
 #include "cpu/interrupt.h"
 #include "cpu/threads.h"
-#include "python/errors.h"
 
 namespace ow::cpu {
 namespace {

@@ -11,7 +11,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "python/errors.h"
+#include "core/error.h"
 
 namespace ow::cpu {
 namespace {

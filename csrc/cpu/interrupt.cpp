@@ -10,8 +10,8 @@
 #include <atomic>
 #include <cerrno>
 
+#include "core/framework.h"
 #include "cpu/guard.h"
-#include "python/errors.h"
 
 // Ctrl-C starts a timer. Each tick signals the launch's threads, and those that it finds in a library's own
 // code jump out, as after a crash. One that is inside malloc or the scheduler is left for a later tick.
@@ -37,7 +37,7 @@ thread_local bool takes_part;
 pid_t process = getpid();
 int timer = -1;
 timespec last_armed;
-bool python_raises;
+bool handler_stops;
 struct sigaction earlier_interrupt, earlier_tick;
 
 [[maybe_unused]] const int watching_forks = pthread_atfork(nullptr, nullptr, [] {
@@ -92,7 +92,7 @@ void on_interrupt(int signal, siginfo_t* info, void* context) {
     pass_on(earlier_interrupt, signal, info, context);
     inside = false;
     const uint64_t launch = running;
-    if (!launch || !(python_raises || warned.exchange(launch) == launch)) return;
+    if (!launch || !(handler_stops || warned.exchange(launch) == launch)) return;
     const int error = errno;
     struct sigaction action = {}, earlier;
     action.sa_sigaction = on_tick;
@@ -101,13 +101,6 @@ void on_interrupt(int signal, siginfo_t* info, void* context) {
     stopping = launch;
     tick_soon();
     errno = error;
-}
-
-bool python_has_its_default_handler() {
-    const WithGil gil;
-    const Ref module = Ref::take(PyImport_ImportModule("_signal"));
-    return Ref::take(PyObject_CallMethod(module.get(), "getsignal", "i", SIGINT)).get() ==
-           Ref::take(PyObject_GetAttrString(module.get(), "default_int_handler")).get();
 }
 
 // signal.signal() replaces the handler, and a notebook calls it for each cell. Asking costs a system call,
@@ -125,7 +118,7 @@ void arm() {
     struct sigaction action;
     if (sigaction(SIGINT, nullptr, &action) || action.sa_sigaction == on_interrupt || !is_function(action))
         return;
-    python_raises = python_has_its_default_handler();
+    handler_stops = framework.interrupt_stops();
     earlier_interrupt = action;
     action.sa_sigaction = on_interrupt;
     action.sa_flags |= SA_SIGINFO;

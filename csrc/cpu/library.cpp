@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdio_ext.h>
 
+#include "core/framework.h"
 #include "cpu/block.h"
 #include "cpu/check/allocations.h"
 #include "cpu/check/arena.h"
@@ -148,7 +149,7 @@ emulate::Runtime make_checked_runtime() {
 
 const emulate::Runtime checked_runtime = make_checked_runtime();
 
-PyObject* finding_keeper;
+std::atomic<void (*)(const std::string&, const std::string&)> finding_keeper;
 
 // Checked calls run one at a time. A child gets a new lock, as the thread that held this one is not there.
 std::mutex checking;
@@ -159,11 +160,7 @@ class Turn {
   public:
     explicit Turn(const std::string& name) {
         if (mine_) fail(Fault::kernel, name, ": checked mode cannot run it inside another checked call");
-        if (!checking.try_lock()) {  // the call that is running may need the GIL
-            const WithGil had;
-            const WithoutGil released;
-            checking.lock();
-        }
+        if (!checking.try_lock()) framework.wait([] { checking.lock(); });
         mine_ = true;
     }
     Turn(const Turn&) = delete;
@@ -187,8 +184,12 @@ std::optional<Failure> attempt(const std::string& name, void (*body)(void*), voi
         return run_guarded(body, closure);
     } catch (Stopped& stopped) {
         return std::move(stopped.failure);
-    } catch (const pybind11::builtin_exception&) {
+    } catch (const Error&) {
         throw;
+    } catch (const ForeignError&) {
+        throw;
+    } catch (const std::out_of_range& error) {
+        fail(Fault::index, name, ": ", error.what());
     } catch (const std::bad_alloc&) {
         fail(Fault::memory, name, ": out of memory");
     } catch (const std::invalid_argument& error) {
@@ -202,7 +203,7 @@ std::optional<Failure> attempt(const std::string& name, void (*body)(void*), voi
 
 }  // namespace
 
-Library::Library(const std::string& path, bool checked, Ref locate)
+Library::Library(const std::string& path, bool checked, Locate locate)
     : path(path),
       checked(checked),
       handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)),
@@ -243,11 +244,8 @@ void Library::call_checked(const std::string& name, const Kernel* kernel, const 
         else if (!(failure = guarded([&] { arguments.find_unwritten(findings); })))
             arguments.copy_back(), checker.keep_variables();
     }
-    for (const auto& [found, key] : findings.items) {
-        const WithGil gil;
-        Ref::take(PyObject_CallFunctionObjArgs(finding_keeper, located(message(name, found)).get(),
-                                               located(join(name, "\n", key)).get(), nullptr));
-    }
+    for (const auto& [found, key] : findings.items)
+        finding_keeper.load()(locate_(message(name, found)), locate_(join(name, "\n", key)));
     if (failure) raise(name, std::move(*failure));
 }
 
@@ -260,19 +258,13 @@ std::string Library::message(const std::string& name, const Failure& failure) co
     return text;
 }
 
-Ref Library::located(const std::string& text) const {
-    const Ref raw = Ref::take(PyUnicode_DecodeFSDefaultAndSize(text.data(), text.size()));
-    return Ref::take(PyObject_CallFunctionObjArgs(locate_.get(), raw.get(), nullptr));
-}
-
 void Library::raise(const std::string& name, Failure failure) const {
-    const WithGil gil;
-    fail(Fault::kernel, to_string(located(message(name, failure)).get()));
+    fail(Fault::kernel, locate_(message(name, failure)));
 }
 
-void keep_findings_with(PyObject* keeper) {
-    Findings::wanted = keeper != Py_None;
-    if (Findings::wanted) Py_XDECREF(std::exchange(finding_keeper, Py_NewRef(keeper)));
+void keep_findings_with(void (*keeper)(const std::string&, const std::string&)) {
+    if (keeper) finding_keeper = keeper;
+    Findings::wanted = keeper;
 }
 
 }  // namespace ow::cpu

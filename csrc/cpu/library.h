@@ -1,6 +1,8 @@
 // A shared library built for the CPU, and calls into it.
 #pragma once
 
+#include <functional>
+
 #include "core/kernel.h"
 #include "cpu/guard.h"
 
@@ -22,8 +24,10 @@ inline emulate::Shape shape_of(const Geometry& g) {
 // It is never unloaded: other threads hold its thread-local storage, and exceptions its types.
 class Library {
   public:
-    // `locate` is a Python function that turns the places in an error's text into the user's files and lines.
-    Library(const std::string& path, bool checked, Ref locate);
+    // Turns the places in an error's text into the user's files and lines.
+    using Locate = std::function<std::string(const std::string&)>;
+
+    Library(const std::string& path, bool checked, Locate locate);
 
     // Throws if the library does not export it.
     void* symbol(const char* name) const;
@@ -52,15 +56,17 @@ class Library {
     void call_checked(const std::string& name, const Kernel* kernel, const Call* call, void (*body)(void*),
                       void* closure) const;
     std::string message(const std::string& name, const Failure& failure) const;
-    Ref located(const std::string& text) const;  // needs the GIL
     [[noreturn]] void raise(const std::string& name, Failure failure) const;
 
     void* handle_;
-    Ref locate_;
+    Locate locate_;
 };
 
+// The library's entry: a CUDA kernel, or a host function.
+std::shared_ptr<Kernel> load_kernel(std::string name, std::unique_ptr<Library> library, bool has_grid);
+
 // From now on checked calls go on after a finding where they can, and give it to `keeper(message, key)` when
-// they end. With None, the first finding ends a call.
-void keep_findings_with(PyObject* keeper);
+// they end. With null, the first finding ends a call.
+void keep_findings_with(void (*keeper)(const std::string& message, const std::string& key));
 
 }  // namespace ow::cpu

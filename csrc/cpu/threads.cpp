@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "torch/shim.h"
+#include "core/framework.h"
 
 namespace ow::cpu {
 namespace {
@@ -12,15 +12,11 @@ bool forked = false;
 
 }  // namespace
 
-int thread_count() {
-    uint32_t count = 1;
-    if (!forked && shim::torch_get_num_threads) shim::torch_get_num_threads(&count);
-    return count;
-}
+int thread_count() { return forked ? 1 : framework.thread_count(); }
 
 void spread(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_t, int64_t, void*), void* closure) {
     if (end - begin <= grain || thread_count() == 1) return body(begin, end, closure);
-    shim::torch_parallel_for(begin, end, grain, body, closure);
+    framework.parallel_for(begin, end, grain, body, closure);
 }
 
 }  // namespace ow::cpu

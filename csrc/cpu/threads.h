@@ -1,4 +1,4 @@
-// torch's threads, where it is safe to use them.
+// The framework's threads, where it is safe to use them.
 #pragma once
 
 #include <cstdint>

@@ -4,8 +4,8 @@
 
 #include <atomic>
 
-#include "python/errors.h"
-#include "torch/shim.h"
+#include "core/error.h"
+#include "core/framework.h"
 
 namespace ow::cuda {
 namespace {
@@ -76,18 +76,10 @@ int device_attribute(int device, int attribute) {
     return value;
 }
 
-void* current_stream(int device) {
-    void* stream;
-    if (!shim::aoti_torch_get_current_cuda_stream ||
-        shim::aoti_torch_get_current_cuda_stream(device, &stream))
-        fail(Fault::toolchain, "torch has no stream on cuda:", device, "; is it a CUDA build?");
-    return stream;
-}
-
 int multiprocessors(int device) {
     constexpr int device_multiprocessors = 16, resource_multiprocessors = 1;
     const OnDevice on(device);
-    void* green = green_context(current_stream(device));
+    void* green = green_context(framework.stream(device));
     if (!green) return device_attribute(device, device_multiprocessors);
     Resource resource{};
     check(driver().cuGreenCtxGetDevResource(green, &resource, resource_multiprocessors),
@@ -112,9 +104,18 @@ OnDevice::~OnDevice() {
 
 void copy(void* to, const void* from, size_t bytes, int device) {
     const OnDevice on(device);
-    void* stream = current_stream(device);
+    void* stream = framework.stream(device);
     check(driver().cuMemcpyAsync(to, from, bytes, stream), "copying between host and device");
     check(driver().cuStreamSynchronize(stream), "copying between host and device");
+}
+
+void fill(void* memory, unsigned value, int bytes, size_t count, int device) {
+    const OnDevice on(device);
+    void* stream = framework.stream(device);
+    check(bytes == 4   ? driver().cuMemsetD32Async(memory, value, count, stream)
+          : bytes == 2 ? driver().cuMemsetD16Async(memory, value, count, stream)
+                       : driver().cuMemsetD8Async(memory, value, count, stream),
+          "filling a tensor");
 }
 
 }  // namespace ow::cuda

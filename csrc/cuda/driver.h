@@ -48,6 +48,8 @@ struct Resource {
     X(cuThreadExchangeStreamCaptureMode, int*)                         \
     X(cuMemcpyAsync, void*, const void*, size_t, void*)                \
     X(cuModuleGetGlobal_v2, void**, size_t*, Module, const char*)      \
+    X(cuMemsetD8Async, void*, unsigned char, size_t, void*)            \
+    X(cuMemsetD16Async, void*, unsigned short, size_t, void*)          \
     X(cuMemsetD32Async, void*, unsigned, size_t, void*)                \
     X(cuStreamIsCapturing, void*, int*)                                \
     X(cuStreamSynchronize, void*)
@@ -72,9 +74,8 @@ std::string describe(int status);
 void check(int status, const char* action);
 
 int device_attribute(int device, int attribute);
-void* current_stream(int device);
 
-// How many multiprocessors torch's current stream may use: fewer than the device has in a green context.
+// How many multiprocessors the current stream may use: fewer than the device has in a green context.
 int multiprocessors(int device);
 
 // Makes a device's primary context, which torch uses too, current for a scope. A green context on that device
@@ -90,7 +91,10 @@ class OnDevice {
     bool switched_ = false;
 };
 
-// Copies to or from the device, after the work on torch's current stream, and waits for it.
+// Copies to or from the device, after the work on the current stream, and waits for it.
 void copy(void* to, const void* from, size_t bytes, int device);
+
+// Queues the writing of `count` copies of a value of 1, 2 or 4 bytes on the current stream.
+void fill(void* memory, unsigned value, int bytes, size_t count, int device);
 
 }  // namespace ow::cuda

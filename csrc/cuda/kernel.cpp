@@ -1,8 +1,8 @@
-// A kernel in a cubin or in PTX, launched on torch's current stream.
-#include "core/kernel.h"
+#include "cuda/kernel.h"
 
 #include <mutex>
 
+#include "core/framework.h"
 #include "cuda/driver.h"
 
 namespace ow::cuda {
@@ -73,7 +73,7 @@ class CudaKernel : public Kernel {
             fail(Fault::value, name, ": ", device_name(call.device), " has no clusters; they need sm_90");
 
         LaunchAttribute attributes[2];
-        LaunchConfig config{{}, {}, unsigned(g.shared), current_stream(call.device), attributes, 0};
+        LaunchConfig config{{}, {}, unsigned(g.shared), framework.stream(call.device), attributes, 0};
         for (int d = 0; d < 3; ++d) {
             config.grid[d] = g.grid[d];
             config.block[d] = g.block[d];
@@ -128,25 +128,13 @@ class CudaKernel : public Kernel {
     bool has_clusters_;
 };
 
-// load_cuda(name, codes, image, symbol, device, launches=False)
-Ref load_cuda(PyObject* const* args, Py_ssize_t count) {
-    std::vector<abi::Parameter> parameters;
-    for (Py_ssize_t i = 0; i < PyTuple_Size(args[1]); ++i)
-        parameters.push_back({unsigned(to_int(PyTuple_GetItem(args[1], i)))});
-    return wrap(std::make_shared<CudaKernel>(to_string(args[0]), std::move(parameters), to_string(args[2]),
-                                             to_string(args[3]), to_int(args[4]),
-                                             count > 5 && to_int(args[5])));
-}
-
-// multiprocessors(device)
-Ref count_multiprocessors(PyObject* const* args, Py_ssize_t) {
-    return Ref::take(PyLong_FromLong(multiprocessors(to_int(args[0]))));
-}
-
 }  // namespace
-}  // namespace ow::cuda
 
-ow::Methods ow::cuda_methods() {
-    return {method<cuda::load_cuda, 5>("load_cuda"),
-            method<cuda::count_multiprocessors, 1>("multiprocessors")};
+std::shared_ptr<Kernel> load_kernel(std::string name, std::vector<abi::Parameter> parameters,
+                                    const std::string& image, const std::string& symbol, int device,
+                                    bool launches) {
+    return std::make_shared<CudaKernel>(std::move(name), std::move(parameters), image, symbol, device,
+                                        launches);
 }
+
+}  // namespace ow::cuda

@@ -3,9 +3,12 @@
 
 #include "cpu/library.h"
 
-namespace ow::cuda {
+namespace ow::nvcc {
 
-// From now on the library's default stream is torch's current one.
+// From now on the library's default stream is the framework's current one.
 void attach_streams(const cpu::Library& library);
 
-}  // namespace ow::cuda
+// The library's entry: a host function that launches kernels, or a kernel from the same source as one.
+std::shared_ptr<Kernel> load_kernel(std::string name, std::unique_ptr<cpu::Library> library, bool has_grid);
+
+}  // namespace ow::nvcc

@@ -1,5 +1,16 @@
 #include "python/errors.h"
 
+// torch's bindings catch a class of this name and let it set the Python error itself, which is the only
+// way out of a boxed kernel for anything but RuntimeError. Nothing of pybind11 is linked: catch clauses
+// match by name. Should torch ever stop catching it, errors arrive as RuntimeError with the same text.
+namespace pybind11 {
+class __attribute__((visibility("default"))) builtin_exception : public std::runtime_error {
+  public:
+    using std::runtime_error::runtime_error;
+    virtual void set_error() const = 0;
+};
+}  // namespace pybind11
+
 namespace ow {
 namespace {
 
@@ -20,20 +31,37 @@ std::string message_of(PyObject* exception) {
     return message;
 }
 
-}  // namespace
-
-void Error::set_error() const {
-    PyObject* message = PyUnicode_DecodeUTF8(what(), std::char_traits<char>::length(what()), "replace");
+void set_error(Fault fault, const char* text) {
+    PyObject* message = PyUnicode_DecodeUTF8(text, std::char_traits<char>::length(text), "replace");
     if (!message) return;
-    if (fault_ == Fault::type) PyErr_SetObject(PyExc_TypeError, message);
-    if (fault_ == Fault::value) PyErr_SetObject(PyExc_ValueError, message);
-    if (fault_ == Fault::runtime) PyErr_SetObject(PyExc_RuntimeError, message);
-    if (fault_ == Fault::memory) PyErr_SetObject(PyExc_MemoryError, message);
-    if (fault_ == Fault::signature) set_own_error("SignatureError", message);
-    if (fault_ == Fault::toolchain) set_own_error("ToolchainError", message);
-    if (fault_ == Fault::kernel) set_own_error("KernelError", message);
+    if (fault == Fault::type) PyErr_SetObject(PyExc_TypeError, message);
+    if (fault == Fault::value) PyErr_SetObject(PyExc_ValueError, message);
+    if (fault == Fault::runtime) PyErr_SetObject(PyExc_RuntimeError, message);
+    if (fault == Fault::memory) PyErr_SetObject(PyExc_MemoryError, message);
+    if (fault == Fault::index) set_own_error("KernelIndexError", message);
+    if (fault == Fault::signature) set_own_error("SignatureError", message);
+    if (fault == Fault::toolchain) set_own_error("ToolchainError", message);
+    if (fault == Fault::kernel) set_own_error("KernelError", message);
     Py_DECREF(message);
 }
+
+class ThroughTorch : public pybind11::builtin_exception {
+  public:
+    using builtin_exception::builtin_exception;
+
+    void set_error() const override {
+        try {
+            std::rethrow_exception(cause_);
+        } catch (...) {
+            set_python_error();
+        }
+    }
+
+  private:
+    std::exception_ptr cause_ = std::current_exception();
+};
+
+}  // namespace
 
 PythonError::Exception PythonError::fetch() {
     PyObject *type, *value, *traceback;
@@ -46,48 +74,32 @@ PythonError::Exception PythonError::fetch() {
 }
 
 PythonError::PythonError(Exception exception)
-    : builtin_exception(message_of(exception->get())), exception_(std::move(exception)) {}
+    : ForeignError(message_of(exception->get())), exception_(std::move(exception)) {}
 
-void PythonError::set_error() const {
+void PythonError::restore() const {
     PyObject* value = exception_->get();
     PyErr_Restore(PyObject_Type(value), Py_NewRef(value), PyException_GetTraceback(value));
-}
-
-Ref Ref::take(PyObject* object) {
-    if (!object) throw PythonError();
-    Ref ref;
-    ref.object_ = object;
-    return ref;
-}
-
-int64_t to_int(PyObject* object) {
-    const int64_t value = PyLong_AsLongLong(object);
-    if (value == -1 && PyErr_Occurred()) throw PythonError();
-    return value;
-}
-
-std::string to_string(PyObject* object) {
-    const Ref bytes =
-        PyBytes_Check(object) ? Ref::share(object) : Ref::take(PyUnicode_EncodeFSDefault(object));
-    return {PyBytes_AsString(bytes.get()), size_t(PyBytes_Size(bytes.get()))};
-}
-
-std::vector<std::string> to_strings(PyObject* tuple) {
-    std::vector<std::string> strings;
-    for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); ++i)
-        strings.push_back(to_string(PyTuple_GetItem(tuple, i)));
-    return strings;
 }
 
 void set_python_error() {
     try {
         throw;
-    } catch (const pybind11::builtin_exception& error) {
-        error.set_error();
+    } catch (const PythonError& error) {
+        error.restore();
+    } catch (const Error& error) {
+        set_error(error.fault(), error.what());
     } catch (const std::bad_alloc&) {
         PyErr_NoMemory();
     } catch (const std::exception& error) {
-        Error(Fault::runtime, error.what()).set_error();
+        set_error(Fault::runtime, error.what());
+    }
+}
+
+void rethrow_through_torch() {
+    try {
+        throw;
+    } catch (const std::exception& error) {
+        throw ThroughTorch(error.what());
     }
 }
 

@@ -1,15 +1,29 @@
-// The usual call of a Python host side: arguments that fit, and results that are right as they are.
-// pytorch/forward/python.py does the rest, slowly.
-#include "core/match.h"
+// The usual call of a Python host side: arguments that fit, and a record or results that are right as they
+// are. pytorch/forward/python.py does the rest, slowly.
+#include "python/call.h"
+
+#include "core/records.h"
+#include "python/kernels.h"
+#include "torch/framework.h"
 
 namespace ow {
 namespace {
 
-constexpr char capsule_name[] = "opweld.host_side";
+class HostSide : public Shortcut {
+  public:
+    HostSide(Plan* plan, PyObject* const* functions)
+        : own_plan(plan),
+          run(Ref::share(functions[0])),
+          settle(Ref::share(functions[1])),
+          make_dense(Ref::share(functions[2])),
+          record(Ref::share(functions[3])) {}
 
-struct HostSide {
-    Plan plan;  // its key is the dimensions that `run` takes
-    Ref run, settle, make_dense;
+    const Plan& plan() const override { return *own_plan; }
+    Ref call(PyObject* const* arguments, bool lenient) override;
+
+    const std::unique_ptr<Plan> own_plan;  // its key is the dimensions that `run` takes
+    const Ref run, settle, make_dense, record;
+    Records records;
 };
 
 // As through the dispatcher, autograd does not follow what a host side does.
@@ -22,22 +36,28 @@ class WithoutGradients {
     const bool before_ = shim::aoti_torch_grad_mode_is_enabled();
 };
 
-class HostCall : Match {
+class HostCall : public PythonCall {
   public:
-    HostCall(HostSide& host, PyObject* const* objects) : Match(host.plan), host_(host), objects_(objects) {}
+    HostCall(HostSide& host, PyObject* const* objects)
+        : PythonCall(*host.own_plan), host_(host), objects_(objects) {}
 
-    Ref run() {
-        const int count = plan_.arguments;
-        for (int i = 0; i < count; ++i)
-            if (!borrow(i, objects_[i]) || (plan_.items[i].in_place && needs_copy(i))) return {};
-        if (current_mode() == Mode::checked || !bind() || !check()) return {};
+    // Null if the host side has to run.
+    std::shared_ptr<const Record> find_record() {
+        if (host_.record.get() == Py_None || !shim::wrap_for_python) return nullptr;
+        const std::optional<int64_t> settings = torch::settings(device_);
+        if (!settings) return nullptr;
+        Key key;
+        write_key(key, *settings);
+        auto [record, should_record] = host_.records.find(key);
+        if (should_record) host_.records.add(key, record = make_record());
+        return record;
+    }
+
+    Ref run_python() {
+        for (int i = 0; i < plan_.arguments; ++i)
+            if (is_written(i) && needs_copy(i)) return {};
         check_memory();
-
-        const Ref given = Ref::take(PyTuple_New(count + plan_.key.size()));
-        int next = 0;
-        for (; next < count; ++next) PyTuple_SetItem(given.get(), next, argument(next).release());
-        for (const Expression& dimension : plan_.key)
-            PyTuple_SetItem(given.get(), next++, PyLong_FromLongLong(dimension.size(slots_)));
+        const Ref given = for_the_function(true);
         const WithoutGradients off;
         Ref returned = Ref::take(PyObject_CallObject(host_.run.get(), given.get()));
         if (accept(returned.get())) return returned;
@@ -48,21 +68,36 @@ class HostCall : Match {
   private:
     bool needs_copy(int i) const { return handles_[i] && !views_[i].is_dense(); }
 
-    Ref arguments() const {
-        Ref tuple = Ref::take(PyTuple_New(plan_.arguments));
-        for (int i = 0; i < plan_.arguments; ++i) PyTuple_SetItem(tuple.get(), i, Py_NewRef(objects_[i]));
-        return tuple;
+    // The arguments, then the dimensions.
+    Ref for_the_function(bool dense) const {
+        Ref given = Ref::take(PyTuple_New(plan_.arguments + plan_.key.size()));
+        int next = 0;
+        for (; next < plan_.arguments; ++next)
+            PyTuple_SetItem(given.get(), next, argument(next, dense).release());
+        for (const Expression& dimension : plan_.key)
+            PyTuple_SetItem(given.get(), next++, PyLong_FromLongLong(dimension.size(slots_)));
+        return given;
     }
 
-    Ref argument(int i) const {
-        const Item& item = plan_.items[i];
-        if (item.kind == Item::Kind::real) return Ref::take(PyFloat_FromDouble(slots_[item.slot].real));
-        if (!needs_copy(i)) return Ref::share(objects_[i]);
-        return Ref::take(PyObject_CallFunction(host_.make_dense.get(), "iO", i, arguments().get()));
+    Ref argument(int i, bool dense) const {
+        if (plan_.items[i].kind == Item::Kind::real) return Ref::take(PyFloat_FromDouble(scalar(i).real));
+        if (!dense || !needs_copy(i)) return Ref::share(objects_[i]);
+        const Ref arguments = tuple_of(objects_, plan_.arguments);
+        return Ref::take(PyObject_CallFunction(host_.make_dense.get(), "iO", i, arguments.get()));
+    }
+
+    std::shared_ptr<const Record> make_record() const {
+        const WithoutGradients off;
+        const Ref made = Ref::take(PyObject_CallObject(host_.record.get(), for_the_function(false).get()));
+        if (made.get() == Py_None) return nullptr;
+        std::vector<std::shared_ptr<Kernel>> kernels;
+        for (Py_ssize_t i = 1; i < PyTuple_Size(made.get()); ++i)
+            kernels.push_back(kernel_in(PyTuple_GetItem(made.get(), i)));
+        return std::make_shared<Record>(Words(to_string(PyTuple_GetItem(made.get(), 0))), std::move(kernels));
     }
 
     bool accept(PyObject* returned) {
-        const int first = plan_.arguments, results = count_ - first;
+        const int first = plan_.arguments, results = plan_.results;
         if (results == 0) return returned == Py_None;
         if (results > 1 &&
             (!PyTuple_CheckExact(returned) || PyTuple_Size(returned) != results || Py_REFCNT(returned) > 1))
@@ -90,37 +125,32 @@ class HostCall : Match {
     PyObject* const* objects_;
 };
 
-HostSide& host_side_in(PyObject* capsule) {
-    return *static_cast<HostSide*>(PyCapsule_GetPointer(capsule, capsule_name));
+Ref HostSide::call(PyObject* const* arguments, bool lenient) {
+    HostCall call(*this, arguments);
+    if (current_mode() == Mode::checked || !call.take(arguments, lenient)) return {};
+    const std::shared_ptr<const Record> found = call.find_record();
+    if (!found) return call.run_python();
+    {
+        const WithoutGil released;
+        const WithoutGradients off;
+        call.replay(*found);
+    }
+    return call.results();
 }
 
-PyObject* call_host_side(PyObject* capsule, PyObject* const* args, Py_ssize_t count) {
-    return to_python_errors([&] {
-        HostSide& host = host_side_in(capsule);
-        return or_not_implemented(count == host.plan.arguments ? HostCall(host, args).run() : Ref());
-    });
-}
-
-// host_side(name, words, names, run, settle, make_dense) gives a function of the op's arguments, which
-// returns NotImplemented unless they fit. Then it returns run(*arguments, *dimensions), or if that does not
-// fit, settle(run's arguments, [what it returned]). make_dense(index, arguments) copies one that is not
-// dense.
+// host_side(name, words, names, owner, run, settle, make_dense, record) gives the shortcut.
+//
+// It returns run(*arguments, *dimensions), or if that does not fit, settle(run's arguments, [what it
+// returned]). make_dense(index, arguments) copies one that is not dense. Unless it is None,
+// record(*arguments, *dimensions) gives (words, *kernels), or None for a call that is not to be replayed.
 Ref host_side(PyObject* const* args, Py_ssize_t) {
-    auto* host =
-        new HostSide{{to_string(args[0]), Words(to_string(args[1])), to_strings(args[2]), {}, {}, {}},
-                     Ref::share(args[3]),
-                     Ref::share(args[4]),
-                     Ref::share(args[5])};
-    const Ref capsule =
-        Ref::take(PyCapsule_New(host, capsule_name, [](PyObject* own) { delete &host_side_in(own); }));
-    static PyMethodDef call = fast_call("call_host_side", call_host_side);
-    return Ref::take(PyCFunction_New(&call, capsule.get()));
+    return Shortcut::function_of(new HostSide(new_plan(args[0], args[1], args[2], args[3]), args + 4));
 }
 
 View view_of(PyObject* tensor) {
     Borrowed borrowed;
     if (borrowed.take(tensor) == Borrowed::Memory::none) return {};
-    return View::of(borrowed.handle());
+    return framework.view(borrowed.handle());
 }
 
 // overlaps(tensor, other), or with one tensor whether two of its own elements share memory.
@@ -145,7 +175,7 @@ Ref check_rows(PyObject* const* args, Py_ssize_t) {
 }  // namespace
 
 Methods host_side_methods() {
-    return {method<host_side, 6>("host_side"), method<overlaps, 1>("overlaps"),
+    return {method<host_side, 8>("host_side"), method<overlaps, 1>("overlaps"),
             method<refuse_overlap_of, 3>("refuse_overlap"), method<check_rows, 4>("check_rows")};
 }
 

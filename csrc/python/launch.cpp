@@ -1,12 +1,18 @@
 // A module's launch: Python arguments straight to a kernel, with nothing copied.
-#include "core/kernel.h"
+#include "python/launch.h"
+
+#include "python/kernels.h"
 #include "python/tensors.h"
+#include "torch/gate.h"
 
 namespace ow {
 namespace {
 
 // Set once, and never dropped.
 PyObject *convert, *refuse_if_traced;
+
+// A Recording of pytorch/forward/recording.py, which takes this thread's launches in place of the kernels.
+thread_local PyObject* recording;
 
 class Arguments {
   public:
@@ -15,17 +21,27 @@ class Arguments {
             fail(Fault::type, to_string(name), ": a launch takes at most ", max_parameters, " arguments");
         for (int i = 0; i < count; ++i) {
             items[i] = {};
+            plain_[i] = {objects[i], Py_None};
             if (read(i, objects[i])) continue;
             // convert(name, index, object) gives (a plain object, a ragged tensor's offsets, is it
             // read-only).
             PyObject* answer =
                 kept_.emplace_back(Ref::take(PyObject_CallFunction(convert, "OiO", name, i, objects[i])))
                     .get();
-            read(i, PyTuple_GetItem(answer, 0));
-            if (PyObject* offsets = PyTuple_GetItem(answer, 1); offsets != Py_None)
-                items[i].offsets = place(i, offsets, offsets_[i]);
+            plain_[i] = {PyTuple_GetItem(answer, 0), PyTuple_GetItem(answer, 1)};
+            read(i, plain_[i].value);
+            if (plain_[i].offsets != Py_None) items[i].offsets = place(i, plain_[i].offsets, offsets_[i]);
             if (PyTuple_GetItem(answer, 2) == Py_True) read_only.push_back(i);
         }
+    }
+
+    // For each, a tensor, a number or None, and the offsets if it is ragged.
+    Ref as_pairs() const {
+        Ref pairs = Ref::take(PyTuple_New(count));
+        for (int i = 0; i < count; ++i)
+            PyTuple_SetItem(pairs.get(), i,
+                            Ref::take(PyTuple_Pack(2, plain_[i].value, plain_[i].offsets)).release());
+        return pairs;
     }
 
     const int count;
@@ -57,7 +73,8 @@ class Arguments {
     const View* place(int i, PyObject* tensor, View& view) {
         Borrowed borrowed;
         const Borrowed::Memory memory = borrowed.take(tensor);
-        if (memory == Borrowed::Memory::none || (view = View::of(borrowed.handle())).device == foreign_device)
+        if (memory == Borrowed::Memory::none ||
+            (view = framework.view(borrowed.handle())).device == foreign_device)
             refuse(i,
                    "is not a dense tensor with memory on the CPU or a CUDA device. Under torch.compile, vmap "
                    "and the like, launch from inside an op's host side");
@@ -77,6 +94,9 @@ class Arguments {
 
     PyObject* name_;
     View views_[max_parameters], offsets_[max_parameters];
+    struct {
+        PyObject *value, *offsets;
+    } plain_[max_parameters];
     std::vector<Ref> kept_;
 };
 
@@ -116,16 +136,26 @@ Geometry read_geometry(PyObject* name, PyObject* options, PyObject* given) {
 Ref launch(PyObject* const* args, Py_ssize_t count) {
     const Geometry geometry = read_geometry(args[0], args[2], args[3]);
     Arguments arguments(args[0], args + 4, count - 4);
-    if (has_unusual_keys()) Ref::take(PyObject_CallFunctionObjArgs(refuse_if_traced, args[0], nullptr));
+    if (torch::has_unusual_keys())
+        Ref::take(PyObject_CallFunctionObjArgs(refuse_if_traced, args[0], nullptr));
     if (!arguments.placed)
         arguments.device = to_int(Ref::take(PyObject_CallMethod(args[1], "default_device", nullptr)).get());
     const Ref key = Ref::take(PyLong_FromLong(4 * arguments.device + int(current_mode())));
     const Ref capsule = Ref::take(PyObject_GetItem(args[1], key.get()));
-    Kernel& kernel = *unwrap(capsule.get());
+    Kernel& kernel = *kernel_in(capsule.get());
     for (const int i : arguments.read_only)
         if (size_t(i) < kernel.parameters.size() && !kernel.parameters[i].is_const())
             fail(Fault::value, kernel.name, ": parameter ", kernel.parameter_name(i, arguments.items[i]),
                  " is not const, and the array is read-only");
+    if (recording) {
+        kernel.try_out(geometry, arguments.items, arguments.count, Fault::type);
+        const Geometry& g = geometry;
+        const int64_t sizes[] = {g.grid[0],  g.grid[1], g.grid[2], g.block[0],   g.block[1],
+                                 g.block[2], g.shared,  g.cluster, g.cooperative};
+        return Ref::take(PyObject_CallMethod(recording, "launch", "OOiOO", args[0], capsule.get(),
+                                             arguments.device, tuple_of(sizes, std::size(sizes)).get(),
+                                             arguments.as_pairs().get()));
+    }
     {
         const WithoutGil released;
         kernel.launch(geometry, arguments.device, arguments.items, arguments.count, Fault::type);
@@ -149,12 +179,23 @@ Ref prepare_launches(PyObject* const* args, Py_ssize_t) {
     return Ref::share(Py_None);
 }
 
+// set_recording(recording or None) returns the one before.
+Ref set_recording(PyObject* const* args, Py_ssize_t) {
+    PyObject* before = std::exchange(recording, args[0] == Py_None ? nullptr : Py_NewRef(args[0]));
+    return before ? Ref::take(before) : Ref::share(Py_None);
+}
+
+Ref current_recording(PyObject* const*, Py_ssize_t) { return Ref::share(recording ? recording : Py_None); }
+
 }  // namespace
 
+void refuse_while_recording(const std::string& function) {
+    if (recording) Ref::take(PyObject_CallMethod(recording, "refuse", "s", ("call " + function).c_str()));
+}
+
 Methods launch_methods() {
-    return {{"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(launch_by_position)),
-             METH_FASTCALL | METH_KEYWORDS},
-            method<prepare_launches, 2>("prepare_launches")};
+    return {fast_call("launch", launch_by_position), method<prepare_launches, 2>("prepare_launches"),
+            method<set_recording, 1>("set_recording"), method<current_recording, 0>("recording")};
 }
 
 }  // namespace ow

@@ -1,20 +1,55 @@
 // The Python module opweld._native. Its functions are described in _native.pyi.
-#include "core/kernel.h"
+#include "python/methods.h"
+
+#include <csignal>
+
 #include "python/tensors.h"
+#include "torch/framework.h"
+#include "torch/registration.h"
 
 namespace ow {
 namespace {
 
+bool has_the_default_interrupt_handler() {
+    const WithGil gil;
+    const Ref module = Ref::take(PyImport_ImportModule("_signal"));
+    return Ref::take(PyObject_CallMethod(module.get(), "getsignal", "i", SIGINT)).get() ==
+           Ref::take(PyObject_GetAttrString(module.get(), "default_int_handler")).get();
+}
+
+// load_torch(library)
 Ref load_torch(PyObject* const* args, Py_ssize_t) {
-    shim::load(to_string(args[0]));
+    torch::connect(to_string(args[0]));
+    torch::rethrow_for_caller = rethrow_through_torch;
+    framework.interrupt_stops = has_the_default_interrupt_handler;
+    framework.wait = [](void (*body)()) {
+        const WithGil had;
+        const WithoutGil released;
+        body();
+    };
     return Ref::share(Py_None);
 }
 
+Ref dtypes(PyObject* const*, Py_ssize_t) {
+    Ref rows = Ref::take(PyList_New(0));
+    const auto add = [&](const char* name, const char* in_aten, int code, const char* in_kernel) {
+        const Ref row =
+            Ref::take(Py_BuildValue("ssisi", name, in_aten, code, in_kernel, DType::of(code).element_size()));
+        if (PyList_Append(rows.get(), row.get())) throw PythonError();
+    };
+#define OW_TAKEN(name, Name, code, InKernel, ...) add(#name, #Name, code, #InKernel);
+#define OW_OTHER(name, Name, code) add(#name, #Name, code, "");
+    OW_REAL_DTYPES(OW_TAKEN)
+    OW_COMPLEX_DTYPES(OW_TAKEN)
+    OW_OTHER_DTYPES(OW_OTHER)
+    return rows;
+}
+
 Methods all_methods() {
-    Methods all{method<load_torch, 1>("load_torch"), method<prepare_tensors, 0>("prepare_tensors")};
-    for (const Methods& part :
-         {gate_methods(), kernel_methods(), launch_methods(), op_methods(), host_side_methods(),
-          cuda_methods(), cuda_library_methods(), cpu_methods(), extension_methods()})
+    Methods all{method<load_torch, 1>("load_torch"), method<prepare_tensors, 0>("prepare_tensors"),
+                method<dtypes, 0>("dtypes")};
+    for (const Methods& part : {checking_methods(), declared_methods(), extension_methods(),
+                                host_side_methods(), kernel_methods(), launch_methods(), route_methods()})
         all.insert(all.end(), part.begin(), part.end());
     all.push_back({});
     return all;

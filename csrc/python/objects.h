@@ -57,13 +57,29 @@ class Ref {
     PyObject* object_ = nullptr;
 };
 
-inline Ref or_not_implemented(Ref answer) {
-    return answer.get() ? std::move(answer) : Ref::share(Py_NotImplemented);
-}
-
 // Each throws the Python error if the object is of another type.
 int64_t to_int(PyObject* object);
 std::string to_string(PyObject* object);
 std::vector<std::string> to_strings(PyObject* tuple);
+std::vector<int64_t> to_ints(PyObject* tuple);
+
+Ref from_string(const std::string& text);
+Ref tuple_of(const int64_t* numbers, size_t count);
+Ref tuple_of(PyObject* const* objects, size_t count);
+
+// A capsule that owns `value`.
+template <typename T>
+Ref capsule_of(T* value) {
+    const auto drop = [](PyObject* own) { delete static_cast<T*>(PyCapsule_GetPointer(own, nullptr)); };
+    return Ref::take(PyCapsule_New(value, nullptr, drop));
+}
+
+// The callers are opweld's own, so the type is not checked.
+template <typename T>
+T& inside(PyObject* capsule) {
+    void* pointer = PyCapsule_GetPointer(capsule, nullptr);
+    if (!pointer) Ref::take(nullptr);
+    return *static_cast<T*>(pointer);
+}
 
 }  // namespace ow

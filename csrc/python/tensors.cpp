@@ -11,36 +11,28 @@ namespace ow {
 namespace {
 
 // In the order of private.TENSOR_ACCESS. Set once, and never dropped.
-enum {
-    tensor_type,
-    parameter_type,
-    address_of,
-    classify,
-    needs_gradient,
-    storage_of,
-    storage_users,
-    sample,
-    accesses
-};
+enum { tensor_type, parameter_type, address_of, classify, storage_of, storage_users, sample, accesses };
 PyObject* torch[accesses];
 
 // How far to look, in words: past a Python object's head, and into a TensorImpl.
 constexpr int object_words = 2, impl_words = 26;
 int impl_at = -1, keys_at;
-std::vector<uint64_t> usual_keys;
+struct Usual {
+    uint64_t keys;
+    bool is_inference;
+};
+std::vector<Usual> usual_keys;
 bool can_borrow;
 
 Ref get(int what, PyObject* of) { return Ref::take(PyObject_CallFunctionObjArgs(torch[what], of, nullptr)); }
-
-bool ask(int question, PyObject* about) { return get(question, about).get() == Py_True; }
 
 const uint64_t* body(PyObject* object) { return reinterpret_cast<const uint64_t*>(object + 1); }
 
 // Whether one of torch's own handles is the address of a pointer to an object of the same class as `impl`.
 bool is_a_handles_target(const void* impl) {
     const int64_t none = 0;
-    shim::TensorHandle real;
-    if (shim::aoti_torch_empty_strided(1, &none, &none, float32_dtype, shim::cpu_device, -1, &real))
+    TensorHandle real;
+    if (shim::aoti_torch_empty_strided(1, &none, &none, dtype_code::Float, shim::cpu_device, -1, &real))
         return false;
     const uintptr_t target = *reinterpret_cast<const uintptr_t*>(real);
     const bool alike = target >> 16 && target % alignof(void*) == 0 &&
@@ -49,11 +41,11 @@ bool is_a_handles_target(const void* impl) {
     return alike;
 }
 
-void remember_keys(const uint64_t* impl, uint64_t keys) {
+void remember_keys(const uint64_t* impl, uint64_t keys, bool is_inference) {
     const int at = std::find(impl, impl + impl_words, keys) - impl;
     if (!keys || at == impl_words) return;
     if (std::exchange(keys_at, at) != at) usual_keys.clear();
-    usual_keys.push_back(keys);
+    usual_keys.push_back({keys, is_inference});
 }
 
 }  // namespace
@@ -89,21 +81,31 @@ void* impl_of(PyObject* tensor) {
     return PyLong_AsVoidPtr(get(address_of, tensor).get());
 }
 
+bool requires_gradient(PyObject* tensor) {
+    static PyObject* const name = PyUnicode_InternFromString("requires_grad");
+    PyObject* answer = Ref::take(PyObject_GetAttr(tensor, name)).release();
+    Py_DECREF(answer);
+    return answer == Py_True;
+}
+
 bool stands_alone(PyObject* tensor) {
-    return Py_REFCNT(tensor) == 1 && !ask(needs_gradient, tensor) && torch[storage_of] != Py_None &&
+    return Py_REFCNT(tensor) == 1 && !requires_gradient(tensor) && torch[storage_of] != Py_None &&
            torch[storage_users] != Py_None &&
            to_int(get(storage_users, get(storage_of, tensor).get()).get()) == 1;
 }
 
 Borrowed::Memory Borrowed::take(PyObject* tensor) {
     impl_ = static_cast<const uint64_t*>(impl_of(tensor));
-    for (const uint64_t keys : usual_keys)
+    for (const auto [keys, is_inference] : usual_keys) {
+        is_inference_ = is_inference;
         if (keys == impl_[keys_at]) return Memory::as_it_reads;
+    }
     const Ref answer = get(classify, tensor);
-    remember_keys(impl_, PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(answer.get(), 1)));
+    is_inference_ = PyTuple_GetItem(answer.get(), 2) == Py_True;
+    remember_keys(impl_, PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(answer.get(), 1)), is_inference_);
     return Memory(to_int(PyTuple_GetItem(answer.get(), 0)));
 }
 
-Ref to_python(shim::TensorHandle tensor) { return Ref::take(shim::wrap_for_python(tensor)); }
+Ref to_python(TensorHandle tensor) { return Ref::take(shim::wrap_for_python(tensor)); }
 
 }  // namespace ow

@@ -1,8 +1,8 @@
 // Tensors between Python and the runtime, without the dispatcher.
 #pragma once
 
-#include "core/view.h"
 #include "python/objects.h"
+#include "torch/shim.h"
 
 namespace ow {
 
@@ -18,6 +18,8 @@ bool is_tensor(PyObject* object);
 // The address of its TensorImpl. It can be asked without the GIL.
 void* impl_of(PyObject* tensor);
 
+bool requires_gradient(PyObject* tensor);
+
 // Whether the caller's reference is the only way to its memory, and it needs no gradient.
 bool stands_alone(PyObject* tensor);
 
@@ -31,13 +33,15 @@ class Borrowed {
     };
 
     Memory take(PyObject* tensor);
-    shim::TensorHandle handle() { return reinterpret_cast<shim::TensorHandle>(&impl_); }
+    TensorHandle handle() { return reinterpret_cast<TensorHandle>(&impl_); }
+    bool is_inference() const { return is_inference_; }
 
   private:
     const uint64_t* impl_;
+    bool is_inference_;
 };
 
 // Moves the tensor out of the handle, which is still to be deleted. Needs shim::wrap_for_python.
-Ref to_python(shim::TensorHandle tensor);
+Ref to_python(TensorHandle tensor);
 
 }  // namespace ow

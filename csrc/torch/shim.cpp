@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "python/errors.h"
+#include "core/error.h"
 
 namespace ow::shim {
 

@@ -4,11 +4,12 @@
 #include <cstdint>
 #include <string>
 
+#include "core/framework.h"
+
 struct _object;  // PyObject
 
 namespace ow::shim {
 
-using TensorHandle = struct OpaqueTensor*;
 using LibraryHandle = struct OpaqueLibrary*;
 using BoxedKernel = void (*)(uint64_t* stack, uint64_t arguments, uint64_t results);
 
@@ -58,6 +59,11 @@ inline _object* (*wrap_for_python)(TensorHandle) = nullptr;
 
 // Any symbol of torch's libraries; null if there is none.
 void* find(const char* name);
+
+template <typename Function>
+Function* find_function(const char* name) {
+    return reinterpret_cast<Function*>(find(name));
+}
 
 // Finds the functions through `library`, a loaded library that depends on torch's.
 void load(const std::string& library);

@@ -21,5 +21,9 @@ class KernelError(Error):
     """A kernel could not be launched or failed, or checked mode found a fault in it."""
 
 
+class KernelIndexError(KernelError, IndexError):
+    """C++ threw std::out_of_range."""
+
+
 for _error in (Error, *Error.__subclasses__()):
     _error.__module__ = "opweld"  # tracebacks and pickles use the public name

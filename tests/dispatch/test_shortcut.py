@@ -88,3 +88,20 @@ sys.setprofile(None)
 print(y.item(), seen.count("dispatch"))
 """
     assert python(script, OPWELD_SHORTCUT=setting).split() == ["2.0", entries]
+
+
+def test_torch_ops_takes_defaults_keywords_and_scripts(scale):
+    x, packet = torch.ones(1), scale.torch_op.overloadpacket
+    assert [y.item() for y in (packet(x), packet(x, 3), packet(x, a=4.0), scale.torch_op(x=x))] == [2, 3, 4, 2]
+    with pytest.raises(RuntimeError, match="expected at most 2 argument"):
+        packet(x, 1.0, 1.0)
+
+    def scripted(x):
+        return torch.ops.fixtures.scale(x, 5.0)
+
+    assert torch.jit.script(scripted)(x).item() == 5
+
+
+def test_nothing_is_recorded_below_autograd(double, route):
+    with torch._C._AutoDispatchBelowAutograd():
+        assert not route(double)(torch.ones(1, requires_grad=True)).requires_grad

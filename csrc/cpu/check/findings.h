@@ -7,9 +7,9 @@
 #include <tuple>
 #include <vector>
 
+#include "core/error.h"
 #include "cpu/check/region.h"
 #include "cpu/guard.h"
-#include "python/errors.h"
 
 namespace ow::cpu {
 

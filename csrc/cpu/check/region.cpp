@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/error.h"
 #include "cpu/guard.h"
-#include "python/errors.h"
 
 namespace ow::cpu {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/framework.h"
 #include "cpu/check/arena.h"
-#include "cuda/driver.h"
 
 namespace ow::cpu {
 
@@ -15,6 +15,7 @@ struct Staging::Piece {
     char** parameter;
     Region::Kind kind;
     std::string why_read_only;
+    bool is_scratch;
 
     char* end() const { return view->data + view->span_bytes(); }
 };
@@ -69,10 +70,11 @@ Staging::Staging(const Kernel& kernel, const Call& call) : device_(call.device) 
         char** slot = static_cast<char**>(call.parameters[i]);
         if (*slot) {
             const std::string why = why_read_only(argument, parameter);
-            const Kind kind = !why.empty()                    ? Kind::read_only
-                              : argument.role == Role::result ? Kind::result
-                                                              : Kind::writable;
-            pieces.push_back({name, argument.view, slot, kind, why});
+            const bool is_scratch = argument.role == Role::scratch;
+            const Kind kind = !why.empty()                                  ? Kind::read_only
+                              : is_scratch || argument.role == Role::result ? Kind::result
+                                                                            : Kind::writable;
+            pieces.push_back({name, argument.view, slot, kind, why, is_scratch});
         } else {
             null_arguments += join(null_arguments.empty() ? "" : ", ", name,
                                    argument.kind == Argument::Kind::absent ? " is None" : " is empty");
@@ -115,9 +117,11 @@ void Staging::add(const std::vector<Piece>& overlapping) {
         Region(kind, name, start, bytes, DType::of(first.view->dtype).element_size()),
         original,
         {first.view->sizes, first.view->sizes + first.view->rank},
+        first.is_scratch,
     });
     copy.region.note = kind == Region::Kind::result ? ". Pre-fill the result with = 0 in the signature"
                                                     : first.why_read_only;
+    if (first.is_scratch) copy.region.note = ". Pre-fill it with = 0 in scratch=";
     copy.region.side = Region::Side::unknown;
     if (kind == Region::Kind::result) {
         copy.region.start_unwritten();
@@ -131,14 +135,14 @@ void Staging::add(const std::vector<Piece>& overlapping) {
 Staging::Copy::~Copy() { arena::release(region.start, region.bytes); }
 
 void Staging::transfer(void* to, const void* from, size_t bytes) const {
-    if (bytes && device_ != host_device) return cuda::copy(to, from, bytes, device_);
+    if (bytes && device_ != host_device) return framework.transfer(to, from, bytes, device_);
     std::memcpy(to, from, bytes);
 }
 
 void Staging::find_unwritten(Findings& findings) const {
     for (const auto& copy : copies_) {
         const Region& region = copy->region;
-        if (region.kind != Region::Kind::result) continue;
+        if (region.kind != Region::Kind::result || copy->is_scratch) continue;
         size_t count = 0, first = 0;
         for (size_t offset = 0; offset < region.bytes; offset += region.element_bytes)
             if (region.is_unwritten(region.start + offset, region.element_bytes) && !count++)

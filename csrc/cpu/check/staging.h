@@ -30,6 +30,7 @@ class Staging {
         Region region;
         char* original;
         std::vector<int64_t> sizes;  // of a result
+        bool is_scratch;             // a result that need not be written
         ~Copy();
     };
 

@@ -8,6 +8,8 @@
 #include "cuda/driver.h"
 #include "nvcc/library.h"
 #include "python/extension/host.h"
+#include "python/kernels.h"
+#include "python/launch.h"
 
 namespace ow::extension {
 namespace {
@@ -119,15 +121,14 @@ class Callable {
         try {
             Callable& callable = *static_cast<Callable*>(PyCapsule_GetPointer(self, nullptr));
             return callable.call({callable.name_, given, count, keywords});
-        } catch (const pybind11::builtin_exception& error) {
-            error.set_error();
-        } catch (const std::exception& error) {
-            Error(ow::Fault::runtime, error.what()).set_error();
+        } catch (const std::exception&) {
+            set_python_error();
         }
         return nullptr;
     }
 
     PyObject* call(const Invocation& invocation) {
+        refuse_while_recording(name_);
         const int device = device_among(invocation.given, invocation.all);
         if (device == foreign_device)
             fail(ow::Fault::value, name_, ": expected tensors on the CPU or a CUDA device");
@@ -212,8 +213,8 @@ Ref load_extension(PyObject* const* args, Py_ssize_t) {
     const Flavour flavour = Flavour(to_int(args[2]));
     loading = &host_table(flavour == Flavour::checked, to_int(args[3]));
     const auto* library =
-        new cpu::Library(to_string(args[1]), flavour == Flavour::checked, Ref::share(args[4]));
-    if (flavour == Flavour::gpu) cuda::attach_streams(*library);
+        new cpu::Library(to_string(args[1]), flavour == Flavour::checked, locating_with(args[4]));
+    if (flavour == Flavour::gpu) nvcc::attach_streams(*library);
     if (const int built = *static_cast<const int*>(library->symbol("ow_extension_version")); built != version)
         fail(ow::Fault::toolchain, library->path, " was built for version ", built,
              " of opweld's interface to extensions, and this is version ", version, "; build it again");
@@ -249,10 +250,6 @@ Ref place(PyObject* const* args, Py_ssize_t) {
     return Ref::share(Py_None);
 }
 
-Ref changed_keys_of_thread(PyObject* const*, Py_ssize_t) {
-    return Ref::take(PyLong_FromUnsignedLongLong(changed_keys()));
-}
-
 Ref unwatch(PyObject* const* args, Py_ssize_t) {
     cpu::allocations::release(PyLong_AsVoidPtr(args[0]));
     return Ref::share(Py_None);
@@ -270,6 +267,5 @@ ow::Methods ow::extension_methods() {
             method<extension_function, 4>("extension_function"),
             method<watch, 4>("watch"),
             method<place, 2>("place"),
-            method<changed_keys_of_thread, 0>("changed_keys"),
             method<unwatch, 1>("unwatch")};
 }

@@ -13,6 +13,7 @@
 #include "cuda/driver.h"
 #include "python/errors.h"
 #include "python/tensors.h"
+#include "torch/gate.h"
 
 namespace ow::extension {
 namespace {
@@ -146,9 +147,9 @@ bool to_size(Object* given, size_t* size) {
 void* to_tensor(Object* object) { return is_tensor(python(object)) ? impl_of(python(object)) : nullptr; }
 
 template <typename T>
-T read(int32_t (*function)(shim::TensorHandle, T*), void* impl) {
+T read(int32_t (*function)(TensorHandle, T*), void* impl) {
     T value;
-    if (function(reinterpret_cast<shim::TensorHandle>(&impl), &value))
+    if (function(reinterpret_cast<TensorHandle>(&impl), &value))
         throw std::invalid_argument(
             "a tensor has no plain memory of its own: it is nested, fake or a wrapper");
     return value;
@@ -169,15 +170,16 @@ int device(void* impl) {
 // here. One whose storage was freed has its offset for an address.
 void* data(Object* tensor, void* impl) {
     constexpr uintptr_t widest_element = 16;
-    const auto handle = reinterpret_cast<shim::TensorHandle>(&impl);
+    const auto handle = reinterpret_cast<TensorHandle>(&impl);
     const Locked gil;
     void* address;
-    const bool is_plain = !(changed_keys() & tracer_keys) &&
+    const bool is_plain = !(torch::changed_keys().included & tracer_keys) &&
                           Borrowed().take(python(tensor)) == Borrowed::Memory::as_it_reads &&
                           !shim::aoti_torch_get_data_ptr(handle, &address);
     if (is_plain && uintptr_t(address) > widest_element * read(shim::aoti_torch_get_storage_offset, impl))
         return address;
-    if (is_plain && View::of(handle).device != foreign_device && !address) return nullptr;  // it is empty
+    if (is_plain && framework.view(handle).device != foreign_device && !address)
+        return nullptr;  // it is empty
     const Local why = local(PyObject_CallMethod(bridge, "why_no_address", "O", python(tensor)));
     if (why.get() != Py_None) throw std::invalid_argument(to_string(why.get()));
     return read(shim::aoti_torch_get_data_ptr, impl);
@@ -265,7 +267,7 @@ Object* allocate(const int64_t* sizes, const int64_t* strides, size_t rank, Opti
             return nullptr;
     }
     const int type = options.device == cpu_device ? shim::cpu_device : shim::cuda_device;
-    shim::TensorHandle tensor;
+    TensorHandle tensor;
     if (shim::aoti_torch_empty_strided(rank, sizes, strides ? strides : packed, options.dtype, type,
                                        std::max(options.device, -1), &tensor))
         return nullptr;
@@ -342,7 +344,7 @@ Host make_table(bool checked, bool emulates) {
     host.device = device;
     host.data = checked ? mirrored_data : data;
     host.invoke = checked ? invoke<true> : invoke<false>;
-    host.stream = emulates ? +[](int) -> void* { return nullptr; } : cuda::current_stream;
+    host.stream = emulates ? +[](int) -> void* { return nullptr; } : framework.stream;
     host.hold_gil = hold_gil;
     host.parallel_for = parallel_for;
     if (checked)
@@ -377,18 +379,6 @@ void look_among(PyObject* object, int depth, int& found) {
 void connect(PyObject* module) {
     bridge = Py_NewRef(module);
     tracer_keys = PyLong_AsUnsignedLongLongMask(local(PyObject_GetAttrString(module, "TRACER_KEYS")).get());
-}
-
-// It is the first member of a thread-local of torch's, whose address dlsym gives for the calling thread.
-uint64_t changed_keys() {
-    static constexpr uint64_t all = ~uint64_t(0);
-    thread_local const uint64_t* keys;
-    if (!keys) {
-        void* c10 = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
-        const void* found = c10 ? dlsym(c10, "_ZN3c104impl26raw_local_dispatch_key_setE") : nullptr;
-        keys = found ? static_cast<const uint64_t*>(found) : &all;
-    }
-    return *keys;
 }
 
 const Host& host_table(bool checked, bool emulates) {

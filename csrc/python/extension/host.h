@@ -13,10 +13,6 @@ inline Object* opaque(PyObject* object) { return reinterpret_cast<Object*>(objec
 // `bridge` is the module frontends/extension/bridge.py.
 void connect(PyObject* bridge);
 
-// How the dispatch keys that torch adds to this thread's calls differ from the usual ones. All bits are set
-// if that cannot be read.
-uint64_t changed_keys();
-
 constexpr int no_device = -3;
 
 // `emulates`: the library runs CUDA source on the CPU.

@@ -156,7 +156,7 @@ def _definition(signature: Signature, source: Source, matches: list[Function]) -
 
 def _names(signature: Signature) -> list[str]:
     """Those that a parameter may have."""
-    tensors = [tensor.name for tensor in (*signature.inputs, *signature.results)]
+    tensors = [tensor.name for tensor in signature.tensors]
     scalars = [scalar.name for scalar in signature.scalars]
     return [*tensors, *scalars, *signature.dimensions, *(f"{name}_numel" for name in tensors)]
 

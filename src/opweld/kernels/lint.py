@@ -48,7 +48,7 @@ def _needs_another_launch(signature: Signature, code: list[tuple[str, str]]) -> 
     if "gridDim" in whole.split():  # a loop over the grid does the work with any number of threads
         return None
     tensor = default_tensor(signature)
-    others = [other for other in signature.inputs if other is not tensor and not other.is_offsets]
+    others = [other for other in signature.inputs if other is not tensor and other.kind != "offsets"]
     is_odd_one = not any(_shape(other) == _shape(tensor) for other in others) or not tensor.dims
     uncovered = {name for other in others for name in _extents(other)} - _extents(tensor)
     uncovered -= {f"{other.name}_numel" for other in others if _shape(other) == _shape(tensor)}
@@ -94,7 +94,7 @@ def after_build(signature: Signature, writable: Iterable[str]) -> None:
     """`writable` are the parameters that point to memory which is not const."""
     if signature.results or signature.writes:
         return
-    for name in writable:
+    for name in (name for name in writable if all(name != tensor.name for tensor in signature.scratch)):
         warn(
             f"{signature.qualified_name} returns nothing and declares no write, but its parameter '{name}' is not "
             f"const. If the kernel writes there, put ! before the name in the signature, as in T[N]! {name}; "

@@ -7,13 +7,10 @@ from typing import Any
 
 from opweld import _native
 from opweld.backends.interface import Backend
+from opweld.kernels.plan import OPERANDS, role_of
 from opweld.signature.dtypes import DTYPES
-from opweld.signature.model import Scalar, Signature
+from opweld.signature.model import Scalar, Signature, Tensor
 from opweld.toolchain.request import Request
-
-# `Argument::Kind` and `Role` of csrc/core/kernel.h.
-_KINDS = ("absent", "int", "float", "bool", "tensor")
-_INPUT, _RESULT = 1, 3
 
 
 def of_build(backend: Backend, request: Request) -> tuple[Sequence[int], int]:
@@ -36,9 +33,10 @@ def check_bound(signature: Signature, dtypes: Mapping[str, Any], names: Sequence
 
 def _argument(signature: Signature, dtypes: Mapping[str, Any], name: str) -> tuple[int, int, int, int, bool]:
     """What a call passes for this name: its kind, role, dtype and rank, and whether it is ragged."""
-    item = next((item for item in (*signature.arguments, *signature.results) if item.name == name), Scalar(name, "int"))
+    items: list[Scalar | Tensor] = [*signature.scalars, *signature.tensors]
+    item = next((item for item in items if item.name == name), Scalar(name, "int"))
+    role = role_of(signature, item)
     if isinstance(item, Scalar) or item.optional:
-        return _KINDS.index(item.kind if isinstance(item, Scalar) else "absent"), _INPUT, 0, 0, False
-    role = _RESULT if item in signature.results and item.fill is None else _INPUT
+        return OPERANDS.index(item.kind if isinstance(item, Scalar) else "absent"), role, 0, 0, False
     rank = len(item.dims) if item.ellipsis is None else -1 - len(item.dims)
-    return _KINDS.index("tensor"), role, DTYPES[item.resolve(dtypes)].code, rank, bool(item.offsets)
+    return OPERANDS.index("tensor"), role, DTYPES[item.resolve(dtypes)].code, rank, item.kind == "ragged"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Sequence
 
@@ -12,16 +13,34 @@ from opweld.signature.launch import Launch
 from opweld.signature.model import Scalar, Signature, Tensor
 
 _OPERATIONS = ("integer", "real", "name", "and", "or", *BINARY)
-_KINDS = ("tensor", "int", "float", "bool")
+_KINDS = ("tensor", "ragged", "offsets", "int", "float", "bool")
+# `Argument::Kind` and `Role` of csrc/core/kernel.h.
+OPERANDS = ("absent", "int", "float", "bool", "tensor")
+_ROLES = ("unknown", "input", "in place", "result", "filled", "scratch")
 MAX_SLOTS = 512
 
 Words = list[int | float]
 
 
+def packed(words: Words) -> bytes:
+    return struct.pack("".join("d" if isinstance(word, float) else "q" for word in words), *words)
+
+
+def number_words(value: float) -> Words:
+    """As a double, and as the 64 bits of an integer: no double holds every one."""
+    return [float(value), (int(value) + 2**63) % 2**64 - 2**63 if math.isfinite(value) else 0]
+
+
+def role_of(signature: Signature, item: Tensor | Scalar) -> int:
+    if isinstance(item, Scalar) or item in signature.inputs:
+        return _ROLES.index("in place" if isinstance(item, Tensor) and item.in_place else "input")
+    return _ROLES.index("filled" if item.fill is not None else "result" if item in signature.results else "scratch")
+
+
 class Plan:
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
-        items = (*signature.arguments, *signature.results)
+        self._items = items = (*signature.arguments, *signature.results, *signature.scratch)
         self.names = tuple(item.name for item in items)
         self._tensors = {item.name: i for i, item in enumerate(items) if isinstance(item, Tensor)}
         slots = [*signature.dimensions, *(self._slot_name(item) for item in items)]
@@ -39,17 +58,20 @@ class Plan:
     def encode(self, launch: Launch | None, key: Sequence[str]) -> bytes:
         """`key` names the type variables and values that decide which build runs, or that a host side takes."""
         signature = self._signature
-        words: Words = [len(self._slots), len(signature.found), len(signature.arguments), len(signature.types)]
+        words: Words = [len(self._slots), len(signature.found), len(signature.arguments), len(signature.results)]
+        words.append(len(signature.types))
         for variable, dtypes in signature.types.items():
             codes = [DTYPES[dtype].code for dtype in dtypes]
             words += [self._slots[variable], sum(1 << code for code in codes), codes[0]]
         words.append(len(self.names))
-        for item in (*signature.arguments, *signature.results):
+        for item in self._items:
             words += self._item(item)
         words += self._expressions([signature.requires] if signature.requires else [])
-        words += self._expressions([*launch.grid, *launch.block, launch.shared] if launch else [])
+        cooperative = Expression((Step("number", int(bool(launch and launch.cooperative))),), "")
+        sizes = [*launch.grid, *launch.block, launch.shared, launch.cluster, cooperative] if launch else []
+        words += self._expressions(sizes)
         words += self._expressions([Expression((Step("name", name),), name) for name in key])
-        return struct.pack("".join("d" if isinstance(word, float) else "q" for word in words), *words)
+        return packed(words)
 
     @staticmethod
     def _slot_name(item: Tensor | Scalar) -> str:
@@ -58,26 +80,18 @@ class Plan:
     def _item(self, item: Tensor | Scalar) -> Words:
         tensor = item if isinstance(item, Tensor) else Tensor(item.name, "bool", (), "")
         return [
-            _KINDS.index(item.kind if isinstance(item, Scalar) else "tensor"),
+            _KINDS.index(item.kind),
+            role_of(self._signature, item),
             self._slots[self._slot_name(item)],
             DTYPES[tensor.dtype].code if tensor.dtype in DTYPES else 0,
             self._slots.get(tensor.dtype, -1) if tensor.dtype not in DTYPES else -1,
             tensor.dtype in self._signature.types,
             -1 if tensor.ellipsis is None else tensor.ellipsis,
             tensor.optional,
-            tensor.in_place,
-            tensor.is_offsets,
             self._tensors.get(tensor.offsets or "", -1),
-            tensor.fill is not None,
-            *self._fill(tensor.fill or 0),
+            *number_words(0 if tensor.fill is None else tensor.fill),
             *self._expressions(tensor.dims),
         ]
-
-    @staticmethod
-    def _fill(value: float) -> Words:
-        """As a double, or else as the 64 bits of an integer that no double holds."""
-        is_wide = isinstance(value, int) and float(value) != value
-        return [0, (value + 2**63) % 2**64 - 2**63] if is_wide else [1, float(value)]
 
     def _expressions(self, expressions: Sequence[Expression]) -> Words:
         words: Words = [len(expressions)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opweld.pytorch import writes
+from opweld.pytorch import private, writes
 from opweld.signature.model import Scalar, Signature
 
 NUMBERS = frozenset((int, float, bool))
@@ -19,6 +19,7 @@ _SCALARS = {
 }
 
 
+@private.never_compiled
 def dispatch(signature: Signature, op: Any, *given: Any) -> Any:
     plain = [
         number(value, item.kind, signature.about(item))

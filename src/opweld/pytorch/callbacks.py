@@ -33,8 +33,8 @@ def picked(function: Callable[..., Any], offered: Collection[str], about: str) -
 
 def visible(signature: Signature) -> tuple[list[Tensor | Scalar], list[Tensor]]:
     """The arguments and results as the user wrote them, without the tensors of offsets."""
-    arguments = [argument for argument in signature.arguments if not getattr(argument, "is_offsets", False)]
-    return arguments, [result for result in signature.results if not result.is_offsets]
+    arguments = [argument for argument in signature.arguments if argument.kind != "offsets"]
+    return arguments, [result for result in signature.results if result.kind != "offsets"]
 
 
 def as_written(tensor: Tensor, value: Any, flat: Mapping[str, Any]) -> Any:

@@ -28,19 +28,18 @@ _ON_THE_WAY = (
 _native.load_torch(private.EXTENSION_FILE)
 _can_borrow = _native.prepare_tensors(*private.TENSOR_ACCESS)
 _is_wanted = os.environ.get("OPWELD_SHORTCUT", "").lower() not in ("0", "false", "no", "off")
-if private.KNOWS_WHO_WATCHES:
-    _native.allow_keys(torch.DispatchKeySet(torch.DispatchKey.ADInplaceOrView).raw_repr())
+_native.prepare_routes(
+    torch.autograd.forward_ad, private.key_bits("ADInplaceOrView"), private.key_bits("AutocastCPU", "AutocastCUDA")
+)
 
 
-class Gate:
-    def __init__(self, name: str, registered: Collection[str]) -> None:
-        """`registered` are the keys that the op has kernels for. One that anybody adds later shuts the gate."""
-        self.is_open: Callable[[], bool] = bool
-        if _is_wanted and _can_borrow and private.KNOWS_WHO_WATCHES:
-            ours = private.key_numbers([key for key in _ON_THE_WAY if key in registered])
-            others = private.key_numbers([key for key in _ON_THE_WAY if key not in registered])
-            self.is_open = _native.gate(name, ours, others)
+def gate_of(name: str, registered: Collection[str]) -> Callable[[], bool] | None:
+    """Says whether it is open; None if it never is.
 
-    def shut(self) -> None:
-        if self.is_open is not bool:
-            _native.shut(self.is_open)
+    `registered` are the keys that the op has kernels for. One that anybody adds later shuts the gate.
+    """
+    if not (_is_wanted and _can_borrow and private.KNOWS_WHO_WATCHES):
+        return None
+    ours = private.key_numbers([key for key in _ON_THE_WAY if key in registered])
+    others = private.key_numbers([key for key in _ON_THE_WAY if key not in registered])
+    return _native.gate(name, ours, others)

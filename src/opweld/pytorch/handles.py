@@ -105,7 +105,7 @@ def define(definition: Definition) -> Op:
             own._schema = own._schema.suited_to(definition)
             private.forget_compiled_code()
         own._definition = definition
-        own._kernels = Kernels(definition, own._schema.op, _signatures)
+        own._kernels = Kernels(definition, own._schema, _signatures)
         own.__call__ = own._kernels.call
         written = getattr(getattr(definition.forward, "function", None), "__doc__", None)
         # On the instance, so that help() shows this and not the class.

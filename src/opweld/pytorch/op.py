@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, Literal
 
 from opweld.errors import SignatureError
 from opweld.kernels import lint
@@ -30,10 +30,14 @@ def op(
     grid: Sizes | None = None,
     block: Sizes | None = None,
     shared: Size | None = None,
+    cluster: Size | None = None,
+    cooperative: bool | None = None,
+    scratch: str | None = None,
+    replay: bool = False,
     requires: str | None = None,
     types: Mapping[str, Iterable[object]] | None = None,
     variants: Mapping[str, Sequence[int]] | None = None,
-    backward: Callable[..., Mapping[str, Any]] | None = None,
+    backward: Callable[..., Mapping[str, Any]] | Literal[False] | None = None,
     pure: bool | None = None,
     capturable: bool | None = None,
     defines: Mapping[str, object] | None = None,
@@ -54,11 +58,17 @@ def op(
         grid: Blocks, in place of `threads`: an int, an expression, or a tuple of up to three.
         block: Threads a block, in the same form; 256 by default.
         shared: Bytes of dynamic shared memory.
+        cluster: Blocks in a cluster, along x, from sm_90 on.
+        cooperative: Keeps all blocks resident, as `ow::grid_sync` needs.
+        scratch: Tensors that each call allocates for the kernel, written as results are:
+            `"float32[B, 64] partial, int32[1] done = 0"`.
+        replay: For a host side that only allocates, fills, views and launches. What it does is recorded for each
+            set of shapes, dtypes, scalars and device, and then repeated with no Python.
         requires: A condition on dimensions and scalars, checked at each call.
         types: The dtypes of each type variable; `T` is the four floating ones by default.
         variants: The template values to build ahead of time.
         backward: Picks inputs, results, dimensions, `grad_<result>` and `needs` by its parameters'
-            names, and returns `{input name: gradient}`.
+            names, and returns `{input name: gradient}`. With False, autograd does not see the op.
         pure: Equal arguments give equal results, so torch.compile may merge or repeat calls. True by default for
             a kernel; host code, in Python or C++, may draw random numbers.
         capturable: It never waits for the GPU and reads no host state, so torch.compile may put it in a CUDA
@@ -69,13 +79,13 @@ def op(
         cpu_flags: For the host compiler.
     """
     program = Program.of(source, cpu, defines, include_dirs, flags, cpu_flags)
-    parsed = parse(signature, types, requires, dict(program.options.defines))
-    gradient = None if backward is None else Backward(parsed, backward)
+    parsed = parse(signature, types, requires, dict(program.options.defines), scratch)
+    gradient = backward if backward is None or backward is False else Backward(parsed, backward)
     module = _importable(sys._getframe(1))
     if not isinstance(variants, Mapping | None) or not isinstance(entry, str | None):
         raise SignatureError("entry= is a function's name, and variants= a dict such as {'C': (64, 128)}")
-    if not isinstance(pure, bool | None) or not isinstance(capturable, bool | None):
-        raise SignatureError(f"{parsed.qualified_name}: pure= and capturable= are True or False")
+    if not all(isinstance(choice, bool | None) for choice in (pure, capturable, replay)):
+        raise SignatureError(f"{parsed.qualified_name}: replay=, pure= and capturable= are True or False")
     if capturable and parsed.found:
         raise SignatureError(
             f"{parsed.qualified_name} cannot be capturable: only the data decides '{parsed.found[0]}', and learning "
@@ -86,24 +96,32 @@ def op(
         return handles.define(Definition(parsed, forward, gradient, module, pure=pure, capturable=capturable))
 
     sizes = {"threads": threads, "grid": grid, "block": block, "shared": shared}
+    sizes |= {"cluster": cluster, "cooperative": cooperative or None}
     launch_given = [keyword for keyword, size in sizes.items() if size is not None]
+    keywords = (
+        "threads=, grid=, block= and shared=" if cluster is None and not cooperative else "cluster= and cooperative="
+    )
     if source is None and launch_given:
-        raise SignatureError(f"{parsed.qualified_name}: threads=, grid=, block= and shared= need a source= to launch")
+        raise SignatureError(f"{parsed.qualified_name}: {keywords} need a source= to launch")
 
     if source is not None or cpu is not None:
-        launch = Launch.of(parsed, threads, grid, block, shared, dict(program.options.defines))
+        if replay:
+            raise SignatureError(f"{parsed.qualified_name}: replay= is for a Python host side; this op runs no Python")
+        launch = Launch.of(parsed, threads, grid, block, shared, dict(program.options.defines), cluster, cooperative)
         declared = Declared(parsed, program, entry or parsed.name, launch, dict(variants or {}))
         if kernel := declared.builds.kernel:
             lint.in_launch(parsed, kernel, launch_given, program.options.include_dirs)
         elif launch_given:
             raise SignatureError(
                 f"{parsed.qualified_name}: its entry is a host function, which makes its own launches. Leave out "
-                "threads=, grid=, block= and shared=, or mark the entry __global__"
+                f"{keywords}, or mark the entry __global__"
             )
         return define(declared)
     if entry or variants or program.options != Options():
         raise SignatureError(f"{parsed.qualified_name} has no source to build; give those settings to its ow.Module")
-    return lambda function: define(HostSide(parsed, function))
+    if scratch is not None:
+        raise SignatureError(f"{parsed.qualified_name}: scratch= needs a source; a host side allocates its own")
+    return lambda function: define(HostSide(parsed, function, replay))
 
 
 def _importable(frame: FrameType) -> str | None:

@@ -230,13 +230,13 @@ def may_share_memory(tensor: torch.Tensor) -> bool:
 
 
 @never_compiled
-def _classify(tensor: torch.Tensor) -> tuple[int, int]:
-    """A `Borrowed::Memory` of csrc/python/tensors.h, and the tensor's dispatch keys if torch tells them."""
+def _classify(tensor: torch.Tensor) -> tuple[int, int, bool]:
+    """A `Borrowed::Memory` of csrc/python/tensors.h, the dispatch keys if torch tells them, and `is_inference()`."""
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or not has_storage(tensor):
-        return 1, 0
+        return 1, 0, False
     if tensor.is_neg() or tensor.is_conj():
-        return 2, 0
-    return 0, _bits_of(_keys_of(tensor)) if _keys_of and _bits_of else 0
+        return 2, 0, False
+    return 0, _bits_of(_keys_of(tensor)) if _keys_of and _bits_of else 0, tensor.is_inference()
 
 
 _address = _find("torch", "Tensor._cdata")
@@ -244,7 +244,6 @@ TENSOR_ACCESS = (
     *PLAIN_TENSORS,
     _address.__get__ if _address else _address,
     _classify,
-    operator.attrgetter("requires_grad"),
     _storage_of or None,
     _storage_users or None,
     torch.empty(0, device="cpu"),
@@ -336,11 +335,25 @@ def replace_functional(wrapper: torch.Tensor, value: torch.Tensor) -> None:
 
 # The shortcut past the dispatcher.
 
-_function_mode = _in_c("_is_torch_function_mode_enabled")
-KNOWS_WHO_WATCHES = bool(_function_mode and _bits_of and hasattr(_forward_ad, "_current_level"))
-WATCHED = "_forward_ad._current_level >= 0 or _function_mode()"
-"""What may watch a call and does not show in torch's dispatch keys, as source text for an op's `__call__`."""
-WATCHED_NAMES = {"_forward_ad": _forward_ad, "_function_mode": _function_mode}
+KNOWS_WHO_WATCHES = bool(_bits_of and hasattr(_forward_ad, "_current_level"))
+without_function_modes: Callable[[], contextlib.AbstractContextManager[None]] = _in_c("DisableTorchFunction")
+_register_for_scripts = _find("torch.jit._builtins", "_register_builtin")
+
+
+def put_in_front(op: Any, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> list[Callable[..., Any]]:
+    """Wraps the function by which a new overload enters the dispatcher, and its packet's. Returns the wrappers."""
+    packet = op.overloadpacket
+    if not (_register_for_scripts and "_op" in vars(op) and "_op" in vars(packet)):
+        return []
+    op._op, packet._op = wrap(op._op), wrap(packet._op)
+    _register_for_scripts(packet._op, op.name())
+    return [op._op, packet._op]
+
+
+def key_bits(*names: str) -> int:
+    """The bits of these dispatch keys in a thread's sets; none if torch does not tell."""
+    sets = (torch.DispatchKeySet(getattr(torch.DispatchKey, name)) for name in names)
+    return functools.reduce(operator.or_, map(_bits_of, sets)) if _bits_of else 0
 
 
 def key_numbers(names: Sequence[str]) -> tuple[int, ...]:

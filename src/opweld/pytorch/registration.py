@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 
-from opweld.pytorch import call, compile_cache, private, transforms
+from opweld import _native
+from opweld.pytorch import argument_types, call, compile_cache, private, transforms
 from opweld.pytorch.autograd.backward import Backward
 from opweld.pytorch.autograd.function import Autograd
 from opweld.pytorch.forward.forwarded import Forwarded
+from opweld.pytorch.forward.interface import Forward
 from opweld.pytorch.forward.native import Declared
-from opweld.pytorch.forward.python import HostSide
-from opweld.pytorch.gate import Gate
+from opweld.pytorch.gate import gate_of
 from opweld.pytorch.writes import InPlace
 from opweld.signature.model import Signature
 
 
 class Definition(NamedTuple):
     signature: Signature
-    forward: Declared | HostSide | Forwarded
-    backward: Backward | None
+    forward: Forward
+    backward: Backward | Literal[False] | None
     module: str | None
     """The module whose import defines it, if there is one."""
     npu: Callable[..., Any] | None = None
@@ -57,8 +58,15 @@ class Schema:
         self._library = torch.library.Library(signature.namespace, "FRAGMENT")
         self._library.define(signature.name + signature.schema(), tags=definition.tags)
         self.op = getattr(getattr(torch.ops, signature.namespace), signature.name).default
+        self._fronts = private.put_in_front(self.op, _native.front)
+
+    def lead(self, route: Callable[..., Any] | None) -> None:
+        """Calls through `torch.ops` try this route before the dispatcher."""
+        for front in self._fronts:
+            _native.lead(front, route)
 
     def remove(self) -> None:
+        self.lead(None)
         private.destroy(self._library)
         del self._library  # when it is freed it empties `torch.ops` again, which must not hit a successor
 
@@ -75,8 +83,8 @@ class Schema:
 class Kernels:
     """Everything that a definition registers for its op."""
 
-    def __init__(self, definition: Definition, op: Any, all_signatures: Callable[[], Iterable[str]]) -> None:
-        signature, backward = definition.signature, definition.backward
+    def __init__(self, definition: Definition, schema: Schema, all_signatures: Callable[[], Iterable[str]]) -> None:
+        signature, backward, op = definition.signature, definition.backward, schema.op
         name = signature.name
         self._library = library = torch.library.Library(signature.namespace, "FRAGMENT")
         self._forward = definition.forward.register(op, signature)
@@ -103,11 +111,18 @@ class Kernels:
         private.register_fake(library, name, fake)
         if definition.npu:
             library.impl(name, definition.npu, "PrivateUse1")
-        self._gate = Gate(signature.qualified_name, registered)
-        autograd.gate_is_open = self._gate.is_open
-        self.call = call.generate(signature, op, self._forward, autograd)
+        self._gate = gate_of(signature.qualified_name, registered)
+        route: Callable[..., Any] = functools.partial(argument_types.dispatch, signature, op)
+        schema.lead(None)
+        if self._gate and (shortcut := self._forward.shortcut):
+            autograd.gate_is_open = self._gate
+            defaults = tuple(argument.default for argument in signature.arguments if argument.has_default)
+            route = _native.route(self._gate, shortcut, self._forward.under_autocast, autograd.apply, route, defaults)
+            schema.lead(route)
+        self.call = call.generate(signature, op, route)
 
     def remove(self) -> None:
-        self._gate.shut()
+        if self._gate:
+            _native.retire(self._gate)
         self._forward.remove()
         private.destroy(self._library)

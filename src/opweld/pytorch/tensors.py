@@ -11,7 +11,7 @@ from opweld.pytorch import private
 from opweld.signature.binding import Arithmetic, Binding, Described
 from opweld.signature.dtypes import dtype_name
 from opweld.signature.expression import BINARY
-from opweld.signature.model import Signature
+from opweld.signature.model import Signature, Tensor
 
 _SYMBOLIC = Arithmetic(private.holds, BINARY | {"min": torch.sym_min, "max": torch.sym_max})
 
@@ -26,11 +26,14 @@ def bind(signature: Signature, arguments: Sequence[Any]) -> Binding:
     return Binding(signature, [describe(argument) for argument in arguments], _SYMBOLIC)
 
 
+def empty_tensor(binding: Binding, tensor: Tensor) -> torch.Tensor:
+    return torch.empty(
+        binding.shape(tensor), dtype=getattr(torch, tensor.resolve(binding.dtypes)), device=binding.device
+    )
+
+
 def empty_results(binding: Binding) -> list[torch.Tensor]:
-    return [
-        torch.empty(binding.shape(result), dtype=getattr(torch, result.resolve(binding.dtypes)), device=binding.device)
-        for result in binding.signature.results
-    ]
+    return [empty_tensor(binding, result) for result in binding.signature.results]
 
 
 def pack(results: Sequence[Any]) -> Any:

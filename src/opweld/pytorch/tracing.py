@@ -7,7 +7,7 @@ import torch
 from opweld.errors import Error
 from opweld.pytorch import private
 
-TRACER_KEYS: int = ~torch.DispatchKeySet(torch.DispatchKey.ADInplaceOrView).raw_repr()
+TRACER_KEYS: int = ~private.key_bits("ADInplaceOrView")
 """A tracer changes one of these among its thread's dispatch keys. The one that is left out is inference mode's."""
 
 MAKE_AN_OP = "Call it inside an op, made with ow.op or torch.library.custom_op"

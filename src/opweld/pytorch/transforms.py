@@ -23,7 +23,7 @@ def fake(signature: Signature, arguments: Sequence[Any]) -> Any:
         if binding.device == "meta" and not private.is_faking():
             raise Error(f"{signature.qualified_name}: only the data decides '{name}', and meta tensors have none")
         # A number of rows may show only in its offsets, as one more, and torch must find its symbol there.
-        more = int(any(result.is_offsets and result.dims[0].name == name for result in signature.results))
+        more = int(any(result.excess and result.dims[0].name == name for result in signature.results))
         binding.values[name] = torch.library.get_ctx().new_dynamic_size(min=more) - more
     return pack(empty_results(binding))
 

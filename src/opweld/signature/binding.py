@@ -76,7 +76,7 @@ class Binding:
         self._check_requirement()
 
     def shape(self, tensor: Tensor) -> tuple[Any, ...]:
-        sizes = [self.size(dim, f"a dimension of '{tensor.name}'") + int(tensor.is_offsets) for dim in tensor.dims]
+        sizes = [self.size(dim, f"a dimension of '{tensor.name}'") + tensor.excess for dim in tensor.dims]
         if tensor.ellipsis is not None:
             sizes[tensor.ellipsis : tensor.ellipsis] = self._ellipsis or ()
         return tuple(sizes)
@@ -108,7 +108,7 @@ class Binding:
                 )
             self.dtypes[tensor.dtype] = value.dtype
             self._origins[tensor.dtype] = tensor.name
-        sizes = [size - int(tensor.is_offsets) for size in value.shape]
+        sizes = [size - tensor.excess for size in value.shape]
         spare = len(sizes) - len(tensor.dims)
         if spare < 0 or (spare and tensor.ellipsis is None):
             rank = f"{'at least ' * (tensor.ellipsis is not None)}{len(tensor.dims)}"
@@ -135,7 +135,7 @@ class Binding:
         pairs = zip(shape, value.shape, strict=False)
         if len(shape) != len(value.shape) or not all(self._arithmetic.holds(a == b) for a, b in pairs):
             where = self._where(tensor.dims, tensor)
-            if tensor.is_offsets:
+            if tensor.kind == "offsets":
                 raise ValueError(
                     f"{self._about(tensor)} must have {shape[0] - 1} rows{where}, got {value.shape[0] - 1}"
                 )

@@ -1,9 +1,11 @@
-"""The dtypes that kernels take, by torch's names."""
+"""The dtypes that kernels take, by torch's names. The table is include/opweld/dtypes.h."""
 
 from __future__ import annotations
 
 import math
 from typing import NamedTuple
+
+from opweld import _native
 
 
 class DType(NamedTuple):
@@ -13,23 +15,10 @@ class DType(NamedTuple):
     size: int
 
 
-DTYPES = {
-    "float32": DType(6, "float", 4),
-    "float64": DType(7, "double", 8),
-    "float16": DType(5, "__half", 2),
-    "bfloat16": DType(15, "__nv_bfloat16", 2),
-    "int8": DType(1, "int8_t", 1),
-    "int16": DType(2, "int16_t", 2),
-    "int32": DType(3, "int32_t", 4),
-    "int64": DType(4, "int64_t", 8),
-    "uint8": DType(0, "uint8_t", 1),
-    "uint16": DType(27, "uint16_t", 2),
-    "uint32": DType(28, "uint32_t", 4),
-    "uint64": DType(29, "uint64_t", 8),
-    "bool": DType(11, "bool", 1),
-    "complex64": DType(9, "float2", 8),
-    "complex128": DType(10, "double2", 16),
-}
+DTYPES = {name: DType(code, cxx, size) for name, _, code, cxx, size in _native.dtypes() if cxx}
+ATEN_NAMES = {in_aten: name for name, in_aten, *_ in _native.dtypes() if name in DTYPES}
+NAMES_BY_CODE = {code: name for name, _, code, *_ in _native.dtypes()}
+"""With some that kernels cannot take."""
 FLOATING = ("float32", "float64", "float16", "bfloat16")
 # torch's other names for them.
 ALIASES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32", "long": "int64"}

@@ -1,4 +1,4 @@
-"""A declared op's launch: `threads`, `grid`, `block` and `shared` as expressions."""
+"""A declared op's launch: its sizes as expressions."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from opweld.signature.names import check_names
 from opweld.signature.reader import Reader
 
 DEFAULT_BLOCK = 256
+MOST_IN_A_CLUSTER = 16
 
 Size = int | str
 Sizes = Size | tuple[Size, ...] | list[Size]
@@ -24,6 +25,8 @@ class Launch(NamedTuple):
     grid: tuple[Expression, ...]
     block: tuple[Expression, ...]
     shared: Expression
+    cluster: Expression
+    cooperative: bool
 
     @staticmethod
     def of(
@@ -33,6 +36,8 @@ class Launch(NamedTuple):
         block: Sizes | None,
         shared: Size | None,
         defines: Mapping[str, object] | None = None,
+        cluster: Size | None = None,
+        cooperative: bool | None = None,
     ) -> Launch:
         """The expressions may name the `defines` that are whole numbers."""
         # C++ reads a leading zero as octal, so such a define is left out.
@@ -42,6 +47,13 @@ class Launch(NamedTuple):
                 f"{signature.qualified_name}: give threads= or grid=, not both. threads= counts all the threads; "
                 "those of one block are block="
             )
+        if not isinstance(cooperative, bool | None):
+            raise SignatureError(f"{signature.qualified_name}: cooperative= is True or False, got {cooperative!r}")
+        together = _size(signature, "cluster", 1 if cluster is None else cluster, whole)
+        if together.text.isdigit() and not 1 <= int(together.text) <= MOST_IN_A_CLUSTER:
+            raise SignatureError(
+                f"{signature.qualified_name}: cluster= is 1 to {MOST_IN_A_CLUSTER} blocks, got {cluster}"
+            )
         blocks = _triple(signature, "block", DEFAULT_BLOCK if block is None else block, whole)
         if grid is None:
             threads = f"{default_tensor(signature).name}_numel" if threads is None else threads
@@ -50,7 +62,10 @@ class Launch(NamedTuple):
             if all(size.text.isdigit() for size in blocks):  # spares each call the arithmetic
                 per_block = str(max(1, math.prod(int(size.text) for size in blocks)))
             grid = f"cdiv({count.text}, {per_block})"
-        return Launch(_triple(signature, "grid", grid, whole), blocks, _size(signature, "shared", shared or 0, whole))
+            if together.text != "1":
+                grid = f"cdiv({grid}, {together.text}) * ({together.text})"
+        grids, room = _triple(signature, "grid", grid, whole), _size(signature, "shared", shared or 0, whole)
+        return Launch(grids, blocks, room, together, bool(cooperative))
 
 
 def default_tensor(signature: Signature) -> Tensor:
@@ -72,6 +87,6 @@ def _size(signature: Signature, keyword: str, size: Size, constants: Mapping[str
     reader = Reader(str(size), where)
     expression = read_expression(reader).with_constants(constants)
     reader.expect("", "an operator or the end (several sizes go in a tuple)")
-    numels = (f"{tensor.name}_numel" for tensor in (*signature.inputs, *signature.results))
+    numels = (f"{tensor.name}_numel" for tensor in signature.tensors)
     check_names(reader, expression, [*signature.integers, *numels], signature.types)
     return expression

@@ -41,8 +41,12 @@ class Tensor(NamedTuple):
     fill: int | float | None = None
     offsets: str | None = None
     """If it is ragged, the tensor that holds its offsets: its own, or for a result perhaps an argument's."""
-    is_offsets: bool = False
-    """Then its one dimension is the number of rows, which is one less than its size."""
+    kind: Literal["tensor", "ragged", "offsets"] = "tensor"
+
+    @property
+    def excess(self) -> int:
+        """By how much its size is larger than its dimension: that of offsets is the number of rows."""
+        return int(self.kind == "offsets")
 
     @property
     def default(self) -> None:
@@ -75,6 +79,8 @@ class Signature:
     """Dimensions that only the data decides."""
     takes_device: bool = False
     requires: Expression | None = None
+    scratch: tuple[Tensor, ...] = ()
+    """What each call allocates for its kernel, and drops."""
 
     @property
     def qualified_name(self) -> str:
@@ -83,6 +89,11 @@ class Signature:
     @cached_property
     def inputs(self) -> tuple[Tensor, ...]:
         return tuple(argument for argument in self.arguments if isinstance(argument, Tensor))
+
+    @cached_property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """All that a kernel can name."""
+        return (*self.inputs, *self.results, *self.scratch)
 
     @cached_property
     def writes(self) -> bool:
@@ -105,13 +116,13 @@ class Signature:
     def about(self, item: Tensor | Scalar) -> str:
         """How an error begins."""
         role = "result" if item in self.results else "argument"
-        name = item.name.removesuffix("_offsets") if isinstance(item, Tensor) and item.is_offsets else item.name
+        name = item.name.removesuffix("_offsets") if item.kind == "offsets" else item.name
         return f"{self.qualified_name}: {role} '{name}'"
 
     def places(self, dimension: str) -> list[tuple[int, int, int]]:
         """Where it stands alone: which argument or result, which axis, and by how much that size is larger."""
         return [
-            (i, axis if item.ellipsis is None or axis < item.ellipsis else axis - len(item.dims), int(item.is_offsets))
+            (i, axis if item.ellipsis is None or axis < item.ellipsis else axis - len(item.dims), item.excess)
             for i, item in enumerate((*self.arguments, *self.results))
             if isinstance(item, Tensor)
             for axis, dim in enumerate(item.dims)

@@ -19,18 +19,18 @@ _CXX_KEYWORDS = """
 
 class Names:
     def __init__(self, reader: Reader, defines: Iterable[str]) -> None:
-        self._reader = reader
+        self.reader = reader
         self.roles = dict.fromkeys(defines, "a define")
 
     def claim(self, token: Token, role: str, name: str | None = None) -> None:
         """Takes the token's text, or a `name` derived from it, for one `role`."""
         name = name or token.text
         if keyword.iskeyword(name) or name in _CXX_KEYWORDS.split():
-            self._reader.fail(f"'{name}' is a keyword, so it cannot be {role}", token.start)
+            self.reader.fail(f"'{name}' is a keyword, so it cannot be {role}", token.start)
         if name.startswith("_"):
-            self._reader.fail("a name cannot begin with '_'", token.start)
+            self.reader.fail("a name cannot begin with '_'", token.start)
         if name in self.roles:
-            self._reader.fail(f"'{name}' is already {self.roles[name]}, so it cannot be {role} too", token.start)
+            self.reader.fail(f"'{name}' is already {self.roles[name]}, so it cannot be {role} too", token.start)
         self.roles[name] = role
 
 

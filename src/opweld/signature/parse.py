@@ -26,10 +26,14 @@ def parse(
     types: Mapping[str, Iterable[object]] | None = None,
     requires: str | None = None,
     defines: Iterable[str] = (),
+    scratch: str | None = None,
 ) -> Signature:
     if isinstance(text, str) and "__global__" in text:
         raise SignatureError("the signature comes first and the source second, as in ow.op(signature, source)")
-    signature = _Parser(Reader(text, "the signature"), _declared_types(types), defines).signature()
+    parser = _Parser(Reader(text, "the signature"), _declared_types(types), defines)
+    signature = parser.signature()
+    if scratch is not None:
+        signature = parser.with_scratch(signature, Reader(scratch, f"scratch= of {signature.qualified_name}"))
     if requires is None:
         return signature
     reader = Reader(requires, f"requires= of {signature.qualified_name}")
@@ -113,6 +117,27 @@ class _Parser:
             advice = f". Write ?{dim.name} if only the data decides it" if dim.name else ""
             check_names(reader, dim, for_results, signature.types, advice)
         return signature
+
+    def with_scratch(self, signature: Signature, reader: Reader) -> Signature:
+        """Scratch is written as results are, and its names join the signature's."""
+        self.reader = self.names.reader = reader
+        known = (*signature.integers, *(f"{tensor.name}_numel" for tensor in signature.tensors))
+        scratch: list[Tensor] = []
+        while reader.peek().text:
+            start = reader.peek().start
+            tensor = self.tensor(is_result=True)[0]
+            if tensor.kind != "tensor" or len(self.found) > len(signature.found):
+                reader.fail("scratch is dense, and the arguments decide its size", start)
+            if tensor.variable not in (*DTYPES, *signature.types):
+                reader.fail(f"no argument has the type '{tensor.variable}', so nothing decides it", start)
+            for dim in tensor.dims:
+                check_names(reader, dim, known, signature.types)
+            scratch.append(tensor)
+            if len(self.arguments) + len(self.results) + len(scratch) > MAX_ARGUMENTS:
+                reader.fail(f"too many tensors; the limit is {MAX_ARGUMENTS}, with arguments and results", start)
+            if reader.peek().text:
+                reader.expect(",", "',' or the end")
+        return replace(signature, scratch=tuple(scratch))
 
     def listed(self, item: Callable[[], None]) -> None:
         while not self.reader.accept(")"):
@@ -200,7 +225,7 @@ class _Parser:
     def with_offsets(self, tensor: Tensor, name: Token, is_result: bool) -> list[Tensor]:
         rows, items = tensor.dims[0], tensor.dims[1].name or ""
         own = tensor._replace(name=f"{tensor.name}_offsets", dtype="int64", dims=(rows,), ellipsis=None)
-        own = own._replace(in_place=False, fill=None, is_offsets=True)
+        own = own._replace(in_place=False, fill=None, kind="offsets")
         self.names.claim(name, f"the offsets of '{tensor.name}'", own.name)
         if is_result and items not in self.found and (items not in self.rows or self.rows[items].optional):
             message = f"no required argument has the rows *{items}; write *?{items} if only the data decides them"
@@ -212,7 +237,7 @@ class _Parser:
             self.rows[items] = own
         offsets = first if is_result else own
         ellipsis = None if tensor.ellipsis is None else tensor.ellipsis - 1
-        values = tensor._replace(dims=tensor.dims[1:], ellipsis=ellipsis, offsets=offsets.name)
+        values = tensor._replace(dims=tensor.dims[1:], ellipsis=ellipsis, offsets=offsets.name, kind="ragged")
         return [values, own] if offsets is own else [values]
 
     def dtype(self) -> str:
@@ -275,7 +300,7 @@ class _Parser:
 
     def bind_dimensions(self) -> tuple[str, ...]:
         """A name that stands alone is a dimension, unless it is an int argument."""
-        bound = {argument.name for argument in self.arguments if getattr(argument, "kind", None) == "int"}
+        bound = {argument.name for argument in self.arguments if argument.kind == "int"}
         dimensions = []
         for dim in (dim for argument in self.arguments for dim in getattr(argument, "dims", ())):
             if dim.name and dim.name not in bound:

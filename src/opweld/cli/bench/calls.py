@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ import torch
 
 import opweld as ow
 
-from .harness import Settings, Table, cpu_threads, ratio, require_equal, wall_times
+from .harness import Settings, Table, Work, cpu_threads, ratio, require_equal, wall_times
 
 _SIGNATURE = "(T[...] x, float a = 2.0) -> T[...] out"
+_FURTHER = 32
 _LOOP = """template <typename T> void scale(const T* x, float a, T* out, int64_t out_numel) {
     for (int64_t i = 0; i < out_numel; ++i) out[i] = x[i] * a; }"""
 
@@ -25,11 +27,14 @@ _scale: ow.Op = ow.op(
 )
 
 
-@ow.op(f"opweld_bench::hosted{_SIGNATURE}")
-def _hosted(x: torch.Tensor, a: float) -> torch.Tensor:
+def _host_side(x: torch.Tensor, a: float) -> torch.Tensor:
     out = torch.empty_like(x)
     _kernels["scale", x.dtype][-(-x.numel() // 256), 256](x, a, out, x.numel())
     return out
+
+
+_hosted = ow.op(f"opweld_bench::hosted{_SIGNATURE}")(_host_side)
+_replayed = ow.op(f"opweld_bench::replayed{_SIGNATURE}", replay=True)(_host_side)
 
 
 class _ByHand(torch.autograd.Function):
@@ -47,7 +52,11 @@ def run(settings: Settings) -> Iterator[Table]:
     seconds = 0.01 if settings.quick else 0.3
     x = torch.randn(1024, device=settings.device)
     yield _calls(x, seconds)
+    yield _changing_shapes(x.device, seconds)
+    yield _forwards(x, seconds)
     yield _gradients(x, seconds)
+    if not settings.quick:
+        yield _compiled(x, seconds)
     if settings.device == "cpu":
         yield _emulation(1 << (16 if settings.quick else 24), seconds)
         yield _checking([10**4] if settings.quick else [10**6, 4 * 10**6])
@@ -61,13 +70,61 @@ def _calls(x: torch.Tensor, seconds: float) -> Table:
         "the same with a backward, no gradient needed": lambda: _scale(x),
         "through torch.ops": lambda: by_dispatcher(x),
         "with a Python host side": lambda: _hosted(x),
+        "the same with replay=True": lambda: _replayed(x),
     }
     for name, work in list(works.items())[1:]:
         require_equal(name, work(), 2 * x)
+    title = f"A call on 1,024 floats on {x.device.type}, output allocated"
+    return _over_the_first(title, "torch.relu", works, x.device, seconds)
+
+
+def _changing_shapes(device: torch.device, seconds: float) -> Table:
+    """No shape comes again until thousands of others have, so there is nothing to replay."""
+    inputs = [torch.randn(4096, device=device)[:size] for size in range(1, 4097)]
+
+    def in_turn(op: ow.Op) -> Work:
+        following = itertools.cycle(inputs).__next__
+        require_equal(op.name, op(inputs[-1]), 2 * inputs[-1])
+        return lambda: op(following())
+
+    works = {"a Python host side": in_turn(_hosted), "the same with replay=True": in_turn(_replayed)}
+    return _over_the_first(f"Another shape at every call on {device.type}", "a plain one", works, device, seconds)
+
+
+def _forwards(x: torch.Tensor, seconds: float) -> Table:
+    relu, leaf = torch.relu, x.clone().requires_grad_()
+    works: dict[str, Work] = {"torch.relu": lambda: relu(leaf), "an op with backward=": lambda: _scale(leaf)}
+    require_equal("backward=", _scale(leaf), 2 * x)
+    title = f"A forward call that needs a gradient on {x.device.type}"
+    return _over_the_first(title, "torch.relu", works, x.device, seconds)
+
+
+def _compiled(x: torch.Tensor, seconds: float) -> Table:
+    """The difference between a long chain and a short one leaves out what entering a compiled graph costs."""
+
+    def chain(x: torch.Tensor, count: int) -> torch.Tensor:
+        for _ in range(count):
+            x = _plain(x, 1.0)
+        return x
+
+    compiled = torch.compile(chain, fullgraph=True, dynamic=False)
+    routes = {"eager, by name": chain, "in a graph compiled by Inductor": compiled}
+    works = {f"{name} {n}": partial(run, x, n) for name, run in routes.items() for n in (1, 1 + _FURTHER)}
+    for name, work in works.items():
+        require_equal(name, work(), x)
     times = wall_times(works, x.device.type, seconds)
-    table = Table(f"A call on 1,024 floats on {x.device.type}, output allocated", ("route", "µs", "over torch.relu"))
+    each = {name: (times[f"{name} {1 + _FURTHER}"] - times[f"{name} 1"]) / _FURTHER for name in routes}
+    return _table(f"Each further op in a chain on {x.device.type}", "eager", each)
+
+
+def _over_the_first(title: str, first: str, works: Mapping[str, Work], device: torch.device, seconds: float) -> Table:
+    return _table(title, first, wall_times(works, device.type, seconds))
+
+
+def _table(title: str, first: str, times: Mapping[str, float]) -> Table:
+    table = Table(title, ("route", "µs", f"over {first}"))
     for name, taken in times.items():
-        table.add(name, taken * 1e6, ratio(taken, times["torch.relu"]))
+        table.add(name, taken * 1e6, ratio(taken, next(iter(times.values()))))
     return table
 
 
@@ -79,11 +136,8 @@ def _gradients(x: torch.Tensor, seconds: float) -> Table:
     }
     for name, work in works.items():
         require_equal(name, work(), 2 * x)
-    times = wall_times(works, x.device.type, seconds)
-    table = Table(f"Forward and backward on 1,024 floats on {x.device.type}", ("route", "µs", "over hand-written"))
-    for name, taken in times.items():
-        table.add(name, taken * 1e6, ratio(taken, next(iter(times.values()))))
-    return table
+    title = f"Forward and backward on 1,024 floats on {x.device.type}"
+    return _over_the_first(title, "hand-written", works, x.device, seconds)
 
 
 def _emulation(count: int, seconds: float) -> Table:

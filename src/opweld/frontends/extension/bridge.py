@@ -10,21 +10,15 @@ from typing import Any
 import torch
 
 from opweld.pytorch import memory, tracing
+from opweld.signature.dtypes import NAMES_BY_CODE
 
 TRACER_KEYS = tracing.TRACER_KEYS
 
-# As opweld/light/host.h and types.h number them.
+# As opweld/light/host.h numbers them.
 _ELLIPSIS, _DTYPE, _DEVICE, _MEMORY_FORMAT = 1, 3, 4, 5
 _CPU, _CURRENT_CUDA = -1, -2
 _FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
-_DTYPES = {
-    **dict(enumerate((torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64))),
-    **dict(enumerate((torch.float16, torch.float32, torch.float64), 5)),
-    **dict(enumerate((torch.complex32, torch.complex64, torch.complex128, torch.bool), 8)),
-    15: torch.bfloat16,
-    **dict(enumerate((torch.float8_e5m2, torch.float8_e4m3fn), 23)),
-    **dict(enumerate((torch.uint16, torch.uint32, torch.uint64), 27)),
-}
+_DTYPES = {code: getattr(torch, name) for code, name in NAMES_BY_CODE.items()}
 
 
 def constant(kind: int, value: int) -> object:

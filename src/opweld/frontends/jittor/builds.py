@@ -32,6 +32,8 @@ class Builds(devices.TorchLaunchable):
         self._launch = self.caller(label)
 
     def call(self, *arguments: Any) -> None:
+        if (recording := _native.recording()) is not None:
+            recording.refuse("call a Jittor op")
         try:
             self._launch(*arguments)
         except KernelError as error:  # what CHECK threw holds a line number

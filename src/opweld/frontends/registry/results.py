@@ -13,22 +13,7 @@ from opweld.errors import SignatureError
 from opweld.frontends.registry.document import Fault, Node
 from opweld.frontends.registry.entries import split, unknown
 from opweld.frontends.registry.schema import NAME, Argument, Schema
-from opweld.signature.dtypes import DTYPES, dtype_name
-
-_ATEN_DTYPES = {
-    "Float": "float32",
-    "Double": "float64",
-    "Half": "float16",
-    "BFloat16": "bfloat16",
-    "Char": "int8",
-    "Short": "int16",
-    "Int": "int32",
-    "Long": "int64",
-    "Byte": "uint8",
-    "Bool": "bool",
-    "ComplexFloat": "complex64",
-    "ComplexDouble": "complex128",
-}
+from opweld.signature.dtypes import ATEN_NAMES, DTYPES, dtype_name
 
 Dimension = int | str | tuple[str, int]
 """A number, an `int` argument, or one of a tensor's sizes."""
@@ -196,7 +181,7 @@ def _read_dtype(node: Node, arguments: Mapping[str, Argument]) -> str | torch.dt
     if source := _source(text.removesuffix(".scalar_type()"), arguments, "ScalarType"):
         return source
     constant = re.fullmatch(r"(?:at|c10|torch)::(?:k|ScalarType::)(\w+)", text)
-    name = _ATEN_DTYPES.get(constant[1], "") if constant else dtype_name(text)
+    name = ATEN_NAMES.get(constant[1], "") if constant else dtype_name(text)
     if name not in DTYPES:
         raise _not_understood(node, "dtype", arguments)
     return getattr(torch, name)

@@ -44,23 +44,31 @@ class Backward:
             item.name: i for i, item in enumerate(items) if isinstance(item, Scalar) and item.name in names
         }
         self._positions = {item.name: i for i, item in enumerate(signature.arguments) if isinstance(item, Tensor)}
+        self.save = self._saving()
+        """Takes a context, the arguments and the results. It keeps what the function names, and no more."""
 
-    def save(self, ctx: Any, arguments: tuple[Any, ...], results: tuple[torch.Tensor, ...]) -> None:
-        """Keeps what the function names, and no more."""
-        items, needed = arguments + results, ctx.needs_input_grad
-        if self._saved:
-            ctx.save_for_backward(*[items[i] for i in self._saved.values()])
-        scalars, wanted = {}, {}
-        for name, i in self._scalars.items():
-            scalars[name] = items[i]
+    def _saving(self) -> Callable[[Any, tuple[Any, ...], tuple[torch.Tensor, ...]], None]:
+        """`save` with its loops unrolled: they would cost as much as a launch."""
+        item = [f"a[{i}]" for i in range(len(self.signature.arguments))]
+        item += [f"r[{i}]" for i in range(len(self.signature.results))]
+        scalars = [f"{name!r}: {item[i]}" for name, i in self._scalars.items()]
         for name, places in self._dimensions.items():
-            scalars[name] = next((items[i].shape[axis] - more for i, axis, more in places if items[i] is not None), 0)
+            sizes = (f"{item[i]}.shape[{axis}] - {more} if {item[i]} is not None else " for i, axis, more in places)
+            scalars.append(f"{name!r}: {''.join(sizes)}0")
+        lines = ["def save(ctx, a, r):", f"ctx.scalars = {{{', '.join(scalars)}}}"]
+        lines += ["ctx.wanted, needed = (wanted := {}), ctx.needs_input_grad"]
         for name, i in self._positions.items():
-            if needed[i]:
-                wanted[name] = arguments[i].shape, arguments[i].dtype, arguments[i].device
-        ctx.scalars, ctx.wanted = scalars, wanted
+            lines.append(f"if needed[{i}]: wanted[{name!r}] = {item[i]}.shape, {item[i]}.dtype")
+        if self._saved:
+            lines.append(f"ctx.save_for_backward({', '.join(item[i] for i in self._saved.values())})")
         if self._constant:
-            ctx.mark_non_differentiable(*[results[i] for i in self._constant])
+            lines.append(f"ctx.mark_non_differentiable({', '.join(f'r[{i}]' for i in self._constant)})")
+        names: dict[str, Any] = {}
+        exec(compile("\n    ".join(lines), f"<{self._about}>", "exec"), names)
+        return names["save"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Backward, (self.signature, self.function)
 
     def run(self, ctx: Any, grads: Sequence[torch.Tensor]) -> list[torch.Tensor | None]:
         """A gradient or None for each of the op's arguments."""
@@ -84,12 +92,12 @@ class Backward:
             if name not in self._positions:
                 raise Error(f"{self._about} returned '{name}'; its tensor inputs are {', '.join(self._positions)}")
         gradients: list[torch.Tensor | None] = [None] * len(self.signature.arguments)
-        for name, (shape, dtype, device) in ctx.wanted.items():
+        for name, (shape, dtype) in ctx.wanted.items():
             if name not in returned:
                 raise Error(f"{self._about} left out '{name}', which needs a gradient; None stands for zero")
             gradient = returned[name]
             if gradient is None:
-                gradient = torch.zeros(shape, dtype=dtype, device=device)
+                gradient = torch.zeros(shape, dtype=dtype, device=grads[self._grads[0][0]].device)
             elif isinstance(gradient, Ragged):
                 gradient = gradient.values
             # Autograd would quietly sum a gradient that is too large down to its input's shape.

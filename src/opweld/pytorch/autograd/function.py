@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -15,11 +15,17 @@ from opweld.signature.model import Signature
 
 
 class Autograd:
-    def __init__(self, signature: Signature, backward: Backward | None, op: Any, shortcut: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        signature: Signature,
+        backward: Backward | Literal[False] | None,
+        op: Any,
+        shortcut: Callable[..., Any] | None,
+    ) -> None:
         self._signature = signature
         self._backward = backward
         self._op = op
-        self._shortcut = shortcut
+        self._shortcut = shortcut or (lambda *_: NotImplemented)
         self._writes = signature.writes
         self.gate_is_open: Callable[[], bool] = bool
         methods: dict[str, Any] = {
@@ -37,8 +43,7 @@ class Autograd:
     @private.never_compiled
     def kernel(self, keyset: Any, *arguments: Any) -> Any:
         tracked = torch.is_grad_enabled() and private.any_requires_grad(*arguments)
-        if not tracked and not private.in_forward_mode():
-            # As in compiled code.
+        if self._backward is False or not (tracked or private.in_forward_mode()):
             if not self._writes and self.gate_is_open() and private.only_the_kernel_is_left(keyset):
                 results = self._shortcut(*self._signature.complete(arguments))
                 if results is not NotImplemented:
@@ -52,18 +57,21 @@ class Autograd:
         with private.single_level_functions():
             return self._function.apply(*self._signature.complete(arguments), keyset)
 
-    @private.never_compiled
-    def tracked(self, *arguments: Any) -> Any:
-        """What `kernel` does for plain tensors that need a gradient, without two trips through the dispatcher."""
-        is_special = private.autocast_enabled() or torch.is_inference_mode_enabled()
-        if is_special or self._writes or not self._signature.results:
-            return argument_types.dispatch(self._signature, self._op, *arguments)
-        return self._function.apply(*arguments, None)
+    @property
+    def apply(self) -> Callable[..., Any] | Literal[False] | None:
+        """Does what `kernel` does for plain tensors that need a gradient; it takes None after the arguments.
+
+        None if such a call needs the dispatcher, and False if autograd does not see the op.
+        """
+        if self._backward is False:
+            return False
+        return None if self._writes or not self._signature.results else self._function.apply
 
     def _below(self, keyset: Any, arguments: tuple[Any, ...]) -> Any:
         with private.BelowAutograd():
             return self._op.redispatch(private.after_autograd(keyset), *arguments)
 
+    @private.never_compiled
     def _forward(self, ctx: Any, *given: Any) -> Any:
         arguments, keyset = given[:-1], given[-1]
         if keyset is None:

@@ -1,14 +1,42 @@
-"""What the forward of an op gives back once it is the op's kernel."""
+"""What every kind of forward offers to registration, and to the runtime."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from opweld.pytorch import private
+from opweld.pytorch.copies import CopyWarning
+from opweld.signature.model import Signature
 
 
 class Registered(NamedTuple):
     remove: Callable[[], None]
-    shortcut: Callable[..., Any] = lambda *_: NotImplemented
+    shortcut: Callable[..., Any] | None = None
     """Past the dispatcher and autograd. It gives NotImplemented unless the arguments fit as they are."""
     under_autocast: bool = False
     """Whether the shortcut is right there too: arguments that fit are not cast, but torch's ops inside would be."""
+
+
+class Forward(Protocol):
+    def register(self, op: Any, signature: Signature) -> Registered:
+        """Makes it the op's kernel."""
+
+
+class PlanOwner:
+    """What the runtime asks of Python during a call: see `Owner` in csrc/core/plan.h."""
+
+    def __init__(self, copies: CopyWarning) -> None:
+        self._copies = copies
+
+    @private.never_compiled
+    def allocate(self, size: int, device: str) -> None:
+        """Fails as the runtime did, with torch's own error."""
+        torch.empty(size, dtype=torch.uint8, device=device)
+
+    @private.never_compiled
+    def hear_of_copy(self, index: int, strides: Sequence[int], arguments: Sequence[Any]) -> bool:
+        """Whether it wants to hear of more."""
+        return self._copies.is_possible and not self._copies.consider(index, strides, arguments)

@@ -15,20 +15,19 @@ from opweld.kernels.program import Program
 from opweld.kernels.targets import HOST
 from opweld.pytorch import devices, private
 from opweld.pytorch.copies import CopyWarning
-from opweld.pytorch.forward.interface import Registered
-from opweld.pytorch.tensors import empty_results
+from opweld.pytorch.forward.interface import PlanOwner, Registered
+from opweld.pytorch.tensors import empty_tensor
 from opweld.signature.binding import Binding, Described
-from opweld.signature.dtypes import DTYPES
+from opweld.signature.dtypes import NAMES_BY_CODE
 from opweld.signature.launch import Launch
 from opweld.signature.model import Signature
 
-_DTYPE_NAMES = {dtype.code: name for name, dtype in DTYPES.items()}
 
-
-class Declared:
+class Declared(PlanOwner):
     def __init__(
         self, signature: Signature, program: Program, entry: str, launch: Launch, variants: Mapping[str, Sequence[int]]
     ) -> None:
+        super().__init__(CopyWarning(signature, by_name_alone=False))
         self.signature = signature
         self.program = program
         self.entry = entry
@@ -50,9 +49,7 @@ class Declared:
     def register(self, op: Any, signature: Signature) -> Registered:
         """Makes the runtime the op's kernel."""
         words = self._plan.encode(self.launch, [*self.signature.types, *self.builds.values])
-        name, copies = signature.qualified_name, CopyWarning(signature, by_name_alone=False)
-        on_copy = private.never_compiled(lambda *told: copies.consider(*told)) if copies.is_possible else None
-        shortcut = _native.register(name, words, self._plan.names, self._specialise, self._explain, on_copy)
+        shortcut = _native.register(signature.qualified_name, words, self._plan.names, self)
         return Registered(lambda: _native.unregister(shortcut), shortcut, under_autocast=True)
 
     def build_like(self, earlier: Declared) -> None:
@@ -73,20 +70,25 @@ class Declared:
         return loaded
 
     @private.never_compiled
-    def _specialise(self, device: int, mode: int, *key: int) -> tuple[_native.Kernel, tuple[int, ...]]:
+    def build(self, wanted: Sequence[int]) -> tuple[_native.Kernel, tuple[int, ...]]:
+        """The kernel for a device, a mode and the plan's key, and where its parameters come from."""
+        device, mode, *key = wanted
         choice: dict[str, Any] = dict(zip([*self.signature.types, *self.builds.values], key, strict=True))
-        choice |= {variable: _DTYPE_NAMES[choice[variable]] for variable in self.signature.types}
+        choice |= {variable: NAMES_BY_CODE[choice[variable]] for variable in self.signature.types}
         kernel, parameters = self._load(device, mode, choice)
         lint.after_build(self.signature, itertools.compress(parameters, _native.writable(kernel)))
         return kernel, self._plan.sources(parameters)
 
     @private.never_compiled
-    def _explain(self, *given: Any) -> None:
+    def explain(self, given: Sequence[Any]) -> None:
         """Does slowly what the runtime failed at, to raise the reason."""
         binding = Binding(self.signature, [Described(*v) if isinstance(v, tuple) else v for v in given])
-        for result, tensor in zip(self.signature.results, empty_results(binding), strict=True):
-            binding.values[f"{result.name}_numel"] = tensor.numel()
+        held = []  # together they may be too much
+        for tensor in (*self.signature.results, *self.signature.scratch):
+            held.append(empty_tensor(binding, tensor))
+            binding.values[f"{tensor.name}_numel"] = held[-1].numel()
         for what, sizes in (("the block", self.launch.block), ("the grid", self.launch.grid)):
             for size in sizes:
                 binding.size(size, what)
         binding.size(self.launch.shared, "the shared memory")
+        binding.size(self.launch.cluster, "the cluster")

@@ -17,7 +17,8 @@ from opweld.pytorch import private, writes
 from opweld.pytorch.callbacks import picked, visible
 from opweld.pytorch.copies import CopyWarning
 from opweld.pytorch.forward import checked
-from opweld.pytorch.forward.interface import Registered
+from opweld.pytorch.forward.interface import PlanOwner, Registered
+from opweld.pytorch.forward.recording import Recording, Skipped
 from opweld.pytorch.ragged.array import Ragged, unchecked
 from opweld.pytorch.ragged.offsets import check_same_rows
 from opweld.pytorch.tensors import bind, describe, pack, unpack
@@ -27,9 +28,11 @@ from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
 _dense_copy = functools.partial(torch.clone, memory_format=torch.contiguous_format)
 
 
-class HostSide:
-    def __init__(self, signature: Signature, function: Callable[..., Any]) -> None:
+class HostSide(PlanOwner):
+    def __init__(self, signature: Signature, function: Callable[..., Any], replay: bool = False) -> None:
+        super().__init__(CopyWarning(signature, by_name_alone=True))
         self.signature = signature
+        self.replay = replay
         self.function = function
         arguments, self._results = visible(signature)
         for result in self._results:
@@ -44,15 +47,13 @@ class HostSide:
         self._in_place = [tensor.name for tensor in signature.inputs if tensor.in_place]
         self._ragged = [(tensor.name, tensor.offsets) for tensor in signature.inputs if tensor.offsets]
         self._run = self._by_position([argument for argument in arguments if argument.name in names])
-        self._copies = CopyWarning(signature, by_name_alone=True)
         plan = Plan(signature)
         words = plan.encode(None, self._dimensions)
-        self._quickly = _native.host_side(
-            signature.qualified_name, words, plan.names, self._run, self._settle, self._make_dense
-        )
+        callbacks = self._run, self._settle, self._make_dense, self._record if replay else None
+        self._quickly = _native.host_side(signature.qualified_name, words, plan.names, self, *callbacks)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return HostSide, (self.signature, self.function)
+        return HostSide, (self.signature, self.function, self.replay)
 
     def register(self, op: Any, signature: Signature) -> Registered:
         """Makes the function the op's kernel."""
@@ -84,6 +85,20 @@ class HostSide:
         text = f"lambda {', '.join([*self._names, *self._dimensions])}: {call}"
         return private.never_compiled(eval(compile(text, f"<{self.signature.qualified_name}>", "eval"), names))
 
+    @private.never_compiled
+    def _record(self, *given: Any) -> tuple[Any, ...] | None:
+        """Takes what `_run` does. None if the function asks not to be replayed."""
+        count = len(self._names)
+        recording = Recording(self.signature, given[:count])
+        try:
+            with recording.running():
+                returned = self._run(*recording.arguments, *given[count:])
+        except Skipped:
+            return None
+        results = self._tensors(returned)
+        bind(self.signature, given[:count]).accept([describe(result) for result in results])
+        return recording.encode(results)
+
     def _carefully(self, arguments: tuple[Any, ...]) -> Any:
         """For arguments that are wrong or need writing back, and for checked mode."""
         binding = bind(self.signature, arguments)
@@ -108,12 +123,7 @@ class HostSide:
 
         They come as the one item of a list, so that the caller does not keep them alive.
         """
-        results = [
-            result.data if isinstance(result, torch.Tensor) else self._refuse(declared, "a tensor", result)
-            for declared, result in zip(
-                self.signature.results, self._listed(returned.pop(), self.signature.results), strict=True
-            )
-        ]
+        results = [result.data for result in self._tensors(returned.pop())]
         (binding or bind(self.signature, given[: len(self._names)])).accept([describe(result) for result in results])
         for i, result in enumerate(results):
             is_plain = result.is_contiguous() and not (result.storage_offset() or result.is_conj() or result.is_neg())
@@ -155,11 +165,16 @@ class HostSide:
                 flat += [value.values, value.offsets]
             elif result.offsets and isinstance(value, Ragged):
                 message = f"{self.signature.about(result)} must have the rows of {result.text}"
-                check_same_rows(value.offsets, offsets.get(result.offsets), message)
+                if _native.recording() is None:  # no kernel has run, and the argument's offsets serve anyway
+                    check_same_rows(value.offsets, offsets.get(result.offsets), message)
                 flat.append(value.values)
             else:
                 flat.append(value)
         return pack(flat)
+
+    def _tensors(self, returned: Any) -> list[torch.Tensor]:
+        pairs = zip(self.signature.results, self._listed(returned, self.signature.results), strict=True)
+        return [r if isinstance(r, torch.Tensor) else self._refuse(declared, "a tensor", r) for declared, r in pairs]
 
     def _listed(self, returned: Any, declared: Sequence[Tensor]) -> list[Any]:
         values = list(unpack(returned))

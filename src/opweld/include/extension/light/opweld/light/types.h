@@ -4,24 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "opweld/dtypes.h"
 #include "opweld/light/errors.h"
 #include "opweld/light/half.h"
-
-// The name, torch's number, and the C++ type.
-#define OW_DTYPES(X)               \
-    X(Byte, 0, uint8_t)            \
-    X(Char, 1, int8_t)             \
-    X(Short, 2, int16_t)           \
-    X(Int, 3, int32_t)             \
-    X(Long, 4, int64_t)            \
-    X(Half, 5, c10::Half)          \
-    X(Float, 6, float)             \
-    X(Double, 7, double)           \
-    X(Bool, 11, bool)              \
-    X(BFloat16, 15, c10::BFloat16) \
-    X(UInt16, 27, uint16_t)        \
-    X(UInt32, 28, uint32_t)        \
-    X(UInt64, 29, uint64_t)
 
 namespace c10 {
 
@@ -31,8 +16,8 @@ using std::nullopt_t;
 using std::optional;
 
 enum class ScalarType : int8_t {
-#define OW_EACH(Name, number, Type) Name = number,
-    OW_DTYPES(OW_EACH)
+#define OW_EACH(name, Name, number, InKernel, Type, ...) Name = number,
+    OW_REAL_DTYPES(OW_EACH)
 #undef OW_EACH
 };
 using Dtype = ScalarType;
@@ -46,7 +31,7 @@ template <ScalarType Dtype>
 using ScalarTypeToCPPTypeT = typename ScalarTypeToCPPType<Dtype>::type;
 }  // namespace impl
 
-#define OW_EACH(Name, number, Type)                                                             \
+#define OW_EACH(name, Name, number, InKernel, Type, ...)                                        \
     constexpr ScalarType k##Name = ScalarType::Name;                                            \
     template <>                                                                                 \
     struct CppTypeToScalarType<Type> : std::integral_constant<ScalarType, ScalarType::Name> {}; \
@@ -54,7 +39,7 @@ using ScalarTypeToCPPTypeT = typename ScalarTypeToCPPType<Dtype>::type;
     struct impl::ScalarTypeToCPPType<ScalarType::Name> {                                        \
         using type = Type;                                                                      \
     };
-OW_DTYPES(OW_EACH)
+OW_REAL_DTYPES(OW_EACH)
 #undef OW_EACH
 template <>
 struct CppTypeToScalarType<long long> : CppTypeToScalarType<int64_t> {};
@@ -65,16 +50,16 @@ constexpr ScalarType kU8 = kByte, kI8 = kChar, kI16 = kShort, kI32 = kInt, kI64 
 constexpr ScalarType kF16 = kHalf, kF32 = kFloat, kF64 = kDouble;
 
 inline const char* toString(ScalarType dtype) {
-#define OW_EACH(Name, number, Type) dtype == ScalarType::Name ? #Name:
-    return OW_DTYPES(OW_EACH) "a complex, quantised or 8-bit floating dtype";
+#define OW_EACH(name, Name, number, InKernel, Type, ...) dtype == ScalarType::Name ? #Name:
+    return OW_REAL_DTYPES(OW_EACH) "a complex, quantised or 8-bit floating dtype";
 #undef OW_EACH
 }
 inline std::string spelled(ScalarType dtype) { return toString(dtype); }
 
 inline size_t elementSize(ScalarType dtype) {
-#define OW_EACH(Name, number, Type) \
+#define OW_EACH(name, Name, number, InKernel, Type, ...) \
     if (dtype == ScalarType::Name) return sizeof(Type);
-    OW_DTYPES(OW_EACH)
+    OW_REAL_DTYPES(OW_EACH)
 #undef OW_EACH
     AT_ERROR("opweld's light headers do not know the size of ", dtype);
 }
@@ -241,12 +226,12 @@ class Scalar {
         }
         return isFloatingPoint() ? T(real_) : T(integer_);
     }
-#define OW_EACH(Name, number, Type) \
-    template <typename T = Type>    \
-    T to##Name() const {            \
-        return to<T>();             \
+#define OW_EACH(name, Name, number, InKernel, Type, ...) \
+    template <typename T = Type>                         \
+    T to##Name() const {                                 \
+        return to<T>();                                  \
     }
-    OW_DTYPES(OW_EACH)
+    OW_REAL_DTYPES(OW_EACH)
 #undef OW_EACH
 
   private:

@@ -1,0 +1,59 @@
+// One call of an op: check, allocate, launch. Its owner is entered only to build or to complain.
+#pragma once
+
+#include "core/match.h"
+#include "core/record.h"
+
+namespace ow {
+
+// Set each argument, `match`, then `run` or `replay`.
+class OpCall : public Match {
+  public:
+    explicit OpCall(Plan& plan) : Match(plan) { std::fill_n(originals_, count_, nullptr); }
+    OpCall(const OpCall&) = delete;
+    ~OpCall();
+
+    using Match::set_scalar;
+    // The caller keeps the tensor. Null stands for an absent one.
+    void lend(int i, TensorHandle tensor) { set_tensor(i, tensor); }
+    // The call releases it.
+    void give(int i, TensorHandle tensor);
+
+    // Throws the owner's reason for a failed `match`.
+    [[noreturn]] void explain() const;
+
+    // torch.compile drops a clone that only kept an input apart from an argument written in place.
+    void copy_what_is_overwritten();
+
+    // Launches the plan's own kernel.
+    void run();
+    // Repeats what a host side did for arguments like these.
+    void replay(const Record& record);
+    // All that a host side may depend on. `settings` are the framework's.
+    void write_key(Key& key, int64_t settings) const;
+
+    // The call releases a result, unless it is taken.
+    TensorHandle result(int r) const { return handles_[plan_.arguments + r]; }
+    TensorHandle take_result(int r) { return std::exchange(handles_[plan_.arguments + r], nullptr); }
+
+  private:
+    class Replay;
+
+    // Null if there is no memory for it.
+    TensorHandle allocate(const int64_t* sizes, int rank, int32_t dtype) const;
+    TensorHandle allocate_or_throw(const int64_t* sizes, int rank, int32_t dtype) const;
+    void keep_fresh(int i, TensorHandle tensor);
+    void fill(const View& view, Fill value) const;
+    bool measure(Geometry& geometry) const;
+    Argument argument(const Variant& variant, int parameter);
+
+    const View* dense(int i);
+    void swap_for_copy(int i);
+    void copy(int i, TensorHandle to, TensorHandle from) const;
+    void write_back() const;
+
+    uint64_t owned_ = 0;                   // a bit for each tensor that was given or allocated
+    TensorHandle originals_[max_tensors];  // set where handles_ holds a copy
+};
+
+}  // namespace ow

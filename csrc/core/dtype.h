@@ -1,0 +1,38 @@
+// The dtypes that kernels take, by torch's numbers, and values in them.
+#pragma once
+
+#include <cstdint>
+
+#include "opweld/abi.h"
+#include "opweld/dtypes.h"
+
+namespace ow {
+
+namespace dtype_code {
+#define OW_EACH(name, Name, number, ...) constexpr int32_t Name = number;
+OW_REAL_DTYPES(OW_EACH)
+#undef OW_EACH
+}  // namespace dtype_code
+
+struct DType {
+    const char* name;  // null for one that kernels cannot take
+    abi::Number number;
+    int bytes;
+    int lanes;  // 2 for the complex dtypes
+
+    static const DType& of(int32_t code);
+    int element_size() const { return bytes * lanes; }
+};
+
+// The bytes of one element, then zeros.
+struct Element {
+    uint64_t words[2];
+
+    // Floating dtypes take `real`, and the others `integer`.
+    static Element of(int32_t dtype, double real, int64_t integer);
+};
+
+// Rounds to nearest even, for a 16-bit format with `fraction` bits after the point.
+uint16_t to_16_bits(double value, int fraction);
+
+}  // namespace ow

@@ -1,0 +1,38 @@
+// All that the runtime needs of a tensor library. The embedder fills it in before the first call.
+#pragma once
+
+#include "core/view.h"
+
+namespace ow {
+
+using TensorHandle = struct OpaqueTensor*;
+
+struct Framework {
+    View (*view)(TensorHandle);
+    // A tensor of `layout`'s sizes, strides, dtype and device; null if there is no memory for it.
+    TensorHandle (*allocate)(const View& layout);
+    // A tensor over memory that it does not own; null on failure.
+    TensorHandle (*borrow)(const View& memory);
+    void (*release)(TensorHandle);
+
+    // These two are queued on the device's current stream, and return whether they were.
+    bool (*copy)(TensorHandle to, TensorHandle from);
+    bool (*fill)(const View& memory, const Element& value);
+    // Copies to or from a GPU after the work on its current stream, and waits for that.
+    void (*transfer)(void* to, const void* from, size_t bytes, int device);
+    void* (*stream)(int device);
+
+    int (*thread_count)() = [] { return 1; };
+    // Calls body(lo, hi, closure) on parts of [begin, end). It is not used with one thread.
+    void (*parallel_for)(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_t, int64_t, void*),
+                         void* closure);
+
+    // Runs a long wait, having let go of any lock that the thread waited for may need.
+    void (*wait)(void (*body)()) = [](void (*body)()) { body(); };
+    // Whether the handler of Ctrl-C makes the caller stop, so that a launch should too.
+    bool (*interrupt_stops)() = [] { return false; };
+};
+
+inline Framework framework{};
+
+}  // namespace ow

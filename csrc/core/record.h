@@ -1,0 +1,79 @@
+// What a host side did in one call, in terms that suit any call like it. kernels/record.py writes the words
+// in the order they are read here.
+//
+// Memory is named by buffer: first the plan's items, then the host side's scratch. A record holds no tensor.
+#pragma once
+
+#include "core/plan.h"
+
+namespace ow {
+
+// A view of a buffer.
+struct Window {
+    explicit Window(Words& w)
+        : buffer(w.next()), offset(w.next()), dtype(w.next()), sizes(w.numbers()), strides(w.numbers()) {
+        for (const int64_t size : sizes) numel *= size;
+    }
+
+    int buffer;      // -1 if it has no elements
+    int64_t offset;  // in bytes
+    int32_t dtype;
+    std::vector<int64_t> sizes, strides;
+    int64_t numel = 1;
+};
+
+// An argument of a launch.
+struct Operand {
+    explicit Operand(Words& w) : kind(Argument::Kind(w.next())), number(w), windows(w.next()) {}
+
+    Argument::Kind kind;
+    Fill number;
+    int windows;  // how many of its step's it takes: one for a tensor, two for a ragged one
+};
+
+struct Step {
+    // `allocate` makes its window's buffer, `release` drops it, and `copy` writes its second window to a
+    // result.
+    enum class Kind : int64_t { allocate, release, fill, copy, launch };
+
+    explicit Step(Words& w) : kind(w.next<Kind>()), windows(w.list<Window>()), value(w) {
+        if (kind != Kind::launch) return;
+        kernel = w.next();
+        for (int64_t& size : geometry.grid) size = w.next();
+        for (int64_t& size : geometry.block) size = w.next();
+        geometry.shared = w.next();
+        geometry.cluster = w.next();
+        geometry.cooperative = w.next();
+        operands = w.list<Operand>();
+    }
+
+    Kind kind;
+    std::vector<Window> windows;
+    Fill value;
+    int kernel = -1;
+    Geometry geometry;
+    std::vector<Operand> operands;
+};
+
+struct Record {
+    Record(Words w, std::vector<std::shared_ptr<Kernel>> kernels)
+        : kernels(std::move(kernels)), scratch(w.next()), steps(w.list<Step>()) {}
+
+    const std::vector<std::shared_ptr<Kernel>> kernels;
+    const int scratch;  // how many buffers follow the items
+    const std::vector<Step> steps;
+};
+
+// What tells one call's record from another's.
+struct Key {
+    int64_t words[4 + max_slots + max_rank];
+    int count = 0;
+    uint64_t hash = 0;
+
+    void add(int64_t word) {
+        words[count++] = word;
+        hash = (hash ^ hash >> 29 ^ word) * 0x9e3779b97f4a7c15;
+    }
+};
+
+}  // namespace ow

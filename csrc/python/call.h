@@ -1,0 +1,45 @@
+// An op's call with Python objects for arguments, past torch's dispatcher.
+#pragma once
+
+#include "python/methods.h"
+
+#include "core/call.h"
+#include "python/tensors.h"
+
+namespace ow {
+
+// `owner` has the methods of pytorch/forward/interface.py's `PlanOwner`.
+Plan* new_plan(PyObject* name, PyObject* words, PyObject* names, PyObject* owner);
+
+class PythonCall : public OpCall {
+  public:
+    using OpCall::OpCall;
+
+    // False unless each is exactly a tensor, a number or None, and they fit. With `lenient`, false too for an
+    // input that the call would overwrite, which the dispatcher's kernel copies.
+    bool take(PyObject* const* arguments, bool lenient);
+
+    // None, the one result, or a tuple. Needs shim::wrap_for_python.
+    Ref results();
+
+  protected:
+    bool borrow(int i, PyObject* object);
+
+  private:
+    Borrowed borrowed_[max_tensors];
+};
+
+// An op's forward, for arguments that need nothing of the dispatcher.
+class Shortcut {
+  public:
+    virtual ~Shortcut() = default;
+    virtual const Plan& plan() const = 0;
+    // It does nothing and gives nothing unless `PythonCall::take` takes them.
+    virtual Ref call(PyObject* const* arguments, bool lenient) = 0;
+
+    // A Python function that owns it, and gives NotImplemented for nothing.
+    static Ref function_of(Shortcut* shortcut);
+    static Shortcut& in(PyObject* function) { return inside<Shortcut>(PyCFunction_GetSelf(function)); }
+};
+
+}  // namespace ow

@@ -1,0 +1,185 @@
+// Where a call from Python goes, by name or through torch.ops: to the op's shortcut, to its autograd
+// function, or to torch's dispatcher, which costs more than a small kernel does.
+#include "python/call.h"
+
+#include "torch/gate.h"
+
+namespace ow {
+namespace {
+
+PyObject* forward_ad;  // torch's module; set once, and never dropped
+
+bool in_forward_mode() {
+    static PyObject* const name = PyUnicode_InternFromString("_current_level");
+    PyObject* level = Ref::take(PyObject_GetAttr(forward_ad, name)).release();
+    const bool active = PyLong_AsLong(level) >= 0;
+    Py_DECREF(level);
+    return active;
+}
+
+bool is_number(PyObject* object) {
+    return PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyBool_Check(object);
+}
+
+class Route {
+  public:
+    // (gate, shortcut, under_autocast, apply, dispatch, defaults): see `Registered` and `Autograd.apply` in
+    // Python. `dispatch` takes a call by name to the dispatcher, and `defaults` are those of the last
+    // arguments.
+    explicit Route(PyObject* const* args)
+        : dispatch(Ref::share(args[4])),
+          defaults(Ref::share(args[5])),
+          gate_function_(Ref::share(args[0])),
+          shortcut_function_(Ref::share(args[1])),
+          apply_(Ref::share(args[3])),
+          gate_(inside<torch::Gate>(PyCFunction_GetSelf(args[0]))),
+          shortcut_(Shortcut::in(args[1])),
+          under_autocast_(args[2] == Py_True) {}
+
+    int arguments() const { return shortcut_.plan().arguments; }
+
+    // Nothing, if the call needs the dispatcher.
+    Ref call(PyObject* const* given, bool lenient) const {
+        if (!gate_.is_open() || in_forward_mode()) return {};
+        const torch::ChangedKeys keys = torch::changed_keys();
+        if (!under_autocast_ && keys.excluded & torch::autocast_keys) return {};
+        const bool is_recording = apply_.get() != Py_False && shim::aoti_torch_grad_mode_is_enabled();
+
+        const Plan& plan = shortcut_.plan();
+        Borrowed written[max_tensors], tensor;
+        int writes = 0;
+        bool is_tracked = false;
+        for (int i = 0; i < plan.arguments; ++i) {
+            const Item& item = plan.items[i];
+            if (item.is_scalar() ? is_number(given[i]) : given[i] == Py_None) continue;
+            if (item.is_scalar() || !is_plain_tensor(given[i]) ||
+                tensor.take(given[i]) != Borrowed::Memory::as_it_reads)
+                return {};
+            is_tracked = is_tracked || (is_recording && requires_gradient(given[i]));
+            if (item.role != Role::in_place) continue;
+            if (!tensor.is_inference()) written[writes++] = tensor;
+            if (tensor.is_inference() && !(keys.included & torch::inference_keys)) return {};
+        }
+        if (is_tracked) return keys.excluded || apply_.get() == Py_None ? Ref() : track(given);
+        Ref results = shortcut_.call(given, lenient);
+        while (results.get() && writes) torch::count_write(written[--writes].handle());
+        return results;
+    }
+
+    const Ref dispatch, defaults;
+
+  private:
+    Ref track(PyObject* const* given) const {
+        const Ref all = Ref::take(PyTuple_New(arguments() + 1));
+        for (int i = 0; i <= arguments(); ++i)
+            PyTuple_SetItem(all.get(), i, Py_NewRef(i < arguments() ? given[i] : Py_None));
+        return Ref::take(PyObject_CallObject(apply_.get(), all.get()));
+    }
+
+    const Ref gate_function_, shortcut_function_, apply_;
+    const torch::Gate& gate_;
+    Shortcut& shortcut_;
+    const bool under_autocast_;
+};
+
+PyObject* call_by_name(PyObject* capsule, PyObject* const* args, Py_ssize_t count) {
+    return to_python_errors([&] {
+        const Route& route = inside<Route>(capsule);
+        Ref results = count == route.arguments() ? route.call(args, false) : Ref();
+        if (results.get()) return results;
+        return Ref::take(PyObject_CallObject(route.dispatch.get(), tuple_of(args, count).get()));
+    });
+}
+
+// Stands in a torch.ops object for the function that leads to the dispatcher. It outlives the op's routes.
+struct Front {
+    const Ref original;
+    Ref route = Ref::share(Py_None);
+
+    Ref try_route(PyObject* const* args, Py_ssize_t count) const {
+        const Ref held = Ref::share(route.get());  // the op may be redefined meanwhile
+        if (held.get() == Py_None) return {};
+        const Route& own = inside<Route>(PyCFunction_GetSelf(held.get()));
+        const Py_ssize_t all = own.arguments();
+        if (count >= all) return count == all ? own.call(args, true) : Ref();
+        const Py_ssize_t required = all - PyTuple_Size(own.defaults.get());
+        if (count < required) return {};
+        PyObject* whole[max_tensors];
+        for (Py_ssize_t i = 0; i < all; ++i)
+            whole[i] = i < count ? args[i] : PyTuple_GetItem(own.defaults.get(), i - required);
+        return own.call(whole, true);
+    }
+};
+
+PyObject* call_through_front(PyObject* capsule, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+    return to_python_errors([&] {
+        const Front& front = inside<Front>(capsule);
+        const Py_ssize_t named = names ? PyTuple_Size(names) : 0;
+        if (Ref results = named ? Ref() : front.try_route(args, count); results.get()) return results;
+        const Ref keywords = Ref::take(PyDict_New());
+        for (Py_ssize_t i = 0; i < named; ++i)
+            if (PyDict_SetItem(keywords.get(), PyTuple_GetItem(names, i), args[count + i]))
+                throw PythonError();
+        return Ref::take(PyObject_Call(front.original.get(), tuple_of(args, count).get(), keywords.get()));
+    });
+}
+
+// prepare_routes(forward_ad, inference_keys, autocast_keys)
+Ref prepare_routes(PyObject* const* args, Py_ssize_t) {
+    forward_ad = Py_NewRef(args[0]);
+    torch::inference_keys = PyLong_AsUnsignedLongLongMask(args[1]);
+    torch::autocast_keys = PyLong_AsUnsignedLongLongMask(args[2]);
+    return Ref::share(Py_None);
+}
+
+// gate(name, ours, others) gives a function that says whether the gate is open.
+Ref gate(PyObject* const* args, Py_ssize_t) {
+    static PyMethodDef is_open{
+        "is_open",
+        [](PyObject* own, PyObject*) { return PyBool_FromLong(inside<torch::Gate>(own).is_open()); },
+        METH_NOARGS, nullptr};
+    const Ref capsule = capsule_of(new torch::Gate(to_string(args[0]), to_ints(args[1]), to_ints(args[2])));
+    return Ref::take(PyCFunction_New(&is_open, capsule.get()));
+}
+
+// retire(gate)
+Ref retire(PyObject* const* args, Py_ssize_t) {
+    inside<torch::Gate>(PyCFunction_GetSelf(args[0])).retire();
+    return Ref::share(Py_None);
+}
+
+// route(...) gives a function of the op's arguments.
+Ref route(PyObject* const* args, Py_ssize_t) {
+    static PyMethodDef call = fast_call("route", call_by_name);
+    return Ref::take(PyCFunction_New(&call, capsule_of(new Route(args)).get()));
+}
+
+// front(original) gives a function that takes its place.
+Ref front(PyObject* const* args, Py_ssize_t) {
+    static PyMethodDef call = fast_call("front", call_through_front);
+    return Ref::take(PyCFunction_New(&call, capsule_of(new Front{Ref::share(args[0])}).get()));
+}
+
+// lead(front, route or None)
+Ref lead(PyObject* const* args, Py_ssize_t) {
+    inside<Front>(PyCFunction_GetSelf(args[0])).route = Ref::share(args[1]);
+    return Ref::share(Py_None);
+}
+
+Ref included_keys(PyObject* const*, Py_ssize_t) {
+    return Ref::take(PyLong_FromUnsignedLongLong(torch::changed_keys().included));
+}
+
+}  // namespace
+
+Methods route_methods() {
+    return {method<prepare_routes, 3>("prepare_routes"),
+            method<gate, 3>("gate"),
+            method<retire, 1>("retire"),
+            method<route, 6>("route"),
+            method<front, 1>("front"),
+            method<lead, 2>("lead"),
+            method<included_keys, 0>("changed_keys")};
+}
+
+}  // namespace ow

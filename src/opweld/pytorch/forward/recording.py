@@ -1,0 +1,207 @@
+"""Records a host side for `replay=True`.
+
+The function runs on stand-ins for its arguments. Its allocations and views are made, and its fills and launches are
+only noted: the runtime then replays them, so the first call takes the same way as every later one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from opweld import _native
+from opweld.errors import Error
+from opweld.kernels.record import Operand, Record, Window
+from opweld.kernels.targets import HOST
+from opweld.pytorch import private
+from opweld.pytorch.unwritten import tensors
+from opweld.signature.dtypes import DTYPES, dtype_name
+from opweld.signature.model import Signature
+
+_DESCRIPTIONS = """shape dtype device ndim layout itemsize nbytes is_cuda is_cpu is_meta is_sparse is_nested
+    requires_grad size dim ndimension numel nelement stride element_size get_device __len__ __hash__ is_contiguous
+    is_floating_point is_complex is_signed is_inference is_conj is_neg is_same_size result_type promote_types"""
+# These count only where they copy nothing.
+_VIEWS = """T mT data real imag view view_as reshape reshape_as flatten ravel unflatten squeeze unsqueeze t transpose
+    permute movedim moveaxis swapaxes swapdims narrow select expand expand_as broadcast_to diagonal unfold split
+    split_with_sizes tensor_split chunk unbind __getitem__ view_as_real view_as_complex detach contiguous to type_as
+    float double half bfloat16 int long cpu cuda resolve_conj resolve_neg"""
+_ALLOCATIONS = """empty empty_like empty_strided new_empty new_empty_strided zeros zeros_like new_zeros ones ones_like
+    new_ones full full_like new_full"""
+_FILLS = "zero_ fill_ __setitem__"
+_KINDS = {name: kind for kind in (_DESCRIPTIONS, _VIEWS, _ALLOCATIONS, _FILLS) for name in kind.split()}
+_ONLY = "may only allocate, fill, view and launch"
+_WORKINGS = re.compile(r"(?:torch|opweld\.(?:pytorch|frontends|kernels))(?:\.|$)")
+
+# Of a tensor: the recording that made it, its buffer, and where in its storage the buffer starts.
+_ORIGIN = "_opweld_origin"
+
+
+class Skipped(BaseException):
+    """Ends a recording. No `except Exception` of the host side's stops it."""
+
+
+def skip_replay() -> None:
+    """In a host side with `replay=True`: calls like this one are not replayed, and run the function each time.
+
+    Call it on a path that reads values or needs torch's own ops, before it does.
+    """
+    if _native.recording() is not None:
+        raise Skipped
+
+
+class Recording(torch.overrides.TorchFunctionMode):
+    def __init__(self, signature: Signature, arguments: Sequence[Any]) -> None:
+        super().__init__()
+        self._name = signature.qualified_name
+        self._signature = signature
+        self._record = Record(len(signature.arguments), len(signature.results))
+        self._mark = object()
+        self._refusal: Error | None = None
+        self._device = next((value.device for value in tensors(arguments)), torch.device("cpu"))
+        self._written = {i for i, item in enumerate(signature.arguments) if getattr(item, "in_place", False)}
+        self.arguments = [self._stand_in(i, value) for i, value in enumerate(arguments)]
+        """For the host side."""
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        before = _native.set_recording(self)
+        try:
+            with self:
+                yield
+        finally:
+            _native.set_recording(before)
+        if self._refusal:  # the host side caught it
+            raise self._refusal
+
+    def encode(self, results: Sequence[torch.Tensor]) -> tuple[Any, ...]:
+        windows = [self._window(result, "returns") for result in results]
+        for result, window in zip(self._signature.results, windows, strict=True):
+            if self._record.is_untouched(window):
+                raise Error(
+                    f"{self._signature.about(result)} is not filled, nor passed to any launch of an ow.Module. "
+                    f"With replay=True a host side {_ONLY}, and nothing else is repeated"
+                )
+        return self._record.encode(windows)
+
+    def launch(
+        self, name: str, kernel: _native.Kernel, device: int, geometry: Sequence[int], given: Sequence[tuple[Any, Any]]
+    ) -> None:
+        """The runtime calls it in place of the kernel."""
+        if device != (HOST if self._device.index is None else self._device.index):
+            self.refuse(f"launch {name} with no tensor on {self._device}")
+        with private.without_function_modes():
+            operands: list[Operand] = [
+                tuple(self._window(tensor, f"passes {name}") for tensor in tensors(pair)) or pair[0] for pair in given
+            ]
+        self._record.launch(kernel, geometry, operands)
+
+    def refuse(self, what: str) -> NoReturn:
+        self._fail(f"cannot {what}: with replay=True it {_ONLY}. Do that in a kernel, or leave replay=True out")
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, keywords = _name_of(func), kwargs or {}
+        kind = _KINDS.get(name)
+        if kind is _DESCRIPTIONS:
+            return func(*args, **keywords)
+        given = list(tensors([args, list(keywords.values()), [(s.start, s.stop, s.step) for s in _slices(args)]]))
+        # Any further tensor is a size, an index or a value.
+        takes = 2 if name.endswith("_as") else 1 if kind is not _ALLOCATIONS or "_like" in name or "new_" in name else 0
+        if kind is None or len(given) > takes or keywords.get("pin_memory"):
+            self.refuse(f"call {name}" + (" with these arguments" if kind else ""))
+        if kind is _ALLOCATIONS:
+            return self._allocate(name, func, args, keywords)
+        if kind is _VIEWS:
+            return self._view(name, given[0], func(*args, **keywords))
+        if name == "__setitem__":
+            return self._fill(self._view(name, args[0], args[0][args[1]]), args[2])
+        self._fill(given[0], (*args[1:], *keywords.values(), 0)[0] if name == "fill_" else 0)
+        return given[0]
+
+    def _stand_in(self, index: int, value: Any) -> Any:
+        """Another object for each argument, so that two which are one tensor today stay two."""
+        if not isinstance(value, torch.Tensor):
+            return value
+        is_dense = value.is_contiguous() and value.data_ptr() % 16 == 0
+        return self._with_origin(value.detach() if is_dense else value.new_empty(value.shape), index)
+
+    def _with_origin(self, tensor: torch.Tensor, buffer: int) -> torch.Tensor:
+        setattr(tensor, _ORIGIN, (self._mark, buffer, int(tensor.storage_offset()) * tensor.element_size()))
+        return tensor
+
+    def _allocate(self, name: str, func: Callable[..., Any], args: Any, keywords: Mapping[str, Any]) -> torch.Tensor:
+        value = 0 if "zeros" in name else 1 if "ones" in name else None
+        if value is not None:
+            func = getattr(
+                torch.Tensor if "new_" in name else torch, name.replace("ones" if value else "zeros", "empty")
+            )
+        tensor = func(*args, **keywords)
+        if tensor.device != self._device or tensor.layout != torch.strided:
+            self.refuse(f"allocate anything but a dense tensor on {self._device}")
+        self._with_origin(tensor, self._record.allocate(tensor.untyped_storage().nbytes()))
+        if "full" in name:
+            value = keywords["fill_value"] if "fill_value" in keywords else args[-1]
+        if value is not None:
+            self._fill(tensor, value)
+        return tensor
+
+    def _view(self, name: str, base: torch.Tensor, made: Any) -> Any:
+        for view in tensors([made]):
+            if view.untyped_storage() is not base.untyped_storage():
+                self.refuse(f"call {name} where that makes a copy")
+            setattr(view, _ORIGIN, getattr(base, _ORIGIN, None))
+        return made
+
+    def _fill(self, tensor: torch.Tensor, value: Any) -> None:
+        if not isinstance(value, numbers.Real):
+            self.refuse(f"fill a tensor with a {type(value).__name__}")
+        window = self._window(tensor, "fills")
+        if window.buffer < len(self.arguments) and window.buffer not in self._written:
+            name = self._signature.arguments[window.buffer].name
+            self._fail(f"fills its input '{name}'; mark that with ! in the signature to write it in place")
+        held = torch.full((), value, dtype=tensor.dtype, device="cpu").item()  # type: ignore[call-overload]
+        self._record.fill(window, held.real)
+
+    def _window(self, tensor: torch.Tensor, verb: str) -> Window:
+        mark, buffer, start = getattr(tensor, _ORIGIN, None) or (None, 0, 0)
+        if mark is not self._mark:
+            self._fail(
+                f"{verb} a tensor that is not an argument, and that this call did not allocate. "
+                "With replay=True no tensor is kept between calls: make it an argument"
+            )
+        if dtype_name(tensor.dtype) not in DTYPES:
+            self._fail(f"{verb} a tensor of {tensor.dtype}, which kernels cannot take")
+        offset = int(tensor.storage_offset()) * tensor.element_size() - start
+        return Window(buffer, offset, dtype_name(tensor.dtype), tuple(tensor.shape), tensor.stride())
+
+    def _fail(self, what: str) -> NoReturn:
+        self._refusal = Error(f"{_users_line()}the host side of {self._name} {what}")
+        raise self._refusal
+
+
+def _name_of(func: Callable[..., Any]) -> str:
+    """An attribute arrives as its descriptor's `__get__`. An op under `torch.ops` has its full name."""
+    name = getattr(func, "__name__", "")
+    if name == "__get__":
+        descriptor = getattr(func, "__self__", None)
+        return getattr(getattr(descriptor, "fget", descriptor), "__name__", name)
+    return str(func) if isinstance(func, private.OP_TYPES) else name
+
+
+def _slices(args: Sequence[Any]) -> Iterator[slice]:
+    flat = (item for value in args for item in (value if isinstance(value, tuple) else [value]))
+    return (item for item in flat if isinstance(item, slice))
+
+
+def _users_line() -> str:
+    """The innermost line that is neither torch's nor of opweld's own workings, as an error begins."""
+    frame: Any = sys._getframe()
+    while frame and _WORKINGS.match(frame.f_globals.get("__name__", "opweld.pytorch")):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}: " if frame else ""
