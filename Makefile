@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 READY := .venv/.ready
 BUILD_INPUTS = pyproject.toml constraints.txt CMakeLists.txt $(shell find csrc src/opweld/include/opweld -type f)
-CXX_FILES = $(shell find csrc src tests examples -type f \( -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' \))
+CXX_FILES = $(shell find csrc src tests examples benchmarks -type f \( -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' \))
 
 .PHONY: demo test lint format bench clean
 

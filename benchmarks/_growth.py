@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from .harness import Table, cpu_threads, gpu_time, ratio, wall_times
+from opweld.cli.bench.harness import Table, cpu_threads, gpu_time, ratio, wall_times
 
 COLUMNS = ("case", "ms", "growth", "n log n", "scratch, bytes a point")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .harness import Table, Work, ratio, require_equal, wall_times
+from opweld.cli.bench.harness import Table, Work, ratio, require_equal, wall_times
 
 BATCH = "pcdet.ops.pointnet2.pointnet2_batch"
 _CONTENDERS = ("opweld", "OpenPCDet", "compat", "its extension")

@@ -6,9 +6,8 @@ import torch
 
 import opweld as ow
 from opweld.cli import scenes
+from opweld.cli.bench.harness import Settings
 from opweld.cli.cloud_files import read_cloud
-
-from .harness import Settings
 
 
 def lidar_scans(settings: Settings) -> tuple[torch.Tensor, torch.Tensor, str]:

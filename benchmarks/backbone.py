@@ -14,9 +14,9 @@ from torch import Tensor, nn
 import opweld as ow
 from opweld import ops
 from opweld.cli import scenes
+from opweld.cli.bench.harness import Settings, Table, gpu_time, ratio, require_equal, wall_times
 
 from ._scans import lidar_scans
-from .harness import Settings, Table, gpu_time, ratio, require_equal, wall_times
 
 # For each level, the radius, ball size and widths of its two scales. Each keeps a quarter of the points.
 _LEVELS = (

@@ -17,8 +17,7 @@ from unittest import mock
 import torch
 
 import opweld as ow
-
-from .harness import Settings, Table, Work, gpu_time, ratio, require_equal, wall_times
+from opweld.cli.bench.harness import Settings, Table, Work, gpu_time, ratio, require_equal, wall_times
 
 _FIVE_FILES = Path(__file__).with_name("five_files")
 _LENGTH = 2.0
@@ -33,7 +32,7 @@ def run(settings: Settings) -> Iterator[Table]:
     peer = None if settings.quick else builds.peer("torch.utils.cpp_extension")
     host = [_FIVE_FILES / "api.cpp", _FIVE_FILES / "normalise.cpp"]
     own = [*host, _FIVE_FILES / ("normalise_gpu.cu" if on_gpu else "normalise_cpu.cpp")]
-    modules = _build_both(builds, "five files" + ", C++ only" * (not on_gpu), own, peer)
+    modules = _build_both(builds, "five files" if on_gpu else "five files, C++ only", own, peer)
     others = {folder.name: _sources(folder) for folder in _folders(settings)}
     if not on_gpu and not settings.quick:
         others = {"five files": [*host, _FIVE_FILES / "normalise_gpu.cu"], **others}

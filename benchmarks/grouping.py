@@ -12,10 +12,10 @@ from torch import Tensor
 
 import opweld as ow
 from opweld.cli import scenes
+from opweld.cli.bench.harness import Settings, Table, Work, cpu_threads, gpu_time, ratio, require_equal, wall_times
 from opweld.ops import ball_query, farthest_point_sample, group_points, three_interpolate, three_nn
 
 from ._scans import lidar_scans
-from .harness import Settings, Table, Work, cpu_threads, gpu_time, ratio, require_equal, wall_times
 
 _classic = ow.Module(Path("classic_grouping.cu"))
 

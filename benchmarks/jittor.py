@@ -16,8 +16,9 @@ from collections.abc import Callable, Iterator
 import torch
 
 import opweld as ow
-from opweld.cli.bench import _jittor_trials
 from opweld.cli.bench.harness import Settings, Table, ratio, require_equal
+
+from . import _jittor_trials
 
 # By name: the row, its unit in seconds, and the reference.
 _TRIALS: dict[str, tuple[str, float, Callable[[torch.Tensor], torch.Tensor]]] = {
@@ -49,12 +50,12 @@ def run(settings: Settings) -> Iterator[Table]:
 @contextlib.contextmanager
 def _worker(module: str) -> Iterator[Callable[[str], float]]:
     """Gives a function that runs a trial under `module` and returns its seconds."""
-    # Run as a script, it would find this file when it imports jittor.
-    command = [sys.executable, "-c", "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"]
+    # Run as a script, or with this folder as the working one, it would find this file when it imports jittor.
+    script = "import runpy, sys; sys.path = list(filter(None, sys.path)); runpy.run_path(sys.argv[1], None, '__main__')"
     with (
         tempfile.TemporaryDirectory(prefix="opweld-") as cache,
         subprocess.Popen(
-            [*command, _jittor_trials.__file__, module],
+            [sys.executable, "-c", script, _jittor_trials.__file__, module],
             env=os.environ | {"OPWELD_CACHE_DIR": cache},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

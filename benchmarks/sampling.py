@@ -13,12 +13,12 @@ import torch
 
 import opweld as ow
 from opweld.cli import scenes
+from opweld.cli.bench.harness import Settings, Table, cpu_threads, gpu_time, ratio, require_equal, wall_times
 from opweld.ops import farthest_point_sample
 
 from . import _growth
 from ._openpcdet import BATCH, add_eager, eager_table
 from ._scans import lidar_scans
-from .harness import Settings, Table, cpu_threads, gpu_time, ratio, require_equal, wall_times
 
 _classic = ow.Module(Path("classic_sampling.cu"))
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import opweld as ow
 from opweld import cli
-from opweld.cli import report, scenes
+from opweld.cli import scenes, suites
 from opweld.cli.commands import app
 
 
@@ -85,7 +85,7 @@ def test_a_new_project_passes_its_test(tmp_path):
             opweld("new", tmp_path / name)
 
 
-@pytest.mark.parametrize("suite", report.suite_names())
+@pytest.mark.parametrize("suite", suites.NAMES)
 def test_bench(suite):
     assert "| --" in opweld("bench", suite, "--quick", "--device", "cpu")
 

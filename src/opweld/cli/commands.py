@@ -127,18 +127,26 @@ def cache(action: Annotated[str, typer.Argument(help="list or clear.")] = "list"
 
 @app.command()
 def bench(
-    suites: Annotated[list[str] | None, typer.Argument(help="Suites to run. By default, all.")] = None,
+    suites: Annotated[list[str] | None, typer.Argument(help="Suites to run. By default, all that are found.")] = None,
     device: Device = None,
     data: Annotated[Path | None, typer.Option(help="A folder of KITTI scans.", exists=True, file_okay=False)] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Small sizes and no slow peers: a smoke test.")] = False,
 ) -> None:
-    """Time opweld beside its peers, results checked equal first."""
+    """Time opweld beside its peers, results checked equal first. Suites other than builds and calls need a clone."""
+    from opweld import Error
     from opweld.cli import report
     from opweld.cli.bench.harness import Settings
+    from opweld.cli.suites import NAMES, absent, advice
 
-    for name in set(suites or ()) - set(report.suite_names()):
-        raise typer.BadParameter(f"no suite {name!r}; there are {', '.join(report.suite_names())}")
-    report.run_suites(suites or report.suite_names(), Settings(chosen_device(device), data, quick))
+    for name in set(suites or ()) - set(NAMES):
+        raise typer.BadParameter(f"no suite {name!r}; there are {', '.join(NAMES)}")
+    wanted = suites or NAMES
+    missing = absent(wanted)
+    if suites and missing:
+        raise Error(advice(missing))
+    report.run_suites([name for name in wanted if name not in missing], Settings(chosen_device(device), data, quick))
+    if missing:
+        print(f"\nNot run: {advice(missing)}.")
 
 
 @app.command()

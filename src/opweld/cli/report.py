@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-import pkgutil
 import platform
 import re
 from collections.abc import Iterable
@@ -12,13 +10,8 @@ from pathlib import Path
 
 import torch
 
-from opweld.cli import bench
+from opweld.cli import suites
 from opweld.cli.bench.harness import Settings, Table
-
-
-def suite_names() -> list[str]:
-    modules = pkgutil.iter_modules(bench.__path__)
-    return [module.name for module in modules if module.name != "harness" and not module.name.startswith("_")]
 
 
 def hardware(device: str) -> str:
@@ -30,7 +23,7 @@ def hardware(device: str) -> str:
 def run_suites(names: Iterable[str], settings: Settings) -> None:
     print(f"{hardware(settings.device)}; torch {torch.__version__}; Python {platform.python_version()}; medians")
     for name in names:
-        for table in importlib.import_module(f"{bench.__name__}.{name}").run(settings):
+        for table in suites.load(name).run(settings):
             print(f"\n{render(table)}", flush=True)
 
 

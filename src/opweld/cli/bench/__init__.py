@@ -1,1 +1,1 @@
-"""`opweld bench`. Each module here but the harness is a suite: `run(settings)` yields its tables."""
+"""The harness of `opweld bench`, and the suites that are installed. The others are in benchmarks/ of a clone."""

@@ -30,7 +30,7 @@ def run(settings: Settings) -> Iterator[Table]:
         table.add("opweld, empty cache", ours, ratio(ours, ours))
         table.add("opweld, warm cache", statistics.median(times["first"] for times in warm), None)
         table.add("import opweld, after torch", statistics.median(times["import"] for times in warm), None)
-        peers = {"torch.cuda._compile_kernel": tries * (device == "cuda"), "load_inline": 1}
+        peers = {"torch.cuda._compile_kernel": tries if device == "cuda" else 0, "load_inline": 1}
         for peer, count in peers.items():
             try:
                 if count and not settings.quick:
