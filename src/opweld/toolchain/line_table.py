@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from opweld.toolchain import elf
 from opweld.toolchain.request import INCLUDE
 
 
@@ -34,7 +35,9 @@ def name_lines(message: str, library: Path) -> str:
 @functools.lru_cache(maxsize=1)
 def _functions(library: Path) -> list[list[_Row]]:
     """A call may have many findings. A library is named by its content, so its path is key enough."""
-    return list(_sequences(_section(library.read_bytes(), b".debug_line")))
+    if (table := elf.section(library.read_bytes(), b".debug_line")) is None:
+        raise ValueError("it was built without a line table")
+    return list(_sequences(table))
 
 
 def _place(functions: list[list[_Row]], address: int) -> str:
@@ -52,16 +55,6 @@ def _is_library(file: str) -> bool:
     return file.startswith((str(INCLUDE), "/usr/include/", "/usr/lib/", "<opweld>")) or "/include/c++/" in file
 
 
-def _section(elf: bytes, wanted: bytes) -> bytes:
-    (table,) = struct.unpack_from("<Q", elf, 0x28)
-    step, count, names = struct.unpack_from("<HHH", elf, 0x3A)
-    headers = [struct.unpack_from("<I20xQQ", elf, table + i * step) for i in range(count)]
-    for name, offset, size in headers:
-        if elf.startswith(wanted + b"\0", headers[names][1] + name):
-            return elf[offset : offset + size]
-    raise ValueError("it was built without a line table")
-
-
 class _Reader(io.BytesIO):
     def unpack(self, layout: str) -> tuple[int, ...]:
         return struct.unpack(layout, self.read(struct.calcsize(layout)))
@@ -73,7 +66,7 @@ class _Reader(io.BytesIO):
             value |= (byte & 127) << shift
             shift += 7
             if byte < 128:
-                return value - (1 << shift) * (signed and byte >= 64)
+                return value - (1 << shift) if signed and byte >= 64 else value
 
     def text(self) -> str:
         return os.fsdecode(bytes(iter(lambda: self.read(1)[0], 0)))
