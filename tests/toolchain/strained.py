@@ -30,7 +30,7 @@ def use(route, value, preamble=""):
         Path(f"e{value}.cu").write_text(head + EXTENSION)
         ow.load_extension(f"e{value}", [Path(f"e{value}.cu").absolute()]).run(out)
     else:
-        launcher = "\nvoid launcher(int* out) { fill<<<1, 1>>>(out); }" * (route == "nvcc")
+        launcher = "\nvoid launcher(int* out) { fill<<<1, 1>>>(out); }" if route == "nvcc" else ""
         return ow.Module(head + FILL + launcher).compile("fill", arch="sm_90")
     assert out.item() == value
 
@@ -62,7 +62,8 @@ def compilers():
             words = (process / "cmdline").read_text(errors="replace").split("\0")
         except OSError:
             continue
-        found += [Path(words[0]).name] * any(str(CACHE) in word or str(SCRATCH) in word for word in words)
+        if any(str(CACHE) in word or str(SCRATCH) in word for word in words):
+            found.append(Path(words[0]).name)
     return found
 
 

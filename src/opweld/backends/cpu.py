@@ -26,7 +26,7 @@ class CpuBackend(NamedTuple):
         folders = host.behind_stand_ins(request.search_path) if request.is_cuda else request.search_path
         steps = host.Steps(host.find(), folders, flags, self.checked, self.target)
         recipe = request.recipe() | steps.recipe() | {"unit": _unit(request)}
-        label = f"{request.label} for the CPU{', checked' * self.checked}"
+        label = f"{request.label} for the CPU{', checked' if self.checked else ''}"
         return cache.cached(label, recipe, lambda folder: _build(request, steps, folder), request.source.locate)
 
     def load(self, request: Request, entry: cache.Entry) -> _native.Kernel:

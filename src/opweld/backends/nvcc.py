@@ -20,7 +20,7 @@ class NvccBackend(NamedTuple):
     def build(self, request: Request) -> cache.Entry:
         given = request.flags
         flags = [*given.cuda_standard, *map(str, given.device)]
-        flags += ["-rdc=true"] * launches.launches_from_device(request.source.text)
+        flags += ["-rdc=true"] if launches.launches_from_device(request.source.text) else []
         steps = nvcc.Steps(
             nvcc.find(),
             host.find(),

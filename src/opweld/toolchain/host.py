@@ -169,7 +169,7 @@ class Steps(NamedTuple):
                 lint.read(text, self.include_dirs)
             if is_cuda:
                 expanded.write_bytes(os.fsencode(rewrite.rewrite(text, checked=self.checked)))
-            whole = ["-fwhole-program"] * (alone and not self.compiler.is_clang)
+            whole = ["-fwhole-program"] if alone and not self.compiler.is_clang else []
             self.compiler.run(["-c", *whole, *flags, expanded, "-o", output], output.parent)
         finally:
             expanded.unlink(missing_ok=True)

@@ -41,7 +41,8 @@ def for_compiling(*, is_cuda: bool, checked: bool, is_clang: bool) -> list[str]:
         flags += ["-fno-strict-return" if is_clang else "-fsanitize=return"]
     if checked:
         flags += _CHECKED_CLANG if is_clang else _CHECKED_GCC
-        flags += [f"-fno-builtin-{name}" for name in _WRAPPED] + ["-fsanitize=alignment"] * is_cuda
+        flags += [f"-fno-builtin-{name}" for name in _WRAPPED]
+        flags += ["-fsanitize=alignment"] if is_cuda else []
         if is_cuda and not is_clang:  # clang also objects to mere pointer arithmetic
             flags += ["-fsanitize=bounds", "-DOW_CHECK_INDICES"]
     if not is_clang:

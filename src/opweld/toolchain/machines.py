@@ -38,7 +38,7 @@ def portable(flags: Iterable[str]) -> tuple[str, ...]:
 
 def for_cpu(code: Sequence[Code]) -> list[Code]:
     """What this CPU can run, fastest first."""
-    levels = ["x86-64-v3"] * (set(host.cpu_features().split()) >= _V3_FEATURES) + [BASELINE]
+    levels = ["x86-64-v3", BASELINE] if set(host.cpu_features().split()) >= _V3_FEATURES else [BASELINE]
     return [each for level in levels for each in code if level in each.targets]
 
 
