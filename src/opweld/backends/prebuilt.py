@@ -11,7 +11,7 @@ from opweld.backends.cpu import CpuBackend
 from opweld.backends.cuda import CudaBackend
 from opweld.backends.interface import Backend, Loaded, from_source
 from opweld.errors import CompileError, Error, ToolchainError
-from opweld.toolchain import bundle, machines
+from opweld.toolchain import build_log, bundle, machines
 from opweld.toolchain.bundle import Bundle, Code, Item
 from opweld.toolchain.request import Request
 
@@ -25,6 +25,7 @@ def load(backend: Backend, request: Request, folder: Path) -> Loaded:
         return _from_bundle(backend, request, _read(folder, folder.stat().st_mtime_ns))
     except _Unusable as unusable:
         reason = str(unusable)
+    build_log.say(f"{request.label} cannot run from its wheel: {reason}")
     try:
         return from_source(backend, request)
     except (ToolchainError, CompileError) as error:

@@ -16,6 +16,7 @@ from typing import Any
 
 from opweld import _native
 from opweld.errors import ToolchainError
+from opweld.toolchain import build_log
 
 FORMAT = 1
 OLDEST_ABI = 1
@@ -68,12 +69,14 @@ class Bundle:
         return None
 
     def data(self, code: Code) -> bytes:
+        """Reads and checks code that is about to be loaded."""
         try:
             data = (self.folder / code.file).read_bytes()
         except OSError as error:
             raise _damaged(self.folder, f"{code.file}: {error.strerror}") from None
         if digest(data) != code.sha256:
             raise _damaged(self.folder, f"{code.file} does not have the checksum that it was built with")
+        build_log.say(f"loading code for {', '.join(code.targets)} from a wheel: {self.folder / code.file}")
         return data
 
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from opweld.errors import Error, ToolchainError
-from opweld.toolchain import cache_folder, file_states
+from opweld.toolchain import build_log, cache_folder, file_states
 from opweld.toolchain.cache_folder import MANIFEST
 from opweld.toolchain.file_states import digest
 
@@ -87,7 +87,7 @@ def cached(
     `locate` puts the user's own file and line into the entry's warnings.
     """
     cache_folder.size_limit()  # a bad setting shows at once
-    entry = find(recipe) or _add(label, recipe, build)
+    entry = _reused(label, find(recipe)) or _add(label, recipe, build)
     for message in entry.warnings:
         warnings.warn(locate(message), stacklevel=1)
     return entry
@@ -121,12 +121,21 @@ def is_lost(entry: Entry) -> bool:
     return True
 
 
+def _reused(label: str, entry: Entry | None) -> Entry | None:
+    if entry:
+        build_log.say(f"{label} is in the cache: {entry.folder}")
+    return entry
+
+
 def _add(label: str, recipe: Mapping[str, object], build: Callable[[Path], Built]) -> Entry:
     key = _key(recipe)
     root = cache_folder.writable_folder()
     try:
         with _lock(root / f"{key}.lock"):
-            return _look_up(root / key) or _build(root / key, label, recipe, build)
+            if entry := _reused(label, _look_up(root / key)):
+                return entry
+            with build_log.building(label, root / key):
+                return _build(root / key, label, recipe, build)
     except OSError as error:
         raise ToolchainError(
             f"cannot build {label} in the cache folder {root}: {error}. "

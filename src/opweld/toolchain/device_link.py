@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opweld.errors import ToolchainError
+from opweld.toolchain import build_log
 from opweld.toolchain.request import INCLUDE, Rejected
 
 REPORTER = INCLUDE / "opweld" / "child_launch.cu"
@@ -44,10 +45,12 @@ def link(ptx: str, reporter_ptx: str, arch: str, near: Sequence[Path]) -> tuple[
             "a kernel that launches kernels needs libcudadevrt.a. A build of torch for CUDA 12.9 or later installs "
             "it; with an older one, set CUDA_HOME to a CUDA toolkit of the same version"
         )
+    option = f"-arch={arch.replace('compute_', 'sm_')}"
+    build_log.command([option, runtime], "# nvJitLink's option and library: ")
     try:
         from cuda.bindings import nvjitlink as api
 
-        linker = api.create(1, [f"-arch={arch.replace('compute_', 'sm_')}"])
+        linker = api.create(1, [option])
     except Exception as error:  # the bindings have error classes of their own
         raise ToolchainError(
             f"a kernel that launches kernels needs nvJitLink ({error}). A CUDA build of torch installs it; otherwise "

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opweld.errors import ToolchainError
-from opweld.toolchain import architectures, cache, host, machines, toolkits
+from opweld.toolchain import architectures, build_log, cache, host, machines, toolkits
 from opweld.toolchain import flags as reading
 from opweld.toolchain.request import INCLUDE, is_architecture
 
@@ -104,6 +104,7 @@ class Steps:
             words += [f"-idirafter{folder}" for folder in self.toolkit.headers]
             words += ["-fPIC", "-fvisibility=hidden", "-ffunction-sections", *self.host_flags]
             (work / "options").write_bytes(os.fsencode("\n".join(re.sub(r"(\W)", r"\\\1", w) for w in words)))
+            build_log.command(words, f"# {work}/options holds: ")
             arguments: list[str | Path] = ["-c", work / "unit.cu", "-o", work / "unit.o", "--keep", "--keep-dir", work]
             self._run([*arguments, "-Xcompiler", f"@{work}/options", *self._flags()], work)
             shutil.move(work / "unit.o", output)
@@ -125,7 +126,8 @@ class Steps:
         wrapped = re.findall(r"^OW_WRAP\((\w+)", _REDIRECT.read_text(), re.MULTILINE)
         words = ["-shared", "-Wl,-z,defs", "-Wl,--gc-sections", "-Wl,--exclude-libs,ALL", "-Wl,-z,noexecstack"]
         words += [f"-Wl,--wrap={name}" for name in wrapped] + [f"-L{folder}" for folder in self.toolkit.libraries]
-        libraries = ["-lcudadevrt"] * is_relocatable(self.flags) + ["-lcudart_static", "-ldl", "-lrt", "-lpthread"]
+        libraries = ["-lcudadevrt"] if is_relocatable(self.flags) else []
+        libraries += ["-lcudart_static", "-ldl", "-lrt", "-lpthread"]
 
         def with_wrappers(wrappers: cache.Entry) -> list[Path]:
             with tempfile.TemporaryDirectory(prefix="opweld-") as name:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from opweld.errors import ToolchainError
 from opweld.source.tokens import tokenize
-from opweld.toolchain import architectures, device_link, flags, headers, implied_headers, nvrtc_options
+from opweld.toolchain import architectures, build_log, device_link, flags, headers, implied_headers, nvrtc_options
 from opweld.toolchain.cache import Built
 from opweld.toolchain.diagnostics import request_error
 from opweld.toolchain.request import INCLUDE, Rejected, Request
@@ -129,7 +129,9 @@ def compile_kernel(request: Request, arch: str, folder: Path) -> Built:
         image, launches = output.cubin or output.ptx, False
         if output.is_relocatable:
             ptx = output.ptx.rstrip(b"\0").decode()
-            reporter = _run(nvrtc.api, device_link.REPORTER.read_text(), [options[0], _RELOCATABLE], [])
+            words = [options[0], _RELOCATABLE]
+            build_log.command(words, f"# NVRTC's options for {device_link.REPORTER.name}: ")
+            reporter = _run(nvrtc.api, device_link.REPORTER.read_text(), words, [])
             image, runtime = device_link.link(ptx, reporter.ptx.rstrip(b"\0").decode(), arch, nvrtc.headers)
             launches = device_link.launches_children(ptx, symbol)
             read += [runtime, device_link.REPORTER]
@@ -209,8 +211,10 @@ def _compile(
     while True:
         names = [entry, f"&ow::abi::described<decltype(ow::abi::codes_of({entry}))>"]
         empty = empty or (_host_headers(folders) if any(map(_has_c_library, folders)) else [])
+        words = [*options, *(f"-I{path}" for path in folders)]
+        build_log.command(words, "# NVRTC's options: ")
         try:
-            return _run(nvrtc.api, unit, [*options, *(f"-I{path}" for path in folders)], names, empty), folders
+            return _run(nvrtc.api, unit, words, names, empty), folders
         except Rejected as error:
             missing = re.search(_MISSING, error.log)
             if missing and missing[1] not in empty and missing[1] in (lacking := _host_headers(folders)):

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
+
+from opweld.toolchain import build_log
 
 _POLL_S = 0.05
 _thread = threading.local()
@@ -18,6 +21,7 @@ _thread = threading.local()
 def run(command: Sequence[str | Path], scratch: Path | None, tools: Path | None = None) -> tuple[int, str]:
     """The exit status, and all that it printed. Its temporary files go to `scratch`, and `tools` leads its PATH."""
     path = {"PATH": f"{tools}{os.pathsep}{os.environ.get('PATH', os.defpath)}"} if tools else {}
+    build_log.command(command, f'PATH={shlex.quote(str(tools))}:"$PATH" ' if tools else "")
     cancelled = getattr(_thread, "cancelled", None)
     with subprocess.Popen(
         command,
