@@ -43,7 +43,9 @@ def run(settings: Settings) -> Iterator[Table]:
 
 
 def _files(folder: Path) -> dict[Path, int]:
-    return {path: path.stat().st_mtime_ns for path in (folder / "opweld").rglob("*")}
+    """But for the manifests, whose times say when a build was last used."""
+    paths = (folder / "opweld").rglob("*")
+    return {path: path.stat().st_mtime_ns for path in paths if path.name != "manifest.json"}
 
 
 def _try(route: str, device: str, folder: Path) -> dict[str, float]:
