@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 import re
@@ -26,6 +27,7 @@ from opweld.toolchain.file_states import digest
 # How long to wait for another process's build of the same entry, before doing it too.
 _PATIENCE_S = 120
 _RETRIES = 3
+_PLACINGS = 20
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, RecursionError)
 
 _Result = TypeVar("_Result")
@@ -211,7 +213,8 @@ def _look_up(folder: Path) -> Entry | None:
         whole = all(digest((folder / name).read_bytes()) == kept for name, kept in manifest["files"].items())
         if whole and all(file_states.is_unchanged(path, *state) for path, state in manifest["read"].items()):
             hold.mark_used()
-            return _entry(folder, manifest, hold)
+            entry = _entry(folder, manifest, hold)
+            return None if is_lost(entry) else entry  # it may have been evicted before the hold began
     return None
 
 
@@ -243,18 +246,31 @@ def _build(folder: Path, label: str, recipe: Mapping[str, object], build: Callab
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
-        if entry := _look_up(folder):  # another process built it meanwhile, and may be loading it
-            return entry
-        with contextlib.suppress(FileNotFoundError):
-            folder.rename(Path(work) / "old")
-        try:
-            aside.rename(folder)
-        except OSError:
-            if entry := _look_up(folder):
-                return entry
-            raise
+        for attempt in itertools.count():
+            try:
+                aside.rename(folder)  # which fails if there is an entry
+                break
+            except OSError:
+                if attempt == _PLACINGS:
+                    raise
+            with contextlib.suppress(FileNotFoundError), _kept_from_eviction(folder):
+                if entry := _look_up(folder):  # another process built it meanwhile, and may be loading it
+                    return entry
+                folder.rename(Path(work) / f"old{attempt}")
     eviction.make_room(folder)
     return _entry(folder, json.loads(json.dumps(manifest)), hold)
+
+
+@contextlib.contextmanager
+def _kept_from_eviction(folder: Path) -> Iterator[None]:
+    """Waits for an eviction that has begun. Raises `FileNotFoundError` if the folder has gone or is another."""
+    before = folder.lstat()
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # a damaged entry, or a file system with no locks
+            fcntl.flock(stack.enter_context((folder / MANIFEST).open("rb")), fcntl.LOCK_SH)
+        if not os.path.samestat(before, folder.lstat()):
+            raise FileNotFoundError(folder)
+        yield
 
 
 def _discard(path: Path) -> None:

@@ -93,10 +93,15 @@ def _evict(item: _Item) -> bool:
     """Whether it is gone. It stays if it is in use."""
     try:
         with contextlib.ExitStack() as stack:
+            counted = os.open(item.path, os.O_RDONLY)
+            stack.callback(os.close, counted)
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                manifest = stack.enter_context(open(f"{item.path}/{MANIFEST}", "r+b"))
-                if _is_in_use(manifest.fileno(), item.used):
+                manifest = os.open(MANIFEST, os.O_RDWR, dir_fd=counted)
+                stack.callback(os.close, manifest)
+                if _is_in_use(manifest, item.used):
                     return False
+            if not os.path.samestat(os.fstat(counted), os.stat(item.path)):  # evicted and built again meanwhile
+                return False
             remove(Path(item.path))
     except OSError as error:
         return isinstance(error, FileNotFoundError)
