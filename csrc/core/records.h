@@ -1,8 +1,8 @@
 // One op's records, and whether another is worth making.
 //
 // Recording costs several plain calls, and is wasted on shapes that never come again. So each record is paid
-// for with credit, which replays earn back. Without credit, a key is recorded only if it was seen a moment
-// ago.
+// for with credit, which replays earn back. Without credit, a key is recorded once it has come so often that
+// replays would have paid for the record.
 #pragma once
 
 #include <array>

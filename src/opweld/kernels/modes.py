@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import os
 import threading
 from collections.abc import Iterator
 
 from opweld import _native
 from opweld.errors import KernelError
+from opweld.toolchain import switches
 
 
 class Mode(enum.IntEnum):
@@ -22,7 +22,7 @@ class Mode(enum.IntEnum):
 
 _lock = threading.Lock()
 _entered = [Mode.NORMAL]
-if os.environ.get("OPWELD_CHECK", "").lower() not in ("", "0", "false", "no", "off"):
+if switches.is_on("OPWELD_CHECK"):
     _entered.append(Mode.CHECKED)
 _native.set_mode(max(_entered))
 

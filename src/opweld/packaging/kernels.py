@@ -17,7 +17,7 @@ from opweld.packaging.collect import Collected
 from opweld.packaging.warning import warn
 from opweld.source import launches
 from opweld.source.text import INLINE
-from opweld.toolchain import bundle, cache, machines, nvrtc, process
+from opweld.toolchain import bundle, cache, elf, machines, nvrtc, process
 from opweld.toolchain.request import Request
 
 
@@ -111,7 +111,7 @@ def _store(folder: Path, job: _Job, entry: cache.Entry) -> bundle.Code | None:
     file, image = entry.folder / entry.facts.get("library", nvrtc.IMAGE), None
     if "library" not in entry.facts:
         image = {key: entry.facts[key] for key in ("symbol", "parameters", "launches")}
-        if job.targets[0].startswith("compute_") and file.read_bytes().startswith(b"\x7fELF"):
+        if job.targets[0].startswith("compute_") and elf.is_elf(file.read_bytes()):
             return None  # a header launches kernels, so it was linked
     return bundle.store(folder, file, job.targets, job.cuda, image)
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection
 
 import torch
 
 from opweld import _native
 from opweld.pytorch import private
+from opweld.toolchain import switches
 
 # The keys at which the dispatcher would look for a kernel, for plain tensors on the CPU or a GPU.
 _ON_THE_WAY = (
@@ -27,7 +27,7 @@ _ON_THE_WAY = (
 
 _native.load_torch(private.EXTENSION_FILE)
 _can_borrow = _native.prepare_tensors(*private.TENSOR_ACCESS)
-_is_wanted = os.environ.get("OPWELD_SHORTCUT", "").lower() not in ("0", "false", "no", "off")
+_is_wanted = switches.is_on("OPWELD_SHORTCUT", default=True)
 _native.prepare_routes(
     torch.autograd.forward_ad, private.key_bits("ADInplaceOrView"), private.key_bits("AutocastCPU", "AutocastCUDA")
 )

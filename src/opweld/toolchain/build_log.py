@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from opweld.toolchain import switches
+
 _thread = threading.local()
 
 
 def say(message: str) -> None:
-    if _is_on():
+    if is_on():
         _write(message)
 
 
 @contextlib.contextmanager
 def building(label: str, folder: Path) -> Iterator[None]:
     """Around one build, which may have another inside it."""
-    if not _is_on():
+    if not is_on():
         yield
         return
     _write(f"building {label}")
@@ -47,8 +48,8 @@ def command(words: Sequence[str | Path], lead: str = "") -> None:
         lines.append(lead + shlex.join(map(str, words)))
 
 
-def _is_on() -> bool:
-    return os.environ.get("OPWELD_VERBOSE", "").lower() not in ("", "0", "false", "no", "off")
+def is_on() -> bool:
+    return switches.is_on("OPWELD_VERBOSE")
 
 
 def _write(head: str, lines: Sequence[str] = ()) -> None:

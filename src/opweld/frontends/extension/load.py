@@ -18,7 +18,7 @@ from opweld.frontends.extension.module import Flavour
 from opweld.frontends.extension.sources import Extension, Text
 from opweld.frontends.extension.targets import LIGHT, Cpu, Gpu
 from opweld.kernels import modes
-from opweld.toolchain import architectures, cache, flags, headers, host
+from opweld.toolchain import architectures, build_log, cache, flags, headers, host
 
 _ORIGIN = "opweld.load_extension"
 
@@ -62,7 +62,7 @@ def load_extension(
             extension,
             built,
             build_directory=build_directory and os.fspath(build_directory),
-            verbose=verbose,
+            verbose=verbose or build_log.is_on(),
             is_python_module=is_python_module,
             is_standalone=is_standalone,
             keep_intermediates=keep_intermediates,

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from opweld.frontends.extension import standards, symbols
 from opweld.frontends.extension.sources import Extension, is_cuda
+from opweld.toolchain import elf, host, nvcc
 from opweld.toolchain import flags as reading
-from opweld.toolchain import host, nvcc
 from opweld.toolchain.request import INCLUDE
 
 LIGHT = INCLUDE / "extension" / "light"
@@ -70,7 +70,7 @@ class Cpu:
                 taken |= symbols.defined(image)
                 linked.append(Path(folder, f"{i}-{source.name}.o"))
                 linked[-1].write_bytes(image)
-            return [*self._linker(extension).link(linked, output), Path(symbols.__file__)]
+            return [*self._linker(extension).link(linked, output), Path(symbols.__file__), Path(elf.__file__)]
 
     def prepare(self) -> None:
         """Builds what `link` will need, whatever the extension."""

@@ -44,42 +44,41 @@ class Backward:
             item.name: i for i, item in enumerate(items) if isinstance(item, Scalar) and item.name in names
         }
         self._positions = {item.name: i for i, item in enumerate(signature.arguments) if isinstance(item, Tensor)}
-        self.save = self._saving()
-        """Takes a context, the arguments and the results. It keeps what the function names, and no more."""
+        # What a context keeps: these numbers, then the shape and dtype of each input that may have a gradient.
+        self._numbers = [*self._scalars, *self._dimensions]
+        inexact = (t.name for t in signature.inputs if "int" not in t.dtype or t.variable in signature.types)
+        self._gradients = [(name, self._positions[name], at) for at, name in enumerate(inexact, len(self._numbers))]
 
-    def _saving(self) -> Callable[[Any, tuple[Any, ...], tuple[torch.Tensor, ...]], None]:
-        """`save` with its loops unrolled: they would cost as much as a launch."""
-        item = [f"a[{i}]" for i in range(len(self.signature.arguments))]
-        item += [f"r[{i}]" for i in range(len(self.signature.results))]
-        scalars = [f"{name!r}: {item[i]}" for name, i in self._scalars.items()]
-        for name, places in self._dimensions.items():
-            sizes = (f"{item[i]}.shape[{axis}] - {more} if {item[i]} is not None else " for i, axis, more in places)
-            scalars.append(f"{name!r}: {''.join(sizes)}0")
-        lines = ["def save(ctx, a, r):", f"ctx.scalars = {{{', '.join(scalars)}}}"]
-        lines += ["ctx.wanted, needed = (wanted := {}), ctx.needs_input_grad"]
-        for name, i in self._positions.items():
-            lines.append(f"if needed[{i}]: wanted[{name!r}] = {item[i]}.shape, {item[i]}.dtype")
+    def saving(self, items: Sequence[str]) -> list[str]:
+        """Python that keeps in `ctx` what the function names, and no more. `items` name the arguments and results.
+
+        It is generated because loops over these would cost as much as a launch.
+        """
+        kept = [items[i] for i in self._scalars.values()]
+        for places in self._dimensions.values():
+            sizes = (f"{items[i]}.shape[{axis}] - {more} if {items[i]} is not None else " for i, axis, more in places)
+            kept.append(f"{''.join(sizes)}0")
+        kept += [f"None if {items[i]} is None else ({items[i]}.shape, {items[i]}.dtype)" for _, i, _ in self._gradients]
+        lines = [f"ctx.kept = ({''.join(f'{each}, ' for each in kept)})"]
         if self._saved:
-            lines.append(f"ctx.save_for_backward({', '.join(item[i] for i in self._saved.values())})")
+            lines.append(f"ctx.save_for_backward({', '.join(items[i] for i in self._saved.values())})")
         if self._constant:
-            lines.append(f"ctx.mark_non_differentiable({', '.join(f'r[{i}]' for i in self._constant)})")
-        names: dict[str, Any] = {}
-        exec(compile("\n    ".join(lines), f"<{self._about}>", "exec"), names)
-        return names["save"]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Backward, (self.signature, self.function)
+            results = items[len(self.signature.arguments) :]
+            lines.append(f"ctx.mark_non_differentiable({', '.join(results[i] for i in self._constant)})")
+        return lines
 
     def run(self, ctx: Any, grads: Sequence[torch.Tensor]) -> list[torch.Tensor | None]:
         """A gradient or None for each of the op's arguments."""
-        picks = ctx.scalars.copy()
+        kept, needed = ctx.kept, ctx.needs_input_grad
+        picks = dict(zip(self._numbers, kept, strict=False))
+        wanted = {name: kept[place] for name, i, place in self._gradients if needed[i]}
         saved = dict(zip(self._saved, ctx.saved_tensors, strict=True)) if self._saved else {}
         for tensor in self._tensors:
             picks[tensor.name] = as_written(tensor, saved[tensor.name], saved)
         for i, result in self._grads:
             picks[f"grad_{result.name}"] = as_written(result, grads[i], saved)
         if self._wants_needs:
-            picks["needs"] = frozenset(ctx.wanted)
+            picks["needs"] = frozenset(wanted)
         if torch.is_grad_enabled():
             with launch_guard.refusing(self._about):
                 returned = self.function(**picks)
@@ -92,7 +91,7 @@ class Backward:
             if name not in self._positions:
                 raise Error(f"{self._about} returned '{name}'; its tensor inputs are {', '.join(self._positions)}")
         gradients: list[torch.Tensor | None] = [None] * len(self.signature.arguments)
-        for name, (shape, dtype) in ctx.wanted.items():
+        for name, (shape, dtype) in wanted.items():
             if name not in returned:
                 raise Error(f"{self._about} left out '{name}', which needs a gradient; None stands for zero")
             gradient = returned[name]

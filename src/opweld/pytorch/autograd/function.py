@@ -10,8 +10,16 @@ import torch
 from opweld.errors import Error
 from opweld.pytorch import argument_types, private
 from opweld.pytorch.autograd.backward import Backward
-from opweld.pytorch.tensors import unpack
 from opweld.signature.model import Signature
+
+_FORWARD = """
+def forward(ctx, {arguments}, keyset):
+    results = shortcut({arguments}) if keyset is None else NotImplemented
+    if results is NotImplemented:
+        results = slowly(keyset, {arguments})
+    {saving}
+    return results
+"""
 
 
 class Autograd:
@@ -29,7 +37,7 @@ class Autograd:
         self._writes = signature.writes
         self.gate_is_open: Callable[[], bool] = bool
         methods: dict[str, Any] = {
-            "forward": self._forward,
+            "forward": self._generate_forward(),
             "backward": lambda ctx, *grads: self._gradients(ctx, *grads),  # compiled autograd takes no method
             "jvp": self._refuse_tangents,
             "_compiled_autograd_key": private.compiled_autograd_key,
@@ -71,26 +79,24 @@ class Autograd:
         with private.BelowAutograd():
             return self._op.redispatch(private.after_autograd(keyset), *arguments)
 
-    @private.never_compiled
-    def _forward(self, ctx: Any, *given: Any) -> Any:
-        arguments, keyset = given[:-1], given[-1]
+    def _generate_forward(self) -> Callable[..., Any]:
+        arguments = [f"a{i}" for i in range(len(self._signature.arguments))]
+        count = len(self._signature.results)
+        items = [*arguments, *(f"results[{i}]" if count > 1 else "results" for i in range(count))]
+        saving = self._backward.saving(items) if self._backward else [f"keep_inputs(ctx, {', '.join(arguments)}, None)"]
+        text = _FORWARD.format(arguments=", ".join(arguments), saving="\n    ".join(saving))
+        names: dict[str, Any] = {"shortcut": self._shortcut, "slowly": self._slowly, "keep_inputs": _keep_inputs}
+        exec(compile(text, f"<{self._signature.qualified_name}>", "exec"), names)
+        return private.never_compiled(names["forward"])
+
+    def _slowly(self, keyset: Any, *arguments: Any) -> Any:
         if keyset is None:
-            results = self._shortcut(*arguments)
-            if results is NotImplemented:
-                results = argument_types.dispatch(self._signature, self._op, *arguments)
-        elif private.transforms_active():
-            # A Function turns both modes off, but the transforms further out still have to record the call.
-            with torch.enable_grad(), private.set_forward_gradients(True):
-                results = self._below(keyset, arguments)
-        else:
-            results = self._below(keyset, arguments)
-        if self._backward:
-            self._backward.save(ctx, arguments, unpack(results))
-        else:
-            ctx.wanted = [
-                (a.shape, a.dtype) if needed else None for a, needed in zip(given, ctx.needs_input_grad, strict=True)
-            ]
-        return results
+            return argument_types.dispatch(self._signature, self._op, *arguments)
+        if not private.transforms_active():
+            return self._below(keyset, arguments)
+        # A Function turns both modes off, but the transforms further out still have to record the call.
+        with torch.enable_grad(), private.set_forward_gradients(True):
+            return self._below(keyset, arguments)
 
     def _gradients(self, ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         if self._backward:
@@ -117,6 +123,10 @@ class Autograd:
                     )
                 if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
                     self._refuse_tangents()
+
+
+def _keep_inputs(ctx: Any, *given: Any) -> None:
+    ctx.wanted = [(a.shape, a.dtype) if needed else None for a, needed in zip(given, ctx.needs_input_grad, strict=True)]
 
 
 def _refuse_backward(grad: torch.Tensor, name: str, *_: Any) -> None:
