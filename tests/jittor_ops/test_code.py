@@ -7,7 +7,7 @@ import torch
 import opweld as ow
 import opweld.jittor as jt
 from opweld.frontends.jittor import code_unit
-from opweld.frontends.jittor.builds import Builds
+from opweld.frontends.jittor.builds import UnitKernels
 from opweld.frontends.jittor.unit import Unit
 from opweld.kernels.targets import backend_named
 from opweld.source.text import Caller
@@ -328,7 +328,7 @@ def test_cuda_source_builds_for_a_gpu():
     halves = (code_unit.Operand("float16", 2),)
     layout = code_unit.Layout(halves, halves, ("x",), "int", False, ())
     texts = Unit.of_parts({"header": "", "src": EACH % "@out(i, j) = @in0(i, j)"}, Caller(__file__, 1))
-    builds = Builds("jt.code", code_unit.assemble(texts, layout, True), True, (), layout.parameters)
+    builds = UnitKernels("jt.code", code_unit.assemble(texts, layout, True), True, (), layout.parameters)
     entry = backend_named("sm_90").build(builds._glue.request)
     assert b"sm_90" in (entry.folder / entry.facts["library"]).read_bytes()
 

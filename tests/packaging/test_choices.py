@@ -27,7 +27,7 @@ from opweld.toolchain import bundle, machines
 )
 def test_code_for_a_gpu(gpus, driver, expected):
     targets = ["compute_80", "sm_80", "sm_86", "sm_90a", "compute_90a", "sm_100f"]
-    code = [bundle.Code("", "", ["cpu"]), *(bundle.Code("", "", [target], 12080) for target in targets)]
+    code = [bundle.Binary("", "", ["cpu"]), *(bundle.Binary("", "", [target], 12080) for target in targets)]
     assert [each.targets[0] for each in machines.for_gpus(code, gpus, driver)] == expected
 
 

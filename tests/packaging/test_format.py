@@ -110,7 +110,7 @@ def test_fields_that_a_later_release_adds_are_ignored(tmp_path):
     seal = hashlib.sha256(contents.encode()).hexdigest()
     (tmp_path / "manifest.json").write_text(f'{{"format": 1, "sha256": "{seal}", "contents": {contents}}}')
     held = bundle.read(tmp_path)
-    assert held.items == [bundle.Item({}, [bundle.Code("a.so", "0", ["cpu"])], [None])]
+    assert held.items == [bundle.Item({}, [bundle.Binary("a.so", "0", ["cpu"])], [None])]
     assert "for vax machines" in held.obstacle
 
 

@@ -19,7 +19,7 @@ class CpuBackend(NamedTuple):
     target: tuple[str, ...] = host.NATIVE
     """Compiler flags that choose the instruction set."""
 
-    def build(self, request: Request) -> cache.Entry:
+    def build(self, request: Request) -> cache.CacheEntry:
         request = request._replace(on_cpu=True)
         given = request.flags
         flags = (*given.early_macros, *given.standard, *given.host)
@@ -29,10 +29,10 @@ class CpuBackend(NamedTuple):
         label = f"{request.label} for the CPU{', checked' if self.checked else ''}"
         return cache.cached(label, recipe, lambda folder: _build(request, steps, folder), request.source.locate)
 
-    def load(self, request: Request, entry: cache.Entry) -> _native.Kernel:
+    def load(self, request: Request, entry: cache.CacheEntry) -> _native.Kernel:
         return cache.use(entry, lambda held: self._load(request, held), lambda: self.build(request))
 
-    def _load(self, request: Request, entry: cache.Entry) -> _native.Kernel:
+    def _load(self, request: Request, entry: cache.CacheEntry) -> _native.Kernel:
         path = entry.folder / entry.facts["library"]
         kept = path.read_bytes() if self.checked else b""  # a fault's lines are in the file, which may be evicted
 

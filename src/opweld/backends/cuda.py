@@ -20,7 +20,7 @@ class CudaBackend(NamedTuple):
     arch: str
     device: int = 0
 
-    def build(self, request: Request) -> cache.Entry:
+    def build(self, request: Request) -> cache.CacheEntry:
         if not is_architecture(self.arch):
             raise ValueError(f"an architecture is 'cpu' or like 'sm_90', got {self.arch!r}")
         if request.has_host_code:
@@ -39,12 +39,12 @@ class CudaBackend(NamedTuple):
         label = f"{request.label} for {self.arch}"
         return cache.cached(label, recipe, lambda folder: _build(request, self.arch, folder))
 
-    def load(self, request: Request, entry: cache.Entry) -> _native.Kernel:
+    def load(self, request: Request, entry: cache.CacheEntry) -> _native.Kernel:
         if "library" in entry.facts:
             return self._nvcc().load(request, entry)
         return cache.use(entry, lambda held: self._load(request, held), lambda: self.build(request))
 
-    def _load(self, request: Request, entry: cache.Entry) -> _native.Kernel:
+    def _load(self, request: Request, entry: cache.CacheEntry) -> _native.Kernel:
         image = (entry.folder / entry.facts["image"]).read_bytes()
         parameters = tuple(entry.facts["parameters"])
         symbol, launches = entry.facts["symbol"], entry.facts["launches"]

@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import NamedTuple, Protocol
 
 from opweld import _native
-from opweld.toolchain.cache import Entry
+from opweld.toolchain.cache import CacheEntry
 from opweld.toolchain.request import Request
 
 
 class Backend(Protocol):
-    def build(self, request: Request) -> Entry:
+    def build(self, request: Request) -> CacheEntry:
         """Compiles the request, or finds it in the cache. Needs no device."""
 
-    def load(self, request: Request, entry: Entry) -> _native.Kernel:
+    def load(self, request: Request, entry: CacheEntry) -> _native.Kernel:
         """Makes what `build` gave launchable."""
 
 

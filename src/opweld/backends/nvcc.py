@@ -17,11 +17,11 @@ class NvccBackend(NamedTuple):
     architectures: tuple[str, ...]
     for_wheel: bool = False
 
-    def build(self, request: Request) -> cache.Entry:
+    def build(self, request: Request) -> cache.CacheEntry:
         given = request.flags
         flags = [*given.cuda_standard, *map(str, given.device)]
         flags += ["-rdc=true"] if launches.launches_from_device(request.source.text) else []
-        steps = nvcc.Steps(
+        steps = nvcc.NvccSteps(
             nvcc.find(),
             host.find(),
             self.architectures,
@@ -34,8 +34,8 @@ class NvccBackend(NamedTuple):
         label = f"{request.label} for {', '.join(self.architectures)}"
         return cache.cached(label, recipe, lambda folder: _build(request, steps, folder))
 
-    def load(self, request: Request, entry: cache.Entry) -> _native.Kernel:
-        def load(held: cache.Entry) -> _native.Kernel:
+    def load(self, request: Request, entry: cache.CacheEntry) -> _native.Kernel:
+        def load(held: cache.CacheEntry) -> _native.Kernel:
             path = held.folder / held.facts["library"]
             return _native.load_cuda_library(request.label, str(path), request.is_kernel, request.source.locate)
 
@@ -50,7 +50,7 @@ def _unit(request: Request, implied: Sequence[str] = (), brackets: str = "") -> 
     return f"{unit}OW_EXPORT const ::ow::emulate::Entry ow_entry = {glue}::{entry}();\n"
 
 
-def _build(request: Request, steps: nvcc.Steps, folder: Path) -> cache.Built:
+def _build(request: Request, steps: nvcc.NvccSteps, folder: Path) -> cache.Built:
     def compile_and_link(source: Path, compiled: Path, output: Path) -> list[Path]:
         read = steps.compile(source, compiled, is_cuda=True)
         return read + steps.link([compiled], output, _link_flags(request))

@@ -12,7 +12,7 @@ from opweld.backends.cuda import CudaBackend
 from opweld.backends.interface import Backend, Loaded, from_source
 from opweld.errors import CompileError, Error, ToolchainError
 from opweld.toolchain import build_log, bundle, machines
-from opweld.toolchain.bundle import Bundle, Code, Item
+from opweld.toolchain.bundle import Binary, Bundle, Item
 from opweld.toolchain.request import Request
 
 
@@ -110,7 +110,7 @@ def _find(request: Request, held: Bundle) -> Item:
     raise _Unusable(f"it has no build of {function} with these settings (see variants=)")
 
 
-def _load(backend: Backend, request: Request, path: Path, code: Code, data: bytes) -> _native.Kernel:
+def _load(backend: Backend, request: Request, path: Path, code: Binary, data: bytes) -> _native.Kernel:
     if not isinstance(backend, CudaBackend):
         return _native.load_cpu(request.label, str(path), request.is_kernel, False, request.source.locate)
     if code.image is None:

@@ -12,7 +12,7 @@ import torch
 import opweld as ow
 
 
-class _Skipped(Exception):
+class _NotAvailable(Exception):
     pass
 
 
@@ -92,7 +92,7 @@ def _custom(ops: Any) -> None:
     try:
         _expect(ops.add_custom(x.to("npu"), y.to("npu")), x + y)
     except ow.ToolchainError:
-        raise _Skipped("no installed package has it") from None
+        raise _NotAvailable("no installed package has it") from None
 
 
 _CHECKS: dict[str, Callable[[Any], None]] = {
@@ -123,7 +123,7 @@ def run() -> bool:
         try:
             check(ops)
             print(f"ok       {title}", flush=True)
-        except _Skipped as reason:
+        except _NotAvailable as reason:
             print(f"skipped  {title}: {reason}", flush=True)
         except Exception as error:
             print(f"FAILED   {title}: {type(error).__name__}: {error}", flush=True)

@@ -15,7 +15,7 @@ from opweld.backends import interface
 from opweld.backends.interface import Backend
 from opweld.errors import CompileError, SignatureError
 from opweld.kernels import parameters
-from opweld.kernels.function import Entry
+from opweld.kernels.function import EntryFunction
 from opweld.kernels.program import Program
 from opweld.kernels.targets import HOST, backend_named
 from opweld.signature.dtypes import dtype_name
@@ -80,7 +80,9 @@ class OpBuilds(Builds):
         self.variants = variants
         sources = {True: program.cuda, False: program.cpu}
         self._entries = {
-            is_cuda: Entry.find(signature, source, entry, is_cuda) for is_cuda, source in sources.items() if source
+            is_cuda: EntryFunction.find(signature, source, entry, is_cuda)
+            for is_cuda, source in sources.items()
+            if source
         }
         named = (name for each in self._entries.values() for name in each.template_values(signature))
         self.values = list(dict.fromkeys(named))
@@ -93,7 +95,7 @@ class OpBuilds(Builds):
                 raise SignatureError(f"{name}: variants= gives '{key}' a tuple of ints, got {values!r}")
 
     @property
-    def kernel(self) -> Entry | None:
+    def kernel(self) -> EntryFunction | None:
         """The entry of the CUDA source, unless it is a host function."""
         entry = self._entries.get(True)
         return entry if entry and entry.function.is_kernel else None

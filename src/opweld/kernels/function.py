@@ -24,14 +24,14 @@ class Head(NamedTuple):
     """For the preprocessor: it is the one compiled if any of them holds."""
 
 
-class Entry(NamedTuple):
+class EntryFunction(NamedTuple):
     source: Source
     heads: list[Head]
     """The function as different `#if` branches have it. The first is never beyond the signature."""
     marks: list[Insertion]
 
     @staticmethod
-    def find(signature: Signature, source: Source, name: str, is_cuda: bool) -> Entry:
+    def find(signature: Signature, source: Source, name: str, is_cuda: bool) -> EntryFunction:
         """The function called `name`, once every name that it uses is known to the signature."""
         try:
             readings, marks = heads.readings(source.text, name)
@@ -55,7 +55,7 @@ class Entry(NamedTuple):
                 f"entry={repr(others[0]) if len(others) == 1 else ''}; it cannot come from a macro or a header"
             )
         listed = sorted(found.values(), key=lambda head: bool(_misfit(signature, head.function, is_cuda)))
-        entry = Entry(source, listed, marks)
+        entry = EntryFunction(source, listed, marks)
         entry.parameters(signature, 0, is_cuda)
         return entry
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from opweld.kernels.function import Entry
+from opweld.kernels.function import EntryFunction
 from opweld.kernels.user_warning import warn
 from opweld.signature.launch import default_tensor
 from opweld.signature.model import Signature, Tensor
@@ -18,7 +18,7 @@ _NEEDS_A_SHAPE = r"\b(?:__shared__|__syncthreads\w*|(?:threadIdx|blockIdx) \. [y
 _THREAD_INDEX = r"[^;,]*\b(?:threadIdx \. x|thread_rank)\b[^;,]*"
 
 
-def in_launch(signature: Signature, entry: Entry, given: Collection[str], include_dirs: Sequence[Path]) -> None:
+def in_launch(signature: Signature, entry: EntryFunction, given: Collection[str], include_dirs: Sequence[Path]) -> None:
     """`given` are those of `threads`, `grid`, `block` and `shared` that the definition has."""
     has_default_launch = "threads" not in given and "grid" not in given
     dynamic = set() if "shared" in given else _dynamic_shared(entry.source.text)

@@ -44,7 +44,7 @@ Operand = bool | int | float | tuple[Window, ...] | None
 """A tensor is its window, and a ragged one has that of its offsets too."""
 
 
-class _Step(NamedTuple):
+class _Action(NamedTuple):
     kind: str
     windows: tuple[Window, ...]
     value: float = 0
@@ -56,7 +56,7 @@ class Record:
         self._arguments = arguments
         self._items = arguments + results
         self._allocated: dict[int, int] = {}  # the bytes of each buffer
-        self._steps: list[_Step] = []
+        self._steps: list[_Action] = []
         self._kernels: list[_native.Kernel] = []
 
     def allocate(self, size: int) -> int:
@@ -66,7 +66,7 @@ class Record:
         return buffer
 
     def fill(self, window: Window, value: float) -> None:
-        self._steps.append(_Step("fill", (window,), value))
+        self._steps.append(_Action("fill", (window,), value))
 
     def launch(self, kernel: _native.Kernel, geometry: Sequence[int], operands: Sequence[Operand]) -> None:
         """`geometry` is the grid, the block, shared memory, the cluster, and whether it is cooperative."""
@@ -80,7 +80,7 @@ class Record:
                 kind = "absent" if operand is None else type(operand).__name__
                 words += [OPERANDS.index(kind), *number_words(0 if operand is None else operand), 0]
         self._kernels.append(kernel)
-        self._steps.append(_Step("launch", tuple(windows), launch=words))
+        self._steps.append(_Action("launch", tuple(windows), launch=words))
 
     def is_untouched(self, window: Window) -> bool:
         """Whether it has elements in an allocation that no step names."""
@@ -96,7 +96,7 @@ class Record:
             own = result.buffer if is_whole and result.buffer not in layouts else item
             numbers[own], layouts[own] = item, Window.dense(own, result.dtype, result.shape)
             if own == item and result.bytes:
-                steps.append(_Step("copy", (layouts[own], result)))
+                steps.append(_Action("copy", (layouts[own], result)))
         scratch = [buffer for buffer in self._allocated if buffer not in layouts]
         numbers |= {buffer: self._items + i for i, buffer in enumerate(scratch)}
 
@@ -111,14 +111,14 @@ class Record:
             words += [*number_words(step.value), *step.launch]
         return packed(words), *self._kernels
 
-    def _with_memory(self, steps: Sequence[_Step], results: dict[int, Window]) -> Iterator[_Step]:
+    def _with_memory(self, steps: Sequence[_Action], results: dict[int, Window]) -> Iterator[_Action]:
         """Each buffer is allocated just before its first use, and scratch is released just after its last."""
         used = [dict.fromkeys(w.buffer for w in step.windows if w.bytes) for step in steps]
         last = {buffer: i for i, buffers in enumerate(used) for buffer in buffers}
         scratch = {b: Window.dense(b, "uint8", [size]) for b, size in self._allocated.items() if b not in results}
         waiting = results | {buffer: window for buffer, window in scratch.items() if buffer in last}
         for i, step in enumerate(steps):
-            yield from (_Step("allocate", (waiting.pop(buffer),)) for buffer in used[i] if buffer in waiting)
+            yield from (_Action("allocate", (waiting.pop(buffer),)) for buffer in used[i] if buffer in waiting)
             yield step
-            yield from (_Step("release", (scratch[b],)) for b in used[i] if b in scratch and last[b] == i)
-        yield from (_Step("allocate", (window,)) for window in waiting.values())
+            yield from (_Action("release", (scratch[b],)) for b in used[i] if b in scratch and last[b] == i)
+        yield from (_Action("allocate", (window,)) for window in waiting.values())

@@ -106,7 +106,7 @@ def _import(root: Path, names: Sequence[str]) -> None:
 
 
 def _of_op(op: OpBuilds) -> Iterator[Wanted]:
-    for arch in ["cpu"] + ["gpu"] * (op.program.cuda is not None):
+    for arch in ["cpu"] + (["gpu"] if op.program.cuda is not None else []):
         try:
             yield from (Wanted(request, arch == "gpu") for request in op.requests(arch, {}))
         except ValueError:

@@ -114,7 +114,9 @@ class BuildExtension(cpp_extension.BuildExtension):
         except NeedsTorchHeaders as error:
             if described.has_cuda and torch.version.cuda is None:
                 raise CompileError(f"{error.cause}. So {name} needs torch's own headers, and a CUDA torch") from None
-            lost = "running its CUDA code on the CPU, " * described.has_cuda + "checked mode and a portable wheel"
+            lost = (
+                "running its CUDA code on the CPU, " if described.has_cuda else ""
+            ) + "checked mode and a portable wheel"
             warn(f"{name} is built on torch's own headers, which is slow and loses {lost}: {error.cause}")
             extension.remove(folder / f"{short}.py")
             return given.on_torch_headers(described.has_cuda)

@@ -16,7 +16,7 @@ from opweld.frontends.extension import module
 from opweld.frontends.extension.gpus import gpus_here, gpus_in_use, refuse_rocm
 from opweld.frontends.extension.module import Flavour
 from opweld.toolchain import bundle, machines
-from opweld.toolchain.bundle import Bundle, Code
+from opweld.toolchain.bundle import Binary, Bundle
 
 
 def fill(namespace: dict[str, Any]) -> None:
@@ -59,7 +59,7 @@ class Shelf:
         except (ToolchainError, CompileError) as error:
             raise not_built(self.recipe["extension"], reason or machines.shortfall(self.code, gpus), error) from None
 
-    def _for_gpus(self) -> tuple[list[str], list[Code]]:
+    def _for_gpus(self) -> tuple[list[str], list[Binary]]:
         """The GPUs that need code, and the code that runs on them. One that is not launched on needs none."""
         here, in_use = gpus_here(), gpus_in_use()
         for gpus in [here, in_use] if in_use else [here, *([gpu] for gpu in reversed(here))]:

@@ -30,10 +30,10 @@ class _Job:
 
 
 @dataclass(frozen=True)
-class _Built:
+class _Stored:
     """What a wheel needs of an entry of the cache. Holding the entries themselves would keep a file open for each."""
 
-    code: bundle.Code | None
+    code: bundle.Binary | None
     read: list[str]
 
 
@@ -93,7 +93,7 @@ def _gpu_jobs(request: Request, architectures: Architectures) -> list[_Job]:
         return []
 
 
-def _build(root: Path, folder: Path, job: _Job) -> _Built | CompileError:
+def _build(root: Path, folder: Path, job: _Job) -> _Stored | CompileError:
     source, options = job.request.source, job.request.options
     if source.name != INLINE:  # errors name the file as the wheel has it, now and when the code runs
         source = replace(source, name=os.path.relpath(source.name, root))
@@ -102,10 +102,10 @@ def _build(root: Path, folder: Path, job: _Job) -> _Built | CompileError:
         entry = job.backend.build(job.request._replace(source=source, options=options))
     except CompileError as error:
         return CompileError(str(error).replace(f"{root}/", ""))
-    return _Built(_store(folder, job, entry), [name for name in entry.read if name.startswith(str(root))])
+    return _Stored(_store(folder, job, entry), [name for name in entry.read if name.startswith(str(root))])
 
 
-def _store(folder: Path, job: _Job, entry: cache.Entry) -> bundle.Code | None:
+def _store(folder: Path, job: _Job, entry: cache.CacheEntry) -> bundle.Binary | None:
     if entry.facts.get("is_idle"):  # built from source where it is called, it warns
         return None
     file, image = entry.folder / entry.facts.get("library", nvrtc.IMAGE), None
@@ -116,9 +116,9 @@ def _store(folder: Path, job: _Job, entry: cache.Entry) -> bundle.Code | None:
     return bundle.store(folder, file, job.targets, job.cuda, image)
 
 
-def _sound(results: list[tuple[_Job, _Built | CompileError]]) -> list[tuple[_Job, _Built]]:
+def _sound(results: list[tuple[_Job, _Stored | CompileError]]) -> list[tuple[_Job, _Stored]]:
     """A function may be beyond the CPU, or a level of it, as inline PTX and intrinsics are. Other failures count."""
-    built = [(job, result) for job, result in results if isinstance(result, _Built)]
+    built = [(job, result) for job, result in results if isinstance(result, _Stored)]
     for job, result in results:
         if isinstance(result, CompileError):
             if job.cuda or not built:
@@ -128,7 +128,7 @@ def _sound(results: list[tuple[_Job, _Built | CompileError]]) -> list[tuple[_Job
     return built
 
 
-def _item(root: Path, folder: Path, built: list[tuple[_Job, _Built]]) -> bundle.Item:
+def _item(root: Path, folder: Path, built: list[tuple[_Job, _Stored]]) -> bundle.Item:
     def relative(path: Path) -> str:
         return os.path.relpath(path, folder.parent)
 

@@ -78,7 +78,9 @@ def _build(work: Path, arch: Sequence[str], kind: Kind) -> None:
     if kind == "sdist":
         sdist = command("sdist", dist_dir=dist)
         copy = sdist.make_release_tree
-        sdist.make_release_tree = lambda base, files: copy(base, files + [_BACKEND] * os.path.isfile(_BACKEND))
+        sdist.make_release_tree = lambda base, files: copy(
+            base, files + ([_BACKEND] if os.path.isfile(_BACKEND) else [])
+        )
         return distribution.run_command("sdist")
     if isinstance(extensions := command("build_ext"), BuildExtension):
         extensions._architectures = chosen

@@ -19,15 +19,15 @@ _EXAMPLES = {"architectures": '["8.0", "9.0"]', "modules": '["my_ops.kernels"]'}
 
 
 @dataclass(frozen=True)
-class Settings:
+class WheelSettings:
     architectures: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
 
 
-def read(project: Path) -> Settings:
+def read(project: Path) -> WheelSettings:
     path = project / "pyproject.toml"
     if not path.is_file():
-        return Settings()
+        return WheelSettings()
     try:
         tools = tomllib.loads(path.read_bytes().decode()).get("tool", {})
     except (ValueError, RecursionError) as error:
@@ -44,4 +44,4 @@ def read(project: Path) -> Settings:
     for name in table.get("modules", ()):
         if not all(part.isidentifier() for part in name.split(".")):
             raise Error(f"{path}: modules holds names as `import` takes them, got {reprlib.repr(name)}")
-    return Settings(**{key: tuple(value) for key, value in table.items()})
+    return WheelSettings(**{key: tuple(value) for key, value in table.items()})

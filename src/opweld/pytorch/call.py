@@ -34,7 +34,7 @@ def generate(signature: Signature, public: Any, route: Callable[..., Any]) -> An
     ]
     returned = ", ".join(shown).replace("[0]", "" if len(positions) == 1 else "[0]")
     text = _TEMPLATE.format(
-        parameters=", ".join(a.name + f"={a.default!r}" * a.has_default for a in arguments),
+        parameters=", ".join(a.name + (f"={a.default!r}" if a.has_default else "") for a in arguments),
         prologue="; ".join(_prologue(signature)),
         flat=", ".join(argument.name for argument in signature.arguments),
         traced=", ".join(

@@ -12,7 +12,7 @@ from typing import Any
 from opweld.errors import Error, SignatureError
 from opweld.pytorch import private
 from opweld.pytorch.forward.native import Declared
-from opweld.pytorch.registration import Definition, Kernels, Schema
+from opweld.pytorch.registration import DefinedSchema, Definition, Kernels
 
 _lock = threading.RLock()
 _handles: dict[str, Op] = {}
@@ -26,7 +26,7 @@ class Op:
     """With its namespace: `demo::scale`."""
     # Each op has a class of its own, which holds these and the generated `__call__`.
     _definition: Definition
-    _schema: Schema
+    _schema: DefinedSchema
     _kernels: Kernels | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -99,7 +99,7 @@ def define(definition: Definition) -> Op:
         op = handle(name)
         own: Any = type(op)
         if earlier is None:
-            own._schema = Schema(definition)
+            own._schema = DefinedSchema(definition)
         else:
             own._kernels.remove()
             own._schema = own._schema.suited_to(definition)

@@ -49,7 +49,7 @@ class Definition(NamedTuple):
         return isinstance(self.forward, Declared) and self.forward.builds.kernel is not None
 
 
-class Schema:
+class DefinedSchema:
     """The op's declaration. It outlives a definition, unless the next one needs another."""
 
     def __init__(self, definition: Definition) -> None:
@@ -70,12 +70,12 @@ class Schema:
         private.destroy(self._library)
         del self._library  # when it is freed it empties `torch.ops` again, which must not hit a successor
 
-    def suited_to(self, definition: Definition) -> Schema:
+    def suited_to(self, definition: Definition) -> DefinedSchema:
         """This one, or else a successor that has replaced it."""
         if self._declared == (definition.signature.schema(), definition.tags):
             return self
         self.remove()
-        successor = Schema(definition)
+        successor = DefinedSchema(definition)
         private.forward_handles(self.op, successor.op)
         return successor
 
@@ -83,7 +83,9 @@ class Schema:
 class Kernels:
     """Everything that a definition registers for its op."""
 
-    def __init__(self, definition: Definition, schema: Schema, all_signatures: Callable[[], Iterable[str]]) -> None:
+    def __init__(
+        self, definition: Definition, schema: DefinedSchema, all_signatures: Callable[[], Iterable[str]]
+    ) -> None:
         signature, backward, op = definition.signature, definition.backward, schema.op
         name = signature.name
         self._library = library = torch.library.Library(signature.namespace, "FRAGMENT")

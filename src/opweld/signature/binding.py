@@ -111,10 +111,10 @@ class Binding:
         sizes = [size - tensor.excess for size in value.shape]
         spare = len(sizes) - len(tensor.dims)
         if spare < 0 or (spare and tensor.ellipsis is None):
-            rank = f"{'at least ' * (tensor.ellipsis is not None)}{len(tensor.dims)}"
+            rank = f"{'' if tensor.ellipsis is None else 'at least '}{len(tensor.dims)}"
             raise ValueError(
-                f"{self._about(tensor)} must be {tensor.text}, {'its values ' * bool(tensor.offsets)}with {rank} "
-                f"dimension{'s' * (len(tensor.dims) != 1)}, got shape {list(value.shape)}"
+                f"{self._about(tensor)} must be {tensor.text}, {'its values ' if tensor.offsets else ''}with {rank} "
+                f"dimension{'' if len(tensor.dims) == 1 else 's'}, got shape {list(value.shape)}"
             )
         if tensor.ellipsis is not None:
             if self._ellipsis is None:
@@ -140,7 +140,7 @@ class Binding:
                     f"{self._about(tensor)} must have {shape[0] - 1} rows{where}, got {value.shape[0] - 1}"
                 )
             raise ValueError(
-                f"{self._about(tensor)} must be {tensor.text}, so {'values of ' * bool(tensor.offsets)}shape "
+                f"{self._about(tensor)} must be {tensor.text}, so {'values of ' if tensor.offsets else ''}shape "
                 f"{list(shape)}{where}, got {list(value.shape)}"
             )
 

@@ -89,11 +89,11 @@ def read_number(reader: Reader, limit: int = 2**63) -> int | float:
 def read_expression(reader: Reader, *, condition: bool = False) -> Expression:
     """An integer expression or, with `condition`, one that may also compare, combine and hold floats."""
     start = reader.peek().start
-    steps = _Parser(reader, condition).whole()
+    steps = _ExpressionParser(reader, condition).whole()
     return Expression(tuple(steps), reader.text[start : reader.peek().start].strip())
 
 
-class _Parser:
+class _ExpressionParser:
     def __init__(self, reader: Reader, condition: bool) -> None:
         self.reader = reader
         self.condition = condition

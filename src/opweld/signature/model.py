@@ -140,7 +140,7 @@ class Signature:
             if isinstance(argument, Scalar):
                 kind: str = "SymInt" if argument.kind == "int" else argument.kind
             else:
-                kind = "Tensor" + f"(a{i}!)" * argument.in_place + "?" * argument.optional
-            parts.append(f"{kind} {argument.name}" + f"={argument.default!r}" * argument.has_default)
+                kind = "Tensor" + (f"(a{i}!)" if argument.in_place else "") + ("?" if argument.optional else "")
+            parts.append(f"{kind} {argument.name}" + (f"={argument.default!r}" if argument.has_default else ""))
         results = ", ".join("Tensor" for _ in self.results)
         return f"({', '.join(parts)}) -> {results if len(self.results) == 1 else f'({results})'}"

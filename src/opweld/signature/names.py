@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 
 from opweld.signature.dtypes import DTYPES
 from opweld.signature.expression import Expression
-from opweld.signature.reader import Reader, Token, suggestion
+from opweld.signature.reader import Reader, Word, suggestion
 
 _CXX_KEYWORDS = """
     alignas alignof asm auto bool case catch char class const constexpr const_cast decltype default delete do
@@ -22,7 +22,7 @@ class Names:
         self.reader = reader
         self.roles = dict.fromkeys(defines, "a define")
 
-    def claim(self, token: Token, role: str, name: str | None = None) -> None:
+    def claim(self, token: Word, role: str, name: str | None = None) -> None:
         """Takes the token's text, or a `name` derived from it, for one `role`."""
         name = name or token.text
         if keyword.iskeyword(name) or name in _CXX_KEYWORDS.split():

@@ -12,7 +12,7 @@ from opweld.signature.dtypes import DTYPES, FLOATING, can_hold, clamped, dtype_n
 from opweld.signature.expression import Expression, Step, read_expression, read_number
 from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
 from opweld.signature.names import Names, check_names
-from opweld.signature.reader import Reader, Token, suggestion
+from opweld.signature.reader import Reader, Word, suggestion
 
 MAX_ARGUMENTS = 60
 """Results included; a ragged one counts twice. The dispatcher itself stops at 64."""
@@ -64,7 +64,7 @@ class _Parser:
         self.reader = reader
         self.names = Names(reader, defines)
         self.declared = declared
-        self.variables: dict[str, Token] = {}
+        self.variables: dict[str, Word] = {}
         self.found: list[str] = []
         self.rows: dict[str, Tensor] = {}  # the offsets that go with each ragged dimension
         self.arguments: list[Tensor | Scalar] = []
@@ -173,7 +173,7 @@ class _Parser:
             return Scalar(name.text, kind)
         start = reader.peek().start
         value = self.literal()
-        if type(value).__name__ not in (kind, "int" * (kind == "float")) or not math.isfinite(value):
+        if type(value).__name__ not in (kind, ("int" if kind == "float" else "")) or not math.isfinite(value):
             reader.fail(f"this default is not a finite {kind}", start)
         if kind == "int" and not -(2**63) < value < 2**63:
             reader.fail("this number does not fit in 64 bits", start)
@@ -222,7 +222,7 @@ class _Parser:
             fill = clamped(dtype, fill)
         return tensor._replace(fill=fill)
 
-    def with_offsets(self, tensor: Tensor, name: Token, is_result: bool) -> list[Tensor]:
+    def with_offsets(self, tensor: Tensor, name: Word, is_result: bool) -> list[Tensor]:
         rows, items = tensor.dims[0], tensor.dims[1].name or ""
         own = tensor._replace(name=f"{tensor.name}_offsets", dtype="int64", dims=(rows,), ellipsis=None)
         own = own._replace(in_place=False, fill=None, kind="offsets")
@@ -294,7 +294,7 @@ class _Parser:
         if unknown and not is_result:
             reader.fail("only a result has a size that the data decides", start)
         if unknown and dim.text not in self.found:
-            self.names.claim(Token("name", dim.name or "", start + 1), "a size that the data decides")
+            self.names.claim(Word("name", dim.name or "", start + 1), "a size that the data decides")
             self.found.append(dim.name or "")
         return dim
 
@@ -304,7 +304,7 @@ class _Parser:
         dimensions = []
         for dim in (dim for argument in self.arguments for dim in getattr(argument, "dims", ())):
             if dim.name and dim.name not in bound:
-                self.names.claim(Token("name", dim.name, dim.steps[0].start), "a dimension")
+                self.names.claim(Word("name", dim.name, dim.steps[0].start), "a dimension")
                 bound.add(dim.name)
                 dimensions.append(dim.name)
         return tuple(dimensions)

@@ -18,7 +18,7 @@ _TOKEN = re.compile(
 )
 
 
-class Token(NamedTuple):
+class Word(NamedTuple):
     kind: str
     """`number`, `name`, `symbol` or `end`."""
     text: str
@@ -33,14 +33,14 @@ class Reader:
             raise SignatureError(f"{what} has {len(text)} characters; the limit is {MAX_LENGTH}")
         self.text = text
         self._what = what
-        self._tokens = [Token(match.lastgroup or "", match[0], match.start()) for match in _TOKEN.finditer(text)]
-        self._tokens.append(Token("end", "", len(text.rstrip())))
+        self._tokens = [Word(match.lastgroup or "", match[0], match.start()) for match in _TOKEN.finditer(text)]
+        self._tokens.append(Word("end", "", len(text.rstrip())))
         self._index = 0
 
-    def peek(self, ahead: int = 0) -> Token:
+    def peek(self, ahead: int = 0) -> Word:
         return self._tokens[min(self._index + ahead, len(self._tokens) - 1)]
 
-    def take(self) -> Token:
+    def take(self) -> Word:
         token = self.peek()
         self._index += 1
         return token
@@ -52,7 +52,7 @@ class Reader:
         if self.accept(text) is None:
             self.expected(described or f"'{text}'")
 
-    def name(self, described: str) -> Token:
+    def name(self, described: str) -> Word:
         if self.peek().kind != "name":
             self.expected(described)
         return self.take()

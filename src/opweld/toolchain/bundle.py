@@ -27,7 +27,7 @@ _MANIFEST = "manifest.json"
 
 
 @dataclass(frozen=True)
-class Code:
+class Binary:
     """One file of machine code or PTX."""
 
     file: str
@@ -45,7 +45,7 @@ class Item:
     """One function, or one extension."""
 
     identity: Mapping[str, Any]
-    code: Sequence[Code]
+    code: Sequence[Binary]
     include_dirs: Sequence[str | None] = ()
     """Relative to the bundle's parent. None for one outside the wheel."""
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -68,7 +68,7 @@ class Bundle:
             return f"its code is for version {self.abi} of opweld's runtime, and this is version {_native.ABI_VERSION}"
         return None
 
-    def data(self, code: Code) -> bytes:
+    def data(self, code: Binary) -> bytes:
         """Reads and checks code that is about to be loaded."""
         try:
             data = (self.folder / code.file).read_bytes()
@@ -95,7 +95,7 @@ def read(folder: Path) -> Bundle:
         contents = manifest["contents"]
         if manifest["format"] != FORMAT or manifest["sha256"] != _seal(contents):
             raise _damaged(folder, f"{_MANIFEST} does not have the checksum that it was built with")
-        items = [_known(Item, item | {"code": [_known(Code, c) for c in item["code"]]}) for item in contents["items"]]
+        items = [_known(Item, item | {"code": [_known(Binary, c) for c in item["code"]]}) for item in contents["items"]]
         return Bundle(folder, contents["abi"], contents["machine"], items)
     except OSError as error:
         raise _damaged(folder, f"{_MANIFEST}: {error.strerror}") from None
@@ -103,11 +103,11 @@ def read(folder: Path) -> Bundle:
         raise _damaged(folder, f"{_MANIFEST} is not a manifest") from None
 
 
-def store(folder: Path, built: Path, targets: Sequence[str], cuda: int, image: Mapping[str, Any] | None) -> Code:
+def store(folder: Path, built: Path, targets: Sequence[str], cuda: int, image: Mapping[str, Any] | None) -> Binary:
     """Copies a built file in. The loader knows a library by its path, so the name comes from the content."""
     data = built.read_bytes()
     suffix = ".so" if image is None else ".ptx" if targets[0].startswith("compute_") else ".cubin"
-    code = Code(f"{targets[0]}-{digest(data)[:16]}{suffix}", digest(data), targets, cuda, image)
+    code = Binary(f"{targets[0]}-{digest(data)[:16]}{suffix}", digest(data), targets, cuda, image)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / code.file).write_bytes(data)
     return code

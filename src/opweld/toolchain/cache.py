@@ -68,7 +68,7 @@ class _Hold:
             self.file.close()
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     folder: Path
     label: str
     facts: Mapping[str, Any]
@@ -83,7 +83,7 @@ class Entry(NamedTuple):
 
 def cached(
     label: str, recipe: Mapping[str, object], build: Callable[[Path], Built], locate: Callable[[str], str] = str
-) -> Entry:
+) -> CacheEntry:
     """The entry for `recipe`. If there is no sound one, `build` makes it in the empty folder it is given.
 
     `locate` puts the user's own file and line into the entry's warnings.
@@ -95,7 +95,7 @@ def cached(
     return entry
 
 
-def find(recipe: Mapping[str, object]) -> Entry | None:
+def find(recipe: Mapping[str, object]) -> CacheEntry | None:
     key = _key(recipe)
     for root in cache_folder.folders():
         if cache_folder.is_private(root) and (entry := _look_up(root / key)):
@@ -103,7 +103,7 @@ def find(recipe: Mapping[str, object]) -> Entry | None:
     return None
 
 
-def use(entry: Entry, action: Callable[[Entry], _Result], again: Callable[[], Entry]) -> _Result:
+def use(entry: CacheEntry, action: Callable[[CacheEntry], _Result], again: Callable[[], CacheEntry]) -> _Result:
     """`action(entry)`. If the entry is cleared or replaced meanwhile, `again` gives another."""
     for _ in range(_RETRIES):
         try:
@@ -115,7 +115,7 @@ def use(entry: Entry, action: Callable[[Entry], _Result], again: Callable[[], En
     return action(entry)
 
 
-def is_lost(entry: Entry) -> bool:
+def is_lost(entry: CacheEntry) -> bool:
     """Whether its folder has gone, or is another build's."""
     with contextlib.suppress(OSError):
         if entry.hold:
@@ -123,13 +123,13 @@ def is_lost(entry: Entry) -> bool:
     return True
 
 
-def _reused(label: str, entry: Entry | None) -> Entry | None:
+def _reused(label: str, entry: CacheEntry | None) -> CacheEntry | None:
     if entry:
         build_log.say(f"{label} is in the cache: {entry.folder}")
     return entry
 
 
-def _add(label: str, recipe: Mapping[str, object], build: Callable[[Path], Built]) -> Entry:
+def _add(label: str, recipe: Mapping[str, object], build: Callable[[Path], Built]) -> CacheEntry:
     key = _key(recipe)
     root = cache_folder.writable_folder()
     try:
@@ -163,7 +163,7 @@ def keep_log(text: str) -> Path | None:
     return None
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CacheEntry]:
     """Every entry whose manifest can be read, stale ones included."""
     found = []
     for path in _contents():
@@ -201,12 +201,12 @@ def _unsealed(data: bytes) -> dict[str, Any]:
     return sealed["entry"]
 
 
-def _entry(folder: Path, manifest: Mapping[str, Any], hold: _Hold | None) -> Entry:
+def _entry(folder: Path, manifest: Mapping[str, Any], hold: _Hold | None) -> CacheEntry:
     label, facts, files, read = (manifest[key] for key in ("label", "facts", "files", "read"))
-    return Entry(folder, label, facts, files, read, manifest.get("warnings", ()), hold)
+    return CacheEntry(folder, label, facts, files, read, manifest.get("warnings", ()), hold)
 
 
-def _look_up(folder: Path) -> Entry | None:
+def _look_up(folder: Path) -> CacheEntry | None:
     with contextlib.suppress(*_DAMAGE):
         hold = _Hold(folder)
         manifest = _unsealed(hold.file.readall())
@@ -218,7 +218,7 @@ def _look_up(folder: Path) -> Entry | None:
     return None
 
 
-def _build(folder: Path, label: str, recipe: Mapping[str, object], build: Callable[[Path], Built]) -> Entry:
+def _build(folder: Path, label: str, recipe: Mapping[str, object], build: Callable[[Path], Built]) -> CacheEntry:
     from opweld.toolchain import eviction, headers
 
     with tempfile.TemporaryDirectory(".tmp", f"{folder.name}.", folder.parent, ignore_cleanup_errors=True) as work:

@@ -24,7 +24,7 @@ _TOTAL_LASTS_S = 7 * _DAY_S
 _FEW = 8
 
 
-class _Item(NamedTuple):
+class _Candidate(NamedTuple):
     used: float
     size: int
     path: str
@@ -66,7 +66,7 @@ def _trim(root: Path, limit: int, spared: str) -> None:
         (root / TOTAL).unlink(missing_ok=True)
 
 
-def _count(root: Path) -> list[_Item]:
+def _count(root: Path) -> list[_Candidate]:
     """Entries and logs. What is not an entry is removed once a day old: no build lasts so long."""
     items = []
     for name in filter(re.compile(OURS).fullmatch, os.listdir(root)):
@@ -79,17 +79,17 @@ def _count(root: Path) -> list[_Item]:
     return items
 
 
-def _item(path: str) -> _Item:
+def _item(path: str) -> _Candidate:
     try:
         with os.scandir(path) as listing:
             files = {file.name: file.stat() for file in listing}
     except NotADirectoryError:
         files = {"": os.stat(path)}
     used = files.get(MANIFEST) or os.stat(path)
-    return _Item(used.st_mtime, sum(status.st_size for status in files.values()), path)
+    return _Candidate(used.st_mtime, sum(status.st_size for status in files.values()), path)
 
 
-def _evict(item: _Item) -> bool:
+def _evict(item: _Candidate) -> bool:
     """Whether it is gone. It stays if it is in use."""
     try:
         with contextlib.ExitStack() as stack:

@@ -55,7 +55,7 @@ def _is_library(file: str) -> bool:
     return file.startswith((str(INCLUDE), "/usr/include/", "/usr/lib/", "<opweld>")) or "/include/c++/" in file
 
 
-class _Reader(io.BytesIO):
+class _Cursor(io.BytesIO):
     def unpack(self, layout: str) -> tuple[int, ...]:
         return struct.unpack(layout, self.read(struct.calcsize(layout)))
 
@@ -74,12 +74,12 @@ class _Reader(io.BytesIO):
 
 def _sequences(section: bytes) -> Iterator[list[_Row]]:
     """The rows of each stretch of code, the last marking its end. Reads DWARF 2 to 4."""
-    units = _Reader(section)
+    units = _Cursor(section)
     while units.tell() < len(section):
-        yield from _unit(_Reader(units.read(units.unpack("<I")[0])))
+        yield from _unit(_Cursor(units.read(units.unpack("<I")[0])))
 
 
-def _unit(data: _Reader) -> Iterator[list[_Row]]:
+def _unit(data: _Cursor) -> Iterator[list[_Row]]:
     version, _, step = data.unpack("<HIB")
     if version > 4:
         raise ValueError(f"its line table is DWARF {version}; build with -gdwarf-4")

@@ -13,7 +13,7 @@ from opweld.toolchain import host
 from opweld.toolchain.architectures import number_of
 
 if TYPE_CHECKING:
-    from opweld.toolchain.bundle import Code
+    from opweld.toolchain.bundle import Binary
 
 BASELINE = "cpu"
 """The level that every CPU of a platform has."""
@@ -36,16 +36,16 @@ def portable(flags: Iterable[str]) -> tuple[str, ...]:
     return tuple(re.sub(rf"(?<![^=,\s])(?:{_INSTRUCTIONS})", "-fPIC", flag) for flag in flags)
 
 
-def for_cpu(code: Sequence[Code]) -> list[Code]:
+def for_cpu(code: Sequence[Binary]) -> list[Binary]:
     """What this CPU can run, fastest first."""
     levels = ["x86-64-v3", BASELINE] if set(host.cpu_features().split()) >= _V3_FEATURES else [BASELINE]
     return [each for level in levels for each in code if level in each.targets]
 
 
-def for_gpus(code: Sequence[Code], gpus: Sequence[str], driver: int) -> list[Code]:
+def for_gpus(code: Sequence[Binary], gpus: Sequence[str], driver: int) -> list[Binary]:
     """What runs on all of `gpus` (such as `sm_90`): machine code before PTX, and the newest first."""
 
-    def fitting(each: Code, gpu: str) -> list[tuple[bool, int]]:
+    def fitting(each: Binary, gpu: str) -> list[tuple[bool, int]]:
         # A driver runs the machine code of its whole major version, but compiles no PTX newer than itself.
         known = {"sm": driver // 1000 >= each.cuda // 1000, "compute": driver >= each.cuda}
         targets = [target for target in each.targets if known.get(target.split("_")[0]) and _runs_on(target, gpu)]
@@ -55,7 +55,7 @@ def for_gpus(code: Sequence[Code], gpus: Sequence[str], driver: int) -> list[Cod
     return sorted(usable, key=lambda each: [max(fitting(each, gpu)) for gpu in gpus], reverse=True)
 
 
-def shortfall(code: Sequence[Code], gpus: Sequence[str]) -> str:
+def shortfall(code: Sequence[Binary], gpus: Sequence[str]) -> str:
     """Says that `code` has nothing for these GPUs or, with none, for this CPU."""
     alike = [each for each in code if bool(each.cuda) == bool(gpus)]
     held = ", ".join(dict.fromkeys(target for each in alike for target in each.targets))

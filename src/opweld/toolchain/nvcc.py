@@ -54,7 +54,7 @@ def is_relocatable(flags: Sequence[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class Steps:
+class NvccSteps:
     """How a library's files are built, as `host.Steps` has it. Each step raises `Rejected` if a tool does."""
 
     nvcc: Nvcc
@@ -129,7 +129,7 @@ class Steps:
         libraries = ["-lcudadevrt"] if is_relocatable(self.flags) else []
         libraries += ["-lcudart_static", "-ldl", "-lrt", "-lpthread"]
 
-        def with_wrappers(wrappers: cache.Entry) -> list[Path]:
+        def with_wrappers(wrappers: cache.CacheEntry) -> list[Path]:
             with tempfile.TemporaryDirectory(prefix="opweld-") as name:
                 redirect = shutil.copyfile(wrappers.folder / "redirect.o", Path(name, "redirect.o"))
                 parts = [*objects, redirect, *self._device_link(objects, Path(name))]
@@ -138,7 +138,7 @@ class Steps:
         ours = [_REDIRECT, INCLUDE / "opweld" / "emulate" / "runtime.h", Path(__file__)]
         return [*cache.use(self.redirection(), with_wrappers, self.redirection), *self.toolkit.files, *ours]
 
-    def redirection(self) -> cache.Entry:
+    def redirection(self) -> cache.CacheEntry:
         """The object file that every library has. Asking for it early lets it build beside the others."""
         steps = host.Steps(self.compiler, flags=("-O1",), target=())
 

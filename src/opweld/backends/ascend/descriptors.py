@@ -59,7 +59,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Scalar:
+class AclScalar:
     """An `aclScalar`."""
 
     value: bool | int | float | complex
@@ -99,7 +99,7 @@ class Descriptors:
     def convert(self, value: Any) -> Any:
         if isinstance(value, View):
             return self._tensor(value)
-        if isinstance(value, Scalar):
+        if isinstance(value, AclScalar):
             return self._scalar(value.value)
         if isinstance(value, Array):
             return self._array(value)

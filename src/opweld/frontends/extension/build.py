@@ -35,7 +35,7 @@ _ERROR = (
     r"(?:fatal |catastrophic )?error[^:]*: (?P<message>.*)"
 )
 
-_in_use: dict[tuple[str, Target], cache.Entry] = {}
+_in_use: dict[tuple[str, Target], cache.CacheEntry] = {}
 """Kept from eviction: a library is loaded after `build` returns, and read again for a fault's lines."""
 
 
@@ -62,7 +62,7 @@ def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
     return entry.folder / entry.facts["library"]
 
 
-def _objects(extension: Extension, target: Target, verbose: bool) -> dict[Path, cache.Entry]:
+def _objects(extension: Extension, target: Target, verbose: bool) -> dict[Path, cache.CacheEntry]:
     # CUDA files take longest, so they start first.
     sources = sorted(extension.sources, key=lambda path: not is_cuda(path))
     with process.build_pool(_jobs()) as pool:
@@ -74,7 +74,7 @@ def _objects(extension: Extension, target: Target, verbose: bool) -> dict[Path, 
     return objects
 
 
-def _library(extension: Extension, target: Target, objects: dict[Path, cache.Entry]) -> cache.Entry:
+def _library(extension: Extension, target: Target, objects: dict[Path, cache.CacheEntry]) -> cache.CacheEntry:
     def link(folder: Path) -> cache.Built:
         library = folder / "unit.so"
         try:
@@ -100,7 +100,7 @@ def _require_module(extension: Extension) -> None:
         raise CompileError(f"{cause}; is the file that lists its functions among the sources?")
 
 
-def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> cache.Entry:
+def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> cache.CacheEntry:
     source, steps = extension.texts[path], target.steps(extension, path)
     text = source.marked()
     texts = [other.text for other in extension.texts.values()]

@@ -36,7 +36,7 @@ def load(extension: Extension, cause: str, **settings: Any) -> Any:
         )
     from torch.utils import cpp_extension
 
-    lost = "running its CUDA code on the CPU, " * extension.has_cuda + "checked mode and a portable wheel"
+    lost = ("running its CUDA code on the CPU, " if extension.has_cuda else "") + "checked mode and a portable wheel"
     warnings.warn(
         f"{extension.name} is built on torch's own headers, which is slow and loses {lost}: {cause}",
         RuntimeWarning,

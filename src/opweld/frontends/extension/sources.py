@@ -65,7 +65,7 @@ class Extension:
                 continue
             found[path] = Source.read(path)
             for mark, name in re.findall(r'^\s*#\s*include\s*(["<])([^">\n]+)', found[path].text, re.MULTILINE):
-                candidates = (folder / name for folder in [path.parent] * (mark == '"') + folders)
+                candidates = (folder / name for folder in ([path.parent] if mark == '"' else []) + folders)
                 waiting += [Path(os.path.realpath(file)) for file in candidates if os.path.isfile(file)][:1]
         return found
 

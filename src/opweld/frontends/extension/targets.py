@@ -23,7 +23,7 @@ _TORCH_LIBRARY = r"-l(torch|c10|cudart|python).*"
 # torch defines these, so sources count on them.
 _NO_HALF = ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
 # torch builds host code for plain x86-64, which cannot fuse a multiplication with an addition.
-_AS_TORCH_ROUNDS = ["-ffp-contract=off"] * (platform.machine() == "x86_64")
+_AS_TORCH_ROUNDS = ["-ffp-contract=off"] if platform.machine() == "x86_64" else []
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Cpu:
     checked: bool = False
 
     def __str__(self) -> str:
-        return "the CPU" + ", checked" * self.checked
+        return "the CPU" + (", checked" if self.checked else "")
 
     def prelude(self, extension: Extension, source: Path) -> list[str]:
         if not is_cuda(source):
@@ -45,12 +45,12 @@ class Cpu:
     def steps(self, extension: Extension, source: Path) -> host.Steps:
         flags = ["-DOW_ON_CPU", *_shared_flags(extension, source)]
         if is_cuda(source):
-            flags += ["-DOW_SHARED_THREAD_STATE"] * (sum(map(is_cuda, extension.sources)) > 1)
+            flags += ["-DOW_SHARED_THREAD_STATE"] if sum(map(is_cuda, extension.sources)) > 1 else []
             given = _cuda_flags(extension)
             flags += [*given.early_macros, *(f"-I{folder}" for folder in given.folders), *given.standard]
         else:
-            flags += ["-O2"] * (not self.checked) + _AS_TORCH_ROUNDS
-            flags += current(extension.cflags, *[r"-O.*|-g.*|-fopenmp"] * self.checked)
+            flags += (["-O2"] if not self.checked else []) + _AS_TORCH_ROUNDS
+            flags += current(extension.cflags, *([r"-O.*|-g.*|-fopenmp"] if self.checked else []))
         folders = (*extension.include_dirs, LIGHT, REMOVED)
         folders = host.behind_stand_ins(folders) if extension.has_cuda else folders
         return host.Steps(host.find(), folders, tuple(flags), self.checked, self.instructions, standards.usual())
@@ -93,7 +93,7 @@ class Gpu:
     def prelude(self, extension: Extension, source: Path) -> list[str]:
         return ["#include <opweld/kernel.h>\n"]
 
-    def steps(self, extension: Extension, source: Path) -> nvcc.Steps:
+    def steps(self, extension: Extension, source: Path) -> nvcc.NvccSteps:
         host_flags = _shared_flags(extension, source)
         if not is_cuda(source):
             host_flags += ["-O2", *current(extension.cflags)]
@@ -106,12 +106,12 @@ class Gpu:
         return self._steps(extension, ()).link(list(objects.values()), output, _link_flags(extension))
 
     def prepare(self) -> None:
-        nvcc.Steps(nvcc.find(), host.find(), self.architectures).redirection()
+        nvcc.NvccSteps(nvcc.find(), host.find(), self.architectures).redirection()
 
-    def _steps(self, extension: Extension, host_flags: Iterable[str]) -> nvcc.Steps:
+    def _steps(self, extension: Extension, host_flags: Iterable[str]) -> nvcc.NvccSteps:
         flags = (*(f"-D__CUDA_NO_{name}__" for name in _NO_HALF), *current_for_nvcc(extension.cuda_cflags))
         folders = (*extension.include_dirs, LIGHT, REMOVED)
-        return nvcc.Steps(
+        return nvcc.NvccSteps(
             nvcc.find(),
             host.find(),
             self.architectures,
@@ -149,9 +149,9 @@ def _cuda_flags(extension: Extension) -> reading.Flags:
 def _shared_flags(extension: Extension, source: Path) -> list[str]:
     name = extension.name.rpartition(".")[2]
     flags = [f"-iquote{source.parent}", f"-DTORCH_EXTENSION_NAME={name}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
-    return flags + ["-DOW_STARTS_THREADS"] * extension.starts_threads
+    return flags + (["-DOW_STARTS_THREADS"] if extension.starts_threads else [])
 
 
 def _link_flags(extension: Extension, *unwanted: str) -> tuple[str, ...]:
-    openmp = ["-fopenmp"] * ("-fopenmp" in " ".join([*extension.cflags, *extension.cuda_cflags]))
+    openmp = ["-fopenmp"] if "-fopenmp" in " ".join([*extension.cflags, *extension.cuda_cflags]) else []
     return (*current(extension.ldflags, _TORCH_LIBRARY, *unwanted), *openmp)

@@ -36,10 +36,10 @@ _UNARY: dict[str, Callable[[int], int]] = {"-": operator.neg, "+": int, "!": ope
 
 def evaluate(text: str, names: Mapping[str, str], spend: Callable[[int], None]) -> int:
     """A name stands for the value of its text. `spend` is told of the characters read, and may raise."""
-    return _Reader(names, spend).whole(text, 0)
+    return _Evaluator(names, spend).whole(text, 0)
 
 
-class _Reader:
+class _Evaluator:
     def __init__(self, names: Mapping[str, str], spend: Callable[[int], None]) -> None:
         self._names = names
         self._spend = spend

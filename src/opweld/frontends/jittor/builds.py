@@ -20,7 +20,7 @@ from opweld.toolchain.request import INCLUDE, Options
 ENTRY = "ow_jittor_entry"
 
 
-class Builds(devices.TorchLaunchable):
+class UnitKernels(devices.TorchLaunchable):
     def __init__(self, label: str, unit: Unit, is_cuda: bool, flags: tuple[str, ...], names: tuple[str, ...]) -> None:
         """`names` are the entry's parameters. With none, it takes no tensors, and is never built for checking."""
         if len(names) > MAX_PARAMETERS:

@@ -11,7 +11,7 @@ import torch
 
 from opweld.errors import Error
 from opweld.frontends.jittor import settings, var
-from opweld.frontends.jittor.code_plan import LABEL, Output, Plan, Site, plan_for
+from opweld.frontends.jittor.code_plan import LABEL, CodeOp, Output, Site, plan_for
 from opweld.pytorch.writes import refuse_inference_tensor
 
 _FORMS = "code(shape, dtype, inputs, ...), code(shapes, dtypes, inputs, ...) or code(inputs, outputs, ...)"
@@ -115,15 +115,15 @@ def _data(given: Any) -> dict[str, float]:
     return {key: float(given[key]) for key in sorted(given)}
 
 
-def _apply(plan: Plan, inputs: Sequence[torch.Tensor], outputs: list[Any], data: dict[str, float]) -> Sequence[Any]:
+def _apply(plan: CodeOp, inputs: Sequence[torch.Tensor], outputs: list[Any], data: dict[str, float]) -> Sequence[Any]:
     if var.is_tracked(LABEL, inputs):
-        return _Differentiable.apply(plan, outputs, data, *inputs)
+        return _CodeGradient.apply(plan, outputs, data, *inputs)
     return plan.run(inputs, outputs, data)
 
 
-class _Differentiable(torch.autograd.Function):
+class _CodeGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, plan: Plan, given: list[Any], data: Any, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(ctx: Any, plan: CodeOp, given: list[Any], data: Any, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         outputs = plan.run(inputs, given, data)
         ctx.site, ctx.data = plan.site, data
         ctx.has_gradient = plan.site.texts.cpu_grad_src or plan.site.texts.cuda_grad_src

@@ -14,7 +14,7 @@ import torch
 
 from opweld.errors import CompileError, Error
 from opweld.frontends.jittor import code_unit, var
-from opweld.frontends.jittor.builds import Builds
+from opweld.frontends.jittor.builds import UnitKernels
 from opweld.frontends.jittor.code_unit import Layout, Operand
 from opweld.frontends.jittor.settings import Setting
 from opweld.frontends.jittor.unit import Unit
@@ -61,7 +61,7 @@ class Site(NamedTuple):
     aliases: Aliases
 
 
-class Plan:
+class CodeOp:
     def __init__(self, site: Site, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """`outputs` are a shape and a dtype for each, or the tensors to write into."""
         self.site = site
@@ -69,7 +69,7 @@ class Plan:
         self._in_place = in_place = isinstance(outputs[0], torch.Tensor)
         texts, data, setting, file, line, aliases = site
         texts.check()
-        tensors = var.tensors_of(f"{LABEL}: inputs", inputs) + [*outputs] * in_place
+        tensors = var.tensors_of(f"{LABEL}: inputs", inputs) + ([*outputs] if in_place else [])
         is_cuda, self._device, self._home = setting.place(LABEL, tensors, bool(texts.cpu_src), bool(texts.cuda_src))
 
         read = [(tensor.shape, tensor.dtype) for tensor in inputs]
@@ -78,7 +78,7 @@ class Plan:
         layout = Layout(_operands(read), _operands(written), data, index_type, in_place, aliases)
         src, header = (texts.cuda_src, texts.cuda_header) if is_cuda else (texts.cpu_src, texts.cpu_header)
         unit = code_unit.assemble(Unit.of_parts({"header": header, "src": src}, Caller(file, line)), layout, is_cuda)
-        self._builds = Builds(LABEL, unit, is_cuda, setting.compiler_flags, layout.parameters)
+        self._builds = UnitKernels(LABEL, unit, is_cuda, setting.compiler_flags, layout.parameters)
         is_bounded = any(output.is_bound for output in layout.outputs)
         self._may_reshape = is_bounded or bool(re.search(r'set_shape|#\s*include\s*"', unit.built))
 
@@ -126,10 +126,10 @@ class Plan:
             var.cut(LABEL, i, output, shape)
 
 
-_plans: dict[tuple[Any, ...], Plan] = {}
+_plans: dict[tuple[Any, ...], CodeOp] = {}
 
 
-def plan_for(site: tuple[Any, ...], inputs: Sequence[Any], outputs: Sequence[Any]) -> Plan:
+def plan_for(site: tuple[Any, ...], inputs: Sequence[Any], outputs: Sequence[Any]) -> CodeOp:
     """`site` is a Site, or plain tuples of its fields, which cost less. Only a new kind of call is checked."""
     in_place = not isinstance(outputs[0], tuple)
     key = [site, modes.current(), in_place, len(inputs)]
@@ -139,9 +139,9 @@ def plan_for(site: tuple[Any, ...], inputs: Sequence[Any], outputs: Sequence[Any
         for shape, dtype in () if in_place else outputs:
             key += dtype, len(shape), shape[0] < 0, abs(math.prod(shape)) < var.MAX_INT_INDEX
         return _plans[tuple(key)]
-    except (KeyError, AttributeError, TypeError):  # the last two are a caller's fault, which Plan puts into words
+    except (KeyError, AttributeError, TypeError):  # the last two are a caller's fault, which CodeOp puts into words
         pass
-    plan = _plans[tuple(key)] = Plan(Site(Texts(*site[0]), *site[1:]), inputs, outputs)
+    plan = _plans[tuple(key)] = CodeOp(Site(Texts(*site[0]), *site[1:]), inputs, outputs)
     return plan
 
 

@@ -90,7 +90,7 @@ def _entry(layout: Layout) -> str:
     parameters, variables = [], []
     for name, (dtype, rank, is_bound) in layout.operands.items():
         element = dtype if dtype == "bool" else f"jittor::{dtype}"
-        parameters.append(f"ow::Tensor<{'const ' * name.startswith('in')}{element}, {rank}> {name}")
+        parameters.append(f"ow::Tensor<{'const ' if name.startswith('in') else ''}{element}, {rank}> {name}")
         variables.append(f"ow::jittor::var_of({name}, jittor::ns_{dtype}, {int(is_bound)})")
     parameters += [f"double data{i}" for i in range(len(layout.data))]
     items = [f"{{{_literal(key)}, data{i}}}, " for i, key in enumerate(layout.data)]

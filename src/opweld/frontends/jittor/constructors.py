@@ -43,7 +43,9 @@ class Constructor:
         given |= keywords
         if is_wrong or any(p.default is None and p.name not in given for p in self.parameters):
             got = ", ".join([f"{len(arguments)} by position", *keywords])
-            form = ", ".join(f"{p.kind} {p.name}" + f"={p.default}" * (p.default is not None) for p in self.parameters)
+            form = ", ".join(
+                f"{p.kind} {p.name}" + (f"={p.default}" if p.default is not None else "") for p in self.parameters
+            )
             raise TypeError(f"{label}: expected the arguments ({form}), got {got}")
         return given
 

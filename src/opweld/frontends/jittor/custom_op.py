@@ -18,8 +18,8 @@ import torch
 
 from opweld.errors import Error
 from opweld.frontends.jittor import builtin_ops, constructors, jit_key, settings, var
-from opweld.frontends.jittor.builds import Builds
-from opweld.frontends.jittor.custom_unit import Definition
+from opweld.frontends.jittor.builds import UnitKernels
+from opweld.frontends.jittor.custom_unit import OpClass
 from opweld.frontends.jittor.unit import Unit
 from opweld.kernels import modes
 from opweld.kernels.targets import HOST
@@ -51,20 +51,20 @@ def compile_custom_op(header: str, source: str, op_name: str, warp: bool = True)
         raise ValueError(f"an op's name is like 'my_add', for the struct MyAddOp; got {op_name!r}")
     frame = sys._getframe(1)
     texts = Unit.of_parts({"header": header, "source": source}, Caller(frame.f_code.co_filename, frame.f_lineno))
-    op = _compiled[op_name] = CustomOp(Definition(op_name, texts, bool(warp)))
+    op = _compiled[op_name] = CustomOp(OpClass(op_name, texts, bool(warp)))
     return op
 
 
 class CustomOp:
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, definition: OpClass) -> None:
         self.__name__ = definition.name
         self._definition = definition
         self._constructors = constructors.find(definition.texts, definition.struct)
         self._flags = settings.current().compiler_flags
         self._has_jit_run = {is_cuda: definition.defines_jit_run(is_cuda) for is_cuda in (False, True)}
-        self._control = Builds(self.__name__, definition.control(self._constructors), False, self._flags, ())
+        self._control = UnitKernels(self.__name__, definition.control(self._constructors), False, self._flags, ())
         self._control.on(HOST)  # so that a compile error comes now
-        self._builds: dict[tuple[Any, ...], Builds] = {}
+        self._builds: dict[tuple[Any, ...], UnitKernels] = {}
 
     def __repr__(self) -> str:
         return f"<opweld.jittor op {self.__name__}>"
@@ -77,11 +77,11 @@ class CustomOp:
     def _call(self, arguments: Sequence[Any], keywords: dict[str, Any], depth: int) -> Any:
         index, words, inputs = self._bind(arguments, keywords)
         is_tracked = var.is_tracked(self.__name__, inputs)
-        call = _Call(self, depth)
+        call = _Invocation(self, depth)
         if forwarded := call.construct([len(inputs), index, *words], inputs):
             results = [result.as_subclass(var.Var) for result in forwarded]
         else:
-            results = list(map(var.adopted, _Differentiable.apply(call, *inputs) if is_tracked else call.run(inputs)))
+            results = list(map(var.adopted, _OpGradient.apply(call, *inputs) if is_tracked else call.run(inputs)))
         return results if len(results) > 1 or self._constructors[index].returns_list else results[0]
 
     def _bind(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> tuple[int, list[int], list[torch.Tensor]]:
@@ -102,12 +102,16 @@ class CustomOp:
                 misfits.append(str(error))
         raise TypeError("; or ".join(misfits))
 
-    def _jit(self, key: str, is_cuda: bool, counts: tuple[int, int], index_type: str, flags: tuple[str, ...]) -> Builds:
+    def _jit(
+        self, key: str, is_cuda: bool, counts: tuple[int, int], index_type: str, flags: tuple[str, ...]
+    ) -> UnitKernels:
         if (builds := self._builds.get(known := (key, is_cuda, counts, index_type, flags))) is None:
             names = [*(f"input{i}" for i in range(counts[0])), *(f"output{i}" for i in range(counts[1]))]
             defines = jit_key.defines(self.__name__, key) | {"index_t": index_type}
             unit = self._definition.jit(defines, is_cuda, names)
-            builds = self._builds[known] = Builds(self.__name__, unit, is_cuda, self._flags + flags, ("call", *names))
+            builds = self._builds[known] = UnitKernels(
+                self.__name__, unit, is_cuda, self._flags + flags, ("call", *names)
+            )
         return builds
 
 
@@ -115,7 +119,7 @@ def _described(number: int, tensor: torch.Tensor) -> list[int]:
     return [number, tensor.ndim, *tensor.shape, *constructors.text_words(var.DTYPE_NAMES[tensor.dtype])]
 
 
-class _Call:
+class _Invocation:
     """One C++ op object, which lives until its gradients can no longer be asked for.
 
     C++ knows tensors by number: the inputs count from 0, the outputs down from -1.
@@ -227,14 +231,14 @@ class _Call:
         return result[0] if isinstance(result, list) else result
 
 
-def _destroy(control: Builds, exchange: _Exchange) -> None:
+def _destroy(control: UnitKernels, exchange: _Exchange) -> None:
     if exchange.call:
         control.call(int(_Action.DESTROY), ctypes.addressof(exchange))
 
 
-class _Differentiable(torch.autograd.Function):
+class _OpGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: _Call, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(ctx: Any, call: _Invocation, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         outputs = call.run(inputs)
         ctx.call = call
         ctx.set_materialize_grads(False)

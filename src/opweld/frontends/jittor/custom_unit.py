@@ -17,7 +17,7 @@ _INCLUDE = r"\s*#\s*include\b"
 
 
 @dataclass(frozen=True)
-class Definition:
+class OpClass:
     name: str
     texts: Unit
     """The header and the source."""
@@ -56,7 +56,7 @@ class Definition:
         """Its entry takes an exchange, then a pointer for each of `parameters`: inputs' names start with `in`."""
         early = dict.fromkeys(_jit_names(is_cuda), "1") | {n: v for n, v in defines.items() if n.startswith("JIT")}
         source = self.texts.expanded(1, early | defines)
-        pointers = "".join(f", {'const ' * name.startswith('in')}void* {name}" for name in parameters)
+        pointers = "".join(f", {'const ' if name.startswith('in') else ''}void* {name}" for name in parameters)
         entry = (
             f"static void {ENTRY}(int64_t exchange{pointers}) "
             f"{{ ow::jittor::jit_run<jittor::{self.struct}>(exchange, {{{', '.join(parameters)}}}); }}"

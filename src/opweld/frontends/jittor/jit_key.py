@@ -27,4 +27,4 @@ def _real(text: str) -> str:
     (value,) = struct.unpack("d", struct.pack("Q", int(bits[1], 16)))
     if math.isfinite(value):
         return f"({value!r})"
-    return '__builtin_nan("")' if math.isnan(value) else f"({'-' * (value < 0)}__builtin_huge_val())"
+    return '__builtin_nan("")' if math.isnan(value) else f"({'-' if value < 0 else ''}__builtin_huge_val())"

@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 import torch
 
-from opweld.backends.ascend.descriptors import Array, Scalar
+from opweld.backends.ascend.descriptors import AclScalar, Array
 from opweld.errors import Error, SignatureError
 from opweld.frontends.registry.contract import convert
-from opweld.frontends.registry.results import Rules
+from opweld.frontends.registry.results import ResultRules
 from opweld.frontends.registry.schema import NUMBERS, Argument, Schema
 from opweld.pytorch.handles import Op
 from opweld.pytorch.npu.kernel import AclnnCall, allocate
@@ -35,7 +35,7 @@ class Refusal:
 @dataclass(frozen=True)
 class Adapter:
     schema: Schema
-    rules: Rules
+    rules: ResultRules
     contract: Signature | None
     kernel: Op | None
     """The op that has the contract as its signature."""
@@ -109,7 +109,7 @@ class Adapter:
                 )
             return None
         if argument.kind == "Scalar":
-            value = [Scalar(item) for item in value] if argument.is_list else Scalar(value)
+            value = [AclScalar(item) for item in value] if argument.is_list else AclScalar(value)
         return Array(argument.kind.removesuffix("?"), value) if argument.is_list else value
 
 

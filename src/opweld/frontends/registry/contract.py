@@ -9,7 +9,7 @@ import torch
 
 from opweld.errors import SignatureError
 from opweld.frontends.registry.entries import unknown
-from opweld.frontends.registry.results import Rule, Rules
+from opweld.frontends.registry.results import ResultRules, Rule
 from opweld.frontends.registry.schema import NUMBERS, Argument, Schema
 from opweld.signature.dtypes import DTYPES, FLOATING, can_hold, dtype_name
 from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
@@ -18,7 +18,7 @@ _HELD_AS = {"int": "int64", "float": "float64", "Scalar": "float64", "bool": "bo
 _VARIABLES = "UVW"
 
 
-def derive(schema: Schema, rules: Rules, with_defaults: bool) -> tuple[str, dict[str, Any]]:
+def derive(schema: Schema, rules: ResultRules, with_defaults: bool) -> tuple[str, dict[str, Any]]:
     """A signature without its name, and its type variables.
 
     A schema says nothing of shapes, and a kernel that met a smaller tensor than it expected would overrun it.
@@ -44,18 +44,18 @@ def derive(schema: Schema, rules: Rules, with_defaults: bool) -> tuple[str, dict
 
     parts = []
     for argument in schema.arguments:
-        name, mark = argument.name, "?" * argument.optional
+        name, mark = argument.name, ("?" if argument.optional else "")
         if argument.is_tensor:
-            kind = (like(outs[name]) if name in outs else "T[...]") + mark + "!" * argument.written
+            kind = (like(outs[name]) if name in outs else "T[...]") + mark + ("!" if argument.written else "")
         elif name in dtypes:
             kind = f"{dtypes[name]}[0]"
         elif argument.kind not in NUMBERS:
             continue
         elif argument.is_list or argument.optional:
-            kind = f"{_HELD_AS[argument.kind]}[{f'{name}_length' * argument.is_list}]{mark}"
+            kind = f"{_HELD_AS[argument.kind]}[{f'{name}_length' if argument.is_list else ''}]{mark}"
         else:
             kind = "float" if argument.kind == "Scalar" else argument.kind
-        parts.append(f"{kind} {name}" + f" = {argument.default!r}" * (with_defaults and argument.has_default))
+        parts.append(f"{kind} {name}" + (f" = {argument.default!r}" if with_defaults and argument.has_default else ""))
     results = ", ".join(f"{like(rule)} {rule.name}" for rule in rules.fresh)
     real = (*FLOATING, *(name for name in DTYPES if name not in FLOATING and "complex" not in name))
     types = {variable: real for variable in dtypes.values() if variable != "T"}
@@ -76,7 +76,7 @@ def is_same_call(schema: Schema, contract: Signature) -> bool:
     )
 
 
-def check(schema: Schema, rules: Rules, contract: Signature) -> None:
+def check(schema: Schema, rules: ResultRules, contract: Signature) -> None:
     """That the schema's arguments can be given to the contract, and its results returned for the schema's."""
     arguments = {argument.name: argument for argument in schema.arguments}
     taken = {item.name: item for item in contract.arguments}
@@ -87,7 +87,7 @@ def check(schema: Schema, rules: Rules, contract: Signature) -> None:
             raise SignatureError(f"signature: has an {unknown('argument', name, arguments)}")
         if not _fits(arguments[name], item):
             written = item.text if isinstance(item, Tensor) else item.kind
-            own = arguments[name].type + ", written in place" * arguments[name].written
+            own = arguments[name].type + (", written in place" if arguments[name].written else "")
             raise SignatureError(f"signature: has '{name}' as {written}, which does not fit {own}")
         if item.default not in (None, arguments[name].default):
             raise SignatureError(f"signature: gives '{name}' a default, but only the schema's counts; put it in func:")

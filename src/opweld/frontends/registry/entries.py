@@ -31,7 +31,7 @@ _BACKENDS = {"npu": "NPU", "privateuse1": "NPU", "cpu": "CPU", "cuda": "CUDA"}
 
 
 @dataclass(frozen=True)
-class Entry:
+class Declaration:
     section: str
     line: int
     func: str
@@ -103,7 +103,7 @@ class Entry:
 class Contents:
     backend: str | None
     """`NPU`, `CPU` or `CUDA`."""
-    entries: list[Entry]
+    entries: list[Declaration]
     faults: list[Fault]
     """Of what could not even be read as an entry."""
 
@@ -111,7 +111,7 @@ class Contents:
 def read(root: Node) -> Contents:
     sections = root.items("a registry")
     _check_format(sections.get("opweld_format"))
-    entries: list[Entry] = []
+    entries: list[Declaration] = []
     faults: list[Fault] = []
     for section, node in sections.items():
         known = (*CUSTOM_SECTIONS, *ATEN_SECTIONS, *_HEADINGS)
@@ -147,7 +147,7 @@ def _backend(sections: dict[str, Node]) -> str | None:
     return _BACKENDS[name.lower()]
 
 
-def _entries(section: str, node: Node) -> Iterator[Entry | Fault]:
+def _entries(section: str, node: Node) -> Iterator[Declaration | Fault]:
     if not isinstance(node.value, list | None):
         yield node.unexpected(f"{section}:", "a list, each entry starting with '- '")
         return
@@ -157,7 +157,7 @@ def _entries(section: str, node: Node) -> Iterator[Entry | Fault]:
             close = next((key for key in keys if suggestion(key.lower(), ["func"])), None)
             yield Fault(item.line, unknown("key", close, ["func"]) if close else "this entry has no func:")
         elif isinstance(func := keys["func"].value, str):
-            yield Entry(section, keys["func"].line, " ".join(func.split()), keys)
+            yield Declaration(section, keys["func"].line, " ".join(func.split()), keys)
         elif item.value is not None:
             yield keys["func"].unexpected("func:", "a name or a schema")
 

@@ -10,9 +10,9 @@ from typing import Any
 from opweld.errors import SignatureError
 from opweld.frontends.registry import contract
 from opweld.frontends.registry.adapter import Adapter, Refusal
-from opweld.frontends.registry.entries import CONTRACT_KEYS, Entry
+from opweld.frontends.registry.entries import CONTRACT_KEYS, Declaration
 from opweld.frontends.registry.operators import Recipe
-from opweld.frontends.registry.results import Rules
+from opweld.frontends.registry.results import ResultRules
 from opweld.frontends.registry.schema import Schema
 from opweld.kernels.program import Program
 from opweld.pytorch import handles
@@ -33,12 +33,12 @@ class Implementation:
     """Takes the entry's arguments in order, and returns its new results."""
     kernel: Definition | None = None
     """The op that `core` converts its arguments for, if it is not the kernels' op itself."""
-    rules: Rules | None = None
+    rules: ResultRules | None = None
 
 
 @dataclass(frozen=True)
 class Implementer:
-    entry: Entry
+    entry: Declaration
     path: Path
     recipe: Recipe | None
 
@@ -56,7 +56,7 @@ class Implementer:
         entry, recipe = self.entry, self.recipe
         if "nondeterministic_seeded" in entry.texts("tags"):
             raise entry.fault("tags", "a random op cannot be implemented here: torch.compile would merge its calls")
-        rules = Rules.of(schema, recipe.results if recipe and not recipe.writes_to else None, entry.is_structured)
+        rules = ResultRules.of(schema, recipe.results if recipe and not recipe.writes_to else None, entry.is_structured)
         name = _flat_name(schema)
         signature = None
         if entry.has("source", "cpu", *CONTRACT_KEYS):
@@ -82,7 +82,7 @@ class Implementer:
         )
         return Implementation(core, kernel, rules)
 
-    def _contract(self, schema: Schema, rules: Rules, name: str, with_defaults: bool) -> Signature:
+    def _contract(self, schema: Schema, rules: ResultRules, name: str, with_defaults: bool) -> Signature:
         if (written := self.entry.text("signature")) is None:
             text, types = contract.derive(schema, rules, with_defaults)
         elif (text := written.removeprefix(schema.name).lstrip()).startswith("("):
@@ -153,7 +153,7 @@ def refusal(name: str, place: str, on_npu: bool = False) -> Refusal:
 
 def _flat_name(schema: Schema) -> str:
     """With its overload. No overload starts with a digit, so `a__b` and `a.b` stay apart."""
-    name = "op" * schema.name.startswith("__") + schema.name.replace("__", "__0")
+    name = ("op" if schema.name.startswith("__") else "") + schema.name.replace("__", "__0")
     return f"{name}__{schema.overload}" if schema.overload else name
 
 

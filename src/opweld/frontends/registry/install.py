@@ -15,7 +15,7 @@ import torch
 
 from opweld.errors import Error, SignatureError
 from opweld.frontends.registry.adapter import Refusal
-from opweld.frontends.registry.entries import Entry
+from opweld.frontends.registry.entries import Declaration
 from opweld.frontends.registry.facade import Facade
 from opweld.frontends.registry.implementation import Implementation
 from opweld.frontends.registry.schema import Schema
@@ -33,7 +33,7 @@ _attributes: dict[tuple[object, str], object] = {}  # what was set on torch.Tens
 
 @dataclass
 class Planned:
-    entry: Entry
+    entry: Declaration
     name: str
     """With its namespace, and without its overload."""
     refusal: Refusal

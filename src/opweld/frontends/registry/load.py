@@ -12,8 +12,8 @@ from typing import Any
 
 from opweld.errors import Error, SignatureError
 from opweld.frontends.registry import document, entries, install
+from opweld.frontends.registry.blueprint import Blueprint, Problem
 from opweld.frontends.registry.install import Planned
-from opweld.frontends.registry.plan import Plan, Problem
 from opweld.pytorch.forward.native import Declared
 from opweld.signature.reader import suggestion
 
@@ -29,7 +29,7 @@ class Registry:
     problems: tuple[Problem, ...]
     """What could not be used, in the file's order."""
 
-    def __init__(self, plan: Plan, ops: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(self, plan: Blueprint, ops: Mapping[str, Callable[..., Any]]) -> None:
         self.problems = _in_order(plan)
         self._path = plan.path
         self._ops = ops
@@ -60,7 +60,7 @@ class Registry:
         return [*super().__dir__(), *self._ops]
 
     def __repr__(self) -> str:
-        replaced = f"{self._replaced} ATen kernels replaced, " * bool(self._replaced)
+        replaced = f"{self._replaced} ATen kernels replaced, " if self._replaced else ""
         return f"<opweld registry {self._path}: {len(self)} ops, {replaced}{len(self.problems)} problems>"
 
     def _absence(self, name: str) -> str:
@@ -91,7 +91,7 @@ def load_registry(path: str | os.PathLike[str], *, strict: bool = False, namespa
         raise SignatureError(f"{path}:{fault.line}: {fault}") from None
     torch_npu = install.torch_npu()
     with _lock:
-        plan = Plan(path, contents, namespace or ("npu" if contents.backend == "NPU" else "custom"))
+        plan = Blueprint(path, contents, namespace or ("npu" if contents.backend == "NPU" else "custom"))
         ops = {} if strict and plan.problems else _install(plan, torch_npu)
     if strict and plan.problems:
         raise SignatureError(_summary(plan, 50))
@@ -100,7 +100,7 @@ def load_registry(path: str | os.PathLike[str], *, strict: bool = False, namespa
     return Registry(plan, ops)
 
 
-def _install(plan: Plan, torch_npu: object | None) -> dict[str, Callable[..., Any]]:
+def _install(plan: Blueprint, torch_npu: object | None) -> dict[str, Callable[..., Any]]:
     """What fails only now, as a changed kernel that no longer compiles does, leaves the earlier op in place."""
 
     def failed(group: list[Planned], error: Error) -> None:
@@ -129,12 +129,12 @@ def _install(plan: Plan, torch_npu: object | None) -> dict[str, Callable[..., An
     return ops
 
 
-def _in_order(plan: Plan) -> tuple[Problem, ...]:
+def _in_order(plan: Blueprint) -> tuple[Problem, ...]:
     return tuple(sorted(plan.problems, key=lambda problem: problem.line))
 
 
-def _summary(plan: Plan, limit: int) -> str:
+def _summary(plan: Blueprint, limit: int) -> str:
     problems = _in_order(plan)
     lines = [str(problem) for problem in problems[:limit]]
-    lines += [f"and {len(problems) - limit} more"] * (len(problems) > limit)
-    return f"{len(problems)} problem{'s' * (len(problems) > 1)} in the registry:\n" + "\n".join(lines)
+    lines += [f"and {len(problems) - limit} more"] if len(problems) > limit else []
+    return f"{len(problems)} problem{'s' if len(problems) > 1 else ''} in the registry:\n" + "\n".join(lines)

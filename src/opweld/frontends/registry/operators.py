@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from opweld.errors import SignatureError
 from opweld.frontends.registry.document import Fault, Node
-from opweld.frontends.registry.entries import Entry, split, unknown
+from opweld.frontends.registry.entries import Declaration, split, unknown
 from opweld.frontends.registry.schema import NAME, Schema
 from opweld.pytorch.npu.aclnn import aclnn
 from opweld.pytorch.npu.kernel import AclnnCall
@@ -55,7 +55,7 @@ class Recipe:
         raise Fault(self.command.line, f"the aclnn call holds C++, which is not run: {word[:120]}")
 
 
-def recipe_of(entry: Entry, schema: Schema | None, siblings: Mapping[str, Entry]) -> Recipe | None:
+def recipe_of(entry: Declaration, schema: Schema | None, siblings: Mapping[str, Declaration]) -> Recipe | None:
     """`siblings` has the file's entries by name, for `structured_inherit`."""
     if entry.has("npu") and entry.has("gen_opapi"):
         raise entry.fault("npu", "give npu: or gen_opapi:, not both")

@@ -80,14 +80,14 @@ def _size(dimension: Dimension, values: Mapping[str, Any], about: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Rules:
+class ResultRules:
     fresh: tuple[Rule, ...]
     """For the results that the op allocates."""
     outs: tuple[Rule, ...]
     """For its `out=` arguments."""
 
     @staticmethod
-    def of(schema: Schema, stated: Mapping[str, Node] | None, is_structured: bool) -> Rules:
+    def of(schema: Schema, stated: Mapping[str, Node] | None, is_structured: bool) -> ResultRules:
         """`stated` has `gen_opapi`'s map for each result. A structured entry leaves its `out=` to ATen instead."""
         for result in schema.results:
             if result.argument is None and (result.type != "Tensor" or result.is_view):
@@ -96,7 +96,7 @@ class Rules:
         fresh = [result.name for result in schema.results if result.argument is None]
         outs = [argument.name for argument in schema.arguments if argument.is_out]
         if stated is None:
-            return Rules(_like_first(schema, _names(schema, fresh)), _like_first(schema, outs))
+            return ResultRules(_like_first(schema, _names(schema, fresh)), _like_first(schema, outs))
         written = [argument.name for argument in schema.arguments if argument.written]
         new = [name for name in stated if name not in written]
         if len(new) != len(fresh):
@@ -108,7 +108,7 @@ class Rules:
             if not re.fullmatch(NAME, name) or any(name == argument.name for argument in schema.arguments):
                 raise Fault(stated[name].line, f"'{name}' cannot name a new result")
         by_meta = [name for name in outs if name not in stated and is_structured and schema.namespace == "aten"]
-        return Rules(
+        return ResultRules(
             tuple(_stated(schema, name, stated[name], None) for name in new),
             (
                 *(_stated(schema, name, stated[name], name) for name in outs if name in stated),
@@ -121,7 +121,7 @@ def _names(schema: Schema, given: list[str]) -> list[str]:
     taken = {argument.name for argument in schema.arguments}
     stem = "result" if "out" in taken else "out"
     names = [name or stem + str(i) * (len(given) > 1) for i, name in enumerate(given)]
-    return [name + "_out" * (name in taken) for name in names]
+    return [name + ("_out" if name in taken else "") for name in names]
 
 
 def _like_first(schema: Schema, names: list[str]) -> tuple[Rule, ...]:

@@ -49,12 +49,12 @@ class Argument:
 
     @property
     def type(self) -> str:
-        return self.kind + "[]" * self.is_list + "?" * self.optional
+        return self.kind + ("[]" if self.is_list else "") + ("?" if self.optional else "")
 
     @property
     def identifier(self) -> str:
         """The name, made fit to be a Python parameter."""
-        return "arg" * self.name.startswith("_") + self.name + "_" * keyword.iskeyword(self.name)
+        return ("arg" if self.name.startswith("_") else "") + self.name + ("_" if keyword.iskeyword(self.name) else "")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Schema:
 
     @property
     def full_name(self) -> str:
-        return self.qualified_name + f".{self.overload}" * bool(self.overload)
+        return self.qualified_name + (f".{self.overload}" if self.overload else "")
 
     @property
     def first_tensor(self) -> Argument | None:
@@ -113,7 +113,7 @@ def parse(func: str, namespace: str) -> Schema:
     own_namespace, name, overload = split_name(head.strip())
     if not bracket:
         raise SignatureError(f"a new op needs a whole schema, such as {name}(Tensor x) -> Tensor")
-    text = name + f".{overload}" * bool(overload) + bracket + rest
+    text = name + (f".{overload}" if overload else "") + bracket + rest
     _check_text(text)
     try:
         parsed = private.parse_schema(text)
@@ -136,7 +136,7 @@ def of_aten(written: str) -> Schema:
     namespace, name, overload = split_name(written)
     if namespace not in (None, "aten"):
         raise SignatureError("this section is for ATen's ops; a new op goes under custom:")
-    short = name + f".{overload}" * bool(overload)
+    short = name + (f".{overload}" if overload else "")
     if short not in _aten_ops():
         near = [known for known in _aten_ops() if known[:3] == short[:3]]
         raise SignatureError(f"torch {torch.__version__} has no op aten::{short}{suggestion(short, near)}")
@@ -199,7 +199,7 @@ def _convert(parsed: Any, namespace: str, text: str) -> Schema:
         results.append(Result(item.name, _type(item), argument, bool(item.alias_info) and argument is None))
     name = parsed.name.removeprefix("aten::")
     arguments = tuple(map(_argument, parsed.arguments))
-    outline = [f"{'*' * item.kwarg_only}{item.type} {item.name}" for item in parsed.arguments]
+    outline = [f"{'*' if item.kwarg_only else ''}{item.type} {item.name}" for item in parsed.arguments]
     outline += [f"-> {item.type}" for item in parsed.returns]
     return Schema(namespace, name, parsed.overload_name, text, arguments, tuple(results), ", ".join(outline))
 

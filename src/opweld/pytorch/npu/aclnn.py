@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from opweld.backends.ascend import call
-from opweld.backends.ascend.descriptors import DATA_TYPES, PLAIN_FORMATS, Array, Scalar, View
+from opweld.backends.ascend.descriptors import DATA_TYPES, PLAIN_FORMATS, AclScalar, Array, View
 from opweld.signature.dtypes import dtype_name
 
 NPU = "npu"
@@ -29,9 +29,9 @@ class aclnn:
         self.name = name
 
     @staticmethod
-    def scalar(value: complex) -> Scalar:
+    def scalar(value: complex) -> AclScalar:
         """Marks a number as an `aclScalar*`; a bare one is passed by value."""
-        return Scalar(_plain(value))
+        return AclScalar(_plain(value))
 
     def __call__(self, *arguments: Any) -> None:
         tensors: list[torch.Tensor] = []
@@ -44,13 +44,13 @@ class aclnn:
         device = tensors[0].device
         npu = torch.get_device_module(NPU)
         with contextlib.nullcontext() if device.index == npu.current_device() else npu.device(device):
-            call.call(self.name, described, _Queue(device, npu.current_stream()))
+            call.call(self.name, described, _TorchQueue(device, npu.current_stream()))
 
     def __repr__(self) -> str:
         return f"opweld.aclnn({self.name!r})"
 
 
-class _Queue:
+class _TorchQueue:
     def __init__(self, device: torch.device, stream: Any) -> None:
         self._device = device
         self._stream = stream
@@ -90,7 +90,7 @@ def _kind(items: list[Any] | tuple[Any, ...], about: str) -> str:
         "bool": {bool},
         "float": {int, float},
         "Tensor": {torch.Tensor, type(None)},
-        "Scalar": {Scalar},
+        "Scalar": {AclScalar},
     }
     for kind, allowed in kinds.items():
         if types <= allowed:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from opweld.backends.ascend.descriptors import Array, Scalar
+from opweld.backends.ascend.descriptors import AclScalar, Array
 from opweld.pytorch.npu.aclnn import aclnn
 from opweld.pytorch.tensors import bind, empty_results, pack
 from opweld.signature.model import Signature
@@ -30,7 +30,7 @@ class AclnnCall:
             if not isinstance(value, torch.Tensor) or value.is_contiguous():
                 return value
             copy = value.contiguous()
-            copies.extend([(value, copy)] * is_written)
+            copies.extend([(value, copy)] if is_written else [])
             return copy
 
         named = {name: dense(values[name], name in written) for name in self.operands if isinstance(name, str)}
@@ -52,7 +52,7 @@ class NpuKernel:
         results, dimensions = allocate(signature, arguments)
         names = [item.name for item in (*signature.arguments, *signature.results)]
         values: dict[str, Any] = dimensions | dict(zip(names, [*arguments, *results], strict=True))
-        values |= {name: Scalar(values[name]) for name in self.scalars}
+        values |= {name: AclScalar(values[name]) for name in self.scalars}
         self.call(values, [tensor.name for tensor in signature.inputs if tensor.in_place])
         return pack(results)
 

@@ -225,7 +225,7 @@ class Ragged:
         summary += f", device='{self.device}'" if self.device.type != "cpu" else ""
         if type(self.offsets) is not torch.Tensor or self.offsets.is_meta:
             return f"Ragged({summary})"
-        rows = [_short(row) for row in self[:_SHOWN]] + ["..."] * (len(self) > _SHOWN)
+        rows = [_short(row) for row in self[:_SHOWN]] + (["..."] if len(self) > _SHOWN else [])
         return f"Ragged([{', '.join(rows)}], {summary})"
 
 
@@ -270,7 +270,7 @@ def _pad_item(like: torch.Tensor, pad: Any) -> torch.Tensor:
 def _short(item: torch.Tensor) -> str:
     if item.dim() == 0:
         return f"{item.item():.4g}" if item.is_floating_point() else str(item.item())
-    return f"[{', '.join([_short(part) for part in item[:_SHOWN]] + ['...'] * (len(item) > _SHOWN))}]"
+    return f"[{', '.join([_short(part) for part in item[:_SHOWN]] + (['...'] if len(item) > _SHOWN else []))}]"
 
 
 # So that torch.export and torch.func see through it.

@@ -20,7 +20,7 @@ from opweld.frontends.registry.entries import (
     CUSTOM_SECTIONS,
     IMPLEMENTING_KEYS,
     Contents,
-    Entry,
+    Declaration,
     unknown,
 )
 from opweld.frontends.registry.implementation import Implementer, refusal
@@ -43,10 +43,10 @@ class Problem:
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: " + f"{self.name}: " * bool(self.name) + self.reason
+        return f"{self.file}:{self.line}: " + (f"{self.name}: " if self.name else "") + self.reason
 
 
-class Plan:
+class Blueprint:
     def __init__(self, path: Path, contents: Contents, namespace: str) -> None:
         self.path = path
         self.backend = contents.backend
@@ -56,7 +56,7 @@ class Plan:
         self.aten: dict[str, Planned] = {}
         self._namespace = namespace
         self._namespaces: dict[str, str] = {}
-        self._outlines: dict[tuple[str, str], Entry] = {}
+        self._outlines: dict[tuple[str, str], Declaration] = {}
         self._siblings = {entry.name: entry for entry in contents.entries if entry.has("gen_opapi")}
         custom = {_short(entry) for entry in contents.entries if entry.section in CUSTOM_SECTIONS}
         self._overloads = collections.Counter(name.partition(".")[0] for name in custom)
@@ -75,14 +75,14 @@ class Plan:
                     self._add_backward(planned)
 
     @contextlib.contextmanager
-    def _noting(self, entry: Entry, key: str = "func") -> Iterator[None]:
+    def _noting(self, entry: Declaration, key: str = "func") -> Iterator[None]:
         try:
             yield
         except Error as error:
             line = error.line if isinstance(error, Fault) else entry.keys[key].line
             self.problems.append(Problem(self.path, line, entry.name[:100], str(error)))
 
-    def _add_custom(self, entry: Entry) -> None:
+    def _add_custom(self, entry: Declaration) -> None:
         namespace, name, overload = schemas.split_name(entry.name)
         namespace = namespace or self._namespace
         if earlier := self.custom.get(_short(entry)):
@@ -130,7 +130,7 @@ class Plan:
             raise SignatureError(f"torch.Tensor already has a '{name}', so this op is only a function")
         planned.is_method = True
 
-    def _add_aten(self, entry: Entry) -> None:
+    def _add_aten(self, entry: Declaration) -> None:
         written = schemas.parse(entry.func, "aten") if "(" in entry.func else None
         schema = schemas.of_aten(entry.name)
         entry.check_keys()
@@ -166,5 +166,5 @@ class Plan:
         planned.implementation = replace(planned.implementation, core=core._replace(backward=backward))
 
 
-def _short(entry: Entry) -> str:
+def _short(entry: Declaration) -> str:
     return entry.name.rpartition("::")[2]
