@@ -130,7 +130,8 @@ __global__ void k(int* out, int way, int i) {
     if (way == 4) p = &a[i + 3], *out = grid[1][i];
     if (way == 5) *out = grid[0][i] + a[i];
     if (way == 6) n &= a[i];
-    if (way == 7) { /* é */ p = (int*)&a[i + 3] - 7; int& r = a[i + 3]; *out = grid[0][i] + (&r - p) + *"é" * 0; }
+    if (way == 7) *out = int{3} & a[i];
+    if (way == 8) { /* é */ p = (int*)&a[i + 3] - 7; int& r = a[i + 3]; *out = grid[0][i] + (&r - p) + *"é" * 0; }
     out[1] = n + *p * 0 + a[0];
 }""")
 
@@ -139,10 +140,10 @@ __global__ void k(int* out, int way, int i) {
 def test_only_the_subscript_whose_address_is_taken_may_stray():
     out = torch.zeros(2, dtype=torch.int32)
     with ow.checked():
-        for way in range(7):
+        for way in range(8):
             with pytest.raises(ow.KernelError, match=r"out-of-bounds index 4 into .*'int \[4\]'"):
                 subscripts.k[1, 1](out, way, 4)
-        subscripts.k[1, 1](out, 7, 4)
+        subscripts.k[1, 1](out, 8, 4)
     assert out.tolist() == [7, 7]
 
 

@@ -80,6 +80,23 @@ __global__ void locals(const float* x, float* out, int n, int way) {
         bool found;  // flag
         for (int i = 0; i < n; ++i) if (x[i] > 100) found = true;
         if (found) out[t] = 1;
+    } else if (way == 8) {
+        float3 sum;  // whole
+        sum.x = sum.y = 0, sum.z += x[0];
+        if (t == 0) *(float3*)out = sum;
+    } else if (way == 9) {
+        float4 sum;  // wide
+        sum.x += x[0], sum.y += x[1], sum.z += x[2], sum.w += x[3];
+        if (t == 0) *(float4*)out = sum;
+    } else if (way == 10) {
+        float pair[2] = {1, 2}, below = t < n, after;  // after
+        out[t] = pair[t % 2] + below + after;
+    } else if (way == 11) {
+        switch (n) {
+            case 8:
+                [[maybe_unused]] float sums[4] __attribute__((aligned(16)));  // adorned
+                out[t] = sums[t % 4];
+        }
     } else {
         int base, exponent, whole = frexpf(8, &exponent);
         float value, spare[8], sine, cosine;
@@ -107,6 +124,10 @@ __device__ __noinline__ void store(Entry* entries, Wide* wide, int t) {
     const Wide constructed(t);
     entries[0] = named, entries[1] = Entry{1, t, 2}, entries[2] = entry_of(t);
     wide[0] = constructed, wide[1] = Wide(t);
+    Entry filled;
+    filled.tag = 1, filled.value = t, filled.spare = 2;
+    entries[3] = filled;
+    memcpy(wide + 2, &constructed, sizeof constructed);
 }
 __global__ void padded(void* out) {
     int base;
@@ -172,7 +193,11 @@ def test_lanes_may_meet_at_two_calls_and_a_block_may_read_the_clock():
 
 
 @pytest.mark.parametrize(
-    ("way", "marker"), list(enumerate(["scalar", "array", "vector", "index", "least", "half", "flag"]))
+    ("way", "marker"),
+    [
+        *enumerate(["scalar", "array", "vector", "index", "least", "half", "flag"]),
+        *enumerate(["whole", "wide", "after", "adorned"], 8),
+    ],
 )
 def test_a_local_that_is_used_before_it_is_set(way, marker):
     message = finding(kernels.locals[1, 32], torch.rand(8), torch.zeros(36), 8, way)

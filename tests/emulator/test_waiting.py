@@ -82,6 +82,8 @@ def test_only_loops_that_may_wait_give_way(code, waits):
         ("while (flag[n] != n) n = flag[n];", False),
         ("while (a) { a = b; b = flag[a]; }", False),
         ("while (!*flag && more()) {}", False),
+        ("while (*x && !*flag) if (++n > 99) *x = 0;", False),
+        ("auto next = [&] { n = n + 1; return n < 99; }; while (!*flag && next()) {}", False),
         ("while (!*flag && clock64() < n) {}", False),
     ],
 )

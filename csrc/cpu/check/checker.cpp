@@ -586,6 +586,7 @@ void Checker::event(Event event, const char* address, int64_t a, int64_t b, cons
     if (memory_event(event, address, a)) return;
     if (trials_.are_running()) {
         if (event == Event::bad_index) Trials::go_astray("an index depends on it");
+        if (event == Event::struct_stored && region_at(address)) trials_.struct_stored(address, a);
         return;
     }
     if (event == Event::warp_operation) return void(running().operation = address);

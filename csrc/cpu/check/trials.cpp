@@ -52,6 +52,7 @@ void Trials::access(Region* region, const char* address, size_t bytes, bool writ
         go_astray("an address depends on it");
     if (accesses_ > most_accesses_) go_astray("the length of a loop depends on it");
     note(*region, address, bytes, writes);
+    if (writes && bytes == 16) struct_stored(address, bytes);  // the compiler reports it like a number
 }
 
 void Trials::cannot_undo() {
@@ -72,9 +73,26 @@ void Trials::block_ended(const Repeat& repeat) {
     }
 }
 
+// Padding holds whatever the stack held. The struct's type is not known, but a member starts at each multiple
+// of its alignment, and its size bounds that.
+bool Trials::may_be_padding(const char* address) const {
+    const auto found = structs_.lower_bound(address);
+    if (found == structs_.end()) return false;
+    const size_t offset = address - found->first, bytes = found->second;
+    return offset && offset < bytes && offset % std::min({size_t(8), bytes & -bytes, bytes / 2});
+}
+
+// Null if the line is as the real run left it.
+const char* Trials::first_change(const Line& line) const {
+    for (size_t i = 0; i < line.bytes; ++i)
+        if (line.start[i] != line.after[i] && !may_be_padding(line.start + i)) return line.start + i;
+    return nullptr;
+}
+
 // Empty if the block does as in the real run. Either way, memory is left as that run left it.
 std::string Trials::effect_of(uint64_t fill, const Source* only, const Repeat& repeat) {
     for (const Line& line : lines_) std::memcpy(line.start, line.before, line.bytes);
+    structs_.clear();
     fill_ = fill, only_ = only, running_ = true;
     const std::optional<Failure> failure = repeat(*this);
     running_ = false;
@@ -83,8 +101,8 @@ std::string Trials::effect_of(uint64_t fill, const Source* only, const Repeat& r
                              ? "with some values the kernel fails: " + failure->what
                              : failure->what;
     for (const Line& line : lines_) {
-        const char* first = std::mismatch(line.start, line.start + line.bytes, line.after).first;
-        if (effect.empty() && first != line.start + line.bytes && line.region->kind != Region::Kind::shared) {
+        const bool counts = effect.empty() && line.region->kind != Region::Kind::shared;
+        if (const char* first = counts ? first_change(line) : nullptr) {
             const Stamp store = line.region->last_store(first);
             effect = join("what is stored in ", line.region->name_at(first),
                           store.time ? " at " + site_name(store.site) : "", " depends on it");

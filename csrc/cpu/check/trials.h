@@ -6,6 +6,8 @@
 // zero.
 #pragma once
 
+#include <map>
+
 #include "cpu/check/findings.h"
 #include "cpu/check/progress.h"
 #include "cpu/observer.h"
@@ -54,6 +56,7 @@ class Trials final : public Observer {
     }
     // The same while they are running. `region` is the one whose slot the address lies in, if any.
     void access(Region* region, const char* address, size_t bytes, bool writes);
+    void struct_stored(const char* address, size_t bytes) { structs_[address] = bytes; }
     // Before a step that could not be undone.
     void cannot_undo();
     // Ends a trial that has left the way of the real run.
@@ -79,6 +82,8 @@ class Trials final : public Observer {
 
     bool is_due(const Source& source);
     void save(Region& region, size_t line);
+    bool may_be_padding(const char* address) const;
+    const char* first_change(const Line& line) const;
     std::string effect_of(uint64_t fill, const Source* only, const Repeat& repeat);
     void judge(uint64_t fill, std::string effect, const Repeat& repeat);
 
@@ -88,9 +93,10 @@ class Trials final : public Observer {
     std::vector<Record> records_;
     std::vector<Source> blamed_;
     std::vector<Line> lines_;
-    uint32_t block_ = 0;              // counts through all grids
-    uint64_t rank_ = 0, blocks_ = 0;  // in this grid
-    bool is_alone_ = false;           // no other block runs meanwhile
+    std::map<const char*, size_t, std::greater<>> structs_;  // that this trial stored whole, and their sizes
+    uint32_t block_ = 0;                                     // counts through all grids
+    uint64_t rank_ = 0, blocks_ = 0;                         // in this grid
+    bool is_alone_ = false;                                  // no other block runs meanwhile
     bool can_repeat_ = false, running_ = false;
     uint64_t accesses_ = 0, most_accesses_ = 0;
     uint64_t fill_ = 0;

@@ -1,12 +1,12 @@
 """Has each thread keep its path to `__activemask()`: the calls that it is in, and the round of each loop.
 
 Lanes are active together only if their paths are equal. Nothing but the calls and loops that may lead there is
-touched, and that goes by names alone. A call taken for one by mistake is only a little slower.
+touched, and that goes by names alone. A call taken for one by mistake is only a little slower. What may be no call
+at all is left alone.
 """
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from opweld.source.code import Code
 
 _ASKING = ("__activemask", "coalesced_threads")
 _FRAME = " __attribute__((cleanup(ow_leave_function))) unsigned ow_path = ::ow::emulate::enter_function();"
-_BUILT_IN_TYPE = r"bool|char|short|int|long|signed|unsigned|float|double|void"
+_LOOSER_THAN_COMPARISON = {"==", "!=", "&", "^", "|", "&&", "||", "?", "="}
 _LONGEST_ARGUMENTS = 64
 
 
@@ -62,15 +62,15 @@ def _leading_calls(code: Code, function_of: list[int]) -> list[_Call]:
     by_name: dict[str, list[_Call]] = defaultdict(list)
     declared: dict[str, int] = {}
     waiting: list[_Call] = []
-    head = 0
+    variables, in_lambda_heads, head = syntax.variable_names(code), _lambda_heads(code), 0
     for i, word in enumerate(code.words):
         if function_of[i] < 0:
             head = code.lead[i]
-        if not code.is_name(i) or word in syntax.NOT_FUNCTIONS or re.fullmatch(_BUILT_IN_TYPE, word):
+        if not code.is_name(i) or word in syntax.NOT_FUNCTIONS or word in syntax.BUILT_IN_TYPES:
             continue
-        if _declares_variable(code, i):
+        if syntax.declares_variable(code, i):
             declared[word] = i
-        elif function_of[i] >= 0 and (call := _call(code, i)):
+        elif function_of[i] >= 0 and i not in in_lambda_heads and (call := _call(code, i, variables)):
             is_variable = declared.get(word, -1) >= head and code.words[i - 1] not in (".", "->", "::")
             (waiting if word in _ASKING or is_variable else by_name[word]).append(call)
     for call in waiting:
@@ -79,29 +79,62 @@ def _leading_calls(code: Code, function_of: list[int]) -> list[_Call]:
     return waiting
 
 
-def _declares_variable(code: Code, i: int) -> bool:
-    before, after = code.words[i - 1], code.words[i + 1]
-    is_type = before in ("typename", "class", "struct", "using", *syntax.BEFORE_OPERAND)
-    follows_type = before in (">", "*", "&", "&&", "...") or (code.is_name(i - 1) and not is_type)
-    return follows_type and after in (",", ")", "=", ";", "{")
+def _lambda_heads(code: Code) -> set[int]:
+    """Their parameters' defaults cannot name the path."""
+    starts = ((syntax.lambda_start(code, brace), brace) for brace in code.where("{"))
+    heads = ((code.closer[start], brace) for start, brace in starts if start is not None)
+    return {i for first, brace in heads for i in range(first, min(brace, first + _LONGEST_ARGUMENTS))}
 
 
-def _call(code: Code, name: int) -> _Call | None:
+def _call(code: Code, name: int, variables: set[str]) -> _Call | None:
     words, after = code.words, _past_template_arguments(code, name + 1)
     if words[after] != "(" and not code.is_name(after):
         return None
     start = syntax.operand_start(code, after)
-    before = words[start - 1]
     if code.is_name(after):
-        return _Call(name, None) if before in (";", "{", "}") and words[after + 1] in ("(", "{", ";") else None
-    is_declared = (
+        is_statement = words[start - 1] in (";", "{", "}") and words[after + 1] in ("(", "{", ";")
+        return _Call(name, None) if is_statement else None
+    if after not in code.closer or _is_declared(code, start, after) or _is_type(code, start, after):
+        return None
+    return _Call(name, after) if _is_one_operand(code, start, name, after, variables) else None
+
+
+def _is_declared(code: Code, start: int, arguments: int) -> bool:
+    """`T name(...)` and its like."""
+    words, before = code.words, code.words[start - 1]
+    if before in (">", "*", "&", "&&"):
+        follows_type = before != ">" and words[start - 2] in ("const", "volatile", "auto", *syntax.BUILT_IN_TYPES)
+        return follows_type or _starts_statement(code, start - (before != ">"))
+    return (
         (code.is_name(start - 1) and before not in syntax.BEFORE_OPERAND)
-        or (before in (">", "*", "&", "&&") and _starts_statement(code, start - (before != ">")))
-        or (before == "," and words[code.find(start)] == "}")
+        or (before == "," and words[code.find(arguments, ";")] == ";")
         or (before == ")" and words[code.opener.get(start - 1, 0) - 1] == "new")
         or (before == "~" and words[start - 2] in (".", "->"))
     )
-    return _Call(name, after) if after in code.closer and not is_declared else None
+
+
+def _is_type(code: Code, start: int, arguments: int) -> bool:
+    """`T (*pointer)[4]`, or the function type `T(int)`."""
+    words, close = code.words, code.closer[arguments]
+    is_declarator = words[arguments + 1] in ("*", "&") and close <= arguments + 3 and words[close + 1] in ("[", "(")
+    return (
+        (is_declarator and words[start - 1] in (";", "{", "}", "("))
+        or (words[start - 1] == "<" and words[close + 1] == ">")
+        or words[code.lead[start]] == "using"
+    )
+
+
+def _is_one_operand(code: Code, start: int, name: int, end: int, variables: set[str]) -> bool:
+    """Whether parentheses around the call surely keep the meaning. They would not in `i < n && j > (k) * 2`."""
+    words, parts = code.words, list(code.level(start, end))
+    may_be_cast = words[start] == "(" and words[start + 1] != "*" and words[code.closer.get(start, start) + 1] == "("
+    if may_be_cast or words[start] in (".", "->"):
+        return False
+    operators = [i for i in parts if words[i] in _LOOSER_THAN_COMPARISON and words[i + 1] not in (">", ",")]
+    if operators and operators[0] < name:
+        return False
+    may_compare = any(words[i] == "<" and (words[i - 1] in variables or not code.is_name(i - 1)) for i in parts)
+    return not may_compare or not (operators or any(words[i] == "," for i in parts))
 
 
 def _past_template_arguments(code: Code, first: int) -> int:

@@ -72,7 +72,7 @@ def keep_kernel_types(text: str, kernels: Collection[str]) -> str:
         end = cast.end() + _template_arguments(text[cast.end() : limit])
         lines = "".join(re.findall(r"\\?\n", text[cast.start() : cast.start("path")]))
         erased = f"::ow::emulate::erased<{text[cast.start('path') : end]} >"
-        parts += [text[done : cast.start()], "(" * bool(cast["open"]), lines, erased, f'("{cast["name"]}")']
+        parts += [text[done : cast.start()], "(" if cast["open"] else "", lines, erased, f'("{cast["name"]}")']
         done = end
     return "".join([*parts, text[done:]])
 

@@ -18,7 +18,7 @@ _POLL = "::ow::emulate::poll()"
 _READS = r"atomic[A-Z]\w*|__atomic_\w+|__ldc[gv]"
 _CHANGES = r"\+\+|--|(?:[-+*/%&|^]|<<|>>)?="
 _LONGEST_WAIT = 256
-_DECLARES = r"[\w:<> ]*[\w>] [*& ]*\w+ (?:= [^=]|\{)"
+_LONGEST_DECLARATION = 64
 
 
 def give_way(code: Code, checked: bool) -> None:
@@ -40,11 +40,20 @@ def give_way(code: Code, checked: bool) -> None:
                 continue
             if before + 1 < after < close - 1:  # it counts, unless its condition says otherwise
                 first, last = before, after
-        start = " ".join(words[before + 1 : min(after, before + 24)])
-        if seen_before[last] > seen_before[first] and not re.match(_DECLARES, start):
+        if seen_before[last] > seen_before[first] and not _declares(code, before + 1, after):
             if checked and _only_waits(code, bodies.get(i, i), ends[i], range(before, after), counting):
                 code.append(before, "::ow::emulate::only_waiting(),")
-            code.append(before, _POLL + ("," if start else ""))
+            code.append(before, _POLL + ("," if before + 1 < after else ""))
+
+
+def _declares(code: Code, first: int, end: int) -> bool:
+    """Whether a condition is such as `T* p = next()`, before which nothing may stand."""
+    value = code.find(first, "=", "{")
+    if not first + 1 < value < min(end, first + _LONGEST_DECLARATION) or not syntax.declares_variable(code, value - 1):
+        return False
+    if code.words[value] == "=":
+        return code.words[first] != "*"
+    return all(code.is_name(i) or code.words[i] in ("::", "*", "&") for i in code.outermost(first, value))
 
 
 def _only_waits(code: Code, first: int, last: int, condition: range, counting_functions: set[str]) -> bool:
@@ -54,15 +63,19 @@ def _only_waits(code: Code, first: int, last: int, condition: range, counting_fu
     words, loop = code.words, range(first, last + 1)
     changes = [(i, _changed(code, i)) for i in loop if re.fullmatch(_CHANGES, words[i])]
     changed = {name for _, name in changes}
-    counting = {
-        name for i, name in changes if words[i] != "=" or not changed.isdisjoint(words[i + 1 : code.find(i, ";", ",")])
-    }
+    counting = {name for i, name in changes if _builds_on(code, i, changed)}
     deciding = set(words[condition.start : condition.stop])
-    if not {"break", "return", "goto"}.isdisjoint(words[first : last + 1]):
+    if not deciding.isdisjoint(changed) or not {"break", "return", "goto"}.isdisjoint(words[first : last + 1]):
         for i in loop:
-            if words[i] in ("if", "switch"):
+            if words[i] in syntax.CONTROL:
                 deciding.update(words[i : code.closer.get(i + 1, i)])
     return deciding.isdisjoint(counting) and counting_functions.isdisjoint(words[first : last + 1])
+
+
+def _builds_on(code: Code, operator: int, names: set[str]) -> bool:
+    """Whether the change is such as `++` or `+=`, or its new value comes from one of these variables."""
+    value = code.words[operator + 1 : min(code.find(operator, ";", ","), operator + _LONGEST_WAIT)]
+    return code.words[operator] != "=" or not names.isdisjoint(value)
 
 
 def _changed(code: Code, operator: int) -> str:
@@ -74,7 +87,8 @@ def _changed(code: Code, operator: int) -> str:
 def _counting_functions(code: Code) -> set[str]:
     """Those that may keep a count for their caller."""
     function_of = syntax.functions(code)
-    braces = {function_of[i] for i, word in enumerate(code.words) if word != "=" and re.fullmatch(_CHANGES, word)}
+    changes = (i for i, word in enumerate(code.words) if re.fullmatch(_CHANGES, word))
+    braces = {function_of[i] for i in changes if _builds_on(code, i, {_changed(code, i)})}
     return {"clock", "clock64"} | {code.words[i] for brace in braces - {-1} for i in syntax.function_name(code, brace)}
 
 

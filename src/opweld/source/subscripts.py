@@ -52,7 +52,7 @@ def _unread(code: Code, ampersand: int) -> int | None:
         is_prefix = is_cast or words[opening - 1] in syntax.CONTROL
     else:
         is_prefix = before in syntax.BEFORE_OPERAND or not (
-            before in ("]", "++", "--") or re.match(r"""[\w'"]""", before)
+            before in ("]", "}", "++", "--") or re.match(r"""[\w'"]""", before)
         )
     return ampersand + 1 if is_prefix else None
 

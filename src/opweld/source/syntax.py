@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from opweld.source.code import Code
+from opweld.source.variables import DEVICE
 
 CONTROL = {"if", "for", "while", "switch", "catch", "constexpr"}
 """Their parentheses are no call."""
@@ -13,7 +14,9 @@ BEFORE_OPERAND = {"return", "else", "do", "throw", "case"}
 """Keywords that an expression may follow. Any other name before a name makes a declaration."""
 NOT_FUNCTIONS = CONTROL | {"__attribute__", "alignas", "decltype", "operator", "sizeof"}
 
-_SPECIFIERS = {"const", "noexcept", "mutable", "override", "&", "&&"}
+BUILT_IN_TYPES = {"bool", "char", "short", "int", "long", "signed", "unsigned", "float", "double", "void"}
+
+_SPECIFIERS = {"const", "volatile", "constexpr", "noexcept", "mutable", "override", "final", "&", "&&", DEVICE}
 _LONGEST_TYPE = 64
 
 
@@ -56,14 +59,57 @@ def functions(code: Code) -> list[int]:
 
 
 def _follows_parameters(code: Code, brace: int) -> bool:
-    words, i = code.words, brace - 1
+    words, i = code.words, _last_of_parameters(code, brace)
+    if words[i] != ")" or i not in code.opener:
+        return lambda_start(code, brace) is not None
+    name = code.opener[i] - 1
+    is_literal = words[name] in ("=", ",", "(", "{", "return") and words[name - 1] != "operator"  # (Pair){1, 2}
+    return not is_literal and words[name] not in NOT_FUNCTIONS - {"operator"}
+
+
+def _last_of_parameters(code: Code, brace: int) -> int:
+    """If this opens a function's body. A lambda with none gives the last of its captures."""
+    words = code.words
     head = range(max(code.lead[brace], brace - _LONGEST_TYPE), brace)
     arrows = [j for j in head if words[j] == "->" and words[j - 1] in (")", *_SPECIFIERS)]
-    if arrows and code.find(arrows[-1], "{") == brace:
-        i = arrows[-1] - 1
-    while words[i] in _SPECIFIERS:
-        i -= 1
-    return i in code.opener and words[i] != "}" and words[code.opener[i] - 1] not in NOT_FUNCTIONS - {"operator"}
+    return _before_specifiers(code, arrows[-1] if arrows and code.find(arrows[-1], "{") == brace else brace)
+
+
+def _before_specifiers(code: Code, end: int) -> int:
+    words, i = code.words, end - 1
+    while True:
+        first = code.opener.get(i, i)
+        if words[i] in _SPECIFIERS or (first < i and words[first : first + 2] == ["[", "["]):
+            i = first - 1
+        elif first < i and words[first - 1] in ("__attribute__", "noexcept"):
+            i = first - 2
+        else:
+            return i
+
+
+def lambda_start(code: Code, brace: int) -> int | None:
+    """The `[` of the lambda whose body this opens, if it opens one."""
+    words, i = code.words, _last_of_parameters(code, brace)
+    if words[i] == ")" and i in code.opener:
+        i = _before_specifiers(code, code.opener[i])
+    if words[i] != "]" or i not in code.opener:
+        return None
+    before = code.opener[i] - 1
+    is_subscript = words[before] == "]" or (code.is_name(before) and words[before] not in BEFORE_OPERAND)
+    return None if is_subscript else before + 1
+
+
+def declares_variable(code: Code, i: int) -> bool:
+    """Whether the token looks like the name of a variable or a parameter, where that is declared."""
+    before, after = code.words[i - 1], code.words[i + 1]
+    is_type = before in ("typename", "class", "struct", "using", *BEFORE_OPERAND)
+    follows_type = before in (">", "*", "&", "&&", "...") or (code.is_name(i - 1) and not is_type)
+    follows_type |= before == ")" and code.words[code.opener.get(i - 1, 0) - 1] == "decltype"
+    return code.is_name(i) and follows_type and after in (",", ")", "=", ";", "{")
+
+
+def variable_names(code: Code) -> set[str]:
+    return {code.words[i] for i in range(len(code.tokens)) if declares_variable(code, i)} - BUILT_IN_TYPES
 
 
 def function_name(code: Code, brace: int) -> Iterator[int]:
@@ -80,9 +126,18 @@ def operand_start(code: Code, i: int) -> int:
     words = code.words
     for _ in range(_LONGEST_TYPE):
         if words[i - 1] in (")", "]") and i - 1 in code.opener:
-            if words[code.opener[i - 1] - 1] in CONTROL:
+            if words[code.opener[i - 1] - 1] in CONTROL or _ends_cast(code, i - 1):
                 break
             i = code.opener[i - 1]
+        elif words[i - 1] == "}" and i - 1 in code.opener:
+            brace = code.opener[i - 1]
+            if words[i] == "(" and (captures := lambda_start(code, brace)) is not None:
+                return captures
+            if words[i] not in (".", "->", "(") or not _is_braced_value(code, brace):
+                break
+            i = brace
+        elif words[i - 1] in ("++", "--") and words[i] in (".", "->", "["):
+            i -= 1
         elif words[i - 1] == ">" and (angle := _opening_angle(code, i - 1)):
             i = angle
         elif code.is_name(i - 1) and words[i - 1] not in BEFORE_OPERAND:
@@ -90,11 +145,23 @@ def operand_start(code: Code, i: int) -> int:
             if words[i - 1] not in ("::", ".", "->"):
                 break
             i -= 1
-            if words[i] == "::" and words[i - 1] == ")":
+            if words[i] == "::" and words[i - 1] == ")" and words[code.opener.get(i - 1, 0) - 1] != "decltype":
                 break
         else:
             break
     return i
+
+
+def _ends_cast(code: Code, close: int) -> bool:
+    """`(float)` or `(T*)`. `(T)` may as well be a function."""
+    is_type = code.words[close - 1] in ("*", "&", *BUILT_IN_TYPES)
+    return is_type and code.words[close] == ")"
+
+
+def _is_braced_value(code: Code, brace: int) -> bool:
+    """`Pair{1, 2}`, rather than a block."""
+    before = code.words[brace - 1]
+    return before == ">" or (code.is_name(brace - 1) and before not in ("try", *BEFORE_OPERAND))
 
 
 def _opening_angle(code: Code, i: int) -> int | None:

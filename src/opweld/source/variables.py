@@ -5,7 +5,9 @@ Types are never parsed. A declaration keeps its text, and the compiler is asked 
 
 from __future__ import annotations
 
+import functools
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 
 from opweld.source.code import Code
@@ -40,10 +42,29 @@ class _References:
 
     def declare(self, after: int, name: str, memory: str) -> None:
         """C++ lets a scope declare an `extern` variable twice, but not a reference."""
-        scopes = self._scopes.setdefault(name, set())
-        if self._code.scope[after] not in scopes:
-            scopes.add(self._code.scope[after])
-            self._code.append(after, f" static thread_local auto& {name} = {memory};")
+        code, scopes = self._code, self._scopes.setdefault(name, set())
+        if (scope := code.scope[after]) in scopes:
+            return
+        scopes.add(scope)
+        reference = f" static thread_local auto& {name} = {memory};"
+        code.append(after, reference)
+        # A jump to a later label would leave the reference unbound.
+        for colon in self._labels[scope] if scope in code.closer else ():
+            if colon > after:
+                code.append(colon, f" {{{reference}")
+                code.prepend(code.closer[scope], "}")
+
+    @functools.cached_property
+    def _labels(self) -> dict[int, list[int]]:
+        """For each scope, the colons of its own."""
+        code, colons = self._code, defaultdict(list)
+        for i in code.where(";", "{", "}"):
+            while code.is_name(i + 1):
+                i = code.find(i + 1, ":", ";") if code.words[i + 1] == "case" else i + 2
+                if code.words[i] != ":":
+                    break
+                colons[code.scope[i]].append(i)
+        return colons
 
     def keep_declared_types(self) -> None:
         """`decltype(name)` must not turn into a reference."""

@@ -80,6 +80,11 @@ inline void* outside(const void* data, int dimension, int64_t index, int64_t siz
     return runtime->outside(data, dimension, index, size);
 }
 
+OW_UNWATCHED static void report_struct_store(void* address, size_t bytes, const void* code) {
+    report(address, bytes, Access::write, code);
+    if (runtime && runtime->is_repeating()) tell(Event::struct_stored, address, bytes, 0);
+}
+
 #define OW_ACCESS(name, bytes, access) \
     OW_HOOK(void, __tsan_##name##bytes, void* address) { report(address, bytes, Access::access, OW_CALLER); }
 #ifdef __clang__
@@ -106,7 +111,7 @@ OW_HOOK(void, __tsan_read_range, void* address, size_t bytes) {
     report(address, bytes, Access::read, OW_CALLER);
 }
 OW_HOOK(void, __tsan_write_range, void* address, size_t bytes) {
-    report(address, bytes, Access::write, OW_CALLER);
+    report_struct_store(address, bytes, OW_CALLER);
 }
 OW_HOOK(void, __tsan_init, void) {}
 OW_HOOK(void, __tsan_vptr_read, void*) {}
@@ -192,7 +197,7 @@ extern "C" void* __real_memset(void*, int, size_t);
 #define OW_COPY(symbol)                                                \
     OW_HOOK(void*, symbol, void* to, const void* from, size_t bytes) { \
         report(from, bytes, Access::read, OW_CALLER);                  \
-        report(to, bytes, Access::write, OW_CALLER);                   \
+        report_struct_store(to, bytes, OW_CALLER);                     \
         return __real_memmove(to, from, bytes);                        \
     }
 #define OW_FILL(symbol)                                         \

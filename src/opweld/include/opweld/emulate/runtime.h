@@ -81,6 +81,7 @@ enum class Event {
     copying,         // a: 1 before cudaMemcpy's or cudaMemset's accesses, 0 after them
     waiting,         // a round of a loop that ends only when memory changes
     warp_operation,  // the address is the name of the one that the thread comes to
+    struct_stored,   // a: its bytes. Told only while a block runs again
 };
 
 constexpr unsigned no_lane = ~0u;

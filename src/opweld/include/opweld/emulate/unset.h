@@ -39,12 +39,12 @@ OW_BUILTIN T from_bits(uint64_t bits) {
 // A check of its alignment would keep a variable in memory, where every access to it is reported.
 #define OW_SETTER OW_BUILTIN __attribute__((no_sanitize("alignment", "bounds")))
 
-#define OW_MEMBER(name)                                                                              \
-    template <typename T, typename Member = decltype(T::name)>                                       \
-    OW_SETTER auto set_##name(T* vector, uint64_t bits) -> decltype(void(vector->name = Member())) { \
-        if constexpr (takes_bits<Member>) vector->name = from_bits<Member>(bits);                    \
-    }                                                                                                \
-    template <typename T, typename... Other>                                                         \
+#define OW_MEMBER(name)                                                                                    \
+    template <typename T, typename Member = decltype(T::name)>                                             \
+    OW_SETTER auto set_##name(T* vector, uint64_t bits) -> decltype(void(vector->*& T::name = Member())) { \
+        if constexpr (takes_bits<Member>) vector->name = from_bits<Member>(bits);                          \
+    }                                                                                                      \
+    template <typename T, typename... Other>                                                               \
     OW_SETTER void set_##name(T*, Other...) {}
 OW_MEMBER(x)
 OW_MEMBER(y)
@@ -60,7 +60,7 @@ OW_SETTER void set_bits(T* variable, uint64_t bits) {
         if constexpr (takes_bits<T>) {
             *variable = from_bits<T>(bits);
         } else if constexpr (__is_trivially_constructible(T)) {
-            *variable = T{};
+            *variable = T();
             set_x(variable, bits), set_y(variable, bits), set_z(variable, bits), set_w(variable, bits);
         }
     }
@@ -76,6 +76,8 @@ OW_SETTER constexpr void unset(T* variable, const char* name, const char* file =
                                int line = __builtin_LINE()) {
     if (!__builtin_is_constant_evaluated()) set_bits(variable, unset_bits(name, file, line));
 }
+// No template takes an array of variable length.
+OW_SETTER constexpr void unset(const volatile void*, const char*) {}
 
 #undef OW_SETTER
 
