@@ -16,6 +16,7 @@ from opweld.source.code import Code
 
 _ASKING = ("__activemask", "coalesced_threads")
 _FRAME = " __attribute__((cleanup(ow_leave_function))) unsigned ow_path = ::ow::emulate::enter_function();"
+_KEYWORDS = syntax.NOT_FUNCTIONS | syntax.BUILT_IN_TYPES | syntax.BEFORE_OPERAND
 _LOOSER_THAN_COMPARISON = {"==", "!=", "&", "^", "|", "&&", "||", "?", "="}
 _LONGEST_ARGUMENTS = 64
 
@@ -66,7 +67,7 @@ def _leading_calls(code: Code, function_of: list[int]) -> list[_Call]:
     for i, word in enumerate(code.words):
         if function_of[i] < 0:
             head = code.lead[i]
-        if not code.is_name(i) or word in syntax.NOT_FUNCTIONS or word in syntax.BUILT_IN_TYPES:
+        if not code.is_name(i) or word in _KEYWORDS:
             continue
         if syntax.declares_variable(code, i):
             declared[word] = i
