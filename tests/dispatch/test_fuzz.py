@@ -40,7 +40,7 @@ def mutated(rng, text):
 
 
 def argument(rng, item, size):
-    if hasattr(item, "kind"):
+    if item.kind in ("int", "float", "bool"):
         return {"int": rng.choice([size, 3, 0, -1]), "float": 0.25, "bool": False}[item.kind]
     shape = [int(dim.text) % 7 if dim.text.isdigit() else size for dim in item.dims]
     values = torch.zeros(shape, dtype=getattr(torch, item.dtype, torch.float32))

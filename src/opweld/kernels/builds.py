@@ -17,7 +17,7 @@ from opweld.errors import CompileError, SignatureError
 from opweld.kernels import parameters
 from opweld.kernels.function import EntryFunction
 from opweld.kernels.program import Program
-from opweld.kernels.targets import HOST, backend_named
+from opweld.kernels.targets import CPU, backend_named
 from opweld.signature.dtypes import dtype_name
 from opweld.signature.model import Signature
 from opweld.source.scan import Function, scan
@@ -131,7 +131,7 @@ class OpBuilds(Builds):
             if not is_dtype and not (name in self.values and isinstance(value, int)):
                 raise ValueError(f"{label} has no build with {name}={value!r}")
             options[name] = [dtype_name(value) if is_dtype else value]
-        is_cuda = self.program.uses_cuda(label, HOST if arch == "cpu" else 0, 0)
+        is_cuda = self.program.uses_cuda(label, CPU if arch == "cpu" else 0, 0)
         for name in self._entries[is_cuda].template_values(self.signature):
             scalar = next((scalar for scalar in self.signature.scalars if scalar.name == name), None)
             if scalar and (scalar.kind == "bool" or scalar.has_default):

@@ -8,7 +8,7 @@ from typing import Any
 
 from opweld import _native
 from opweld.kernels.modes import Mode
-from opweld.kernels.targets import HOST
+from opweld.kernels.targets import CPU
 
 PLAIN_LAUNCH = (False, 1)
 """Not cooperative, and in no clusters."""
@@ -22,7 +22,7 @@ class Launchable(dict[int, Any]):
 
     def default_device(self) -> int:
         """For a launch with no tensor."""
-        return HOST
+        return CPU
 
     def on(self, device: int, mode: int = Mode.NORMAL) -> _native.Kernel:
         return self[4 * device + mode]

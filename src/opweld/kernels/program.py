@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from opweld.kernels.modes import Mode
-from opweld.kernels.targets import HOST
+from opweld.kernels.targets import CPU
 from opweld.source.text import Caller, Source
 from opweld.toolchain.request import Options
 
@@ -40,9 +40,9 @@ class Program(NamedTuple):
 
     def uses_cuda(self, label: str, device: int, mode: int) -> bool:
         """Whether the CUDA source runs, where both could."""
-        if self.cuda is None and device != HOST:
+        if self.cuda is None and device != CPU:
             raise ValueError(f"{label} has no CUDA source, only cpu=: expected CPU tensors, got cuda:{device}")
-        return self.cuda is not None and (self.cpu is None or device != HOST or mode != Mode.NORMAL)
+        return self.cuda is not None and (self.cpu is None or device != CPU or mode != Mode.NORMAL)
 
 
 Program.__module__ = "opweld.dispatch.program"  # as pickles name it

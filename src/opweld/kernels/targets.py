@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opweld.backends.interface import Backend
 
-HOST = -1
+CPU = -1
 """The runtime's number for the CPU; CUDA devices have their ordinals."""
 
 

@@ -14,7 +14,7 @@ from opweld.errors import ToolchainError
 from opweld.kernels import modes
 from opweld.kernels.loaded import Launchable
 from opweld.kernels.modes import Mode
-from opweld.kernels.targets import HOST, backend_named
+from opweld.kernels.targets import CPU, backend_named
 from opweld.pytorch import private
 from opweld.pytorch.ragged.array import Ragged
 
@@ -37,7 +37,7 @@ _EMULATED = DeviceInfo(4, (0, 0), 227 * 1024)
 def device_info(tensor: torch.Tensor | Ragged) -> DeviceInfo:
     """The limits of whatever would run a kernel on this tensor now, for a host side to size its launches."""
     index = _device_index(tensor, "device_info")
-    if index == HOST or modes.current() == Mode.CHECKED:
+    if index == CPU or modes.current() == Mode.CHECKED:
         return _EMULATED
     whole = _gpu(index)
     usable = _native.multiprocessors(index)
@@ -46,14 +46,14 @@ def device_info(tensor: torch.Tensor | Ragged) -> DeviceInfo:
 
 def uses_cuda_source(tensor: torch.Tensor | Ragged) -> bool:
     """For a host side: whether to launch its CUDA kernels on this tensor, rather than call its `cpu=` code."""
-    return _device_index(tensor, "uses_cuda_source") != HOST or modes.current() is not Mode.NORMAL
+    return _device_index(tensor, "uses_cuda_source") != CPU or modes.current() is not Mode.NORMAL
 
 
 def _device_index(tensor: torch.Tensor | Ragged, asker: str) -> int:
     values = tensor.values if isinstance(tensor, Ragged) else tensor
     if not isinstance(values, torch.Tensor):
         raise TypeError(f"{asker} takes a tensor on the device in question, got {type(tensor).__name__}")
-    return values.get_device() if values.is_cuda else HOST
+    return values.get_device() if values.is_cuda else CPU
 
 
 @functools.cache
@@ -70,7 +70,7 @@ def _gpu(index: int) -> DeviceInfo:
 
 
 def backend_for(device: int, mode: int) -> Backend:
-    if device == HOST or mode == Mode.CHECKED:
+    if device == CPU or mode == Mode.CHECKED:
         return backend_named("cpu", checked=mode == Mode.CHECKED)
     major, minor = _gpu(device).capability
     return backend_named(f"sm_{major}{minor}", device)

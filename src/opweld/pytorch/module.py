@@ -15,7 +15,7 @@ from opweld.kernels import modes
 from opweld.kernels.builds import Instance, ModuleBuilds
 from opweld.kernels.loaded import PLAIN_LAUNCH
 from opweld.kernels.program import Program, Text
-from opweld.kernels.targets import HOST
+from opweld.kernels.targets import CPU
 from opweld.pytorch import arrays, devices, tracing
 from opweld.pytorch.autograd import launch_guard
 from opweld.signature.dtypes import DTYPES, dtype_name
@@ -149,10 +149,10 @@ class _Builds(devices.TorchLaunchable):
         return _Builds, (self._entry, self._is_kernel)
 
     def load(self, device: int, mode: int) -> _native.Kernel:
-        prefers_cuda = device != HOST or mode != modes.Mode.NORMAL
+        prefers_cuda = device != CPU or mode != modes.Mode.NORMAL
         builds, instance = self._entry._module._builds, self._entry._instance
         request = builds.request(instance, self._is_kernel, prefers_cuda)
-        if not request.is_cuda and device != HOST:
+        if not request.is_cuda and device != CPU:
             raise ValueError(f"{request.label} is a function of cpu=: expected CPU tensors, got cuda:{device}")
         return builds.load(devices.backend_for(device, mode), instance, request)
 
@@ -160,7 +160,7 @@ class _Builds(devices.TorchLaunchable):
         """The current GPU if there is one."""
         is_cuda = self._is_kernel or self._entry._module._builds.is_host_function(self._entry._name)
         on_gpu = is_cuda and modes.current() == modes.Mode.NORMAL and torch.cuda.is_available()
-        return torch.cuda.current_device() if on_gpu else HOST
+        return torch.cuda.current_device() if on_gpu else CPU
 
 
 def builds_of(value: object) -> ModuleBuilds | None:

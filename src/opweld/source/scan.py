@@ -128,15 +128,15 @@ def _function(scopes: list[str], head: list[Token], body: list[Token], line_star
     i = 0
     while i < len(words):
         if words[i : i + 2] == ["template", "<"]:
-            template, i = _split(head, i + 1)
+            template, i = split(head, i + 1)
             found, is_specialisation = None, not template
         elif words[i] == "<" and is_specialisation and head[i - 1].kind == "name":
-            named, i = i - 1, _split(head, i)[1]
+            named, i = i - 1, split(head, i)[1]
             if words[i : i + 1] == ["("]:
-                parameters, i = _split(head, i)
+                parameters, i = split(head, i)
                 found = head[named], parameters
         elif words[i] == "(":
-            parameters, after = _split(head, i)
+            parameters, after = split(head, i)
             # The last candidate wins: earlier ones are macros, such as one for launch bounds.
             if i and head[i - 1].kind == "name" and words[i - 1] not in _ATTRIBUTES:
                 found = head[i - 1], parameters
@@ -163,7 +163,7 @@ def _function(scopes: list[str], head: list[Token], body: list[Token], line_star
     )
 
 
-def _split(tokens: Sequence[Token], opening: int) -> tuple[list[list[Token]], int]:
+def split(tokens: Sequence[Token], opening: int) -> tuple[list[list[Token]], int]:
     """The comma-separated parts inside the bracket at `opening`, and the index after its closer."""
     parts: list[list[Token]] = [[]]
     expected = [_CLOSERS.get(tokens[opening].text, ">")]
@@ -197,7 +197,7 @@ def _declared_name(tokens: list[Token]) -> str:
     outer, i = [], 0
     while i < len(tokens):
         if tokens[i].text in ("(", "[", "<"):
-            i = _split(tokens, i)[1]
+            i = split(tokens, i)[1]
             continue
         if tokens[i].text not in _QUALIFIERS and tokens[i].text != "__attribute__":
             outer.append(tokens[i])

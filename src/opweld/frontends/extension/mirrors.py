@@ -20,7 +20,7 @@ class _Side(enum.IntEnum):
 
     UNKNOWN = 0
     DEVICE = 1
-    HOST = 2
+    CPU = 2
     EITHER = 3
 
 
@@ -114,7 +114,7 @@ class Mirrors:
 
     def _side(self, tensor: torch.Tensor) -> _Side:
         if self._on_gpu:
-            return _Side.DEVICE if tensor.is_cuda else _Side.EITHER if tensor.is_pinned() else _Side.HOST
+            return _Side.DEVICE if tensor.is_cuda else _Side.EITHER if tensor.is_pinned() else _Side.CPU
         return _Side.EITHER if _key(tensor) in self._on_either_side else _Side.UNKNOWN
 
     def _name(self, tensor: torch.Tensor) -> str:

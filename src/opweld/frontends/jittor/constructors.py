@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import re
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 
 from opweld.frontends.jittor import var
 from opweld.frontends.jittor.unit import Unit
+from opweld.source.scan import split
 from opweld.source.tokens import Token, tokenize
 
 _BITS = {"int": 32, "short": 16, "long": 64, "long long": 64, "unsigned": 32, "unsigned int": 32, "uint": 32}
@@ -69,7 +70,7 @@ def find(texts: Unit, struct_name: str) -> list[Constructor]:
     for before, name, after in zip(tokens, tokens[1:], range(2, len(tokens)), strict=False):
         if name.text == struct_name and tokens[after].text == "(" and before.text in ("{", "}", ";", ":", "explicit"):
             line = header.count("\n", 0, name.start) + 1
-            parts = [part for part in _split(tokens[after + 1 :]) if part and [t.text for t in part] != ["void"]]
+            parts = [part for part in split(tokens, after)[0] if [t.text for t in part] != ["void"]]
             parameters = tuple(_parameter(texts, line, i, part) for i, part in enumerate(parts))
             found.append(Constructor(parameters, line, "multiple_outputs" in header[before.start : name.start]))
     if not found:
@@ -77,20 +78,6 @@ def find(texts: Unit, struct_name: str) -> list[Constructor]:
         message = f"the header declares no constructor of {struct_name}, the struct that the op's name stands for"
         raise texts.error(header.count("\n", 0, first) + 1, message)
     return found
-
-
-def _split(tokens: list[Token]) -> Iterator[list[Token]]:
-    depth = angles = start = 0
-    in_default = False
-    for i, (_, word, _) in enumerate(tokens):
-        depth += (word in ("(", "{", "[")) - (word in (")", "}", "]"))
-        angles += 0 if in_default else (word == "<") - (word == ">")
-        in_default |= word == "="
-        if depth < 0 or (word == "," and not depth and not angles):
-            yield tokens[start:i]
-            start, in_default = i + 1, False
-        if depth < 0:
-            return
 
 
 def _parameter(texts: Unit, line: int, index: int, tokens: list[Token]) -> Parameter:

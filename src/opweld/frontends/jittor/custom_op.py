@@ -22,7 +22,7 @@ from opweld.frontends.jittor.builds import UnitKernels
 from opweld.frontends.jittor.custom_unit import OpClass
 from opweld.frontends.jittor.unit import Unit
 from opweld.kernels import modes
-from opweld.kernels.targets import HOST
+from opweld.kernels.targets import CPU
 from opweld.source.text import Caller
 
 _MAX_NESTING = 32
@@ -63,7 +63,7 @@ class CustomOp:
         self._flags = settings.current().compiler_flags
         self._has_jit_run = {is_cuda: definition.defines_jit_run(is_cuda) for is_cuda in (False, True)}
         self._control = UnitKernels(self.__name__, definition.control(self._constructors), False, self._flags, ())
-        self._control.on(HOST)  # so that a compile error comes now
+        self._control.on(CPU)  # so that a compile error comes now
         self._builds: dict[tuple[Any, ...], UnitKernels] = {}
 
     def __repr__(self) -> str:

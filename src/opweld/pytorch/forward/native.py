@@ -12,7 +12,7 @@ from opweld.kernels import lint
 from opweld.kernels.builds import Choice, OpBuilds
 from opweld.kernels.plan import Plan
 from opweld.kernels.program import Program
-from opweld.kernels.targets import HOST
+from opweld.kernels.targets import CPU
 from opweld.pytorch import devices, private
 from opweld.pytorch.copies import CopyWarning
 from opweld.pytorch.forward.interface import PlanOwner, Registered
@@ -59,7 +59,7 @@ class Declared(PlanOwner):
         device, mode, choice = earlier.last_built
         fits = all(choice.get(variable) in dtypes for variable, dtypes in self.signature.types.items())
         fits &= all(isinstance(choice.get(name), int) for name in self.builds.values)
-        if fits and (self.program.cuda or device == HOST):
+        if fits and (self.program.cuda or device == CPU):
             self._load(device, mode, choice)
 
     def _load(self, device: int, mode: int, choice: Choice) -> tuple[_native.Kernel, tuple[str, ...]]:

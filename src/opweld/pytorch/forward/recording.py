@@ -18,7 +18,7 @@ import torch
 from opweld import _native
 from opweld.errors import Error
 from opweld.kernels.record import Operand, Record, Window
-from opweld.kernels.targets import HOST
+from opweld.kernels.targets import CPU
 from opweld.pytorch import private
 from opweld.pytorch.unwritten import tensors
 from opweld.signature.dtypes import DTYPES, dtype_name
@@ -94,7 +94,7 @@ class Recording(torch.overrides.TorchFunctionMode):
         self, name: str, kernel: _native.Kernel, device: int, geometry: Sequence[int], given: Sequence[tuple[Any, Any]]
     ) -> None:
         """The runtime calls it in place of the kernel."""
-        if device != (HOST if self._device.index is None else self._device.index):
+        if device != (CPU if self._device.index is None else self._device.index):
             self.refuse(f"launch {name} with no tensor on {self._device}")
         with private.without_function_modes():
             operands: list[Operand] = [
