@@ -109,6 +109,14 @@ def boxed(monkeypatch):
     monkeypatch.setattr(module, "_LONGEST_UNBOXED", 0)
     monkeypatch.setattr(module, "_plan_grids", module._plan_grids.__wrapped__)
 
+    def query(points, centres, radius, k):
+        """Not the op, which could replay a record from before the patches."""
+        idx = centres.new_empty(*centres.shape[:2], k, dtype=torch.int32)
+        module.ball_query_into(idx, Clouds.of(points), Clouds.of(centres), radius, k, marks=k)
+        return idx
+
+    return query
+
 
 @pytest.mark.parametrize("target", TARGETS[1:])
 @pytest.mark.parametrize("kind", CLOUDS)
@@ -116,7 +124,7 @@ def test_boxes_around_buckets_hide_no_hit(target, kind, boxed):
     points, centres = cloud_and_queries(kind, 5000, 100)
     for radius in (5e-22 if kind == "tiny" else 0.4, 1.01):
         assert torch.equal(
-            run(target, ball_query, points[None], centres[None], radius, 40)[0], expected(points, centres, radius, 40)
+            run(target, boxed, points[None], centres[None], radius, 40)[0], expected(points, centres, radius, 40)
         )
 
 
@@ -124,9 +132,7 @@ def test_boxes_around_buckets_hide_no_hit(target, kind, boxed):
 def test_chunks_too_large_for_shared_memory(target, monkeypatch, boxed):
     monkeypatch.setattr(module, "_LEAST_CHUNK_BITS", 17)
     points, centres = cloud_and_queries("room", 5000, 20)
-    assert torch.equal(
-        run(target, ball_query, points[None], centres[None], 0.7, 16)[0], expected(points, centres, 0.7, 16)
-    )
+    assert torch.equal(run(target, boxed, points[None], centres[None], 0.7, 16)[0], expected(points, centres, 0.7, 16))
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import opweld as ow
 from opweld.ops import gather_points, group_points, query_and_group, three_interpolate
-from opweld.ops.grouping import any_layout, planes, rows
+from opweld.ops.grouping import any_layout, copies, planes, rows
 
 from .neighbour_cases import TARGETS, device_of, replayed, running_on, squared_distances
 
@@ -359,6 +359,8 @@ def test_kernels_compile(arch, word):
         (planes, "scatter_planes", f32, i32, 1, 4, word, True),
         (rows, "gather_rows", f32, i32, i32, 1, 4, 4),
         (rows, "scatter_rows", f16, i64, i64, 3, 1, 4),
+        (copies, "narrow", f16),
+        (copies, "narrow", torch.bfloat16),
         (any_layout, "find_rows", i32, i64),
         (any_layout, "sum_in_order", torch.bfloat16, 3),
         (any_layout, "dot_channels", torch.float64, 16),

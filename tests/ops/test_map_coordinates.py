@@ -130,5 +130,5 @@ def test_a_graph_finds_the_origin_at_each_replay():
 
 
 def test_kernels_compile():
-    _origins._kernels.compile("find_origins", torch.int32, arch="sm_80")
+    _origins._kernels.compile("find_origins", torch.float32, torch.int32, arch="sm_80")
     _origins._kernels.compile("move_points", torch.float64, torch.int64, arch="sm_90")

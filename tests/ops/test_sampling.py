@@ -187,8 +187,9 @@ def test_a_wide_team(monkeypatch):
     gpu = dataclasses.replace(ow.device_info(torch.empty(0)), multiprocessors=41)
     monkeypatch.setattr(ow, "device_info", lambda tensor: gpu)
     cloud = scenes.room(24_000)
-    with ow.emulate():
-        assert farthest_point_sample(cloud[None], 400).tolist() == [reference(cloud, 400)]
+    with ow.emulate():  # not through the op, whose record would outlive the patch
+        sample_into(Clouds.of(cloud[None]), idx := torch.empty(1, 400, dtype=torch.int32))
+    assert idx.tolist() == [reference(cloud, 400)]
 
 
 def test_a_cloud_too_long_for_shared_memory(where):

@@ -6,8 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 import opweld as ow
 
 
@@ -25,20 +23,23 @@ def _extension_function(
         op = ow.op(
             f"{extension}::{host_side.__name__}({signature}) -> {results}",
             requires=requires,
+            backward=False,
+            replay=True,
             pure=True,
             capturable=True,
         )(host_side)
+        run = op.__call__  # a method is quicker to call than an object
 
-        @functools.wraps(host_side, assigned=("__module__", "__name__", "__qualname__"))
-        def call(*arguments: Any) -> Any:
-            if torch.is_grad_enabled():  # in an autograd.Function, the usual caller, it is off already
-                with torch.no_grad():
-                    count = op(*arguments)
-            else:
-                count = op(*arguments)
-            return returns if count is None else int(count) % 2**32
+        def with_constant(*arguments: Any) -> Any:
+            run(*arguments)
+            return returns
 
-        del call.__wrapped__  # the host side names only some of the arguments
+        def with_count(*arguments: Any) -> int:
+            return int(run(*arguments)) % 2**32
+
+        call = with_count if isinstance(returns, str) else with_constant
+        functools.update_wrapper(call, host_side, assigned=("__module__", "__name__", "__qualname__"))
+        del call.__dict__["__wrapped__"]  # the host side names only some of the arguments
         call.__doc__ = f"{host_side.__name__}({signature})\n\n{host_side.__doc__}"
         return call
 

@@ -21,6 +21,7 @@ def _sample(xyz: Tensor, npoint: int, rules: Rules) -> Tensor:
 @ow.op(
     "pointnet2_batch::farthest_point_sample(U[B, N, 3] xyz, int npoint) -> int32[B, npoint] idx",
     types=POINTS,
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -31,6 +32,7 @@ def sample_as_openpcdet(xyz: Tensor, npoint: int) -> Tensor:
 @ow.op(
     "pointnet2_ops::furthest_point_sample(U[B, N, 3] xyz, int npoint) -> int32[B, npoint] idx",
     types=POINTS,
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -42,6 +44,7 @@ def sample_as_pointnet2_ops(xyz: Tensor, npoint: int) -> Tensor:
     "pointnet2_batch::ball_query(V[B, M, 3] new_xyz, U[B, N, 3] xyz, float radius, int nsample)"
     " -> int32[B, M, nsample] idx",
     types=POINTS_AND_QUERIES,
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -54,6 +57,7 @@ def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int, B: int
 @ow.op(
     "pointnet2_batch::three_nn(V[B, N, 3] unknown, U[B, M, 3] known) -> (float32[B, N, 3] dist2, int32[B, N, 3] idx)",
     types=POINTS_AND_QUERIES,
+    replay=True,
     pure=True,
     capturable=True,
 )

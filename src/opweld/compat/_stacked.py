@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import functools
+from pathlib import Path
+
 from torch import Tensor
 
+import opweld as ow
 from opweld.ops._clouds import Clouds
 
 
 def stacked(values: Tensor, counts: Tensor, name: str) -> Clouds:
     """``name`` is that of the counts. On a GPU, checking them would mean waiting; the kernels stay in bounds."""
     if counts.is_cpu:
-        listed = counts.tolist()
-        if sum(listed) != len(values) or min(listed, default=0) < 0:
-            raise ValueError(f"{name} must be counts that add up to {len(values)} rows, got {listed}")
+        _naming(name).check_counts(counts, counts.shape[0], values.shape[0])
     elif not counts.shape[0] and values.shape[0]:
         raise ValueError(f"{name} must be counts that add up to {len(values)} rows, got none")
     return Clouds.stacked(values, counts)
+
+
+@functools.cache
+def _naming(name: str) -> ow.Module:
+    return ow.Module(cpu=Path("_stacked.cpp"), defines={"COUNTS": f'"{name}"'})

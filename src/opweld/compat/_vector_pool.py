@@ -147,6 +147,7 @@ def vector_pool_grad_wrapper(
     (M, cells), (N, C) = point_cnt_of_grid.shape, grad_support_features.shape
     width, count = grad_new_features.shape[1] // cells, len(grouped_idxs) * C
     if count and torch.are_deterministic_algorithms_enabled():
+        ow.skip_replay()
         point, query, cell = grouped_idxs.long().unbind(1)
         order = (query * N + point).argsort()
         shares = grad_new_features.view(M, cells, width) * (1 / point_cnt_of_grid.clamp_min(1))[..., None]

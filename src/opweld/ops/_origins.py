@@ -20,16 +20,18 @@ _BLOCK = 256
 
 
 def in_float32(points: Clouds, *queries: Clouds, hidden: float = 0) -> list[Clouds]:
-    """The points and the queries, moved alike. Points whose squared length was under ``hidden`` become NaN."""
+    """The points and the queries, moved alike. Points whose squared length was under ``hidden`` become NaN.
+
+    A row of queries may hold several points.
+    """
     origins = points.values.new_empty(points.clouds, 3, dtype=torch.float64)
-    _kernels["find_origins", points.bounds_dtype][points.clouds, _WITNESSES](
-        points.values.double(), points.bounds, points.size, origins
-    )
+    _kernels["find_origins", points.values.dtype, points.bounds_dtype][points.clouds, _WITNESSES](*points[:3], origins)
 
     def moved(batch: Clouds) -> Clouds:
         out = torch.empty_like(batch.values, dtype=torch.float32)
         kernel = _kernels["move_points", batch.values.dtype, batch.bounds_dtype]
-        kernel[-(-batch.rows // _BLOCK), _BLOCK](*batch, batch.rows, origins, hidden, out)
+        total = out.numel() // 3
+        kernel[-(-total // _BLOCK), _BLOCK](*batch, total, total // max(batch.rows, 1), origins, hidden, out)
         return batch._replace(values=out)
 
     return [moved(batch) for batch in (points, *queries)]

@@ -27,8 +27,8 @@ __device__ double median(double value, bool votes) {
 // A block owns a cloud, and each thread takes the first real point in its share as a witness. Their median
 // ignores outliers. Points that are not finite, and zeros, are how clouds are padded, so they are no
 // witnesses.
-template <typename Bound>
-__global__ void find_origins(const double* points, const Bound* bounds, int size, double* origins) {
+template <typename T, typename Bound>
+__global__ void find_origins(const T* points, const Bound* bounds, int size, double* origins) {
     const clouds::Span cloud = clouds::span_of(bounds, size, blockIdx.x);
     const auto share = [&](int64_t thread) { return cloud.begin + cloud.length * thread / kWitnesses; };
     double witness[3] = {}, middle[3], gap = 0;
@@ -47,17 +47,19 @@ __global__ void find_origins(const double* points, const Bound* bounds, int size
         origins[3 * int64_t(blockIdx.x) + axis] = fabs(middle[axis]) > kNear * spread ? middle[axis] : 0;
 }
 
-// A thread a point. One whose squared length was under `hidden` becomes NaN, unless it is its cloud's first.
+// A thread a point, `each` to a row. One whose squared length was under `hidden` becomes NaN, unless it is
+// its cloud's first.
 template <typename T, typename Bound>
-__global__ void move_points(const T* points, const Bound* bounds, int size, int count, int64_t rows,
-                            const double* origins, float hidden, float* out) {
-    const int64_t row = blockIdx.x * int64_t(blockDim.x) + threadIdx.x;
-    if (row >= rows) return;
+__global__ void move_points(const T* points, const Bound* bounds, int size, int count, int64_t total,
+                            int64_t each, const double* origins, float hidden, float* out) {
+    const int64_t at = blockIdx.x * int64_t(blockDim.x) + threadIdx.x;
+    if (at >= total) return;
+    const int64_t row = each > 1 ? at / each : at;
     const int cloud = clouds::cloud_of(bounds, size, count, row);
-    const T* point = points + 3 * row;
+    const T* point = points + 3 * at;
     const bool is_hidden = clouds::squared_length(point[0], point[1], point[2]) < hidden &&
                            row != clouds::span_of(bounds, size, cloud).begin;
     for (int axis = 0; axis < 3; ++axis)
-        out[3 * row + axis] =
+        out[3 * at + axis] =
             is_hidden ? __int_as_float(0x7fc00000) : float(point[axis] - origins[3 * int64_t(cloud) + axis]);
 }

@@ -9,47 +9,43 @@ from opweld.compat import _dense
 from opweld.ops.grouping import grouping, interpolation
 
 
-@torch.no_grad()
+def _unseen(tensor: Tensor) -> Tensor:
+    """In an ``autograd.Function``, the usual caller, gradients are off already."""
+    return tensor.detach() if torch.is_grad_enabled() and isinstance(tensor, Tensor) else tensor
+
+
 def furthest_point_sampling(points: Tensor, nsamples: int) -> Tensor:
-    return _dense.sample_as_pointnet2_ops(points, nsamples)
+    return _dense.sample_as_pointnet2_ops(_unseen(points), nsamples)
 
 
-@torch.no_grad()
 def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int) -> Tensor:
-    return _dense.ball_query(new_xyz, xyz, radius, nsample)
+    return _dense.ball_query(_unseen(new_xyz), _unseen(xyz), radius, nsample)
 
 
-@torch.no_grad()
 def three_nn(unknown: Tensor, known: Tensor) -> list[Tensor]:
     """Squared distances, and indices."""
-    return list(_dense.three_nn(unknown, known))
+    return list(_dense.three_nn(_unseen(unknown), _unseen(known)))
 
 
-@torch.no_grad()
 def gather_points(points: Tensor, idx: Tensor) -> Tensor:
-    return grouping.gather_points(points, idx)
+    return grouping.gather_points(_unseen(points), idx)
 
 
-@torch.no_grad()
 def gather_points_grad(grad_out: Tensor, idx: Tensor, n: int) -> Tensor:
-    return grouping.ungroup_planes(grad_out[..., None], idx[..., None], n, 0)
+    return grouping.ungather_planes(_unseen(grad_out), idx, n)
 
 
-@torch.no_grad()
 def group_points(points: Tensor, idx: Tensor) -> Tensor:
-    return grouping.group_points(points, idx)
+    return grouping.group_points(_unseen(points), idx)
 
 
-@torch.no_grad()
 def group_points_grad(grad_out: Tensor, idx: Tensor, n: int) -> Tensor:
-    return grouping.ungroup_planes(grad_out, idx, n, 0)
+    return grouping.ungroup_planes(_unseen(grad_out), idx, n, 0)
 
 
-@torch.no_grad()
 def three_interpolate(points: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
-    return interpolation.three_interpolate(points, idx, weight)
+    return interpolation.three_interpolate(_unseen(points), idx, _unseen(weight))
 
 
-@torch.no_grad()
 def three_interpolate_grad(grad_out: Tensor, idx: Tensor, weight: Tensor, m: int) -> Tensor:
-    return interpolation.spread_planes(grad_out, idx, interpolation.weights_for(grad_out, weight), m)
+    return interpolation.spread_planes(_unseen(grad_out), idx, interpolation.weights_for(grad_out, _unseen(weight)), m)

@@ -14,7 +14,7 @@ from torch import Tensor
 import opweld as ow
 from opweld.compat import pointnet2_stack_cuda
 from opweld.compat._stacked import stacked
-from opweld.ops._clouds import Clouds, coordinates
+from opweld.ops._clouds import coordinates
 from opweld.ops._origins import in_float32
 
 
@@ -33,16 +33,16 @@ def _rounded(points: Tensor, counts: Tensor, new_counts: Tensor, *places: Tensor
 @ow.op(
     "pointnet2_stack::move_to_origins(float64[N, 3] support_xyz, int32[B] xyz_batch_cnt, float64[M, ..., 3] new_xyz,"
     " int32[B] new_xyz_batch_cnt) -> (float32[N, 3] points, float32[M, ..., 3] places)",
+    replay=True,
     pure=True,
     capturable=True,
 )
 def _move(
     support_xyz: Tensor, xyz_batch_cnt: Tensor, new_xyz: Tensor, new_xyz_batch_cnt: Tensor
 ) -> tuple[Tensor, Tensor]:
-    stacked(new_xyz, new_xyz_batch_cnt, "new_xyz_batch_cnt")
-    queries = Clouds.stacked(new_xyz.view(-1, 3), new_xyz_batch_cnt * new_xyz.shape[1:-1].numel())
+    queries = stacked(new_xyz, new_xyz_batch_cnt, "new_xyz_batch_cnt")
     points, places = in_float32(stacked(support_xyz, xyz_batch_cnt, "xyz_batch_cnt"), queries)
-    return points.values, places.values.view_as(new_xyz)
+    return points.values, places.values
 
 
 def three_nn_for_vector_pool_by_two_step(

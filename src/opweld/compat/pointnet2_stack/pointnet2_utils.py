@@ -70,6 +70,7 @@ def stack_farthest_point_sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: int 
     "pointnet2_stack::stack_farthest_point_sample(U[N, 3] xyz, int32[B] xyz_batch_cnt, int32[B] npoint,"
     " int total) -> int32[total] idx",
     types=POINTS,
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -84,6 +85,7 @@ def _sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: Tensor, total: int) -> T
     " V[M, 3] new_xyz, int32[B] new_xyz_batch_cnt) -> int32[M, nsample] idx",
     types=POINTS_AND_QUERIES,
     requires="nsample > 0",
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -126,6 +128,7 @@ def three_nn(
     "pointnet2_stack::three_nn(V[N, 3] unknown, int32[B] unknown_batch_cnt, U[M, 3] known, int32[B] known_batch_cnt)"
     " -> (float32[N, 3] dist2, int32[N, 3] idx)",
     types=POINTS_AND_QUERIES,
+    replay=True,
     pure=True,
     capturable=True,
 )

@@ -50,7 +50,7 @@ def as_floats(op: str, field: torch.Tensor, ranks: tuple[int, ...]) -> torch.Ten
 
 
 @dataclass(slots=True)
-class _Plan:
+class _Passes:
     sizes: tuple[int, int, int]
     """The number of values, the height and the width."""
     scratch: int
@@ -62,17 +62,17 @@ class _Plan:
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool) -> _Plan:
+def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool) -> _Passes:
     sizes = size, height, width = shape.numel(), shape[-2], shape[-1]
     if max(height, width) > _LONGEST_SIDE:
         raise ValueError(f"a field to contour has sides of at most {_LONGEST_SIDE}, got {height} x {width}")
     if not uses_cuda:
         words = -(-size // 64)
-        return _Plan(sizes, 3 + 2 * words + words // _SPAN, _kernels["count_cpu", dtype], _kernels["emit_cpu", dtype])
+        return _Passes(sizes, 3 + 2 * words + words // _SPAN, _kernels["count_cpu", dtype], _kernels["emit_cpu", dtype])
     sheets = -(-size // 1024)
     books = -(-sheets // 32)
     a_warp_a_sheet = -(-32 * sheets // THREADS), THREADS
-    return _Plan(
+    return _Passes(
         sizes,
         3 + 65 * sheets + books + books // 32,
         _kernels["count", dtype][books, _COUNTERS],

@@ -8,6 +8,7 @@ import torch
 
 import opweld as ow
 from opweld.ops._clouds import Clouds
+from opweld.ops.grouping.copies import with_adjacent_channels
 
 _kernels = ow.Module(Path("any_layout.cu"))
 
@@ -32,6 +33,7 @@ def merging_lanes(k: int, run: int) -> int:
 
 def sum_in_order(grad: torch.Tensor, points: Clouds, idx: Clouds, weight: torch.Tensor | None) -> torch.Tensor:
     """The features' gradient as ``[rows, C]``, the same bits at every call; ``grad`` is ``[..., C]`` by slot."""
+    ow.skip_replay()
     rows, order = _find_rows(points, idx).sort(stable=True)
     starts = torch.searchsorted(rows, torch.arange(points.rows + 1, device=rows.device))
     sums = grad.new_empty(points.rows, grad.shape[-1], dtype=accumulator(grad.dtype))
@@ -46,9 +48,12 @@ def weight_gradient(grad: torch.Tensor, points: Clouds, idx: Clouds) -> torch.Te
     dots = torch.empty_like(idx.values, dtype=accumulator(grad.dtype))
     if dots.numel():
         channels_last = features.dim() == 2
-        views = (features.t()[None], grad.t()[None]) if channels_last else (features, grad)
-        if not ow.uses_cuda_source(grad):  # a thread walks its channels alone, so they should be adjacent
-            views = (views[0].mT.contiguous().mT, views[1].mT.contiguous().mT)
+        if channels_last:
+            views = (features.t()[None], grad.t()[None])
+        elif ow.uses_cuda_source(grad):
+            views = (features, grad)
+        else:  # a thread walks its channels alone
+            views = (with_adjacent_channels(features), with_adjacent_channels(grad))
         team = 16 if channels_last and ow.uses_cuda_source(grad) else 1
         kernel = _kernels["dot_channels", grad.dtype, team]
         kernel[_blocks(dots.numel() * team), _BLOCK](*views, _find_rows(points, idx), dots.numel(), dots)

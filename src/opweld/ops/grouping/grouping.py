@@ -9,6 +9,7 @@ import opweld as ow
 from opweld.ops._clouds import Batch, Clouds, all_ragged
 from opweld.ops.grouping import planes, rows
 from opweld.ops.grouping.any_layout import accumulator
+from opweld.ops.grouping.copies import narrowed
 
 INDICES = {"I": ("int32", "int64")}
 INDICES_AND_BOUNDS = {**INDICES, "O": ("int32", "int64")}  # bounds are counts or offsets: see rows.clouds_of
@@ -20,6 +21,8 @@ def gather_points(features: Batch, idx: Batch) -> Batch:
     ``[B, C, N]`` features and ``[B, M]`` indices give ``[B, C, M]``. Ragged ``[B, *N, C]`` and ``[B, *M]`` give
     ``[B, *M, C]``. Indices are int32 or int64, and local to their cloud.
     """
+    if isinstance(features, Tensor) and isinstance(idx, Tensor):
+        return _gather(features, idx)
     return (_gather_ragged if all_ragged("gather_points", features=features, idx=idx) else _gather)(features, idx)
 
 
@@ -29,6 +32,8 @@ def group_points(features: Batch, idx: Batch) -> Batch:
     ``[B, C, N]`` features and ``[B, M, k]`` indices give ``[B, C, M, k]``. Ragged ``[B, *N, C]`` and ``[B, *M, k]``
     give ``[B, *M, C, k]``. Indices are int32 or int64, and local to their cloud.
     """
+    if isinstance(features, Tensor) and isinstance(idx, Tensor):
+        return _group(features, idx)
     return (_group_ragged if all_ragged("group_points", features=features, idx=idx) else _group)(features, idx)
 
 
@@ -40,7 +45,8 @@ def _behind_zeros(grouped: Tensor, skip: int) -> Tensor:
 @ow.op(
     "opweld::gather_points(T[B, C, N] features, I[B, M] idx) -> T[B, C, M] out",
     types=INDICES,
-    backward=lambda grad_out, idx, N: {"features": ungroup_planes(grad_out[..., None], idx[..., None], N, 0)},
+    backward=lambda grad_out, idx, N: {"features": ungather_planes(grad_out, idx, N)},
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -51,9 +57,25 @@ def _gather(features: Tensor, idx: Tensor, B: int, C: int, M: int) -> Tensor:
 
 
 @ow.op(
+    "opweld::ungather_planes(T[B, C, M] grad, I[B, M] idx, int N) -> T[B, C, N] sums",
+    types=INDICES,
+    backward=lambda grad_sums, idx: {"grad": _gather(grad_sums, idx)},
+    replay=True,
+    pure=True,
+    capturable=True,
+)
+def ungather_planes(grad: Tensor, idx: Tensor, N: int, B: int, C: int) -> Tensor:
+    """The gradient of a dense gather."""
+    sums = grad.new_empty(B, C, N, dtype=accumulator(grad.dtype))
+    planes.scatter_into("gather_points", sums, grad, idx, clear=True)
+    return narrowed(sums, grad.dtype)
+
+
+@ow.op(
     "opweld::group_points(T[B, C, N] features, I[B, M, k] idx) -> T[B, C, M, k] out",
     types=INDICES,
     backward=lambda grad_out, idx, N: {"features": ungroup_planes(grad_out, idx, N, 0)},
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -68,6 +90,7 @@ def _group(features: Tensor, idx: Tensor, B: int, C: int, M: int, k: int) -> Ten
     types=INDICES,
     requires="skip >= 0",
     backward=lambda grad_sums, idx, skip: {"grad": _behind_zeros(_group(grad_sums, idx), skip)},
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -75,20 +98,21 @@ def ungroup_planes(grad: Tensor, idx: Tensor, N: int, skip: int, B: int, C: int)
     """The gradient of a dense grouping, whose first ``skip`` channels came from elsewhere."""
     sums = grad.new_empty(B, C - skip, N, dtype=accumulator(grad.dtype))
     planes.scatter_into("group_points", sums, grad, idx, clear=True)
-    return sums.to(grad.dtype)
+    return narrowed(sums, grad.dtype)
 
 
-def _ragged_gradient(grad_out: ow.Ragged, idx: ow.Ragged, features: ow.Ragged) -> dict[str, Tensor]:
+def _ragged_gradient(grad_out: ow.Ragged, idx: ow.Ragged, features: ow.Ragged, N: int) -> dict[str, Tensor]:
     grad, indices = grad_out.values, idx.values
     if indices.dim() == 1:
-        grad, indices = grad[..., None], indices[..., None]
-    return {"features": ungroup_rows(grad, features.offsets, indices, idx.offsets, features.values.shape[0], 0)}
+        grad, indices = grad.unsqueeze(2), indices.unsqueeze(1)
+    return {"features": ungroup_rows(grad, features.offsets, indices, idx.offsets, N, 0)}
 
 
 @ow.op(
     "opweld::gather_points_ragged(T[B, *N, C] features, I[B, *M] idx) -> T[B, *M, C] out",
     types=INDICES,
     backward=_ragged_gradient,
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -102,6 +126,7 @@ def _gather_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int) -> Tenso
     "opweld::group_points_ragged(T[B, *N, C] features, I[B, *M, k] idx) -> T[B, *M, C, k] out",
     types=INDICES,
     backward=_ragged_gradient,
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -117,6 +142,7 @@ def _group_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int, k: int) -
     backward=lambda grad_out, point_bounds, idx, query_bounds, N: {
         "features": ungroup_rows(grad_out, point_bounds, idx, query_bounds, N, 0)
     },
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -135,6 +161,7 @@ def group_rows(features: Tensor, point_bounds: Tensor, idx: Tensor, query_bounds
     backward=lambda grad_sums, point_bounds, idx, query_bounds, skip: {
         "grad": _behind_zeros(group_rows(grad_sums, point_bounds, idx, query_bounds), skip)
     },
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -144,4 +171,4 @@ def ungroup_rows(
     """The gradient of ``group_rows``, whose first ``skip`` channels came from elsewhere."""
     sums = grad.new_zeros(N, C - skip, dtype=accumulator(grad.dtype))
     rows.scatter_into("group_points", rows.clouds_of(sums, point_bounds), grad, rows.clouds_of(idx, query_bounds))
-    return sums.to(grad.dtype)
+    return narrowed(sums, grad.dtype)

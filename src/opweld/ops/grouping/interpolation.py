@@ -6,7 +6,6 @@ two gradients are that sum's three derivatives, so each one's backward is the ot
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -15,7 +14,10 @@ import opweld as ow
 from opweld.ops._clouds import Batch, Clouds, all_ragged
 from opweld.ops.grouping import planes, rows
 from opweld.ops.grouping.any_layout import accumulator, weight_gradient
+from opweld.ops.grouping.copies import narrowed
 from opweld.ops.grouping.grouping import INDICES
+
+_BATCHES = (Tensor, ow.Ragged)
 
 
 def three_interpolate(features: Batch, idx: Batch, weight: Batch) -> Batch:
@@ -25,31 +27,29 @@ def three_interpolate(features: Batch, idx: Batch, weight: Batch) -> Batch:
     ``[B, *Q, 3]`` give ``[B, *Q, C]``. An index of -1 adds nothing, whatever its weight. The sum is taken in
     float32, or float64 for such features, and the result has the features' dtype.
     """
+    if isinstance(features, Tensor) and isinstance(idx, Tensor) and isinstance(weight, Tensor):
+        return _dense(features, idx, weights_for(features, weight))
     ragged = all_ragged("three_interpolate", features=features, idx=idx, weight=weight)
     return (_ragged if ragged else _dense)(features, idx, weights_for(features, weight))
 
 
 def weights_for(features: Any, weight: Any) -> Any:
     """``weight`` in the dtype that ``features`` are summed in. What is wrong otherwise is left for the op to name."""
-    if isinstance(features, Tensor | ow.Ragged) and isinstance(weight, Tensor | ow.Ragged):
+    if isinstance(features, _BATCHES) and isinstance(weight, _BATCHES):
         dtype = accumulator(features.dtype)
         if weight.dtype != dtype and weight.dtype.is_floating_point:
             return weight.to(dtype)
     return weight
 
 
-def _needed(needs: frozenset[str], **gradients: Callable[[], Tensor]) -> dict[str, Tensor]:
-    return {name: compute() for name, compute in gradients.items() if name in needs}
-
-
 @ow.op(
     "opweld::three_interpolate(T[B, C, N] features, I[B, Q, 3] idx, acc(T)[B, Q, 3] weight) -> T[B, C, Q] out",
     types=INDICES,
-    backward=lambda grad_out, features, idx, weight, N, needs: _needed(
-        needs,
-        features=lambda: spread_planes(grad_out, idx, weight, N),
-        weight=lambda: _dot_planes(features, idx, grad_out),
-    ),
+    backward=lambda grad_out, features, idx, weight, N, needs: {
+        "features": spread_planes(grad_out, idx, weight, N) if "features" in needs else None,
+        "weight": _dot_planes(features, idx, grad_out) if "weight" in needs else None,
+    },
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -62,9 +62,11 @@ def _dense(features: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, Q: int
 @ow.op(
     "opweld::spread_planes(T[B, C, Q] grad, I[B, Q, 3] idx, acc(T)[B, Q, 3] weight, int N) -> T[B, C, N] sums",
     types=INDICES,
-    backward=lambda grad_sums, grad, idx, weight, needs: _needed(
-        needs, grad=lambda: _dense(grad_sums, idx, weight), weight=lambda: _dot_planes(grad_sums, idx, grad)
-    ),
+    backward=lambda grad_sums, grad, idx, weight, needs: {
+        "grad": _dense(grad_sums, idx, weight) if "grad" in needs else None,
+        "weight": _dot_planes(grad_sums, idx, grad) if "weight" in needs else None,
+    },
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -72,15 +74,17 @@ def spread_planes(grad: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, N: 
     """The gradient of a dense interpolation's features."""
     sums = weight.new_empty(B, C, N)
     planes.scatter_into("three_interpolate", sums, grad, idx, weight, clear=True)
-    return sums.to(grad.dtype)
+    return narrowed(sums, grad.dtype)
 
 
 @ow.op(
     "opweld::dot_planes(T[B, C, N] features, I[B, Q, 3] idx, T[B, C, Q] grad) -> acc(T)[B, Q, 3] dots",
     types=INDICES,
-    backward=lambda grad_dots, features, idx, grad, N, needs: _needed(
-        needs, features=lambda: spread_planes(grad, idx, grad_dots, N), grad=lambda: _dense(features, idx, grad_dots)
-    ),
+    backward=lambda grad_dots, features, idx, grad, N, needs: {
+        "features": spread_planes(grad, idx, grad_dots, N) if "features" in needs else None,
+        "grad": _dense(features, idx, grad_dots) if "grad" in needs else None,
+    },
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -96,12 +100,13 @@ def _rows_backward(
     query_bounds: Tensor | None,
     weight: Tensor,
     needs: frozenset[str],
-) -> dict[str, Tensor]:
-    return _needed(
-        needs,
-        features=lambda: _spread_rows(grad_out, idx, weight, features.shape[0], point_bounds, query_bounds),
-        weight=lambda: _dot_rows(features, idx, grad_out, point_bounds, query_bounds),
-    )
+) -> dict[str, Tensor | None]:
+    return {
+        "features": _spread_rows(grad_out, idx, weight, features.shape[0], point_bounds, query_bounds)
+        if "features" in needs
+        else None,
+        "weight": _dot_rows(features, idx, grad_out, point_bounds, query_bounds) if "weight" in needs else None,
+    }
 
 
 @ow.op(
@@ -111,6 +116,7 @@ def _rows_backward(
     backward=lambda grad_out, features, idx, weight, needs: _rows_backward(
         grad_out.values, features.values, features.offsets, idx.values, idx.offsets, weight.values, needs
     ),
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -127,6 +133,7 @@ _OFFSETS = "int64[B]? point_bounds = None, int64[B]? query_bounds = None"
     f"opweld::interpolate_rows(T[N, C] features, I[Q, 3] idx, acc(T)[Q, 3] weight, {_OFFSETS}) -> T[Q, C] out",
     types=INDICES,
     backward=_rows_backward,
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -143,11 +150,11 @@ def interpolate_rows(
 @ow.op(
     f"opweld::spread_rows(T[Q, C] grad, I[Q, 3] idx, acc(T)[Q, 3] weight, int N, {_OFFSETS}) -> T[N, C] sums",
     types=INDICES,
-    backward=lambda grad_sums, grad, idx, weight, point_bounds, query_bounds, needs: _needed(
-        needs,
-        grad=lambda: interpolate_rows(grad_sums, idx, weight, point_bounds, query_bounds),
-        weight=lambda: _dot_rows(grad_sums, idx, grad, point_bounds, query_bounds),
-    ),
+    backward=lambda grad_sums, grad, idx, weight, point_bounds, query_bounds, needs: {
+        "grad": interpolate_rows(grad_sums, idx, weight, point_bounds, query_bounds) if "grad" in needs else None,
+        "weight": _dot_rows(grad_sums, idx, grad, point_bounds, query_bounds) if "weight" in needs else None,
+    },
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -157,17 +164,17 @@ def _spread_rows(
     sums = weight.new_zeros(N, grad.shape[1])
     points, queries = rows.clouds_of(sums, point_bounds), rows.clouds_of(idx, query_bounds)
     rows.scatter_into("three_interpolate", points, grad, queries, weight)
-    return sums.to(grad.dtype)
+    return narrowed(sums, grad.dtype)
 
 
 @ow.op(
     f"opweld::dot_rows(T[N, C] features, I[Q, 3] idx, T[Q, C] grad, {_OFFSETS}) -> acc(T)[Q, 3] dots",
     types=INDICES,
-    backward=lambda grad_dots, features, idx, grad, point_bounds, query_bounds, N, needs: _needed(
-        needs,
-        features=lambda: _spread_rows(grad, idx, grad_dots, N, point_bounds, query_bounds),
-        grad=lambda: interpolate_rows(features, idx, grad_dots, point_bounds, query_bounds),
-    ),
+    backward=lambda grad_dots, features, idx, grad, point_bounds, query_bounds, N, needs: {
+        "features": _spread_rows(grad, idx, grad_dots, N, point_bounds, query_bounds) if "features" in needs else None,
+        "grad": interpolate_rows(features, idx, grad_dots, point_bounds, query_bounds) if "grad" in needs else None,
+    },
+    replay=True,
     pure=True,
     capturable=True,
 )

@@ -62,6 +62,7 @@ def _gradients(
     backward=lambda grad_out, idx, N, needs: _gradients(
         grad_out, idx, lambda grad, skip: ungroup_planes(grad, idx, N, skip), needs
     ),
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -94,6 +95,7 @@ def _group_rows(points: Clouds, centres: Clouds, features: Tensor, idx: Tensor) 
     backward=lambda grad_out, points, idx, N, needs: _rows_backward(
         grad_out.values, points.offsets, idx.values, idx.offsets, N, needs
     ),
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -106,6 +108,7 @@ def _ragged(points: ow.Ragged, centres: ow.Ragged, features: ow.Ragged, idx: ow.
     " int32[B] query_bounds, T[N, C] features, int32[M, k] idx) -> T[M, 3 + C, k] out",
     types=POINTS_AND_QUERIES,
     backward=_rows_backward,
+    replay=True,
     pure=True,
     capturable=True,
 )

@@ -102,7 +102,7 @@ class _Work(NamedTuple):
         return _kernels[name, self.dtype, self.idx_dtype, self.taps, run, width, staged]
 
 
-class _Plan(NamedTuple):
+class _Tiling(NamedTuple):
     launch: Callable[..., None]
     split: tuple[int, int, int]  # parts of a cloud's slots, slots a part, log2 of the threads in a team
     run: int
@@ -110,7 +110,7 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(device: Any, *fields: Any) -> _Plan:
+def _plan(device: Any, *fields: Any) -> _Tiling:
     """Takes the fields of a ``_Work``, which would cost more to make than the look-up does."""
     work = _Work(*fields)
     B, C, N, slots, taps = work[:5]
@@ -124,10 +124,10 @@ def _plan(device: Any, *fields: Any) -> _Plan:
     tiles = B * -(-C // width)
     run = run_length(slots) if tiles * slots >= 512 * processors else 1
     parts = -(-slots // (256 * run))
-    return _Plan(work.kernel(run, width, False)[tiles * parts, 256], (parts, 256 * run, 0), run, False)
+    return _Tiling(work.kernel(run, width, False)[tiles * parts, 256], (parts, 256 * run, 0), run, False)
 
 
-def _staged_plan(work: _Work, width: int, processors: int, room: int) -> _Plan:
+def _staged_plan(work: _Work, width: int, processors: int, room: int) -> _Tiling:
     B, C, N, slots, taps = work[:5]
     shared = width * work.item * (N + 1)
     run, tiles, team_bits = run_length(slots), B * -(-C // width), 0
@@ -144,4 +144,4 @@ def _staged_plan(work: _Work, width: int, processors: int, room: int) -> _Plan:
     part_size = -(-slots // (parts * step)) * step
     parts = -(-slots // part_size)
     launch = work.kernel(run, width, True)[tiles * parts, threads, shared]
-    return _Plan(launch, (parts, part_size, team_bits), run, parts == 1)
+    return _Tiling(launch, (parts, part_size, team_bits), run, parts == 1)

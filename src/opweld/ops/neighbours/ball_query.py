@@ -38,6 +38,7 @@ def ball_query(points: Batch, centres: Batch, radius: float, k: int) -> Batch:
     "opweld::ball_query(U[B, N, 3] points, V[B, M, 3] centres, float radius, int k) -> int32[B, M, k] idx",
     types=POINTS_AND_QUERIES,
     requires="k >= 0",
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -51,6 +52,7 @@ def _dense(points: torch.Tensor, centres: torch.Tensor, radius: float, k: int, B
     "opweld::ball_query_ragged(U[B, *N, 3] points, V[B, *M, 3] centres, float radius, int k) -> int32[B, *M, k] idx",
     types=POINTS_AND_QUERIES,
     requires="k >= 0",
+    replay=True,
     pure=True,
     capturable=True,
 )

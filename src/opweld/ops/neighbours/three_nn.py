@@ -35,6 +35,7 @@ def three_nn(points: Batch, queries: Batch) -> tuple[Batch, Batch]:
 @ow.op(
     "opweld::three_nn(U[B, N, 3] points, V[B, Q, 3] queries) -> (float32[B, Q, 3] dist2, int32[B, Q, 3] idx)",
     types=POINTS_AND_QUERIES,
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -46,6 +47,7 @@ def _dense(points: torch.Tensor, queries: torch.Tensor, B: int, N: int, Q: int) 
     "opweld::three_nn_ragged(U[B, *N, 3] points, V[B, *Q, 3] queries)"
     " -> (float32[B, *Q, 3] dist2, int32[B, *Q, 3] idx)",
     types=POINTS_AND_QUERIES,
+    replay=True,
     pure=True,
     capturable=True,
 )

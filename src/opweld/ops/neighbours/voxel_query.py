@@ -54,6 +54,7 @@ def _narrowed(indices: torch.Tensor) -> torch.Tensor:
     " -> int32[M, k] idx",
     types=POINTS_AND_QUERIES,
     requires="k >= 0",
+    replay=True,
     pure=True,
     capturable=True,
 )

@@ -13,6 +13,7 @@ import opweld as ow
 _TYPES = {"T": ("float16", "bfloat16", "float32", "float64", "bool", "uint8", "int8", "int16", "int32", "int64")}
 _THREADS = 128
 _TILE = 8192  # bytes
+_MOST_UNCLEARED = 2**16  # bytes of a result, whose zeros one block writes sooner than another launch would
 _UNITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
 _kernels = ow.Module(Path("unpadding.cu"), cpu=Path("padding.cpp"), defines={"THREADS": _THREADS, "TILE": _TILE})
@@ -26,7 +27,7 @@ def ragged_to_padded(x: ow.Ragged, pad: float = 0, length: int | None = None) ->
     """
     if not isinstance(x, ow.Ragged):
         raise TypeError(f"ragged_to_padded: argument 'x' must be an ow.Ragged, got {type(x).__name__}")
-    if not _holds(x.dtype, pad):
+    if pad != 0 and not _holds(x.dtype, pad):
         raise ValueError(f"ragged_to_padded: {x.dtype} cannot hold the pad value {pad}")
     if length is None:
         _refuse_capture(x.values, "ragged_to_padded: pass length=")
@@ -88,6 +89,7 @@ _pad = ow.op(
     "opweld::padded_to_ragged(T[B, L, ...] padded, uint8[B, *N, 0] rows) -> T[B, *N, ...] out",
     types=_TYPES,
     backward=lambda grad_out, L: {"padded": _pad(grad_out, L, 0.0)},
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -102,7 +104,11 @@ def _unpad(padded: torch.Tensor, rows: ow.Ragged, B: int, N: int, L: int) -> tor
     unit = math.gcd(item, 4)
     is_huge = max(out.nbytes, padded.nbytes) >= unit * 2**31
     arguments = (rows.offsets, B, item // unit, L * item // unit, out)
-    if is_cleared := (rows.longest or N) > L:
+    is_cleared = False
+    if out.nbytes > _MOST_UNCLEARED and N > L:
+        ow.skip_replay()  # the rows choose the launches
+        is_cleared = (rows.longest or N) > L
+    if is_cleared:
         _kernels["clear", _UNITS[unit], is_huge][-(-32 * out.nbytes // (_TILE * _THREADS)), _THREADS](*arguments)
     _kernels["unpad", _UNITS[unit], is_huge][-(-padded.nbytes // _TILE), _THREADS](padded, *arguments, is_cleared)
     return out

@@ -15,6 +15,7 @@ def _one_a_row(x: ow.Ragged) -> torch.Tensor:
 @ow.op(
     "opweld::ragged_sum(T[B, *N, ...] x) -> T[B, ...] out",
     backward=lambda x, grad_out: {"x": spread(grad_out, x, False)},
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -26,6 +27,7 @@ def ragged_sum(x: ow.Ragged) -> torch.Tensor:
 @ow.op(
     "opweld::ragged_mean(T[B, *N, ...] x) -> T[B, ...] out",
     backward=lambda x, grad_out: {"x": spread(grad_out, x, True)},
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -37,6 +39,7 @@ def ragged_mean(x: ow.Ragged) -> torch.Tensor:
 @ow.op(
     "opweld::ragged_max(T[B, *N, ...] x) -> T[B, ...] out",
     backward=lambda x, out, grad_out: {"x": _max_backward(x, out, grad_out)},
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -48,6 +51,7 @@ def ragged_max(x: ow.Ragged) -> torch.Tensor:
 @ow.op(
     "opweld::ragged_spread(T[B, ...] given, T[B, *N, ...] like, bool mean) -> T[B, *N, ...] out",
     backward=lambda grad_out, mean: {"given": _unspread(grad_out, mean), "like": None},
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -69,6 +73,7 @@ def _max_second_order(x: ow.Ragged, peaks: torch.Tensor, grad_out: ow.Ragged) ->
 @ow.op(
     "opweld::ragged_max_backward(T[B, *N, ...] x, T[B, ...] peaks, T[B, ...] given) -> T[B, *N, ...] out",
     backward=_max_second_order,
+    replay=True,
     pure=True,
     capturable=True,
 )

@@ -49,7 +49,7 @@ class _Stage(enum.IntEnum):
     UNCUT = 4
 
 
-class _Plan(NamedTuple):
+class _RowLaunches(NamedTuple):
     longest_whole: int
     """A longer row is better cut."""
     uncut: Callable[..., None]
@@ -80,9 +80,13 @@ def over_rows(
         width = math.prod(shape[1:])
         _functions["over_rows_cpu", out.dtype, kind](x, y, peaks, given, out, offsets, mean, count, width)
         return out
-    items, longest = rows.values.shape[0], rows.longest
+    items = rows.values.shape[0]
     plan = _plan(kind, out.dtype, count, items, shape, ow.device_info(out).multiprocessors)
-    if (items if longest is None else longest) <= plan.longest_whole:
+    longest = items
+    if items > plan.longest_whole:
+        ow.skip_replay()  # the rows choose the launches, and so the order of a sum
+        longest = rows.longest or items
+    if longest <= plan.longest_whole:
         plan.uncut(x, y, peaks, given, out, offsets, None, mean, *plan.sizes)
     else:
         scratch = offsets.new_empty(plan.scratch) if plan.scratch else None
@@ -99,7 +103,9 @@ def _resident(kind: Kind, pack: int, narrow: bool) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def _plan(kind: Kind, dtype: torch.dtype, rows: int, items: int, shape: torch.Size, multiprocessors: int) -> _Plan:
+def _plan(
+    kind: Kind, dtype: torch.dtype, rows: int, items: int, shape: torch.Size, multiprocessors: int
+) -> _RowLaunches:
     width = math.prod(shape[1:])
     narrow = width <= 4 and items + rows < _MOST_IN_AN_INT  # runs.h counts in ints
     pack = width if narrow else min(4, 16 // dtype.itemsize)
@@ -136,7 +142,7 @@ def _plan(kind: Kind, dtype: torch.dtype, rows: int, items: int, shape: torch.Si
     else:
         launches = [launch(_Stage.REDUCE), launch(_Stage.MERGE), launch(_Stage.APPLY, whole_rows=True)]
     state = width * (2 if dtype == torch.float64 else 1)  # a peak and a total for each column
-    return _Plan(
+    return _RowLaunches(
         2 * tile if items < _MOST_IN_AN_INT else -1,  # a block counts its row's items in an int
         launch(_Stage.UNCUT, whole_rows=True),
         launches,

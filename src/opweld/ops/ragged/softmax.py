@@ -12,6 +12,7 @@ from opweld.ops.ragged.rows import Kind, over_rows
 @ow.op(
     "opweld::ragged_softmax(T[B, *N, ...] x) -> T[B, *N, ...] out",
     backward=lambda out, grad_out: {"x": _backward(out, grad_out)},
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -34,6 +35,7 @@ def _second_order(weights: ow.Ragged, incoming: ow.Ragged, grad_out: ow.Ragged) 
 @ow.op(
     "opweld::ragged_softmax_backward(T[B, *N, ...] weights, T[B, *N, ...] incoming) -> T[B, *N, ...] out",
     backward=_second_order,
+    replay=True,
     pure=True,
     capturable=True,
 )

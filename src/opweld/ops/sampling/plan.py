@@ -41,7 +41,7 @@ TEAMS = (
 )
 
 
-class Plan(NamedTuple):
+class SamplingLaunch(NamedTuple):
     """A launch."""
 
     kernel: tuple[str | int, ...]  # its name and template arguments
@@ -51,7 +51,7 @@ class Plan(NamedTuple):
     board: int = 0  # 64-bit words, through which the blocks of a cooperative launch talk
 
 
-def plan_small(size: int, clouds: int, samples: int, multiprocessors: int, max_shared: int) -> Plan | None:
+def plan_small(size: int, clouds: int, samples: int, multiprocessors: int, max_shared: int) -> SamplingLaunch | None:
     """For clouds of at most ``size`` points. None where rounds are quicker than one sample at a time."""
     if size <= _ONE_WARP:
         warps, each = 1, 8 if size <= 256 else 16
@@ -62,7 +62,7 @@ def plan_small(size: int, clouds: int, samples: int, multiprocessors: int, max_s
     else:
         return None
     shared = 32 * warps * each * _POINT_BYTES
-    return Plan(("sample_small", warps, each), (clouds, 32 * warps, shared)) if shared < max_shared else None
+    return SamplingLaunch(("sample_small", warps, each), (clouds, 32 * warps, shared)) if shared < max_shared else None
 
 
 def _shape_alone(typical: int, clouds_a_multiprocessor: float) -> Shape:
@@ -73,7 +73,9 @@ def _shape_alone(typical: int, clouds_a_multiprocessor: float) -> Shape:
     return ALONE if typical < 8192 else LONG_ALONE
 
 
-def plan_rounds(size: int, clouds: int, rows: int, with_nearest: bool, multiprocessors: int, max_shared: int) -> Plan:
+def plan_rounds(
+    size: int, clouds: int, rows: int, with_nearest: bool, multiprocessors: int, max_shared: int
+) -> SamplingLaunch:
     """For clouds of at most ``size`` points each, and ``rows`` in all."""
     typical = -(-rows // clouds)
     # Past 32 blocks the talk grows faster than the work shrinks, unless there is much work.
@@ -87,7 +89,7 @@ def plan_rounds(size: int, clouds: int, rows: int, with_nearest: bool, multiproc
     blocks, share = clouds * team, -(-typical // team)
     most = share if typical == size else size  # that any block can have
     capacity = min(most, 4 * share, (max_shared - shape.workspace) // _POINT_BYTES)
-    return Plan(
+    return SamplingLaunch(
         ("sample", *shape, with_nearest),
         (blocks, shape.threads, shape.workspace + capacity * _POINT_BYTES),
         capacity,

@@ -12,7 +12,7 @@ import torch
 import opweld as ow
 from opweld.ops._clouds import POINTS, Batch, Clouds, coordinates
 from opweld.ops._origins import in_float32
-from opweld.ops.sampling.plan import Plan, plan_rounds, plan_small
+from opweld.ops.sampling.plan import SamplingLaunch, plan_rounds, plan_small
 
 _kernels = ow.Module(Path("sampling.cu"), cpu=Path("sampling.cpp"))
 
@@ -95,7 +95,7 @@ def sample_into(
 @functools.lru_cache(64)
 def _prepare(
     size: int, clouds: int, rows: int, samples: int, with_nearest: bool, *device: int
-) -> tuple[Callable[..., None], Plan]:
+) -> tuple[Callable[..., None], SamplingLaunch]:
     plan = plan_small(size, clouds, samples, *device) or plan_rounds(size, clouds, rows, with_nearest, *device)
     return _kernels[plan.kernel].configure(cooperative=plan.board > 0)[plan.geometry], plan
 
@@ -104,6 +104,7 @@ def _prepare(
     "opweld::farthest_point_sample(U[B, N, 3] points, int m) -> int32[B, m] idx",
     types=POINTS,
     requires="m >= 0",
+    replay=True,
     pure=True,
     capturable=True,
 )
@@ -117,6 +118,7 @@ def _dense(points: torch.Tensor, m: int, B: int, N: int) -> torch.Tensor:
     "opweld::farthest_point_sample_ragged(U[B, *N, 3] points, int m) -> int32[B, m] idx",
     types=POINTS,
     requires="m >= 0",
+    replay=True,
     pure=True,
     capturable=True,
 )
