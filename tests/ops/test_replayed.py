@@ -267,6 +267,16 @@ def test_a_replay_checks_indices_and_counts():
         stack_extension(a)
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("wrong", [-2, N])
+@pytest.mark.parametrize("at", [0, 150_003, 300_002])
+def test_one_wrong_index_among_many_is_found(at, wrong, dtype):
+    idx = torch.randint(-1, N, (1, 300_003), dtype=dtype)
+    idx[0, at] = wrong
+    with pytest.raises(IndexError, match=f"^gather_points: index {wrong} in"):
+        ops.gather_points(torch.ones(1, 1, N), idx)
+
+
 def test_deterministic_gradients_sort_in_python(where):
     a = Inputs(where, torch.float32)
     torch.use_deterministic_algorithms(True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -28,22 +29,23 @@ def _extension_function(
             pure=True,
             capturable=True,
         )(host_side)
-        run = op.__call__  # a method is quicker to call than an object
-
-        def with_constant(*arguments: Any) -> Any:
-            run(*arguments)
-            return returns
-
-        def with_count(*arguments: Any) -> int:
-            return int(run(*arguments)) % 2**32
-
-        call = with_count if isinstance(returns, str) else with_constant
-        functools.update_wrapper(call, host_side, assigned=("__module__", "__name__", "__qualname__"))
-        del call.__dict__["__wrapped__"]  # the host side names only some of the arguments
+        call = _positional(op, returns)
+        for attribute in ("__module__", "__name__", "__qualname__"):
+            setattr(call, attribute, getattr(host_side, attribute))
         call.__doc__ = f"{host_side.__name__}({signature})\n\n{host_side.__doc__}"
         return call
 
     return decorate
+
+
+def _positional(op: ow.Op, returns: int | str | None) -> Callable[..., Any]:
+    """It is generated, and calls a bound method, because Python is quickest at such calls with a fixed count."""
+    run = op.__call__
+    names = ", ".join(inspect.signature(run).parameters)
+    body = f"return int(_run({names})) % 2**32" if isinstance(returns, str) else f"_run({names}); return {returns}"
+    scope: dict[str, Any] = {"_run": run}
+    exec(compile(f"def call({names}, /): {body}", f"<{op.name}>", "exec"), scope)
+    return scope["call"]
 
 
 batch_function = functools.partial(_extension_function, "pointnet2_batch_cuda")

@@ -2,37 +2,33 @@
 #include "../counts.h"
 
 template <typename I>
-struct Range {
-    I lowest = -1, highest = -1;
-
-    Range(const I* idx, int64_t count) {
-        constexpr int kLanes = 32;  // a fixed number, so that the compiler uses vectors
-        I low = -1, high = -1;
-        const auto take = [&](I index) {
-            low = index < low ? index : low, high = index > high ? index : high;
-        };
-        for (; count >= kLanes; idx += kLanes, count -= kLanes)
-            for (int i = 0; i < kLanes; ++i) take(idx[i]);
-        for (int64_t i = 0; i < count; ++i) take(idx[i]);
-        lowest = low, highest = high;
+bool all_fit(const I* idx, int64_t count, int64_t length) {
+    typedef I Lanes __attribute__((vector_size(32), aligned(alignof(I)), may_alias));
+    constexpr int kLanes = sizeof(Lanes) / sizeof(I);
+    const I last = sizeof(I) == 4 && length > INT32_MAX ? INT32_MAX : length - 1;
+    Lanes wrong = {};
+    for (; count >= kLanes; idx += kLanes, count -= kLanes) {
+        const Lanes some = *reinterpret_cast<const Lanes*>(idx);
+        wrong |= Lanes((some < -1) | (some > last));
     }
-
-    bool fits(int64_t length) const { return lowest >= -1 && highest < length; }
-};
+    bool fit = true;
+    for (int i = 0; i < kLanes; ++i) fit &= !wrong[i];
+    for (int i = 0; i < count; ++i) fit &= idx[i] >= -1 && idx[i] <= last;
+    return fit;
+}
 
 // Rows [begin, end) of the indices, `width` to a row, belong to clouds of `length` points.
 template <typename I>
 void check_rows(const I* idx, int64_t begin, int64_t end, int64_t width, int64_t length) {
     bool fits = true;
     ow::parallel_for(begin * width, end * width, 1 << 17, [&](int64_t low, int64_t high) {
-        if (!Range<I>(idx + low, high - low).fits(length)) __atomic_store_n(&fits, false, __ATOMIC_RELAXED);
+        if (!all_fit(idx + low, high - low, length)) __atomic_store_n(&fits, false, __ATOMIC_RELAXED);
     });
-    for (int64_t row = begin; !fits && row < end; ++row) {
-        const Range<I> range(idx + row * width, width);
-        if (range.fits(length)) continue;
-        throw std::out_of_range("index " + std::to_string(range.lowest < -1 ? range.lowest : range.highest) +
-                                " in idx[" + std::to_string(row) + "] is out of range for a cloud of " +
-                                std::to_string(length) + " points; -1 stands for none");
+    for (int64_t at = begin * width; !fits && at < end * width; ++at) {
+        if (idx[at] >= -1 && idx[at] < length) continue;
+        throw std::out_of_range("index " + std::to_string(idx[at]) + " in idx[" + std::to_string(at / width) +
+                                "] is out of range for a cloud of " + std::to_string(length) +
+                                " points; -1 stands for none");
     }
 }
 
