@@ -1,6 +1,9 @@
+import pickle
+
 import pytest
 import torch
 
+from opweld.compat import pointnet2_batch_cuda
 from opweld.compat.pointnet2_ops import _ext
 from opweld.compat.pointnet2_ops import pointnet2_modules as modules
 from opweld.compat.pointnet2_ops import pointnet2_utils as utils
@@ -88,3 +91,17 @@ def test_torch_compile():
     torch.testing.assert_close(
         *(torch.autograd.grad(f(points, features)[1].square().sum(), features) for f in (compiled, layer))
     )
+
+
+def test_extension_functions_compile_and_pickle_and_autograd_does_not_see_them():
+    def gathered(features, idx):
+        out = features.new_empty(1, 1, 2)
+        code = pointnet2_batch_cuda.gather_points_wrapper(1, 1, 3, 2, features, idx, out)
+        return code * out + _ext.gather_points(features, idx)
+
+    features, idx = torch.tensor([[[1.0, 2, 3]]], requires_grad=True), torch.tensor([[2, 0]], dtype=torch.int32)
+    for run in (gathered, torch.compile(gathered, fullgraph=True, backend="aot_eager")):
+        out = run(features, idx)
+        assert (out.tolist(), out.requires_grad) == ([[[6, 2]]], False)
+    function = pointnet2_batch_cuda.gather_points_wrapper
+    assert pickle.loads(pickle.dumps(function)) is function
