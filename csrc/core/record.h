@@ -57,16 +57,17 @@ struct Step {
 
 struct Record {
     Record(Words w, std::vector<std::shared_ptr<Kernel>> kernels)
-        : kernels(std::move(kernels)), scratch(w.next()), steps(w.list<Step>()) {}
+        : kernels(std::move(kernels)), multiprocessors(w.next()), scratch(w.next()), steps(w.list<Step>()) {}
 
     const std::vector<std::shared_ptr<Kernel>> kernels;
-    const int scratch;  // how many buffers follow the items
+    const int multiprocessors;  // of the stream that it was made on; 0 if the host side did not ask
+    const int scratch;          // how many buffers follow the items
     const std::vector<Step> steps;
 };
 
 // What tells one call's record from another's.
 struct Key {
-    int64_t words[4 + max_slots + max_rank];
+    int64_t words[6 + max_slots + max_rank];
     int count = 0;
     uint64_t hash = 0;
 

@@ -95,6 +95,7 @@ void OpCall::write_key(Key& key, int64_t settings) const {
     for (const int64_t word : {int64_t(device_), int64_t(current_mode()), settings, int64_t(present)})
         key.add(word);
     for (int slot = 0; slot < plan_.slots - plan_.found; ++slot) key.add(slots_[slot].integer);
+    key.add(ellipsis_rank_);
     for (int d = 0; d < ellipsis_rank_; ++d) key.add(ellipsis_[d]);
 }
 

@@ -10,6 +10,8 @@
 namespace ow::cuda {
 namespace {
 
+constexpr int max_devices = 128;  // torch's device indices are 8-bit
+
 Driver open_driver() {
     void* library = dlopen("libcuda.so.1", RTLD_LAZY);
     if (!library) fail(Fault::toolchain, "the NVIDIA driver is not installed: ", dlerror());
@@ -32,7 +34,7 @@ int device_handle(int device) {
 }
 
 Context primary_context(int device) {
-    static std::atomic<Context> contexts[128];  // torch's device indices are 8-bit
+    static std::atomic<Context> contexts[max_devices];
     Context context = contexts[device].load(std::memory_order_relaxed);
     if (!context) {
         check(driver().cuDevicePrimaryCtxRetain(&context, device_handle(device)), "opening the device");
@@ -78,9 +80,12 @@ int device_attribute(int device, int attribute) {
 
 int multiprocessors(int device) {
     constexpr int device_multiprocessors = 16, resource_multiprocessors = 1;
+    static std::atomic<int> whole[max_devices];
     const OnDevice on(device);
-    void* green = green_context(framework.stream(device));
-    if (!green) return device_attribute(device, device_multiprocessors);
+    void* stream = framework.stream(device);
+    void* green = stream || on.is_green() ? green_context(stream) : nullptr;
+    if (!green && !whole[device]) whole[device] = device_attribute(device, device_multiprocessors);
+    if (!green) return whole[device];
     Resource resource{};
     check(driver().cuGreenCtxGetDevResource(green, &resource, resource_multiprocessors),
           "querying a green context");
@@ -91,7 +96,7 @@ OnDevice::OnDevice(int device) {
     const Context wanted = primary_context(device);
     Context current;
     check(driver().cuCtxGetCurrent(&current), "reading the current device");
-    if (current == wanted || (current && is_in_green_context(device))) return;
+    if (current == wanted || (is_green_ = current && is_in_green_context(device))) return;
     check(driver().cuCtxSetCurrent(wanted), "switching device");
     // A thread with no context is on device 0 in torch's eyes, and must stay there.
     previous_ = current;

@@ -86,9 +86,11 @@ class OnDevice {
     OnDevice(const OnDevice&) = delete;
     ~OnDevice();
 
+    bool is_green() const { return is_green_; }
+
   private:
     Context previous_ = nullptr;
-    bool switched_ = false;
+    bool switched_ = false, is_green_ = false;
 };
 
 // Copies to or from the device, after the work on the current stream, and waits for it.

@@ -3,6 +3,7 @@
 #include "python/call.h"
 
 #include "core/records.h"
+#include "cuda/driver.h"
 #include "python/kernels.h"
 #include "torch/framework.h"
 
@@ -44,13 +45,17 @@ class HostCall : public PythonCall {
     // Null if the host side has to run.
     std::shared_ptr<const Record> find_record() {
         if (host_.record.get() == Py_None || !shim::wrap_for_python) return nullptr;
-        const std::optional<int64_t> settings = torch::settings(device_);
+        const std::optional<int64_t> settings = torch::settings();
         if (!settings) return nullptr;
         Key key;
         write_key(key, *settings);
-        auto [record, should_record] = host_.records.find(key);
-        if (should_record) host_.records.add(key, record = make_record());
-        return record;
+        const std::shared_ptr<const Record> record = find_or_make(key);
+        if (!record || !record->multiprocessors) return record;
+        // Asking takes a while, so a green context's records hang behind the first that was made.
+        const int multiprocessors = cuda::multiprocessors(device_);
+        if (multiprocessors == record->multiprocessors) return record;
+        key.add(multiprocessors);
+        return find_or_make(key);
     }
 
     Ref run_python() {
@@ -84,6 +89,12 @@ class HostCall : public PythonCall {
         if (!dense || !needs_copy(i)) return Ref::share(objects_[i]);
         const Ref arguments = tuple_of(objects_, plan_.arguments);
         return Ref::take(PyObject_CallFunction(host_.make_dense.get(), "iO", i, arguments.get()));
+    }
+
+    std::shared_ptr<const Record> find_or_make(const Key& key) const {
+        auto [record, should_record] = host_.records.find(key);
+        if (should_record) host_.records.add(key, record = make_record());
+        return record;
     }
 
     std::shared_ptr<const Record> make_record() const {

@@ -60,7 +60,9 @@ class Route {
             if (!tensor.is_inference()) written[writes++] = tensor;
             if (tensor.is_inference() && !(keys.included & torch::inference_keys)) return {};
         }
-        if (is_tracked) return keys.excluded || apply_.get() == Py_None ? Ref() : track(given);
+        if (is_tracked && (keys.excluded || apply_.get() == Py_None)) return {};
+        if (is_tracked)
+            return Ref::take(PyObject_CallObject(apply_.get(), tuple_of(given, plan.arguments).get()));
         Ref results = shortcut_.call(given, lenient);
         while (results.get() && writes) torch::count_write(written[--writes].handle());
         return results;
@@ -69,13 +71,6 @@ class Route {
     const Ref dispatch, defaults;
 
   private:
-    Ref track(PyObject* const* given) const {
-        const Ref all = Ref::take(PyTuple_New(arguments() + 1));
-        for (int i = 0; i <= arguments(); ++i)
-            PyTuple_SetItem(all.get(), i, Py_NewRef(i < arguments() ? given[i] : Py_None));
-        return Ref::take(PyObject_CallObject(apply_.get(), all.get()));
-    }
-
     const Ref gate_function_, shortcut_function_, apply_;
     const torch::Gate& gate_;
     Shortcut& shortcut_;

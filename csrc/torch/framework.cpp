@@ -143,15 +143,14 @@ void connect(const std::string& library) {
     };
 }
 
-std::optional<int64_t> settings(int device) {
+std::optional<int64_t> settings() {
     static const auto context = shim::find_function<void*()>("_ZN2at13globalContextEv");
     static const auto is_deterministic =
         shim::find_function<bool(void*)>("_ZNK2at7Context23deterministicAlgorithmsEv");
     static const auto default_dtype =
         shim::find_function<int8_t()>("_ZN3c1031get_default_dtype_as_scalartypeEv");
     if (!context || !is_deterministic || !default_dtype) return {};
-    const int64_t multiprocessors = device == host_device ? 0 : cuda::multiprocessors(device);
-    return multiprocessors << 16 | default_dtype() << 1 | is_deterministic(context());
+    return default_dtype() << 1 | is_deterministic(context());
 }
 
 }  // namespace ow::torch

@@ -58,6 +58,8 @@ class Record:
         self._allocated: dict[int, int] = {}  # the bytes of each buffer
         self._steps: list[_Action] = []
         self._kernels: list[_native.Kernel] = []
+        self.multiprocessors = 0
+        """Those of the current stream, if the host side has asked."""
 
     def allocate(self, size: int) -> int:
         """A new buffer of that many bytes."""
@@ -101,7 +103,7 @@ class Record:
         numbers |= {buffer: self._items + i for i, buffer in enumerate(scratch)}
 
         ordered = list(self._with_memory(steps, layouts))
-        words: Words = [len(scratch), len(ordered)]
+        words: Words = [self.multiprocessors, len(scratch), len(ordered)]
         for step in ordered:
             words += [_STEPS.index(step.kind), len(step.windows)]
             for window in step.windows:

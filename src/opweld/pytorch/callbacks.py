@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 from opweld.errors import SignatureError
-from opweld.pytorch.ragged.array import unchecked
 from opweld.signature.model import Scalar, Signature, Tensor
 from opweld.signature.reader import suggestion
 
@@ -35,8 +34,3 @@ def visible(signature: Signature) -> tuple[list[Tensor | Scalar], list[Tensor]]:
     """The arguments and results as the user wrote them, without the tensors of offsets."""
     arguments = [argument for argument in signature.arguments if argument.kind != "offsets"]
     return arguments, [result for result in signature.results if result.kind != "offsets"]
-
-
-def as_written(tensor: Tensor, value: Any, flat: Mapping[str, Any]) -> Any:
-    """A ragged tensor's values joined to its offsets, which are in `flat`; a dense one as it is."""
-    return value if tensor.offsets is None or value is None else unchecked(value, flat[tensor.offsets])

@@ -41,6 +41,8 @@ def device_info(tensor: torch.Tensor | Ragged) -> DeviceInfo:
         return _EMULATED
     whole = _gpu(index)
     usable = _native.multiprocessors(index)
+    if (recording := _native.recording()) is not None:
+        recording.depend_on(usable)
     return whole if usable == whole.multiprocessors else _part(whole, usable)
 
 

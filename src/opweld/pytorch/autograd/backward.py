@@ -1,4 +1,7 @@
-"""A user's `backward=`: what it needs saved, how it is called, and what it may return."""
+"""A user's `backward=`: what it needs saved, how it is called, and what it may return.
+
+The code around it is generated, because loops over its names would cost as much as a launch.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,19 @@ import torch
 
 from opweld.errors import Error, SignatureError
 from opweld.pytorch.autograd import launch_guard
-from opweld.pytorch.callbacks import as_written, picked, visible
-from opweld.pytorch.ragged.array import Ragged
+from opweld.pytorch.callbacks import picked, visible
+from opweld.pytorch.ragged.array import Ragged, unchecked
 from opweld.signature.model import Scalar, Signature, Tensor
+
+# A call through the dispatcher has one more input than the op: its dispatch keys.
+_BACKWARD = """
+def backward(ctx, *grads):
+    kept, needed, saved = ctx.kept, ctx.needs_input_grad, {saved}
+    returned = (guarded if is_recording() else function)({picks})
+    if type(returned) is not dict or not inputs.issuperset(returned):
+        check_names(returned)
+    return ({gradients},)[: len(needed)]
+"""
 
 
 class Backward:
@@ -50,10 +63,7 @@ class Backward:
         self._gradients = [(name, self._positions[name], at) for at, name in enumerate(inexact, len(self._numbers))]
 
     def saving(self, items: Sequence[str]) -> list[str]:
-        """Python that keeps in `ctx` what the function names, and no more. `items` name the arguments and results.
-
-        It is generated because loops over these would cost as much as a launch.
-        """
+        """Python that keeps in `ctx` what the function names, and no more. `items` name the arguments and results."""
         kept = [items[i] for i in self._scalars.values()]
         for places in self._dimensions.values():
             sizes = (f"{items[i]}.shape[{axis}] - {more} if {items[i]} is not None else " for i, axis, more in places)
@@ -67,43 +77,66 @@ class Backward:
             lines.append(f"ctx.mark_non_differentiable({', '.join(results[i] for i in self._constant)})")
         return lines
 
-    def run(self, ctx: Any, grads: Sequence[torch.Tensor]) -> list[torch.Tensor | None]:
-        """A gradient or None for each of the op's arguments."""
-        kept, needed = ctx.kept, ctx.needs_input_grad
-        picks = dict(zip(self._numbers, kept, strict=False))
-        wanted = {name: kept[place] for name, i, place in self._gradients if needed[i]}
-        saved = dict(zip(self._saved, ctx.saved_tensors, strict=True)) if self._saved else {}
-        for tensor in self._tensors:
-            picks[tensor.name] = as_written(tensor, saved[tensor.name], saved)
-        for i, result in self._grads:
-            picks[f"grad_{result.name}"] = as_written(result, grads[i], saved)
-        if self._wants_needs:
-            picks["needs"] = frozenset(wanted)
-        if torch.is_grad_enabled():
-            with launch_guard.refusing(self._about):
-                returned = self.function(**picks)
-        else:
-            returned = self.function(**picks)
+    def generate(self) -> Callable[..., tuple[torch.Tensor | None, ...]]:
+        """The `backward` of an autograd function, for a context that `saving` filled."""
+        saved = {name: f"saved[{i}]" for i, name in enumerate(self._saved)}
 
-        if not isinstance(returned, (dict, Mapping)):
+        def as_written(tensor: Tensor, value: str) -> str:
+            return f"None if {value} is None else ragged({value}, {saved[tensor.offsets]})" if tensor.offsets else value
+
+        picks = [f"{name}=kept[{i}]" for i, name in enumerate(self._numbers)]
+        picks += [f"{tensor.name}={as_written(tensor, saved[tensor.name])}" for tensor in self._tensors]
+        picks += [f"grad_{result.name}={as_written(result, f'grads[{i}]')}" for i, result in self._grads]
+        if self._wants_needs:
+            wanted = "".join(f"*(({name!r},) if needed[{i}] else ()), " for name, i, _ in self._gradients)
+            picks.append(f"needs=frozenset(({wanted}))")
+        gradients = ["None"] * (len(self.signature.arguments) + 1)
+        for name, i, place in self._gradients:
+            gradients[i] = f"checked(returned, {name!r}, kept[{place}], grads) if needed[{i}] else None"
+        text = _BACKWARD.format(
+            saved="ctx.saved_tensors" if saved else "()", picks=", ".join(picks), gradients=", ".join(gradients)
+        )
+        names: dict[str, Any] = {
+            "function": self.function,
+            "guarded": self._guarded,
+            "is_recording": torch.is_grad_enabled,
+            "ragged": unchecked,
+            "inputs": frozenset(self._positions),
+            "check_names": self._check_names,
+            "checked": self._checked,
+        }
+        exec(compile(text, f"<{self._about}>", "exec"), names)
+        return names["backward"]
+
+    def _guarded(self, **picks: Any) -> Any:
+        with launch_guard.refusing(self._about):
+            return self.function(**picks)
+
+    def _check_names(self, returned: Any) -> None:
+        if not isinstance(returned, Mapping):
             raise Error(f"{self._about} must return {{input name: gradient}}, got {type(returned).__name__}")
         for name in returned:
             if name not in self._positions:
                 raise Error(f"{self._about} returned '{name}'; its tensor inputs are {', '.join(self._positions)}")
-        gradients: list[torch.Tensor | None] = [None] * len(self.signature.arguments)
-        for name, (shape, dtype) in wanted.items():
-            if name not in returned:
-                raise Error(f"{self._about} left out '{name}', which needs a gradient; None stands for zero")
-            gradient = returned[name]
-            if gradient is None:
-                gradient = torch.zeros(shape, dtype=dtype, device=grads[self._grads[0][0]].device)
-            elif isinstance(gradient, Ragged):
-                gradient = gradient.values
-            # Autograd would quietly sum a gradient that is too large down to its input's shape.
-            if not isinstance(gradient, torch.Tensor) or gradient.shape != shape:
-                got = list(gradient.shape) if isinstance(gradient, torch.Tensor) else type(gradient).__name__
-                raise Error(f"{self._about}: the gradient of '{name}' must have shape {list(shape)}, got {got}")
-            if gradient.dtype != dtype and not (gradient.is_floating_point() or gradient.is_complex()):
-                raise Error(f"{self._about}: the gradient of '{name}' must be {dtype}, got {gradient.dtype}")
-            gradients[self._positions[name]] = gradient
-        return gradients
+
+    def _checked(
+        self,
+        returned: Mapping[str, Any],
+        name: str,
+        kept: tuple[torch.Size, torch.dtype],
+        grads: Sequence[torch.Tensor],
+    ) -> torch.Tensor:
+        if name not in returned:
+            raise Error(f"{self._about} left out '{name}', which needs a gradient; None stands for zero")
+        gradient, (shape, dtype) = returned[name], kept
+        if gradient is None:
+            return torch.zeros(shape, dtype=dtype, device=grads[self._grads[0][0]].device)
+        if isinstance(gradient, Ragged):
+            gradient = gradient.values
+        # Autograd would quietly sum a gradient that is too large down to its input's shape.
+        if not isinstance(gradient, torch.Tensor) or gradient.shape != shape:
+            got = list(gradient.shape) if isinstance(gradient, torch.Tensor) else type(gradient).__name__
+            raise Error(f"{self._about}: the gradient of '{name}' must have shape {list(shape)}, got {got}")
+        if gradient.dtype != dtype and not (gradient.is_floating_point() or gradient.is_complex()):
+            raise Error(f"{self._about}: the gradient of '{name}' must be {dtype}, got {gradient.dtype}")
+        return gradient

@@ -13,7 +13,7 @@ from opweld.pytorch.autograd.backward import Backward
 from opweld.signature.model import Signature
 
 _FORWARD = """
-def forward(ctx, {arguments}, keyset):
+def forward(ctx, {arguments}, keyset=None):
     results = shortcut({arguments}) if keyset is None else NotImplemented
     if results is NotImplemented:
         results = slowly(keyset, {arguments})
@@ -38,7 +38,8 @@ class Autograd:
         self.gate_is_open: Callable[[], bool] = bool
         methods: dict[str, Any] = {
             "forward": self._generate_forward(),
-            "backward": lambda ctx, *grads: self._gradients(ctx, *grads),  # compiled autograd takes no method
+            # Compiled autograd takes no method.
+            "backward": backward.generate() if backward else lambda ctx, *grads: self._missing(ctx, *grads),
             "jvp": self._refuse_tangents,
             "_compiled_autograd_key": private.compiled_autograd_key,
         }
@@ -67,7 +68,7 @@ class Autograd:
 
     @property
     def apply(self) -> Callable[..., Any] | Literal[False] | None:
-        """Does what `kernel` does for plain tensors that need a gradient; it takes None after the arguments.
+        """Does what `kernel` does for plain tensors that need a gradient.
 
         None if such a call needs the dispatcher, and False if autograd does not see the op.
         """
@@ -98,9 +99,7 @@ class Autograd:
         with torch.enable_grad(), private.set_forward_gradients(True):
             return self._below(keyset, arguments)
 
-    def _gradients(self, ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        if self._backward:
-            return (*self._backward.run(ctx, grads), None)
+    def _missing(self, ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         name = self._signature.qualified_name
         grad = next(grad for grad in grads if grad is not None)
         if type(grad) is torch.Tensor:
@@ -126,7 +125,9 @@ class Autograd:
 
 
 def _keep_inputs(ctx: Any, *given: Any) -> None:
-    ctx.wanted = [(a.shape, a.dtype) if needed else None for a, needed in zip(given, ctx.needs_input_grad, strict=True)]
+    ctx.wanted = [
+        (a.shape, a.dtype) if needed else None for a, needed in zip(given, ctx.needs_input_grad, strict=False)
+    ]
 
 
 def _refuse_backward(grad: torch.Tensor, name: str, *_: Any) -> None:

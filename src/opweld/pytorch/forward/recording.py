@@ -102,6 +102,9 @@ class Recording(torch.overrides.TorchFunctionMode):
             ]
         self._record.launch(kernel, geometry, operands)
 
+    def depend_on(self, multiprocessors: int) -> None:
+        self._record.multiprocessors = multiprocessors
+
     def refuse(self, what: str) -> NoReturn:
         self._fail(f"cannot {what}: with replay=True it {_ONLY}. Do that in a kernel, or leave replay=True out")
 
