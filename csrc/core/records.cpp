@@ -8,18 +8,18 @@ Records::Found Records::find(const Key& key) {
     const std::lock_guard lock(mutex_);
     if (Kept* kept = look_up(key)) {
         kept->last_use = ++uses_;
-        if (kept->record && credit_ < most_credit) ++credit_;
         return {kept->record, false};
     }
     Missed& missed = missed_[key.hash >> 56];
     if (missed.hash != key.hash || missed.times == often) missed = {key.hash, 0};
-    return {nullptr, ++missed.times == often || credit_ >= price};
+    return {nullptr, ++missed.times == often || spent_until_ <= Clock::now()};
 }
 
 void Records::add(const Key& key, std::shared_ptr<const Record> record) {
     const std::lock_guard lock(mutex_);
     if (look_up(key)) return;  // another thread was quicker
-    credit_ = std::max(credit_ - price, 0);
+    const Clock::time_point now = Clock::now();
+    if (spent_until_ <= now) spent_until_ = std::max(spent_until_, now - (burst - 1) * interval) + interval;
     const auto is_older = [](const auto& a, const auto& b) { return a.second.last_use < b.second.last_use; };
     if (kept_.size() == most) kept_.erase(std::min_element(kept_.begin(), kept_.end(), is_older));
     kept_.emplace(key.hash, Kept{{key.words, key.words + key.count}, std::move(record), ++uses_});

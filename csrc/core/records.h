@@ -1,11 +1,12 @@
 // One op's records, and whether another is worth making.
 //
-// Recording costs several plain calls, and is wasted on shapes that never come again. So each record is paid
-// for with credit, which replays earn back. Without credit, a key is recorded once it has come so often that
-// replays would have paid for the record.
+// Recording costs some thirty plain calls, and is wasted on shapes that never come again. So a new key is
+// recorded only within an allowance, which keeps that under a hundredth of the time. Beyond it, a key is
+// recorded once it has come so often that replays would have paid for the record.
 #pragma once
 
 #include <array>
+#include <chrono>
 
 #include "core/record.h"
 
@@ -25,7 +26,10 @@ class Records {
     void add(const Key& key, std::shared_ptr<const Record> record);
 
   private:
-    static constexpr int price = 32, often = 16, most_credit = 64 * price;  // in replays
+    using Clock = std::chrono::steady_clock;
+    // The allowance is a record in each interval, and a burst of them may be saved up.
+    static constexpr std::chrono::milliseconds interval{100};
+    static constexpr int burst = 32, often = 32;
 
     struct Kept {
         std::vector<int64_t> key;
@@ -44,7 +48,7 @@ class Records {
     std::mutex mutex_;
     std::unordered_multimap<uint64_t, Kept> kept_;
     uint64_t uses_ = 0;
-    int credit_ = most_credit;
+    Clock::time_point spent_until_ = Clock::time_point::min();
     std::array<Missed, 256> missed_{};  // by hash
 };
 

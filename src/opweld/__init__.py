@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from opweld.errors import CompileError, Error, KernelError, SignatureError, ToolchainError
 from opweld.kernels.modes import checked, emulate
 from opweld.pytorch.devices import device_info, uses_cuda_source
-from opweld.pytorch.forward.recording import skip_replay
+from opweld.pytorch.forward.interface import skip_replay
 from opweld.pytorch.handles import Op
 from opweld.pytorch.module import Module
 from opweld.pytorch.op import op

@@ -16,7 +16,8 @@ from opweld.compat.pointnet2_stack import pointnet2_utils as stack
 from opweld.compat.pointnet2_stack import voxel_query_utils
 from opweld.ops.grouping.copies import narrowed
 from opweld.pytorch import handles
-from opweld.pytorch.forward.recording import Recording, Skipped
+from opweld.pytorch.forward.interface import Skipped
+from opweld.pytorch.forward.recording import Recording
 
 B, N, M, C, K = 2, 12, 5, 4, 4
 NAMESPACES = ("opweld", "pointnet2_")
@@ -193,7 +194,7 @@ def host_sides_entered():
 def entered_by_a_repeat(call, a):
     """Earlier tests may have spent an op's allowance of records, and then a call has to come often to get one."""
     first = with_gradients(call, a)
-    for _ in range(17):
+    for _ in range(33):
         with host_sides_entered() as entered:
             again = with_gradients(call, a)
         torch.testing.assert_close(again, first, rtol=0, atol=0)

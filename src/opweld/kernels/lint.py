@@ -14,7 +14,12 @@ from opweld.source.reach import reached
 from opweld.source.tokens import tokenize
 
 # Code is matched as its tokens with a space between each two.
-_NEEDS_A_SHAPE = r"\b(?:__shared__|__syncthreads\w*|(?:threadIdx|blockIdx) \. [yz]|this_thread_block)\b"
+_NEEDS_A_SHAPE = (
+    "__shared__",
+    "__syncthreads",
+    "this_thread_block",
+    *(f"{i}Idx . {d}" for i in ("thread", "block") for d in "yz"),
+)
 _THREAD_INDEX = r"[^;,]*\b(?:threadIdx \. x|thread_rank)\b[^;,]*"
 
 
@@ -43,7 +48,7 @@ def _dynamic_shared(text: str) -> set[str]:
 def _needs_another_launch(signature: Signature, code: list[tuple[str, str]]) -> str | None:
     """What shows it, as a phrase."""
     whole = " ; ".join(piece for _, piece in code)
-    if signs := re.findall(_NEEDS_A_SHAPE, whole):
+    if signs := [sign for sign in _NEEDS_A_SHAPE if sign in whole]:
         return f"uses {min(signs).replace(' ', '')}"
     if "gridDim" in whole.split():  # a loop over the grid does the work with any number of threads
         return None
@@ -54,7 +59,7 @@ def _needs_another_launch(signature: Signature, code: list[tuple[str, str]]) -> 
     uncovered -= {f"{other.name}_numel" for other in others if _shape(other) == _shape(tensor)}
     if others and is_odd_one:
         uncovered |= set(signature.integers) - _extents(tensor) - _named(tensor)
-    if bounds := uncovered.intersection(_bounds_of_the_index(code)):
+    if uncovered and (bounds := uncovered.intersection(_bounds_of_the_index(code))):
         return f"compares its thread's index with {min(bounds)}"
     if others and is_odd_one and (atomic := re.search(r"\batomic[A-Z]\w*", whole)):
         return f"uses {atomic[0]}"

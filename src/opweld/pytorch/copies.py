@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import re
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,7 +13,6 @@ from opweld.signature.binding import Described
 from opweld.signature.dtypes import DTYPES
 from opweld.signature.model import Scalar, Signature, Tensor
 
-_LIKE_A_STRIDE = r"(?i).*(stride|pitch|step).*|ld[a-z]?(_.*)?|.*_ld|inc[a-z]"
 _COMMON_UP_TO = 4  # a scalar this small often equals a stride by chance
 _LARGE_BYTES = 64 << 10
 
@@ -31,6 +29,13 @@ def expecting_copies() -> Iterator[None]:
         _thread.expected = False
 
 
+def _is_like_a_stride(name: str) -> bool:
+    """As `row_stride`, `lda`, `x_ld` and `incx` are."""
+    first = name.partition("_")[0]
+    is_from_blas = (first.startswith("ld") and len(first) <= 3) or (name.startswith("inc") and len(name) == 4)
+    return is_from_blas or name.endswith("_ld") or any(word in name for word in ("stride", "pitch", "step"))
+
+
 class CopyWarning:
     """One op's. It warns once."""
 
@@ -42,7 +47,7 @@ class CopyWarning:
         self._suspects = [
             (i, item, is_named)
             for i, item in enumerate(signature.arguments)
-            if (is_named := bool(re.fullmatch(_LIKE_A_STRIDE, item.name))) or not by_name_alone
+            if (is_named := _is_like_a_stride(item.name.lower())) or not by_name_alone
             if item.name not in sizing and (item.kind == "int" if isinstance(item, Scalar) else "stride" in item.name)
         ]
 

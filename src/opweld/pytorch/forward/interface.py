@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from opweld import _native
 from opweld.pytorch import private
 from opweld.pytorch.copies import CopyWarning
 from opweld.signature.model import Signature
@@ -40,3 +41,16 @@ class PlanOwner:
     def hear_of_copy(self, index: int, strides: Sequence[int], arguments: Sequence[Any]) -> bool:
         """Whether it wants to hear of more."""
         return self._copies.is_possible and not self._copies.consider(index, strides, arguments)
+
+
+class Skipped(BaseException):
+    """Ends a recording. No `except Exception` of the host side's stops it."""
+
+
+def skip_replay() -> None:
+    """In a host side with `replay=True`: calls like this one are not replayed, and run the function each time.
+
+    Call it on a path that reads values or needs torch's own ops, before it does.
+    """
+    if _native.recording() is not None:
+        raise Skipped

@@ -16,9 +16,7 @@ from opweld.kernels.plan import Plan
 from opweld.pytorch import private, writes
 from opweld.pytorch.callbacks import picked, visible
 from opweld.pytorch.copies import CopyWarning
-from opweld.pytorch.forward import checked
-from opweld.pytorch.forward.interface import PlanOwner, Registered
-from opweld.pytorch.forward.recording import Recording, Skipped
+from opweld.pytorch.forward.interface import PlanOwner, Registered, Skipped
 from opweld.pytorch.ragged.array import Ragged, unchecked
 from opweld.pytorch.ragged.offsets import check_same_rows
 from opweld.pytorch.tensors import bind, describe, pack, unpack
@@ -88,6 +86,8 @@ class HostSide(PlanOwner):
     @private.never_compiled
     def _record(self, *given: Any) -> tuple[Any, ...] | None:
         """Takes what `_run` does. None if the function asks not to be replayed."""
+        from opweld.pytorch.forward.recording import Recording  # which most programs do without
+
         count = len(self._names)
         recording = Recording(self.signature, given[:count])
         try:
@@ -101,6 +101,8 @@ class HostSide(PlanOwner):
 
     def _carefully(self, arguments: tuple[Any, ...]) -> Any:
         """For arguments that are wrong or need writing back, and for checked mode."""
+        from opweld.pytorch.forward import checked
+
         binding = bind(self.signature, arguments)
         given = dict(zip(self._names, arguments, strict=True))
         flat = self._dense(given)

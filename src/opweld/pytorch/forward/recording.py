@@ -43,19 +43,6 @@ _WORKINGS = re.compile(r"(?:torch|opweld\.(?:pytorch|frontends|kernels))(?:\.|$)
 _ORIGIN = "_opweld_origin"
 
 
-class Skipped(BaseException):
-    """Ends a recording. No `except Exception` of the host side's stops it."""
-
-
-def skip_replay() -> None:
-    """In a host side with `replay=True`: calls like this one are not replayed, and run the function each time.
-
-    Call it on a path that reads values or needs torch's own ops, before it does.
-    """
-    if _native.recording() is not None:
-        raise Skipped
-
-
 class Recording(torch.overrides.TorchFunctionMode):
     def __init__(self, signature: Signature, arguments: Sequence[Any]) -> None:
         super().__init__()
