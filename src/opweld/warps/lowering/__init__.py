@@ -1,0 +1,1 @@
+"""Writes a block of warps in LLVM's text."""

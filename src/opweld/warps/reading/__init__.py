@@ -1,0 +1,1 @@
+"""From LLVM's text to the function that the compiler works on."""

@@ -1,0 +1,1 @@
+"""Steps that each make one function of another."""

@@ -1,0 +1,105 @@
+"""Forgives a missing barrier between warps, as a GPU usually does.
+
+A GPU's warps run side by side, so one seldom gets a whole step ahead. Here each runs to the next barrier before the
+next one starts. So where a thread stores to what others may still have to load, or the reverse, the warps first
+catch up with one another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from opweld.warps import ir
+from opweld.warps.analysis.origins import Origins
+from opweld.warps.analysis.uniformity import Uniformity
+from opweld.warps.analysis.waits import agreement
+from opweld.warps.ir import Builder, Instruction, Routine
+
+_MOST_FOR_EACH_BARRIER = 2
+
+
+class _Touch(NamedTuple):
+    memory: str
+    is_store: bool
+    address: str
+    is_common: bool
+    """Whether all threads of the block have this one address."""
+    is_shared: bool
+
+    def conflicts_with(self, later: _Touch) -> bool:
+        if self.memory != later.memory or self.is_store == later.is_store:
+            return False
+        if not self.is_shared:  # in global memory, only a word that all read before one overwrites it
+            return self.is_common and later.is_store
+        return self.address != later.address or self.is_common
+
+
+def with_catching_up(lanes: Uniformity) -> Routine:
+    """Only where all threads pass, and not in a loop that has no barrier: that would cost too much."""
+    graph, function = lanes.graph, lanes.graph.function
+    barriers = graph.holding(ir.BARRIERS)
+    if barriers & (trusted := agreement(lanes, trusts_memory=True, to_the_end=True)).apart:
+        trusted = agreement(lanes, trusts_memory=True)
+    origins, defined = Origins(function), ir.definitions(function)
+
+    def touches(each: Instruction, label: str) -> list[_Touch]:
+        if each.op not in ("load", "store") or each.detail.is_volatile or each.detail.ordering:
+            return []
+        address = root = each.operands[0]
+        is_common = lanes.at(address, label).is_uniform and address.name in trusted.values
+        if origins.is_in(address.name, "shared"):
+            return [
+                _Touch(name, each.op == "store", address.name, is_common, True) for name in origins.of(address.name)
+            ]
+        while (step := defined.get(root.name)) and step.op == "ptradd":
+            root = step.operands[0]
+        return [_Touch(root.name, each.op == "store", address.name, is_common, False)]
+
+    # A stretch that cannot be cut counts as one step, at the end of the block before it.
+    host: dict[str, str] = {}
+    later: dict[str, list[_Touch]] = {label: [] for label in function}
+    for label, block in function.items():
+        is_in_plain_loop = graph.loops[label] and barriers.isdisjoint(graph.body(graph.loops[label][0]))
+        above = graph.dominator.get(label, label)
+        if is_in_plain_loop or label in trusted.apart or label not in trusted.within:
+            host[label] = host.get(above, above)
+            later[host[label]] += [touch for each in block.instructions for touch in touches(each, label)]
+
+    cuts: set[tuple[str, int]] = set()
+    after: dict[str, frozenset[_Touch]] = dict.fromkeys(function, frozenset())
+    has_changed = bool(barriers)
+    while has_changed:
+        has_changed = False
+        for label, block in function.items():
+            earlier = set().union(*(after[source] for source in graph.sources[label]))
+            steps = [*(touches(each, label) for each in block.instructions), later[label]]
+            for i, step in enumerate(steps):
+                has_room = label not in host and len(cuts) < _MOST_FOR_EACH_BARRIER * len(barriers)
+                if has_room and _conflict(earlier, step):
+                    cuts.add((label, i))
+                if (label, i) in cuts or (i < len(block.instructions) and block.instructions[i].op in ir.WAITS):
+                    earlier = set()
+                if i < len(block.instructions):
+                    earlier.update(step)
+            if earlier != after[label]:
+                after[label], has_changed = frozenset(earlier), True
+    return _cut(function, cuts)
+
+
+def _conflict(earlier: Iterable[_Touch], step: list[_Touch]) -> bool:
+    return any(first.conflicts_with(second) for second in step for first in earlier)
+
+
+def _cut(function: Routine, cuts: set[tuple[str, int]]) -> Routine:
+    def change(out: Builder, each: Instruction) -> None:
+        out.keep(each)
+        if each.op == "catch_up":
+            out.split()
+
+    marked = dict(function)
+    for label, i in sorted(cuts, reverse=True):
+        steps = marked[label].instructions
+        mark = Instruction("", "catch_up", "void", detail=ir.Place())
+        marked[label] = marked[label]._replace(instructions=(*steps[:i], mark, *steps[i:]))
+    return ir.rewritten(marked, "u", change)
