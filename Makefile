@@ -39,7 +39,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # The demo does without the tools of development.
-$(INSTALLED): EXTRAS := clouds,plot
+$(INSTALLED): EXTRAS := clouds,cpu,plot
 $(READY): EXTRAS := dev
 $(INSTALLED) $(READY): $(BUILD_INPUTS) | $(BIN)/python
 	@echo "Installing into .venv and compiling the runtime; this takes a few minutes."

@@ -4,6 +4,9 @@
 
 #include "core/error.h"
 #include "cpu/interrupt.h"
+#include "cpu/lanes.h"
+#include "cpu/library.h"
+#include "cpu/warps.h"
 
 namespace ow::cpu {
 
@@ -23,8 +26,7 @@ namespace {
 
 thread_local Block* running_block;
 
-unsigned lowest(unsigned set) { return __builtin_ctz(set); }
-unsigned lowest_bits(unsigned count) { return count >= 32 ? ~0u : (1u << count) - 1; }
+using cpu::lanes_where, cpu::lowest, cpu::lowest_bits;
 
 unsigned take_highest(unsigned& set) {
     const unsigned bit = 31 - __builtin_clz(set);
@@ -46,13 +48,6 @@ void stopping_if_thrown(Body body) {
     cpu::stop({std::move(what)});
 }
 
-template <typename Test>
-unsigned lanes_where(Test test) {
-    unsigned lanes = 0;
-    for (unsigned lane = 0; lane < 32; ++lane) lanes |= unsigned(test(lane)) << lane;
-    return lanes;
-}
-
 }  // namespace
 
 Block* Block::current() { return running_block; }
@@ -61,9 +56,10 @@ void Block::run(cpu::Team& team, uint64_t first, uint64_t last, unsigned seat) {
     const Shape& shape = team.grid.shape;
     team_ = &team, observer_ = team.observer, seat_ = seat;
     size_ = shape.block.x * shape.block.y * shape.block.z;
-    cursor_ = {shape.grid, shape.block, cpu::unrank(first, shape.grid), {}, this};
+    static_cast<Cursor&>(cursor_) = {shape.grid, shape.block, cpu::unrank(first, shape.grid), {}, this};
     running_block = this;
     const auto run_all = [&] {
+        if (team.grid.scratch_bytes) prepare_for_warps(team.grid);
         for (Triple& at = cursor_.block; first < last && !team.has_failed(); ++first) {
             run_one();
             if (observer_) observer_->block_ended([this](cpu::Observer& other) { return repeat(other); });
@@ -93,6 +89,16 @@ std::optional<cpu::Failure> Block::repeat(cpu::Observer& observer) {
 void Block::abandon_threads() {
     stacks_.give_back_all();
     for (auto& path : paths_) path.step(0, 0);
+}
+
+void Block::prepare_for_warps(const cpu::Job& job) {
+    if (const size_t pages = job.scratch_bytes / sizeof(Page) + 1; pages > scratch_pages_)
+        scratch_.reset(new Page[pages]), scratch_pages_ = pages;
+    cursor_.scratch = scratch_[0].bytes;
+    cursor_.dynamic_shared = static_cast<char*>(cpu::unchecked_runtime->dynamic_shared(nullptr));
+    cursor_.variables = job.code->variables;
+    cursor_.runtime = &cpu::unchecked_runtime;
+    cursor_.services = &cpu::warp_services;
 }
 
 void Block::run_one() {
@@ -221,20 +227,34 @@ int Block::barrier(unsigned thread, bool predicate, Place place) {
     return last_votes_;
 }
 
-void Block::grid_barrier(unsigned thread, Place place) {
+void Block::require_cooperative(unsigned thread, Place place) const {
     if (!team_->grid.shape.cooperative && team_->blocks > 1)
         fail(thread, "a barrier over the grid needs a cooperative launch: kernel.configure(cooperative=True)",
              place);
+}
+
+void Block::grid_barrier(unsigned thread, Place place) {
+    require_cooperative(thread, place);
     if (thread >= started_) admit(thread);
     at_grid_barrier_ = thread + 1;
     barrier(thread, false, place);
 }
 
+void Block::meet_grid(unsigned thread, Place place) {
+    require_cooperative(thread, place);
+    if (!team_->meet(seat_))
+        fail(thread, "deadlock: this barrier over the grid waits for a block that has ended", place);
+}
+
+void Block::let_other_blocks_run() {
+    team_->let_others_run(seat_);
+    if (team_->has_failed()) cpu::stop({});
+    cpu::interrupt::stop_if_asked();
+}
+
 void Block::open_barrier() {
     if (observer_) observer_->block_met();
-    if (const unsigned after = std::exchange(at_grid_barrier_, 0); after && !team_->meet(seat_))
-        fail(after - 1, "deadlock: this barrier over the grid waits for a block that has ended",
-             places_[after - 1]);
+    if (const unsigned after = std::exchange(at_grid_barrier_, 0)) meet_grid(after - 1, places_[after - 1]);
     last_votes_ = std::exchange(votes_, 0);
     at_barrier_ = 0;
     const unsigned warps = (size_ + 31) / 32;
@@ -309,9 +329,7 @@ bool Block::wake_sleepers() {
     for (unsigned w = 0; w * 32 < size_; ++w)
         if ((warps_[w].ready = std::exchange(warps_[w].sleeping, 0))) unvisited_ |= 1u << w;
     if (!unvisited_) return false;
-    team_->let_others_run(seat_);
-    if (team_->has_failed()) cpu::stop({});
-    cpu::interrupt::stop_if_asked();
+    let_other_blocks_run();
     return true;
 }
 
@@ -328,12 +346,9 @@ void Block::fail_deadlocked() const {
     const unsigned here =
         warp.exchanging & lanes_where([&](unsigned other) { return warp.masks[other] == mask; });
     const unsigned missing = lowest(mask & warp.alive & ~here);
-    fail(
-        w * 32 + lane,
-        join("deadlock: the mask 0x", std::hex, mask, std::dec, " of this warp operation names lane ",
-             missing, ", which waits ", warp.exchanging >> missing & 1 ? "with another mask" : "at a barrier",
-             " at ", cpu::place_name(places_[w * 32 + missing])),
-        places_[w * 32 + lane]);
+    fail(w * 32 + lane,
+         cpu::deadlock(mask, missing, warp.exchanging >> missing & 1, places_[w * 32 + missing]),
+         places_[w * 32 + lane]);
 }
 
 }  // namespace ow::emulate

@@ -27,6 +27,9 @@ class Block {
     void yield(unsigned thread);
     unsigned step(unsigned thread, unsigned level, unsigned site) { return paths_[thread].step(level, site); }
     [[noreturn]] void fail(unsigned thread, std::string what, Place place) const;
+    // For the whole block.
+    void meet_grid(unsigned thread, Place place);
+    void let_other_blocks_run();
     cpu::Team& team() const { return *team_; }
 
   private:
@@ -41,6 +44,12 @@ class Block {
         Exchange met;
     };
 
+    struct alignas(1024) Page {
+        char bytes[1024];
+    };
+
+    void prepare_for_warps(const cpu::Job& job);
+    void require_cooperative(unsigned thread, Place place) const;
     void run_one();
     std::optional<cpu::Failure> repeat(cpu::Observer& observer);
     void abandon_threads();
@@ -58,7 +67,9 @@ class Block {
     void open_barrier();
     [[noreturn]] void fail_deadlocked() const;
 
-    Cursor cursor_;
+    WarpCursor cursor_;
+    std::unique_ptr<Page[]> scratch_;
+    size_t scratch_pages_ = 0;
     cpu::Team* team_;
     cpu::Observer* observer_;
     unsigned seat_;

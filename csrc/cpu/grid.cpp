@@ -91,7 +91,7 @@ void run_cooperative(Team& team) {
 }
 
 // Pushes the grid's children on `waiting`, the first to run on top.
-std::optional<Failure> run_alone(const emulate::Grid& grid, Observer* observer, std::vector<Child>& waiting) {
+std::optional<Failure> run_alone(const Job& grid, Observer* observer, std::vector<Child>& waiting) {
     Team team(grid, observer);
     if (observer) observer->grid_began(grid);
     grid.shape.cooperative ? run_cooperative(team) : run_independent(team);
@@ -123,13 +123,15 @@ std::string shape_fault(const emulate::Shape& shape) {
 }
 
 // A child starts once its parent's grid has ended, which is one of the orders that CUDA allows.
-std::optional<Failure> run_grid(const emulate::Grid& grid, Observer* observer) {
+std::optional<Failure> run_grid(Job& grid, Observer* observer) {
+    if (grid.code) choose_variant(grid);
     const interrupt::Launch interrupts;
     std::vector<Child> waiting;
     std::optional<Failure> failure = run_alone(grid, observer, waiting);
     while (!failure && !waiting.empty()) {
-        const Child child = std::move(waiting.back());
+        Child child = std::move(waiting.back());
         waiting.pop_back();
+        if (child.grid.code) choose_variant(child.grid);
         failure = run_alone(child.grid, observer, waiting);
     }
     return failure;

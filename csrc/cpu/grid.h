@@ -2,12 +2,13 @@
 #pragma once
 
 #include "cpu/observer.h"
+#include "cpu/variants.h"
 
 namespace ow::cpu {
 
 // What is wrong with a launch's shape; empty if nothing is.
 std::string shape_fault(const emulate::Shape& shape);
 
-std::optional<Failure> run_grid(const emulate::Grid& grid, Observer* observer);
+std::optional<Failure> run_grid(Job& grid, Observer* observer);
 
 }  // namespace ow::cpu

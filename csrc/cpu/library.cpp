@@ -25,7 +25,7 @@ struct Stopped : std::runtime_error {
     Failure failure;
 };
 
-void launch(const emulate::Grid& grid, Observer* observer) {
+void launch(Job grid, Observer* observer) {
     Block* parent = Block::current();
     if (const std::string fault = shape_fault(grid.shape); !fault.empty()) {
         if (!grid.name) throw std::invalid_argument(fault);
@@ -44,10 +44,10 @@ void launch(const emulate::Grid& grid, Observer* observer) {
 
 void* dynamic_shared(const char*) {
     struct alignas(1024) Memory {
-        char bytes[emulate::max_shared_bytes];
+        char bytes[emulate::max_shared_bytes + 2 * emulate::shared_margin];
     };
     thread_local const std::unique_ptr<Memory> memory(new Memory);
-    return memory.get();
+    return memory->bytes + emulate::shared_margin;
 }
 
 void fail_in_library(unsigned thread, const char* what, const char* detail, Place place) {
@@ -78,7 +78,7 @@ void parallel_for(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_
 }
 
 const emulate::Runtime plain_runtime{
-    [](const emulate::Grid& grid) { launch(grid, nullptr); },
+    [](const emulate::Grid& grid) { launch({grid}, nullptr); },
     [](Block* block, unsigned thread, bool predicate, Place place) {
         return block->barrier(thread, predicate, place);
     },
@@ -105,6 +105,10 @@ const emulate::Runtime plain_runtime{
     },
     nullptr,
     nullptr,
+    [](const emulate::Grid& grid, emulate::KernelCode& code) { launch({grid, &code}, nullptr); },
+    [](const char* name) {
+        if (!Block::current()) engine_hooks.warn_of_turns(name);
+    },
 };
 
 bool is_repeating() { return Checker::active && Checker::active->is_repeating(); }
@@ -114,7 +118,7 @@ emulate::Runtime make_checked_runtime() {
     emulate::Runtime runtime = plain_runtime;
     runtime.is_repeating = is_repeating;
     runtime.launch = [](const emulate::Grid& grid) {
-        if (!is_repeating()) launch(grid, Checker::active);
+        if (!is_repeating()) launch({grid}, Checker::active);
     };
     runtime.undefined = [](const char* name, unsigned lane, Place place) {
         return Checker::active ? Checker::active->undefined(name, lane, place) : 0;
@@ -202,6 +206,8 @@ std::optional<Failure> attempt(const std::string& name, void (*body)(void*), voi
 }
 
 }  // namespace
+
+const emulate::Runtime* const unchecked_runtime = &plain_runtime;
 
 Library::Library(const std::string& path, bool checked, Locate locate)
     : path(path),

@@ -21,6 +21,9 @@ inline emulate::Shape shape_of(const Geometry& g) {
     return {triple(g.grid), triple(g.block), size_t(g.shared), g.cooperative, false};
 }
 
+// What every library but a checked one is attached to.
+extern const emulate::Runtime* const unchecked_runtime;
+
 // It is never unloaded: other threads hold its thread-local storage, and exceptions its types.
 class Library {
   public:

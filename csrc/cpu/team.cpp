@@ -5,7 +5,7 @@
 
 namespace ow::cpu {
 
-Team::Team(const emulate::Grid& grid, Observer* observer)
+Team::Team(const Job& grid, Observer* observer)
     : grid(grid),
       observer(observer),
       blocks(uint64_t(grid.shape.grid.x) * grid.shape.grid.y * grid.shape.grid.z) {
@@ -62,7 +62,7 @@ bool Team::meet(unsigned seat) {
     return met && !has_failed();
 }
 
-bool Team::add_child(const emulate::Grid& grid) {
+bool Team::add_child(const Job& grid) {
     const std::lock_guard lock(mutex_);
     if (children.size() == max_pending_launches) return false;
     auto closure = std::make_unique<Child::Line[]>(grid.closure_bytes / sizeof(Child::Line) + 1);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cpu/observer.h"
+#include "cpu/variants.h"
 
 namespace ow::cpu {
 
@@ -16,15 +17,15 @@ struct Child {
     struct alignas(64) Line {
         char bytes[64];
     };
-    emulate::Grid grid;
+    Job grid;
     std::unique_ptr<Line[]> closure;
 };
 
 class Team {
   public:
-    Team(const emulate::Grid& grid, Observer* observer);
+    Team(const Job& grid, Observer* observer);
 
-    const emulate::Grid& grid;
+    const Job& grid;
     Observer* const observer;  // null unless the launch is checked
     const uint64_t blocks;
 
@@ -40,7 +41,7 @@ class Team {
     bool meet(unsigned seat);
 
     // False if there are too many already.
-    bool add_child(const emulate::Grid& child);
+    bool add_child(const Job& child);
     std::vector<Child> children;
 
   private:

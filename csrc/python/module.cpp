@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "python/engines.h"
 #include "python/tensors.h"
 #include "torch/framework.h"
 #include "torch/registration.h"
@@ -61,6 +62,7 @@ Methods all_methods() {
 PyMODINIT_FUNC PyInit__native() {
     static ow::Methods methods = ow::all_methods();
     static PyModuleDef definition{PyModuleDef_HEAD_INIT, "opweld._native", nullptr, -1, methods.data()};
+    ow::connect_engines();
     PyObject* module = PyModule_Create(&definition);
     if (module && PyModule_AddIntConstant(module, "ABI_VERSION", ow::abi::version)) Py_CLEAR(module);
     return module;

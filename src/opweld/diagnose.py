@@ -11,8 +11,9 @@ import torch
 from opweld import cache
 from opweld.errors import Error, ToolchainError
 from opweld.frontends.extension import gpus
+from opweld.kernels import modes
 from opweld.pytorch.module import Module
-from opweld.toolchain import cache_folder, host, machines, nvcc, nvrtc, toolkits
+from opweld.toolchain import cache_folder, engines, host, machines, nvcc, nvrtc, toolkits
 
 __all__ = ["findings"]
 
@@ -36,6 +37,7 @@ def findings() -> list[Finding]:
     probes: list[tuple[str, bool, Callable[[], str]]] = [
         ("cache", True, _cache),
         ("C++ compiler", not has_gpu, lambda: f"{host.find().version}; {_trial('cpu')}"),
+        ("warp engine", False, _warps),
         ("GPU", has_gpu, _gpu),
         ("NVRTC", has_gpu, _nvrtc),
         ("nvcc", False, _nvcc),
@@ -55,6 +57,23 @@ def _trial(device: str) -> str:
     if out.tolist() != [0, 1, 2, 3]:
         raise ToolchainError(f"a trial kernel on {device} gave {out.tolist()}, not [0, 1, 2, 3]")
     return f"a trial kernel ran on {device}"
+
+
+def _warps() -> str:
+    found = engines.current()
+    if found.setting == "fibers":
+        raise ToolchainError("OPWELD_CPU_ENGINE turns it off")
+    if modes.current() == modes.Mode.CHECKED:
+        raise ToolchainError("checked mode is on, and does not use it")
+    if not found.package:
+        raise ToolchainError(f"kernels with barriers or shuffles are slow on the CPU without it: {engines.INSTALL}")
+    # Only lanes in lockstep all read before any writes.
+    text = "__shared__ int s[4]; int t = threadIdx.x; s[t] = t; __syncthreads(); s[t] = s[3 - t]; out[t] = s[t];"
+    out = torch.zeros(4, dtype=torch.int32)
+    Module(f"__global__ void mirror(int* out) {{ {text} }}").mirror[1, 4](out)
+    if out.tolist() != [3, 2, 1, 0]:
+        raise ToolchainError("a trial kernel did not run as warps; OPWELD_VERBOSE=1 says why")
+    return f"clang in {found.package}; a trial kernel ran as warps"
 
 
 def _cache() -> str:

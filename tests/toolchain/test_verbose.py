@@ -51,7 +51,9 @@ def test_a_build_for_the_cpu_then_the_cache(capsys):
     assert steps == ["-E", "-c", "-shared"]
     assert {shlex.split(line)[0] for line in lines} == {host.find().command[0]}
     ow.Module(KERNEL).compile("fill", arch="cpu")
-    assert capsys.readouterr().err == f"opweld: fill for the CPU is in the cache: {folder}\n"
+    cached, engine = capsys.readouterr().err.splitlines()
+    assert cached == f"opweld: fill for the CPU is in the cache: {folder}"
+    assert engine.startswith("opweld: fill runs as plain loops, as ")
 
 
 def test_nvrtc_shows_its_options(capsys):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from opweld import _native
 from opweld.source import launches
-from opweld.toolchain import cache, host
+from opweld.toolchain import cache, engines, host
 from opweld.toolchain.request import Rejected, Request
 
 
@@ -25,6 +25,8 @@ class CpuBackend(NamedTuple):
         flags = (*given.early_macros, *given.standard, *given.host)
         folders = host.behind_stand_ins(request.search_path) if request.is_cuda else request.search_path
         steps = host.Steps(host.find(), folders, flags, self.checked, self.target)
+        if request.is_cuda and not self.checked:
+            steps = steps._replace(engines=engines.current())
         recipe = request.recipe() | steps.recipe() | {"unit": _unit(request)}
         label = f"{request.label} for the CPU{', checked' if self.checked else ''}"
         return cache.cached(label, recipe, lambda folder: _build(request, steps, folder), request.source.locate)
@@ -33,6 +35,7 @@ class CpuBackend(NamedTuple):
         return cache.use(entry, lambda held: self._load(request, held), lambda: self.build(request))
 
     def _load(self, request: Request, entry: cache.CacheEntry) -> _native.Kernel:
+        engines.tell(request.label, entry.facts.get("engine"))
         path = entry.folder / entry.facts["library"]
         kept = path.read_bytes() if self.checked else b""  # a fault's lines are in the file, which may be evicted
 
@@ -61,16 +64,25 @@ def _build(request: Request, steps: host.Steps, folder: Path) -> cache.Built:
     from opweld.toolchain.idle_lint import IdleLint
 
     lint = IdleLint(request.source, request.entry)
+    engine = None
 
-    def compile_and_link(source: Path, compiled: Path, output: Path) -> list[Path]:
+    def compile_and_link(source: Path, compiled: Path, output: Path, steps: host.Steps = steps) -> list[Path]:
+        nonlocal engine
         try:
-            read = steps.compile(source, compiled, is_cuda=request.is_cuda, alone=True, lint=lint)
+            read, engine = steps.compile(source, compiled, is_cuda=request.is_cuda, entry=request.entry, lint=lint)
         except Rejected as error:
             raise Rejected(_explain_headers(error.log)) from None
-        return read + steps.link([compiled], output)
+        try:
+            return read + steps.link([compiled], output)
+        except Rejected:
+            if engine or not request.is_cuda:
+                raise
+        read += compile_and_link(source, compiled, output, steps._replace(engines=engines.Engines()))
+        engine = "on fibers, as the warp engine's code did not link"
+        return read
 
     built = library.build(request, _unit, steps.compiler.name, compile_and_link, folder)
-    facts = {**built.facts, "is_idle": bool(lint.warnings)}
+    facts = {**built.facts, "is_idle": bool(lint.warnings), "engine": engine}
     return built._replace(facts=facts, warnings=[*built.warnings, *lint.warnings])
 
 

@@ -38,7 +38,9 @@ def mark_paths(code: Code) -> None:
         return
     for brace in {function_of[name] for name in calls}:
         code.append(brace, _FRAME)
+    ends, outermost = syntax.statement_ends(code), 0
     for i, depth, loop in marked:
+        outermost = outermost if depth else i
         if i not in calls:
             # The first goes before any #pragma of the loop's.
             for place in (i - 1, i if code.words[i] == "do" else code.closer[i + 1]):
@@ -46,7 +48,10 @@ def mark_paths(code: Code) -> None:
             continue
         # A loop's condition comes after its body.
         is_in_header = depth and code.words[loop] != "do" and i < code.closer[loop + 1]
-        step = _step(depth, i + len(code.words) if is_in_header else i)
+        after = code.words[i : ends[outermost]] if depth else []
+        is_tested = depth and (is_in_header or (code.words[loop] == "do" and i > ends[loop + 1]))
+        may_be_last = bool(is_tested or {"break", "return", "goto"}.intersection(after))
+        step = _step(depth, i + len(code.words) if is_in_header else i, may_be_last)
         if (arguments := calls[i].arguments) is None:
             code.prepend(syntax.operand_start(code, i + 1), f"{step}; ")
         else:
@@ -54,8 +59,8 @@ def mark_paths(code: Code) -> None:
             code.prepend(code.closer[arguments], ")")
 
 
-def _step(depth: int, site: int) -> str:
-    return f"::ow::emulate::come_to(ow_path, {depth}, {site + 1})"
+def _step(depth: int, site: int, may_be_last: bool = False) -> str:
+    return f"::ow::emulate::come_to(ow_path, {depth}, {site + 1}{', true' if may_be_last else ''})"
 
 
 def _leading_calls(code: Code, function_of: list[int]) -> list[_Call]:

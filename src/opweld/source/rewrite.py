@@ -10,20 +10,18 @@ from __future__ import annotations
 
 import re
 
-from opweld.source import lanes, spins, subscripts, syntax, unset, variables
+from opweld.source import indices, lanes, spins, subscripts, syntax, unset, variables
 from opweld.source.code import Code
+from opweld.source.cooperation import Reach
 
-_WIDE = r"(?:int64_t|uint64_t|size_t|longlong|long)"
-_WIDENED = rf"(?:static_cast<{_WIDE}>|{_WIDE})\((block\w+\.x)\)|\({_WIDE}\)(block\w+\.x)"
-_BLOCK_START = r"\(?(?:blockIdx\.x\*blockDim\.x|blockDim\.x\*blockIdx\.x)\)?"
-_INDEX = rf"{_BLOCK_START}\+threadIdx\.x|threadIdx\.x\+{_BLOCK_START}"
-_INDEX_TYPES = ("int", "int32_t", "int64_t", "uint64_t", "size_t", "long")
-_LONGEST_INDEX = 40
 _PTX = r"(?:\s|\\[nt])*(?:[{@]|\.(?:reg|pragma|local|shared)\b|[a-z]\w*\.[a-z]|(?:trap|exit|brkpt)\b)"
 
 
-def rewrite(text: str, *, checked: bool = False) -> str:
-    """C++ for the host compiler, from CUDA source that has been through the preprocessor."""
+def rewrite(text: str, *, checked: bool = False, warns_of_turns: bool = False) -> str:
+    """C++ for the host compiler, from CUDA source that has been through the preprocessor.
+
+    With `warns_of_turns`, the launch of a kernel that has shared memory tells the runtime so.
+    """
     code = Code(text)
     variables.rewrite(code, checked)
     spins.give_way(code, checked)
@@ -33,11 +31,12 @@ def rewrite(text: str, *, checked: bool = False) -> str:
         _mark_returns(code)
     lanes.mark_paths(code)  # after all that adds statements, as it must be the last before a loop
     _refuse_ptx(code)
+    reach = Reach(code) if warns_of_turns else None
     for i in code.where("<<<"):
-        _launch(code, i)
+        _launch(code, i, reach)
     if not checked:
         for i in code.where("="):
-            _index(code, i)
+            indices.read_counter(code, i)
         return code.edited()
     checks_indices = "bool may_stray(" in text
     if checks_indices:
@@ -48,7 +47,7 @@ def rewrite(text: str, *, checked: bool = False) -> str:
     return subscripts.listed(unmarked) if checks_indices else unmarked
 
 
-def _launch(code: Code, start: int) -> None:
+def _launch(code: Code, start: int, reach: Reach | None) -> None:
     """A lambda calls the kernel, so that overloads, deduction and default arguments work as in a call."""
     words = code.words
     close = code.find(start + 1, ">", "<<<", ";")
@@ -67,25 +66,11 @@ def _launch(code: Code, start: int) -> None:
         parameters = ", ".join(f"const auto& ow_a{n}" for n in range(len(given)))
         arguments = ", ".join(nulls.get(n, f"ow_a{n}") for n in range(len(given)))
     name = re.sub(r"[^\w:]", "", "".join(words[callee : min(start, callee + 32)]).split("<")[0])
-    code.prepend(callee, f'::ow::emulate::launch("{name}", [=]({parameters}) {{ ')
+    warns = reach and any(words[i] == "__shared__" for i in reach.of(name))
+    literal = f'::ow::emulate::taking_turns("{name}")' if warns else f'"{name}"'
+    code.prepend(callee, f"::ow::emulate::launch({literal}, [=]({parameters}) {{ ")
     code.replace(start, f"({arguments}); }}, ")
     code.replace(close, ")", through=close + 2)
-
-
-def _index(code: Code, equals: int) -> None:
-    """Has `int i = blockIdx.x * blockDim.x + threadIdx.x;` read a counter of the loop in emulate/launch.h."""
-    words, end = code.words, code.find(equals, ";")
-    at = equals - 2 - (words[equals - 2] == "const")
-    if words[at] not in _INDEX_TYPES or words[end] != ";" or end - equals > _LONGEST_INDEX:
-        return
-    if "threadIdx" not in words[equals:end] or (words[at] == "int" and words[at - 1] in ("long", "unsigned", "short")):
-        return
-    plain, widened = re.subn(_WIDENED, r"\1\2", "".join(words[equals + 1 : end]))
-    if re.fullmatch(_INDEX, plain):
-        counter = "as_int" if words[at] in ("int", "int32_t") else "exact" if widened else "as_unsigned"
-        usable = "::ow::emulate::has_grid_index(&blockIdx, &blockDim, &threadIdx)"
-        code.append(equals, f" {usable} ? ({words[at]})::ow::emulate::grid_index.{counter} : ({words[at]})(")
-        code.prepend(end, ")")
 
 
 def _refuse_ptx(code: Code) -> None:

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from opweld.errors import ToolchainError
 from opweld.toolchain import flags as reading
 from opweld.toolchain import host_flags
+from opweld.toolchain.engines import INSTALL, Engines
 from opweld.toolchain.request import INCLUDE, Rejected
 
 if TYPE_CHECKING:
@@ -123,6 +124,13 @@ def behind_stand_ins(folders: Sequence[Path]) -> tuple[Path, ...]:
     return reading.behind(INCLUDE / "cpu", folders, ("cuda_runtime.h",))
 
 
+class ObjectFile(NamedTuple):
+    read: list[Path]
+    """The files that it depends on."""
+    engine: str | None = None
+    """How CUDA source runs, and why. None where each kernel tells that when it is launched."""
+
+
 class Steps(NamedTuple):
     """How a library's files are built. Each step raises `Rejected` if the compiler does."""
 
@@ -136,6 +144,12 @@ class Steps(NamedTuple):
     standard: int = reading.OLDEST_STANDARD
     """The C++ to use if the compiler has it, and the flags name no other."""
     cuda_headers: tuple[Path, ...] = (INCLUDE / "cpu",)
+    engines: Engines = Engines()
+    """Those that may run CUDA source."""
+
+    @property
+    def include_flags(self) -> list[str]:
+        return [f"-I{folder}" for folder in (*self.include_dirs, *self.cuda_headers, INCLUDE)]
 
     def recipe(self) -> dict[str, object]:
         """The steps' share of a cache key. Working it out does not run the compiler."""
@@ -145,41 +159,69 @@ class Steps(NamedTuple):
             "flags": [*self.target, *self.flags],
             "standard": self.standard,
             "checked": self.checked,
+            "engines": self.engines,
             "cpu": cpu_features() if "native" in " ".join([*self.target, *self.flags]) else platform.machine(),
             "paths": [list(map(str, each)) for each in paths],
             "environment": [os.environ.get(name) for name in _ENVIRONMENT],
         }
 
     def compile(
-        self, source: Path, output: Path, *, is_cuda: bool, alone: bool = False, lint: IdleLint | None = None
-    ) -> list[Path]:
-        """Preprocesses, rewrites CUDA, and makes an object file. Returns the files that the result depends on.
+        self, source: Path, output: Path, *, is_cuda: bool, entry: str | None = None, lint: IdleLint | None = None
+    ) -> ObjectFile:
+        """Preprocesses, rewrites CUDA, and makes an object file.
 
-        The source includes its own prelude. If it is the library's only file, `alone` lets the compiler
-        drop all that the exported functions do not reach.
+        The source includes its own prelude. If it is the only file of a library for one function, `entry` names
+        that, and the compiler may drop all that it does not reach.
         """
         from opweld.source import rewrite
 
-        flags = self._flags(is_cuda)
+        flags = [*self.own_flags(is_cuda, self.compiler.is_clang), *self.target, *self.flags]
         expanded = output.with_suffix(".ii")
         try:
             said = self.preprocess(source, expanded, flags)
             text = os.fsdecode(expanded.read_bytes())
             if is_cuda and lint:
                 lint.read(text, self.include_dirs)
+            ours = [Path(__file__), Path(host_flags.__file__), *Path(rewrite.__file__).parent.glob("*.py")]
+            read = [*self.inputs(source, included(text), said), *ours]
+            tried = self._try_warps(source, output, entry, text, said) if is_cuda else ObjectFile([])
+            if is_cuda and not tried.engine:
+                return ObjectFile(read + tried.read)
             if is_cuda:
-                expanded.write_bytes(os.fsencode(rewrite.rewrite(text, checked=self.checked)))
-            whole = ["-fwhole-program"] if alone and not self.compiler.is_clang else []
+                warns = self.engines.lacks_warps and not entry
+                expanded.write_bytes(os.fsencode(rewrite.rewrite(text, checked=self.checked, warns_of_turns=warns)))
+            whole = ["-fwhole-program"] if entry and not self.compiler.is_clang else []
             self.compiler.run(["-c", *whole, *flags, expanded, "-o", output], output.parent)
         finally:
             expanded.unlink(missing_ok=True)
-        ours = [Path(__file__), Path(host_flags.__file__), *Path(rewrite.__file__).parent.glob("*.py")]
-        return [*self.inputs(source, included(text), said), *ours]
+        return ObjectFile(read + tried.read, tried.engine)
+
+    def _try_warps(self, source: Path, output: Path, entry: str | None, text: str, said: str) -> ObjectFile:
+        """It has made the object file unless it names another engine."""
+        from opweld.source import cooperation
+
+        if self.checked:
+            return ObjectFile([], "on fibers, as it is checked")
+        if self.engines.setting == "fibers":
+            return ObjectFile([], "as plain loops or on fibers, as the warp engine is turned off")
+        reason = None
+        if self.engines.setting == "auto" and not (reason := cooperation.why_warps(text, entry)):
+            return ObjectFile([], "as plain loops, as it has no shared memory, barriers or warp operations")
+        if not self.engines.package:
+            return ObjectFile([], f"as plain loops or on fibers, as the warp engine is not installed: {INSTALL}")
+        from opweld.toolchain import warp_builds
+
+        order = warp_builds.Order(self, source, entry, reason, _searched(said))
+        try:
+            return ObjectFile(warp_builds.compile_unit(order, output))
+        except warp_builds.FAILURES as failure:
+            return ObjectFile(
+                warp_builds.own_files(self.engines.package), f"on fibers, as {warp_builds.why_not(failure)}"
+            )
 
     def preprocess(self, source: Path, output: Path, flags: Sequence[str]) -> str:
         """Returns what the compiler says of itself and of its search for headers."""
-        includes = [f"-I{folder}" for folder in (*self.include_dirs, *self.cuda_headers, INCLUDE)]
-        arguments: list[str | Path] = ["-E", *includes, *flags, "-x", "c++", source, "-o", output]
+        arguments: list[str | Path] = ["-E", *self.include_flags, *flags, "-x", "c++", source, "-o", output]
         try:
             return self.compiler.run(["-v", *arguments], output.parent).partition(_END_OF_SEARCH)[0]
         except Rejected as error:
@@ -193,12 +235,11 @@ class Steps(NamedTuple):
 
         named = self._named()
         users = [*self.include_dirs, *filter(Path.is_dir, named), *reading.folders_in(*reading.HEADER_PATHS)]
-        listed = re.findall(r"^ (.+)", said.partition("search starts here:")[2], re.MULTILINE)
         missing = re.findall(r'^ignoring nonexistent directory "(.+)"', said, re.MULTILINE)
         # Behind ccache or a script, only this shows that the compiler has changed.
         front_end = re.findall(r'^ "?(/[^\s"]+)"? .*-E ', said, re.MULTILINE)
         unit = "\n".join([os.fsdecode(source.read_bytes()), *(f"#define {flag}" for flag in self.flags)])
-        sought = headers.looked_for(unit, read, users, [*self.cuda_headers, *map(Path, listed + missing)])
+        sought = headers.looked_for(unit, read, users, [*self.cuda_headers, *_searched(said), *map(Path, missing)])
         return [*read, *sought, *named, *self.compiler.files, *map(Path, front_end)]
 
     def link(self, objects: Sequence[Path], output: Path) -> list[Path]:
@@ -215,11 +256,15 @@ class Steps(NamedTuple):
     def _named(self) -> list[Path]:
         return reading.named_paths([*self.compiler.words[1:], *self.flags])
 
-    def _flags(self, is_cuda: bool) -> list[str]:
-        own = host_flags.for_compiling(is_cuda=is_cuda, checked=self.checked, is_clang=self.compiler.is_clang)
+    def own_flags(self, is_cuda: bool, is_clang: bool) -> list[str]:
+        own = host_flags.for_compiling(is_cuda=is_cuda, checked=self.checked, is_clang=is_clang)
         if self.standard > reading.OLDEST_STANDARD and self.compiler.has_cxx20:
             own.append(f"-std=c++{self.standard}")
-        return [*own, *self.target, *self.flags]
+        return own
+
+
+def _searched(said: str) -> list[Path]:
+    return [Path(line) for line in re.findall(r"^ (.+)", said.partition("search starts here:")[2], re.MULTILINE)]
 
 
 def included(preprocessed: str) -> list[Path]:

@@ -95,7 +95,7 @@ class NvccSteps:
         tools = [*self.toolkit.files, *self._named(), Path(__file__)]
         plain = self._host_steps()._replace(cuda_headers=self.toolkit.headers)
         if not is_cuda:
-            return plain.compile(source, output, is_cuda=False) + tools
+            return plain.compile(source, output, is_cuda=False).read + tools
         # nvcc runs its tools through a shell, and quotes badly: so it is never shown a user's path.
         with tempfile.TemporaryDirectory(prefix="opweld-") as name:
             work = Path(name)
@@ -143,7 +143,7 @@ class NvccSteps:
         steps = host.Steps(self.compiler, flags=("-O1",), target=())
 
         def build(folder: Path) -> cache.Built:
-            return cache.Built([_REDIRECT, *steps.compile(_REDIRECT, folder / "redirect.o", is_cuda=False)])
+            return cache.Built([_REDIRECT, *steps.compile(_REDIRECT, folder / "redirect.o", is_cuda=False).read])
 
         recipe = steps.recipe() | {"source": str(_REDIRECT)}
         return cache.cached("the CUDA runtime's wrappers", recipe, build)

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from opweld.errors import CompileError, Error
 from opweld.frontends.extension.sources import Extension, is_cuda
 from opweld.frontends.extension.targets import LIGHT, Cpu, Target
 from opweld.source import launches
-from opweld.toolchain import cache, host, process
+from opweld.toolchain import cache, engines, host, process
 from opweld.toolchain.diagnostics import compile_error
 from opweld.toolchain.idle_lint import IdleLint
 from opweld.toolchain.request import INCLUDE
@@ -55,9 +56,14 @@ def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
     try:
         entry = _library(extension, target, objects)
     except Error:
-        if not any(map(cache.is_lost, objects.values())):
-            raise
-        entry = _library(extension, target, _objects(extension, target, verbose))  # the cache was cleared meanwhile
+        if not any(map(cache.is_lost, objects.values())):  # or else the cache was cleared meanwhile
+            has_warps = any(is_cuda(path) and not each.facts["engine"] for path, each in objects.items())
+            if not (has_warps and isinstance(target, Cpu)):
+                raise
+            target = replace(target, may_use_warps=False)  # two compilers may spell a symbol differently
+        entry = _library(extension, target, objects := _objects(extension, target, verbose))
+    for path, each in objects.items():
+        engines.tell(f"{path.name} of {extension.name}", each.facts["engine"])
     _in_use[extension.name, target] = entry
     return entry.folder / entry.facts["library"]
 
@@ -110,14 +116,14 @@ def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> 
     label = f"{path.name} of {extension.name} for {target}"
     lint = IdleLint(source)
 
-    def attempt(folder: Path, headers: list[str]) -> list[Path]:
+    def attempt(folder: Path, headers: list[str]) -> host.ObjectFile:
         unit = folder / f"unit{'.cu' if is_cuda(path) else '.cpp'}"
         lines = ['#line 1 "<opweld>"\n', *prelude, *(f"#include <{header}>\n" for header in (*headers, _PRELUDE))]
         unit.write_text("".join([*lines, text]), encoding="utf-8", errors="surrogateescape")
         try:
             if isinstance(steps, host.Steps):
                 return steps.compile(unit, folder / _OBJECT, is_cuda=is_cuda(path), lint=lint)
-            return steps.compile(unit, folder / _OBJECT, is_cuda=is_cuda(path))
+            return host.ObjectFile(steps.compile(unit, folder / _OBJECT, is_cuda=is_cuda(path)))
         finally:
             unit.unlink()
 
@@ -126,18 +132,18 @@ def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> 
             print(f"opweld: building {label}", flush=True)
         try:
             try:
-                read = attempt(folder, [])
+                read, engine = attempt(folder, [])
             except host.Rejected as error:
                 if not _may_want_standard_library(error.log):
                     raise
-                read = attempt(folder, [_STANDARD])
+                read, engine = attempt(folder, [_STANDARD])
         except host.Rejected as error:
             by_nvcc = is_cuda(path) and not isinstance(target, Cpu)
             failure = compile_error(label, "nvcc" if by_nvcc else steps.compiler.name, source, error.log)
             if isinstance(failure, CompileError) and _is_gap(extension, error.log):
                 failure = NeedsTorchHeaders(str(failure), str(failure).split("\n")[0].replace(" error:", "", 1))
             raise failure from None
-        return cache.Built(read, warnings=lint.warnings)
+        return cache.Built(read, {"engine": engine}, warnings=lint.warnings)
 
     recipe = steps.recipe() | {"unit": [*prelude, text], "include": [str(f) for f in (*steps.include_dirs, INCLUDE)]}
     return cache.cached(label, recipe, compile_)

@@ -17,7 +17,8 @@ from opweld import _native
 from opweld.errors import Error
 from opweld.frontends.extension import bridge
 from opweld.frontends.extension.mirrors import Mirrors
-from opweld.toolchain import line_table
+from opweld.kernels.user_warning import warn
+from opweld.toolchain import engines, line_table
 
 _native.connect_extensions(bridge)
 
@@ -42,6 +43,15 @@ def fill(module: ModuleType, library_for: Callable[[Flavour], Path], first: Flav
     for name, docs in definitions.docs.items():
         setattr(module, name, _native.extension_function(name, "\n".join(docs), libraries, module.__name__))
     vars(module).update(definitions.attributes)
+
+
+def warn_of_turns(kernel: str) -> None:
+    """The runtime calls this once for a library."""
+    warn(
+        f"{kernel} has shared memory, and on the CPU its threads take turns: if it leaves out a barrier that a GPU "
+        f"forgives, its results are wrong. To run each warp in lockstep, and faster, {engines.INSTALL} where the "
+        "extension is built. ow.checked() finds such races"
+    )
 
 
 @dataclass

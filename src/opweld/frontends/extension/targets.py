@@ -11,7 +11,7 @@ from pathlib import Path
 
 from opweld.frontends.extension import standards, symbols
 from opweld.frontends.extension.sources import Extension, is_cuda
-from opweld.toolchain import elf, host, nvcc
+from opweld.toolchain import elf, engines, host, nvcc
 from opweld.toolchain import flags as reading
 from opweld.toolchain.request import INCLUDE
 
@@ -33,6 +33,7 @@ class Cpu:
     instructions: tuple[str, ...] = host.NATIVE
     """Compiler flags that choose the instruction set."""
     checked: bool = False
+    may_use_warps: bool = True
 
     def __str__(self) -> str:
         return "the CPU" + (", checked" if self.checked else "")
@@ -53,7 +54,9 @@ class Cpu:
             flags += current(extension.cflags, *([r"-O.*|-g.*|-fopenmp"] if self.checked else []))
         folders = (*extension.include_dirs, LIGHT, REMOVED)
         folders = host.behind_stand_ins(folders) if extension.has_cuda else folders
-        return host.Steps(host.find(), folders, tuple(flags), self.checked, self.instructions, standards.usual())
+        steps = host.Steps(host.find(), folders, tuple(flags), self.checked, self.instructions, standards.usual())
+        has_choice = is_cuda(source) and self.may_use_warps and not self.checked
+        return steps._replace(engines=engines.current()) if has_choice else steps
 
     def link_recipe(self, extension: Extension) -> dict[str, object]:
         return self._linker(extension).recipe() | {"relocatable": nvcc.is_relocatable(extension.cuda_cflags)}

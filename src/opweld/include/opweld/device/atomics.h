@@ -24,10 +24,16 @@ OW_FETCH(atomicOr, __atomic_fetch_or, OW_INTEGERS)
 OW_FETCH(atomicXor, __atomic_fetch_xor, OW_INTEGERS)
 OW_FETCH(atomicExch, __atomic_exchange_n, int, unsigned, unsigned long long)
 OW_UPDATE(atomicExch, unsigned, value, float)
+#ifdef OW_WARPS  // lanes in lockstep would retry a loop once for each of them
+OW_FETCH(atomicAdd, __atomic_fetch_add, float, double)
+OW_FETCH(atomicMin, __atomic_fetch_min, OW_INTEGERS)
+OW_FETCH(atomicMax, __atomic_fetch_max, OW_INTEGERS)
+#else
 OW_UPDATE(atomicAdd, unsigned, old + value, float)
 OW_UPDATE(atomicAdd, unsigned long long, old + value, double)
 OW_UPDATE(atomicMin, T, value < old ? value : old, OW_INTEGERS)
 OW_UPDATE(atomicMax, T, value > old ? value : old, OW_INTEGERS)
+#endif
 OW_UPDATE(atomicInc, T, old >= value ? 0 : old + 1, unsigned)
 OW_UPDATE(atomicDec, T, old == 0 || old > value ? value : old - 1, unsigned)
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "opweld/emulate/thread.h"
+#include "opweld/emulate/warp_runtime.h"
 
 typedef struct CUstream_st* cudaStream_t;
 #define cudaStreamTailLaunch ((cudaStream_t)3)
@@ -11,7 +12,7 @@ typedef struct CUstream_st* cudaStream_t;
 
 namespace ow::emulate {
 
-// `blockIdx.x * blockDim.x + threadIdx.x`, by the type that it is worked out in. source/rewrite.py reads it
+// `blockIdx.x * blockDim.x + threadIdx.x`, by the type that it is worked out in. source/indices.py reads it
 // from here. As a counter of the loop below, the compiler can split that loop at the kernel's `i < n` and
 // vectorise it with no masks, which are slow on some CPUs.
 struct GridIndex {
@@ -20,11 +21,18 @@ struct GridIndex {
 };
 OW_THREAD_STATE GridIndex grid_index;
 
+// source/rewrite.py puts this around the name of a kernel that the warp engine would have taken.
+inline const char* taking_turns(const char* name) {
+    static bool has_warned;
+    if (!__atomic_exchange_n(&has_warned, true, __ATOMIC_RELAXED)) runtime->warn_of_turns(name);
+    return name;
+}
+
 namespace {
 
 // False once other threads have run, and where local variables hide CUDA's.
 OW_INLINE bool has_grid_index(const void* block, const void* size, const void* thread) {
-    return block == &blockIdx && size == &blockDim && thread == &threadIdx && !has_waited;
+    return !OW_AS_WARP && block == &blockIdx && size == &blockDim && thread == &threadIdx && !has_waited;
 }
 
 OW_UNCHECKED void begin_threads(const Cursor& cursor) {
@@ -68,6 +76,18 @@ __attribute__((flatten)) void run_threads(const void* closure, const Cursor& cur
 #endif
 }
 
+#ifdef OW_WARPS
+template <typename Body>
+void run_thread(const Body& closure) {
+    const Body body = closure;
+    body();
+}
+
+// warps/unit.py finds a file's kernels by this section, and puts a KernelCode in each one's place.
+template <typename Body>
+__attribute__((section("ow_kernels"))) void* code_of[] = {(void*)run_threads<Body>, (void*)run_thread<Body>};
+#endif
+
 template <typename T>
 OW_INLINE void hand_on(const T&) {}
 #ifdef OW_CHECKED
@@ -90,7 +110,12 @@ struct Launcher {
         (hand_on(arguments), ...);
         (note(Event::argument, __builtin_addressof(arguments), sizeof arguments), ...);
         const auto body = [kernel = kernel, arguments...] { kernel(arguments...); };
+#ifdef OW_WARPS
+        runtime->launch_code({shape, nullptr, &body, sizeof body, &cost, name, place},
+                             *(KernelCode*)code_of<decltype(body)>);
+#else
         runtime->launch({shape, run_threads<decltype(body)>, &body, sizeof body, &cost, name, place});
+#endif
     }
 };
 

@@ -34,6 +34,7 @@ struct Shape {
     bool tail;  // of a child kernel: after its parent and the parent's other children
 };
 
+struct KernelCode;
 class Block;  // the runtime's scheduler of one block's threads
 
 // The first thread that a call of Grid::run is to run.
@@ -134,6 +135,11 @@ struct Runtime {
     uint64_t (*undefined)(const char* name, unsigned lane, Place place);
     // Whether the block has run before and is only being tried again, so that it must not print.
     bool (*is_repeating)();
+
+    // As `launch`, but `code` has what runs the grid.
+    void (*launch_code)(const Grid& grid, KernelCode& code);
+    // This kernel of an extension has shared memory, and was built where there was no warp engine.
+    void (*warn_of_turns)(const char* name);
 };
 
 // A library made for one function exports this as `ow_entry`.

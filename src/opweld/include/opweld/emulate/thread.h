@@ -7,6 +7,7 @@
 
 #include "opweld/device/vectors.h"
 #include "opweld/emulate/library.h"
+#include "opweld/emulate/primitives.h"
 
 // In a library of several CUDA files, one may launch another's kernel.
 #ifdef OW_SHARED_THREAD_STATE
@@ -26,6 +27,7 @@ OW_THREAD_STATE Block* scheduler;
 OW_THREAD_STATE bool has_waited;
 
 static OW_INLINE unsigned thread_rank() {
+    if (OW_AS_WARP) return ow_warps_rank();
     return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
 }
 
@@ -40,16 +42,19 @@ struct Waiting {
 };
 
 static OW_UNCHECKED int barrier(bool predicate, Place place) {
+    if (OW_AS_WARP) return ow_warps_barrier(predicate, place.file, place.line);
     const Waiting waiting;
     return runtime->barrier(scheduler, thread_rank(), predicate, place);
 }
 
 static OW_UNCHECKED void grid_barrier(Place place) {
+    if (OW_AS_WARP) return ow_warps_grid_barrier(place.file, place.line);
     const Waiting waiting;
     runtime->grid_barrier(scheduler, thread_rank(), place);
 }
 
 static OW_UNCHECKED void yield() {
+    if (OW_AS_WARP) return ow_warps_sleep();
     const Waiting waiting;
     runtime->yield(scheduler, thread_rank());
 }
@@ -58,6 +63,7 @@ static OW_UNCHECKED void yield() {
 OW_THREAD_STATE unsigned poller, polls;
 
 static OW_UNCHECKED void give_way_now_and_then() {
+    if (OW_AS_WARP) return ow_warps_poll();
     const unsigned thread = thread_rank();
     polls = thread == poller ? polls + 1 : 1, poller = thread;
     if (polls % 128 == 0 && runtime && runtime->in_kernel()) yield();
@@ -105,8 +111,8 @@ __attribute__((used, weak)) void missing_return(const Place* place) {
 }
 
 // Declares a function that only a kernel which reaches it is refused for. clang builds every function,
-// reached or not, so there the refusal comes when it runs.
-#ifdef __clang__
+// reached or not, so there the refusal comes when it runs. The warp engine leaves such a file to CXX.
+#if defined(__clang__) && !defined(OW_WARPS)
 #define OW_REFUSED(name, why) \
     static OW_INLINE void name(Place place = Place::here()) { runtime->fail(thread_rank(), why, "", place); }
 #else

@@ -16,9 +16,15 @@ struct Met {
 
 static OW_UNCHECKED Met exchange(const char* name, unsigned mask, uint64_t value, Place place) {
     note(Event::warp_operation, name);
-    const Waiting waiting;
     const unsigned thread = thread_rank();
+    if (OW_AS_WARP) return {*ow_warps_exchange(mask, value, place.file, place.line), thread % 32};
+    const Waiting waiting;
     return {*runtime->exchange(scheduler, thread, mask, value, place), thread % 32};
+}
+
+static OW_INLINE unsigned ballot(const char* name, unsigned mask, bool predicate, Place place) {
+    if (OW_AS_WARP) return ow_warps_ballot(mask, predicate, place.file, place.line) & mask;
+    return exchange(name, mask, predicate, place).ballot();
 }
 
 template <typename T>
@@ -41,8 +47,15 @@ static OW_INLINE uint64_t from_absent([[maybe_unused]] const char* name, [[maybe
 
 template <typename T>
 static OW_UNCHECKED T shuffle(const char* name, unsigned mask, T value, unsigned from, Place place) {
-    const Met met = exchange(name, mask, to_bits(value), place);
-    const uint64_t bits = met.members() >> from & 1 ? met.all.values[from] : from_absent(name, from, place);
+    uint64_t bits = to_bits(value);
+    if (OW_AS_WARP) {
+        bits = sizeof(T) > 4 ? ow_warps_shuffle64(mask, bits, from, place.file, place.line)
+                             : ow_warps_shuffle32(mask, bits, from, place.file, place.line);
+        if (mask != ~0u && !(mask >> from & 1)) bits = 0;
+    } else {
+        const Met met = exchange(name, mask, bits, place);
+        bits = met.members() >> from & 1 ? met.all.values[from] : from_absent(name, from, place);
+    }
     __builtin_memcpy(static_cast<void*>(&value), &bits, sizeof(T));
     return value;
 }
@@ -64,14 +77,16 @@ static OW_INLINE T reduce(const char* name, unsigned mask, T value, Place place,
 }
 
 static OW_UNCHECKED constexpr unsigned step(unsigned level, unsigned site) {
-    return __builtin_is_constant_evaluated() || !scheduler
+    return __builtin_is_constant_evaluated() || OW_AS_WARP || !scheduler
                ? 0
                : runtime->step(scheduler, thread_rank(), level, site);
 }
 
 // source/lanes.py puts these, and ow_leave_function, on the way to __activemask().
 static OW_INLINE constexpr unsigned enter_function() { return step(~0u, 0); }
-static OW_INLINE constexpr bool come_to(const unsigned& function, unsigned loops, unsigned site) {
+static OW_INLINE constexpr bool come_to(const unsigned& function, unsigned loops, unsigned site,
+                                        bool may_be_last = false) {
+    if (!__builtin_is_constant_evaluated() && OW_AS_WARP && may_be_last) ow_warps_last_round();
     if (!__builtin_is_constant_evaluated()) step(function + loops, site);
     return false;
 }
@@ -94,20 +109,20 @@ OW_SHUFFLE(__shfl_xor_sync, int, (lane ^ step) <= last ? lane ^ step : lane)
 #undef OW_SHUFFLE
 
 static OW_INLINE void __syncwarp(unsigned mask = ~0u, OW_HERE) {
-    ow::emulate::exchange("__syncwarp", mask, 0, place);
+    ow::emulate::ballot("__syncwarp", mask, false, place);
 }
 static OW_INLINE unsigned __activemask(OW_HERE) {
-    return ow::emulate::exchange("__activemask", 0, 0, place).members();
+    return OW_AS_WARP ? ow_warps_active() : ow::emulate::exchange("__activemask", 0, 0, place).members();
 }
 
 static OW_INLINE unsigned __ballot_sync(unsigned mask, int predicate, OW_HERE) {
-    return ow::emulate::exchange("__ballot_sync", mask, predicate != 0, place).ballot();
+    return ow::emulate::ballot("__ballot_sync", mask, predicate, place);
 }
 static OW_INLINE int __any_sync(unsigned mask, int predicate, OW_HERE) {
-    return ow::emulate::exchange("__any_sync", mask, predicate != 0, place).ballot() != 0;
+    return ow::emulate::ballot("__any_sync", mask, predicate, place) != 0;
 }
 static OW_INLINE int __all_sync(unsigned mask, int predicate, OW_HERE) {
-    return ow::emulate::exchange("__all_sync", mask, !predicate, place).ballot() == 0;
+    return ow::emulate::ballot("__all_sync", mask, !predicate, place) == 0;
 }
 static OW_INLINE int __uni_sync(unsigned mask, int predicate, OW_HERE) {
     const ow::emulate::Met met = ow::emulate::exchange("__uni_sync", mask, predicate != 0, place);

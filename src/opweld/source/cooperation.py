@@ -1,0 +1,58 @@
+"""Tells from preprocessed CUDA source whether plain loops over a block's threads would serve it well.
+
+This goes by names alone. A mistake costs only speed, or the lockstep of a warp.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+from opweld.source import indices, syntax
+from opweld.source.code import Code
+
+_WAITS = r"__syncthreads\w*|grid_sync|this_thread_block|this_grid"
+_WARP_OPERATIONS = r"__syncwarp|__activemask|coalesced_threads|__(?:shfl|ballot|any|all|uni|match|reduce)\w*_sync"
+
+
+class Reach:
+    """The tokens that a function can come to: its own, those of what it names, and all outside any function."""
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+        self._bodies: dict[str, list[range]] = defaultdict(list)
+        self._outside: list[int] = []
+        function_of, i = syntax.functions(code), 0
+        while i < len(code.tokens):
+            if function_of[i + 1] == i and i in code.closer:
+                name = next((code.words[at] for at in syntax.function_name(code, i)), "operator")
+                self._bodies[name].append(range(code.lead[i], code.closer[i]))
+                i = code.closer[i]
+            self._outside.append(i)
+            i += 1
+
+    def of(self, name: str | None) -> list[int]:
+        """All tokens, if the source defines no such function."""
+        bodies, name = dict(self._bodies), (name or "").rpartition("::")[2]
+        if name not in bodies:
+            return list(range(len(self._code.tokens)))
+        found = [i for first in (name, "operator") for body in bodies.pop(first, ()) for i in body]
+        for i in found:  # grows as it goes
+            found += [j for body in bodies.pop(self._code.words[i], ()) for j in body]
+        return found + self._outside
+
+
+def why_warps(text: str, entry: str | None) -> str | None:
+    """What the entry, or any function if there is none, has that loops are bad at."""
+    code = Code(text)
+    tokens = Reach(code).of(entry)
+    words = {code.words[i] for i in tokens}
+    if "__shared__" in words:
+        return "shared memory"
+    if any(re.fullmatch(_WAITS, word) for word in words):
+        return "barriers"
+    if any(re.fullmatch(_WARP_OPERATIONS, word) for word in words):
+        return "warp operations"
+    if any(indices.is_unusual(code, i) for i in tokens if code.words[i] == "threadIdx"):
+        return "an index that loops are slow at"
+    return None

@@ -1,0 +1,56 @@
+"""A thread's index in its grid: `int i = blockIdx.x * blockDim.x + threadIdx.x;` and its other spellings."""
+
+from __future__ import annotations
+
+import re
+
+from opweld.source.code import Code
+
+_WIDE = r"(?:int64_t|uint64_t|size_t|longlong|long)"
+_WIDENED = rf"(?:static_cast<{_WIDE}>|{_WIDE})\((block\w+\.x)\)|\({_WIDE}\)(block\w+\.x)"
+_BLOCK_START = r"\(?(?:blockIdx\.x\*blockDim\.x|blockDim\.x\*blockIdx\.x)\)?"
+_INDEX = rf"{_BLOCK_START}\+threadIdx\.x|threadIdx\.x\+{_BLOCK_START}"
+_ANY_BLOCK, _ANY_SIZE = r"[\w:<>()]*blockIdx\.x\)*", r"\(*(?:[\w:<>()]*blockDim\.x|\d\w*)\)*"
+_ANY_START = rf"{_ANY_BLOCK}\*{_ANY_SIZE}|{_ANY_SIZE}\*{_ANY_BLOCK}"
+_ANY_INDEX = rf"(?:{_ANY_START})\+[\w:<>()]*threadIdx\.x|threadIdx\.x\)*\+(?:{_ANY_START})"
+_SIGNED_TYPES = ("int", "int32_t", "int64_t", "long")
+_TYPES = (*_SIGNED_TYPES, "uint64_t", "size_t")
+_LONGEST = 40
+
+
+def read_counter(code: Code, equals: int) -> None:
+    """Has the usual declaration read a counter of the loop in emulate/launch.h."""
+    if counter := _counter(code, equals):
+        type = code.words[_type(code, equals)]
+        usable = "::ow::emulate::has_grid_index(&blockIdx, &blockDim, &threadIdx)"
+        code.append(equals, f" {usable} ? ({type})::ow::emulate::grid_index.{counter} : ({type})(")
+        code.prepend(code.find(equals, ";"), ")")
+
+
+def is_unusual(code: Code, thread: int) -> bool:
+    """Whether this `threadIdx` is part of such an index, and the host compiler could not split its loop at `i < n`."""
+    words, first = code.words, max(code.lead[thread], thread - _LONGEST)
+    near = words[first : thread + _LONGEST]
+    if not re.search(_ANY_INDEX, "".join(near[: near.index(";")] if ";" in near else near)):
+        return False
+    equals = next((i for i in reversed(range(first, thread)) if words[i] == "="), None)
+    if equals is None or not _counter(code, equals):
+        return True
+    at = _type(code, equals)
+    return words[at] not in _SIGNED_TYPES or "unsigned" in words[at - 2 : at]
+
+
+def _type(code: Code, equals: int) -> int:
+    return equals - 2 - (code.words[equals - 2] == "const")
+
+
+def _counter(code: Code, equals: int) -> str | None:
+    words, end, at = code.words, code.find(equals, ";"), _type(code, equals)
+    if words[at] not in _TYPES or words[end] != ";" or end - equals > _LONGEST:
+        return None
+    if "threadIdx" not in words[equals:end] or (words[at] == "int" and words[at - 1] in ("long", "unsigned", "short")):
+        return None
+    plain, widened = re.subn(_WIDENED, r"\1\2", "".join(words[equals + 1 : end]))
+    if not re.fullmatch(_INDEX, plain):
+        return None
+    return "as_int" if words[at] in ("int", "int32_t") else "exact" if widened else "as_unsigned"
