@@ -52,12 +52,6 @@ def test_groups_and_pipelines_run():
     assert x.tolist() == [48] * 32
 
 
-@pytest.mark.parametrize(("header", "reason"), [("mma.h", "tensor cores"), ("cuda/pipeline", "asynchronous")])
-def test_gpu_only_headers_name_the_way_round(header, reason):
-    with pytest.raises(ow.CompileError, match=f"{reason}.* cannot run on the CPU.*__CUDA_ARCH__"):
-        ow.Module(f"#include <{header}>\n__global__ void kernel(float* x) {{}}").kernel[1, 1](torch.ones(1))
-
-
 def test_constants_and_promotion_need_no_include(device):
     module = ow.Module("""
     __global__ void bare(double* out) {

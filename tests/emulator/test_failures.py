@@ -136,10 +136,10 @@ def test_cluster_dimensions_are_refused_at_the_users_line():
 
 def test_a_library_for_gpus_is_refused_at_the_users_line():
     module = ow.Module(r"""
-    #include <cub/cub.cuh>  // cub
+    #include <cute/tensor.hpp>  // cute
     __global__ void sums(int* x) {}
     """)
-    with pytest.raises(ow.CompileError, match=f"^{at('cub')}.*<cub/cub.cuh> cannot run on the CPU.*__CUDA_ARCH__"):
+    with pytest.raises(ow.CompileError, match=f"^{at('cute')}.*<cute/tensor.hpp> cannot run on the CPU.*__CUDA_ARCH__"):
         module.sums[1, 1](ints(1))
 
 

@@ -87,6 +87,21 @@ def _build(request: Request, steps: host.Steps, folder: Path) -> cache.Built:
 
 
 def _explain_headers(log: str) -> str:
-    missing = r"error: '?((?:cub|cuda|thrust|cutlass|cute)/[\w./]+)(?:: No such file or directory|' file not found)"
-    advice = "Put this #include, and the code that needs it, under #ifdef __CUDA_ARCH__, with plain code in the #else"
-    return re.sub(missing, rf"error: <\1> cannot run on the CPU. {advice}", log)
+    """Adds the way round to errors about a header or a name of CUDA's libraries that the CPU lacks."""
+    advice = "under #ifdef __CUDA_ARCH__, with plain code in the #else"
+    header = r"(?:cub|cuda|thrust|cutlass|cute)/[\w./]+|cudnn\w*\.h|nccl\.h"
+    log = re.sub(
+        rf"error: '?({header})(?:: No such file or directory|' file not found)",
+        rf"error: <\1> cannot run on the CPU. Put this #include, and the code that needs it, {advice}",
+        log,
+    )
+    unknown = "not a member|not name a|not (?:been )?declared|undeclared|unknown type|no (?:member|type|template) named"
+    library = (
+        r"(?:cub|thrust|cuda|nvcuda|wmma)(?:::|['’])|__nv_(?:fp[468]|cvt)|__pipeline_|__mbarrier_|memcpy_async"
+        r"|(?i:cublas|curand|cusparse|cusolver|cufft|nvtx|nvml|nvrtc)"
+    )
+    return re.sub(
+        rf"error: (?=.*(?:{unknown}))(?=[^;\n]*['‘](?:class |struct )?(?:{library}))([^;\n]*).*",
+        rf"error: \1. The CPU has only a part of CUDA's libraries: check the name, or put this code {advice}",
+        log,
+    )

@@ -121,7 +121,7 @@ def cpu_features() -> str:
 
 def behind_stand_ins(folders: Sequence[Path]) -> tuple[Path, ...]:
     """For CUDA source on the CPU: a toolkit's folder among the user's must not hide the headers that replace it."""
-    return reading.behind(INCLUDE / "cpu", folders, ("cuda_runtime.h",))
+    return reading.behind(INCLUDE / "cpu", folders, ("cuda_runtime.h", "cub/cub.cuh", "cuda/std/version"))
 
 
 class ObjectFile(NamedTuple):

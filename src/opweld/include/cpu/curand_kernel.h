@@ -1,81 +1,76 @@
-// cuRAND's default generator, XORWOW, on the CPU. Its integers are the GPU's.
+// cuRAND's device calls on the CPU. Integers and uniform numbers are the GPU's; the rest differ by rounding.
 #pragma once
 
-#include "../opweld/device/vectors.h"
+#include "curand.h"
+#include "libraries/philox.h"
+#include "libraries/xorwow.h"
 
-struct curandStateXORWOW {
-    unsigned d, v[5];
-    bool has_spare;
-    float spare;
-};
-typedef curandStateXORWOW curandState, curandState_t, curandStateXORWOW_t;
-
-namespace ow::xorwow {
-
-// The shifts are linear over the 160 bits, so many steps at once are a matrix: row i is where bit i goes.
-struct Jump {
-    unsigned rows[160][5];
-};
-
-inline void step(unsigned (&v)[5]) {
-    const unsigned t = v[0] ^ v[0] >> 2;
-    for (int i = 0; i < 4; ++i) v[i] = v[i + 1];
-    v[4] = v[4] ^ v[4] << 4 ^ t ^ t << 1;
+// Uniform numbers lie in (0, 1].
+inline float _curand_uniform(unsigned bits) { return bits * 0x1p-32f + 0x1p-33f; }
+inline double _curand_uniform_double_hq(unsigned low, unsigned high) {
+    return (low ^ (unsigned long long)high << 21) * 0x1p-53 + 0x1p-54;
 }
 
-__attribute__((noinline, no_sanitize("thread"))) inline void apply(const Jump& jump, unsigned (&v)[5]) {
-    unsigned sum[5] = {};
-    for (int word = 0; word < 5; ++word)
-        for (unsigned bits = v[word]; bits; bits &= bits - 1)
-            for (int i = 0; i < 5; ++i) sum[i] ^= jump.rows[32 * word + __builtin_ctz(bits)][i];
-    for (int i = 0; i < 5; ++i) v[i] = sum[i];
+namespace ow::libraries {
+
+template <typename State>
+double draw_53_bits(State* state) {
+    const unsigned low = curand(state);
+    return _curand_uniform_double_hq(low, curand(state));
 }
 
-// Subsequences are 2^67 steps apart.
-constexpr int subsequence_bits = 67, jump_count = subsequence_bits + 64;
-
-// Jump n makes 2^n steps.
-__attribute__((noinline)) inline const Jump* jumps() {
-    static const Jump* const all = [] {
-        Jump* made = new Jump[jump_count]();
-        for (int bit = 0; bit < 160; ++bit) made->rows[bit][bit / 32] = 1u << bit % 32, step(made->rows[bit]);
-        for (int n = 1; n < jump_count; ++n) {
-            made[n] = made[n - 1];
-            for (auto& row : made[n].rows) apply(made[n - 1], row);
-        }
-        return made;
-    }();
-    return all;
+// Normal numbers come in pairs, so every other call takes the spare one.
+template <typename Real, typename Draw>
+Real one_of_pair(int& has_spare, Real& spare, Draw draw) {
+    if (!(has_spare = !has_spare)) return spare;
+    const auto pair = draw();
+    return spare = pair.y, pair.x;
 }
 
-inline void skip(unsigned long long count, int shift, unsigned (&v)[5]) {
-    for (; count; count &= count - 1) apply(jumps()[shift + __builtin_ctzll(count)], v);
+}  // namespace ow::libraries
+
+inline double curand_uniform_double(curandState* state) { return ow::libraries::draw_53_bits(state); }
+inline double curand_uniform_double(curandStatePhilox4_32_10* state) {
+    return curand(state) * 0x1p-32 + 0x1p-32;
 }
 
-}  // namespace ow::xorwow
+#define OW_DISTRIBUTIONS(State)                                                                       \
+    inline float curand_uniform(State* state) { return _curand_uniform(curand(state)); }              \
+    inline float2 curand_normal2(State* state) {                                                      \
+        const float radius = __builtin_sqrtf(-2 * __builtin_logf(curand_uniform(state)));             \
+        const float angle = 6.2831855f * curand_uniform(state);                                       \
+        return {radius * __builtin_sinf(angle), radius * __builtin_cosf(angle)};                      \
+    }                                                                                                 \
+    inline double2 curand_normal2_double(State* state) {                                              \
+        const double radius = __builtin_sqrt(-2 * __builtin_log(ow::libraries::draw_53_bits(state))); \
+        const double angle = 6.283185307179586 * ow::libraries::draw_53_bits(state);                  \
+        return {radius * __builtin_sin(angle), radius * __builtin_cos(angle)};                        \
+    }                                                                                                 \
+    inline float curand_normal(State* state) {                                                        \
+        return ow::libraries::one_of_pair(state->has_spare, state->spare,                             \
+                                          [=] { return curand_normal2(state); });                     \
+    }                                                                                                 \
+    inline double curand_normal_double(State* state) {                                                \
+        return ow::libraries::one_of_pair(state->has_spare_double, state->spare_double,               \
+                                          [=] { return curand_normal2_double(state); });              \
+    }                                                                                                 \
+    inline float curand_log_normal(State* state, float mean, float deviation) {                       \
+        return __builtin_expf(mean + deviation * curand_normal(state));                               \
+    }                                                                                                 \
+    inline double curand_log_normal_double(State* state, double mean, double deviation) {             \
+        return __builtin_exp(mean + deviation * curand_normal_double(state));                         \
+    }
+OW_DISTRIBUTIONS(curandState)
+OW_DISTRIBUTIONS(curandStatePhilox4_32_10)
+#undef OW_DISTRIBUTIONS
 
-inline void curand_init(unsigned long long seed, unsigned long long subsequence, unsigned long long offset,
-                        curandState* state) {
-    const unsigned low = 1099087573u * (unsigned(seed) ^ 0xaad26b49u);
-    const unsigned high = 2591861531u * (unsigned(seed >> 32) ^ 0xf7dcefddu);
-    *state = {6615241 + low + high + 362437 * unsigned(offset),
-              {123456789 + low, 362436069 ^ low, 521288629 + high, 88675123 ^ high, 5783321 + low}};
-    ow::xorwow::skip(subsequence, ow::xorwow::subsequence_bits, state->v);
-    ow::xorwow::skip(offset, 0, state->v);
+inline float4 curand_uniform4(curandStatePhilox4_32_10* state) {
+    return {curand_uniform(state), curand_uniform(state), curand_uniform(state), curand_uniform(state)};
 }
-
-inline unsigned curand(curandState* state) {
-    ow::xorwow::step(state->v);
-    return state->v[4] + (state->d += 362437);
+inline double2 curand_uniform2_double(curandStatePhilox4_32_10* state) {
+    return {ow::libraries::draw_53_bits(state), ow::libraries::draw_53_bits(state)};
 }
-
-// In (0, 1].
-inline float curand_uniform(curandState* state) { return curand(state) * 0x1p-32f + 0x1p-33f; }
-
-inline float curand_normal(curandState* state) {
-    if (!(state->has_spare = !state->has_spare)) return state->spare;
-    const float radius = __builtin_sqrtf(-2 * __builtin_logf(curand_uniform(state)));
-    const float angle = 6.2831855f * curand_uniform(state);
-    state->spare = radius * __builtin_cosf(angle);
-    return radius * __builtin_sinf(angle);
+inline float4 curand_normal4(curandStatePhilox4_32_10* state) {
+    const float2 a = curand_normal2(state), b = curand_normal2(state);
+    return {a.x, a.y, b.x, b.y};
 }

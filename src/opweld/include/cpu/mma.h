@@ -1,2 +1,6 @@
-#error \
-    "<mma.h>: tensor cores cannot run on the CPU. Put this #include, and the code that needs it, under #ifdef __CUDA_ARCH__, with plain code in the #else."
+// Tensor cores need a GPU. The namespaces are here for `using namespace`.
+#pragma once
+
+#include "cuda_bf16.h"
+
+namespace nvcuda::wmma {}

@@ -1,0 +1,1 @@
+#include "cpu/libraries/cub_types.h"

@@ -1,0 +1,2 @@
+#include "cuComplex.h"
+#include "library_types.h"

@@ -1,0 +1,2 @@
+#include "cpu/libraries/thrust_algorithms.h"
+#include "cpu/libraries/thrust_vectors.h"
