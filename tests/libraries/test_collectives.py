@@ -30,7 +30,7 @@ def test_a_block_reduces_and_scans(device, mode, block):
     threads = block[0] * block[1]
     x, valid = numbers(3 * threads), threads // 2 + 1
     reduced, inclusive, largest, second_tile, single = run(
-        module["sums", *block][1, block], 5, len(x), device, x, valid
+        module["sums", block[0], block[1]][1, block], 5, len(x), device, x, valid
     )
     assert reduced[:3] == [x.sum(), x[::3][:valid].max(), x[1::3].argmax()]
     assert inclusive == x.cumsum(0).tolist()

@@ -37,7 +37,8 @@ __global__ void k(int* counts, float* out) {
     using Limits = cuda::std::numeric_limits<__half>;
     static_assert(cuda::std::is_same_v<cuda::std::int64_t, int64_t>);
     const cuda::std::array<float, 6> all{float(message), Limits::lowest(), Limits::epsilon(), Limits::min(),
-        cuda::std::bit_cast<float>(0x40400000), cuda::maximum<>()(1.f, cuda::std::get<1>(cuda::std::make_tuple(1, 2.f)))};
+        cuda::std::bit_cast<float>(0x40400000),
+        cuda::maximum<>()(1.f, cuda::std::get<1>(cuda::std::make_tuple(1, 2.f)))};
     for (int i = 0; i < 6; ++i) out[1 + i] = all[i];
 }"""
 

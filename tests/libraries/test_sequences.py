@@ -78,8 +78,10 @@ def test_thrust(device, mode):
     thrust.algorithms(x.to(device), n, out := torch.zeros(17, n, dtype=torch.int32, device=device))
     ranked, indices = x.sort(stable=True)
     unique, counts = x.unique(return_counts=True)
+    drawn = [7 * pow(48271, step, 2**31 - 1) % (2**31 - 1) for step in (1000001, 1000002)]
+    drawn[1] = 10 + (drawn[1] - 1) * 1000 // (2**31 - 2)
     expected = [
-        [x.sum(), x.argmax(), (x > 0).sum(), (x * ranked).sum(), -x.min(), x.max() + x[1], 100],
+        [x.sum(), x.argmax(), (x > 0).sum(), (x * ranked).sum(), -x.min(), x.max() + x[1], 100, 7, *drawn],
         indices,
         ranked,
         5 + x.cumsum(0) - x,

@@ -15,6 +15,7 @@
 #include <thrust/iterator/zip_iterator.h>
 #include <thrust/merge.h>
 #include <thrust/partition.h>
+#include <thrust/random.h>
 #include <thrust/remove.h>
 #include <thrust/reverse.h>
 #include <thrust/scan.h>
@@ -50,6 +51,11 @@ void algorithms(const int* data, int n, int* out) {
     row(0)[4] = thrust::transform_reduce(x, x + n, thrust::negate<int>(), -99, thrust::maximum<int>());
     row(0)[5] = on_host.back() + x[1];
     row(0)[6] = thrust::norm(thrust::complex<float>(3, 4) * 2.f);
+    row(0)[7] = (thrust::conj(thrust::complex<float>(3, 4)) * thrust::complex<double>(0, 2) - 1).real();
+    thrust::default_random_engine engine(7);
+    engine.discard(1000000);
+    row(0)[8] = engine();
+    row(0)[9] = thrust::uniform_int_distribution<int>(10, 1009)(engine);
     thrust::copy(order.begin(), order.end(), row(1));
     thrust::gather(order.begin(), order.end(), x, row(2));
     thrust::exclusive_scan(x, x + n, row(3), 5);

@@ -1,1 +1,1 @@
-#include "cuda_bf16.h"
+#include "cuda_fp8.h"

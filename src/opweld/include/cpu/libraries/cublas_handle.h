@@ -1,6 +1,14 @@
 // cuBLAS's names and its handle. No setting changes a result on the CPU.
 #pragma once
 
+// NVIDIA's header brings these, and programs count on it.
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+#include <type_traits>
+#include <utility>
+
 #include "../cuComplex.h"
 #include "../library_types.h"
 

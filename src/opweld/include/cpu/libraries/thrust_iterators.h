@@ -43,12 +43,20 @@ struct device_ptr : ow::libraries::Stepper<device_ptr<T>, T*, T, device_referenc
     constexpr explicit device_ptr(Other* address) : device_ptr::Stepper{static_cast<T*>(address)} {}
     template <typename Other, typename = std::enable_if_t<std::is_convertible_v<Other*, T*>>>
     constexpr device_ptr(const device_ptr<Other>& other) : device_ptr(other.get()) {}
+    template <typename Void, std::enable_if_t<std::is_void_v<Void>, int> = 0>
+    constexpr explicit device_ptr(const device_ptr<Void>& other) : device_ptr(other.get()) {}
 
     constexpr T* get() const { return this->position; }
     constexpr T& item() const { return *get(); }
     constexpr device_reference<T> operator*() const { return {get()}; }
     constexpr device_reference<T> operator[](std::ptrdiff_t i) const { return {get() + i}; }
     constexpr explicit operator bool() const { return get(); }
+};
+
+template <>
+struct device_ptr<void> {
+    void* address;
+    constexpr void* get() const { return address; }
 };
 
 template <typename T>
@@ -74,6 +82,7 @@ template <typename T>
 void device_free(device_ptr<T> pointer) {
     cudaFree(pointer.get());
 }
+inline device_ptr<void> device_malloc(size_t bytes) { return {device_malloc<char>(bytes).get()}; }
 
 }  // namespace thrust
 

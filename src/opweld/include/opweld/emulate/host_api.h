@@ -74,6 +74,7 @@ struct cudaDeviceProp {
     size_t sharedMemPerBlock = 48 * 1024;
     size_t sharedMemPerBlockOptin = ow::emulate::max_shared_bytes;
     size_t sharedMemPerMultiprocessor = ow::emulate::max_shared_bytes;
+    int l2CacheSize = 1 << 20;
     int warpSize = 32;
     int maxThreadsPerBlock = 1024;
     int maxThreadsPerMultiProcessor = 1024;

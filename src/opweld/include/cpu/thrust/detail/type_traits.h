@@ -1,0 +1,1 @@
+#include "cpu/libraries/thrust_types.h"
