@@ -100,3 +100,16 @@ def test_thrust(device, mode):
         unique[unique != 0],
     ]
     assert_rows(out, expected)
+
+
+def test_cub_in_an_extension(device, mode):
+    extension = ow.load_extension("sorts", [HERE / "extension.cu"])
+    x = torch.randn(3, 50, device=device).half()
+    ranked, sums = extension.sort_and_sum(x)
+    assert ranked.flatten().equal(x.flatten().sort().values)
+    torch.testing.assert_close(sums, ranked.float().sum(1))
+
+
+@pytest.mark.long
+def test_rare_forms(device, mode):
+    ow.Module(HERE / "rare_forms.cu").rare_forms(torch.zeros(1, device=device))
