@@ -112,6 +112,8 @@ __global__ void moves(const int* x, int valid, int* out) {
     using Store = cub::BlockStore<int, 64, items, cub::BLOCK_STORE_TRANSPOSE>;
     using Exchange = cub::BlockExchange<int, 64, items>;
     using Radix = cub::BlockRadixSort<float, 64, items, int>;
+    using Rank = cub::BlockRadixRank<64, 3, true>;
+    using Match = cub::BlockRadixRankMatch<64, 3, false, cub::BLOCK_SCAN_WARP_SCANS>;
     using Merge = cub::BlockMergeSort<int, 64, items>;
     using Edges = cub::BlockDiscontinuity<int, 64>;
     using Steps = cub::BlockAdjacentDifference<int, 64>;
@@ -121,6 +123,8 @@ __global__ void moves(const int* x, int valid, int* out) {
         Store::TempStorage store;
         Exchange::TempStorage exchange;
         Radix::TempStorage radix;
+        Rank::TempStorage rank;
+        Match::TempStorage match;
         Merge::TempStorage merge;
         Edges::TempStorage edges;
         Steps::TempStorage steps;
@@ -147,6 +151,12 @@ __global__ void moves(const int* x, int valid, int* out) {
     Radix(room.radix).SortDescending(keys, result), put();
     for (int i = 0; i < items; ++i) result[i] = own[i];
     Merge(room.merge).StableSort(result, ByTens()), put();
+    unsigned bits[items];
+    const cub::BFEDigitExtractor<unsigned> digit(1, 3);
+    cub::LoadDirectBlocked(rank, x, bits);
+    Rank(room.rank).RankKeys(bits, result, digit), put();
+    cub::LoadDirectWarpStriped(rank, x, bits);
+    Match(room.match).RankKeys(bits, result, digit), put();
     Steps(room.steps).SubtractLeft(own, result, Minus()), put();
     for (int i = 0; i < items; ++i) own[i] = own[i] > 0;
     Edges(room.edges).FlagHeads(result, own, Differs()), put();

@@ -1,4 +1,5 @@
-// CUB as extensions call it: on torch's halves, with a tensor for storage, and in a block smaller than declared.
+// CUB as extensions call it: on torch's halves, with a tensor for storage, and in a block smaller than
+// declared.
 #include <ATen/cuda/CUDAContext.h>
 #include <torch/extension.h>
 
@@ -12,7 +13,8 @@ __global__ void row_sums(const c10::Half* x, float* out) {
 }
 
 std::vector<torch::Tensor> sort_and_sum(torch::Tensor x) {
-    const auto sorted = torch::empty_like(x), sums = torch::empty({x.size(0)}, x.options().dtype(torch::kFloat32));
+    const auto sorted = torch::empty_like(x),
+               sums = torch::empty({x.size(0)}, x.options().dtype(torch::kFloat32));
     const auto keys = static_cast<const __half*>(x.data_ptr());
     const auto to = static_cast<__half*>(sorted.data_ptr());
     const cudaStream_t stream = at::cuda::getCurrentCUDAStream();

@@ -48,7 +48,8 @@ __global__ void small_warp(int* out) {
     Store(store).Store(out, values);
 }
 
-#define RUN(algorithm, ...) (bytes = storage.size(), assert(!cub::algorithm(storage.data().get(), bytes, __VA_ARGS__)))
+#define RUN(algorithm, ...) \
+    (bytes = storage.size(), assert(!cub::algorithm(storage.data().get(), bytes, __VA_ARGS__)))
 
 // The argument only chooses the device.
 void rare_forms(float*) {
@@ -63,32 +64,45 @@ void rare_forms(float*) {
 
     RUN(DeviceReduce::ArgMin, x, a, a + 1, 8), assert(starts(first, {1, 3}));
     RUN(DeviceReduce::TransformReduce, x, a, 8, plus, negate, 100), assert(starts(first, {72}));
-    RUN(DeviceSegmentedReduce::ArgMax, x, (cub::KeyValuePair<int, int>*)a, 2, offsets, offsets + 1), assert(starts(first, {2, 8, 3, 6}));
+    RUN(DeviceSegmentedReduce::ArgMax, x, (cub::KeyValuePair<int, int>*)a, 2, offsets, offsets + 1),
+        assert(starts(first, {2, 8, 3, 6}));
     RUN(DeviceScan::InclusiveScanInit, x, a, plus, 10, 8), assert(starts(first, {13, 16, 24}));
     RUN(DeviceScan::ExclusiveSumByKey, x, x, a, 8), assert(starts(first, {0, 3, 0, 0, 1, 2, 0, 0}));
     RUN(DeviceScan::InclusiveSum, a, 8), assert(starts(first, {0, 3, 3, 3, 4, 6, 6, 6}));
     RUN(DeviceSelect::If, a, b, 8, Odd()), assert(starts(first, {3, 3, 3}) && second[0] == 3);
-    RUN(DeviceRunLengthEncode::NonTrivialRuns, x, a, b, c, 8), assert(starts(first, {0, 3}) && starts(second, {2, 3}) && third[0] == 2);
-    RUN(DeviceSegmentedSort::StableSortKeysDescending, x, a, 8, 2, offsets, offsets + 1), assert(starts(first, {8, 3, 3, 6, 5, 1, 1, 1}));
+    RUN(DeviceRunLengthEncode::NonTrivialRuns, x, a, b, c, 8),
+        assert(starts(first, {0, 3}) && starts(second, {2, 3}) && third[0] == 2);
+    RUN(DeviceSegmentedSort::StableSortKeysDescending, x, a, 8, 2, offsets, offsets + 1),
+        assert(starts(first, {8, 3, 3, 6, 5, 1, 1, 1}));
     second = given;
     RUN(DeviceMergeSort::SortPairs, a, b, 5, thrust::greater<int>()), assert(starts(second, {3, 1, 1}));
     first = given;
     small_warp<<<1, 4>>>(a), assert(starts(first, {3, 4, 5, 0, 1, 7, 6, 2}));
 
-    thrust::scatter(given.begin(), given.end(), first.begin(), second.begin()), assert(starts(second, {1, 1, 5, 3, 3, 8, 6, 1}));
+    thrust::scatter(given.begin(), given.end(), first.begin(), second.begin()),
+        assert(starts(second, {1, 1, 5, 3, 3, 8, 6, 1}));
     thrust::tabulate(first.begin(), first.end(), negate), assert(starts(first, {0, -1, -2}));
     thrust::replace_if(first.begin(), first.end(), Odd(), 9), assert(starts(first, {0, 9, -2}));
-    thrust::transform_if(given.begin(), given.end(), first.begin(), negate, Odd()), assert(starts(first, {-3, -3, -2}));
-    thrust::transform_inclusive_scan(given.begin(), given.end(), first.begin(), negate, plus), assert(starts(first, {-3, -6, -14}));
-    thrust::reverse_copy(given.begin(), given.end(), thrust::make_transform_output_iterator(first.begin(), negate)), assert(starts(first, {-5, -6, -1}));
+    thrust::transform_if(given.begin(), given.end(), first.begin(), negate, Odd()),
+        assert(starts(first, {-3, -3, -2}));
+    thrust::transform_inclusive_scan(given.begin(), given.end(), first.begin(), negate, plus),
+        assert(starts(first, {-3, -6, -14}));
+    thrust::reverse_copy(given.begin(), given.end(),
+                         thrust::make_transform_output_iterator(first.begin(), negate)),
+        assert(starts(first, {-5, -6, -1}));
     const auto pairs = thrust::make_zip_iterator(given.begin(), first.begin());
-    thrust::transform(pairs, pairs + 8, second.begin(), thrust::make_zip_function(plus)), assert(starts(second, {-2, -3, 7}));
+    thrust::transform(pairs, pairs + 8, second.begin(), thrust::make_zip_function(plus)),
+        assert(starts(second, {-2, -3, 7}));
     first = given;
-    assert(thrust::unique_by_key(first.begin(), first.end(), second.begin()).first - first.begin() == 5 && starts(second, {-2, 7}));
-    thrust::upper_bound(bounds.begin(), bounds.end(), given.begin(), given.end(), first.begin()), assert(starts(first, {2, 2, 3, 1}));
-    assert(thrust::binary_search(bounds.begin(), bounds.end(), 3) && !thrust::binary_search(bounds.begin(), bounds.end(), 4));
+    assert(thrust::unique_by_key(first.begin(), first.end(), second.begin()).first - first.begin() == 5 &&
+           starts(second, {-2, 7}));
+    thrust::upper_bound(bounds.begin(), bounds.end(), given.begin(), given.end(), first.begin()),
+        assert(starts(first, {2, 2, 3, 1}));
+    assert(thrust::binary_search(bounds.begin(), bounds.end(), 3) &&
+           !thrust::binary_search(bounds.begin(), bounds.end(), 4));
     assert(thrust::is_sorted(bounds.begin(), bounds.end()) && !thrust::is_sorted(given.begin(), given.end()));
-    assert(thrust::any_of(given.begin(), given.end(), Odd()) && !thrust::all_of(given.begin(), given.end(), Odd()));
+    assert(thrust::any_of(given.begin(), given.end(), Odd()) &&
+           !thrust::all_of(given.begin(), given.end(), Odd()));
     assert(thrust::find(given.begin(), given.end(), 6) - given.begin() == 6);
     assert(*thrust::minmax_element(given.begin(), given.end()).second == 8);
     first = given;

@@ -69,11 +69,13 @@ def test_a_block_moves_and_sorts(device, mode):
         x.flip(0),
         x.sort(descending=True, stable=True).indices,
         x[((x + 100) // 10).sort(stable=True).indices],
+        (x >> 1 & 7).argsort(descending=True, stable=True).argsort(),
+        (x >> 1 & 7).argsort(stable=True).argsort().view(2, 3, 32).mT,
         x.diff(prepend=x.new_zeros(1)),
         torch.cat([torch.ones(1), edges]),
         torch.cat([edges, x[-1:] <= 0]),
     ]
-    assert run(module.moves[1, 64], 11, 192, device, x, valid) == [row.flatten().tolist() for row in expected]
+    assert run(module.moves[1, 64], 13, 192, device, x, valid) == [row.flatten().tolist() for row in expected]
 
 
 def test_storage_used_again_with_no_barrier_is_forgiven_and_found():

@@ -46,7 +46,10 @@ __global__ void k(int* counts, float* out) {
 def test_every_header_can_be_included():
     source = "".join(f"#include <{name}>\n" for name in HEADERS)
     source += """using namespace nvcuda;
-    void never_called(cublasLtHandle_t handle) { cublasLtMatmul(handle); }
+    void never_called(cublasLtHandle_t a, cusparseHandle_t b) { cublasLtMatmul(a), cusparseCreate(&b); }
+    #ifdef __NVCC__
+    cufftHandle only_for_a_gpu;
+    #endif
     __global__ void fill(float* x) { *x = 3; }
     void run(float* x) { nvtxRangePushA("fill"), fill<<<1, 1>>>(x), nvtxRangePop(); }"""
     ow.Module(source).run(x := torch.zeros(1))
@@ -74,7 +77,7 @@ def test_the_toolkits_cccl_does_not_hide_ours():
         ("mma.h", "nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> tile;", "fragment"),
         ("cuda/pipeline", "auto pipe = cuda::make_pipeline();", "make_pipeline"),
         ("cuda_pipeline.h", "__pipeline_commit();", "__pipeline_commit"),
-        ("cusparse.h", "cusparseHandle_t handle;", "cusparseHandle_t"),
+        ("cusparse.h", "cusparseSpMM(nullptr);", "cusparseSpMM"),
         ("cub/block/block_histogram.cuh", "cub::BlockHistogram<int, 32, 1, 8> bins;", "BlockHistogram"),
     ],
 )

@@ -10,7 +10,8 @@ enum __nv_saturation_t { __NV_NOSAT, __NV_SATFINITE };
 enum __nv_fp8_interpretation_t { __NV_E4M3, __NV_E5M2 };
 
 // To the nearest, and of two to the even one. E4M3 has no infinity, and takes NaN for it.
-inline __nv_fp8_storage_t __nv_cvt_double_to_fp8(double x, __nv_saturation_t saturation, __nv_fp8_interpretation_t format) {
+inline __nv_fp8_storage_t __nv_cvt_double_to_fp8(double x, __nv_saturation_t saturation,
+                                                 __nv_fp8_interpretation_t format) {
     if (x != x) return 0x7f;
     const bool is_e4m3 = format == __NV_E4M3;
     const int fraction = is_e4m3 ? 3 : 2, lowest = is_e4m3 ? -6 : -14, largest = is_e4m3 ? 0x7e : 0x7b;
@@ -19,55 +20,68 @@ inline __nv_fp8_storage_t __nv_cvt_double_to_fp8(double x, __nv_saturation_t sat
     const int exponent = own > lowest ? own : lowest;
     const double steps = size * ow::device::bit_cast<double>((1023ull + fraction - exponent) << 52);
     const int bits = ((exponent - lowest) << fraction) + int(__builtin_rint(steps));
-    return (__builtin_signbit(x) ? 0x80 : 0) | (bits <= largest ? bits : largest + (saturation == __NV_NOSAT));
+    return (__builtin_signbit(x) ? 0x80 : 0) |
+           (bits <= largest ? bits : largest + (saturation == __NV_NOSAT));
 }
 
 inline __half_raw __nv_cvt_fp8_to_halfraw(__nv_fp8_storage_t bits, __nv_fp8_interpretation_t format) {
-    const __half_raw as_e5m2{(unsigned short)(bits << 8)}, scaled{(unsigned short)((bits & 0x80) << 8 | (bits & 0x7f) << 7)};
+    const __half_raw as_e5m2{(unsigned short)(bits << 8)},
+        scaled{(unsigned short)((bits & 0x80) << 8 | (bits & 0x7f) << 7)};
     if ((bits & 0x7f) > (format == __NV_E4M3 ? 0x7e : 0x7c)) return {0x7fff};
     return format == __NV_E4M3 ? __half_raw(__half(float(__half(scaled)) * 256)) : as_e5m2;
 }
 
 #define OW_HOW __nv_saturation_t saturation, __nv_fp8_interpretation_t format
-inline __nv_fp8_storage_t __nv_cvt_float_to_fp8(float x, OW_HOW) { return __nv_cvt_double_to_fp8(x, saturation, format); }
-inline __nv_fp8_storage_t __nv_cvt_halfraw_to_fp8(__half_raw x, OW_HOW) { return __nv_cvt_float_to_fp8(__half(x), saturation, format); }
-inline __nv_fp8_storage_t __nv_cvt_bfloat16raw_to_fp8(__nv_bfloat16_raw x, OW_HOW) { return __nv_cvt_float_to_fp8(__nv_bfloat16(x), saturation, format); }
+inline __nv_fp8_storage_t __nv_cvt_float_to_fp8(float x, OW_HOW) {
+    return __nv_cvt_double_to_fp8(x, saturation, format);
+}
+inline __nv_fp8_storage_t __nv_cvt_halfraw_to_fp8(__half_raw x, OW_HOW) {
+    return __nv_cvt_float_to_fp8(__half(x), saturation, format);
+}
+inline __nv_fp8_storage_t __nv_cvt_bfloat16raw_to_fp8(__nv_bfloat16_raw x, OW_HOW) {
+    return __nv_cvt_float_to_fp8(__nv_bfloat16(x), saturation, format);
+}
 inline __nv_fp8x2_storage_t __nv_cvt_float2_to_fp8x2(float2 pair, OW_HOW) {
-    return __nv_cvt_float_to_fp8(pair.x, saturation, format) | __nv_cvt_float_to_fp8(pair.y, saturation, format) << 8;
+    return __nv_cvt_float_to_fp8(pair.x, saturation, format) |
+           __nv_cvt_float_to_fp8(pair.y, saturation, format) << 8;
 }
 #undef OW_HOW
 inline __half2_raw __nv_cvt_fp8x2_to_halfraw2(__nv_fp8x2_storage_t bits, __nv_fp8_interpretation_t format) {
     return {__nv_cvt_fp8_to_halfraw(bits, format).x, __nv_cvt_fp8_to_halfraw(bits >> 8, format).x};
 }
 
-#define OW_FP8(name, format)                                                                         \
-    struct __nv_fp8_##name {                                                                         \
-        __nv_fp8_storage_t __x;                                                                      \
-        __nv_fp8_##name() = default;                                                                 \
-        template <typename From, typename = decltype(double(*(const From*)nullptr))>                 \
+#define OW_FP8(name, format)                                                                                 \
+    struct __nv_fp8_##name {                                                                                 \
+        __nv_fp8_storage_t __x;                                                                              \
+        __nv_fp8_##name() = default;                                                                         \
+        template <typename From, typename = decltype(double(*(const From*)nullptr))>                         \
         explicit __nv_fp8_##name(From x) : __x(__nv_cvt_double_to_fp8(double(x), __NV_SATFINITE, format)) {} \
-        template <typename To, typename = ow::device::OneOf<To, float, double, __half, __nv_bfloat16, int, bool>> \
-        explicit operator To() const { return To(__half(__nv_cvt_fp8_to_halfraw(__x, format))); }    \
-    };                                                                                               \
-    struct __nv_fp8x2_##name {                                                                       \
-        __nv_fp8x2_storage_t __x;                                                                    \
-        __nv_fp8x2_##name() = default;                                                               \
-        explicit __nv_fp8x2_##name(float2 x) : __x(__nv_cvt_float2_to_fp8x2(x, __NV_SATFINITE, format)) {} \
-        explicit __nv_fp8x2_##name(__half2 x) : __nv_fp8x2_##name(__half22float2(x)) {}              \
-        explicit __nv_fp8x2_##name(__nv_bfloat162 x) : __nv_fp8x2_##name(__bfloat1622float2(x)) {}   \
-        explicit operator __half2() const { return __nv_cvt_fp8x2_to_halfraw2(__x, format); }        \
+        template <typename To,                                                                               \
+                  typename = ow::device::OneOf<To, float, double, __half, __nv_bfloat16, int, bool>>         \
+        explicit operator To() const {                                                                       \
+            return To(__half(__nv_cvt_fp8_to_halfraw(__x, format)));                                         \
+        }                                                                                                    \
+    };                                                                                                       \
+    struct __nv_fp8x2_##name {                                                                               \
+        __nv_fp8x2_storage_t __x;                                                                            \
+        __nv_fp8x2_##name() = default;                                                                       \
+        explicit __nv_fp8x2_##name(float2 x) : __x(__nv_cvt_float2_to_fp8x2(x, __NV_SATFINITE, format)) {}   \
+        explicit __nv_fp8x2_##name(__half2 x) : __nv_fp8x2_##name(__half22float2(x)) {}                      \
+        explicit __nv_fp8x2_##name(__nv_bfloat162 x) : __nv_fp8x2_##name(__bfloat1622float2(x)) {}           \
+        explicit operator __half2() const { return __nv_cvt_fp8x2_to_halfraw2(__x, format); }                \
         explicit operator float2() const { return __half22float2(__nv_cvt_fp8x2_to_halfraw2(__x, format)); } \
-    };                                                                                               \
-    struct __nv_fp8x4_##name {                                                                       \
-        __nv_fp8x4_storage_t __x;                                                                    \
-        __nv_fp8x4_##name() = default;                                                               \
-        explicit __nv_fp8x4_##name(float4 x)                                                         \
-            : __x(__nv_fp8x2_##name(float2{x.x, x.y}).__x | unsigned(__nv_fp8x2_##name(float2{x.z, x.w}).__x) << 16) {} \
-        explicit operator float4() const {                                                           \
-            const float2 low = __half22float2(__nv_cvt_fp8x2_to_halfraw2(__x, format));              \
-            const float2 high = __half22float2(__nv_cvt_fp8x2_to_halfraw2(__x >> 16, format));       \
-            return {low.x, low.y, high.x, high.y};                                                   \
-        }                                                                                            \
+    };                                                                                                       \
+    struct __nv_fp8x4_##name {                                                                               \
+        __nv_fp8x4_storage_t __x;                                                                            \
+        __nv_fp8x4_##name() = default;                                                                       \
+        explicit __nv_fp8x4_##name(float4 x)                                                                 \
+            : __x(__nv_fp8x2_##name(float2{x.x, x.y}).__x |                                                  \
+                  unsigned(__nv_fp8x2_##name(float2{x.z, x.w}).__x) << 16) {}                                \
+        explicit operator float4() const {                                                                   \
+            const float2 low = __half22float2(__nv_cvt_fp8x2_to_halfraw2(__x, format));                      \
+            const float2 high = __half22float2(__nv_cvt_fp8x2_to_halfraw2(__x >> 16, format));               \
+            return {low.x, low.y, high.x, high.y};                                                           \
+        }                                                                                                    \
     };
 OW_FP8(e4m3, __NV_E4M3)
 OW_FP8(e5m2, __NV_E5M2)

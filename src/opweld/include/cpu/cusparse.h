@@ -1,2 +1,1 @@
-#include "cuComplex.h"
-#include "library_types.h"
+#include "libraries/handles.h"

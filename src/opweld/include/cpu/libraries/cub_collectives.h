@@ -5,6 +5,7 @@
 
 #ifdef __CUDACC__
 #include "cub_load.h"
+#include "cub_rank.h"
 #include "cub_reduce.h"
 #include "cub_scan.h"
 #include "cub_sort.h"

@@ -93,8 +93,8 @@ struct DeviceReduce {
     }
 #define OW_EXTREME(Name, Worst)                                                                         \
     OW_ONE_SEGMENT(Name)                                                                                \
-    OW_ONE_SEGMENT(Arg##Name) template <typename In, typename Out, typename Index,                      \
-                                        typename = ow::libraries::ValueOf<Index>>                       \
+    OW_ONE_SEGMENT(Arg##Name)                                                                           \
+    template <typename In, typename Out, typename Index, typename = ow::libraries::ValueOf<Index>>      \
     static cudaError_t Arg##Name(OW_STORAGE, In in, Out out, Index index, ptrdiff_t count, OW_STREAM) { \
         OW_WORK(const auto best = best_of(in, count, cub::Arg##Name(), Traits<ValueOf<In>>::Worst());   \
                 item_at(out, 0) = best.value, item_at(index, 0) = best.key);                            \

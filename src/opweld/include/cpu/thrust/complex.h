@@ -17,37 +17,40 @@ struct alignas(2 * sizeof(T)) complex : std::complex<T> {
 };
 
 template <typename Left, typename Right>
-using ComplexOf = complex<std::enable_if_t<std::is_arithmetic_v<Left> && std::is_arithmetic_v<Right>, std::common_type_t<Left, Right>>>;
+using ComplexOf = complex<std::enable_if_t<std::is_arithmetic_v<Left> && std::is_arithmetic_v<Right>,
+                                           std::common_type_t<Left, Right>>>;
 
 // For two complex numbers, or one and a real number, of any precisions.
-#define OW_MIXED(name, result)                                                                  \
-    template <typename Left, typename Right>                                                    \
-    ComplexOf<Left, Right> name(const complex<Left>& left, const complex<Right>& right) {       \
+#define OW_MIXED(name, result)                                                                       \
+    template <typename Left, typename Right>                                                         \
+    ComplexOf<Left, Right> name(const complex<Left>& left, const complex<Right>& right) {            \
         const std::complex<std::common_type_t<Left, Right>> a(left.standard()), b(right.standard()); \
-        return result;                                                                          \
-    }                                                                                           \
-    template <typename Left, typename Right>                                                    \
-    ComplexOf<Left, Right> name(const complex<Left>& left, const Right& right) {                \
-        const std::complex<std::common_type_t<Left, Right>> a(left.standard());                 \
-        const std::common_type_t<Left, Right> b = right;                                        \
-        return result;                                                                          \
-    }                                                                                           \
-    template <typename Left, typename Right>                                                    \
-    ComplexOf<Left, Right> name(const Left& left, const complex<Right>& right) {                \
-        const std::common_type_t<Left, Right> a = left;                                         \
-        const std::complex<std::common_type_t<Left, Right>> b(right.standard());                \
-        return result;                                                                          \
+        return result;                                                                               \
+    }                                                                                                \
+    template <typename Left, typename Right>                                                         \
+    ComplexOf<Left, Right> name(const complex<Left>& left, const Right& right) {                     \
+        const std::complex<std::common_type_t<Left, Right>> a(left.standard());                      \
+        const std::common_type_t<Left, Right> b = right;                                             \
+        return result;                                                                               \
+    }                                                                                                \
+    template <typename Left, typename Right>                                                         \
+    ComplexOf<Left, Right> name(const Left& left, const complex<Right>& right) {                     \
+        const std::common_type_t<Left, Right> a = left;                                              \
+        const std::complex<std::common_type_t<Left, Right>> b(right.standard());                     \
+        return result;                                                                               \
     }
 OW_MIXED(operator+, a + b)
 OW_MIXED(operator-, a - b)
-OW_MIXED(operator*, a * b)
+OW_MIXED(operator*, a* b)
 OW_MIXED(operator/, a / b)
 OW_MIXED(pow, std::pow(a, b))
 #undef OW_MIXED
 
-#define OW_OF_ONE(name, Result) \
-    template <typename T>       \
-    Result name(const complex<T>& z) { return std::name(z.standard()); }
+#define OW_OF_ONE(name, Result)         \
+    template <typename T>               \
+    Result name(const complex<T>& z) {  \
+        return std::name(z.standard()); \
+    }
 #define OW_COMPLEX(name) OW_OF_ONE(name, complex<T>)
 // clang-format off
 OW_OF_ONE(abs, T) OW_OF_ONE(arg, T) OW_OF_ONE(norm, T) OW_COMPLEX(operator-) OW_COMPLEX(conj) OW_COMPLEX(proj)

@@ -42,10 +42,13 @@ class uniform_int_distribution {
     uniform_real_distribution<double> reals_;
 
   public:
-    explicit uniform_int_distribution(Int low = 0, Int high = std::numeric_limits<Int>::max()) : reals_(low, high + 1.0) {}
+    explicit uniform_int_distribution(Int low = 0, Int high = std::numeric_limits<Int>::max())
+        : reals_(low, high + 1.0) {}
 
     template <typename Engine>
-    Int operator()(Engine& engine) const { return Int(reals_(engine)); }
+    Int operator()(Engine& engine) const {
+        return Int(reals_(engine));
+    }
 };
 
 }  // namespace random
