@@ -54,6 +54,14 @@ def normals(u):
     return [math.sqrt(-2 * math.log(u[i])) * f(math.tau * u[i + 1]) for i in (0, 2) for f in (math.sin, math.cos)][:3]
 
 
+def skip_without_curand():
+    try:
+        module.compile("k", arch="sm_80")
+    except ow.CompileError as error:
+        if 'cannot open source file "curand_kernel.h"' in str(error):
+            pytest.skip("needs cuRAND's headers")
+
+
 def test_the_reference_gives_the_published_numbers():
     assert philox(0, 0) == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
     assert philox(2**128 - 1, 2**64 - 1) == [0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD]
@@ -61,6 +69,8 @@ def test_the_reference_gives_the_published_numbers():
 
 @pytest.mark.parametrize(("seed", "sequence", "offset"), [(0, 0, 0), (2**62 + 12345, 2**40 + 3, 2**34 - 3)])
 def test_generators(device, mode, seed, sequence, offset):
+    if device == "cuda":
+        skip_without_curand()
     out = torch.zeros(3, 17, dtype=torch.float64, device=device)
     module.k[1, 1](seed, sequence, offset, *out)
     of_philox, of_xorwow, fours = out.tolist()

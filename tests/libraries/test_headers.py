@@ -62,10 +62,21 @@ def test_each_header_stands_alone(name):
     ow.Module(f"#include <{name}>\n__global__ void k() {{}}").compile("k", arch="cpu")
 
 
-def test_the_toolkits_cccl_does_not_hide_ours():
-    folders = toolkits.headers_for_nvrtc(13000)
-    if not any((folder / "cub/cub.cuh").exists() for folder in folders):
-        pytest.skip("needs a CUDA toolkit")
+@pytest.fixture
+def folders():
+    found = toolkits.headers_for_nvrtc(13000)
+    if not any((folder / "cub/cub.cuh").exists() for folder in found):
+        pytest.skip("needs the CUDA 13.0 toolkit")
+    return found
+
+
+def test_no_public_header_of_cccl_is_missing(folders):
+    patterns = "cub/*.cuh", "cub/[bw]*/*.cuh", "cub/device/*.cuh", "thrust/*.h", "cuda/[a-z]*", "cuda/std/[a-z]*"
+    shipped = {str(p.relative_to(top)) for top in folders for each in patterns for p in top.glob(each) if p.is_file()}
+    assert shipped - set(HEADERS) == set()
+
+
+def test_the_toolkits_cccl_does_not_hide_ours(folders):
     source = "#include <cub/util_type.cuh>\n__global__ void k(float* x) { *x = cub::Log2<5>::VALUE; }"
     ow.Module(source, include_dirs=folders).k[1, 1](x := torch.zeros(1))
     assert x.item() == 3
