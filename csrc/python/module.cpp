@@ -39,7 +39,7 @@ Ref dtypes(PyObject* const*, Py_ssize_t) {
         if (PyList_Append(rows.get(), row.get())) throw PythonError();
     };
 #define OW_TAKEN(name, Name, code, InKernel, ...) add(#name, #Name, code, #InKernel);
-#define OW_OTHER(name, Name, code) add(#name, #Name, code, "");
+#define OW_OTHER(name, Name, code, bytes) add(#name, #Name, code, "");
     OW_REAL_DTYPES(OW_TAKEN)
     OW_COMPLEX_DTYPES(OW_TAKEN)
     OW_OTHER_DTYPES(OW_OTHER)

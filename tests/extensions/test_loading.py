@@ -101,8 +101,8 @@ def test_the_authors_own_fault_is_no_reason_to_fall_back(tmp_path, line):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("#include <torch/library.h>", "torch/library.h"),
-        ("using namespace at; auto f(Tensor x) { return digamma(x); }", "digamma"),
+        ("TORCH_LIBRARY(beyond, m) {}", ""),
+        ("using namespace at; auto f(Tensor x) { return IValue(x); }", "IValue"),
         ('struct S {}; void f(py::module& m) { m.def("s", [](S) {}); }', "Caster"),
     ],
 )

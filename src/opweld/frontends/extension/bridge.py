@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import operator
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from opweld.frontends.extension import blobs
 from opweld.pytorch import memory, tracing
 from opweld.signature.dtypes import NAMES_BY_CODE
 
@@ -18,6 +20,7 @@ TRACER_KEYS = tracing.TRACER_KEYS
 _ELLIPSIS, _DTYPE, _DEVICE, _MEMORY_FORMAT = 1, 3, 4, 5
 _CPU, _CURRENT_CUDA = -1, -2
 _FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
+_advancing = threading.Lock()
 _DTYPES = {code: getattr(torch, name) for code, name in NAMES_BY_CODE.items()}
 
 
@@ -32,7 +35,10 @@ def constant(kind: int, value: int) -> object:
 
 
 def code_of(kind: int, given: object) -> int | None:
-    return next((code for code, dtype in _DTYPES.items() if kind == _DTYPE and dtype is given), None)
+    if kind == _DEVICE and isinstance(given, torch.device) and given.type in ("cpu", "cuda"):
+        return _CPU if given.type == "cpu" else _CURRENT_CUDA if given.index is None else given.index
+    known = {_DTYPE: _DTYPES, _MEMORY_FORMAT: dict(enumerate(_FORMATS))}.get(kind, {})
+    return next((code for code, each in known.items() if each is given), None)
 
 
 def why_no_address(tensor: torch.Tensor) -> str | None:
@@ -46,7 +52,48 @@ def why_no_address(tensor: torch.Tensor) -> str | None:
 def resolve(name: str) -> Callable[..., Any]:
     if name in _OWN:
         return _OWN[name]
-    return getattr(torch.Tensor, name[1:]) if name.startswith(".") else getattr(torch, name)
+    if name.startswith("aten::"):
+        return _aten(*name.removeprefix("aten::").split())
+    if name.startswith("@"):
+        return operator.attrgetter(name[1:])
+    return getattr(torch.Tensor, name[1:]) if name.startswith(".") else operator.attrgetter(name)(torch)
+
+
+def _aten(name: str, overload: str, *outs: str) -> Callable[..., Any]:
+    """One overload, with the `out` and `requires_grad` of torch's functions. Checked mode goes by its name."""
+    op = getattr(getattr(torch.ops.aten, name), overload)
+
+    def call(*arguments: Any, out: tuple[Any, ...] = (), requires_grad: bool = False, **keywords: Any) -> Any:
+        result = op(*arguments, **keywords, **dict(zip(outs, out, strict=True)))
+        return result.requires_grad_() if requires_grad else result
+
+    call.__name__ = name
+    return call
+
+
+def _default_generator(device: torch.device) -> torch.Generator:
+    if device.type == "cpu":
+        return torch.default_generator
+    current = torch.cuda.current_device()  # which also makes the generators
+    return torch.cuda.default_generators[current if device.index is None else device.index]
+
+
+def _philox_state(generator: torch.Generator, count: int) -> tuple[int, int]:
+    """A seed and an offset with `count` unused numbers behind it. A CPU's generator has no offset: it draws a seed."""
+    if generator.device.type == "cpu":
+        return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu")), 0
+    with _advancing:
+        offset = generator.get_offset()
+        generator.set_offset(offset + (count + 3) // 4 * 4)
+    return generator.initial_seed(), offset
+
+
+def _alert_not_deterministic(caller: str) -> None:
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{caller} does not have a deterministic implementation, but you set use_deterministic_algorithms"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=2)
 
 
 def _is_dense(x: torch.Tensor) -> bool:
@@ -72,6 +119,17 @@ def _to(x: torch.Tensor, requires_grad: bool = False, pin_memory: bool = False, 
 _OWN: dict[str, Callable[..., Any]] = {
     ".slice": torch.ops.aten.slice.Tensor,
     ".to": _to,
+    "alert_not_deterministic": _alert_not_deterministic,
+    "complex_number": complex,
+    "complex_parts": lambda given: (given.real, given.imag) if isinstance(given, complex) else None,
+    "default_generator": _default_generator,
+    "from_blob": blobs.from_blob,
+    "generator_seed": lambda generator: generator.initial_seed(),
+    "is_generator": lambda given: isinstance(given, torch.Generator),
+    "new_generator": lambda device, seed: torch.Generator(device).manual_seed(seed),
+    "philox_state": _philox_state,
+    "seed_generator": lambda generator, seed: generator.manual_seed(seed),
+    "text": str,
     "data": operator.attrgetter("data"),
     "elu": torch.nn.functional.elu,
     "is_dense": _is_dense,

@@ -5,13 +5,16 @@ The library has no symbol of torch or of Python in it, so it runs under any vers
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from opweld.errors import CompileError, Error
+from opweld.frontends.extension import shipped
 from opweld.frontends.extension.sources import Extension, is_cuda
+from opweld.frontends.extension.stand_ins import UNKNOWN_NAME, StandIns, Steps
 from opweld.frontends.extension.targets import LIGHT, Cpu, Target
 from opweld.source import launches
 from opweld.toolchain import cache, engines, host, process
@@ -21,16 +24,12 @@ from opweld.toolchain.request import INCLUDE
 
 _OBJECT = "unit.o"
 _PRELUDE = "opweld/light/prelude.h"
-_STANDARD = "opweld/light/standard.h"
 _TORCH_NAME = r"\b(?:at|torch|c10|py|pybind11|caffe2|ow::extension)::|['\"](?:at|torch|c10|pybind11)['\"]"
 _TORCH_MACRO = r"\b(?:TORCH_|AT_|C10_|PYBIND11_|THC|Py[A-Z_])"
 _USING_TORCH = r"using\s+namespace\s+(?:at|torch|c10|py|pybind11)\b"
 _THROUGH_TORCH = r"(?i)\bcu(?:blas|sparse|solver)"  # torch's headers include these libraries'
 _SYNTAX = r"expected (?:an? )?['\"][;,)}\]]|stray|missing terminating"
 _TORCH_HEADER = r"\b(?:(?:torch|ATen|c10|pybind11|THC?|caffe2)/\S*|Python\.h)(?:: No such file|' file not found)"
-_UNKNOWN_NAME = (
-    r"['\"]std['\"]|std::|not (?:been )?declared|undeclared|is undefined|not name a|(?:incomplete|unknown) type"
-)
 _ERROR = (
     r"^(?P<file>[^\n]*?)(?::(?P<line>\d+)(?::\d+)?|\((?P<nvidia_line>\d+)\)): "
     r"(?:fatal |catastrophic )?error[^:]*: (?P<message>.*)"
@@ -116,7 +115,7 @@ def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> 
     label = f"{path.name} of {extension.name} for {target}"
     lint = IdleLint(source)
 
-    def attempt(folder: Path, headers: list[str]) -> host.ObjectFile:
+    def attempt(folder: Path, headers: list[str], steps: Steps) -> host.ObjectFile:
         unit = folder / f"unit{'.cu' if is_cuda(path) else '.cpp'}"
         lines = ['#line 1 "<opweld>"\n', *prelude, *(f"#include <{header}>\n" for header in (*headers, _PRELUDE))]
         unit.write_text("".join([*lines, text]), encoding="utf-8", errors="surrogateescape")
@@ -130,30 +129,22 @@ def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> 
     def compile_(folder: Path) -> cache.Built:
         if verbose:
             print(f"opweld: building {label}", flush=True)
+        stand_ins = StandIns(extension, path, folder / "torch")
         try:
-            try:
-                read, engine = attempt(folder, [])
-            except host.Rejected as error:
-                if not _may_want_standard_library(error.log):
-                    raise
-                read, engine = attempt(folder, [_STANDARD])
+            read, engine = stand_ins.compile(steps, functools.partial(attempt, folder))
         except host.Rejected as error:
             by_nvcc = is_cuda(path) and not isinstance(target, Cpu)
             failure = compile_error(label, "nvcc" if by_nvcc else steps.compiler.name, source, error.log)
-            if isinstance(failure, CompileError) and _is_gap(extension, error.log):
+            if isinstance(failure, CompileError) and _is_gap(extension, error.log, stand_ins):
                 failure = NeedsTorchHeaders(str(failure), str(failure).split("\n")[0].replace(" error:", "", 1))
             raise failure from None
-        return cache.Built(read, {"engine": engine}, warnings=lint.warnings)
+        return cache.Built(stand_ins.inputs(read), {"engine": engine}, warnings=lint.warnings)
 
     recipe = steps.recipe() | {"unit": [*prelude, text], "include": [str(f) for f in (*steps.include_dirs, INCLUDE)]}
     return cache.cached(label, recipe, compile_)
 
 
-def _may_want_standard_library(log: str) -> bool:
-    return not re.search(_TORCH_HEADER, log) and bool(re.search(_UNKNOWN_NAME, log))
-
-
-def _is_gap(extension: Extension, log: str) -> bool:
+def _is_gap(extension: Extension, log: str, stand_ins: StandIns) -> bool:
     """Tells a gap in the light headers from a fault of the author's, by whether the errors concern torch."""
     unqualified = any(re.search(_USING_TORCH, source.text) for source in extension.texts.values())
     for i, error in enumerate(re.finditer(_ERROR, log, re.MULTILINE)):
@@ -165,10 +156,11 @@ def _is_gap(extension: Extension, log: str) -> bool:
         if i == 0 and re.match(_SYNTAX, message) and not re.search(_TORCH_MACRO, quoted):
             return False
         if (
-            file.startswith(str(LIGHT))
+            file.startswith((str(LIGHT), *map(str, shipped.FOLDERS)))
             or re.search(_TORCH_HEADER, message)
             or re.search(f"{_TORCH_NAME}|{_TORCH_MACRO}", f"{message} {quoted}")
-            or (re.search(_UNKNOWN_NAME, message) and (unqualified or re.search(_THROUGH_TORCH, message)))
+            or (re.search(UNKNOWN_NAME, message) and (unqualified or re.search(_THROUGH_TORCH, message)))
+            or (i == 0 and re.search(UNKNOWN_NAME, message) and stand_ins.has_real_name(message))
         ):
             return True
     return False

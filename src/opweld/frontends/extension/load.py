@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from opweld.errors import CompileError, ToolchainError
-from opweld.frontends.extension import fallback, gpus, module, standards
+from opweld.frontends.extension import fallback, gpus, module, stand_ins, standards
 from opweld.frontends.extension.build import NeedsTorchHeaders, build
 from opweld.frontends.extension.module import Flavour
 from opweld.frontends.extension.sources import Extension, Text
@@ -101,7 +101,7 @@ def _library_or_cause(extension: Extension, flavour: Flavour, verbose: bool) -> 
     except NeedsTorchHeaders as error:
         cause = error.cause
     read = headers.reachable([*extension.sources, *named], [*extension.include_dirs, *filter(Path.is_dir, named)])
-    verdict = cache.Built([*read, *LIGHT.rglob("*")], {"cause": cause})
+    verdict = cache.Built([*read, *LIGHT.rglob("*"), *stand_ins.MADE_FROM], {"cause": cause})
     cache.cached(f"why {extension.name} needs torch's headers", recipe, lambda _: verdict)
     return cause
 

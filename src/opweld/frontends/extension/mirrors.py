@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from opweld import _native
+from opweld.frontends.extension import blobs
 from opweld.pytorch import memory, unwritten
 from opweld.signature.dtypes import dtype_name
 
@@ -39,6 +40,14 @@ class _Mirror:
         """False once the storage has been resized."""
         return self._place == (self._storage.data_ptr(), self._storage.nbytes())
 
+    def shown(self, blob: torch.Tensor) -> torch.Tensor | None:
+        """The same elements in the storage itself, if `blob` lies in the copy."""
+        offset, rest = divmod(blob.data_ptr() - self.address, blob.element_size())
+        if rest or not 0 <= blob.data_ptr() - self.address < self._place[1] or not self.is_current:
+            return None
+        made = torch.empty(0, dtype=blob.dtype, device=self._storage.device)
+        return made.set_(self._storage, offset, blob.shape, blob.stride()).requires_grad_(blob.requires_grad)
+
     def read(self) -> None:
         if self.is_current:
             self._copy.copy_(self._original)
@@ -65,6 +74,8 @@ class Mirrors:
 
     def address(self, tensor: torch.Tensor) -> int:
         storage = tensor.untyped_storage()
+        if blobs.is_blob(storage):  # its owner reads it directly, and may free it before the call ends
+            return tensor.data_ptr()
         mirror = self._by_storage.get(_key(tensor))
         if mirror is None or not mirror.is_current:
             with self._tracker.aside():
@@ -78,8 +89,16 @@ class Mirrors:
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> Any:
         keywords = keywords or {}
+        if function is blobs.from_blob:
+            with self._tracker.aside():
+                blob = function(*arguments, **keywords | {"device": torch.device("cpu")})
+                return next((shown for each in self._all if (shown := each.shown(blob)) is not None), blob)
         is_pinned = not self._on_gpu and keywords.pop("pin_memory", False)
-        touched = {mirror for tensor in _tensors(arguments) if (mirror := self._by_storage.get(_key(tensor)))}
+        touched = {
+            mirror
+            for tensor in _tensors([arguments, list(keywords.values())])
+            if (mirror := self._by_storage.get(_key(tensor)))
+        }
         self._update(touched, _Mirror.write)
         result = self._tracker.call(function, arguments, keywords)
         self._update(touched, _Mirror.read)

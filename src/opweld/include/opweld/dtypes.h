@@ -23,8 +23,17 @@
     X(complex64, ComplexFloat, 9, float2, c10::complex<float>, floating, 4) \
     X(complex128, ComplexDouble, 10, double2, c10::complex<double>, floating, 8)
 
-// The names and numbers of those that kernels cannot take, and that an extension may pass on.
-#define OW_OTHER_DTYPES(X)          \
-    X(complex32, ComplexHalf, 8)    \
-    X(float8_e5m2, Float8_e5m2, 23) \
-    X(float8_e4m3fn, Float8_e4m3fn, 24)
+// The names, numbers and bytes of those that kernels cannot take, and that an extension may pass on.
+#define OW_OTHER_DTYPES(X)                       \
+    X(complex32, ComplexHalf, 8, 4)              \
+    X(float8_e5m2, Float8_e5m2, 23, 1)           \
+    X(float8_e4m3fn, Float8_e4m3fn, 24, 1)       \
+    X(float8_e5m2fnuz, Float8_e5m2fnuz, 25, 1)   \
+    X(float8_e4m3fnuz, Float8_e4m3fnuz, 26, 1)   \
+    X(float8_e8m0fnu, Float8_e8m0fnu, 44, 1)     \
+    X(float4_e2m1fn_x2, Float4_e2m1fn_x2, 45, 1) \
+    X(qint8, QInt8, 12, 1)                       \
+    X(quint8, QUInt8, 13, 1)                     \
+    X(qint32, QInt32, 14, 4)                     \
+    X(quint4x2, QUInt4x2, 16, 1)                 \
+    X(quint2x4, QUInt2x4, 17, 1)

@@ -3,6 +3,8 @@
 
 #include "opweld/light/half.h"
 
+#ifdef __CUDACC__
+
 namespace ow::extension {
 
 // Swaps the aligned 32 bits that hold the element.
@@ -53,3 +55,52 @@ template <typename T>
 OW_LIGHT_INLINE __device__ void gpuAtomicAddNoReturn(T* address, std::common_type_t<T> value) {
     atomicAdd(address, value);
 }
+
+namespace ow::extension {
+
+// Replaces an element of 32 or 64 bits by `combined(element)`, and returns the old one.
+template <typename T, typename Combine>
+OW_LIGHT_INLINE __device__ T combine(T* address, Combine combined) {
+    static_assert(sizeof(T) >= 4, "opweld's at::gpuAtomicMax, Min and Mul take elements of 32 or 64 bits");
+    using Bits = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+    union Element {
+        Bits bits;
+        T number;
+    } seen{0}, next;
+    for (;;) {
+        const Bits expected = seen.bits;
+        next.number = combined(seen.number);
+        seen.bits = atomicCAS(reinterpret_cast<Bits*>(address), expected, next.bits);
+        if (seen.bits == expected) return seen.number;
+    }
+}
+
+}  // namespace ow::extension
+
+#define OW_COMBINED(Name, result)                                                           \
+    template <typename T>                                                                   \
+    OW_LIGHT_INLINE __device__ T gpuAtomic##Name(T* address, std::common_type_t<T> value) { \
+        return ow::extension::combine(address, [value](T old) { return result; });          \
+    }
+// A NaN wins, as in torch.
+OW_COMBINED(Max, value != value || old < value ? value : old)
+OW_COMBINED(Min, value != value || value < old ? value : old)
+OW_COMBINED(Mul, old* value)
+#undef OW_COMBINED
+
+namespace at::native {
+
+template <typename T, typename Index>
+OW_LIGHT_INLINE __device__ void fastAtomicAdd(T* tensor, Index index, Index, std::common_type_t<T> value,
+                                              bool) {
+    atomicAdd(tensor + index, value);
+}
+template <typename T, typename Index>
+OW_LIGHT_INLINE __device__ void fastSpecializedAtomicAdd(T* tensor, Index index, Index,
+                                                         std::common_type_t<T> value) {
+    atomicAdd(tensor + index, value);
+}
+
+}  // namespace at::native
+
+#endif

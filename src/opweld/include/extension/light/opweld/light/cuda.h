@@ -13,8 +13,7 @@
     } while (false)
 #define AT_CUDA_CHECK C10_CUDA_CHECK
 #define C10_CUDA_KERNEL_LAUNCH_CHECK() C10_CUDA_CHECK(cudaGetLastError())
-#define C10_WARP_SIZE 32
-#define CUDA_KERNEL_ASSERT(condition) assert(condition)
+#define C10_CUDA_IGNORE_ERROR(...) ((void)(__VA_ARGS__), (void)cudaGetLastError())
 
 namespace c10::cuda {
 
@@ -26,6 +25,8 @@ class CUDAStream {
     operator cudaStream_t() const { return stream_; }
     cudaStream_t stream() const { return stream_; }
     DeviceIndex device_index() const { return device_; }
+    Device device() const { return {kCUDA, device_}; }
+    bool query() const { return cudaStreamQuery(stream_) == cudaSuccess; }
     void synchronize() const { C10_CUDA_CHECK(cudaStreamSynchronize(stream_)); }
 
   private:
@@ -52,6 +53,18 @@ inline cudaDeviceProp* getDeviceProperties(int device) {
     return known[device];
 }
 inline cudaDeviceProp* getCurrentDeviceProperties() { return getDeviceProperties(current_device()); }
+inline DeviceIndex device_count() {
+    int count = 0;
+    return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+inline int64_t getNumGPUs() { return device_count(); }
+inline bool is_available() { return device_count() > 0; }
+inline void set_device(int device) { C10_CUDA_CHECK(cudaSetDevice(device)); }
+inline cudaError_t MaybeSetDevice(int device) {
+    return device == current_device() ? cudaSuccess : cudaSetDevice(device);
+}
+inline void device_synchronize() { C10_CUDA_CHECK(cudaDeviceSynchronize()); }
+inline void stream_synchronize(cudaStream_t stream) { C10_CUDA_CHECK(cudaStreamSynchronize(stream)); }
 inline int warp_size() { return 32; }
 
 template <typename T>
@@ -63,13 +76,13 @@ C10_HOST_DEVICE T ATenCeilDiv(T a, T b) {
 
 namespace at {
 
-struct Context {
-    bool hasCUDA() const { return true; }
-};
-inline Context globalContext() { return {}; }
-
 template <typename T>
 C10_HOST_DEVICE T ceil_div(T a, T b) {
     return (a + b - 1) / b;
 }
+template <typename T>
+C10_HOST_DEVICE T round_up(T a, T b) {
+    return ceil_div(a, b) * b;
+}
+
 }  // namespace at

@@ -1,6 +1,9 @@
-// AT_DISPATCH_*: runs a lambda with `scalar_t` naming a tensor's element type.
+// AT_DISPATCH_*: runs a lambda with `scalar_t` naming a tensor's element type. The macros for a family of
+// dtypes and some more, such as AT_DISPATCH_ALL_TYPES_AND2, are made from these for each source that names
+// one.
 #pragma once
 
+#include "opweld/aten/dispatch.h"
 #include "opweld/light/types.h"
 
 #define AT_DISPATCH_SWITCH(dtype, name, ...)                                                   \
@@ -30,28 +33,15 @@
     AT_DISPATCH_CASE(::c10::kLong, __VA_ARGS__)
 #define AT_DISPATCH_CASE_ALL_TYPES(...) \
     AT_DISPATCH_CASE_INTEGRAL_TYPES(__VA_ARGS__) AT_DISPATCH_CASE_FLOATING_TYPES(__VA_ARGS__)
+#define AT_DISPATCH_CASE_REDUCED_FLOATING_TYPES(...) \
+    AT_DISPATCH_CASE(::c10::kHalf, __VA_ARGS__) AT_DISPATCH_CASE(::c10::kBFloat16, __VA_ARGS__)
+#define AT_DISPATCH_CASE_COMPLEX_TYPES(...) \
+    AT_DISPATCH_CASE(::c10::kComplexDouble, __VA_ARGS__) AT_DISPATCH_CASE(::c10::kComplexFloat, __VA_ARGS__)
+#define AT_DISPATCH_CASE_FLOATING_AND_COMPLEX_TYPES(...) \
+    AT_DISPATCH_CASE_FLOATING_TYPES(__VA_ARGS__) AT_DISPATCH_CASE_COMPLEX_TYPES(__VA_ARGS__)
+#define AT_DISPATCH_CASE_ALL_TYPES_AND_COMPLEX(...) \
+    AT_DISPATCH_CASE_ALL_TYPES(__VA_ARGS__) AT_DISPATCH_CASE_COMPLEX_TYPES(__VA_ARGS__)
 
-#define OW_AND0(cases, dtype, name, ...) AT_DISPATCH_SWITCH(dtype, name, AT_DISPATCH_CASE_##cases(__VA_ARGS__))
-#define OW_AND1(cases, a, dtype, name, ...) \
-    AT_DISPATCH_SWITCH(dtype, name, AT_DISPATCH_CASE_##cases(__VA_ARGS__) AT_DISPATCH_CASE(a, __VA_ARGS__))
-#define OW_AND2(cases, a, b, dtype, name, ...) \
-    AT_DISPATCH_SWITCH(dtype, name, AT_DISPATCH_CASE_##cases(__VA_ARGS__) AT_DISPATCH_CASE(a, __VA_ARGS__) \
-                       AT_DISPATCH_CASE(b, __VA_ARGS__))
-#define OW_AND3(cases, a, b, c, dtype, name, ...) \
-    AT_DISPATCH_SWITCH(dtype, name, AT_DISPATCH_CASE_##cases(__VA_ARGS__) AT_DISPATCH_CASE(a, __VA_ARGS__) \
-                       AT_DISPATCH_CASE(b, __VA_ARGS__) AT_DISPATCH_CASE(c, __VA_ARGS__))
-
-#define AT_DISPATCH_FLOATING_TYPES(...) OW_AND0(FLOATING_TYPES, __VA_ARGS__)
-#define AT_DISPATCH_FLOATING_TYPES_AND(...) OW_AND1(FLOATING_TYPES, __VA_ARGS__)
-#define AT_DISPATCH_FLOATING_TYPES_AND2(...) OW_AND2(FLOATING_TYPES, __VA_ARGS__)
-#define AT_DISPATCH_FLOATING_TYPES_AND_HALF(...) OW_AND1(FLOATING_TYPES, ::c10::kHalf, __VA_ARGS__)
-#define AT_DISPATCH_INTEGRAL_TYPES(...) OW_AND0(INTEGRAL_TYPES, __VA_ARGS__)
-#define AT_DISPATCH_INTEGRAL_TYPES_AND(...) OW_AND1(INTEGRAL_TYPES, __VA_ARGS__)
-#define AT_DISPATCH_ALL_TYPES(...) OW_AND0(ALL_TYPES, __VA_ARGS__)
-#define AT_DISPATCH_ALL_TYPES_AND(...) OW_AND1(ALL_TYPES, __VA_ARGS__)
-#define AT_DISPATCH_ALL_TYPES_AND2(...) OW_AND2(ALL_TYPES, __VA_ARGS__)
-#define AT_DISPATCH_ALL_TYPES_AND3(...) OW_AND3(ALL_TYPES, __VA_ARGS__)
-#define AT_DISPATCH_ALL_TYPES_AND_HALF(...) OW_AND1(ALL_TYPES, ::c10::kHalf, __VA_ARGS__)
 #define AT_DISPATCH_INDEX_TYPES(dtype, name, ...) \
     AT_DISPATCH_SWITCH(dtype, name, OW_CASE(index_t, ::c10::kInt, __VA_ARGS__) OW_CASE(index_t, ::c10::kLong, __VA_ARGS__))
 // clang-format on
@@ -59,11 +49,39 @@
 namespace at {
 
 template <typename T>
-using opmath_type = std::conditional_t<std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>, float, T>;
+struct OpMathType {
+    using type = std::conditional_t<std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>, float, T>;
+};
+template <int Exponent, bool HasInfinity, bool HasNegativeZero>
+struct OpMathType<Float8<Exponent, HasInfinity, HasNegativeZero>> {
+    using type = float;
+};
+template <typename T>
+struct OpMathType<c10::complex<T>> {
+    using type = c10::complex<typename OpMathType<T>::type>;
+};
+template <typename T>
+using opmath_type = typename OpMathType<T>::type;
+
+constexpr ScalarType toOpMathType(ScalarType dtype) {
+    return isReducedFloatingType(dtype) ? kFloat : dtype == kComplexHalf ? kComplexFloat : dtype;
+}
+constexpr ScalarType toAccumulateType(ScalarType dtype, bool on_gpu) {
+    if (isIntegralType(dtype)) return kLong;
+    if (!on_gpu && (dtype == kFloat || dtype == kComplexFloat))
+        return dtype == kFloat ? kDouble : kComplexDouble;
+    return toOpMathType(dtype);
+}
 
 template <typename T, bool OnGpu>
 using acc_type =
     std::conditional_t<std::is_integral_v<T> && !std::is_same_v<T, bool>, int64_t,
-                       std::conditional_t<std::is_same_v<T, float> && !OnGpu, double, opmath_type<T>>>;
+                       std::conditional_t<std::is_same_v<T, float> && !OnGpu, double,
+                                          std::conditional_t<std::is_same_v<T, c10::complex<float>> && !OnGpu,
+                                                             c10::complex<double>, opmath_type<T>>>>;
+template <typename T, bool OnGpu>
+struct AccumulateType {
+    using type = acc_type<T, OnGpu>;
+};
 
 }  // namespace at

@@ -111,7 +111,12 @@ template <typename... T>
 #define TORCH_CHECK_TYPE(...) OW_CHECK(type, __VA_ARGS__)
 #define TORCH_CHECK_INDEX(...) OW_CHECK(index, __VA_ARGS__)
 #define TORCH_CHECK_NOT_IMPLEMENTED(...) OW_CHECK(not_implemented, __VA_ARGS__)
-#define TORCH_CHECK_EQ(a, b) TORCH_CHECK((a) == (b), "Check failed: " #a " == " #b " (", a, " vs. ", b, ")")
+#define TORCH_CHECK_LINALG TORCH_CHECK
+#define STD_TORCH_CHECK TORCH_CHECK
+#define TORCH_INTERNAL_ASSERT_DEBUG_ONLY(...) \
+    do {                                      \
+    } while (false)
+#define CAFFE_ENFORCE AT_ASSERT
 #define TORCH_INTERNAL_ASSERT TORCH_CHECK
 #define AT_CHECK TORCH_CHECK
 #define AT_ASSERT(...)           \
@@ -121,6 +126,8 @@ template <typename... T>
 #define AT_ASSERTM AT_ASSERT
 #define AT_ERROR(...) ::ow::extension::fail(::ow::extension::Fault::runtime, "error", __VA_ARGS__)
 #define TORCH_WARN(...) ::ow::extension::invoke("warn", {::c10::str(__VA_ARGS__)})
-#define C10_UNUSED __attribute__((unused))
-#define C10_LIKELY(condition) __builtin_expect(bool(condition), 1)
-#define C10_UNLIKELY(condition) __builtin_expect(bool(condition), 0)
+#define TORCH_WARN_ONCE(...)                                                          \
+    do {                                                                              \
+        [[maybe_unused]] static const bool ow_said = (TORCH_WARN(__VA_ARGS__), true); \
+    } while (false)
+#define AT_WARN TORCH_WARN

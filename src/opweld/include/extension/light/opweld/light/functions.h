@@ -5,25 +5,18 @@
 
 namespace at {
 
-#define OW_EACH(Result, name, declared, parameters, ...)                     \
-    inline Result Tensor::name(OW_WITHOUT_SELF parameters) const {           \
-        return ow::extension::call<Result>("." #name, {*this, __VA_ARGS__}); \
-    }                                                                        \
-    inline Result name(const Tensor& self OW_AFTER_SELF declared) {          \
-        return ow::extension::call<Result>("." #name, {self, __VA_ARGS__});  \
-    }
-OW_OPERATIONS(OW_EACH)
-#undef OW_EACH
-
 #define OW_CALL(name, ...) ow::extension::call<Tensor>(name, {__VA_ARGS__})
 
-inline Tensor cat(TensorList tensors, int64_t dim = 0) { return OW_CALL("cat", tensors, dim); }
-inline Tensor stack(TensorList tensors, int64_t dim = 0) { return OW_CALL("stack", tensors, dim); }
-inline Tensor where(const Tensor& mask, const Tensor& a, const Tensor& b) {
-    return OW_CALL("where", mask, a, b);
+inline Tensor clone(const Tensor& x, optional<MemoryFormat> format = {}) { return x.clone(format); }
+inline int64_t numel(const Tensor& x) { return x.numel(); }
+inline int64_t size(const Tensor& x, int64_t d) { return x.size(d); }
+inline int64_t stride(const Tensor& x, int64_t d) { return x.stride(d); }
+inline bool is_floating_point(const Tensor& x) { return x.is_floating_point(); }
+inline bool is_complex(const Tensor& x) { return x.is_complex(); }
+inline Tensor conj(const Tensor& x) { return OW_CALL(".conj", x); }
+inline std::string spelled(const Tensor& x) {
+    return x.defined() ? ow::extension::call<std::string>("text", {x}) : "[ Tensor (undefined) ]";
 }
-inline Tensor elu(const Tensor& x, const Scalar& alpha = 1) { return OW_CALL("elu", x, alpha); }
-inline Tensor clone(const Tensor& x) { return x.clone(); }
 inline optional<Device> device_of(const Tensor& x) {
     return x.defined() ? optional<Device>(x.device()) : nullopt;
 }
@@ -38,19 +31,20 @@ inline optional<Device> device_of(const Tensor& x) {
     inline Tensor operator op## = (const Tensor& a, const Tensor& b) { return OW_CALL("." name "_", a, b); } \
     inline Tensor operator op## = (const Tensor& a, const Scalar& b) { return OW_CALL("." name "_", a, b); }
 // As torch's C++ does it. Python's `a / b` multiplies by a reciprocal, and promotes integers.
-#define OW_FILLED OW_CALL("empty_like", b).fill_(a)
+#define OW_FILLED(name) OW_CALL(name, OW_CALL(".fill_", OW_CALL("empty_like", b), a), b)
 // clang-format off
-OW_ARITHMETIC(+, "add", b.add(a)) OW_ARITHMETIC(-, "sub", OW_FILLED.sub_(b)) OW_ARITHMETIC(*, "mul", b.mul(a))
-OW_ARITHMETIC(/, "div", OW_FILLED.div_(b)) OW_ARITHMETIC(%, "remainder", OW_FILLED.remainder_(b))
-OW_ARITHMETIC(&, "bitwise_and", b.bitwise_and(a)) OW_ARITHMETIC(|, "bitwise_or", b.bitwise_or(a))
-OW_OPERATOR(<, "lt", b.gt(a)) OW_OPERATOR(<=, "le", b.ge(a)) OW_OPERATOR(==, "eq", b.eq(a))
-OW_OPERATOR(>, "gt", b.lt(a)) OW_OPERATOR(>=, "ge", b.le(a)) OW_OPERATOR(!=, "ne", b.ne(a))
+OW_ARITHMETIC(+, "add", OW_CALL(".add", b, a)) OW_ARITHMETIC(-, "sub", OW_FILLED(".sub_")) OW_ARITHMETIC(*, "mul", OW_CALL(".mul", b, a))
+OW_ARITHMETIC(/, "div", OW_FILLED(".div_")) OW_ARITHMETIC(%, "remainder", OW_FILLED(".remainder_"))
+OW_ARITHMETIC(&, "bitwise_and", OW_CALL(".bitwise_and", b, a)) OW_ARITHMETIC(|, "bitwise_or", OW_CALL(".bitwise_or", b, a))
+OW_ARITHMETIC(^, "bitwise_xor", OW_CALL(".bitwise_xor", b, a))
+OW_OPERATOR(<, "lt", OW_CALL(".gt", b, a)) OW_OPERATOR(<=, "le", OW_CALL(".ge", b, a)) OW_OPERATOR(==, "eq", OW_CALL(".eq", b, a))
+OW_OPERATOR(>, "gt", OW_CALL(".lt", b, a)) OW_OPERATOR(>=, "ge", OW_CALL(".le", b, a)) OW_OPERATOR(!=, "ne", OW_CALL(".ne", b, a))
 #undef OW_FILLED
 #undef OW_ARITHMETIC
 #undef OW_OPERATOR
-inline Tensor operator-(const Tensor& x) { return x.neg(); }
+inline Tensor operator-(const Tensor& x) { return OW_CALL(".neg", x); }
 // clang-format on
-inline Tensor operator~(const Tensor& x) { return x.bitwise_not(); }
+inline Tensor operator~(const Tensor& x) { return OW_CALL(".bitwise_not", x); }
 
 // With no device, C++ makes a tensor on the CPU, whatever Python's default device is.
 #define OW_MAKE(name, options, ...) ow::extension::call<Tensor>(name, {__VA_ARGS__}, &(options).given)
@@ -111,8 +105,9 @@ inline Tensor full(IntArrayRef size, const Scalar& value, TensorOptions options 
     // clang-format on
     return OW_NEW("full", options, size, value);
 }
-inline Tensor full_like(const Tensor& x, const Scalar& value, TensorOptions options = {}) {
-    return OW_MAKE("full_like", options, x, value);
+inline Tensor full_like(const Tensor& x, const Scalar& value, TensorOptions options = {},
+                        optional<MemoryFormat> format = {}) {
+    return options = options.memory_format(format), OW_MAKE("full_like", options, x, value);
 }
 inline Tensor Tensor::new_full(IntArrayRef size, const Scalar& value, TensorOptions options) const {
     return OW_MAKE(".new_full", options, *this, size, value);
@@ -127,11 +122,6 @@ inline Tensor arange(const Scalar& start, const Scalar& end, TensorOptions optio
     return arange(start, end, 1, options);
 }
 inline Tensor arange(const Scalar& end, TensorOptions options = {}) { return arange(0, end, 1, options); }
-inline Tensor linspace(const Scalar& start, const Scalar& end, int64_t steps, TensorOptions options = {}) {
-    return OW_NEW("linspace", options, start, end, steps);
-}
-inline Tensor eye(int64_t n, TensorOptions options = {}) { return OW_NEW("eye", options, n); }
-inline Tensor randperm(int64_t n, TensorOptions options = {}) { return OW_NEW("randperm", options, n); }
 
 namespace indexing {
 
@@ -191,3 +181,6 @@ inline Tensor Tensor::index_put_(std::initializer_list<indexing::TensorIndex> in
 #undef OW_NEW
 #undef OW_MAKE
 #undef OW_CALL
+
+// Made for each source from torch's schemas: the operations that it names.
+#include "opweld/aten/functions.h"

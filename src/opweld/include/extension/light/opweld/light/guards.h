@@ -57,20 +57,35 @@ class DeviceGuard {
 };
 using OptionalDeviceGuard = DeviceGuard;
 
+namespace cuda {}
+
 }  // namespace c10
 
 namespace at {
 
-class NoGradGuard {
-  public:
-    NoGradGuard() : before_(ow::extension::from_object<bool>(ow::extension::invoke("is_grad_enabled", {}))) {
-        ow::extension::invoke("set_grad_enabled", {false});
+namespace cuda {
+using namespace c10::cuda;
+}
+
+struct GradMode {
+    static bool is_enabled() {
+        return ow::extension::from_object<bool>(ow::extension::invoke("is_grad_enabled", {}));
     }
-    NoGradGuard(const NoGradGuard&) = delete;
-    ~NoGradGuard() { ow::extension::invoke("set_grad_enabled", {before_}); }
+    static void set_enabled(bool enabled) { ow::extension::invoke("set_grad_enabled", {enabled}); }
+};
+
+class AutoGradMode {
+  public:
+    explicit AutoGradMode(bool enabled) { GradMode::set_enabled(enabled); }
+    AutoGradMode(const AutoGradMode&) = delete;
+    ~AutoGradMode() { GradMode::set_enabled(before_); }
 
   private:
-    bool before_;
+    bool before_ = GradMode::is_enabled();
+};
+
+struct NoGradGuard : AutoGradMode {
+    NoGradGuard() : AutoGradMode(false) {}
 };
 
 inline int get_num_threads() {

@@ -7,17 +7,10 @@
 #include <type_traits>
 
 #include "opweld/device/half_format.h"
+#include "opweld/light/macros.h"
 
 struct __half;
 struct __nv_bfloat16;
-
-#ifdef __CUDACC__
-#define C10_HOST_DEVICE __host__ __device__
-#define C10_DEVICE __device__
-#else
-#define C10_HOST_DEVICE
-#define C10_DEVICE
-#endif
 
 // Always inlined, so that checked mode names the caller's line.
 #define OW_LIGHT_INLINE inline __attribute__((always_inline))
@@ -115,7 +108,8 @@ OW_LIGHT_INLINE __device__ BFloat16 __ldg(const BFloat16* address) {
 
 namespace at {
 using namespace c10;
-}
+namespace native {}
+}  // namespace at
 namespace torch {
 using namespace at;
 }

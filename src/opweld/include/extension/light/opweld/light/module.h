@@ -8,7 +8,7 @@ namespace ow::extension {
 // Holds an argument for the length of a call.
 template <typename T>
 struct Slot {
-    T value{};
+    T value = blank<T>();
     static constexpr const char* name = Caster<T>::name;
     bool load(Object* object, bool convert) { return Caster<T>::load(object, convert, value); }
 };

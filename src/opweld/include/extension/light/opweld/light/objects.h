@@ -33,6 +33,15 @@ Object* to_object(const T& value) {
     return Caster<std::decay_t<const T>>::cast(value);
 }
 
+// A value for `load` to replace.
+template <typename T>
+T blank() {
+    if constexpr (std::is_same_v<T, c10::Device>)
+        return c10::kCPU;
+    else
+        return T{};
+}
+
 // For what torch returned.
 template <typename T>
 T from_object(const Owned& object) {
@@ -100,15 +109,28 @@ struct Caster<std::string> {
 };
 
 template <>
+struct Caster<std::string_view> {
+    static constexpr const char* name = "str";
+    static bool load(Object* object, bool, std::string_view& value) {
+        size_t size;
+        const char* text = host->to_text(object, &size);
+        return text && (value = {text, size}, true);
+    }
+    static Object* cast(std::string_view value) { return host->from_text(value.data(), value.size()); }
+};
+
+template <>
 struct Caster<std::nullopt_t> {
     static Object* cast(std::nullopt_t) { return none(); }
 };
 
 template <typename T>
 struct Caster<std::optional<T>> {
-    static constexpr const char* name = Caster<T>::name;
+    static constexpr const char* name = Caster<std::remove_const_t<T>>::name;
     static bool load(Object* object, bool convert, std::optional<T>& value) {
-        return host->is_none(object) || Caster<T>::load(object, convert, value.emplace());
+        if (host->is_none(object)) return true;
+        std::remove_const_t<T> held = blank<std::remove_const_t<T>>();
+        return Caster<decltype(held)>::load(object, convert, held) && (value.emplace(std::move(held)), true);
     }
     static Object* cast(const std::optional<T>& value) { return value ? to_object(*value) : none(); }
 };
@@ -142,6 +164,11 @@ struct Caster<c10::ArrayRef<T>> {
     static Object* cast(c10::ArrayRef<T> value) { return to_sequence(value, true); }
 };
 
+template <>
+struct Caster<c10::OptionalIntArrayRef> {
+    static Object* cast(c10::OptionalIntArrayRef value) { return value ? to_object(*value) : none(); }
+};
+
 template <typename T, typename = void>
 constexpr bool is_std_array = false;
 template <typename T>
@@ -172,6 +199,29 @@ struct Caster<T, decltype(void(std::tuple_size<T>::value))> {
 };
 
 template <>
+struct Caster<c10::Device> {
+    static constexpr const char* name = "torch.device";
+    static bool load(Object* object, bool, c10::Device& value) {
+        int code;
+        return host->to_constant(object, Constant::device, &code) && (value = c10::Device::of(code), true);
+    }
+    static Object* cast(c10::Device value) { return host->constant(Constant::device, value.code()); }
+};
+
+template <>
+struct Caster<c10::MemoryFormat> {
+    static constexpr const char* name = "torch.memory_format";
+    static bool load(Object* object, bool, c10::MemoryFormat& value) {
+        int code;
+        return host->to_constant(object, Constant::memory_format, &code) &&
+               (value = c10::MemoryFormat(code), true);
+    }
+    static Object* cast(c10::MemoryFormat value) {
+        return host->constant(Constant::memory_format, int(value));
+    }
+};
+
+template <>
 struct Caster<c10::Scalar> {
     static constexpr const char* name = "a number";
     static bool load(Object* object, bool convert, c10::Scalar& value) {
@@ -180,9 +230,19 @@ struct Caster<c10::Scalar> {
         double real;
         if (host->to_boolean(object, false, &boolean)) return value = boolean, true;
         if (host->to_integer(object, false, false, &integer)) return value = integer, true;
-        return host->to_real(object, convert, &real) && (value = real, true);
+        if (host->to_real(object, false, &real)) return value = real, true;
+        const Argument given{object};
+        const Owned parts(host->invoke("complex_parts", &given, 1, nullptr));
+        if (host->is_none(parts.get())) return host->to_real(object, convert, &real) && (value = real, true);
+        const auto part = [&](size_t i) { return from_object<double>(Owned(host->item(parts.get(), i))); };
+        return value = c10::Scalar::of_parts(part(0), part(1)), true;
     }
     static Object* cast(const c10::Scalar& value) {
+        if (value.isComplex()) {
+            const Owned real(to_object(value.parts().first)), imaginary(to_object(value.parts().second));
+            const Argument parts[] = {{real.get()}, {imaginary.get()}};
+            return host->invoke("complex_number", parts, 2, nullptr);
+        }
         if (value.isFloatingPoint()) return to_object(value.toDouble());
         return value.isBoolean() ? to_object(value.toBool()) : to_object(value.toLong());
     }

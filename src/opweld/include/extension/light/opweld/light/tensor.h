@@ -3,12 +3,14 @@
 #pragma once
 
 #include "opweld/light/accessors.h"
+#include "opweld/light/generator.h"
 #include "opweld/light/objects.h"
-#include "opweld/light/operations.h"
 
 namespace at {
 
 class Tensor;
+using TensorBase = Tensor;
+using c10::operator<<;
 using TensorList = ArrayRef<Tensor>;
 namespace indexing {
 struct TensorIndex;
@@ -16,9 +18,6 @@ struct TensorIndex;
 
 class Tensor {
   public:
-    using Pair = std::tuple<Tensor, Tensor>;
-    using Tensors = std::vector<Tensor>;
-
     Tensor() = default;
     Tensor(const Tensor& other) noexcept : shared_(other.shared_) {
         if (shared_) __atomic_fetch_add(&shared_->owners, 1, __ATOMIC_RELAXED);
@@ -30,8 +29,8 @@ class Tensor {
         return *this;
     }
     // As in `x[0] = y`, which writes the elements.
-    Tensor operator=(const Tensor& other) && { return copy_(other); }
-    Tensor operator=(const Scalar& value) && { return fill_(value); }
+    Tensor operator=(const Tensor& other) && { return ask_with<Tensor>(".copy_", other); }
+    Tensor operator=(const Scalar& value) && { return ask_with<Tensor>(".fill_", value); }
 
     __attribute__((noinline)) void reset() noexcept {
         if (!shared_) return;
@@ -69,11 +68,23 @@ class Tensor {
     int64_t storage_offset() const { return ask<int64_t>(".storage_offset"); }
     bool requires_grad() const { return ask<bool>("requires_grad"); }
     bool is_sparse() const { return ask<bool>("is_sparse"); }
+    bool is_leaf() const { return ask<bool>("@is_leaf"); }
+    bool is_quantized() const { return ask<bool>("@is_quantized"); }
+    bool is_conj() const { return ask<bool>(".is_conj"); }
+    bool is_signed() const { return ask<bool>(".is_signed"); }
+    bool is_pinned() const { return ow::extension::host->pretends() || ask<bool>(".is_pinned"); }
+    bool has_storage() const { return defined() && !is_sparse(); }
+    Tensor grad() const { return ask<Tensor>("@grad"); }
+    const Tensor& set_requires_grad(bool wanted) const {
+        return ask_with<Tensor>(".requires_grad_", wanted), *this;
+    }
+    const Tensor& requires_grad_(bool wanted = true) const { return set_requires_grad(wanted); }
     Layout layout() const { return strides(), kStrided; }
 
     ScalarType scalar_type() const { return ScalarType(ow::extension::host->dtype(impl())); }
     TypeMeta dtype() const { return {scalar_type()}; }
     bool is_floating_point() const { return isFloatingType(scalar_type()); }
+    bool is_complex() const { return isComplexType(scalar_type()); }
     Device device() const { return Device::of(ow::extension::host->device(impl())); }
     int64_t get_device() const { return device().index(); }
     bool is_cuda() const { return defined() && device().is_cuda(); }
@@ -133,17 +144,27 @@ class Tensor {
     Tensor clone(optional<MemoryFormat> format = {}) const {
         return ask<Tensor>(".clone", TensorOptions().memory_format(format));
     }
-    Tensor to(TensorOptions options, bool = false, bool copy = false) const {
-        const Tensor result = ask<Tensor>(".to", options);
+    Tensor to(TensorOptions options, bool = false, bool copy = false,
+              optional<MemoryFormat> format = {}) const {
+        const Tensor result = ask<Tensor>(".to", options.memory_format(format));
         return copy && result.is_same(*this) ? clone() : result;
     }
-    Tensor to(Device device, ScalarType dtype) const { return to(TensorOptions(dtype).device(device)); }
-    Tensor to(const Tensor& other) const { return to(other.options()); }
+    Tensor to(Device device, ScalarType dtype, bool later = false, bool copy = false,
+              optional<MemoryFormat> format = {}) const {
+        return to(TensorOptions(dtype).device(device), later, copy, format);
+    }
+    Tensor to(const Tensor& other, bool later = false, bool copy = false) const {
+        return to(other.options(), later, copy);
+    }
+    Tensor pin_memory() const {
+        return ow::extension::host->pretends() ? to(kCPU) : ask<Tensor>(".pin_memory");
+    }
     Tensor toType(ScalarType dtype) const { return to(dtype); }
     Tensor cpu() const { return to(kCPU); }
     Tensor cuda() const {
         return is_cuda() && !ow::extension::is_checked ? *this : to(is_cuda() ? device() : kCUDA);
     }
+    Tensor conj() const { return ask<Tensor>(".conj"); }
     Tensor data() const { return ask<Tensor>("data"); }
 
     Tensor new_empty(IntArrayRef size, TensorOptions options = {}) const;
@@ -151,14 +172,17 @@ class Tensor {
     Tensor new_ones(IntArrayRef size, TensorOptions options = {}) const;
     Tensor new_full(IntArrayRef size, const Scalar& value, TensorOptions options = {}) const;
 
-    Tensor operator[](int64_t i) const { return select(0, i); }
+    Tensor operator[](int64_t i) const { return ask_with<Tensor>(".select", 0, i); }
+    Tensor operator[](const Tensor& i) const {
+        TORCH_CHECK_INDEX(i.dim() == 0, "Can only index with tensors that are scalars (zero-dim)");
+        return (*this)[i.item<int64_t>()];
+    }
     Tensor index(std::initializer_list<indexing::TensorIndex> indices) const;
     Tensor index_put_(std::initializer_list<indexing::TensorIndex> indices, const Tensor& value) const;
     Tensor index_put_(std::initializer_list<indexing::TensorIndex> indices, const Scalar& value) const;
 
-#define OW_EACH(Result, name, declared, ...) Result name(OW_WITHOUT_SELF declared) const;
-    OW_OPERATIONS(OW_EACH)
-#undef OW_EACH
+    // Made for each source from torch's schemas: the methods that it names.
+#include "opweld/aten/methods.h"
 
   private:
     friend struct ow::extension::Caster<Tensor>;
@@ -193,6 +217,8 @@ class Tensor {
 
     template <typename Result>
     Result ask(const char* name, const TensorOptions& options = {}) const;
+    template <typename Result, typename... T>
+    Result ask_with(const char* name, const T&... arguments) const;
 
     Shared* shared_ = nullptr;
 };
@@ -214,10 +240,21 @@ struct Caster<at::Tensor> {
     }
 };
 
+// Where torch's C++ returns an undefined tensor, its Python returns None.
+template <typename T>
+T returned(const Owned& object, T*) {
+    return std::is_same_v<T, at::Tensor> && host->is_none(object.get()) ? T{} : from_object<T>(object);
+}
+template <typename... T>
+std::tuple<T...> returned(const Owned& object, std::tuple<T...>*) {
+    size_t i = 0;
+    return {returned(Owned(host->item(object.get(), i++)), static_cast<T*>(nullptr))...};
+}
+
 template <typename Result>
 __attribute__((noinline)) Result call(const char* name, std::initializer_list<Value> arguments,
                                       const Options* options = nullptr) {
-    return from_object<Result>(invoke(name, arguments, options));
+    return returned(invoke(name, arguments, options), static_cast<Result*>(nullptr));
 }
 
 }  // namespace ow::extension
@@ -225,4 +262,8 @@ __attribute__((noinline)) Result call(const char* name, std::initializer_list<Va
 template <typename Result>
 Result at::Tensor::ask(const char* name, const TensorOptions& options) const {
     return ow::extension::call<Result>(name, {*this}, &options.given);
+}
+template <typename Result, typename... T>
+Result at::Tensor::ask_with(const char* name, const T&... arguments) const {
+    return ow::extension::call<Result>(name, {*this, arguments...});
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "opweld/dtypes.h"
@@ -14,12 +15,30 @@ using std::make_optional;
 using std::nullopt;
 using std::nullopt_t;
 using std::optional;
+using std::string_view;
+
+// complex.h and float8.h define these.
+template <typename T>
+struct complex;
+template <int Exponent, bool HasInfinity, bool HasNegativeZero>
+struct Float8;
+using Float8_e5m2 = Float8<5, true, true>;
+using Float8_e4m3fn = Float8<4, false, true>;
+using Float8_e5m2fnuz = Float8<5, false, false>;
+using Float8_e4m3fnuz = Float8<4, false, false>;
+
+#define OW_DTYPES(X) OW_REAL_DTYPES(X) OW_COMPLEX_DTYPES(X) OW_OTHER_DTYPES(X)
 
 enum class ScalarType : int8_t {
-#define OW_EACH(name, Name, number, InKernel, Type, ...) Name = number,
-    OW_REAL_DTYPES(OW_EACH)
+#define OW_EACH(name, Name, number, ...) Name = number,
+    OW_DTYPES(OW_EACH)
 #undef OW_EACH
+        Undefined = 46,
+    NumOptions
 };
+#define OW_EACH(name, Name, ...) constexpr ScalarType k##Name = ScalarType::Name;
+OW_DTYPES(OW_EACH)
+#undef OW_EACH
 using Dtype = ScalarType;
 
 template <typename T>
@@ -32,17 +51,23 @@ using ScalarTypeToCPPTypeT = typename ScalarTypeToCPPType<Dtype>::type;
 }  // namespace impl
 
 #define OW_EACH(name, Name, number, InKernel, Type, ...)                                        \
-    constexpr ScalarType k##Name = ScalarType::Name;                                            \
     template <>                                                                                 \
     struct CppTypeToScalarType<Type> : std::integral_constant<ScalarType, ScalarType::Name> {}; \
     template <>                                                                                 \
     struct impl::ScalarTypeToCPPType<ScalarType::Name> {                                        \
         using type = Type;                                                                      \
     };
-OW_REAL_DTYPES(OW_EACH)
+#define OW_NAMED(Name, Type) OW_EACH(, Name, , , Type, )
+// clang-format off
+OW_REAL_DTYPES(OW_EACH) OW_COMPLEX_DTYPES(OW_EACH) OW_NAMED(ComplexHalf, complex<Half>)
+OW_NAMED(Float8_e5m2, Float8_e5m2) OW_NAMED(Float8_e5m2fnuz, Float8_e5m2fnuz)
+OW_NAMED(Float8_e4m3fn, Float8_e4m3fn) OW_NAMED(Float8_e4m3fnuz, Float8_e4m3fnuz)
+#undef OW_NAMED
 #undef OW_EACH
 template <>
-struct CppTypeToScalarType<long long> : CppTypeToScalarType<int64_t> {};
+            // clang-format on
+            struct CppTypeToScalarType<long long> : CppTypeToScalarType<int64_t> {
+};
 
 constexpr ScalarType kUInt8 = kByte, kInt8 = kChar, kInt16 = kShort, kInt32 = kInt, kInt64 = kLong;
 constexpr ScalarType kFloat16 = kHalf, kFloat32 = kFloat, kFloat64 = kDouble;
@@ -50,8 +75,8 @@ constexpr ScalarType kU8 = kByte, kI8 = kChar, kI16 = kShort, kI32 = kInt, kI64 
 constexpr ScalarType kF16 = kHalf, kF32 = kFloat, kF64 = kDouble;
 
 inline const char* toString(ScalarType dtype) {
-#define OW_EACH(name, Name, number, InKernel, Type, ...) dtype == ScalarType::Name ? #Name:
-    return OW_REAL_DTYPES(OW_EACH) "a complex, quantised or 8-bit floating dtype";
+#define OW_EACH(name, Name, ...) dtype == ScalarType::Name ? #Name:
+    return OW_DTYPES(OW_EACH) "Undefined";
 #undef OW_EACH
 }
 inline std::string spelled(ScalarType dtype) { return toString(dtype); }
@@ -61,11 +86,31 @@ inline size_t elementSize(ScalarType dtype) {
     if (dtype == ScalarType::Name) return sizeof(Type);
     OW_REAL_DTYPES(OW_EACH)
 #undef OW_EACH
+#define OW_EACH(name, Name, number, bytes) \
+    if (dtype == ScalarType::Name) return bytes;
+    OW_OTHER_DTYPES(OW_EACH)
+#undef OW_EACH
+    if (dtype == kComplexFloat || dtype == kComplexDouble) return dtype == kComplexFloat ? 8 : 16;
     AT_ERROR("opweld's light headers do not know the size of ", dtype);
 }
-inline bool isFloatingType(ScalarType dtype) {
-    const bool is_float8 = 23 <= int(dtype) && int(dtype) <= 26;
-    return dtype == kHalf || dtype == kFloat || dtype == kDouble || dtype == kBFloat16 || is_float8;
+constexpr bool isFloat8Type(ScalarType dtype) {
+    return (kFloat8_e5m2 <= dtype && dtype <= kFloat8_e4m3fnuz) || dtype == kFloat8_e8m0fnu;
+}
+constexpr bool isReducedFloatingType(ScalarType dtype) {
+    return dtype == kHalf || dtype == kBFloat16 || isFloat8Type(dtype) || dtype == kFloat4_e2m1fn_x2;
+}
+constexpr bool isFloatingType(ScalarType dtype) {
+    return dtype == kFloat || dtype == kDouble || isReducedFloatingType(dtype);
+}
+constexpr bool isComplexType(ScalarType dtype) { return kComplexHalf <= dtype && dtype <= kComplexDouble; }
+constexpr bool isIntegralType(ScalarType dtype, bool or_boolean = false) {
+    return dtype <= kLong || (kUInt16 <= dtype && dtype <= kUInt64) || (or_boolean && dtype == kBool);
+}
+constexpr ScalarType toRealValueType(ScalarType dtype) {
+    return dtype == kComplexHalf     ? kHalf
+           : dtype == kComplexFloat  ? kFloat
+           : dtype == kComplexDouble ? kDouble
+                                     : dtype;
 }
 
 // What Tensor::dtype() gives.
@@ -76,8 +121,17 @@ struct TypeMeta {
     ScalarType toScalarType() const { return dtype; }
     size_t itemsize() const { return elementSize(dtype); }
     const char* name() const { return toString(dtype); }
+    template <typename T>
+    bool Match() const {
+        return dtype == CppTypeToScalarType<T>::value;
+    }
+    template <typename T>
+    static TypeMeta Make() {
+        return {CppTypeToScalarType<T>::value};
+    }
 };
 inline ScalarType typeMetaToScalarType(TypeMeta meta) { return meta; }
+inline TypeMeta scalarTypeToTypeMeta(ScalarType dtype) { return {dtype}; }
 
 enum class DeviceType : int8_t { CPU, CUDA };
 constexpr DeviceType kCPU = DeviceType::CPU, kCUDA = DeviceType::CUDA;
@@ -125,6 +179,11 @@ std::string spelled(const T& device) {
 enum class Layout { Strided };
 constexpr Layout kStrided = Layout::Strided;
 enum class MemoryFormat { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };
+inline std::string spelled(Layout) { return "Strided"; }
+inline std::string spelled(MemoryFormat format) {
+    constexpr const char* names[] = {"Contiguous", "Preserve", "ChannelsLast", "ChannelsLast3d"};
+    return names[int(format)];
+}
 
 // What the old Tensor::type() gives.
 struct DeprecatedTypeProperties {
@@ -157,10 +216,16 @@ struct TensorOptions {
     TensorOptions(TypeMeta dtype) : TensorOptions(dtype.dtype) {}
     TensorOptions(Device device) { given.device = device.code(); }
     TensorOptions(DeviceType type) : TensorOptions(Device(type)) {}
+    TensorOptions(Layout) {}
     TensorOptions(MemoryFormat format) { given.memory_format = int(format); }
     TensorOptions(const DeprecatedTypeProperties& type) { *this = dtype(type.dtype).device(type.place); }
 
     TensorOptions dtype(ScalarType dtype) const { return with(&Given::dtype, int(dtype)); }
+    template <typename T, typename = std::enable_if_t<std::is_same_v<T, ScalarType>>>
+    TensorOptions dtype(optional<T> wanted) const {
+        return with(&Given::dtype, wanted ? int(*wanted) : ow::extension::unset);
+    }
+    TensorOptions device_index(int index) const { return device(kCUDA, index); }
     TensorOptions device(Device device) const { return with(&Given::device, device.code()); }
     TensorOptions device(DeviceType type, int index) const { return device({type, index}); }
     TensorOptions device(const char* name) const { return device(Device(name)); }
@@ -178,6 +243,9 @@ struct TensorOptions {
         return dtype(CppTypeToScalarType<T>::value);
     }
 
+    bool requires_grad() const { return given.requires_grad; }
+    bool pinned_memory() const { return given.pinned; }
+    Layout layout() const { return kStrided; }
     bool has_dtype() const { return given.dtype != ow::extension::unset; }
     bool has_device() const { return given.device != ow::extension::unset; }
     TypeMeta dtype() const { return {has_dtype() ? ScalarType(given.dtype) : kFloat}; }
@@ -191,6 +259,11 @@ struct TensorOptions {
         return other;
     }
 };
+template <typename T, std::enable_if_t<std::is_same_v<T, TensorOptions>, int> = 0>
+std::string spelled(const T& options) {
+    return str("TensorOptions(dtype=", options.dtype(), ", device=", options.device(),
+               ", requires_grad=", options.requires_grad() ? "true)" : "false)");
+}
 inline TensorOptions dtype(ScalarType dtype) { return dtype; }
 inline TensorOptions device(Device device) { return device; }
 inline TensorOptions requires_grad(bool wanted = true) { return TensorOptions().requires_grad(wanted); }
@@ -210,14 +283,44 @@ class Scalar {
     }
     Scalar(Half value) : Scalar(float(value)) {}
     Scalar(BFloat16 value) : Scalar(float(value)) {}
+    template <typename T>
+    Scalar(const complex<T>& value) : Scalar(of_parts(value.real(), value.imag())) {}
+    static Scalar of_parts(double real, double imaginary) {
+        Scalar made = real;
+        made.dtype_ = kComplexDouble, made.imaginary_ = imaginary;
+        return made;
+    }
+    std::pair<double, double> parts() const {
+        return {isIntegral(true) ? double(integer_) : real_, imaginary_};
+    }
 
     ScalarType type() const { return dtype_; }
     bool isFloatingPoint() const { return dtype_ == kDouble; }
+    bool isComplex() const { return dtype_ == kComplexDouble; }
     bool isBoolean() const { return dtype_ == kBool; }
     bool isIntegral(bool or_boolean = false) const { return dtype_ == kLong || (or_boolean && isBoolean()); }
 
     template <typename T>
     T to() const {
+        if constexpr (std::is_same_v<T, complex<float>> || std::is_same_v<T, complex<double>>) {
+            return T(parts().first, parts().second);
+        } else {
+            TORCH_CHECK(!imaginary_, "a complex value cannot be converted to a real type");
+            return isComplex() ? Scalar(real_).real<T>() : real<T>();
+        }
+    }
+#define OW_EACH(name, Name, number, InKernel, Type, ...) \
+    template <typename T = Type>                         \
+    T to##Name() const {                                 \
+        return to<T>();                                  \
+    }
+    OW_REAL_DTYPES(OW_EACH)
+    OW_COMPLEX_DTYPES(OW_EACH)
+#undef OW_EACH
+
+  private:
+    template <typename T>
+    T real() const {
         if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
             const long double value = isFloatingPoint() ? (long double)real_ : (long double)integer_;
             const long double most = std::numeric_limits<T>::max();
@@ -226,30 +329,32 @@ class Scalar {
         }
         return isFloatingPoint() ? T(real_) : T(integer_);
     }
-#define OW_EACH(name, Name, number, InKernel, Type, ...) \
-    template <typename T = Type>                         \
-    T to##Name() const {                                 \
-        return to<T>();                                  \
-    }
-    OW_REAL_DTYPES(OW_EACH)
-#undef OW_EACH
 
-  private:
     ScalarType dtype_;
     union {
         int64_t integer_;
         double real_;
     };
+    double imaginary_ = 0;
 };
+template <typename T, std::enable_if_t<std::is_same_v<T, Scalar>, long> = 0>
+std::string spelled(const T& value) {
+    if (value.isComplex()) return str("(", value.parts().first, ",", value.parts().second, ")");
+    return value.isFloatingPoint() ? str(value.toDouble()) : str(value.toLong());
+}
 
 template <typename T>
 class ArrayRef {
   public:
     using value_type = T;
+    using iterator = const T*;
+    using const_iterator = const T*;
 
     constexpr ArrayRef() = default;
     constexpr ArrayRef(const T& one) : data_(&one), size_(1) {}
     constexpr ArrayRef(const T* data, size_t size) : data_(data), size_(size) {}
+    template <typename End, typename = std::enable_if_t<std::is_same_v<End, T>>>
+    constexpr ArrayRef(const T* begin, const End* end) : data_(begin), size_(end - begin) {}
     constexpr ArrayRef(const std::initializer_list<T>& items) : data_(items.begin()), size_(items.size()) {}
     template <size_t Size>
     constexpr ArrayRef(const T (&items)[Size]) : data_(items), size_(Size) {}
@@ -288,6 +393,24 @@ class ArrayRef {
 };
 using IntArrayRef = ArrayRef<int64_t>;
 using IntList = IntArrayRef;
+
+struct OptionalIntArrayRef : optional<IntArrayRef> {
+    OptionalIntArrayRef() = default;
+    OptionalIntArrayRef(nullopt_t) {}
+    OptionalIntArrayRef(optional<IntArrayRef> items) : optional(items) {}
+    OptionalIntArrayRef(const int64_t& one) : optional(IntArrayRef(one)) {}
+    OptionalIntArrayRef(const std::initializer_list<int64_t>& items) : optional(IntArrayRef(items)) {}
+    template <typename Items,
+              typename = std::enable_if_t<std::is_same_v<typename Items::value_type, int64_t>>>
+    OptionalIntArrayRef(const Items& items) : optional(IntArrayRef(items)) {}
+};
+
+inline int64_t maybe_wrap_dim(int64_t d, int64_t rank) {
+    rank = rank ? rank : 1;
+    TORCH_CHECK_INDEX(-rank <= d && d < rank, "Dimension out of range (the tensor has ", rank,
+                      " dimensions, but got ", d, ")");
+    return d < 0 ? d + rank : d;
+}
 
 template <typename T>
 std::string spelled(ArrayRef<T> items) {

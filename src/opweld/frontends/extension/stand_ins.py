@@ -1,0 +1,196 @@
+"""The files that stand in for torch's headers while one source is compiled.
+
+Each holds the light headers for what the real one reaches, less those that the source has no use for.
+"""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from opweld.frontends.extension import dispatch_macros, schemas, shipped
+from opweld.frontends.extension.sources import Extension
+from opweld.frontends.extension.targets import LIGHT, REMOVED
+from opweld.toolchain import host, nvcc
+
+MADE_FROM = (*(Path(str(each.__file__)) for each in (dispatch_macros, schemas, shipped)), Path(__file__), schemas.FILE)
+UNKNOWN_NAME = (
+    r"['\"]std['\"]|std::|not (?:been )?declared|undeclared|is undefined|not name a|(?:incomplete|unknown) type"
+)
+
+Steps = host.Steps | nvcc.NvccSteps
+_Result = TypeVar("_Result")
+_THC = "THC/THC.h"
+_STANDARD = "opweld/light/standard.h"
+
+
+class _Part(NamedTuple):
+    real: str
+    """It comes with each header that reaches this one."""
+    sign: str
+    """It is left out unless a word of the source starts like this."""
+    light: str = ""
+    """With none, the real header serves: it is inline code that needs no more than the light headers have."""
+
+
+_PARTS = (
+    _Part("c10/util/complex.h", r"complex$|k?Complex[FDH]|AT_\w*COMPLEX", "complex.h"),
+    _Part("c10/util/Float8_e4m3fn.h", r"k?Float8_|AT_FLOAT8", "float8.h"),
+    _Part("c10/util/Logging.h", r"[DV]?LOG(_IF)?$|(TORCH_)?D?CHECK(_(EQ|NE|LT|LE|GT|GE|NOTNULL))?$", "logging.h"),
+    _Part("ATen/TensorUtils.h", r"TensorArg|CheckedFrom|check(DeviceType|Backend)", "arguments.h"),
+    _Part("ATen/Context.h", r"globalContext|manual_seed|hasCUDA", "context.h"),
+    _Part("ATen/core/Tensor.h", r"from_blob$|torch::tensor$", "blob.h"),
+    _Part("ATen/core/Tensor.h", r"TH\w+Blas_", "blas.h"),
+    _Part("ATen/core/Generator.h", r"\w*Generator(Impl)?$|PhiloxCudaState|philox$", "philox.h"),
+    _Part("ATen/cuda/PhiloxCudaState.h", r"PhiloxCudaState|philox$", "philox.h"),
+    _Part("c10/core/Allocator.h", r"(CUDA|CUDACaching|getCUDADevice)Allocator|DataPtr", "allocator.h"),
+    _Part("ATen/cuda/detail/IndexUtils.cuh", r"getTensorInfo|canUse32Bit", "tensor_info.h"),
+    _Part("ATen/native/cuda/KernelUtils.cuh", r"fast(Specialized)?AtomicAdd", "atomics.h"),
+    _Part("torch/nn/functional.h", r"\w+FuncOptions|nn::functional$", "functional.h"),
+    _Part("ATen/Dispatch_v2.h", r"AT_DISPATCH_V2", "dispatch_v2.h"),
+    _Part("c10/util/TypeSafeSignMath.h", r"is_negative"),
+    _Part("torch/headeronly/util/TypeSafeSignMath.h", r"is_negative"),
+    _Part("c10/util/irange.h", r"irange"),
+    _Part("c10/util/accumulate.h", r"(multiply|sum)_integers|numelements_"),
+    _Part("c10/util/MathConstants.h", r"c10::(pi|e|frac_\w+|ln_\d+|sqrt_\d)$"),
+    _Part("c10/cuda/CUDAMathCompat.h", r"cuda::compat$"),
+    _Part("ATen/NumericUtils.h", r"_isnan|_isinf"),
+    _Part("ATen/core/PhiloxRNGEngine.h", r"philox_engine$|Philox4_32$"),
+    _Part("ATen/cuda/DeviceUtils.cuh", r"WARP_(SHFL|BALLOT|SYNC)|ACTIVE_MASK|doLdg"),
+    _Part("ATen/cuda/NumericLimits.cuh", r"at::numeric_limits|(lower|upper)_bound$"),
+    _Part("ATen/cuda/detail/KernelUtils.h", r"CUDA_KERNEL_LOOP|GET_BLOCKS|CUDA_NUM_THREADS"),
+    _Part("ATen/cuda/detail/TensorInfo.cuh", r"TensorInfo|IndexToOffset"),
+    _Part("ATen/cuda/detail/IntegerDivider.cuh", r"IntDivider"),
+    _Part("ATen/CollapseDims.h", r"collapse_dims"),
+)
+# These give little in torch too, and so save the time that reading at::Tensor takes.
+_SMALL = {"c10/util/Half.h": "half.h", "c10/util/BFloat16.h": "half.h", "ATen/cuda/Atomic.cuh": "atomics.h"}
+_MOVED = {"ATen/CUDAGeneratorImpl.h": "ATen/cuda/CUDAGeneratorImpl.h", "Python.h": "c10/macros/Macros.h"}
+_COMMENT_OR_STRING = r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"' + r"|'(?:\\.|[^'\\\n])'"
+_CALL = r"\b((?:(?:fft|special|linalg)::)?\w+)\s*\("
+
+
+class StandIns:
+    def __init__(self, extension: Extension, source: Path, folder: Path) -> None:
+        self._folder = folder.absolute()
+        self._headers: set[str] = set()
+        self._is_wide = False
+        """Whether the source gets the standard library too, and at::Tensor with even the small headers."""
+        self._words: set[str] = set()
+        self._calls: set[str] = set()
+        self._signalled: set[_Part] = set()
+        self._scanned: set[_Part] = set()
+        alone = replace(extension, sources=(source,), include_dirs=(*extension.include_dirs, REMOVED))
+        for each in alone.texts.values():
+            self._scan(each.text)
+
+    def compile(self, steps: Steps, attempt: Callable[[list[str], Steps], _Result]) -> _Result:
+        """`attempt` is given the headers to include first. It is tried again while its errors ask for more."""
+        folders = (*steps.include_dirs, self._folder)
+        steps = (
+            steps._replace(include_dirs=folders)
+            if isinstance(steps, host.Steps)
+            else replace(steps, include_dirs=folders)
+        )
+        while True:
+            try:
+                for name, text in self._files().items():
+                    (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    (self._folder / name).write_text(text + "\n", encoding="utf-8", errors="surrogateescape")
+                return attempt([_STANDARD] if self._is_wide else [], steps)
+            except host.Rejected as error:
+                if self._learn(error.log):
+                    continue
+                if self._is_wide or not re.search(UNKNOWN_NAME, error.log):
+                    raise
+                self._is_wide = True
+            finally:
+                shutil.rmtree(self._folder, ignore_errors=True)
+
+    def inputs(self, read: Iterable[Path]) -> list[Path]:
+        """The files that a compiler read, with what the stand-ins were made from in their place."""
+        return [*(path for path in read if not path.is_relative_to(self._folder)), *MADE_FROM]
+
+    def _learn(self, log: str) -> bool:
+        """Adds what a compiler missed, as macros can hide a name or a header. Returns whether anything was new."""
+        errors = "\n".join(re.findall(r"error[^:\n]*: (.*)", log))
+        headers = set(filter(_real, re.findall(shipped.HEADER, errors))) - self._headers
+        unknown = re.findall(r"""named ['"](\w+)|member "(\w+)"|['"](\w+)['"] (?:is not a member|was not)""", errors)
+        calls = (set(map("".join, unknown)) - self._calls) & schemas.names()
+        self._headers |= headers
+        self._calls |= calls
+        return bool(headers or calls)
+
+    def has_real_name(self, message: str) -> bool:
+        """Whether an error is about a name that the real headers would have given."""
+        named = re.search(r"""['"](\w+)['"]""", message)
+        return named is not None and named[1] in shipped.own_names(map(_real, self._headers))
+
+    def _files(self) -> dict[str, str]:
+        if any(name.startswith("TH") for name in self._headers):
+            self._scan((REMOVED / _THC).read_text())
+        while fresh := {part for name in self._headers for part in self._parts(name)} - self._scanned:
+            self._scanned |= fresh
+            for part in fresh:
+                self._scan(_file(part).read_text(errors="replace"))
+        code = schemas.code(self._calls)
+        generated = {"opweld/aten/methods.h": code.methods, "opweld/aten/functions.h": code.functions}
+        generated["opweld/aten/dispatch.h"] = dispatch_macros.definitions(self._words)
+        files = {name: f'#line 1 "<ATen>"\n{text}' for name, text in generated.items()}
+        return files | {name: "".join(map(_included_once, self._held(name))) for name in self._headers}
+
+    def _scan(self, text: str) -> None:
+        self._headers |= set(filter(_real, re.findall(rf'[<"]({shipped.HEADER})[>"]', text)))
+        code = re.sub(_COMMENT_OR_STRING, " ", text, flags=re.DOTALL)
+        fresh = {*re.findall(r"\w+", code), *re.findall(r"\b(?=(\w+::\w+))", code)} - self._words
+        listed = "".join(f"\n{word}" for word in fresh)
+        self._words |= fresh
+        self._signalled |= {part for part in _PARTS if re.search(f"\n(?:{part.sign})", listed, re.MULTILINE)}
+        self._calls |= set(re.findall(_CALL, code))
+
+    def _reach(self, name: str) -> frozenset[str]:
+        reach = shipped.reach(_real(name))
+        if name == "ATen/cuda/CUDAContext.h" and "THC/THCDeviceUtils.cuh" in self._headers:
+            return reach | {"ATen/cuda/DeviceUtils.cuh"}
+        return reach
+
+    def _parts(self, name: str) -> list[_Part]:
+        if name in _SMALL and not self._is_wide:
+            return []
+        reach = self._reach(name)
+        return [
+            part
+            for part in _PARTS
+            if part.real in reach and ((part.real == name and not part.light) or part in self._signalled)
+        ]
+
+    def _held(self, name: str) -> list[Path | str]:
+        if name in _SMALL and not self._is_wide:
+            return [f"opweld/light/{_SMALL[name]}"]
+        reach, light = self._reach(name), ["aten.h"]
+        light += ["module.h"] if name.startswith("pybind11/") or "pybind11/pybind11.h" in reach else []
+        light += ["cuda.h"] if re.search("cuda|cudnn|ceil_div", _real(name), re.IGNORECASE) else []
+        light += ["atomics.h"] if "ATen/cuda/Atomic.cuh" in reach else []
+        files: list[Path | str] = [f"opweld/light/{each}" for each in light]
+        return files + [*map(_file, self._parts(name)), *([_THC] if name.startswith("TH") else [])]
+
+
+def _real(name: str) -> str:
+    """The header that torch ships for this name today, or "" if the name was never torch's."""
+    if re.match("THC?/", name):
+        return "ATen/ATen.h"
+    return name if shipped.find(name) else _MOVED.get(name, "")
+
+
+def _included_once(file: Path | str) -> str:
+    """Not all of torch's headers have a guard."""
+    guard = "OW_HAS_" + re.sub(r"\W", "_", "_".join(Path(file).parts[-3:]))
+    return f'#ifndef {guard}\n#define {guard}\n#include "{file}"\n#endif\n'
+
+
+def _file(part: _Part) -> Path:
+    return LIGHT / "opweld/light" / part.light if part.light else shipped.FOLDERS[0] / part.real

@@ -1,4 +1,0 @@
-#pragma once
-
-#include "opweld/light/atomics.h"
-#include "opweld/light/cuda.h"

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "opweld/light/half.h"

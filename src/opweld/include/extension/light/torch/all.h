@@ -1,3 +1,0 @@
-#pragma once
-
-#include "opweld/light/aten.h"
