@@ -185,6 +185,16 @@ def test_only_what_is_named_is_generated():
     assert set(re.findall(r"(\w+)\(const Tensor& ow_self", schemas.code(["cumsum"]).functions)) == {"cumsum"}
 
 
+def test_a_header_that_only_the_compiler_finds(tmp_path):
+    (tmp_path / "hidden.h").write_text("""#include <ATen/Dispatch.h>
+    int width(at::Tensor x) {
+        return AT_DISPATCH_ALL_TYPES_AND(at::kHalf, x.exp().scalar_type(), "width", [] { return sizeof(scalar_t); });
+    }""")
+    (tmp_path / "a.cpp").write_text("#include HIDDEN\n" + MODULE.replace("{}", '{ m.def("width", width); }'))
+    module = ow.load_extension("hidden", tmp_path / "a.cpp", ["-O0", '-DHIDDEN="hidden.h"'])
+    assert module.width(torch.ones(1).half()) == 2
+
+
 def test_a_name_that_the_real_header_has_is_a_gap(tmp_path):
     (tmp_path / "a.cpp").write_text("#include <ATen/cudnn/Handle.h>\n" + MODULE + "cudnnHandle_t handle;")
     with pytest.raises(NeedsTorchHeaders, match="cudnnHandle_t"):
@@ -211,7 +221,9 @@ def test_every_header_can_be_included(tmp_path, suffix):
 
 @pytest.mark.long
 def test_every_operation_compiles(tmp_path):
-    (source := tmp_path / "all.cpp").write_text(MODULE + f"#if 0\n{'() '.join(sorted(schemas.names()))}()\n#endif\n")
+    names = set(re.findall(r"^- func: (\w+)", schemas.FILE.read_text(), re.MULTILINE))
+    calls = " ".join(f"{name}() {name}_out() {name}_outf()" for name in names)
+    (source := tmp_path / "all.cpp").write_text(MODULE + f"#if 0\n{calls}\n#endif\n")
     ow.load_extension("all_operations", source, ["-O0"])
 
 

@@ -73,11 +73,6 @@ class _Schema:
         return [p for p in self.parameters if not p.is_out]
 
 
-def names() -> set[str]:
-    """All that `code` knows."""
-    return {name + suffix for name in _entries() for suffix in ("", "_out", "_outf")}
-
-
 def code(calls: Iterable[str]) -> Code:
     """Every overload of the `calls` that are ATen's. One may be qualified, as `fft::rfft` is."""
     methods: dict[str, str] = {}

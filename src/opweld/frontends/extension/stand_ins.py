@@ -71,6 +71,7 @@ _PARTS = (
 _SMALL = {"c10/util/Half.h": "half.h", "c10/util/BFloat16.h": "half.h", "ATen/cuda/Atomic.cuh": "atomics.h"}
 _MOVED = {"ATen/CUDAGeneratorImpl.h": "ATen/cuda/CUDAGeneratorImpl.h", "Python.h": "c10/macros/Macros.h"}
 _COMMENT_OR_STRING = r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"' + r"|'(?:\\.|[^'\\\n])'"
+_MISSED = r"""(?:named|identifier|member) ['"](\w+)|['"](\w+)['"] (?:is not a member|was not)"""
 _CALL = r"\b((?:(?:fft|special|linalg)::)?\w+)\s*\("
 
 
@@ -117,13 +118,16 @@ class StandIns:
 
     def _learn(self, log: str) -> bool:
         """Adds what a compiler missed, as macros can hide a name or a header. Returns whether anything was new."""
+        before = self._files()
         errors = "\n".join(re.findall(r"error[^:\n]*: (.*)", log))
-        headers = set(filter(_real, re.findall(shipped.HEADER, errors))) - self._headers
-        unknown = re.findall(r"""named ['"](\w+)|member "(\w+)"|['"](\w+)['"] (?:is not a member|was not)""", errors)
-        calls = (set(map("".join, unknown)) - self._calls) & schemas.names()
-        self._headers |= headers
-        self._calls |= calls
-        return bool(headers or calls)
+        self._headers |= set(filter(_real, re.findall(shipped.HEADER, errors)))
+        unknown = re.findall(_MISSED, errors)
+        self._scan(" ".join(f"{''.join(name)}()" for name in unknown))
+        # A header that only the compiler could find.
+        for file in map(Path, re.findall(r"^(.+?)(?::\d+:\d+|\(\d+\)): error", log, re.MULTILINE)[:1]):
+            if file.is_file() and not any(map(file.is_relative_to, (LIGHT, *shipped.FOLDERS))):
+                self._scan(file.read_text(errors="replace"))
+        return self._files() != before
 
     def has_real_name(self, message: str) -> bool:
         """Whether an error is about a name that the real headers would have given."""
@@ -176,7 +180,7 @@ class StandIns:
         light += ["cuda.h"] if re.search("cuda|cudnn|ceil_div", _real(name), re.IGNORECASE) else []
         light += ["atomics.h"] if "ATen/cuda/Atomic.cuh" in reach else []
         files: list[Path | str] = [f"opweld/light/{each}" for each in light]
-        return files + [*map(_file, self._parts(name)), *([_THC] if name.startswith("TH") else [])]
+        return [*files, *map(_file, self._parts(name)), *([_THC] if name.startswith("TH") else [])]
 
 
 def _real(name: str) -> str:

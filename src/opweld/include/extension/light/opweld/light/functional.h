@@ -95,15 +95,16 @@ namespace torch::nn::functional {
     inline Tensor name(const Tensor& x, const Tensor& y, const Name##FuncOptions& options = {}) { \
         return options.pass_to("nn.functional." #name, {x, y});                                   \
     }
-#define OW_RANKS(rank)                                                               \
-    using Conv##rank##FuncOptions = ConvFuncOptions;                                 \
-    using ConvTranspose##rank##FuncOptions = ConvTransposeFuncOptions;               \
-    using MaxPool##rank##FuncOptions = MaxPoolFuncOptions;                           \
-    using AvgPool##rank##FuncOptions = AvgPoolFuncOptions;                           \
-    using AdaptiveAvgPool##rank##FuncOptions = AdaptiveAvgPoolFuncOptions;           \
-    OW_BINARY(conv##rank, Conv)                                                      \
-    OW_BINARY(conv_transpose##rank, ConvTranspose) OW_UNARY(max_pool##rank, MaxPool) \
-        OW_UNARY(avg_pool##rank, AvgPool) OW_UNARY(adaptive_avg_pool##rank, AdaptiveAvgPool)
+#define OW_RANKS(rank)                                                     \
+    using Conv##rank##FuncOptions = ConvFuncOptions;                       \
+    using ConvTranspose##rank##FuncOptions = ConvTransposeFuncOptions;     \
+    using MaxPool##rank##FuncOptions = MaxPoolFuncOptions;                 \
+    using AvgPool##rank##FuncOptions = AvgPoolFuncOptions;                 \
+    using AdaptiveAvgPool##rank##FuncOptions = AdaptiveAvgPoolFuncOptions; \
+    OW_BINARY(conv##rank, Conv)                                            \
+    OW_BINARY(conv_transpose##rank, ConvTranspose)                         \
+    OW_UNARY(max_pool##rank, MaxPool) OW_UNARY(avg_pool##rank, AvgPool)    \
+        OW_UNARY(adaptive_avg_pool##rank, AdaptiveAvgPool)
 
 // clang-format off
 OW_OPTIONS(Pad, OW_FIRST(Pad, pad, std::vector<int64_t>) OW_WORD(mode) OW_OPTION(value, double)
