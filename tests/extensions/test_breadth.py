@@ -147,7 +147,7 @@ def test_small_values_pass_both_ways(host_side):
     assert host_side.twice(torch.tensor(1 + 2j)) == 2 + 4j
     assert host_side.placed(expected, torch.device("cpu")) == torch.device("cpu")
     options = "TensorOptions(dtype=Float, device=cpu, requires_grad=false)"
-    assert host_side.printed(torch.tensor([1.5])) == f"tensor([1.5000]) {options} 1.5 Contiguous"
+    assert host_side.printed(torch.tensor([1.5])) == f"tensor([1.5000]) {options} 1.5 Contiguous CPU"
 
 
 def test_torchs_aids_for_kernels(kernels, device, mode):

@@ -116,6 +116,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     m.def("printed", [](const at::Tensor& x) {
         std::ostringstream stream;
         stream << x << " " << x.options() << " " << x.item() << " " << x.suggest_memory_format();
+        stream << " " << DeviceTypeName(x.device().type());
         return stream.str();
     });
 }

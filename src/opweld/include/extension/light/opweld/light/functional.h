@@ -103,8 +103,8 @@ namespace torch::nn::functional {
     using AdaptiveAvgPool##rank##FuncOptions = AdaptiveAvgPoolFuncOptions; \
     OW_BINARY(conv##rank, Conv)                                            \
     OW_BINARY(conv_transpose##rank, ConvTranspose)                         \
-    OW_UNARY(max_pool##rank, MaxPool) OW_UNARY(avg_pool##rank, AvgPool)    \
-        OW_UNARY(adaptive_avg_pool##rank, AdaptiveAvgPool)
+    OW_UNARY(max_pool##rank, MaxPool)                                      \
+    OW_UNARY(avg_pool##rank, AvgPool) OW_UNARY(adaptive_avg_pool##rank, AdaptiveAvgPool)
 
 // clang-format off
 OW_OPTIONS(Pad, OW_FIRST(Pad, pad, std::vector<int64_t>) OW_WORD(mode) OW_OPTION(value, double)

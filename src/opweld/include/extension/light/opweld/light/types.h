@@ -133,10 +133,13 @@ struct TypeMeta {
 inline ScalarType typeMetaToScalarType(TypeMeta meta) { return meta; }
 inline TypeMeta scalarTypeToTypeMeta(ScalarType dtype) { return {dtype}; }
 
-enum class DeviceType : int8_t { CPU, CUDA };
+enum class DeviceType : int8_t { CPU, CUDA, COMPILE_TIME_MAX_DEVICE_TYPES };
 constexpr DeviceType kCPU = DeviceType::CPU, kCUDA = DeviceType::CUDA;
 using DeviceIndex = int8_t;
 inline std::string spelled(DeviceType type) { return type == kCPU ? "cpu" : "cuda"; }
+inline std::string DeviceTypeName(DeviceType type, bool lower_case = false) {
+    return lower_case ? spelled(type) : type == kCPU ? "CPU" : "CUDA";
+}
 
 // Where CUDA code runs on the CPU there is one device, and it answers to both names.
 class Device {
