@@ -1,6 +1,7 @@
 """The maths functions stay near mpmath's values, and keep C's special cases."""
 
 import math
+import os
 import random
 
 import mpmath as mp
@@ -16,6 +17,9 @@ from .expressions import DOUBLE, FLOAT, Near, check
 def erfcinv(y):
     return mp.findroot(lambda x: mp.log(mp.erfc(x) / y), mp.sqrt(-mp.log(y)) if y < 1 else mp.erfinv(1 - y))
 
+
+# Warps take glibc's vector functions, which promise this.
+VECTOR_ULPS = 4 if os.environ.get("OPWELD_CPU_ENGINE") == "warps" else 0
 
 # Each function, with the most that CUDA's manual lets it err in either precision, in ulps.
 # `a` lies in (-8, 8), `b` in (0, 1), and `c` is positive and of any size up to 1.
@@ -84,7 +88,7 @@ def near(names, function, ulps):
         inputs = {"a": a, "b": b, "c": c}
         with mp.workdps(25):
             # CUDA counts from the correctly rounded value, which is itself half a place away.
-            return Near(float(function(*(mp.mpf(inputs[name]) for name in names))), ulps + 0.5)
+            return Near(float(function(*(mp.mpf(inputs[name]) for name in names))), max(ulps, VECTOR_ULPS) + 0.5)
 
     return reference
 

@@ -64,7 +64,7 @@ def test_a_head_that_cannot_be_bound_is_refused(source, message):
 def test_lines_keep_their_numbers(tmp_path):
     (tmp_path / "k.cu").write_text(SOURCES["nested"].replace("*o = *a;", "*o = wrong;"))
     with pytest.raises(ow.CompileError, match=r"k\.cu:14: error: .wrong. was not declared"):
-        run(ow.op(SIGNATURE, tmp_path / "k.cu"))
+        run(ow.op(SIGNATURE.replace("::k", "::lines"), tmp_path / "k.cu", entry="k"))
 
 
 @pytest.mark.parametrize("specialised", ["k<float>", "k"])
