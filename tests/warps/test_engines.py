@@ -75,6 +75,58 @@ def test_a_missing_barrier_between_warps_is_forgiven(engine):
     assert filled(ow.Module(source).mirror[1, 128], 128) == list(reversed(range(128)))
 
 
+@pytest.mark.parametrize("total", ["s[0]", "s[lane % 4 * (lane < 1)]", "__shfl_sync(~0u, s[lane], 0)"])
+def test_so_is_one_before_a_shuffle_and_a_store_by_one_lane(engine, total):
+    source = f"""__global__ void k(int* out) {{
+        __shared__ int s[32];
+        const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+        if (warp == 0) s[lane] = 1000 + lane;
+        __syncthreads();
+        int value = {total} + threadIdx.x;
+        value = __shfl_xor_sync(~0u, value, 1);
+        if (lane == 0) s[warp] = value;
+        __syncthreads();
+        out[threadIdx.x] = s[warp];
+    }}"""
+    assert filled(ow.Module(source).k[1, 128], 128) == [1001 + i // 32 * 32 for i in range(128)]
+
+
+UNION = "__shared__ union { int a[64]; struct { int low[32], high[32]; }; struct { char c; int b[8]; } named; };"
+
+
+@pytest.mark.filterwarnings("ignore:nvcc ignores")
+@pytest.mark.parametrize(("outside", "inside"), [("", UNION), (UNION, "")], ids=["local", "global"])
+def test_the_members_of_an_anonymous_union_share_memory(engine, outside, inside):
+    source = f"""{outside}
+    __global__ void k(int* out) {{
+        {inside}
+        a[threadIdx.x] = threadIdx.x, a[32 + threadIdx.x] = 100 * threadIdx.x;
+        __syncthreads();
+        out[threadIdx.x] = high[31 - threadIdx.x] + low[threadIdx.x] + named.b[2];
+    }}"""
+    assert filled(ow.Module(source).k[1, 32]) == [100 * (31 - i) + i + 3 for i in range(32)]
+    assert kinds(engine) == ["as warps"]
+
+
+@pytest.mark.filterwarnings("ignore:nvcc ignores")
+@pytest.mark.parametrize(("name", "prefix"), [("", ""), ("storage", "storage.")], ids=["anonymous", "named"])
+def test_cub_with_its_storage_in_a_union(engine, name, prefix):
+    source = f"""#include <cub/cub.cuh>
+    __global__ void k(int* out) {{
+        using Scan = cub::BlockScan<int, 64>;
+        using Reduce = cub::BlockReduce<int, 64>;
+        __shared__ union {{ Scan::TempStorage scan; Reduce::TempStorage reduce; }} {name};
+        int value = threadIdx.x;
+        Scan({prefix}scan).InclusiveSum(value, value);
+        __syncthreads();
+        const int total = Reduce({prefix}reduce).Sum(value);
+        out[threadIdx.x] = threadIdx.x ? value : total;
+    }}"""
+    sums = [i * (i + 1) // 2 for i in range(64)]
+    assert filled(ow.Module(source).k[1, 64], 64) == [sum(sums), *sums[1:]]
+    assert engine.told() == ["as warps, as it has shared memory"]
+
+
 @pytest.mark.parametrize(
     ("declaration", "kind"),
     [

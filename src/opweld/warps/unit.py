@@ -24,6 +24,7 @@ _SECTION = 'section "ow_kernels"'
 _ADDRESS = re.compile(rf"call [^@\n]*@llvm\.threadlocal\.address\.p0\(ptr [^@]*(@{NAME})\).*")
 _DYNAMIC_CALL = re.compile(r"(?:call|invoke) [^@\n]*@_ZN2ow7emulate14dynamic_shared")
 _REFERENCE = re.compile(rf"(%{NAME}) = {_DYNAMIC_CALL.pattern}.*\n(?:.*\n){{0,5}}?  store ptr \1, ptr ([@%]{NAME})")
+_MEMBER = re.compile(rf"  (%{NAME}) = getelementptr (?:inbounds |nuw )*(%{NAME}), ptr (%{NAME})((?:, i32 \d+)+)")
 _INDIRECT = re.compile(rf"^  (?:%{NAME} = )?(?:\w+ )?(?:call|invoke) [^@\n]*%{NAME}\(", re.MULTILINE)
 _SERVICE = '%"struct.ow::emulate::Runtime", ptr'
 _LINKAGE = re.compile(
@@ -91,8 +92,6 @@ def for_warps(module: LlvmModule, kernel: UnitKernel, layout: BlockLayout) -> Ll
     module = module.needed_by([kernel.thread])
     if "@__cxa_guard_acquire" in module.items:
         raise Declined("it has a static variable that is initialised as it runs")
-    if any("ow_union_" in name for name in module.items):  # source/variables.py binds its members as it runs
-        raise Declined("it has an anonymous union in shared memory")
     renamed = {name: f"@ow.{index}" for index in INDICES for name in (f"@{index}", f"@_ZL{len(index)}{index}")}
     items = {name: f"{name} = external hidden global i8" for name in (*kernel.variables, RUNTIME)}
     items |= {f"@ow.{index}": f"@ow.{index} = external hidden constant [3 x i32], align 4" for index in INDICES}
@@ -102,6 +101,7 @@ def for_warps(module: LlvmModule, kernel: UnitKernel, layout: BlockLayout) -> Ll
         if name[0] == "@" and "thread_local" in text[: len(name) + 60]
     }
     items |= {name: f"{name} = private constant ptr {DYNAMIC_SHARED}" for name in _dynamic_references(module)}
+    items |= {name: f"{name} = private constant ptr {member}" for name, member in _union_references(module).items()}
     items[DYNAMIC_SHARED] = f"{DYNAMIC_SHARED} = external hidden thread_local global [0 x i8], align 1024"
     items[_SWITCH] = f"{_SWITCH} = private constant i8 1"
     of_a_thread = _users(module, (name for name, text in module.items.items() if _belongs_to_a_thread(name, text)))
@@ -163,6 +163,23 @@ def _dynamic_references(module: LlvmModule) -> set[str]:
         for _, address in bindings:
             direct = re.search(rf"{re.escape(address)} = {_ADDRESS.pattern}", text)
             found.add(direct[1] if direct else address)
+    return found
+
+
+def _union_references(module: LlvmModule) -> dict[str, str]:
+    """The members of an anonymous `__shared__` union are such references too. Gives each one's address as a constant."""
+    found = {}
+    for text in (text for text in module.items.values() if "ow_union_" in text and text.startswith("define")):
+        variables: dict[str, str] = {}
+        members: dict[str, str] = {}
+        for line in text.split("\n"):
+            if match := re.match(rf"  (%{NAME}) = {_ADDRESS.pattern}", line):
+                (members if "ow_union_" in match[2] else variables)[match[1]] = match[2]
+            elif (match := _MEMBER.match(line)) and match[3] in members:
+                members[match[1]] = f"getelementptr ({match[2]}, ptr {members[match[3]]}{match[4]})"
+            elif match := re.match(rf"  store ptr ([@%]{NAME}), ptr ([@%]{NAME})", line):
+                if member := match[1] if "ow_union_" in match[1] else members.get(match[1]):
+                    found[variables.get(match[2], match[2])] = member
     return found
 
 

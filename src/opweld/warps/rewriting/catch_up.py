@@ -26,6 +26,8 @@ class _Touch(NamedTuple):
     is_common: bool
     """Whether all threads of the block have this one address."""
     is_shared: bool
+    is_in_every_warp: bool
+    """Whether all warps touch the same places, which no warp operation can put in order."""
 
     def conflicts_with(self, later: _Touch) -> bool:
         if self.memory != later.memory or self.is_store == later.is_store:
@@ -47,14 +49,14 @@ def with_catching_up(lanes: Uniformity) -> Routine:
         if each.op not in ("load", "store") or each.detail.is_volatile or each.detail.ordering:
             return []
         address = root = each.operands[0]
-        is_common = lanes.at(address, label).is_uniform and address.name in trusted.values
+        is_in_every_warp = address.name in trusted.values
+        is_common = is_in_every_warp and lanes.at(address, label).is_uniform
+        touch = _Touch("", each.op == "store", address.name, is_common, True, is_in_every_warp)
         if origins.is_in(address.name, "shared"):
-            return [
-                _Touch(name, each.op == "store", address.name, is_common, True) for name in origins.of(address.name)
-            ]
+            return [touch._replace(memory=name) for name in origins.of(address.name)]
         while (step := defined.get(root.name)) and step.op == "ptradd":
             root = step.operands[0]
-        return [_Touch(root.name, each.op == "store", address.name, is_common, False)]
+        return [touch._replace(memory=root.name, is_shared=False)]
 
     # A stretch that cannot be cut counts as one step, at the end of the block before it.
     host: dict[str, str] = {}
@@ -78,9 +80,12 @@ def with_catching_up(lanes: Uniformity) -> Routine:
                 has_room = label not in host and len(cuts) < _MOST_FOR_EACH_BARRIER * len(barriers)
                 if has_room and _conflict(earlier, step):
                     cuts.add((label, i))
-                if (label, i) in cuts or (i < len(block.instructions) and block.instructions[i].op in ir.WAITS):
+                op = block.instructions[i].op if i < len(block.instructions) else None
+                if (label, i) in cuts or op in ir.STOPS:
                     earlier = set()
-                if i < len(block.instructions):
+                elif op == "meet":
+                    earlier = {touch for touch in earlier if touch.is_in_every_warp}
+                if op:
                     earlier.update(step)
             if earlier != after[label]:
                 after[label], has_changed = frozenset(earlier), True
