@@ -144,6 +144,51 @@ def test_an_index_that_loops_are_slow_at_goes_to_warps(engine, declaration, kind
     assert kinds(engine) == [kind]
 
 
+def test_an_int_index_is_compared_with_any_bound_as_in_cpp(engine):
+    bounds = {"int64_t(n)": 70, "int64_t(n) + 4294967296": 96, "-int64_t(n)": 0, "size_t(-n)": 96, "size_t(n)": 70}
+    bounds |= {"unsigned(-n)": 96, "unsigned(n) / 2": 35, "n + 0.5f": 71, "(char)n": 70, "bits.n": 6, "n and n > 99": 0}
+    bounds |= {"-9223372036854775807 - 1": 0, "9223372036854775807": 96, "(n + 1ull) * 1 && i != 70": 70}
+    rows = "".join(
+        f"{{ int i = {INDEX}; if (i < {bound}) out[{96 * row} + i] = 1; }}" for row, bound in enumerate(bounds)
+    )
+    source = f"""__global__ void k(int* out, int n) {{
+        struct {{ unsigned char n : 3; }} bits{{(unsigned char)n}};
+        {rows}
+        {{ int i = {INDEX}; i -= 80; if (i < size_t(n)) out[{96 * len(bounds)} + i] = 1; }}
+        int i = {INDEX}; if (i >= int64_t(n)) return;
+        out[{96 * len(bounds) + 96} + i] = 1;
+    }}"""
+    counts = [*bounds.values(), 16, 70]
+    found = filled(lambda out: ow.Module(source).k[3, 32](out, 70), 96 * len(counts))
+    assert found == [int(i < count) for count in counts for i in range(96)] and kinds(engine) == ["as plain loops"]
+
+
+@pytest.mark.long
+def test_a_wide_bound_sees_the_index_wrap():
+    source = f"""__global__ void k(int* out, int64_t low, size_t top) {{
+        {{ int i = {INDEX}; if (i < low) atomicAdd(out, 1); }}
+        {{ int i = {INDEX}; if (i >= top) atomicAdd(out + 1, 1); }}
+    }}"""
+    blocks = 2**31 // 1000 + 1
+    found = filled(lambda out: ow.Module(source).k[blocks, 1000](out, -(2**31) + 5, 2**31 - 8), 2)
+    assert found == [5, blocks * 1000 - 2**31 + 8]
+
+
+def test_a_rising_index_that_wraps_inside_a_warp_is_compared_rightly(engine):
+    source = """__global__ void k(int* out, unsigned start, int bound) {
+        const unsigned i = start + 3 * threadIdx.x;
+        __syncthreads();
+        out[threadIdx.x] = __ballot_sync(~0u, i < unsigned(bound)) >> threadIdx.x & 1;
+        out[32 + threadIdx.x] = __ballot_sync(~0u, int(i) > bound) >> threadIdx.x & 1;
+    }"""
+    kernel = ow.Module(source).k[1, 32]
+    for start in (0, 2**31 - 94, 2**31 - 93, 2**31 - 9, 2**32 - 94, 2**32 - 93, 2**32 - 9):
+        indices = [(start + 3 * lane) % 2**32 for lane in range(32)]
+        kernel(out := torch.zeros(64, dtype=torch.int32), start, 30)
+        assert out.tolist() == [i < 30 for i in indices] + [30 < i < 2**31 for i in indices]
+    assert kinds(engine) == ["as warps"]
+
+
 def test_what_a_kernel_calls_counts_and_tiny_blocks_are_loops(engine):
     source = f"""template <typename T> __device__ T next(T x) {{ return __shfl_xor_sync(~0u, x, 1); }}
     __global__ void swap(int* out) {{ out[threadIdx.x] = next(threadIdx.x); }}

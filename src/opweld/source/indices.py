@@ -16,15 +16,35 @@ _ANY_INDEX = rf"(?:{_ANY_START})\+[\w:<>()]*threadIdx\.x|threadIdx\.x\)*\+(?:{_A
 _SIGNED_TYPES = ("int", "int32_t", "int64_t", "long")
 _TYPES = (*_SIGNED_TYPES, "uint64_t", "size_t")
 _LONGEST = 40
+_USABLE = "::ow::emulate::has_grid_index(&blockIdx, &blockDim, &threadIdx)"
+_OPERATOR_NAMES = {"and", "or", "xor", "bitand", "bitor", "not_eq"}
+_IN_A_BOUND = {".", "->", "::", "*", "/", "+", "-", "(", "["}
 
 
 def read_counter(code: Code, equals: int) -> None:
     """Has the usual declaration read a counter of the loop in emulate/launch.h."""
     if counter := _counter(code, equals):
         type = code.words[_type(code, equals)]
-        usable = "::ow::emulate::has_grid_index(&blockIdx, &blockDim, &threadIdx)"
-        code.append(equals, f" {usable} ? ({type})::ow::emulate::grid_index.{counter} : ({type})(")
+        code.append(equals, f" {_USABLE} ? ({type})::ow::emulate::grid_index.{counter} : ({type})(")
         code.prepend(code.find(equals, ";"), ")")
+        if counter == "as_int" and (bound := _bound(code, equals)):
+            code.append(bound.start - 1, f" (::ow::emulate::BoundOfIndex{{{_USABLE}}}, ")
+            code.prepend(bound.stop, ")")
+
+
+def _bound(code: Code, equals: int) -> range | None:
+    """The `n` of `if (i < n)` or `if (i >= n)`, if that is the first use of the index and runs only once."""
+    words, name, scope = code.words, code.words[equals - 1], code.scope[equals]
+    rest = words[equals : code.closer.get(scope, 0)]
+    if name not in rest or "goto" in rest or {"(", "static", "thread_local"} & {*words[code.lead[equals] : equals]}:
+        return None
+    use = equals + rest.index(name)
+    if words[use - 3 : use] != [";", "if", "("] or code.scope[use - 2] != scope or words[use + 1] not in ("<", ">="):
+        return None
+    end = use + 2
+    while words[end] in _IN_A_BOUND or words[end].isdigit() or (code.is_name(end) and words[end] not in _OPERATOR_NAMES):
+        end = code.closer.get(end, end) + 1
+    return range(use + 2, end) if words[end] in (")", "&&", "||") else None
 
 
 def is_unusual(code: Code, thread: int) -> bool:

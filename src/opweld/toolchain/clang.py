@@ -10,7 +10,8 @@ from typing import NamedTuple
 from opweld.toolchain import host
 from opweld.toolchain.request import INCLUDE
 
-# What would make one thread's code a worse start for a warp's: vectors, copies of blocks, and calls of memcpy.
+# What would make one thread's code a worse start for a warp's: vectors, copies of blocks, calls of memcpy, and one
+# store for two branches, whose address then follows no pattern.
 _FOR_A_THREAD = (
     "-disable-vector-combine",
     "-disable-loop-idiom-all",
@@ -18,6 +19,7 @@ _FOR_A_THREAD = (
     "-replexitval=never",
     "-jump-threading-threshold=0",
     "-simplifycfg-max-small-block-size=0",
+    "-sink-common-insts=false",
     "-unroll-runtime=false",
     "-unroll-allow-partial=false",
     "-unroll-allow-peeling=false",

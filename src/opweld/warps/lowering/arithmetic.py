@@ -92,20 +92,29 @@ def _compared(warp: Warp, each: Instruction) -> Value | None:
     if step <= 0 or shape.offsets != tuple(range(0, LANES * step, step)):
         return None
     code, first, bound = warp.code, warp.scalar(index), warp.scalar(bound)
-    distance = code.binary("sub", bound, first)
-    if not sign:
-        if step != 1:
-            return None
-        lane = code.binary("shl", Value("i32", "1"), code.cast("trunc", distance, "i32"))
-        bits = code.select(code.compare("ult", distance, LANES), lane, 0)
-    elif shape.never_wraps(sign == "s"):
-        is_strict = relation in ("lt", "ge")
-        capped = code.intrinsic("umin", index.type, distance, ir.literal(index.type, (LANES - 1) * step + is_strict))
-        count = code.binary("udiv", code.binary("add", capped, step - is_strict), step)
-        below = code.binary("add", code.binary("shl", Value("i64", "1"), code.cast("zext", count, "i64")), -1)
-        any_below = code.compare(sign + ("lt" if is_strict else "le"), first, bound)
-        bits = code.select(any_below, code.cast("trunc", below, "i32"), 0)
-    else:
+    span, width = (LANES - 1) * step, ir.bits_of(index.type)
+    if (not sign and step != 1) or span >> 30:
         return None
-    bits = code.frozen(bits)
-    return bits if relation in ("eq", "lt", "le") else code.binary("xor", bits, -1)
+
+    def counted() -> Parts:
+        distance = code.binary("sub", bound, first)
+        if sign:
+            is_strict = relation in ("lt", "ge")
+            capped = code.intrinsic("umin", index.type, distance, ir.literal(index.type, span + is_strict))
+            count = code.binary("udiv", code.binary("add", capped, step - is_strict), step)
+            below = code.binary("add", code.binary("shl", Value("i64", "1"), code.cast("zext", count, "i64")), -1)
+            any_below = code.compare(sign + ("lt" if is_strict else "le"), first, bound)
+            bits = code.select(any_below, code.cast("trunc", below, "i32"), 0)
+        else:
+            lane = code.binary("shl", Value("i32", "1"), code.cast("trunc", distance, "i32"))
+            bits = code.select(code.compare("ult", distance, LANES), lane, 0)
+        bits = code.frozen(bits)
+        return [bits if relation in ("eq", "lt", "le") else code.binary("xor", bits, -1)]
+
+    def on_vectors() -> Parts:
+        return [code.cast("bitcast", code.frozen(_on_vectors(warp, each)), "i32")]
+
+    if not sign or shape.never_wraps(sign == "s"):
+        return counted()[0]
+    highest = ir.literal(index.type, (1 << width - (sign == "s")) - 1 - span)
+    return warp.either(code.compare(f"{sign}le", first, highest), counted, on_vectors)[0]

@@ -193,6 +193,12 @@ class Writer:
         one = self.let(type, f"insertelement {type} poison, {value}, i64 0")
         return self.let(type, f"shufflevector {one}, {type} poison, {vector('i32', count)} zeroinitializer")
 
+    def of_elements(self, elements: Sequence[Value]) -> Value:
+        result = Value(vector(elements[0].type, len(elements)), "poison")
+        for i, element in enumerate(elements):
+            result = self.let(result.type, f"insertelement {result}, {element}, i64 {i}")
+        return result
+
     def concatenated(self, pieces: Sequence[Value]) -> Value:
         """Of vectors of one type, a power of two of them."""
         while len(pieces) > 1:

@@ -32,10 +32,13 @@ class _Chunks(NamedTuple):
 
     lanes: int
     kind: str
-    """`dense` if their rows follow one another, `same` if they have one address, and `span` if they lie close."""
+    """`dense` if their rows follow one another, `same` if they have one address, and `span` if they lie close.
+
+    If they are `spread`, each takes a scalar instruction, which is still quicker than finding its address in a vector.
+    """
 
 
-def _chunks(pattern: Pattern, rows: Rows, is_read: bool) -> _Chunks | None:
+def _chunks(warp: Warp, pattern: Pattern, rows: Rows, is_read: bool) -> _Chunks | None:
     size = ir.bytes_of(rows.element)
     for lanes in (count for count in (32, 16, 8, 4, 2, 1) if count <= pattern.run):
         steps = {pattern.offsets[i] - pattern.offsets[i - 1] for i in range(LANES) if i % lanes}
@@ -48,7 +51,8 @@ def _chunks(pattern: Pattern, rows: Rows, is_read: bool) -> _Chunks | None:
             parts = [pattern.offsets[start : start + wide] for start in range(0, LANES, wide)]
             if all(max(part) - min(part) + rows.bytes <= _LONGEST_SPAN * size for part in parts):
                 return _Chunks(wide, "span")
-    return None
+    is_worth_the_code = is_read or (rows.is_near and warp.is_full)
+    return _Chunks(8, "spread") if rows.length == 1 and is_worth_the_code and not warp.target.has_masks else None
 
 
 def load(warp: Warp, each: Instruction) -> None:
@@ -66,7 +70,7 @@ def load(warp: Warp, each: Instruction) -> None:
 def read(warp: Warp, each: Instruction) -> None:
     rows, pattern = each.detail, addresses.expected(warp, each)
     with _ordered(warp, rows):
-        if not pattern or not (chunks := _chunks(pattern, rows, is_read=True)):
+        if not pattern or not (chunks := _chunks(warp, pattern, rows, is_read=True)):
             return warp.define(each.value, "rows", _gather(warp, each))
         pointers, tests = addresses.leaders(warp, each, pattern)
         is_safe = rows.is_near and max(pattern.offsets) - min(pattern.offsets) + rows.bytes <= MARGIN
@@ -83,7 +87,9 @@ def read(warp: Warp, each: Instruction) -> None:
             ]
             return [warp.code.concatenated(pieces)]
 
-        return warp.define(each.value, "rows", warp.either(_all(warp, tests), quick, lambda: _gather(warp, each)))
+        is_rare = not any(warp.shape(operand).is_varying for operand in each.operands[:3])
+        slow = functools.partial(_gather, warp, each, is_rare)
+        return warp.define(each.value, "rows", warp.either(_all(warp, tests), quick, slow))
 
 
 def _read_chunk(
@@ -91,6 +97,8 @@ def _read_chunk(
 ) -> Value:
     code, size = warp.code, ir.bytes_of(rows.element)
     offsets = pattern.offsets[start : start + chunks.lanes]
+    if chunks.kind == "spread":
+        return code.of_elements([code.load(rows.element, code.moved(leader, offset)) for offset in offsets])
     pointer = code.moved(leader, min(offsets))
     if chunks.kind == "same":
         return code.splat(code.load(rows.element, pointer), chunks.lanes)
@@ -119,7 +127,7 @@ def write(warp: Warp, each: Instruction) -> None:
         if pattern and pattern.run == LANES and not any(pattern.offsets) and each.operands[2].number == 0:
             return _write_once(warp, each, addresses.leaders(warp, each, pattern)[0][0])
         values = _rows(warp, each)
-        if not pattern or not (chunks := _chunks(pattern, rows, is_read=False)):
+        if not pattern or not (chunks := _chunks(warp, pattern, rows, is_read=False)):
             _scatter(warp, each, values, is_sparse=bool(pattern and len(set(pattern.offsets)) <= 4))
             return None
         pointers, tests = addresses.leaders(warp, each, pattern)
@@ -132,6 +140,11 @@ def write(warp: Warp, each: Instruction) -> None:
         elif not is_masked:
             tests += _if_full(warp)
 
+        def one_by_one() -> Parts:
+            for lane, offset in enumerate(pattern.offsets):
+                code.store(code.element(values, lane), code.moved(pointers[lane // pattern.run], offset))
+            return []
+
         def quick() -> Parts:
             for start in range(0, LANES, chunks.lanes):
                 pointer = code.moved(pointers[start // pattern.run], pattern.offsets[start])
@@ -142,14 +155,21 @@ def write(warp: Warp, each: Instruction) -> None:
                     code.intrinsic(
                         "masked.store", "void", piece, pointer, i32(1), active, overloads=(piece.type, "ptr")
                     )
+                elif is_blended:
+                    _blend(warp, piece, pointer, active)
                 else:
-                    code.store(
-                        code.select(active, piece, code.load(piece.type, pointer)) if is_blended else piece, pointer
-                    )
+                    code.store(piece, pointer)
             return []
 
-        warp.either(_all(warp, tests), quick, lambda: _scatter(warp, each, values, is_sparse=False))
+        way = one_by_one if chunks.kind == "spread" else quick
+        warp.either(_all(warp, tests), way, lambda: _scatter(warp, each, values, is_sparse=False))
         return None
+
+
+def _blend(warp: Warp, values: Value, pointer: Value, active: Value) -> None:
+    """The load is volatile, or LLVM would make a masked store of this, which is very slow on AMD's CPUs."""
+    old = warp.code.let(values.type, f"load volatile {values.type}, {pointer}, align 1")
+    warp.code.store(warp.code.select(active, values, old), pointer)
 
 
 def _write_once(warp: Warp, each: Instruction, pointer: Value) -> None:
@@ -173,15 +193,28 @@ def _rows(warp: Warp, each: Instruction) -> Value:
     return code.shuffle(code.concatenated(columns + unused), order)
 
 
-def _gather(warp: Warp, each: Instruction) -> Parts:
+def _gather(warp: Warp, each: Instruction, is_rare: bool = False) -> Parts:
+    """`is_rare` says that a full warp seldom comes here."""
     code, rows, pointers = warp.code, each.detail, addresses.every_lane(warp, each)
     type = vector(rows.element, LANES * rows.length)
-    if rows.length == 1 and rows.bytes >= 4 and warp.target.has_gathers:
-        arguments = pointers, i32(1), warp.active(), Value(type, "zeroinitializer")
+
+    def at_once(lanes: Value) -> Parts:
+        arguments = pointers, i32(1), lanes, Value(type, "zeroinitializer")
         return [code.intrinsic("masked.gather", type, *arguments, overloads=(type, pointers.type))]
-    memory = code.temporary("rows", type)
-    _copy_rows(warp, rows, pointers, memory, is_read=True)
-    return [code.load(type, memory)]
+
+    def lane_by_lane() -> Parts:
+        memory = code.temporary("rows", type)
+        _copy_rows(warp, rows, pointers, memory, is_read=True)
+        return [code.load(type, memory)]
+
+    if rows.length > 1 or rows.bytes < 4 or not warp.target.has_gathers:
+        return lane_by_lane()
+    if warp.is_full or warp.target.has_masks:
+        return at_once(warp.active())
+    # LLVM would write a branch for each lane.
+    if is_rare:
+        return lane_by_lane()
+    return warp.either(_all(warp, _if_full(warp)), lambda: at_once(code.splat(Value("i1", "true"))), lane_by_lane)
 
 
 def _scatter(warp: Warp, each: Instruction, values: Value, is_sparse: bool) -> Parts:

@@ -18,6 +18,7 @@ namespace ow::emulate {
 struct GridIndex {
     int64_t exact, as_unsigned;
     int as_int;
+    int first_as_int, round;  // of the loop, in which the index neither wraps nor changes its sign
 };
 OW_THREAD_STATE GridIndex grid_index;
 
@@ -34,6 +35,39 @@ namespace {
 OW_INLINE bool has_grid_index(const void* block, const void* size, const void* thread) {
     return !OW_AS_WARP && block == &blockIdx && size == &blockDim && thread == &threadIdx && !has_waited;
 }
+
+// The `n` of `i < n` or `i >= n`, where `i` is the usual int and `n` is wider or unsigned. The compiler splits
+// the loop only at a comparison of ints, so this counts how many of the loop's threads are below `n`.
+template <typename N>
+struct WideBound {
+    N n;
+    bool has_index;
+
+    friend OW_INLINE bool operator<(int i, WideBound bound) {
+        if (!bound.has_index) return i < bound.n;
+        const int first = grid_index.first_as_int;
+        const uint64_t left = (uint64_t(bound.n) - uint64_t(N(first))) * (N(first) < bound.n);
+        return grid_index.round < int(left < 1024 ? left : 1024);
+    }
+    friend OW_INLINE bool operator>=(int i, WideBound bound) { return !(i < bound); }
+};
+
+// Only these types are wrapped.
+WideBound<unsigned> wide_bound(unsigned*);
+WideBound<long> wide_bound(long*);
+WideBound<unsigned long> wide_bound(unsigned long*);
+WideBound<long long> wide_bound(long long*);
+WideBound<unsigned long long> wide_bound(unsigned long long*);
+
+// source/indices.py writes `(BoundOfIndex{...}, n)`. For any other type that is C++'s own comma, and gives `n`.
+struct BoundOfIndex {
+    bool has_index;
+
+    template <typename N>
+    OW_INLINE decltype(wide_bound((N*)nullptr)) operator,(N n) const {
+        return {n, has_index};
+    }
+};
 
 OW_UNCHECKED void begin_threads(const Cursor& cursor) {
     gridDim = {cursor.grid_size.x, cursor.grid_size.y, cursor.grid_size.z};
@@ -62,8 +96,8 @@ __attribute__((flatten)) void run_threads(const void* closure, const Cursor& cur
     const bool may_wrap = (base & 0x7fffffff) >= 0x7fffffff - 1024;
     for (Triple at = cursor.thread; at.z < size.z;) {
         const int first = at.x & 1023, end = may_wrap ? first + 1 : size.x;
-        GridIndex index{base + first, unsigned(base + first), int(base + first)};
-        for (int x = first; x < end; ++x, ++index.exact, ++index.as_unsigned, ++index.as_int) {
+        GridIndex index{base + first, unsigned(base + first), int(base + first), int(base + first), 0};
+        for (int x = first; x < end; ++x, ++index.exact, ++index.as_unsigned, ++index.as_int, ++index.round) {
             threadIdx = {unsigned(x), at.y, at.z};
             grid_index = index;
             body();
