@@ -127,6 +127,19 @@ def test_cub_with_its_storage_in_a_union(engine, name, prefix):
     assert engine.told() == ["as warps, as it has shared memory"]
 
 
+def test_curand_gives_the_numbers_that_it_gives_on_fibers(engine):
+    source = """#include <curand_kernel.h>
+    __global__ void k(int* out) {
+        curandState state;
+        curand_init(7, threadIdx.x, 3, &state);
+        out[threadIdx.x] = __shfl_xor_sync(~0u, curand(&state), 1);
+    }"""
+    found = filled(ow.Module(source).k[1, 32])
+    assert kinds(engine) == ["as warps"] and len(set(found)) == 32
+    engine("fibers")
+    assert filled(ow.Module(source).k[1, 32]) == found
+
+
 @pytest.mark.parametrize(
     ("declaration", "kind"),
     [
@@ -229,6 +242,8 @@ DECLINED = {
     f"__global__ void k(int* out) {{ int value = f(out[threadIdx.x] + 1); {SOUND} }}",
     "through a pointer": "__device__ int f() { return threadIdx.x; } __device__ int g() { return 0; }"
     f"__global__ void k(int* out) {{ int (*volatile p)() = out[threadIdx.x] ? g : f; int value = p(); {SOUND} }}",
+    "static variable": "int f(int* p) { static int n = *p; return n; }"
+    f"__global__ void k(int* out) {{ int value = f(out) + threadIdx.x; {SOUND} }}",
     "clang refused": f"__global__ void k(int* out) {{ int value = __builtin_assoc_barrier(threadIdx.x); {SOUND} }}",
 }
 

@@ -55,7 +55,7 @@ def kernels(module: LlvmModule, system_functions: Container[str]) -> list[UnitKe
             loop, thread = re.findall(rf"ptr (@{NAME})", text)
             items = bare.needed_by([thread]).items
             names = [name for name in items if name[0] == "@" and not name.startswith(("@llvm.", PRIMITIVE, RUNTIME))]
-            known = {name: variable(items[name]) for name in names}
+            known = {name: variable(items[name]) for name in names if not _is_own_table(bare, name)}
             variables = tuple(
                 n for n, v in known.items() if v and not v.is_thread_local and not (v.is_constant and v.is_defined)
             )
@@ -65,6 +65,15 @@ def kernels(module: LlvmModule, system_functions: Container[str]) -> list[UnitKe
             follows_pointers |= any(len(_INDIRECT.findall(text)) > text.count(_SERVICE) for text in items.values())
     # What a pointer leads to looks for its thread's indices in its own library.
     return [kernel._replace(stands_alone=False) for kernel in found] if follows_pointers else found
+
+
+def _is_own_table(module: LlvmModule, name: str) -> bool:
+    """A static that one of opweld's functions fills at its first call, or its guard. A variant can have a copy.
+
+    Such a function must be `noinline`, so that the lanes call it one after another.
+    """
+    match = re.fullmatch(r"@_Z(?:GV)?(ZN2ow.*)", name)
+    return bool(match and f"@_ZGV{match[1]}" in module.items)
 
 
 def _without_kernels(module: LlvmModule) -> LlvmModule:
@@ -90,7 +99,7 @@ def for_warps(module: LlvmModule, kernel: UnitKernel, layout: BlockLayout) -> Ll
     if kernel.missing:
         raise Declined(f"it calls {kernel.missing[0][1:]}, which another file defines")
     module = module.needed_by([kernel.thread])
-    if "@__cxa_guard_acquire" in module.items:
+    if any(name.startswith("@_ZGV") for name in kernel.variables):
         raise Declined("it has a static variable that is initialised as it runs")
     renamed = {name: f"@ow.{index}" for index in INDICES for name in (f"@{index}", f"@_ZL{len(index)}{index}")}
     items = {name: f"{name} = external hidden global i8" for name in (*kernel.variables, RUNTIME)}
