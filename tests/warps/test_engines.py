@@ -214,6 +214,47 @@ def test_what_a_kernel_calls_counts_and_tiny_blocks_are_loops(engine):
     ]
 
 
+def test_tiny_blocks_that_work_long_between_waits_are_fibers(engine):
+    source = """__global__ void k(int* out, int n) {
+        int value = threadIdx.x;
+        for (int i = 0; i < n; ++i) value = 3 * value + out[value % 2];
+        __syncthreads();
+        out[threadIdx.x] = value;
+    }"""
+    for size in (2, 8):
+        assert filled(lambda out: ow.Module(source).k[1, len(out)](out, 2), size) == [9 * i for i in range(size)]
+    assert engine.told() == ["on fibers, as its blocks would fill few lanes of a warp", "as warps, as it has barriers"]
+
+
+@pytest.mark.parametrize(
+    ("guard", "count", "kind"), [("threadIdx.x < 40", 40, "on fibers"), ("threadIdx.x % 32 == 0", 2, "as warps")]
+)
+def test_a_lock_that_most_lanes_want_is_for_fibers(engine, guard, count, kind):
+    source = f"""__global__ void k(int* out) {{
+        __syncthreads();
+        if ({guard}) {{
+            while (atomicCAS(out, 0, 1)) {{}}
+            ((volatile int*)out)[1] += 1;
+            atomicExch(out, 0);
+        }}
+    }}"""
+    assert filled(ow.Module(source).k[1, 64], 2) == [0, count] and kinds(engine) == [kind]
+
+
+def test_lanes_that_swap_in_one_value_take_turns(engine):
+    source = """__global__ void k(int* out) {
+        __shared__ int word;
+        word = 4;
+        __syncthreads();
+        if (threadIdx.x < 3) return;
+        out[threadIdx.x] = atomicCAS(out, 0, 5);
+        out[32 + threadIdx.x] = atomicCAS(out, 0, 6);
+        out[64 + threadIdx.x] = atomicExch(&word, 7);
+    }"""
+    rows = [5, 0, 0, 0, *[5] * 28], [0, 0, 0, *[5] * 29], [0, 0, 0, 4, *[7] * 28]
+    assert filled(ow.Module(source).k[1, 32], 96) == [value for row in rows for value in row]
+
+
 def test_an_index_that_wraps(engine):
     source = """__global__ void wrap(const int* x, int* out, unsigned start) {
         unsigned i = start + threadIdx.x;
@@ -234,6 +275,26 @@ def test_the_variable_forces_an_engine(engine):
     engine("vectors")
     with pytest.raises(ow.ToolchainError, match="OPWELD_CPU_ENGINE is 'vectors'; it may be auto, warps or fibers"):
         ow.Module(MIRROR).compile("mirror", arch="cpu")
+
+
+@pytest.mark.parametrize(
+    ("lines", "kind"),
+    [
+        ("auto kernel = &fill<N>;", "as warps"),
+        ("const auto kernel = ::fill<N>; cudaFuncSetCacheConfig(kernel, cudaFuncCachePreferShared);", "as warps"),
+        ("auto kernel = &fill<1>; kernel = fill<N>;", "on fibers"),
+        ("auto kernel = &fill<1>; auto& other = kernel; other = fill<N>;", "on fibers"),
+        ("auto kernel = out ? fill<N> : fill<1>;", "on fibers"),
+        ("auto first = out ? fill<N> : fill<1>; auto kernel = first;", "on fibers"),
+    ],
+)
+def test_a_second_name_for_one_kernel_is_seen_through(engine, lines, kind):
+    source = f"""template <int N> __global__ void fill(int* out) {{ out[threadIdx.x] = N * __syncthreads_count(1); }}
+    template <int N> void start(int* out) {{ [&](auto) {{ {lines} kernel<<<1, 32>>>(out); }}(0); }}
+    void run(int* out) {{ start<3>(out); }}"""
+    assert filled(ow.Module(source).run) == [96] * 32 and kinds(engine) == [kind]
+    engine("fibers")
+    assert filled(ow.Module(source).run) == [96] * 32
 
 
 SOUND = "__syncthreads(); out[threadIdx.x] = value;"

@@ -42,7 +42,9 @@ def _bound(code: Code, equals: int) -> range | None:
     if words[use - 3 : use] != [";", "if", "("] or code.scope[use - 2] != scope or words[use + 1] not in ("<", ">="):
         return None
     end = use + 2
-    while words[end] in _IN_A_BOUND or words[end].isdigit() or (code.is_name(end) and words[end] not in _OPERATOR_NAMES):
+    while (
+        words[end] in _IN_A_BOUND or words[end].isdigit() or (code.is_name(end) and words[end] not in _OPERATOR_NAMES)
+    ):
         end = code.closer.get(end, end) + 1
     return range(use + 2, end) if words[end] in (")", "&&", "||") else None
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import re
 
-from opweld.source import indices, lanes, spins, subscripts, syntax, unset, variables
+from opweld.source import aliases, indices, lanes, spins, subscripts, syntax, unset, variables
 from opweld.source.code import Code
 from opweld.source.cooperation import Reach
 
@@ -32,6 +32,7 @@ def rewrite(text: str, *, checked: bool = False, warns_of_turns: bool = False) -
     lanes.mark_paths(code)  # after all that adds statements, as it must be the last before a loop
     _refuse_ptx(code)
     reach = Reach(code) if warns_of_turns else None
+    aliases.make_constant(code)
     for i in code.where("<<<"):
         _launch(code, i, reach)
     if not checked:

@@ -25,6 +25,7 @@ _ADDRESS = re.compile(rf"call [^@\n]*@llvm\.threadlocal\.address\.p0\(ptr [^@]*(
 _DYNAMIC_CALL = re.compile(r"(?:call|invoke) [^@\n]*@_ZN2ow7emulate14dynamic_shared")
 _REFERENCE = re.compile(rf"(%{NAME}) = {_DYNAMIC_CALL.pattern}.*\n(?:.*\n){{0,5}}?  store ptr \1, ptr ([@%]{NAME})")
 _MEMBER = re.compile(rf"  (%{NAME}) = getelementptr (?:inbounds |nuw )*(%{NAME}), ptr (%{NAME})((?:, i32 \d+)+)")
+_STORE = re.compile(rf"  store ptr ([@%]{NAME}), ptr ([@%]{NAME})")
 _INDIRECT = re.compile(rf"^  (?:%{NAME} = )?(?:\w+ )?(?:call|invoke) [^@\n]*%{NAME}\(", re.MULTILINE)
 _SERVICE = '%"struct.ow::emulate::Runtime", ptr'
 _LINKAGE = re.compile(
@@ -176,7 +177,7 @@ def _dynamic_references(module: LlvmModule) -> set[str]:
 
 
 def _union_references(module: LlvmModule) -> dict[str, str]:
-    """The members of an anonymous `__shared__` union are such references too. Gives each one's address as a constant."""
+    """The members of an anonymous `__shared__` union are such references too. Gives their addresses as constants."""
     found = {}
     for text in (text for text in module.items.values() if "ow_union_" in text and text.startswith("define")):
         variables: dict[str, str] = {}
@@ -186,9 +187,8 @@ def _union_references(module: LlvmModule) -> dict[str, str]:
                 (members if "ow_union_" in match[2] else variables)[match[1]] = match[2]
             elif (match := _MEMBER.match(line)) and match[3] in members:
                 members[match[1]] = f"getelementptr ({match[2]}, ptr {members[match[3]]}{match[4]})"
-            elif match := re.match(rf"  store ptr ([@%]{NAME}), ptr ([@%]{NAME})", line):
-                if member := match[1] if "ow_union_" in match[1] else members.get(match[1]):
-                    found[variables.get(match[2], match[2])] = member
+            elif (match := _STORE.match(line)) and (match[1] in members or "ow_union_" in match[1]):
+                found[variables.get(match[2], match[2])] = members.get(match[1], match[1])
     return found
 
 

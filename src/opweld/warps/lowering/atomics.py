@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from opweld.warps import ir
 from opweld.warps.ir import Instruction, Value
-from opweld.warps.lowering.code import Writer
+from opweld.warps.layout import LANES
+from opweld.warps.lowering.code import Writer, constants
 from opweld.warps.lowering.lane_loops import for_each_lane, operand
 from opweld.warps.lowering.warp import Parts, Warp
 
@@ -18,12 +19,25 @@ def atomic(warp: Warp, each: Instruction, is_near: bool, is_used: bool) -> None:
     if each.op == "atomicrmw" and not is_used and warp.shape(address).is_uniform and (total := _combined(warp, each)):
         _once(code, each, [warp.scalar(address), total], is_near)
         return
+    is_swap = each.op == "cmpxchg" or each.detail.change == "xchg"
+    if is_swap and is_used and all(warp.shape(value).is_uniform for value in each.operands):
+        warp.define(each.value, "vector", [_swapped_once(warp, each, is_near)])
+        return
     operands = [operand(warp, value) for value in each.operands]
     results = for_each_lane(
         warp, operands, [each.type] if is_used else [], lambda row: _once(code, each, row, is_near)[:is_used]
     )
     if is_used:
         warp.define(each.value, "vector", results)
+
+
+def _swapped_once(warp: Warp, each: Instruction, is_near: bool) -> Value:
+    """As at a lock, all lanes offer one value. After the first, each finds what that left, and changes nothing."""
+    code, scalars = warp.code, [warp.scalar(value) for value in each.operands]
+    (old,) = _once(code, each, scalars, is_near)
+    first = code.intrinsic("cttz", "i32", warp.mask, Value("i1", "true"))
+    is_first = code.compare("eq", constants("i32", range(LANES)), first)
+    return code.select(is_first, code.splat(old), code.splat(_changed(code, each, old, scalars[1:])))
 
 
 def _combined(warp: Warp, each: Instruction) -> Value | None:

@@ -36,8 +36,8 @@ OW_INLINE bool has_grid_index(const void* block, const void* size, const void* t
     return !OW_AS_WARP && block == &blockIdx && size == &blockDim && thread == &threadIdx && !has_waited;
 }
 
-// The `n` of `i < n` or `i >= n`, where `i` is the usual int and `n` is wider or unsigned. The compiler splits
-// the loop only at a comparison of ints, so this counts how many of the loop's threads are below `n`.
+// The `n` of `i < n` or `i >= n`, where `i` is the usual int and `n` is wider or unsigned. The compiler
+// splits the loop only at a comparison of ints, so this counts how many of the loop's threads are below `n`.
 template <typename N>
 struct WideBound {
     N n;
@@ -59,7 +59,8 @@ WideBound<unsigned long> wide_bound(unsigned long*);
 WideBound<long long> wide_bound(long long*);
 WideBound<unsigned long long> wide_bound(unsigned long long*);
 
-// source/indices.py writes `(BoundOfIndex{...}, n)`. For any other type that is C++'s own comma, and gives `n`.
+// source/indices.py writes `(BoundOfIndex{...}, n)`. For any other type that is C++'s own comma, and gives
+// `n`.
 struct BoundOfIndex {
     bool has_index;
 
