@@ -15,7 +15,7 @@ from opweld.warps.ir import Instruction, Rows, Value
 from opweld.warps.layout import LANES
 from opweld.warps.lowering import addresses
 from opweld.warps.lowering.addresses import Pattern
-from opweld.warps.lowering.code import i32, parts_of, vector
+from opweld.warps.lowering.code import constants, i32, parts_of, vector
 from opweld.warps.lowering.lane_loops import picked, spilled
 from opweld.warps.lowering.warp import Parts, Warp
 
@@ -202,19 +202,28 @@ def _gather(warp: Warp, each: Instruction, is_rare: bool = False) -> Parts:
         arguments = pointers, i32(1), lanes, Value(type, "zeroinitializer")
         return [code.intrinsic("masked.gather", type, *arguments, overloads=(type, pointers.type))]
 
-    def lane_by_lane() -> Parts:
+    if rows.length > 1 or rows.bytes < 4 or not warp.target.has_gathers:
         memory = code.temporary("rows", type)
         _copy_rows(warp, rows, pointers, memory, is_read=True)
         return [code.load(type, memory)]
-
-    if rows.length > 1 or rows.bytes < 4 or not warp.target.has_gathers:
-        return lane_by_lane()
     if warp.is_full or warp.target.has_masks:
         return at_once(warp.active())
-    # LLVM would write a branch for each lane.
+    some = functools.partial(_gather_some, warp, rows.element, pointers)  # LLVM would write a branch for each lane
     if is_rare:
-        return lane_by_lane()
-    return warp.either(_all(warp, _if_full(warp)), lambda: at_once(code.splat(Value("i1", "true"))), lane_by_lane)
+        return some()
+    return warp.either(_all(warp, _if_full(warp)), lambda: at_once(code.splat(Value("i1", "true"))), some)
+
+
+def _gather_some(warp: Warp, element: str, pointers: Value) -> Parts:
+    """In registers, as a vector load would have to wait for scalar stores to finish."""
+    code, type = warp.code, vector(element)
+    table, found = spilled(code, "pointers", pointers), code.variable(type)
+    code.store(Value(type, "zeroinitializer"), found)
+    with code.each_lane(warp.mask) as lane:
+        value = code.splat(code.load(element, picked(code, table, "ptr", lane)))
+        is_own = code.compare("eq", constants("i32", range(LANES)), lane)
+        code.store(code.select(is_own, value, code.load(type, found)), found)
+    return [code.load(type, found)]
 
 
 def _scatter(warp: Warp, each: Instruction, values: Value, is_sparse: bool) -> Parts:
