@@ -95,7 +95,13 @@ def _cases(shrink: int) -> list[Case]:
     n, side, rows, columns = 512 // shrink, 2048 // shrink, 4096 // shrink, 1024
     flat, square, wide = torch.randn(side * side), torch.randn(side, side), torch.randn(rows, columns)
     (a, b), (weight, bias) = torch.randn(2, n, n), torch.randn(2, columns)
-    points = torch.tensor([[0, 0.125, 0], [0.125, 0.5, 0.125], [0, 0.125, 0]])[None, None]
+
+    def stencil() -> torch.Tensor:
+        out = 0.5 * square
+        for near, far in ((slice(1, None), slice(None, -1)), (slice(None, -1), slice(1, None))):
+            out[near].add_(square[far], alpha=0.125)
+            out[:, near].add_(square[:, far], alpha=0.125)
+        return out
 
     def case(name: str, sizes: str, launch: tuple[Any, Any], inputs: tuple[Any, ...], size: int, by_torch: Any) -> Case:
         out = torch.empty(by_torch().shape)
@@ -129,7 +135,7 @@ def _cases(shrink: int) -> list[Case]:
             ((side // 16,) * 2, (16, 16)),
             (square,),
             side,
-            lambda: functional.conv2d(square[None], points, padding=1)[0],
+            stencil,
         ),
         case(
             "layernorm",

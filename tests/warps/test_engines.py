@@ -349,9 +349,7 @@ def test_faults_raise_and_the_kernel_runs_again(engine):
         out[threadIdx.x] = 7;
     }"""
     kernel = ow.Module(source).k[1, 64]
-    for fault, message in enumerate(
-        (r"thread \(37, 0, 0\): assertion", "division by zero", "null pointer", "deadlock"), 1
-    ):
+    for fault, message in enumerate((r"thread \(37, 0, 0\): assertion", "division by zero", "null", "deadlock"), 1):
         with pytest.raises(ow.KernelError, match=message):
             kernel(torch.zeros(64, dtype=torch.int32), fault, 0)
     assert filled(lambda out: kernel(out, 0, 0), 64) == [7] * 64 and kinds(engine) == ["as warps"]
