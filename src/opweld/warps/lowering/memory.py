@@ -25,6 +25,7 @@ PADDING = 256
 """How far from it nothing else lies."""
 
 _LONGEST_SPAN = 64
+_CACHE_LINE = 64
 
 
 class _Chunks(NamedTuple):
@@ -103,12 +104,22 @@ def _read_chunk(
     if chunks.kind == "same":
         return code.splat(code.load(rows.element, pointer), chunks.lanes)
     type = vector(rows.element, (max(offsets) - min(offsets) + rows.bytes) // size)
+    if chunks.kind == "dense" and not rows.is_near and warp.plan.layout.block[1] > 1:
+        _fetch_ahead(warp, pointer, chunks.lanes * rows.bytes)
     if is_masked:
         active = code.piece(warp.active(), start, chunks.lanes)
         arguments = pointer, i32(1), active, Value(type, "zeroinitializer")
         return code.intrinsic("masked.load", type, *arguments, overloads=(type, "ptr"))
     elements = ((offset - min(offsets)) // size + i for offset in offsets for i in range(rows.length))
     return code.shuffle(code.load(type, pointer), elements)
+
+
+def _fetch_ahead(warp: Warp, pointer: Value, size: int) -> None:
+    """The next block mostly reads what follows. A tile has too many rows for the CPU to notice that."""
+    for offset in range(size, 2 * size - _CACHE_LINE + 1, _CACHE_LINE):
+        warp.code.intrinsic(
+            "prefetch", "void", warp.code.moved(pointer, offset), i32(0), i32(2), i32(1), overloads=("ptr",)
+        )
 
 
 def part(warp: Warp, each: Instruction) -> None:
