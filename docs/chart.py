@@ -19,7 +19,7 @@ class Bar(NamedTuple):
 _SAMPLING, _SEARCHES = "Sampling KITTI scans on", "Neighbours in KITTI scans on"
 _BUILD, _OPENPCDET = "Defining a small op and calling it once on", "OpenPCDet / opweld"
 PANELS = {
-    "On an H200": [
+    "On an H200 or H100": [
         Bar("Build a small op\nload_inline", f"{_BUILD} cuda", "load_inline", "over opweld"),
         Bar("Build a five-file extension\ncpp_extension.load", "On the GPU. An extension", "five", "torch / opweld"),
         Bar("Ball query, a full KITTI scan\nOpenPCDet", f"{_SEARCHES} the GPU", "ball query: full", _OPENPCDET),
