@@ -26,6 +26,10 @@ def test_warps_agree_with_fibers(engine, seed):
     assert torch.equal(found, results(seed)), case(seed)
 
 
+def test_a_plain_load_that_is_made_lane_by_lane_agrees_with_fibers(engine):
+    test_warps_agree_with_fibers(engine, 193)
+
+
 @pytest.mark.parametrize("seed", seeds(1000, 4, 60))
 def test_masked_accesses_agree_with_fibers(engine, monkeypatch, seed):
     """They are written for AVX-512, and LLVM can compile them for any CPU."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from opweld.warps import ir
 from opweld.warps.ir import Instruction, Value
 from opweld.warps.layout import LANES
+from opweld.warps.lowering import memory
 from opweld.warps.lowering.code import Writer, constants
 from opweld.warps.lowering.lane_loops import for_each_lane, operand
 from opweld.warps.lowering.warp import Parts, Warp
@@ -59,7 +60,7 @@ def _once(code: Writer, each: Instruction, scalars: Parts, is_near: bool) -> Par
     access, (address, *values) = each.detail, scalars
     tail = f"{access.ordering}, align {access.alignment}"
     if each.op == "load":
-        return [code.let(each.type, f"load atomic {each.type}, {address} {tail}")]
+        return [memory.load_once(code, each, address)]
     if each.op == "store":
         code.do(f"store atomic {values[0]}, {address} {tail}")
         return []

@@ -15,7 +15,7 @@ from opweld.warps.ir import Instruction, Rows, Value
 from opweld.warps.layout import LANES
 from opweld.warps.lowering import addresses
 from opweld.warps.lowering.addresses import Pattern
-from opweld.warps.lowering.code import constants, i32, parts_of, vector
+from opweld.warps.lowering.code import Writer, constants, i32, parts_of, vector
 from opweld.warps.lowering.lane_loops import picked, spilled
 from opweld.warps.lowering.warp import Parts, Warp
 
@@ -58,14 +58,15 @@ def _chunks(warp: Warp, pattern: Pattern, rows: Rows, is_read: bool) -> _Chunks 
 
 def load(warp: Warp, each: Instruction) -> None:
     """Of one address for each run."""
-    code, access = warp.code, each.detail
     pointers = warp.if_active(warp.leaders(each.operands[0], warp.shape(each.value).run), _nowhere(warp))
+    warp.define(each.value, "leaders", [load_once(warp.code, each, pointer) for pointer in pointers])
+
+
+def load_once(code: Writer, each: Instruction, pointer: Value) -> Value:
+    access = each.detail
     kind = f"{'atomic ' if access.ordering else ''}{'volatile ' if access.is_volatile else ''}{each.type}"
     alignment = access.alignment if access.ordering else 1
-    leaders = [
-        code.let(each.type, f"load {kind}, {pointer} {access.ordering}, align {alignment}") for pointer in pointers
-    ]
-    warp.define(each.value, "leaders", leaders)
+    return code.let(each.type, f"load {kind}, {pointer} {access.ordering}, align {alignment}")
 
 
 def read(warp: Warp, each: Instruction) -> None:
