@@ -16,7 +16,16 @@ from typing import NamedTuple
 
 from opweld.errors import ToolchainError
 from opweld.source.tokens import tokenize
-from opweld.toolchain import architectures, build_log, device_link, flags, headers, implied_headers, nvrtc_options
+from opweld.toolchain import (
+    architectures,
+    build_log,
+    device_link,
+    flags,
+    headers,
+    implied_headers,
+    nvrtc_options,
+    stack_limit,
+)
 from opweld.toolchain.cache import Built
 from opweld.toolchain.diagnostics import request_error
 from opweld.toolchain.request import INCLUDE, Rejected, Request
@@ -132,7 +141,8 @@ def compile_kernel(request: Request, arch: str, folder: Path) -> Built:
             words = [options[0], _RELOCATABLE]
             build_log.command(words, f"# NVRTC's options for {device_link.REPORTER.name}: ")
             reporter = _run(nvrtc.api, device_link.REPORTER.read_text(), words, [])
-            image, runtime = device_link.link(ptx, reporter.ptx.rstrip(b"\0").decode(), arch, nvrtc.headers)
+            with stack_limit.kept():
+                image, runtime = device_link.link(ptx, reporter.ptx.rstrip(b"\0").decode(), arch, nvrtc.headers)
             launches = device_link.launches_children(ptx, symbol)
             read += [runtime, device_link.REPORTER]
     except Rejected as error:
@@ -262,7 +272,9 @@ def _run(api: ctypes.CDLL, unit: str, options: list[str], names: list[str], empt
         for name in names:
             api.nvrtcAddNameExpression(program, name.encode())
         words = (c_char_p * len(options))(*map(os.fsencode, options))
-        if status := api.nvrtcCompileProgram(program, len(words), words):
+        with stack_limit.kept():
+            status = api.nvrtcCompileProgram(program, len(words), words)
+        if status:
             log = output("ProgramLog").rstrip(b"\0").replace(_NAME, b"<opweld>")
             raise Rejected(log.decode(errors="replace") or f"nvrtcResult {status}")
         return _Output(output("CUBIN"), output("PTX"), list(map(lowered, names)), _RELOCATABLE in options)
