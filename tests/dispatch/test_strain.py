@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import os
 import resource
 import sys
 import threading
@@ -83,6 +84,7 @@ def test_many_threads_from_the_first_call_on(routes, device):
         assert list(pool.map(work, range(16))) == [[]] * 16
 
 
+@pytest.mark.skipif(os.environ.get("OPWELD_SHORTCUT") == "0", reason="torch's dispatcher takes no lock")
 @pytest.mark.parametrize("rounds", [20, pytest.param(3000, marks=pytest.mark.long)])
 def test_redefinition_while_other_threads_call_by_name(python, rounds):
     script = """
