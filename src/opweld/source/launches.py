@@ -14,11 +14,6 @@ _CAST = (
 )
 
 
-def has_launch(text: str) -> bool:
-    """Whether it uses `<<<>>>`, in any spelling, outside comments, literals and macros."""
-    return bool(re.search(LAUNCH, text)) and any(token.kind == "launch" for token in tokenize(text))
-
-
 def launches_from_host(text: str) -> bool:
     """Whether a function that is neither a kernel nor `__device__` uses `<<<>>>` or calls the CUDA runtime."""
     if not re.search(LAUNCH, text) and not ("cuda" in text and re.search(rf"\b{_RUNTIME_CALL}\s*\(", text)):
