@@ -25,7 +25,10 @@ struct Stopped : std::runtime_error {
     Failure failure;
 };
 
+thread_local uint64_t launches;
+
 void launch(Job grid, Observer* observer) {
+    ++launches;
     Block* parent = Block::current();
     if (const std::string fault = shape_fault(grid.shape); !fault.empty()) {
         if (!grid.name) throw std::invalid_argument(fault);
@@ -224,6 +227,8 @@ Library::Library(const std::string& path, bool checked, Locate locate)
     interrupt::allow_in_library_of(symbol("ow_attach"));
 }
 
+bool Library::has(const char* name) const { return dlsym(handle_, name); }
+
 void* Library::symbol(const char* name) const {
     void* address = dlsym(handle_, name);
     if (!address) fail(Fault::toolchain, path, " has no ", name, ", so opweld did not build it");
@@ -267,6 +272,8 @@ std::string Library::message(const std::string& name, const Failure& failure) co
 void Library::raise(const std::string& name, Failure failure) const {
     fail(Fault::kernel, locate_(message(name, failure)));
 }
+
+uint64_t launch_count() { return launches; }
 
 void keep_findings_with(void (*keeper)(const std::string&, const std::string&)) {
     if (keeper) finding_keeper = keeper;

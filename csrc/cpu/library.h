@@ -32,6 +32,7 @@ class Library {
 
     Library(const std::string& path, bool checked, Locate locate);
 
+    bool has(const char* name) const;
     // Throws if the library does not export it.
     void* symbol(const char* name) const;
 
@@ -64,6 +65,9 @@ class Library {
     void* handle_;
     Locate locate_;
 };
+
+// Of the launches that this thread has made.
+uint64_t launch_count();
 
 // The library's entry: a CUDA kernel, or a host function.
 std::shared_ptr<Kernel> load_kernel(std::string name, std::unique_ptr<Library> library, bool has_grid);

@@ -1,12 +1,16 @@
 import inspect
 import platform
 import re
+import threading
+from concurrent.futures import Future
+from pathlib import Path
 
 import pytest
 import torch
 from torch.utils import cpp_extension
 
 import opweld as ow
+from opweld.frontends.extension import progress
 from opweld.frontends.extension.load import gpu_architectures
 from opweld.source import launches
 
@@ -26,9 +30,8 @@ def write(folder, **files):
 
 
 def test_it_takes_torchs_arguments():
-    assert list(inspect.signature(ow.load_extension).parameters) == list(
-        inspect.signature(cpp_extension.load).parameters
-    )
+    theirs = inspect.signature(cpp_extension.load).parameters
+    assert list(inspect.signature(ow.load_extension).parameters) == [*theirs, "cpu"]
 
 
 def test_only_changed_files_build_again(tmp_path, capsys):
@@ -90,7 +93,31 @@ def test_a_missing_source_is_named_by_its_function(tmp_path):
         ow.load_extension("missing", write(tmp_path, api_cpp=MODULE))
 
 
-@pytest.mark.parametrize("line", ["int x = misspelt;", "at::Tensor f(at::Tensor x) { return x }"])
+def test_the_first_error_does_not_wait_for_other_files(tmp_path, monkeypatch):
+    compiler = tmp_path / "cxx"
+    compiler.write_text('#!/bin/sh\ncase "$*" in *unit.cu*) exec sleep 1000;; esac\nexec g++ "$@"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    monkeypatch.setenv("MAX_JOBS", "2")
+    with pytest.raises(ow.CompileError, match="misspelt"):
+        ow.load_extension("stuck", write(tmp_path, slow_cu="", api_cpp="int x = misspelt; // PYBIND11_MODULE"))
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_long_build_shows_its_progress(is_terminal, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_QUIET_S", 0)
+    monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
+    monkeypatch.setenv("TERM", "xterm")
+    jobs = {Path("a.cpp"): Future(), Path("b.cu"): Future()}
+    jobs[Path("a.cpp")].set_result(None)
+    threading.Timer(0.5, jobs[Path("b.cu")].set_result, [None]).start()
+    progress.wait("slow [x]", jobs)
+    assert re.search(r"building slow \[x\].*" + ("1/2" if is_terminal else "1 of 2 files"), capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    "line", ["int x = misspelt;", "at::Tensor f(at::Tensor x) { return x }", "int f(at::Tensor x) { return sise; }"]
+)
 def test_the_authors_own_fault_is_no_reason_to_fall_back(tmp_path, line):
     with pytest.raises(ow.CompileError, match=r"^\S*api\.cpp:4: error") as caught:
         ow.load_extension("faulty", write(tmp_path, api_cpp=MODULE + line))
@@ -101,9 +128,9 @@ def test_the_authors_own_fault_is_no_reason_to_fall_back(tmp_path, line):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("TORCH_LIBRARY(beyond, m) {}", ""),
-        ("using namespace at; auto f(Tensor x) { return IValue(x); }", "IValue"),
-        ('struct S {}; void f(py::module& m) { m.def("s", [](S) {}); }', "Caster"),
+        ('C10_DEFINE_bool(beyond, true, "");', ""),
+        ("using namespace at; auto f() { return Storage(); }", "Storage"),
+        ("using T = at::Tensor; auto f(T x) { return x.unsafeGetTensorImpl(); }", "unsafeGetTensorImpl"),
     ],
 )
 def test_cuda_source_beyond_the_light_headers_needs_a_gpu(tmp_path, line, cause, capsys):
@@ -119,6 +146,7 @@ def test_the_fallback_has_the_removed_names(tmp_path):
     text = """#include <ATen/ATen.h>
     #include <torch/library.h>
     int64_t width(const at::Tensor& x) {
+        x.unsafeGetTensorImpl();
         AT_CHECK(!x.type().is_cuda() && x.dim() == 1, "a vector, please");
         return AT_DISPATCH_FLOATING_TYPES(x.type(), "width", [&] { return sizeof(*x.data<scalar_t>()); });
     }
@@ -141,7 +169,7 @@ def test_the_fallback_has_the_removed_names(tmp_path):
         ("a", ["a.cpp"], {"extra_cflags": "-O3"}, TypeError, "extra_cflags is a list"),
         ("a", ["a.cpp"], {"extra_cflags": ["-DA='"]}, ValueError, "extra_cflags holds"),
         ("a", ["a.cpp"], {"with_sycl": True}, ValueError, "SYCL"),
-        ("a", "a.cpp", {}, ow.CompileError, "has a PYBIND11_MODULE"),
+        ("a", "a.cpp", {}, ow.CompileError, "has a PYBIND11_MODULE or a TORCH_LIBRARY"),
     ],
 )
 def test_bad_arguments(tmp_path, monkeypatch, name, sources, keywords, kind, message):

@@ -7,7 +7,7 @@
 #include "cpu/check/arena.h"
 #include "cuda/driver.h"
 #include "nvcc/library.h"
-#include "python/extension/host.h"
+#include "python/extension/guise.h"
 #include "python/kernels.h"
 #include "python/launch.h"
 
@@ -25,6 +25,7 @@ thread_local const Host* loading;
 struct Overloads {
     const cpu::Library* library = nullptr;
     std::vector<const Function*> functions;
+    bool has_guises = false;
 };
 
 template <typename T>
@@ -107,10 +108,12 @@ class Invocation {
 
 class Callable {
   public:
-    // `owner.find(name, flavour)` gives a library and its overloads, and `owner.mirrors(...)` a Mirrors.
-    Callable(std::string name, std::string doc, Ref owner)
-        : name_(std::move(name)), doc_(std::move(doc)), owner_(std::move(owner)) {
-        definition = {name_.c_str(), reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(enter)),
+    // `owner.find(name, flavour)` gives a library, whether it has guises, and its overloads.
+    // `owner.mirrors(...)` gives a Mirrors. A function for `shapes_only` takes tensors on any device.
+    Callable(std::string name, std::string doc, Ref owner, bool shapes_only)
+        : name_(std::move(name)), doc_(std::move(doc)), owner_(std::move(owner)), shapes_only_(shapes_only) {
+        definition = {name_.c_str() + (name_.rfind('.') + 1),
+                      reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(enter)),
                       METH_FASTCALL | METH_KEYWORDS, doc_.c_str()};
     }
 
@@ -130,14 +133,22 @@ class Callable {
     PyObject* call(const Invocation& invocation) {
         refuse_while_recording(name_);
         const int device = device_among(invocation.given, invocation.all);
+        if (shapes_only_) return call_in(find(Flavour::usual), invocation);
         if (device == foreign_device)
             fail(ow::Fault::value, name_, ": expected tensors on the CPU or a CUDA device");
-        if (current_mode() == Mode::checked) return call_checked(invocation, device);
-        if (device == no_device) return call_in(find(Flavour::usual), invocation);
-        if (device == host_device) return call_in(find(Flavour::cpu), invocation);
-        const Overloads& overloads = find(Flavour::gpu);
+        const bool checked = current_mode() == Mode::checked;
+        const Overloads& overloads = find(checked                 ? Flavour::checked
+                                          : device == no_device   ? Flavour::usual
+                                          : device == host_device ? Flavour::cpu
+                                                                  : Flavour::gpu);
+        const auto run = [&] {
+            return checked ? call_checked(overloads, invocation, device) : call_in(overloads, invocation);
+        };
+        if (device < 0 && overloads.has_guises)
+            return guises_.call(owner_.get(), name_, invocation.given, invocation.all, run);
+        if (device < 0 || checked) return run();
         const cuda::OnDevice on(device);
-        return call_in(overloads, invocation);
+        return run();
     }
 
     PyObject* call_in(const Overloads& overloads, const Invocation& invocation) const {
@@ -147,8 +158,17 @@ class Callable {
         return result;
     }
 
-    PyObject* call_checked(const Invocation& invocation, int device) {
-        const Overloads& overloads = find(Flavour::checked);
+    // A checked call has come back through the dispatcher, and goes on with the same copies.
+    static PyObject* call_within(const Overloads& overloads, const Invocation& invocation) {
+        const KeepsGil keeps;
+        Ref result = Ref::take(run(overloads, invocation));
+        Ref::take(PyObject_CallMethod(checked_call.mirrors, "write", nullptr));
+        return result.release();
+    }
+
+    PyObject* call_checked(const Overloads& overloads, const Invocation& invocation, int device) {
+        if (checked_call.library == overloads.library && checked_call.thread == std::this_thread::get_id())
+            return call_within(overloads, invocation);
         const Ref arguments = Ref::take(PyTuple_New(invocation.all));
         for (Py_ssize_t i = 0; i < invocation.all; ++i)
             PyTuple_SetItem(arguments.get(), i, Py_NewRef(invocation.given[i]));
@@ -164,7 +184,7 @@ class Callable {
         Ref result;
         const KeepsGil keeps;
         overloads.library->call(name_, [&] {
-            checked_call = {mirrors.get(), device >= 0};
+            checked_call = {mirrors.get(), device >= 0, overloads.library, std::this_thread::get_id()};
             result = Ref::take(run(overloads, invocation));
             Ref::take(PyObject_CallMethod(mirrors.get(), "finish", "(O)", result.get()));
         });
@@ -185,8 +205,10 @@ class Callable {
         if (kept.library) return kept;
         const Ref answer =
             Ref::take(PyObject_CallMethod(owner_.get(), "find", "si", name_.c_str(), int(flavour)));
-        Overloads found{unwrapped<cpu::Library>(PyTuple_GetItem(answer.get(), 0), "opweld.library"), {}};
-        for (Py_ssize_t i = 1; i < PyTuple_Size(answer.get()); ++i)
+        Overloads found{unwrapped<cpu::Library>(PyTuple_GetItem(answer.get(), 0), "opweld.library"),
+                        {},
+                        PyTuple_GetItem(answer.get(), 1) == Py_True};
+        for (Py_ssize_t i = 2; i < PyTuple_Size(answer.get()); ++i)
             found.functions.push_back(
                 unwrapped<Function>(PyTuple_GetItem(answer.get(), i), "opweld.function"));
         return kept.library ? kept : kept = std::move(found);  // another thread may have come meanwhile
@@ -194,7 +216,9 @@ class Callable {
 
     const std::string name_, doc_;
     const Ref owner_;
+    const bool shapes_only_;
     Overloads overloads_[4];
+    Guises guises_;
 };
 
 // connect_extensions(bridge)
@@ -208,7 +232,7 @@ Ref connect_extensions(PyObject* const* args, Py_ssize_t) {
     return Ref::share(Py_None);
 }
 
-// load_extension(name, path, flavour, emulates, locate, definitions)
+// load_extension(name, path, flavour, emulates, locate, definitions): the library, and whether it has guises.
 Ref load_extension(PyObject* const* args, Py_ssize_t) {
     const Flavour flavour = Flavour(to_int(args[2]));
     loading = &host_table(flavour == Flavour::checked, to_int(args[3]));
@@ -221,14 +245,23 @@ Ref load_extension(PyObject* const* args, Py_ssize_t) {
     const auto define = reinterpret_cast<Define>(library->symbol("ow_extension_define"));
     const KeepsGil keeps;
     library->call(to_string(args[0]), [&] { define(opaque(args[5])); });
-    return Ref::take(PyCapsule_New(const_cast<cpu::Library*>(library), "opweld.library", nullptr));
+    const Ref capsule =
+        Ref::take(PyCapsule_New(const_cast<cpu::Library*>(library), "opweld.library", nullptr));
+    return Ref::take(PyTuple_Pack(
+        2, capsule.get(), to_int(args[3]) && library->has("ow_extension_has_guises") ? Py_True : Py_False));
 }
 
-// extension_function(name, doc, owner, module_name). Like the libraries, it is never freed.
+// extension_function(name, doc, owner, module_name, shapes_only). Like the libraries, it is never freed.
 Ref extension_function(PyObject* const* args, Py_ssize_t) {
-    auto* callable = new Callable(to_string(args[0]), to_string(args[1]), Ref::share(args[2]));
+    auto* callable =
+        new Callable(to_string(args[0]), to_string(args[1]), Ref::share(args[2]), to_int(args[4]));
     const Ref self = Ref::take(PyCapsule_New(callable, nullptr, nullptr));
     return Ref::take(PyCFunction_NewEx(&callable->definition, self.get(), args[3]));
+}
+
+// device_among(*objects)
+Ref find_device(PyObject* const* args, Py_ssize_t count) {
+    return Ref::take(PyLong_FromLong(device_among(args, count)));
 }
 
 cpu::Region* region_at(void* memory) { return cpu::allocations::region(cpu::arena::slot_of(memory)); }
@@ -264,7 +297,8 @@ ow::Methods ow::extension_methods() {
     using namespace extension;
     return {method<connect_extensions, 1>("connect_extensions"),
             method<load_extension, 6>("load_extension"),
-            method<extension_function, 4>("extension_function"),
+            method<extension_function, 5>("extension_function"),
+            method<find_device, 0>("device_among"),
             method<watch, 4>("watch"),
             method<place, 2>("place"),
             method<unwatch, 1>("unwatch")};

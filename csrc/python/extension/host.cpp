@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
 #include <map>
 #include <unordered_map>
@@ -20,6 +21,7 @@ namespace {
 
 // Set once, and never dropped.
 PyObject* bridge;
+PyTypeObject* instance_type;
 uint64_t tracer_keys;
 
 thread_local int open_calls;  // zero on a thread that an extension started, which has no GIL to let go
@@ -166,6 +168,13 @@ int device(void* impl) {
     return type == shim::cpu_device ? host_device : foreign_device;
 }
 
+int device_or_meta(void* impl) {
+    constexpr int meta = 9;
+    const int found = device(impl);
+    return found == foreign_device && read(shim::aoti_torch_get_device_type, impl) == meta ? meta_device
+                                                                                           : found;
+}
+
 // Asking Python costs more than a small kernel does, so a plain tensor that nobody is tracing is let through
 // here. One whose storage was freed has its offset for an address.
 void* data(Object* tensor, void* impl) {
@@ -215,6 +224,25 @@ void* mirrored_data(Object* tensor, void* impl) {
         local(PyObject_CallMethod(checked_call.mirrors, "address", "O", python(tensor))).get());
 }
 
+template <auto Function, typename Result, typename... P>
+Result going_on(P... arguments) {
+    probe.has_gone_on = true;
+    return Function(arguments...);
+}
+
+template <bool Checked>
+void* observed_data(Object* tensor, void* impl) {
+    probe.has_gone_on = true;
+    void* address = Checked ? mirrored_data(tensor, impl) : data(tensor, impl);
+    if (address && probe.observer)
+        Locked(), local(PyObject_CallMethod(probe.observer, "address", "O", python(tensor)));
+    return address;
+}
+
+int64_t rank(void* impl) { return read(shim::aoti_torch_get_dim, impl); }
+int dtype(void* impl) { return read(shim::aoti_torch_get_dtype, impl); }
+bool is_contiguous(void* impl) { return read(shim::aoti_torch_is_contiguous, impl); }
+
 // Calling torch.
 
 void set_keyword(Local& keywords, const char* name, PyObject* value) {
@@ -249,17 +277,21 @@ Object* invoke(const char* name, const Argument* arguments, size_t count, const 
     const Local positional = local(PyTuple_New(count));
     for (size_t i = 0; i < count; ++i)
         PyTuple_SetItem(positional.get(), i, Py_NewRef(python(arguments[i].object)));
-    if (Checked && checked_call.mirrors)
-        return checked_new(PyObject_CallMethod(checked_call.mirrors, "call", "OOO", function,
-                                               positional.get(), keywords ? keywords.get() : Py_None));
+    PyObject* const named = keywords ? keywords.get() : Py_None;
+    PyObject* const mirrors = Checked ? checked_call.mirrors : nullptr;
+    if (probe.observer)
+        return checked_new(PyObject_CallMethod(probe.observer, "call", "sOOOO", name, function,
+                                               positional.get(), named, mirrors ? mirrors : Py_None));
+    if (mirrors)
+        return checked_new(PyObject_CallMethod(mirrors, "call", "OOO", function, positional.get(), named));
     return checked_new(PyObject_Call(function, positional.get(), keywords.get()));
 }
 
 Object* allocate(const int64_t* sizes, const int64_t* strides, size_t rank, Options options, bool zeroed) {
     constexpr size_t max_rank = 8;
     int64_t packed[max_rank], count = 1;
-    if (!shim::wrap_for_python || rank > max_rank || options.dtype == unset ||
-        options.memory_format != unset || options.requires_grad || options.pinned)
+    if (!shim::wrap_for_python || options.device == meta_device || rank > max_rank ||
+        options.dtype == unset || options.memory_format != unset || options.requires_grad || options.pinned)
         return nullptr;
     for (size_t d = rank; d--;) {
         packed[d] = count;
@@ -295,8 +327,9 @@ void parallel_for(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_
 }
 
 void raise(Fault fault, const char* message) {
-    PyObject* const types[] = {PyExc_RuntimeError, PyExc_ValueError, PyExc_TypeError, PyExc_IndexError,
-                               PyExc_NotImplementedError};
+    PyObject* const types[] = {PyExc_RuntimeError,  PyExc_ValueError,          PyExc_TypeError,
+                               PyExc_IndexError,    PyExc_NotImplementedError, PyExc_KeyError,
+                               PyExc_StopIteration, PyExc_AttributeError};
     PyErr_Format(types[int(fault)], "%s", message);
 }
 
@@ -340,8 +373,8 @@ Host make_table(bool checked, bool emulates) {
     host.to_tensor = to_tensor;
     host.sizes = checked ? sizes<true> : sizes<false>;
     host.strides = checked ? strides<true> : strides<false>;
-    host.dtype = [](void* impl) { return read(shim::aoti_torch_get_dtype, impl); };
-    host.device = device;
+    host.dtype = dtype;
+    host.device = device_or_meta;
     host.data = checked ? mirrored_data : data;
     host.invoke = checked ? invoke<true> : invoke<false>;
     host.stream = emulates ? +[](int) -> void* { return nullptr; } : framework.stream;
@@ -358,8 +391,17 @@ Host make_table(bool checked, bool emulates) {
     host.allocate =
         checked ? [](const int64_t*, const int64_t*, size_t, Options, bool) -> Object* { return nullptr; }
                 : allocate;
-    host.rank = [](void* impl) { return read(shim::aoti_torch_get_dim, impl); };
-    host.is_contiguous = [](void* impl) { return read(shim::aoti_torch_is_contiguous, impl); };
+    host.rank = rank;
+    host.is_contiguous = is_contiguous;
+    host.guise = [] { return probe.has_asked = true, probe.has_gone_on = false, probe.guise; };
+    if (emulates) {
+        host.sizes = checked ? going_on<sizes<true>, const int64_t*, void*, int64_t*>
+                             : going_on<sizes<false>, const int64_t*, void*, int64_t*>;
+        host.rank = going_on<rank>;
+        host.dtype = going_on<dtype>;
+        host.is_contiguous = going_on<is_contiguous>;
+        host.data = checked ? observed_data<true> : observed_data<false>;
+    }
     return host;
 }
 
@@ -371,6 +413,11 @@ void look_among(PyObject* object, int depth, int& found) {
     } else if (depth < 8 && (PyTuple_Check(object) || PyList_Check(object))) {
         for (Py_ssize_t i = 0; i < PySequence_Size(object); ++i)
             look_among(local(PySequence_GetItem(object, i)).get(), depth + 1, found);
+    } else if (PyDict_Check(object)) {
+        if (depth < 8) look_among(local(PyDict_Values(object)).get(), depth + 1, found);
+    } else if (found < 0 && found != foreign_device && PyObject_TypeCheck(object, instance_type)) {
+        const int own = to_int(local(PyObject_GetAttrString(object, "_opweld_device")).get());
+        if (own != no_device) found = own;
     }
 }
 
@@ -378,6 +425,8 @@ void look_among(PyObject* object, int depth, int& found) {
 
 void connect(PyObject* module) {
     bridge = Py_NewRef(module);
+    instance_type =
+        reinterpret_cast<PyTypeObject*>(local(PyObject_GetAttrString(module, "Instance")).release());
     tracer_keys = PyLong_AsUnsignedLongLongMask(local(PyObject_GetAttrString(module, "TRACER_KEYS")).get());
 }
 
@@ -391,6 +440,16 @@ int device_among(PyObject* const* objects, size_t count) {
     int found = no_device;
     for (size_t i = 0; i < count; ++i) look_among(objects[i], 0, found);
     return found;
+}
+
+int64_t kind_of_tensor(PyObject* object) {
+    void* impl = to_tensor(opaque(object));
+    if (!impl) return -1;
+    const auto handle = reinterpret_cast<TensorHandle>(&impl);
+    int64_t count = 0, *sizes = nullptr;
+    shim::aoti_torch_get_dim(handle, &count);
+    const bool is_empty = !shim::aoti_torch_get_sizes(handle, &sizes) && std::count(sizes, sizes + count, 0);
+    return (count * 256 + dtype(impl)) * 2 + is_empty;
 }
 
 KeepsGil::KeepsGil() : outer_(std::exchange(released, nullptr)) { ++open_calls; }

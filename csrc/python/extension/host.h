@@ -1,6 +1,8 @@
 // The runtime's side of an extension: the table of functions that it reaches torch and Python through.
 #pragma once
 
+#include <thread>
+
 #include "core/view.h"
 #include "extension/light/opweld/light/host.h"
 #include "python/errors.h"
@@ -19,13 +21,39 @@ constexpr int no_device = -3;
 const Host& host_table(bool checked, bool emulates);
 
 // The first GPU that holds a tensor among the objects, or in their lists and tuples; else host_device. It is
-// foreign_device if one lies on a device of another kind, and no_device if there is no tensor.
+// foreign_device if one lies on a device of another kind, and no_device if there is no tensor. An object of a
+// bound class counts as the tensors that it was made from.
 int device_among(PyObject* const* objects, size_t count);
+
+// A number for a tensor's dtype and rank, and whether it is empty; -1 for any other object.
+int64_t kind_of_tensor(PyObject* object);
+
+// The guise of this thread's call, and what the call has done in it.
+struct Probe {
+    Guise guise = Guise::both;
+    PyObject* observer = nullptr;  // an _Attempt of frontends/extension/guises.py, while guises are tried
+    bool has_asked = false;
+    bool has_gone_on = false;  // it has used a tensor since it last asked
+};
+inline thread_local Probe probe;
+
+class Wearing {
+  public:
+    explicit Wearing(Guise guise, PyObject* observer = nullptr)
+        : outer_(std::exchange(probe, {guise, observer})) {}
+    Wearing(const Wearing&) = delete;
+    ~Wearing() { probe = outer_; }
+
+  private:
+    const Probe outer_;
+};
 
 // What the table's functions need to know of the checked call in progress. There is one at a time.
 struct CheckedCall {
     PyObject* mirrors;  // a Mirrors of frontends/extension/mirrors.py
     bool on_gpu;
+    const void* library;
+    std::thread::id thread;
 };
 inline CheckedCall checked_call;
 

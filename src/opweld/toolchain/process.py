@@ -45,15 +45,15 @@ def run(command: Sequence[str | Path], scratch: Path | None, tools: Path | None 
 
 
 @contextlib.contextmanager
-def build_pool(jobs: int) -> Iterator[ThreadPoolExecutor]:
-    """Threads for builds. After an error those that have begun go on, to be cached; Ctrl-C ends them."""
+def build_pool(jobs: int, stops_at_an_error: bool = False) -> Iterator[ThreadPoolExecutor]:
+    """Threads for builds. By default, those that have begun go on after an error, to be cached. Ctrl-C ends them."""
     cancelled = threading.Event()
     pool = ThreadPoolExecutor(jobs, initializer=setattr, initargs=(_thread, "cancelled", cancelled))
     try:
         try:
             yield pool
         except Exception:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(not stops_at_an_error, cancel_futures=True)
             raise
     finally:
         cancelled.set()

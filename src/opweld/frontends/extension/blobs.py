@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from opweld.frontends.extension.objects import Owner
+
 _storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
 
@@ -30,7 +32,7 @@ def from_blob(
         raise ValueError(f"from_blob was given a null pointer for a tensor of the sizes {list(sizes)}")
     owner: Any = (ctypes.c_char * size).from_address(address) if device.type == "cpu" else _DeviceMemory(address, size)
     if release:
-        weakref.finalize(owner, ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(release[0]), release[1]).atexit = False
+        owner.release = Owner(*release)
     if not size:
         raw = torch.empty(0, dtype=torch.uint8, device=device)
     elif device.type == "cpu":

@@ -1,7 +1,8 @@
-"""What the light headers ask of torch by name or by number. csrc/extension/host.cpp keeps each answer."""
+"""What the light headers ask of torch by name or by number. csrc/python/extension/host.cpp keeps each answer."""
 
 from __future__ import annotations
 
+import functools
 import operator
 import threading
 import warnings
@@ -10,15 +11,16 @@ from typing import Any
 
 import torch
 
-from opweld.frontends.extension import blobs
+from opweld.frontends.extension import blobs, classes, objects, operators
 from opweld.pytorch import memory, tracing
 from opweld.signature.dtypes import NAMES_BY_CODE
 
 TRACER_KEYS = tracing.TRACER_KEYS
+Instance = classes.Instance
 
 # As opweld/light/host.h numbers them.
 _ELLIPSIS, _DTYPE, _DEVICE, _MEMORY_FORMAT = 1, 3, 4, 5
-_CPU, _CURRENT_CUDA = -1, -2
+_CPU, _CURRENT_CUDA, _META = -1, -2, -4
 _FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
 _advancing = threading.Lock()
 _DTYPES = {code: getattr(torch, name) for code, name in NAMES_BY_CODE.items()}
@@ -30,7 +32,7 @@ def constant(kind: int, value: int) -> object:
             raise TypeError(f"opweld's light headers do not know torch's dtype number {value}")
         return _DTYPES[value]
     if kind == _DEVICE:
-        return torch.device({_CPU: "cpu", _CURRENT_CUDA: "cuda"}.get(value, f"cuda:{value}"))
+        return torch.device({_CPU: "cpu", _CURRENT_CUDA: "cuda", _META: "meta"}.get(value, f"cuda:{value}"))
     return _FORMATS[value] if kind == _MEMORY_FORMAT else {_ELLIPSIS: ...}[kind]
 
 
@@ -52,6 +54,8 @@ def why_no_address(tensor: torch.Tensor) -> str | None:
 def resolve(name: str) -> Callable[..., Any]:
     if name in _OWN:
         return _OWN[name]
+    if name in _ON_OBJECTS:
+        return functools.partial(_ON_OBJECTS[name])  # it has no name, so checked mode does not try it on copies
     if name.startswith("aten::"):
         return _aten(*name.removeprefix("aten::").split())
     if name.startswith("@"):
@@ -116,6 +120,19 @@ def _to(x: torch.Tensor, requires_grad: bool = False, pin_memory: bool = False, 
     return x.to(**options)
 
 
+def _method(path: str) -> Callable[..., Any]:
+    return lambda definitions, *arguments: operator.attrgetter(path)(definitions)(*arguments)
+
+
+_ON_OBJECTS: dict[str, Callable[..., Any]] = {
+    **objects.FUNCTIONS,
+    **operators.FUNCTIONS,
+    **{
+        name: _method(name) for name in ("attach_backward", "name_in", "note_op", "open_module", "publish", "submodule")
+    },
+    **{name: _method(f"types.{name}") for name in vars(classes.Types) if not name.startswith("_")},
+    "add_member": classes.add_member,
+}
 _OWN: dict[str, Callable[..., Any]] = {
     ".slice": torch.ops.aten.slice.Tensor,
     ".to": _to,

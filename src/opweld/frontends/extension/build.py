@@ -12,10 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from opweld.errors import CompileError, Error
-from opweld.frontends.extension import shipped
+from opweld.frontends.extension import progress
 from opweld.frontends.extension.sources import Extension, is_cuda
-from opweld.frontends.extension.stand_ins import UNKNOWN_NAME, StandIns, Steps
-from opweld.frontends.extension.targets import LIGHT, Cpu, Target
+from opweld.frontends.extension.stand_ins import StandIns, Steps
+from opweld.frontends.extension.targets import Cpu, Target
 from opweld.source import launches
 from opweld.toolchain import cache, engines, host, process
 from opweld.toolchain.diagnostics import compile_error
@@ -24,16 +24,7 @@ from opweld.toolchain.request import INCLUDE
 
 _OBJECT = "unit.o"
 _PRELUDE = "opweld/light/prelude.h"
-_TORCH_NAME = r"\b(?:at|torch|c10|py|pybind11|caffe2|ow::extension)::|['\"](?:at|torch|c10|pybind11)['\"]"
-_TORCH_MACRO = r"\b(?:TORCH_|AT_|C10_|PYBIND11_|THC|Py[A-Z_])"
-_USING_TORCH = r"using\s+namespace\s+(?:at|torch|c10|py|pybind11)\b"
-_THROUGH_TORCH = r"(?i)\bcu(?:blas|sparse|solver)"  # torch's headers include these libraries'
-_SYNTAX = r"expected (?:an? )?['\"][;,)}\]]|stray|missing terminating"
-_TORCH_HEADER = r"\b(?:(?:torch|ATen|c10|pybind11|THC?|caffe2)/\S*|Python\.h)(?:: No such file|' file not found)"
-_ERROR = (
-    r"^(?P<file>[^\n]*?)(?::(?P<line>\d+)(?::\d+)?|\((?P<nvidia_line>\d+)\)): "
-    r"(?:fatal |catastrophic )?error[^:]*: (?P<message>.*)"
-)
+_REGISTERS = r"PYBIND11_MODULE|TORCH_LIBRARY|RegisterOperators|torch::class_"
 
 _in_use: dict[tuple[str, Target], cache.CacheEntry] = {}
 """Kept from eviction: a library is loaded after `build` returns, and read again for a fault's lines."""
@@ -68,15 +59,15 @@ def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
 
 
 def _objects(extension: Extension, target: Target, verbose: bool) -> dict[Path, cache.CacheEntry]:
-    # CUDA files take longest, so they start first.
-    sources = sorted(extension.sources, key=lambda path: not is_cuda(path))
-    with process.build_pool(_jobs()) as pool:
+    # CUDA files come last. The others are quick to show their errors; and nvcc leaves a host stub that exits under
+    # the name of each __device__ function, which the linker must not take.
+    sources = sorted(extension.sources[::-1], key=is_cuda)
+    with process.build_pool(_jobs(), stops_at_an_error=True) as pool:
         compiled = {path: pool.submit(_object, extension, target, path, verbose) for path in sources}
         prepared = pool.submit(target.prepare)
-        # They are linked last: nvcc leaves a host stub that exits under the name of each __device__ function.
-        objects = {path: compiled[path].result() for path in reversed(sources)}
+        progress.wait(f"{extension.name} for {target}", compiled)
         prepared.result()
-    return objects
+    return {path: job.result() for path, job in compiled.items()}
 
 
 def _library(extension: Extension, target: Target, objects: dict[Path, cache.CacheEntry]) -> cache.CacheEntry:
@@ -98,9 +89,9 @@ def _jobs() -> int:
 
 
 def _require_module(extension: Extension) -> None:
-    if not any("PYBIND11_MODULE" in source.text for source in extension.texts.values()):
-        cause = f"no source of {extension.name} has a PYBIND11_MODULE"
-        if any(re.search(r"TORCH_LIBRARY|RegisterOperators|PyInit_", s.text) for s in extension.texts.values()):
+    if not any(re.search(_REGISTERS, source.text) for source in extension.texts.values()):
+        cause = f"no source of {extension.name} has a PYBIND11_MODULE or a TORCH_LIBRARY"
+        if any("PyInit_" in source.text for source in extension.texts.values()):
             raise NeedsTorchHeaders(cause, cause)
         raise CompileError(f"{cause}; is the file that lists its functions among the sources?")
 
@@ -135,35 +126,13 @@ def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> 
         except host.Rejected as error:
             by_nvcc = is_cuda(path) and not isinstance(target, Cpu)
             failure = compile_error(label, "nvcc" if by_nvcc else steps.compiler.name, source, error.log)
-            if isinstance(failure, CompileError) and _is_gap(extension, error.log, stand_ins):
+            if isinstance(failure, CompileError) and stand_ins.is_gap(error.log):
                 failure = NeedsTorchHeaders(str(failure), str(failure).split("\n")[0].replace(" error:", "", 1))
             raise failure from None
         return cache.Built(stand_ins.inputs(read), {"engine": engine}, warnings=lint.warnings)
 
     recipe = steps.recipe() | {"unit": [*prelude, text], "include": [str(f) for f in (*steps.include_dirs, INCLUDE)]}
     return cache.cached(label, recipe, compile_)
-
-
-def _is_gap(extension: Extension, log: str, stand_ins: StandIns) -> bool:
-    """Tells a gap in the light headers from a fault of the author's, by whether the errors concern torch."""
-    unqualified = any(re.search(_USING_TORCH, source.text) for source in extension.texts.values())
-    for i, error in enumerate(re.finditer(_ERROR, log, re.MULTILINE)):
-        file, line, message = error["file"], int(error["line"] or error["nvidia_line"]), error["message"]
-        try:
-            quoted = "".join(Path(file).read_text(errors="replace").split("\n")[line - 1 : line])
-        except OSError:
-            quoted = ""
-        if i == 0 and re.match(_SYNTAX, message) and not re.search(_TORCH_MACRO, quoted):
-            return False
-        if (
-            file.startswith((str(LIGHT), *map(str, shipped.FOLDERS)))
-            or re.search(_TORCH_HEADER, message)
-            or re.search(f"{_TORCH_NAME}|{_TORCH_MACRO}", f"{message} {quoted}")
-            or (re.search(UNKNOWN_NAME, message) and (unqualified or re.search(_THROUGH_TORCH, message)))
-            or (i == 0 and re.search(UNKNOWN_NAME, message) and stand_ins.has_real_name(message))
-        ):
-            return True
-    return False
 
 
 def _link_error(extension: Extension, target: Target, log: str) -> CompileError:

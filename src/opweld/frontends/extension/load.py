@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from opweld.errors import CompileError, ToolchainError
-from opweld.frontends.extension import fallback, gpus, module, stand_ins, standards
+from opweld.frontends.extension import fallback, gpus, guises, module, stand_ins, standards
 from opweld.frontends.extension.build import NeedsTorchHeaders, build
 from opweld.frontends.extension.module import Flavour
 from opweld.frontends.extension.sources import Extension, Text
@@ -38,11 +38,14 @@ def load_extension(
     is_python_module: bool = True,
     is_standalone: bool = False,
     keep_intermediates: bool = True,
+    *,
+    cpu: str | None = None,
 ) -> Any:
     """Builds an existing C++/CUDA extension, unchanged, and returns its module.
 
-    The arguments are those of `torch.utils.cpp_extension.load`. A call with any CUDA tensor runs on the GPU; in
-    any other the CUDA code runs on the CPU. Sources that need more of torch than opweld's light headers have are
+    The arguments are those of `torch.utils.cpp_extension.load`. A call with any CUDA tensor runs on the GPU. Any
+    other runs the extension's own CPU code, or with none its CUDA code on the CPU; where that is told wrongly, `cpu`
+    settles it as "own" or "kernels". Sources that need more of torch than opweld's light headers have are
     built by torch instead, with a warning; only then do `build_directory` and `keep_intermediates` matter.
     """
     extension = Extension.of(
@@ -50,11 +53,12 @@ def load_extension(
     )
     if with_sycl or extra_sycl_cflags or any(path.suffix == ".sycl" for path in extension.sources):
         raise ValueError(f"opweld does not build SYCL; load {name} with torch.utils.cpp_extension.load")
+    cpu = guises.setting(cpu)
     first = Flavour.GPU if extension.has_cuda and gpus.has_nvidia_gpu() else Flavour.CPU
     if modes.current() == modes.Mode.CHECKED:
         first = Flavour.CHECKED
-    if is_standalone or not is_python_module:
-        built: Path | str = "only a Python module can be built on the light headers"
+    if is_standalone:
+        built: Path | str = "a program cannot be built on the light headers"
     else:
         built = _library_or_cause(extension, first, verbose)
     if isinstance(built, str):
@@ -73,11 +77,13 @@ def load_extension(
 
     loaded = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, origin=_ORIGIN))
     try:
-        module.fill(loaded, library_for, first, extension.has_cuda)
+        module.fill(loaded, library_for, first, extension.has_cuda, cpu)
     except ToolchainError:
         if built.exists():
             raise
-        module.fill(loaded, library_for, first, extension.has_cuda)  # the cache was cleared meanwhile
+        module.fill(loaded, library_for, first, extension.has_cuda, cpu)  # the cache was cleared meanwhile
+    if not is_python_module:
+        return str(built)
     # After torch's `load` the module can be imported, and some projects count on it.
     if name not in sys.modules or getattr(sys.modules[name].__spec__, "origin", None) == _ORIGIN:
         sys.modules[name] = loaded

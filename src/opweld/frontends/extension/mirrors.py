@@ -112,9 +112,12 @@ class Mirrors:
                 self._only_allocated.add(_key(tensor))
         return result
 
+    def write(self) -> None:
+        self._update(self._all, _Mirror.write)
+
     def finish(self, returned: Any) -> None:
         """A result whose address nobody took is a buffer for the caller, and need not be written."""
-        self._update(self._all, _Mirror.write)
+        self.write()
         results = list(_tensors([returned]))
         for i, tensor in enumerate(results, 1):
             if _key(tensor) in self._by_storage or _key(tensor) not in self._only_allocated:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import functools
+import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,8 +16,9 @@ import torch
 
 from opweld import _native
 from opweld.errors import Error
-from opweld.frontends.extension import bridge
+from opweld.frontends.extension import bridge, classes, gradients, guises, operators
 from opweld.frontends.extension.mirrors import Mirrors
+from opweld.kernels import modes
 from opweld.kernels.user_warning import warn
 from opweld.toolchain import engines, line_table
 
@@ -24,7 +26,7 @@ _native.connect_extensions(bridge)
 
 
 class Flavour(enum.IntEnum):
-    """Which build a call wants, as csrc/extension/function.cpp numbers them."""
+    """Which build a call wants, as csrc/python/extension/function.cpp numbers them."""
 
     CPU = 0
     CHECKED = 1
@@ -33,16 +35,25 @@ class Flavour(enum.IntEnum):
     """For a call with no tensor, such as a setter's: the GPU's build if there is a GPU, else the CPU's."""
 
 
-def fill(module: ModuleType, library_for: Callable[[Flavour], Path], first: Flavour, has_cuda: bool) -> None:
-    """Gives `module` what the library of the flavour `first` defines. Any other is asked for at its first call.
+_types: dict[tuple[str, Path], classes.Types] = {}
+"""A library that is loaded twice has one set of globals, so it must have one set of classes."""
 
-    An extension with no CUDA source has no GPU flavour: its CPU library takes every tensor for what it is.
+
+def fill(
+    module: ModuleType, library_for: Callable[[Flavour], Path], first: Flavour, has_cuda: bool, cpu: str | None = None
+) -> None:
+    """Gives `module` what the library of the flavour `first` defines, and registers its ops.
+
+    Any other library is asked for at its first call. An extension with no CUDA source has no GPU flavour: its CPU
+    library takes every tensor for what it is.
     """
-    libraries = _Libraries(module.__name__, library_for, has_cuda)
+    libraries = _Libraries(module, library_for, has_cuda, guises.setting(cpu))
     definitions = libraries.load(first)
-    for name, docs in definitions.docs.items():
-        setattr(module, name, _native.extension_function(name, "\n".join(docs), libraries, module.__name__))
-    vars(module).update(definitions.attributes)
+    if not (definitions.has_module or definitions.ops):  # an early wheel leaves this to the runtime
+        for name in definitions.overloads:
+            definitions.publish(module, name, "function")
+        vars(module).update(definitions.attributes)
+    operators.register(module.__name__, definitions.ops, libraries.kernel)
 
 
 def warn_of_turns(kernel: str) -> None:
@@ -54,29 +65,86 @@ def warn_of_turns(kernel: str) -> None:
     )
 
 
-@dataclass
 class _Definitions:
-    """What one library's PYBIND11_MODULE made."""
+    """What one library defines. The light headers call the methods, and those of `types`."""
 
-    library: object = None
-    overloads: dict[str, list[object]] = field(default_factory=dict)
-    docs: dict[str, list[str]] = field(default_factory=dict)
-    attributes: dict[str, Any] = field(default_factory=dict)
+    def __init__(self, libraries: _Libraries, module: ModuleType, types: classes.Types) -> None:
+        self.types = types
+        self.library: object = None
+        self.has_guises = False
+        self.overloads: dict[str, list[object]] = {}
+        self.ops: list[operators.Note] = []
+        self.attributes: dict[str, Any] = {}
+        """Set by a library that was built before `open_module` existed."""
+        self.has_module = False
+        self._libraries = libraries
+        self._module = module
+        self._docs: dict[str, list[str]] = {}
+        self._backwards: dict[str, Callable[..., Any]] = {}
 
     def define(self, name: str, doc: str, function: object) -> None:
         self.overloads.setdefault(name, []).append(function)
-        self.docs.setdefault(name, []).append(doc)
+        self._docs.setdefault(name, []).append(doc)
+
+    def open_module(self) -> ModuleType:
+        self.has_module = True
+        return self._module
+
+    def name_in(self, scope: Any, name: str, role: str) -> str:
+        path = scope.__name__ if isinstance(scope, ModuleType) else f"{scope.__module__}.{scope.__qualname__}"
+        return f"{path}.{name}".removeprefix(f"{self._module.__name__}.") + (
+            " (setting it)" if role == "setter" else ""
+        )
+
+    def publish(self, scope: Any, name: str, role: str, keeps_arguments: bool = False) -> None:
+        if role != "function" and not self._libraries.is_filling(self._module):
+            return  # the class is the first build's, and has it already
+        full = self.name_in(scope, name, role)
+        function = self._libraries.function(full, "\n".join(self._docs[full]))
+        if role == "function":
+            setattr(scope, name, function)
+        else:
+            classes.add_function(scope, name, role, function, keeps_arguments)
+
+    def submodule(self, parent: ModuleType, name: str, doc: str | None) -> ModuleType:
+        made = vars(parent).setdefault(name, ModuleType(f"{parent.__name__}.{name}", doc))
+        if self._libraries.is_filling(self._module):
+            sys.modules[made.__name__] = made
+        return made
+
+    def note_op(self, *fields: Any) -> None:
+        self.ops.append(operators.Note(*fields))
+
+    def attach_backward(self, name: str, inputs: gradients.Tensors, *done: Any) -> Any:
+        if name not in self._backwards:
+            self._backwards[name] = self._libraries.function(name)
+        return gradients.attach(self._backwards[name], inputs, gradients.Forward(*done))
 
 
 class _Libraries:
     mirrors = Mirrors
 
-    def __init__(self, name: str, library_for: Callable[[Flavour], Path], has_cuda: bool) -> None:
-        self._name = name
+    def __init__(self, module: ModuleType, library_for: Callable[[Flavour], Path], has_cuda: bool, cpu: str) -> None:
+        self._module = module
+        self._name = module.__name__
         self._library_for = library_for
         self._has_cuda = has_cuda
+        self._cpu = cpu
         self._loaded: dict[Flavour, _Definitions] = {}
+        self._keys: dict[str, str] = {}
+        """The dispatch key of each op's kernel."""
+        self._trials: dict[str, guises.Trials] = collections.defaultdict(guises.Trials)
         self._lock = threading.RLock()
+
+    def is_filling(self, module: ModuleType) -> bool:
+        return module is self._module
+
+    def function(self, name: str, doc: str = "") -> Callable[..., Any]:
+        return _native.extension_function(name, doc, self, self._name, self._keys.get(name) == "Meta")
+
+    def kernel(self, note: operators.Note) -> Callable[..., Any]:
+        self._keys[str(note.kernel)] = note.key
+        return self.function(str(note.kernel))
 
     def find(self, name: str, number: int) -> tuple[object, ...]:
         flavour = Flavour(number)
@@ -85,16 +153,27 @@ class _Libraries:
         definitions = self.load(flavour)
         if name not in definitions.overloads:
             raise Error(f"{self._name} does not define {name} in its {flavour.name} build")
-        return definitions.library, *definitions.overloads[name]
+        return definitions.library, definitions.has_guises, *definitions.overloads[name]
+
+    def try_guises(self, name: str, arguments: tuple[Any, ...], run: Callable[[int, Any], Any]) -> Any:
+        if torch.jit.is_tracing():  # it would record every attempt
+            return None
+        wanted = self._cpu if modes.current() == modes.Mode.NORMAL else "kernels"
+        wanted = {"CPU": "own", "CUDA": "kernels"}.get(self._keys.get(name, ""), wanted)
+        return self._trials[name].run(wanted, arguments, run)
 
     def load(self, flavour: Flavour) -> _Definitions:
         if flavour == Flavour.GPU and not self._has_cuda:
             flavour = Flavour.CPU
         with self._lock:
             if flavour not in self._loaded:
-                path, made = self._library_for(flavour), _Definitions()
+                path, first = self._library_for(flavour), next(iter(self._loaded.values()), None)
+                types = first.types if first else _types.setdefault((self._name, path), classes.Types())
+                made = _Definitions(self, ModuleType(self._name) if first else self._module, types)
                 emulates = self._has_cuda and flavour != Flavour.GPU
                 locate = functools.partial(line_table.name_lines, library=path)
-                made.library = _native.load_extension(self._name, str(path), flavour, emulates, locate, made)
+                made.library, made.has_guises = _native.load_extension(
+                    self._name, str(path), flavour, emulates, locate, made
+                )
                 self._loaded[flavour] = made
             return self._loaded[flavour]

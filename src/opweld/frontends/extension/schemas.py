@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MethodDescriptorType
@@ -98,6 +98,10 @@ def code(calls: Iterable[str]) -> Code:
                 functions[key] += f"\nnamespace at {{ {head} {{ return at::{name}({passed}); }} }}"
     text = "\n".join(functions.values())
     return Code("\n".join(methods.values()), ("#include <array>\n" if "::std::array" in text else "") + text)
+
+
+def names() -> Collection[str]:
+    return _entries().keys()
 
 
 @functools.cache

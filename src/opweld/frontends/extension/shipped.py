@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -32,19 +31,6 @@ def reach(name: str) -> frozenset[str]:
         waiting += (fresh := _includes(each) - found)
         found |= fresh
     return frozenset(found)
-
-
-def own_names(headers: Iterable[str]) -> set[str]:
-    """The macros of `headers`, and those of their words that are too rare to be in torch/extension.h."""
-    usual = reach("torch/extension.h")
-    reached = set[str]().union(*map(reach, headers))
-    macros = {macro for name in reached for macro in re.findall(r"#\s*define\s+(\w+)", text(name))}
-    rare = _words(reached - usual)
-    return macros | (rare - _words(usual) if rare else rare)
-
-
-def _words(headers: Iterable[str]) -> set[str]:
-    return {word for name in headers for word in re.findall(r"\w+", text(name))}
 
 
 @functools.cache

@@ -12,13 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from opweld.frontends.extension import dispatch_macros, schemas, shipped
+from opweld.frontends.extension import dispatch_macros, gaps, schemas, shipped
 from opweld.frontends.extension.sources import Extension
 from opweld.frontends.extension.targets import LIGHT, REMOVED
 from opweld.toolchain import host, nvcc
 
 MADE_FROM = (*(Path(str(each.__file__)) for each in (dispatch_macros, schemas, shipped)), Path(__file__), schemas.FILE)
-UNKNOWN_NAME = (
+_UNKNOWN_NAME = (
     r"['\"]std['\"]|std::|not (?:been )?declared|undeclared|is undefined|not name a|(?:incomplete|unknown) type"
 )
 
@@ -37,6 +37,8 @@ class _Part(NamedTuple):
     """With none, the real header serves: it is inline code that needs no more than the light headers have."""
 
 
+_CONTAINERS = r"(c10|at|torch)::(List|Dict)$|IValue$|SmallVector|DimVector|(make_)?intrusive"
+_IN_MODULE_H = "arg|module_?|literals|call_guard|gil_scoped_release|none|overload_cast"
 _PARTS = (
     _Part("c10/util/complex.h", r"complex$|k?Complex[FDH]|AT_\w*COMPLEX", "complex.h"),
     _Part("c10/util/Float8_e4m3fn.h", r"k?Float8_|AT_FLOAT8", "float8.h"),
@@ -52,6 +54,17 @@ _PARTS = (
     _Part("ATen/native/cuda/KernelUtils.cuh", r"fast(Specialized)?AtomicAdd", "atomics.h"),
     _Part("torch/nn/functional.h", r"\w+FuncOptions|nn::functional$", "functional.h"),
     _Part("ATen/Dispatch_v2.h", r"AT_DISPATCH_V2", "dispatch_v2.h"),
+    _Part("torch/headeronly/core/Dispatch.h", r"THO_DISPATCH", "dispatch_v2.h"),
+    _Part("c10/macros/Macros.h", _CONTAINERS, "containers.h"),
+    _Part("torch/library.h", r"TORCH_LIBRARY|RegisterOperators|torch::Library$|DispatchKey$", "library.h"),
+    _Part("torch/custom_class.h", r"torch::class_$|CustomClassHolder", "custom_class.h"),
+    _Part("c10/core/DispatchKey.h", r"Dispatcher$|Auto(Dispatch|NonVar)|ExcludeDispatch|cached_cast", "dispatcher.h"),
+    _Part("torch/csrc/autograd/custom_function.h", r"AutogradContext|variable_list|tensor_list", "autograd.h"),
+    _Part("torch/csrc/inductor/aoti_torch/c/shim.h", r"STABLE_TORCH|torch::stable$|aoti_torch", "stable.h"),
+    _Part("pybind11/pybind11.h", rf"(py|pybind11)::(?!({_IN_MODULE_H})$)|namespace_py", "builtins.h"),
+    _Part("pybind11/pybind11.h", r"class_$|enum_$|Bindable$", "classes.h"),
+    _Part("pybind11/pybind11.h", r"array_t$|(py|pybind11)::(array|buffer)", "numpy.h"),
+    _Part("pybind11/pybind11.h", r"PyInit_|PyModuleDef", "python.h"),
     _Part("c10/util/TypeSafeSignMath.h", r"is_negative"),
     _Part("torch/headeronly/util/TypeSafeSignMath.h", r"is_negative"),
     _Part("c10/util/irange.h", r"irange"),
@@ -69,7 +82,7 @@ _PARTS = (
 )
 # These give little in torch too, and so save the time that reading at::Tensor takes.
 _SMALL = {"c10/util/Half.h": "half.h", "c10/util/BFloat16.h": "half.h", "ATen/cuda/Atomic.cuh": "atomics.h"}
-_MOVED = {"ATen/CUDAGeneratorImpl.h": "ATen/cuda/CUDAGeneratorImpl.h", "Python.h": "c10/macros/Macros.h"}
+_MOVED = {"ATen/CUDAGeneratorImpl.h": "ATen/cuda/CUDAGeneratorImpl.h", "Python.h": "pybind11/pybind11.h"}
 _COMMENT_OR_STRING = r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"' + r"|'(?:\\.|[^'\\\n])'"
 _MISSED = r"""(?:named|identifier|member) ['"](\w+)|['"](\w+)['"] (?:is not a member|was not)"""
 _CALL = r"\b((?:(?:fft|special|linalg)::)?\w+)\s*\("
@@ -86,8 +99,9 @@ class StandIns:
         self._signalled: set[_Part] = set()
         self._scanned: set[_Part] = set()
         alone = replace(extension, sources=(source,), include_dirs=(*extension.include_dirs, REMOVED))
-        for each in alone.texts.values():
-            self._scan(each.text)
+        self._own_texts = [each.text for each in alone.texts.values()]
+        for text in self._own_texts:
+            self._scan(text)
 
     def compile(self, steps: Steps, attempt: Callable[[list[str], Steps], _Result]) -> _Result:
         """`attempt` is given the headers to include first. It is tried again while its errors ask for more."""
@@ -106,7 +120,7 @@ class StandIns:
             except host.Rejected as error:
                 if self._learn(error.log):
                     continue
-                if self._is_wide or not re.search(UNKNOWN_NAME, error.log):
+                if self._is_wide or not re.search(_UNKNOWN_NAME, error.log):
                     raise
                 self._is_wide = True
             finally:
@@ -123,16 +137,16 @@ class StandIns:
         self._headers |= set(filter(_real, re.findall(shipped.HEADER, errors)))
         unknown = re.findall(_MISSED, errors)
         self._scan(" ".join(f"{''.join(name)}()" for name in unknown))
+        self._scan(" ".join(re.findall("Bindable", errors)))
         # A header that only the compiler could find.
         for file in map(Path, re.findall(r"^(.+?)(?::\d+:\d+|\(\d+\)): error", log, re.MULTILINE)[:1]):
             if file.is_file() and not any(map(file.is_relative_to, (LIGHT, *shipped.FOLDERS))):
                 self._scan(file.read_text(errors="replace"))
         return self._files() != before
 
-    def has_real_name(self, message: str) -> bool:
-        """Whether an error is about a name that the real headers would have given."""
-        named = re.search(r"""['"](\w+)['"]""", message)
-        return named is not None and named[1] in shipped.own_names(map(_real, self._headers))
+    def is_gap(self, log: str) -> bool:
+        """Whether the real headers might have served."""
+        return gaps.is_gap(log, map(_real, self._headers), self._words, self._own_texts)
 
     def _files(self) -> dict[str, str]:
         if any(name.startswith("TH") for name in self._headers):
@@ -144,6 +158,9 @@ class StandIns:
         code = schemas.code(self._calls)
         generated = {"opweld/aten/methods.h": code.methods, "opweld/aten/functions.h": code.functions}
         generated["opweld/aten/dispatch.h"] = dispatch_macros.definitions(self._words)
+        # Sizes are never symbolic here.
+        plain = (f"\n#define {word} {word[:-7]}" for word in sorted(self._words) if re.fullmatch(r"\w+_symint", word))
+        generated["opweld/aten/dispatch.h"] += "".join(each for each in plain if each.split()[2] in schemas.names())
         files = {name: f'#line 1 "<ATen>"\n{text}' for name, text in generated.items()}
         return files | {name: "".join(map(_included_once, self._held(name))) for name in self._headers}
 
@@ -151,10 +168,11 @@ class StandIns:
         self._headers |= set(filter(_real, re.findall(rf'[<"]({shipped.HEADER})[>"]', text)))
         code = re.sub(_COMMENT_OR_STRING, " ", text, flags=re.DOTALL)
         fresh = {*re.findall(r"\w+", code), *re.findall(r"\b(?=(\w+::\w+))", code)} - self._words
+        fresh |= {f"namespace_{name}" for name in re.findall(r"using\s+namespace\s+(\w+)\s*;", code)} - self._words
         listed = "".join(f"\n{word}" for word in fresh)
         self._words |= fresh
         self._signalled |= {part for part in _PARTS if re.search(f"\n(?:{part.sign})", listed, re.MULTILINE)}
-        self._calls |= set(re.findall(_CALL, code))
+        self._calls |= {call.removesuffix("_symint") for call in re.findall(_CALL, code)}
 
     def _reach(self, name: str) -> frozenset[str]:
         reach = shipped.reach(_real(name))

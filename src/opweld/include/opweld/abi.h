@@ -10,7 +10,7 @@ namespace ow::abi {
 
 // Wheels of every earlier version must go on running. So what built code shares with the runtime only grows:
 // add members at the end of a table or an enum, and raise this number with each addition.
-constexpr int version = 3;
+constexpr int version = 4;
 
 enum class Kind : unsigned { unsupported, scalar, pointer, tensor, ragged };
 enum class Number : unsigned { other, any, boolean, signed_int, unsigned_int, floating, bfloat };

@@ -18,6 +18,10 @@
 // The brackets keep the body's commas in one argument.
 #define AT_DISPATCH_V2(dtype, name, body, ...) AT_DISPATCH_SWITCH(dtype, name, OW_CASES((body), __VA_ARGS__))
 
+#define THO_DISPATCH_V2 AT_DISPATCH_V2
+#define THO_DISPATCH_SWITCH AT_DISPATCH_SWITCH
+#define THO_DISPATCH_CASE AT_DISPATCH_CASE
+
 // clang-format off
 #define OW_CASES(body, ...) \
     C10_CONCATENATE(OW_CASES_, OW_COUNT(__VA_ARGS__, \

@@ -45,6 +45,7 @@ class DeviceGuard {
     ~DeviceGuard() { set_index(before_); }
 
     void set_device(Device device) { set_index(device.index()); }
+    void reset_device(Device device) { set_device(device); }
     void set_index(int index) {
         const int current = index < 0 ? index : ow::extension::current_device();
         if (current == index) return;

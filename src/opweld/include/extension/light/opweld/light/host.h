@@ -21,10 +21,13 @@ constexpr bool is_checked = false;
 struct Object;
 
 // A device is a CUDA ordinal, or one of these.
-constexpr int cpu_device = -1, current_cuda_device = -2, unset = -3;
+constexpr int cpu_device = -1, current_cuda_device = -2, unset = -3, meta_device = -4;
+
+// What a CPU tensor says it is where CUDA code runs on the CPU: see frontends/extension/guises.py.
+enum class Guise { both, cpu, cuda };
 
 enum class Constant { none, ellipsis, boolean, dtype, device, memory_format };
-enum class Fault { runtime, value, type, index, not_implemented };
+enum class Fault { runtime, value, type, index, not_implemented, key, stop_iteration, attribute };
 
 // An argument for one of torch's functions. A null `keyword` is a positional one.
 struct Argument {
@@ -106,6 +109,8 @@ struct Host {
 
     int64_t (*rank)(void* impl);
     bool (*is_contiguous)(void* impl);
+
+    Guise (*guise)();
 };
 
 // The library exports `ow_extension_version`, an int, and a function of this type as `ow_extension_define`.

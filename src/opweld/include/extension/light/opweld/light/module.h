@@ -1,178 +1,152 @@
-// Stands in for pybind11: PYBIND11_MODULE, m.def, m.doc() and m.attr().
+// Stands in for pybind11's modules: PYBIND11_MODULE and m.def.
 #pragma once
 
-#include "opweld/light/aten.h"
-
-namespace ow::extension {
-
-// Holds an argument for the length of a call.
-template <typename T>
-struct Slot {
-    T value = blank<T>();
-    static constexpr const char* name = Caster<T>::name;
-    bool load(Object* object, bool convert) { return Caster<T>::load(object, convert, value); }
-};
-template <typename T>
-struct Slot<c10::ArrayRef<T>> : Slot<std::vector<T>> {};
-
-template <size_t Index, typename P>
-struct Numbered : Slot<std::decay_t<P>> {
-    decltype(auto) pass() {
-        if constexpr (std::is_lvalue_reference_v<P>)
-            return (this->value);
-        else
-            return std::move(this->value);
-    }
-};
-
-template <typename Callable, bool ReleasesGil, typename Result, typename Indices, typename... P>
-struct Bound;
-
-template <typename Callable, bool ReleasesGil, typename Result, size_t... Index, typename... P>
-struct Bound<Callable, ReleasesGil, Result, std::index_sequence<Index...>, P...> : Function {
-    struct Slots : Numbered<Index, P>... {};
-
-    explicit Bound(Callable callable) : Function{"", "", sizeof...(P), own, run}, callable(callable) {}
-
-    Result apply([[maybe_unused]] Slots& slots) const {
-        [[maybe_unused]] const std::conditional_t<ReleasesGil, Gil<false>, int> released{};
-        return callable(static_cast<Numbered<Index, P>&>(slots).pass()...);
-    }
-
-    static Object* run(const Function& function, [[maybe_unused]] Object* const* arguments,
-                       [[maybe_unused]] bool convert, [[maybe_unused]] int* misfit) {
-        try {
-            Slots slots;
-            if (!((*misfit = Index,
-                   static_cast<Numbered<Index, P>&>(slots).load(arguments[Index], convert)) &&
-                  ...))
-                return nullptr;
-            if constexpr (std::is_void_v<Result>)
-                return static_cast<const Bound&>(function).apply(slots), none();
-            else
-                return to_object(static_cast<const Bound&>(function).apply(slots));
-        } catch (const c10::Error& error) {
-            return host->raise(error.fault, error.what()), nullptr;
-        }
-    }
-
-    mutable Callable callable;
-    Parameter own[sizeof...(P) + 1] = {{Slot<std::decay_t<P>>::name}...};
-};
-
-template <typename Callable, bool ReleasesGil, typename Result, typename... P>
-Bound<Callable, ReleasesGil, Result, std::index_sequence_for<P...>, P...> bound_type(Result (*)(P...));
-template <typename Callable, bool ReleasesGil, typename Result, typename Lambda, typename... P>
-Bound<Callable, ReleasesGil, Result, std::index_sequence_for<P...>, P...> bound_type(Result (Lambda::*)(P...)
-                                                                                         const);
-
-template <typename Result, typename... P>
-auto signature_of(Result (*function)(P...)) -> decltype(function);
-template <typename Lambda>
-auto signature_of(Lambda) -> decltype(&Lambda::operator());
-
-}  // namespace ow::extension
+#include "opweld/light/handles.h"
 
 namespace pybind11 {
 
 using gil_scoped_release = ow::extension::Gil<false>;
+using gil_scoped_acquire = ow::extension::Gil<true>;
 
-template <typename Guard>
+template <typename... Guard>
 struct call_guard {
-    static_assert(std::is_same_v<Guard, gil_scoped_release>,
+    static_assert((std::is_same_v<Guard, gil_scoped_release> && ...),
                   "pybind11::call_guard takes only gil_scoped_release");
 };
 
-constexpr std::nullopt_t none() { return std::nullopt; }
-
-struct arg {
-    explicit arg(const char* name) : name(name) {}
-    template <typename T>
-    arg& operator=(const T& value) {
-        fallback = ow::extension::to_object(value);
-        return *this;
-    }
-
-    const char* name;
-    ow::extension::Object* fallback = nullptr;
+enum class return_value_policy {
+    automatic,
+    automatic_reference,
+    take_ownership,
+    copy,
+    move,
+    reference,
+    reference_internal
 };
 
-namespace literals {
-inline arg operator""_a(const char* name, size_t) { return arg(name); }
-}  // namespace literals
+// These change nothing here.
+struct Remark {
+    Remark(bool = true) {}
+};
+using kw_only = Remark;
+using pos_only = Remark;
+using is_operator = Remark;
+using module_local = Remark;
+using dynamic_attr = Remark;
+using arithmetic = Remark;
+using is_final = Remark;
+using mod_gil_not_used = Remark;
 
+template <size_t Keeper, size_t Kept>
+struct keep_alive {};
+
+constexpr struct Const {
+} const_;
 template <typename... P>
 struct OverloadCast {
     template <typename Result>
     constexpr auto operator()(Result (*function)(P...)) const {
         return function;
     }
+    template <typename Result, typename Class>
+    constexpr auto operator()(Result (Class::*method)(P...)) const {
+        return method;
+    }
+    template <typename Result, typename Class>
+    constexpr auto operator()(Result (Class::*method)(P...) const, Const) const {
+        return method;
+    }
 };
 template <typename... P>
 constexpr OverloadCast<P...> overload_cast{};
 
-class module_ {
+// A module or a class: what functions are defined in.
+class Scope : public object {
   public:
-    explicit module_(ow::extension::Object* object) : object_(object) {}
+    using object::object;
+
+  protected:
+    // `role` is one of frontends/extension/module.py. A method's first parameter has no py::arg.
+    template <bool IsMethod, typename Callable, typename... Extra>
+    void define(const char* role, const char* name, Callable callable, const Extra&... extra) const {
+        auto* bound =
+            ow::extension::bound<(std::is_same_v<Extra, call_guard<gil_scoped_release>> || ...)>(callable);
+        constexpr size_t names = (std::is_same_v<Extra, arg> + ... + 0);
+        static_assert(!names || names + IsMethod + 1 == std::extent_v<decltype(bound->own)>,
+                      "name every parameter, or none");
+        Notes notes{*bound, bound->own + IsMethod, bound->refers};
+        (notes.take(extra), ...);
+        publish(role, name, notes);
+    }
+
+  private:
+    struct Notes {
+        ow::extension::Function& function;
+        ow::extension::Parameter* next;
+        bool& refers;
+        bool keeps_arguments = false;
+
+        void take(const char* doc) { function.doc = doc; }
+        void take(const arg& named) { next->name = named.name, next->fallback = named.fallback, ++next; }
+        void take(return_value_policy policy) { refers = policy >= return_value_policy::reference; }
+        void take(call_guard<gil_scoped_release>) {}
+        void take(const Remark&) {}
+        template <size_t Keeper, size_t Kept>
+        void take(keep_alive<Keeper, Kept>) {
+            keeps_arguments = true;
+        }
+    };
+
+    __attribute__((noinline)) void publish(const char* role, const char* name, Notes& notes) const {
+        using namespace ow::extension;
+        const handle all = own_definitions();
+        notes.function.name = lasting(all.ask<std::string>("name_in", *this, name, role));
+        host->define(definitions, &notes.function);
+        all.ask<handle>("publish", *this, name, role, notes.keeps_arguments);
+    }
+};
+
+class module_ : public Scope {
+  public:
+    using Scope::Scope;
+    module_(const handle& other) : Scope(other) {}
 
     template <typename Callable, typename... Extra>
     module_& def(const char* name, Callable callable, const Extra&... extra) {
-        // Threads that the extension starts may use tensors, and for that they need the GIL.
-#ifdef OW_STARTS_THREADS
-        constexpr bool releases = true;
-#else
-        constexpr bool releases = (std::is_same_v<Extra, call_guard<gil_scoped_release>> || ...);
-#endif
-        using Bound = decltype(ow::extension::bound_type<Callable, releases>(
-            decltype(ow::extension::signature_of(callable))()));
-        Bound* bound = new Bound(callable);
-        constexpr size_t names = (std::is_same_v<Extra, arg> + ... + 0);
-        static_assert(!names || names + 1 == std::extent_v<decltype(bound->own)>,
-                      "name every parameter, or none");
-        [[maybe_unused]] ow::extension::Parameter* next = bound->own;
-        (note(*bound, next, extra), ...);
-        bound->name = name;
-        ow::extension::host->define(object_, bound);
-        return *this;
+        return define<false>("function", name, callable, extra...), *this;
     }
-
-    struct Attribute {
-        ow::extension::Object* module;
-        const char* name;
-
-        template <typename T>
-        void operator=(const T& value) const {
-            const ow::extension::Owned key(ow::extension::to_object(name)),
-                given(ow::extension::to_object(value));
-            const ow::extension::Argument arguments[] = {{module}, {key.get()}, {given.get()}};
-            ow::extension::Owned(ow::extension::host->invoke("set_attribute", arguments, 3, nullptr));
-        }
-    };
-    Attribute attr(const char* name) const { return {object_, name}; }
-    Attribute doc() const { return attr("__doc__"); }
-
-  private:
-    using Next = ow::extension::Parameter*&;
-    static void note(ow::extension::Function& function, Next, const char* doc) { function.doc = doc; }
-    static void note(ow::extension::Function&, Next, call_guard<gil_scoped_release>) {}
-    static void note(ow::extension::Function&, Next next, const arg& named) {
-        next->name = named.name, next->fallback = named.fallback, ++next;
+    module_ def_submodule(const char* name, const char* doc = nullptr) const {
+        return handle(ow::extension::own_definitions()).ask<handle>("submodule", *this, name, doc);
     }
-
-    ow::extension::Object* object_;
+    void add_object(const char* name, const handle& value, bool = false) const { attr(name) = value; }
+    static module_ import(const char* name) { return ow::extension::call<handle>("import_module", {name}); }
 };
 using module = module_;
 
 }  // namespace pybind11
 
-namespace py = pybind11;
+namespace torch {
+// It only translates errors and warnings, as every call here does.
+template <typename Callable>
+Callable wrap_pybind_function(Callable callable) {
+    return callable;
+}
+}  // namespace torch
 
-#define OW_VISIBLE extern "C" __attribute__((visibility("default")))
-#define PYBIND11_MODULE(name, variable, ...)                               \
-    static void ow_define_module(pybind11::module_&);                      \
-    OW_VISIBLE const int ow_extension_version = ::ow::extension::version;  \
-    OW_VISIBLE void ow_extension_define(::ow::extension::Object* object) { \
-        pybind11::module_ module(object);                                  \
-        ow_define_module(module);                                          \
-    }                                                                      \
+namespace ow::extension {
+struct ModuleBody : Definition {
+    explicit ModuleBody(void (*body)(py::module_&)) : body(body) {}
+    void define() const override {
+        py::module_ module = py::handle(own_definitions()).ask<py::handle>("open_module");
+        body(module);
+    }
+
+    void (*body)(py::module_&);
+};
+}  // namespace ow::extension
+
+#define PYBIND11_MODULE(name, variable, ...)                             \
+    static void ow_define_module(pybind11::module_&);                    \
+    static ::ow::extension::ModuleBody ow_module_body(ow_define_module); \
     void ow_define_module(pybind11::module_& variable)
+#define PYBIND11_EXPORT

@@ -24,9 +24,11 @@ class Owned {
 };
 
 // `name` is the type as Python knows it, `load` is false for an object that does not fit, and `cast` gives a
-// new reference. A type with no Caster is one that only torch's own headers can bind.
+// new reference. Any type with no Caster of its own is taken for a bound class: see classes.h.
+template <typename T>
+struct Bindable;
 template <typename T, typename = void>
-struct Caster;
+struct Caster : Bindable<T> {};
 
 template <typename T>
 Object* to_object(const T& value) {
@@ -45,7 +47,7 @@ T blank() {
 // For what torch returned.
 template <typename T>
 T from_object(const Owned& object) {
-    T value{};
+    T value = blank<T>();
     TORCH_CHECK(Caster<T>::load(object.get(), true, value), "torch did not return ", Caster<T>::name);
     return value;
 }
@@ -124,6 +126,18 @@ struct Caster<std::nullopt_t> {
     static Object* cast(std::nullopt_t) { return none(); }
 };
 
+template <>
+struct Caster<std::nullptr_t> {
+    static Object* cast(std::nullptr_t) { return none(); }
+};
+
+template <>
+struct Caster<c10::SymInt> : Caster<int64_t> {
+    static bool load(Object* object, bool convert, c10::SymInt& value) {
+        return Caster<int64_t>::load(object, convert, value.value);
+    }
+};
+
 template <typename T>
 struct Caster<std::optional<T>> {
     static constexpr const char* name = Caster<std::remove_const_t<T>>::name;
@@ -138,8 +152,9 @@ struct Caster<std::optional<T>> {
 template <typename Items>
 Object* to_sequence(const Items& items, bool is_tuple) {
     Owned sequence(host->sequence(items.size(), is_tuple));
-    for (size_t i = 0; i < items.size(); ++i)
-        host->put(sequence.get(), i, to_object<typename Items::value_type>(items.begin()[i]));
+    size_t i = 0;
+    for (const auto& item : items)
+        host->put(sequence.get(), i++, to_object<typename Items::value_type>(item));
     return sequence.release();
 }
 
@@ -150,7 +165,7 @@ struct Caster<std::vector<T>> {
         size_t size;
         if (!host->to_size(object, &size)) return false;
         for (size_t i = 0; i < size; ++i) {
-            T item{};
+            T item = blank<T>();
             if (!Caster<T>::load(Owned(host->item(object, i)).get(), convert, item)) return false;
             value.push_back(std::move(item));
         }
@@ -270,5 +285,60 @@ inline Owned invoke(const char* name, std::initializer_list<Value> arguments,
                     const Options* options = nullptr) {
     return Owned(host->invoke(name, arguments.begin(), arguments.size(), options));
 }
+
+// Maps, sets and variants are known by their members, as their headers are slow to read.
+template <typename T, typename = void>
+struct Keyed {
+    using Item = typename T::key_type;
+    static constexpr const char* name = "set";
+    static void add(T& whole, Item& item) { whole.insert(std::move(item)); }
+    static Item of(const Item& item) { return item; }
+};
+template <typename T>
+struct Keyed<T, std::void_t<typename T::mapped_type>> {
+    using Item = std::pair<typename T::key_type, typename T::mapped_type>;
+    static constexpr const char* name = "dict";
+    static void add(T& whole, Item& item) { whole.emplace(std::move(item.first), std::move(item.second)); }
+    template <typename Pair>
+    static Item of(const Pair& item) {
+        return {item.first, item.second};
+    }
+};
+
+template <typename T>
+struct Caster<T, std::void_t<typename T::key_type>> : Keyed<T> {
+    using Items = std::vector<typename Keyed<T>::Item>;
+    static bool load(Object* object, bool convert, T& value) {
+        const Value kind(Keyed<T>::name);
+        const Argument given[] = {{object}, kind};
+        Items items;
+        if (!Caster<Items>::load(Owned(host->invoke("entries_of", given, 2, nullptr)).get(), convert, items))
+            return false;
+        for (auto& item : items) Keyed<T>::add(value, item);
+        return true;
+    }
+    static Object* cast(const T& value) {
+        Items items;
+        for (const auto& item : value) items.push_back(Keyed<T>::of(item));
+        return invoke("make_kind", {Keyed<T>::name, items}).release();
+    }
+};
+
+template <template <typename...> class Variant, typename... T>
+struct Caster<Variant<T...>, decltype(void(std::declval<Variant<T...>>().valueless_by_exception()))> {
+    static constexpr const char* name = "one of the variant's types";
+    template <typename Each>
+    static bool load_as(Object* object, bool convert, Variant<T...>& value) {
+        Each held = blank<Each>();
+        return Caster<Each>::load(object, convert, held) && (value = std::move(held), true);
+    }
+    static bool load(Object* object, bool convert, Variant<T...>& value) {
+        return (load_as<T>(object, false, value) || ...) ||
+               (convert && (load_as<T>(object, true, value) || ...));
+    }
+    static Object* cast(const Variant<T...>& value) {
+        return visit([](const auto& held) { return to_object(held); }, value);
+    }
+};
 
 }  // namespace ow::extension

@@ -57,6 +57,11 @@ class Tensor {
         for (const int64_t size : sizes()) count *= size;
         return count;
     }
+    IntArrayRef sym_sizes() const { return sizes(); }
+    IntArrayRef sym_strides() const { return strides(); }
+    SymInt sym_size(int64_t d) const { return size(d); }
+    SymInt sym_stride(int64_t d) const { return stride(d); }
+    SymInt sym_numel() const { return numel(); }
     int64_t element_size() const { return elementSize(scalar_type()); }
     size_t itemsize() const { return element_size(); }
     size_t nbytes() const { return numel() * element_size(); }
@@ -89,6 +94,9 @@ class Tensor {
     int64_t get_device() const { return device().index(); }
     bool is_cuda() const { return defined() && device().is_cuda(); }
     bool is_cpu() const { return defined() && device().is_cpu(); }
+    bool is_meta() const { return defined() && device().is_meta(); }
+    bool is_mps() const { return false; }
+    bool is_xpu() const { return false; }
     DeprecatedTypeProperties type() const { return {scalar_type(), device()}; }
     TensorOptions options() const { return type(); }
     std::string toString() const { return type().toString(); }
@@ -162,7 +170,8 @@ class Tensor {
     Tensor toType(ScalarType dtype) const { return to(dtype); }
     Tensor cpu() const { return to(kCPU); }
     Tensor cuda() const {
-        return is_cuda() && !ow::extension::is_checked ? *this : to(is_cuda() ? device() : kCUDA);
+        const bool is_there = device().has_index();
+        return is_there && !ow::extension::is_checked ? *this : to(is_there ? device() : kCUDA);
     }
     Tensor conj() const { return ask<Tensor>(".conj"); }
     Tensor data() const { return ask<Tensor>("data"); }
@@ -243,7 +252,7 @@ struct Caster<at::Tensor> {
 // Where torch's C++ returns an undefined tensor, its Python returns None.
 template <typename T>
 T returned(const Owned& object, T*) {
-    return std::is_same_v<T, at::Tensor> && host->is_none(object.get()) ? T{} : from_object<T>(object);
+    return std::is_same_v<T, at::Tensor> && host->is_none(object.get()) ? blank<T>() : from_object<T>(object);
 }
 template <typename... T>
 std::tuple<T...> returned(const Owned& object, std::tuple<T...>*) {

@@ -133,15 +133,30 @@ struct TypeMeta {
 inline ScalarType typeMetaToScalarType(TypeMeta meta) { return meta; }
 inline TypeMeta scalarTypeToTypeMeta(ScalarType dtype) { return {dtype}; }
 
-enum class DeviceType : int8_t { CPU, CUDA, COMPILE_TIME_MAX_DEVICE_TYPES };
-constexpr DeviceType kCPU = DeviceType::CPU, kCUDA = DeviceType::CUDA;
+enum class DeviceType : int8_t {
+    CPU,
+    CUDA,
+    HIP = 6,
+    XLA = 8,
+    Meta = 9,
+    XPU = 12,
+    MPS = 13,
+    PrivateUse1 = 20,
+    COMPILE_TIME_MAX_DEVICE_TYPES
+};
+constexpr DeviceType kCPU = DeviceType::CPU, kCUDA = DeviceType::CUDA, kMeta = DeviceType::Meta;
+constexpr DeviceType kHIP = DeviceType::HIP, kXLA = DeviceType::XLA, kXPU = DeviceType::XPU,
+                     kMPS = DeviceType::MPS;
+constexpr DeviceType kPrivateUse1 = DeviceType::PrivateUse1;
 using DeviceIndex = int8_t;
-inline std::string spelled(DeviceType type) { return type == kCPU ? "cpu" : "cuda"; }
+inline std::string spelled(DeviceType type) {
+    return type == kCPU ? "cpu" : type == kCUDA ? "cuda" : type == kMeta ? "meta" : "another device";
+}
 inline std::string DeviceTypeName(DeviceType type, bool lower_case = false) {
-    return lower_case ? spelled(type) : type == kCPU ? "CPU" : "CUDA";
+    return lower_case || type > kCUDA ? spelled(type) : type == kCPU ? "CPU" : "CUDA";
 }
 
-// Where CUDA code runs on the CPU there is one device, and it answers to both names.
+// Where CUDA code runs on the CPU there is one device. Asked which it is, it answers in the call's guise.
 class Device {
   public:
     Device(DeviceType type, int index = -1) : type_(type), index_(index) {}
@@ -151,28 +166,46 @@ class Device {
         if (name.size() > 5) index_ = atoi(name.c_str() + 5);
     }
     static Device of(int code) {
-        if (ow::extension::host->pretends()) return {kCUDA, 0};
+        if (code == ow::extension::meta_device) return kMeta;
+        if (ow::extension::host->pretends()) return Device(Guised());
         if (code == ow::extension::cpu_device) return kCPU;
         return {kCUDA, code < 0 ? -1 : code};
     }
     int code() const {
-        if (is_cpu()) return ow::extension::cpu_device;
+        if (is_meta()) return ow::extension::meta_device;
+        if (type_ == kCPU || ow::extension::host->pretends()) return ow::extension::cpu_device;
         return has_index() ? index_ : ow::extension::current_cuda_device;
     }
 
-    DeviceType type() const { return type_; }
+    DeviceType type() const { return is_in(Guise::cpu) ? kCPU : type_; }
     DeviceIndex index() const { return index_; }
     bool has_index() const { return index_ >= 0; }
-    bool is_cuda() const { return type_ == kCUDA; }
-    bool is_cpu() const { return type_ == kCPU || ow::extension::host->pretends(); }
-    std::string str() const { return has_index() ? c10::str(type_, ":", int(index_)) : spelled(type_); }
+    bool is_cuda() const { return type() == kCUDA; }
+    bool is_cpu() const { return type_ == kCPU || (is_guised_ && !is_in(Guise::cuda)); }
+    bool is_meta() const { return type_ == kMeta; }
+    bool is_mps() const { return false; }
+    bool is_xpu() const { return false; }
+    bool is_privateuseone() const { return false; }
+    std::string str() const {
+        return is_cuda() && has_index() ? c10::str("cuda:", int(index_)) : spelled(type());
+    }
 
-    friend bool operator==(Device a, Device b) { return a.code() == b.code(); }
-    friend bool operator!=(Device a, Device b) { return a.code() != b.code(); }
+    friend bool operator==(Device a, Device b) {
+        if (a.is_guised_ == b.is_guised_ || a.code() != b.code()) return a.code() == b.code();
+        const Device &guised = a.is_guised_ ? a : b, &named = a.is_guised_ ? b : a;
+        return named.type_ == kCPU ? guised.is_cpu() : guised.is_cuda();
+    }
+    friend bool operator!=(Device a, Device b) { return !(a == b); }
 
   private:
+    using Guise = ow::extension::Guise;
+    struct Guised {};
+    explicit Device(Guised) : type_(kCUDA), index_(0), is_guised_(true) {}
+    bool is_in(Guise guise) const { return is_guised_ && ow::extension::host->guise() == guise; }
+
     DeviceType type_;
     DeviceIndex index_;
+    bool is_guised_ = false;
 };
 template <typename T, typename = std::enable_if_t<std::is_same_v<T, Device>>>
 std::string spelled(const T& device) {
@@ -201,7 +234,7 @@ struct DeprecatedTypeProperties {
     std::string toString() const { return c10::str(is_cuda() ? "CUDA" : "CPU", dtype, "Type"); }
 
     friend bool operator==(const DeprecatedTypeProperties& a, const DeprecatedTypeProperties& b) {
-        return a.dtype == b.dtype && a.place.type() == b.place.type();
+        return a.dtype == b.dtype && (a.place == b.place || a.place.type() == b.place.type());
     }
     friend bool operator!=(const DeprecatedTypeProperties& a, const DeprecatedTypeProperties& b) {
         return !(a == b);
@@ -396,6 +429,17 @@ class ArrayRef {
 };
 using IntArrayRef = ArrayRef<int64_t>;
 using IntList = IntArrayRef;
+
+// Sizes are never symbolic here.
+struct SymInt {
+    int64_t value;
+
+    SymInt(int64_t value = 0) : value(value) {}
+    operator int64_t() const { return value; }
+    int64_t expect_int() const { return value; }
+    int64_t guard_int(const char*, int64_t) const { return value; }
+};
+using SymIntArrayRef = IntArrayRef;
 
 struct OptionalIntArrayRef : optional<IntArrayRef> {
     OptionalIntArrayRef() = default;
