@@ -12,7 +12,7 @@ namespace {
 using abi::Kind;
 using abi::Number;
 
-std::atomic<Mode> mode{Mode::normal};
+std::atomic<int> mode{int(Mode::normal)};
 
 bool is_integer(Number number) { return number == Number::signed_int || number == Number::unsigned_int; }
 
@@ -143,9 +143,11 @@ bool check_geometry(const std::string& name, const Geometry& g) {
 
 std::string triple(const int64_t* v) { return join("(", v[0], ", ", v[1], ", ", v[2], ")"); }
 
-Mode current_mode() { return mode.load(std::memory_order_relaxed); }
+int mode_key() { return mode.load(std::memory_order_relaxed); }
 
-void set_mode(Mode wanted) { mode = wanted; }
+Mode current_mode() { return Mode(mode_key() % 4); }
+
+void set_mode(int key) { mode = key; }
 
 void check_parameter(const std::string& about, abi::Parameter p, const Argument* argument) {
     if (argument ? !suits(*argument, p) : p.kind() == Kind::unsupported)

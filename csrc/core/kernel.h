@@ -17,7 +17,9 @@ constexpr int max_parameter_bytes = 4096;
 // Process-wide, so that autograd's threads follow the thread that set it.
 enum class Mode { normal, emulate, checked };
 Mode current_mode();
-void set_mode(Mode mode);
+// The mode plus four times a number for the architecture that the CPU stands in for: see kernels/modes.py.
+int mode_key();
+void set_mode(int key);
 
 // What a kernel may do to a tensor. A module's launch does not say. A result or scratch that is `filled` has
 // been written already.

@@ -7,7 +7,7 @@ namespace ow {
 const Variant& Plan::variant(int device, const Value* slots) {
     int64_t wanted[2 + max_slots];
     wanted[0] = device;
-    wanted[1] = int64_t(current_mode());
+    wanted[1] = mode_key();
     int64_t* end = wanted + 2;
     for (const Expression& name : key) *end++ = slots[name.slot()].integer;
     uint64_t hash = 0;

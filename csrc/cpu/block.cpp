@@ -103,6 +103,7 @@ void Block::prepare_for_warps(const cpu::Job& job) {
 
 void Block::run_one() {
     started_ = 0;
+    named_.begin_block();
     unsigned next = start_more;
     if (observer_) {
         observer_->block_began(cursor_.block);
@@ -225,6 +226,14 @@ int Block::barrier(unsigned thread, bool predicate, Place place) {
     votes_ += predicate;
     wait(thread);
     return last_votes_;
+}
+
+// Only fibers keep count of the threads that could still come.
+bool Block::has_opened(unsigned thread, unsigned barrier, unsigned round, Place place) {
+    if (named_.has_opened(thread, barrier, round)) return true;
+    if (started_ == size_ && named_.stuck() + at_barrier_ == alive_)
+        fail(thread, join("deadlock: barrier ", barrier, " waits for more threads than come to it"), place);
+    return false;
 }
 
 void Block::require_cooperative(unsigned thread, Place place) const {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cpu/fiber.h"
+#include "cpu/named_barriers.h"
 #include "cpu/path.h"
 #include "cpu/team.h"
 
@@ -25,6 +26,8 @@ class Block {
     void grid_barrier(unsigned thread, Place place);
     const Exchange* exchange(unsigned thread, unsigned mask, uint64_t value, Place place);
     void yield(unsigned thread);
+    unsigned arrive(unsigned barrier, unsigned count) { return named_.arrive(barrier, count); }
+    bool has_opened(unsigned thread, unsigned barrier, unsigned round, Place place);
     unsigned step(unsigned thread, unsigned level, unsigned site) { return paths_[thread].step(level, site); }
     [[noreturn]] void fail(unsigned thread, std::string what, Place place) const;
     // For the whole block.
@@ -85,6 +88,7 @@ class Block {
     Place places_[1024];  // where each thread waits
     Warp warps_[32];
     cpu::Path paths_[1024];
+    cpu::NamedBarriers named_;
 };
 
 }  // namespace ow::emulate

@@ -112,6 +112,12 @@ const emulate::Runtime plain_runtime{
     [](const char* name) {
         if (!Block::current()) engine_hooks.warn_of_turns(name);
     },
+    [](unsigned barrier, unsigned count) { return Block::current()->arrive(barrier, count); },
+    [](unsigned thread, unsigned barrier, unsigned round, Place place) {
+        return Block::current()->has_opened(thread, barrier, round, place);
+    },
+    nullptr,
+    nullptr,
 };
 
 bool is_repeating() { return Checker::active && Checker::active->is_repeating(); }
@@ -149,6 +155,8 @@ emulate::Runtime make_checked_runtime() {
     runtime.outside = [](const void* data, int dimension, int64_t index, int64_t size) {
         return Checker::active->outside(data, dimension, index, size);
     };
+    runtime.shared_address = [](const void* pointer) { return Checker::active->shared_address(pointer); };
+    runtime.shared_pointer = [](unsigned address) { return Checker::active->shared_pointer(address); };
     runtime.watched = Checker::watched;
     runtime.allocate = allocations::watched;
     return runtime;

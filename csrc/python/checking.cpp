@@ -10,7 +10,7 @@ PyObject* finding_keeper;
 
 // set_mode(mode)
 Ref choose_mode(PyObject* const* args, Py_ssize_t) {
-    set_mode(Mode(to_int(args[0])));
+    set_mode(to_int(args[0]));
     return Ref::share(Py_None);
 }
 

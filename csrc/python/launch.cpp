@@ -131,7 +131,7 @@ Geometry read_geometry(PyObject* name, PyObject* options, PyObject* given) {
     return geometry;
 }
 
-// launch(name, kernels, options, geometry, *arguments). `kernels` maps 4 * device + mode to a kernel, and
+// launch(name, kernels, options, geometry, *arguments). `kernels` maps 256 * mode + device to a kernel, and
 // builds the missing ones.
 Ref launch(PyObject* const* args, Py_ssize_t count) {
     const Geometry geometry = read_geometry(args[0], args[2], args[3]);
@@ -140,7 +140,7 @@ Ref launch(PyObject* const* args, Py_ssize_t count) {
         Ref::take(PyObject_CallFunctionObjArgs(refuse_if_traced, args[0], nullptr));
     if (!arguments.placed)
         arguments.device = to_int(Ref::take(PyObject_CallMethod(args[1], "default_device", nullptr)).get());
-    const Ref key = Ref::take(PyLong_FromLong(4 * arguments.device + int(current_mode())));
+    const Ref key = Ref::take(PyLong_FromLong(256 * mode_key() + arguments.device));
     const Ref capsule = Ref::take(PyObject_GetItem(args[1], key.get()));
     Kernel& kernel = *kernel_in(capsule.get());
     for (const int i : arguments.read_only)

@@ -161,11 +161,11 @@ def test_host_code_fails_through_parallel_for(how, error, said):
     assert x.eq(torch.get_num_threads()).all()
 
 
-def test_inline_ptx_is_an_error_only_where_it_is_reached():
+def test_ptx_that_the_cpu_lacks_is_an_error_only_where_it_is_reached():
     module = ow.Module(r"""
     __device__ int lane() {
         int id;
-        asm volatile("mov.u32 %0, %%laneid;" : "=r"(id));  // ptx
+        asm volatile("mov.u32 %0, %%pm0;" : "=r"(id));  // ptx
         return id;
     }
     __global__ void bare(int* x) { *x = lane(); }

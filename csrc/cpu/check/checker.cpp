@@ -20,6 +20,8 @@ using Kind = Region::Kind;
 
 constexpr size_t seat_bytes = 512 << 10;  // between the copies of a shared variable in a cooperative launch
 constexpr size_t max_static_shared_bytes = 48 << 10;
+// A 32-bit address of shared memory has its variable's slot above these bits.
+constexpr int window_bits = 22, first_shared_address = 1024;
 constexpr size_t outside_names = 256, outside_bytes = 4096;
 
 // A GPU's thread has at most 512 KB, and the kernel's frames lie just above the checker's.
@@ -106,6 +108,7 @@ void Checker::seat_taken(unsigned seat) {
 void Checker::block_began(emulate::Triple index) {
     order_.begin_block(index);
     seat_->divergence.begin_block();
+    seat_->flights.begin_block(threads_);
     trials_.block_began(index);
 }
 
@@ -113,6 +116,7 @@ void Checker::thread_began(unsigned thread) {
     thread_resumed(thread);
     seat_->divergence.begin_thread(thread);
     running().rows.clear();
+    running().needs_whole_warp = running().is_copying = false;
     seat_->fenced[thread] = false;
 }
 
@@ -161,12 +165,22 @@ void Checker::warp_met(unsigned warp, unsigned lanes) {
     order_.meet_warp(warp, lanes);
     const unsigned first = warp * 32 + __builtin_ctz(lanes);
     const Thread& one = seat_->threads[first];
+    const bool needs_whole_warp = one.needs_whole_warp;
     for (unsigned left = lanes; left; left &= left - 1) {
         const unsigned lane = __builtin_ctz(left);
-        const Thread& other = seat_->threads[warp * 32 + lane];
-        if (other.operation == one.operation || !std::strcmp(other.operation, one.operation)) continue;
+        Thread& other = seat_->threads[warp * 32 + lane];
+        other.needs_whole_warp = false;
+        const bool is_same = other.operation == one.operation || !std::strcmp(other.operation, one.operation);
+        if (is_same && (!needs_whole_warp || other.place.line == one.place.line)) continue;
         Stamp stamp = order_.stamp(0, false);
         stamp.thread = first;
+        if (needs_whole_warp)
+            return findings_.add_named(
+                "part of a warp",
+                {join(one.operation,
+                      " needs all 32 lanes of a warp, and only part of this warp comes to it: lane ", lane,
+                      " is at the ", other.operation, " at ", place_name(other.place)),
+                 place_name(one.place), order_.who(stamp)});
         return findings_.add_named(
             "warp operations\n" + place_name(other.place),
             {join("the mask 0x", std::hex, one.mask, std::dec, " of this ", one.operation, " names lane ",
@@ -228,6 +242,21 @@ void Checker::keep_variables() const {
 void* Checker::dynamic_shared(const char* name) {
     library_.dynamic_name = join("dynamic shared '", name, "'");
     return shared_origin(arena::dynamic_slot);
+}
+
+// A pointer to other memory gets an address that is far from every variable.
+unsigned Checker::shared_address(const void* pointer) const {
+    const size_t slot = arena::slot_of(pointer);
+    if (slot < arena::dynamic_slot || slot >= arena::slots) return 1u << 30;
+    const ptrdiff_t offset = static_cast<const char*>(pointer) - shared_origin(slot);
+    return ((slot - arena::dynamic_slot) << window_bits) + first_shared_address + offset;
+}
+
+void* Checker::shared_pointer(unsigned address) const {
+    const unsigned index = (address + (1 << (window_bits - 1))) >> window_bits;
+    if (arena::dynamic_slot + index >= arena::slots) return arena::origin(arena::outside_slot) - arena::page;
+    return shared_origin(arena::dynamic_slot + index) + int(address - (index << window_bits)) -
+           first_shared_address;
 }
 
 void* Checker::outside(const void* data, int dimension, int64_t index, int64_t size) {
@@ -333,6 +362,7 @@ bool Checker::access(const char* address, size_t bytes, Access access, const voi
     if (!region->is_used_by_kernel && !sides_.used_by_kernel(*region))
         refuse_host_memory(region->name + ", which is on the CPU", touch.stamp, writes);
     check_divergence(touch);
+    if (region->kind == Kind::shared && !running().is_copying) check_flights(touch);
     if (writes && (is_plain || is_volatile))
         progress_.made();
     else if (!is_plain)
@@ -426,6 +456,19 @@ void Checker::check_progress(const Touch& touch, bool is_atomic) {
                    Progress::most_idle_reads, " volatile reads and atomics, the last of ", name);
     stop(finding(touch.stamp, what + ". To wait for a later block, a kernel needs a cooperative launch: "
                                      "kernel.configure(cooperative=True)"));
+}
+
+void Checker::check_flights(const Touch& touch) {
+    const Flights::Copy* copy = seat_->flights.into(touch.address, touch.bytes);
+    if (!copy) return;
+    findings_.add({"race", touch.region, touch.stamp.site, copy->stamp.site}, [&] {
+        return finding(
+            touch.stamp,
+            join(verb(touch.writes), " of ", touch.region->name_at(touch.address),
+                 " before its asynchronous copy has been waited for: the cp.async by ",
+                 order_.who(copy->stamp), " at ", site_name(copy->stamp.site),
+                 " may still be in flight. Commit it and wait for its group, or wait at its mbarrier"));
+    });
 }
 
 // A thread that took rows of a ragged argument must keep within them.
@@ -547,6 +590,11 @@ Failure Checker::race(const Touch& touch, Stamp earlier, bool earlier_wrote) con
     std::string text = join("race on ", touch.region->name_at(touch.address), ": nothing orders this ",
                             name(touch.stamp, touch.writes), " and the ", name(earlier, earlier_wrote),
                             " by ", order_.who(earlier), " at ", site_name(earlier.site), ". ");
+    if (const auto wait = waits_.find(earlier.site); wait != waits_.end() && neighbour)
+        return finding(touch.stamp,
+                       text + join("That is an asynchronous copy, and the wait at ", site_name(wait->second),
+                                   " holds only for the thread that made it. Put a barrier after the wait: "
+                                   "__syncthreads(), or __syncwarp() within a warp"));
     text += earlier.atomic && touch.stamp.atomic ? "An atomic that ends in _block holds only within its block"
             : !neighbour ? "Blocks run in any order: use an atomic or a second launch, or put "
                            "__threadfence() before the atomic that tells other blocks to go on"
@@ -582,6 +630,37 @@ bool Checker::memory_event(Event event, const char* address, int64_t a) {
     return true;
 }
 
+// Returns whether it was an event of asynchronous copies. A copy counts as a write when its wait ends.
+bool Checker::copy_event(Event event, const char* address, int64_t a, Stamp stamp) {
+    Flights& flights = seat_->flights;
+    if (event == Event::copy_begins) {
+        running().is_copying = true;
+    } else if (event == Event::copy_in_flight) {
+        running().is_copying = false;
+        const Region* region = region_at(address);
+        if (a && region && region->kind == Kind::shared) flights.begin(address, a, stamp);
+    } else if (event == Event::copies_committed) {
+        flights.commit(stamp.thread);
+    } else if (event == Event::copies_awaited) {
+        for (const Flights::Copy& copy : flights.await(stamp.thread, a)) {
+            Region& region = *region_at(copy.address);
+            waits_[copy.stamp.site] = stamp.site;
+            for (auto [cell, last] = region.cells(copy.address - region.start, copy.bytes); cell != last;
+                 ++cell)
+                for (Stamp& write : cell->writes)
+                    if (write.time == copy.stamp.time && write.thread == stamp.thread)
+                        write.time = stamp.time, write.site = copy.stamp.site;
+        }
+    } else if (event == Event::copies_tied) {
+        flights.tie(stamp.thread, address, a);
+    } else if (event == Event::barrier_passed) {
+        flights.pass(address);
+    } else {
+        return false;
+    }
+    return true;
+}
+
 void Checker::event(Event event, const char* address, int64_t a, int64_t b, const void* code) {
     if (memory_event(event, address, a)) return;
     if (trials_.are_running()) {
@@ -590,9 +669,12 @@ void Checker::event(Event event, const char* address, int64_t a, int64_t b, cons
         return;
     }
     if (event == Event::warp_operation) return void(running().operation = address);
+    if (event == Event::whole_warp) return void(running().needs_whole_warp = true);
+    if (event == Event::acquired) return order_.acquire();
     if (event == Event::waiting) return progress_.waited(running().progress);
     const unsigned thread = order_.thread();
     const Stamp stamp = order_.stamp(site_of(code), false);
+    if (in_grid_ && copy_event(event, address, a, stamp)) return;
     const Region* region = region_at(address);
     switch (event) {
         case Event::block_fence:
@@ -611,8 +693,9 @@ void Checker::event(Event event, const char* address, int64_t a, int64_t b, cons
             return seat_->divergence.returned(thread);
         case Event::misaligned:
             if (!region) return;
-            stop(finding(stamp, join("misaligned access at ", region->name_at(address),
-                                     ": its type needs an address that is a multiple of ", a)));
+            stop(finding(stamp, join("misaligned access at ", region->name_at(address), ": ",
+                                     b ? reinterpret_cast<const char*>(b) : "its type",
+                                     " needs an address that is a multiple of ", a)));
         case Event::row:
         case Event::all_rows:
             if (!region) return;

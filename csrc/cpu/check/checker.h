@@ -5,6 +5,7 @@
 #include <set>
 
 #include "cpu/check/divergence.h"
+#include "cpu/check/flights.h"
 #include "cpu/check/order.h"
 #include "cpu/check/sides.h"
 #include "cpu/check/trials.h"
@@ -46,6 +47,8 @@ class Checker final : public Observer {
     void event(emulate::Event event, const char* address, int64_t a, int64_t b, const void* code);
     void* static_shared(const void* key, size_t bytes, size_t element_bytes, const char* name);
     void* dynamic_shared(const char* name);
+    unsigned shared_address(const void* pointer) const;
+    void* shared_pointer(unsigned address) const;
     void* device_variable(void* value, size_t bytes, size_t element_bytes, const char* name);
     void* outside(const void* data, int dimension, int64_t index, int64_t size);
     uint64_t undefined(const char* name, unsigned lane, emulate::Place place);
@@ -87,11 +90,14 @@ class Checker final : public Observer {
         const char* operation;
         unsigned mask;
         emulate::Place place;
+        bool needs_whole_warp;
+        bool is_copying;  // asynchronously
     };
     struct Seat {
         std::vector<std::unique_ptr<Region>> shared;  // by slot, from the dynamic one on
         size_t static_bytes = 0;                      // of those that it has touched
         Divergence divergence;
+        Flights flights;
         std::vector<Thread> threads;
         std::bitset<1024> fenced;        // threads that have written nothing since a fence
         std::bitset<1024> block_scoped;  // threads that are in an atomicAdd_block or its like
@@ -124,6 +130,7 @@ class Checker final : public Observer {
     [[noreturn]] void refuse_stray(const Touch& touch) const;
     void check_shared_size(const Touch& touch) const;
     void check_progress(const Touch& touch, bool is_atomic);
+    void check_flights(const Touch& touch);
     void check_rows(const Touch& touch);
     void refuse_unwritten(const Touch& touch);
     void add_race(const Touch& touch, Stamp earlier, bool earlier_wrote);
@@ -133,6 +140,7 @@ class Checker final : public Observer {
     void settle_store();
     void settle_index();
     Failure race(const Touch& touch, Stamp earlier, bool earlier_wrote) const;
+    bool copy_event(emulate::Event event, const char* address, int64_t a, Stamp stamp);
     bool memory_event(emulate::Event event, const char* address, int64_t a);
 
     CheckedLibrary& library_;
@@ -168,6 +176,9 @@ class Checker final : public Observer {
     std::optional<Failure> unwritten_read_;
     // It waits for the thread's next access, which can say whose array it was if it lies outside that too.
     std::optional<Failure> bad_index_;
+
+    // For the site of each asynchronous copy that has ended, that of its wait.
+    std::map<unsigned, unsigned> waits_;
 
     std::vector<std::string> outside_;
     size_t outside_count_ = 0;

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from opweld import _native
 from opweld.source import launches
-from opweld.toolchain import cache, engines, host
+from opweld.toolchain import architectures, cache, engines, host
 from opweld.toolchain.request import Rejected, Request
 
 
@@ -18,11 +18,14 @@ class CpuBackend(NamedTuple):
     checked: bool = False
     target: tuple[str, ...] = host.NATIVE
     """Compiler flags that choose the instruction set."""
+    emulated: str = ""
+    """The GPU architecture whose macros CUDA source sees, if any."""
 
     def build(self, request: Request) -> cache.CacheEntry:
         request = request._replace(on_cpu=True)
         given = request.flags
         flags = (*given.early_macros, *given.standard, *given.host)
+        flags += architectures.macros(self.emulated) if request.is_cuda else ()
         folders = host.behind_stand_ins(request.search_path) if request.is_cuda else request.search_path
         steps = host.Steps(host.find(), folders, flags, self.checked, self.target)
         if request.is_cuda and not self.checked:

@@ -79,6 +79,8 @@ def _from_bundle(backend: Backend, request: Request, held: Bundle) -> Loaded:
         raise _Unusable(held.obstacle)
     if isinstance(backend, CpuBackend) and backend.checked:
         raise _Unusable("a wheel has no code for checked mode")
+    if isinstance(backend, CpuBackend) and backend.emulated:
+        raise _Unusable("a wheel has no code for the CPU that follows arch=")
     item = _find(request, held)
     gpus = [backend.arch] if isinstance(backend, CudaBackend) else []
     usable = machines.for_gpus(item.code, gpus, machines.driver_version()) if gpus else machines.for_cpu(item.code)

@@ -15,7 +15,7 @@ PLAIN_LAUNCH = (False, 1)
 
 
 class Launchable(dict[int, Any]):
-    """By `4 * device + mode`, as in csrc/python/launch.cpp. Each is loaded at its first use."""
+    """By `256 * mode + device`, as in csrc/python/launch.cpp. Each is loaded at its first use."""
 
     def load(self, device: int, mode: int) -> _native.Kernel:
         raise NotImplementedError
@@ -25,11 +25,12 @@ class Launchable(dict[int, Any]):
         return CPU
 
     def on(self, device: int, mode: int = Mode.NORMAL) -> _native.Kernel:
-        return self[4 * device + mode]
+        return self[256 * mode + device]
 
     def caller(self, name: str) -> Callable[..., None]:
         """For a host function, which has no grid."""
         return partial(_native.launch, name, self, PLAIN_LAUNCH, None)
 
     def __missing__(self, key: int) -> _native.Kernel:
-        return self.setdefault(key, self.load(*divmod(key, 4)))
+        mode, after_cpu = divmod(key - CPU, 256)
+        return self.setdefault(key, self.load(CPU + after_cpu, mode))

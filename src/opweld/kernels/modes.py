@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from opweld import _native
 from opweld.errors import KernelError
 from opweld.toolchain import switches
+from opweld.toolchain.request import is_architecture
 
 
 class Mode(enum.IntEnum):
@@ -21,32 +22,60 @@ class Mode(enum.IntEnum):
 
 
 _lock = threading.Lock()
-_entered = [Mode.NORMAL]
+_entered: list[tuple[Mode, str]] = [(Mode.NORMAL, "")]
+"""Each with the architecture that it names, if any."""
 if switches.is_on("OPWELD_CHECK"):
-    _entered.append(Mode.CHECKED)
-_native.set_mode(max(_entered))
+    _entered.append((Mode.CHECKED, ""))
+_architectures = [""]
 
 
 def current() -> Mode:
-    return max(_entered) if len(_entered) > 1 else Mode.NORMAL
+    return max(_entered)[0] if len(_entered) > 1 else Mode.NORMAL
+
+
+def architecture() -> str:
+    """The GPU whose branches the CPU is to take: the last that was named. Empty if there is none."""
+    return next((arch for _, arch in reversed(_entered) if arch), "")
+
+
+def key() -> int:
+    """The mode and the architecture as one number, under which the runtime keeps kernels."""
+    return current() + 4 * _architectures.index(architecture())
+
+
+def of_key(key: int) -> tuple[Mode, str]:
+    return Mode(key % 4), _architectures[key // 4]
+
+
+_native.set_mode(key())
 
 
 @contextlib.contextmanager
-def _in_mode(mode: Mode) -> Iterator[None]:
+def _in_mode(mode: Mode, arch: str) -> Iterator[None]:
     with _lock:
-        _entered.append(mode)
-        _native.set_mode(current())
+        _architectures.extend({arch} - set(_architectures))
+        _entered.append((mode, arch))
+        _native.set_mode(key())
     try:
         yield
     finally:
         with _lock:
-            _entered.remove(mode)
-            _native.set_mode(current())
+            del _entered[max(i for i, each in enumerate(_entered) if each == (mode, arch))]
+            _native.set_mode(key())
 
 
-def emulate() -> contextlib.AbstractContextManager[None]:
-    """On CPU tensors, run the CUDA source even where there is a `cpu=`. It holds for every thread."""
-    return _in_mode(Mode.EMULATE)
+def _named(arch: str | None) -> str:
+    if arch is not None and not (isinstance(arch, str) and arch.startswith("sm_") and is_architecture(arch)):
+        raise ValueError(f"arch is a GPU architecture such as 'sm_80', got {arch!r}")
+    return arch or ""
+
+
+def emulate(*, arch: str | None = None) -> contextlib.AbstractContextManager[None]:
+    """On CPU tensors, run the CUDA source even where there is a `cpu=`. It holds for every thread.
+
+    With an `arch` such as "sm_80", `__CUDA_ARCH__` is defined as for that GPU.
+    """
+    return _in_mode(Mode.EMULATE, _named(arch))
 
 
 class _Findings(list[str]):
@@ -61,19 +90,19 @@ _checks: dict[int, _Findings] = {}
 
 
 @contextlib.contextmanager
-def checked(*, collect: bool = False) -> Iterator[list[str]]:
+def checked(*, collect: bool = False, arch: str | None = None) -> Iterator[list[str]]:
     """Run the CUDA source on the CPU with bounds, race and barrier checks; a finding raises `KernelError`.
 
     With `collect`, a kernel goes on wherever it can, as after a race, and `with ... as findings` gives a list that
     gains the message of each distinct finding. CUDA tensors are copied over and back. It holds for every thread,
-    autograd's included.
+    autograd's included. `arch` is as for `emulate`.
     """
-    findings = _Findings(bool(collect))
+    findings, arch = _Findings(bool(collect)), _named(arch)
     with _lock:
         _checks[id(findings)] = findings
         _native.keep_findings(report if _collecting() is not None else None)
     try:
-        with _in_mode(Mode.CHECKED):
+        with _in_mode(Mode.CHECKED, arch):
             yield findings
     finally:
         with _lock:

@@ -71,9 +71,10 @@ def _gpu(index: int) -> DeviceInfo:
     return DeviceInfo(gpu.multi_processor_count, (gpu.major, gpu.minor), gpu.shared_memory_per_block_optin)
 
 
-def backend_for(device: int, mode: int) -> Backend:
+def backend_for(device: int, key: int) -> Backend:
+    mode, arch = modes.of_key(key)
     if device == CPU or mode == Mode.CHECKED:
-        return backend_named("cpu", checked=mode == Mode.CHECKED)
+        return backend_named("cpu", checked=mode == Mode.CHECKED, emulated=arch)
     major, minor = _gpu(device).capability
     return backend_named(f"sm_{major}{minor}", device)
 

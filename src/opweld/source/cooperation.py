@@ -10,9 +10,13 @@ from collections import defaultdict
 
 from opweld.source import indices, syntax
 from opweld.source.code import Code
+from opweld.source.ptx.translate import translate
 
-_WAITS = r"__syncthreads\w*|grid_sync|this_thread_block|this_grid"
-_WARP_OPERATIONS = r"__syncwarp|__activemask|coalesced_threads|__(?:shfl|ballot|any|all|uni|match|reduce)\w*_sync"
+_WAITS = r"__syncthreads\w*|grid_sync|this_thread_block|this_grid|bar_(?:sync|sync_some|red)"
+_WARP_OPERATIONS = (
+    r"__syncwarp|__activemask|coalesced_threads|__(?:shfl|ballot|any|all|uni|match|reduce)\w*_sync"
+    r"|mma(?:_sync|_sparse)?|shfl|vote|redux"
+)
 
 
 class Reach:
@@ -44,7 +48,7 @@ class Reach:
 
 def why_warps(text: str, entry: str | None) -> str | None:
     """What the entry, or any function if there is none, has that loops are bad at."""
-    code = Code(text)
+    code = Code(translate(text, refuses_late=True))
     tokens = Reach(code).of(entry)
     words = {code.words[i] for i in tokens}
     if "__shared__" in words:

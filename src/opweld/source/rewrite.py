@@ -13,16 +13,16 @@ import re
 from opweld.source import aliases, indices, lanes, spins, subscripts, syntax, unset, variables
 from opweld.source.code import Code
 from opweld.source.cooperation import Reach
+from opweld.source.ptx.translate import translate
 
-_PTX = r"(?:\s|\\[nt])*(?:[{@]|\.(?:reg|pragma|local|shared)\b|[a-z]\w*\.[a-z]|(?:trap|exit|brkpt)\b)"
 
-
-def rewrite(text: str, *, checked: bool = False, warns_of_turns: bool = False) -> str:
+def rewrite(text: str, *, checked: bool = False, warns_of_turns: bool = False, refuses_late: bool = False) -> str:
     """C++ for the host compiler, from CUDA source that has been through the preprocessor.
 
-    With `warns_of_turns`, the launch of a kernel that has shared memory tells the runtime so.
+    With `warns_of_turns`, the launch of a kernel that has shared memory tells the runtime so. With `refuses_late`,
+    PTX that the CPU lacks is an error only when it runs.
     """
-    code = Code(text)
+    code = Code(translate(text, refuses_late=refuses_late))
     variables.rewrite(code, checked)
     spins.give_way(code, checked)
     if checked:
@@ -30,7 +30,6 @@ def rewrite(text: str, *, checked: bool = False, warns_of_turns: bool = False) -
         unset.give_values(code)
         _mark_returns(code)
     lanes.mark_paths(code)  # after all that adds statements, as it must be the last before a loop
-    _refuse_ptx(code)
     reach = Reach(code) if warns_of_turns else None
     aliases.make_constant(code)
     for i in code.where("<<<"):
@@ -72,23 +71,6 @@ def _launch(code: Code, start: int, reach: Reach | None) -> None:
     code.prepend(callee, f"::ow::emulate::launch({literal}, [=]({parameters}) {{ ")
     code.replace(start, f"({arguments}); }}, ")
     code.replace(close, ")", through=close + 2)
-
-
-def _refuse_ptx(code: Code) -> None:
-    """Assembly for the host, and the empty statement that only stops the optimiser, stay."""
-    done = -1
-    for start in code.where("asm", "__asm", "__asm__"):
-        opening = next((i for i in range(start + 1, start + 4) if code.words[i] == "("), None)
-        if start < done or opening not in code.closer:
-            continue
-        template, i = [], opening + 1
-        while code.words[i].endswith('"'):
-            literal = code.words[i]
-            template.append(literal[literal.find("(" if literal.startswith("R") else '"') + 1 : -1])
-            i += 1
-        if re.match(_PTX, "".join(template)):
-            done = code.closer[opening]
-            code.replace(start, "::ow::emulate::inline_ptx()", through=done)
 
 
 def _mark_returns(code: Code) -> None:

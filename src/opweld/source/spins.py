@@ -15,7 +15,7 @@ from opweld.source import syntax
 from opweld.source.code import Code
 
 _POLL = "::ow::emulate::poll()"
-_READS = r"atomic[A-Z]\w*|__atomic_\w+|__ldc[gv]"
+_READS = r"atomic[A-Z]\w*|__atomic_\w+|__ldc[gv]|ow_load_anew|ow_atom(?:_cas)?"
 _CHANGES = r"\+\+|--|(?:[-+*/%&|^]|<<|>>)?="
 _LONGEST_WAIT = 256
 _LONGEST_DECLARATION = 64

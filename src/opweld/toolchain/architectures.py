@@ -45,6 +45,20 @@ def number_of(architecture: str) -> int:
     return int(architecture.partition("_")[2].rstrip("af"))
 
 
+def macros(architecture: str) -> tuple[str, ...]:
+    """Flags that define what nvcc does for it; none if it is empty."""
+    if not architecture:
+        return ()
+    number = number_of(architecture)
+    names = [
+        "",
+        "_LIST",
+        *{"a": ["_SPECIFIC", "_FAMILY_SPECIFIC"], "f": ["_FAMILY_SPECIFIC"]}.get(architecture[-1], []),
+    ]
+    whole = [f"-D__CUDA_ARCH_FEAT_SM{number}_ALL=1"] if architecture.endswith("a") else []
+    return (*(f"-D__CUDA_ARCH{name}__={number}0" for name in names), *whole)
+
+
 def nearest(architecture: str, known: Collection[int]) -> list[str]:
     """What a compiler that knows these can build for it, with any PTX last. Empty if the GPU is too old."""
     number = number_of(architecture)

@@ -30,6 +30,7 @@ NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ("-mcpu=nativ
 
 _INSTALL = "Install g++ (`apt install g++`, `dnf install gcc-c++`, `conda install cxx-compiler`) or set CXX"
 _ENVIRONMENT = ("COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH", "CCC_OVERRIDE_OPTIONS")
+_WITH_PTX = "-DOW_PTX"  # adds the headers that it needs, which other source is spared
 _END_OF_SEARCH = "End of search list.\n"
 _CPU_FIELDS = ("model name", "flags", "Features", "CPU part")
 
@@ -174,22 +175,28 @@ class Steps(NamedTuple):
         that, and the compiler may drop all that it does not reach.
         """
         from opweld.source import rewrite
+        from opweld.source.ptx.translate import has_ptx
 
         flags = [*self.own_flags(is_cuda, self.compiler.is_clang), *self.target, *self.flags]
         expanded = output.with_suffix(".ii")
         try:
             said = self.preprocess(source, expanded, flags)
             text = os.fsdecode(expanded.read_bytes())
+            if is_cuda and _WITH_PTX not in flags and has_ptx(text):
+                steps = self._replace(flags=(*self.flags, _WITH_PTX))
+                return steps.compile(source, output, is_cuda=True, entry=entry, lint=lint)
             if is_cuda and lint:
                 lint.read(text, self.include_dirs)
-            ours = [Path(__file__), Path(host_flags.__file__), *Path(rewrite.__file__).parent.glob("*.py")]
+            ours = [Path(__file__), Path(host_flags.__file__), *Path(rewrite.__file__).parent.rglob("*.py")]
             read = [*self.inputs(source, included(text), said), *ours]
             tried = self._try_warps(source, output, entry, text, said) if is_cuda else ObjectFile([])
             if is_cuda and not tried.engine:
                 return ObjectFile(read + tried.read)
             if is_cuda:
                 warns = self.engines.lacks_warps and not entry
-                expanded.write_bytes(os.fsencode(rewrite.rewrite(text, checked=self.checked, warns_of_turns=warns)))
+                late = not entry or self.compiler.is_clang  # where functions are built whether reached or not
+                text = rewrite.rewrite(text, checked=self.checked, warns_of_turns=warns, refuses_late=late)
+                expanded.write_bytes(os.fsencode(text))
             whole = ["-fwhole-program"] if entry and not self.compiler.is_clang else []
             self.compiler.run(["-c", *whole, *flags, expanded, "-o", output], output.parent)
         finally:

@@ -17,6 +17,7 @@ _FOR_CUDA = ("-fno-strict-aliasing", "-ffp-contract=fast", "-fstack-clash-protec
 _CHECKED = ("-DOW_CHECKED", "-Og", "-g1", "-gdwarf-4", "-gz=none", "-fsanitize=thread", "-U_FORTIFY_SOURCE")
 _CHECKED_GCC = (
     "-gstatement-frontiers",
+    "-fno-reorder-blocks",  # code from a header is named by the last line of the user's before it
     "--param=tsan-distinguish-volatile=1",
     "--param=tsan-instrument-func-entry-exit=0",
 )

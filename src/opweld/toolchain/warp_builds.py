@@ -80,7 +80,7 @@ def compile_unit(order: Order, output: Path) -> list[Path]:
     flags = [*steps.own_flags(is_cuda=True, is_clang=True), *_LIKE_GCC, "-DOW_WARPS"]
     flags += [*(flag for flag in steps.compiler.words[1:] if flag.startswith("-")), *steps.flags]
     text = tool.preprocess(order.source, [*steps.include_flags, *flags, *tool.search_flags(order.searched)])
-    module = LlvmModule.of(tool.translate(rewrite.rewrite(text), flags, output.parent))
+    module = LlvmModule.of(tool.translate(rewrite.rewrite(text, refuses_late=not order.entry), flags, output.parent))
     kernels = unit.kernels(module, _Exports("libm.so.6", "libc.so.6", "libstdc++.so.6"))
     device_text = str(unit.device_code(module, kernels))
     if '"dontcall-error"' in device_text:

@@ -132,7 +132,7 @@ _plans: dict[tuple[Any, ...], CodeOp] = {}
 def plan_for(site: tuple[Any, ...], inputs: Sequence[Any], outputs: Sequence[Any]) -> CodeOp:
     """`site` is a Site, or plain tuples of its fields, which cost less. Only a new kind of call is checked."""
     in_place = not isinstance(outputs[0], tuple)
-    key = [site, modes.current(), in_place, len(inputs)]
+    key = [site, modes.key(), in_place, len(inputs)]
     try:
         for tensor in [*inputs, *outputs] if in_place else inputs:
             key += tensor.dtype, tensor.ndim, tensor.device, tensor.layout, tensor.numel() < var.MAX_INT_INDEX

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda_bf16.h"
+#include "opweld/device/fp8_format.h"
 
 typedef unsigned char __nv_fp8_storage_t;
 typedef unsigned short __nv_fp8x2_storage_t;
@@ -9,26 +10,15 @@ typedef unsigned __nv_fp8x4_storage_t;
 enum __nv_saturation_t { __NV_NOSAT, __NV_SATFINITE };
 enum __nv_fp8_interpretation_t { __NV_E4M3, __NV_E5M2 };
 
-// To the nearest, and of two to the even one. E4M3 has no infinity, and takes NaN for it.
 inline __nv_fp8_storage_t __nv_cvt_double_to_fp8(double x, __nv_saturation_t saturation,
                                                  __nv_fp8_interpretation_t format) {
-    if (x != x) return 0x7f;
-    const bool is_e4m3 = format == __NV_E4M3;
-    const int fraction = is_e4m3 ? 3 : 2, lowest = is_e4m3 ? -6 : -14, largest = is_e4m3 ? 0x7e : 0x7b;
-    const double size = __builtin_fabs(x) < 1e6 ? __builtin_fabs(x) : 1e6;
-    const int own = int(ow::device::bit_cast<unsigned long long>(size) >> 52) - 1023;
-    const int exponent = own > lowest ? own : lowest;
-    const double steps = size * ow::device::bit_cast<double>((1023ull + fraction - exponent) << 52);
-    const int bits = ((exponent - lowest) << fraction) + int(__builtin_rint(steps));
-    return (__builtin_signbit(x) ? 0x80 : 0) |
-           (bits <= largest ? bits : largest + (saturation == __NV_NOSAT));
+    return format == __NV_E4M3 ? ow::device::Float8<true>::nearest(x, saturation)
+                               : ow::device::Float8<false>::nearest(x, saturation);
 }
 
 inline __half_raw __nv_cvt_fp8_to_halfraw(__nv_fp8_storage_t bits, __nv_fp8_interpretation_t format) {
-    const __half_raw as_e5m2{(unsigned short)(bits << 8)},
-        scaled{(unsigned short)((bits & 0x80) << 8 | (bits & 0x7f) << 7)};
-    if ((bits & 0x7f) > (format == __NV_E4M3 ? 0x7e : 0x7c)) return {0x7fff};
-    return format == __NV_E4M3 ? __half_raw(__half(float(__half(scaled)) * 256)) : as_e5m2;
+    return __half(format == __NV_E4M3 ? ow::device::Float8<true>::widen(bits)
+                                      : ow::device::Float8<false>::widen(bits));
 }
 
 #define OW_HOW __nv_saturation_t saturation, __nv_fp8_interpretation_t format

@@ -1,1 +1,1 @@
-#include "cuda_runtime.h"
+#include "cuda_pipeline_primitives.h"

@@ -6,17 +6,26 @@ from collections.abc import Callable, Sequence
 
 from opweld.warps import ir
 from opweld.warps.ir import Instruction, Value
-from opweld.warps.lowering.code import Writer, parts_of, vector
+from opweld.warps.lowering.code import Writer, i32, parts_of, vector
 from opweld.warps.lowering.warp import Parts, Warp
 from opweld.warps.reading.types import Types, is_vector
 
+_ONCE = "@_ZN2ow3ptx4once"
+"""`once` of emulate/ptx/matrices.h, which works for a whole warp."""
 
-def for_each_lane(warp: Warp, operands: Parts, results: Sequence[str], body: Callable[[Parts], Parts]) -> Parts:
-    """`body` gets each vector's element and each scalar itself, and gives scalars of the types in `results`."""
+
+def for_each_lane(
+    warp: Warp, operands: Parts, results: Sequence[str], body: Callable[[Parts], Parts], is_once: bool = False
+) -> Parts:
+    """`body` gets each vector's element and each scalar itself, and gives scalars of the types in `results`.
+
+    With `is_once`, it runs for the first active lane alone.
+    """
     code = warp.code
+    lanes = code.binary("and", warp.mask, code.binary("sub", i32(0), warp.mask)) if is_once else warp.mask
     stored = {i: spilled(code, f"operand {i}", operand) for i, operand in enumerate(operands) if operand.type[0] == "<"}
     outputs = [code.temporary(f"result {i}", vector(storable(type))) for i, type in enumerate(results)]
-    with code.each_lane(warp.mask) as lane:
+    with code.each_lane(lanes) as lane:
         scalars = [
             picked(code, stored[i], parts_of(operand.type)[1], lane) if i in stored else operand
             for i, operand in enumerate(operands)
@@ -87,9 +96,8 @@ def call(warp: Warp, each: Instruction, types: Types) -> None:
         whole = code.let(details.result, text)
         return [_extracted(code, whole, scalar.path, scalar.type) for scalar in results]
 
-    vectors = for_each_lane(
-        warp, [operand(warp, value) for value in each.operands], [s.type for s in results], call_once
-    )
+    operands, is_once = [operand(warp, value) for value in each.operands], each.operands[0].name.startswith(_ONCE)
+    vectors = for_each_lane(warp, operands, [s.type for s in results], call_once, is_once)
     if each.name:
         warp.define(each.value, "columns" if each.type == "tuple" else "vector", vectors)
 

@@ -8,13 +8,18 @@
 #include "opweld/emulate/warp.h"
 #include "opweld/emulate/launch.h"
 #include "opweld/emulate/launch_by_address.h"
+#include "opweld/emulate/shared_address.h"
 #ifdef OW_CHECKED
 #include "opweld/emulate/checked.h"
 #include "opweld/emulate/unset.h"
 #endif
+#ifdef OW_PTX
+#include "opweld/emulate/ptx/all.h"
+#endif
 // clang-format on
 
-// __CUDA_ARCH__ stays undefined: that is how source tells the two apart.
+// __CUDA_ARCH__ stays undefined unless the user names an architecture: that is how source tells the two
+// apart.
 #define __CUDACC__ 1
 
 // __shared__ is not here: source/rewrite.py replaces it. So it does the marks of checked mode.

@@ -68,21 +68,29 @@ enum class Access { read, write, volatile_read, volatile_write, atomic_read, ato
 enum class Event {
     block_fence,
     device_fence,
-    returned,        // by a `return;`
-    misaligned,      // a: the alignment needed
-    row,             // of a ragged argument; a: the row's first byte, as an offset; b: its size in bytes
-    all_rows,        // the values of a ragged argument were taken whole
-    handed_on,       // the address is an argument of a child kernel
-    block_scope,     // a: 1 before an atomic that holds only within its block, 0 after it
-    bad_index,       // into an array of fixed size; the address is its type's name; a: the index
-    argument,        // of a launch; a: its size
-    allocated,       // by malloc or new; a: the size
-    freeing,         // by free or delete
-    device_memory,   // the address is cudaMalloc's, which host code cannot reach
-    copying,         // a: 1 before cudaMemcpy's or cudaMemset's accesses, 0 after them
-    waiting,         // a round of a loop that ends only when memory changes
-    warp_operation,  // the address is the name of the one that the thread comes to
-    struct_stored,   // a: its bytes. Told only while a block runs again
+    returned,          // by a `return;`
+    misaligned,        // a: the alignment needed; b: the name of what needs it, or null
+    row,               // of a ragged argument; a: the row's first byte, as an offset; b: its size in bytes
+    all_rows,          // the values of a ragged argument were taken whole
+    handed_on,         // the address is an argument of a child kernel
+    block_scope,       // a: 1 before an atomic that holds only within its block, 0 after it
+    bad_index,         // into an array of fixed size; the address is its type's name; a: the index
+    argument,          // of a launch; a: its size
+    allocated,         // by malloc or new; a: the size
+    freeing,           // by free or delete
+    device_memory,     // the address is cudaMalloc's, which host code cannot reach
+    copying,           // a: 1 before cudaMemcpy's or cudaMemset's accesses, 0 after them
+    waiting,           // a round of a loop that ends only when memory changes
+    warp_operation,    // the address is the name of the one that the thread comes to
+    struct_stored,     // a: its bytes. Told only while a block runs again
+    copy_begins,       // the thread's next accesses are an asynchronous copy's
+    copy_in_flight,    // that copy's target; a: its bytes
+    copies_committed,  // as a group
+    copies_awaited,    // a: how many of the newest groups may stay in flight
+    copies_tied,       // to the mbarrier at the address; a: 1 for the last copy alone
+    barrier_passed,    // the mbarrier at the address
+    acquired,          // as by an atomic read
+    whole_warp,        // all lanes must come to the next warp operation at one place
 };
 
 constexpr unsigned no_lane = ~0u;
@@ -140,6 +148,13 @@ struct Runtime {
     void (*launch_code)(const Grid& grid, KernelCode& code);
     // This kernel of an extension has shared memory, and was built where there was no warp engine.
     void (*warn_of_turns)(const char* name);
+
+    // A barrier for `count` threads of the running block. Returns the round to wait for the end of.
+    unsigned (*arrive)(unsigned barrier, unsigned count);
+    bool (*has_opened)(unsigned thread, unsigned barrier, unsigned round, Place place);
+    // Checked mode. Between a pointer to shared memory and its 32-bit address.
+    unsigned (*shared_address)(const void* pointer);
+    void* (*shared_pointer)(unsigned address);
 };
 
 // A library made for one function exports this as `ow_entry`.

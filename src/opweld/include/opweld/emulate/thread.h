@@ -119,10 +119,10 @@ __attribute__((used, weak)) void missing_return(const Place* place) {
 #define OW_REFUSED(name, why) __attribute__((error(why))) void name(Place = {});
 #endif
 
-// Stands in for an asm statement.
-OW_REFUSED(
-    inline_ptx,
-    "inline PTX cannot run on the CPU. Put it under #ifdef __CUDA_ARCH__, with plain code in the #else")
+// Stands in for an instruction of PTX that the CPU lacks.
+static OW_INLINE void refuse(const char* why, Place place = Place::here()) {
+    runtime->fail(thread_rank(), why, "", place);
+}
 
 }  // namespace ow::emulate
 
