@@ -88,6 +88,29 @@ def test_host_code_rounds_as_in_torchs_build(tmp_path):
     assert ow.load_extension("unfused", write(tmp_path, api_cpp=MODULE + value)).value() == 0
 
 
+def test_what_nvcc_forgives(tmp_path):
+    kernel = """
+    template <typename T> struct Box {
+        using Item = T;
+        template <int N> __device__ T times(T x) { return N * x; }
+        template <int N> static __device__ T plus(T x) { return N + x; }
+    };
+    template <typename T> struct User { using Box = Box<T>; };
+    template <typename T> __global__ void run(T* x) {
+        typename User<T>::Box box;
+        Box<T>::Item doubled = box.times<2>(*x);
+        *x = Box<T>::plus<1>(doubled);
+    }
+    int value() {
+        int* x;
+        cudaMallocManaged(&x, sizeof *x);
+        *x = 20;
+        run<<<1, 1>>>(x);
+        return *x;
+    }"""
+    assert ow.load_extension("lenient", write(tmp_path, api_cpp=MODULE, k_cu=kernel)).value() == 41
+
+
 def test_a_missing_source_is_named_by_its_function(tmp_path):
     with pytest.raises(ow.CompileError, match=r"nothing defines value\(\)"):
         ow.load_extension("missing", write(tmp_path, api_cpp=MODULE))

@@ -109,9 +109,9 @@ class Invocation {
 class Callable {
   public:
     // `owner.find(name, flavour)` gives a library, whether it has guises, and its overloads.
-    // `owner.mirrors(...)` gives a Mirrors. A function for `shapes_only` takes tensors on any device.
-    Callable(std::string name, std::string doc, Ref owner, bool shapes_only)
-        : name_(std::move(name)), doc_(std::move(doc)), owner_(std::move(owner)), shapes_only_(shapes_only) {
+    // `owner.mirrors(...)` gives a Mirrors. With `any_device` it takes meta tensors too.
+    Callable(std::string name, std::string doc, Ref owner, bool any_device)
+        : name_(std::move(name)), doc_(std::move(doc)), owner_(std::move(owner)), any_device_(any_device) {
         definition = {name_.c_str() + (name_.rfind('.') + 1),
                       reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(enter)),
                       METH_FASTCALL | METH_KEYWORDS, doc_.c_str()};
@@ -133,7 +133,7 @@ class Callable {
     PyObject* call(const Invocation& invocation) {
         refuse_while_recording(name_);
         const int device = device_among(invocation.given, invocation.all);
-        if (shapes_only_) return call_in(find(Flavour::usual), invocation);
+        if (device == foreign_device && any_device_) return call_in(find(Flavour::usual), invocation);
         if (device == foreign_device)
             fail(ow::Fault::value, name_, ": expected tensors on the CPU or a CUDA device");
         const bool checked = current_mode() == Mode::checked;
@@ -216,7 +216,7 @@ class Callable {
 
     const std::string name_, doc_;
     const Ref owner_;
-    const bool shapes_only_;
+    const bool any_device_;
     Overloads overloads_[4];
     Guises guises_;
 };
@@ -251,7 +251,7 @@ Ref load_extension(PyObject* const* args, Py_ssize_t) {
         2, capsule.get(), to_int(args[3]) && library->has("ow_extension_has_guises") ? Py_True : Py_False));
 }
 
-// extension_function(name, doc, owner, module_name, shapes_only). Like the libraries, it is never freed.
+// extension_function(name, doc, owner, module_name, any_device). Like the libraries, it is never freed.
 Ref extension_function(PyObject* const* args, Py_ssize_t) {
     auto* callable =
         new Callable(to_string(args[0]), to_string(args[1]), Ref::share(args[2]), to_int(args[4]));

@@ -31,6 +31,7 @@ NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ("-mcpu=nativ
 _INSTALL = "Install g++ (`apt install g++`, `dnf install gcc-c++`, `conda install cxx-compiler`) or set CXX"
 _ENVIRONMENT = ("COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH", "CCC_OVERRIDE_OPTIONS")
 _END_OF_SEARCH = "End of search list.\n"
+_FORGIVEN = r"(changes meaning of|extra qualification|that depend on a template parameter|jump to (case )?label)"
 _CPU_FIELDS = ("model name", "flags", "Features", "CPU part")
 
 
@@ -191,10 +192,27 @@ class Steps(NamedTuple):
                 warns = self.engines.lacks_warps and not entry
                 expanded.write_bytes(os.fsencode(rewrite.rewrite(text, checked=self.checked, warns_of_turns=warns)))
             whole = ["-fwhole-program"] if entry and not self.compiler.is_clang else []
-            self.compiler.run(["-c", *whole, *flags, expanded, "-o", output], output.parent)
+            arguments: list[str | Path] = ["-c", *whole, *flags, expanded, "-o", output]
+            self._as_leniently_as_nvcc(arguments, expanded) if is_cuda else self.compiler.run(arguments, output.parent)
         finally:
             expanded.unlink(missing_ok=True)
         return ObjectFile(read + tried.read, tried.engine)
+
+    def _as_leniently_as_nvcc(self, arguments: list[str | Path], expanded: Path) -> None:
+        """Runs the compiler, and again for as long as what it refuses is something that nvcc forgives."""
+        from opweld.source import leniency
+
+        try:
+            self.compiler.run(arguments, expanded.parent)
+        except Rejected as error:
+            text = os.fsdecode(expanded.read_bytes())
+            if (mended := leniency.mended(text, error.log)) != text:
+                expanded.write_bytes(os.fsencode(mended))
+            elif "-fpermissive" in arguments or not re.search(_FORGIVEN, error.log):
+                raise
+            else:
+                arguments = [*arguments, "-fpermissive"]
+            self._as_leniently_as_nvcc(arguments, expanded)
 
     def _try_warps(self, source: Path, output: Path, entry: str | None, text: str, said: str) -> ObjectFile:
         """It has made the object file unless it names another engine."""

@@ -100,6 +100,11 @@ def _alert_not_deterministic(caller: str) -> None:
         warnings.warn(message, stacklevel=2)
 
 
+def _set_stream(device: int, address: int) -> None:
+    with torch.cuda.device(device):
+        torch.cuda.set_stream(torch.cuda.ExternalStream(address) if address else torch.cuda.default_stream())
+
+
 def _is_dense(x: torch.Tensor) -> bool:
     return x.permute(sorted(range(x.dim()), key=x.stride, reverse=True)).is_contiguous()
 
@@ -146,6 +151,9 @@ _OWN: dict[str, Callable[..., Any]] = {
     "new_generator": lambda device, seed: torch.Generator(device).manual_seed(seed),
     "philox_state": _philox_state,
     "seed_generator": lambda generator, seed: generator.manual_seed(seed),
+    "new_stream": lambda device, is_urgent: torch.cuda.Stream(device, -is_urgent).cuda_stream,
+    "set_stream": _set_stream,
+    "share_storage": lambda a, b: a.untyped_storage() is b.untyped_storage(),
     "text": str,
     "data": operator.attrgetter("data"),
     "elu": torch.nn.functional.elu,

@@ -61,7 +61,7 @@ def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
 def _objects(extension: Extension, target: Target, verbose: bool) -> dict[Path, cache.CacheEntry]:
     # CUDA files come last. The others are quick to show their errors; and nvcc leaves a host stub that exits under
     # the name of each __device__ function, which the linker must not take.
-    sources = sorted(extension.sources[::-1], key=is_cuda)
+    sources = sorted(extension.sources, key=lambda path: not is_cuda(path))[::-1]
     with process.build_pool(_jobs(), stops_at_an_error=True) as pool:
         compiled = {path: pool.submit(_object, extension, target, path, verbose) for path in sources}
         prepared = pool.submit(target.prepare)

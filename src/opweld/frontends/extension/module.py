@@ -35,6 +35,8 @@ class Flavour(enum.IntEnum):
     """For a call with no tensor, such as a setter's: the GPU's build if there is a GPU, else the CPU's."""
 
 
+_ANY_DEVICE = ("Meta", "Auto", "CatchAll", "Composite", "ADInplace", "Functionalize")
+"""Kernels under these dispatch keys may be given tensors that have no memory."""
 _types: dict[tuple[str, Path], classes.Types] = {}
 """A library that is loaded twice has one set of globals, so it must have one set of classes."""
 
@@ -140,7 +142,7 @@ class _Libraries:
         return module is self._module
 
     def function(self, name: str, doc: str = "") -> Callable[..., Any]:
-        return _native.extension_function(name, doc, self, self._name, self._keys.get(name) == "Meta")
+        return _native.extension_function(name, doc, self, self._name, self._keys.get(name, "").startswith(_ANY_DEVICE))
 
     def kernel(self, note: operators.Note) -> Callable[..., Any]:
         self._keys[str(note.kernel)] = note.key

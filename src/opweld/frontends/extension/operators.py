@@ -79,7 +79,7 @@ class _Op:
             parameters, results = self._parts
             values = [*arguments, *(keywords.get(name, default) for name, default in parameters[len(arguments) :])]
             if key == "Meta":
-                values = list(map(_with_plain_sizes, values))
+                values = _on_meta(values)
             if not is_boxed:
                 return function(*values)
             made = function(values, results)
@@ -174,9 +174,11 @@ def _open_to_the_cpu(op: _Op) -> None:
         op.route("AutogradCPU", op.kernel_for("AutogradCPU"))
 
 
-def _with_plain_sizes(value: Any) -> Any:
-    """C++ cannot read symbolic sizes, so a graph is specialised on them."""
-    if not isinstance(value, torch.Tensor) or all(type(size) is int for size in (*value.shape, *value.stride())):
+def _on_meta(value: Any) -> Any:
+    """A fake tensor as a plain one. C++ cannot read symbolic sizes, so a graph is specialised on them."""
+    if isinstance(value, list):
+        return list(map(_on_meta, value))
+    if not isinstance(value, torch.Tensor) or type(value) is torch.Tensor:
         return value
     sizes, strides = list(map(int, value.shape)), list(map(int, value.stride()))
     return torch.empty_strided(sizes, strides, dtype=value.dtype, device="meta")

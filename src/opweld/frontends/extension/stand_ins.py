@@ -38,6 +38,10 @@ class _Part(NamedTuple):
 
 
 _CONTAINERS = r"(c10|at|torch)::(List|Dict)$|IValue$|SmallVector|DimVector|(make_)?intrusive"
+_EXTRAS = (
+    r"C10_THROW_ERROR|RECORD_FUNCTION|AT_PRIVATE_CASE|promoteTypes|get_default_dtype|InferenceMode|detail::scalar_type"
+    r"|GRAIN_SIZE|set_num_threads|parallel_reduce|torch::cuda$"
+)
 _IN_MODULE_H = "arg|module_?|literals|call_guard|gil_scoped_release|none|overload_cast"
 _PARTS = (
     _Part("c10/util/complex.h", r"complex$|k?Complex[FDH]|AT_\w*COMPLEX", "complex.h"),
@@ -45,7 +49,7 @@ _PARTS = (
     _Part("c10/util/Logging.h", r"[DV]?LOG(_IF)?$|(TORCH_)?D?CHECK(_(EQ|NE|LT|LE|GT|GE|NOTNULL))?$", "logging.h"),
     _Part("ATen/TensorUtils.h", r"TensorArg|CheckedFrom|check(DeviceType|Backend)", "arguments.h"),
     _Part("ATen/Context.h", r"globalContext|manual_seed|hasCUDA", "context.h"),
-    _Part("ATen/core/Tensor.h", r"from_blob$|torch::tensor$", "blob.h"),
+    _Part("ATen/core/Tensor.h", r"from_blob$|(torch|at)::tensor$", "blob.h"),
     _Part("ATen/core/Tensor.h", r"TH\w+Blas_", "blas.h"),
     _Part("ATen/core/Generator.h", r"\w*Generator(Impl)?$|PhiloxCudaState|philox$", "philox.h"),
     _Part("ATen/cuda/PhiloxCudaState.h", r"PhiloxCudaState|philox$", "philox.h"),
@@ -65,6 +69,13 @@ _PARTS = (
     _Part("pybind11/pybind11.h", r"class_$|enum_$|Bindable$", "classes.h"),
     _Part("pybind11/pybind11.h", r"array_t$|(py|pybind11)::(array|buffer)", "numpy.h"),
     _Part("pybind11/pybind11.h", r"PyInit_|PyModuleDef", "python.h"),
+    _Part(
+        "c10/cuda/CUDAStream.h",
+        r"getStreamFrom|(getDefault|setCurrent)CUDAStream|CUDA(StreamGuard|Event)$",
+        "streams.h",
+    ),
+    _Part("ATen/cuda/Exceptions.h", r"getCurrentCUDABlasHandle|TORCH_CUDABLAS|THCublas|cublas[A-Z]", "cublas.h"),
+    _Part("c10/macros/Macros.h", _EXTRAS, "extras.h"),
     _Part("c10/util/TypeSafeSignMath.h", r"is_negative"),
     _Part("torch/headeronly/util/TypeSafeSignMath.h", r"is_negative"),
     _Part("c10/util/irange.h", r"irange"),

@@ -106,7 +106,17 @@ class Gpu:
         return self._steps(extension, _link_flags(extension)).recipe()
 
     def link(self, extension: Extension, objects: Mapping[Path, Path], output: Path) -> list[Path]:
-        return self._steps(extension, ()).link(list(objects.values()), output, _link_flags(extension))
+        steps = self._steps(extension, ())
+        # torch has loaded these, so its extensions call them without linking them.
+        code = b"".join(path.read_bytes() for path in objects.values())
+        used = dict.fromkeys(
+            name.decode() for name in re.findall(rb"\0(cu(?:blasLt|blas|fft|rand|solver|sparse))[A-Z]", code)
+        )
+        found = (
+            sorted(file for top in steps.toolkit.libraries for file in top.glob(f"lib{name}.so*")) for name in used
+        )
+        libraries = ["-Wl,--as-needed", *(str(files[0]) for files in found if files)]
+        return steps.link(list(objects.values()), output, [*_link_flags(extension), *libraries])
 
     def prepare(self) -> None:
         nvcc.NvccSteps(nvcc.find(), host.find(), self.architectures).redirection()

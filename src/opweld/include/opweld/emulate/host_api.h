@@ -15,12 +15,16 @@ enum cudaError {
     cudaSuccess = 0,
     cudaErrorInvalidValue = 1,
     cudaErrorMemoryAllocation = 2,
+    cudaErrorInitializationError = 3,
+    cudaErrorCudartUnloading = 4,
     cudaErrorInvalidConfiguration = 9,
+    cudaErrorInsufficientDriver = 35,
     cudaErrorInvalidDeviceFunction = 98,
     cudaErrorNoDevice = 100,
     cudaErrorInvalidDevice = 101,
     cudaErrorNotReady = 600,
     cudaErrorIllegalAddress = 700,
+    cudaErrorLaunchOutOfResources = 701,
     cudaErrorLaunchFailure = 719,
     cudaErrorNotSupported = 801,
     cudaErrorUnknown = 999,
@@ -34,10 +38,17 @@ enum cudaMemcpyKind {
 };
 enum cudaDeviceAttr {
     cudaDevAttrMaxThreadsPerBlock = 1,
-    cudaDevAttrMaxGridDimX = 5,
+    cudaDevAttrMaxBlockDimX,
+    cudaDevAttrMaxBlockDimY,
+    cudaDevAttrMaxBlockDimZ,
+    cudaDevAttrMaxGridDimX,
+    cudaDevAttrMaxGridDimY,
+    cudaDevAttrMaxGridDimZ,
     cudaDevAttrMaxSharedMemoryPerBlock = 8,
     cudaDevAttrWarpSize = 10,
+    cudaDevAttrMaxRegistersPerBlock = 12,
     cudaDevAttrMultiProcessorCount = 16,
+    cudaDevAttrL2CacheSize = 38,
     cudaDevAttrMaxThreadsPerMultiProcessor = 39,
     cudaDevAttrComputeCapabilityMajor = 75,
     cudaDevAttrComputeCapabilityMinor = 76,
@@ -83,6 +94,10 @@ struct cudaDeviceProp {
     int multiProcessorCount = 4;
     int cooperativeLaunch = 1;
     int major = 0, minor = 0;
+    size_t totalConstMem = 64 * 1024, memPitch = 2147483647, textureAlignment = 512;
+    int regsPerBlock = 65536, regsPerMultiprocessor = 65536, maxBlocksPerMultiProcessor = 16;
+    int clockRate = 1000000, memoryClockRate = 1000000, memoryBusWidth = 64;
+    int concurrentKernels = 0, unifiedAddressing = 1, managedMemory = 1, canMapHostMemory = 1, integrated = 1;
 };
 
 namespace ow::emulate {
@@ -234,7 +249,10 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
     switch (attribute) {
             // clang-format off
         case cudaDevAttrMaxThreadsPerBlock: *value = all.maxThreadsPerBlock; break;
-        case cudaDevAttrMaxGridDimX: *value = all.maxGridSize[0]; break;
+        case cudaDevAttrMaxBlockDimX ... cudaDevAttrMaxBlockDimZ: *value = all.maxThreadsDim[attribute - 2]; break;
+        case cudaDevAttrMaxGridDimX ... cudaDevAttrMaxGridDimZ: *value = all.maxGridSize[attribute - 5]; break;
+        case cudaDevAttrMaxRegistersPerBlock: *value = all.regsPerBlock; break;
+        case cudaDevAttrL2CacheSize: *value = all.l2CacheSize; break;
         case cudaDevAttrMaxSharedMemoryPerBlock: *value = all.sharedMemPerBlock; break;
         case cudaDevAttrWarpSize: *value = all.warpSize; break;
         case cudaDevAttrMultiProcessorCount: *value = all.multiProcessorCount; break;
@@ -308,3 +326,5 @@ cudaError_t cudaOccupancyMaxPotentialBlockSize(int* grid, int* block, Kernel, si
 OW_LAUNCH(cudaLaunchKernel, false)
 OW_LAUNCH(cudaLaunchCooperativeKernel, true)
 #undef OW_LAUNCH
+
+#include "opweld/emulate/host_extras.h"

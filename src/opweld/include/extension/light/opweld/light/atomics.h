@@ -47,6 +47,17 @@ OW_LIGHT_INLINE __device__ int64_t atomicAdd(int64_t* address, int64_t value) {
     return atomicAdd(reinterpret_cast<unsigned long long*>(address), static_cast<unsigned long long>(value));
 }
 
+namespace c10 {
+template <typename T>
+struct complex;
+}
+// As in torch, each part is added by itself.
+template <typename T>
+OW_LIGHT_INLINE __device__ c10::complex<T> atomicAdd(c10::complex<T>* address, c10::complex<T> value) {
+    T* parts = reinterpret_cast<T*>(address);
+    return {atomicAdd(parts, value.real()), atomicAdd(parts + 1, value.imag())};
+}
+
 template <typename T>
 OW_LIGHT_INLINE __device__ T gpuAtomicAdd(T* address, std::common_type_t<T> value) {
     return atomicAdd(address, value);

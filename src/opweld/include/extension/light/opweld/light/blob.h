@@ -49,6 +49,24 @@ Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, Deleter del
     return light::owned_blob(data, sizes, strides, std::move(deleter), options);
 }
 
+// Unlike torch::tensor, it keeps the values' own type.
+template <typename T>
+Tensor tensor(ArrayRef<T> values, TensorOptions options = {}) {
+    return light::copied(values, options.has_dtype() ? options : options.dtype<T>());
+}
+template <typename T>
+Tensor tensor(std::initializer_list<T> values, TensorOptions options = {}) {
+    return tensor(ArrayRef<T>(values), options);
+}
+template <typename T>
+Tensor tensor(const std::vector<T>& values, TensorOptions options = {}) {
+    return tensor(ArrayRef<T>(values), options);
+}
+template <typename T, typename = std::enable_if_t<std::is_arithmetic_v<T>>>
+Tensor tensor(T value, TensorOptions options = {}) {
+    return tensor(ArrayRef<T>(value), options);
+}
+
 }  // namespace at
 
 namespace torch {

@@ -6,7 +6,7 @@
 namespace pybind11 {
 
 // Made from another object, each converts it as Python's type of that name does.
-#define OW_BUILTIN(Name, python)                                                             \
+#define OW_PYTHON_TYPE(Name, python)                                                         \
     static constexpr const char* kind = python;                                              \
     Name() : object(ow::extension::invoke("make_kind", {kind})) {}                           \
     Name(const handle& other) : object(ow::extension::invoke("make_kind", {kind, other})) {} \
@@ -17,7 +17,7 @@ namespace pybind11 {
     bool empty() const { return !size(); }
 #define OW_NUMBER(Name, python, condition)                          \
     struct Name : object {                                          \
-        OW_BUILTIN(Name, python)                                    \
+        OW_PYTHON_TYPE(Name, python)                                \
         template <typename T, std::enable_if_t<condition, int> = 0> \
         Name(T value) : object(pybind11::cast(value)) {}            \
         template <typename T, std::enable_if_t<condition, int> = 0> \
@@ -29,13 +29,13 @@ namespace pybind11 {
 OW_NUMBER(int_, "int", std::is_integral_v<T>)
 OW_NUMBER(float_, "float", std::is_floating_point_v<T>)
 struct bool_ : object {
-    OW_BUILTIN(bool_, "bool")
+    OW_PYTHON_TYPE(bool_, "bool")
     bool_(bool value) : object(pybind11::cast(value)) {}
     operator bool() const { return cast<bool>(); }
 };
 
 struct str : object {
-    OW_BUILTIN(str, "str")
+    OW_PYTHON_TYPE(str, "str")
     str(const std::string& text) : object(pybind11::cast(text)) {}
     str(const char* text) : object(pybind11::cast(text)) {}
     operator std::string() const { return cast<std::string>(); }
@@ -46,7 +46,7 @@ struct str : object {
 };
 
 struct bytes : object {
-    OW_BUILTIN(bytes, "bytes")
+    OW_PYTHON_TYPE(bytes, "bytes")
     bytes(const char* data, size_t size)
         : object(ow::extension::invoke("bytes_at", {uintptr_t(data), size})) {}
     bytes(const std::string& data) : bytes(data.data(), data.size()) {}
@@ -55,7 +55,7 @@ struct bytes : object {
 };
 
 struct list : object {
-    OW_BUILTIN(list, "list")
+    OW_PYTHON_TYPE(list, "list")
     OW_SIZED
     template <typename T, typename = std::enable_if_t<std::is_integral_v<T>>>
     explicit list(T size) : list() {
@@ -68,7 +68,7 @@ struct list : object {
 };
 
 struct tuple : object {
-    OW_BUILTIN(tuple, "tuple")
+    OW_PYTHON_TYPE(tuple, "tuple")
     OW_SIZED
     template <typename T, typename = std::enable_if_t<std::is_integral_v<T>>>
     explicit tuple(T size) : tuple(list(size)) {}
@@ -88,7 +88,7 @@ struct tuple : object {
 };
 
 struct set : object {
-    OW_BUILTIN(set, "set")
+    OW_PYTHON_TYPE(set, "set")
     OW_SIZED
     template <typename T>
     void add(const T& item) const {
@@ -97,7 +97,7 @@ struct set : object {
 };
 
 struct dict : object {
-    OW_BUILTIN(dict, "dict")
+    OW_PYTHON_TYPE(dict, "dict")
     OW_SIZED
     template <typename... More>
     explicit dict(const arg& first, const More&... more)
@@ -125,7 +125,7 @@ OW_PROTOCOL(iterable)
 #undef OW_PROTOCOL
 #undef OW_NUMBER
 #undef OW_SIZED
-#undef OW_BUILTIN
+#undef OW_PYTHON_TYPE
 
 template <typename... T>
 tuple make_tuple(T&&... items) {

@@ -56,6 +56,10 @@ struct Bindable {
             return found && (value = *found, true);
         }
     }
+    static std::optional<T> copy(Object* object) {
+        const std::shared_ptr<T> found = held<T>(object);
+        return found ? std::optional<T>(*found) : std::nullopt;
+    }
     static Object* cast(const T& value) {
         if constexpr (std::is_enum_v<T>)
             return invoke("enum_member", {py::handle(own_definitions()), type_key<T>(), int64_t(value)})

@@ -29,6 +29,7 @@ struct SmallVector : std::vector<T> {
     void append(Iterator first, Iterator last) {
         this->insert(this->end(), first, last);
     }
+    void append(ArrayRef<T> items) { append(items.begin(), items.end()); }
 };
 using DimVector = SmallVector<int64_t, 5>;
 

@@ -19,8 +19,8 @@ namespace c10::cuda {
 
 class CUDAStream {
   public:
-    explicit CUDAStream(int device)
-        : device_(device), stream_(static_cast<cudaStream_t>(ow::extension::host->stream(device))) {}
+    CUDAStream(int device, cudaStream_t stream) : device_(device), stream_(stream) {}
+    explicit CUDAStream(int device) : CUDAStream(device, cudaStream_t(ow::extension::host->stream(device))) {}
 
     operator cudaStream_t() const { return stream_; }
     cudaStream_t stream() const { return stream_; }

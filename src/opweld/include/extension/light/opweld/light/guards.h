@@ -93,13 +93,33 @@ inline int get_num_threads() {
     return ow::extension::from_object<int>(ow::extension::invoke("get_num_threads", {}));
 }
 
+namespace light {
+inline thread_local int part_number = -1;
+}
+inline int get_thread_num() { return light::part_number < 0 ? 0 : light::part_number; }
+inline bool in_parallel_region() { return light::part_number >= 0; }
+
+// As in torch there are no more parts than threads, so a part's number can choose its scratch memory.
 template <typename Body>
 void parallel_for(int64_t begin, int64_t end, int64_t grain, const Body& body) {
-    const auto part = [](int64_t lo, int64_t hi, void* closure) {
-        (*static_cast<const Body*>(closure))(lo, hi);
+    const int64_t count = end - begin;
+    if (count <= grain || count <= 1 || in_parallel_region())
+        return count > 0 ? void(body(begin, end)) : void();
+    const int64_t most = grain > 1 ? (count + grain - 1) / grain : count, threads = get_num_threads();
+    const int64_t parts = most < threads ? most : threads, size = (count + parts - 1) / parts;
+    const auto run = [&](int64_t first, int64_t last) {
+        struct Leave {
+            ~Leave() { light::part_number = -1; }
+        } leave;
+        for (int64_t i = first; i < last && i * size < count; ++i)
+            light::part_number = i,
+            body(begin + i * size, (i + 1) * size < count ? begin + (i + 1) * size : end);
+    };
+    const auto part = [](int64_t first, int64_t last, void* closure) {
+        (*static_cast<decltype(run)*>(closure))(first, last);
     };
     const ow::extension::Gil<false> released;
-    ow::extension::host->parallel_for(begin, end, grain, part, const_cast<Body*>(&body));
+    ow::extension::host->parallel_for(0, parts, 1, part, (void*)&run);
 }
 
 }  // namespace at

@@ -44,6 +44,18 @@ T blank() {
         return T{};
 }
 
+// Empty for an object that does not fit.
+template <typename T>
+std::optional<T> loaded(Object* object, bool convert) {
+    if constexpr (std::is_default_constructible_v<T> || std::is_same_v<T, c10::Device>) {
+        T value = blank<T>();
+        if (!Caster<T>::load(object, convert, value)) return std::nullopt;
+        return std::optional<T>(std::in_place, std::move(value));
+    } else {
+        return Caster<T>::copy(object);
+    }
+}
+
 // For what torch returned.
 template <typename T>
 T from_object(const Owned& object) {
@@ -143,8 +155,8 @@ struct Caster<std::optional<T>> {
     static constexpr const char* name = Caster<std::remove_const_t<T>>::name;
     static bool load(Object* object, bool convert, std::optional<T>& value) {
         if (host->is_none(object)) return true;
-        std::remove_const_t<T> held = blank<std::remove_const_t<T>>();
-        return Caster<decltype(held)>::load(object, convert, held) && (value.emplace(std::move(held)), true);
+        auto held = loaded<std::remove_const_t<T>>(object, convert);
+        return held && (value.emplace(std::move(*held)), true);
     }
     static Object* cast(const std::optional<T>& value) { return value ? to_object(*value) : none(); }
 };
@@ -165,9 +177,9 @@ struct Caster<std::vector<T>> {
         size_t size;
         if (!host->to_size(object, &size)) return false;
         for (size_t i = 0; i < size; ++i) {
-            T item = blank<T>();
-            if (!Caster<T>::load(Owned(host->item(object, i)).get(), convert, item)) return false;
-            value.push_back(std::move(item));
+            std::optional<T> item = loaded<T>(Owned(host->item(object, i)).get(), convert);
+            if (!item) return false;
+            value.push_back(std::move(*item));
         }
         return true;
     }
@@ -329,8 +341,8 @@ struct Caster<Variant<T...>, decltype(void(std::declval<Variant<T...>>().valuele
     static constexpr const char* name = "one of the variant's types";
     template <typename Each>
     static bool load_as(Object* object, bool convert, Variant<T...>& value) {
-        Each held = blank<Each>();
-        return Caster<Each>::load(object, convert, held) && (value = std::move(held), true);
+        std::optional<Each> held = loaded<Each>(object, convert);
+        return held && (value = std::move(*held), true);
     }
     static bool load(Object* object, bool convert, Variant<T...>& value) {
         return (load_as<T>(object, false, value) || ...) ||

@@ -78,6 +78,15 @@ class Tensor {
     bool is_conj() const { return ask<bool>(".is_conj"); }
     bool is_signed() const { return ask<bool>(".is_signed"); }
     bool is_pinned() const { return ow::extension::host->pretends() || ask<bool>(".is_pinned"); }
+    bool is_variable() const { return true; }
+    bool is_nested() const { return ask<bool>("@is_nested"); }
+    bool is_alias_of(const Tensor& other) const { return ask_with<bool>("share_storage", other); }
+    int64_t _version() const { return ask<int64_t>("@_version"); }
+    void backward() const { backward(Tensor()); }
+    void backward(const Tensor& gradient, optional<bool> retains = {},
+                  bool creates_graph = false) const {
+        ask_with<Tensor>(".backward", gradient, retains, creates_graph);
+    }
     bool has_storage() const { return defined() && !is_sparse(); }
     Tensor grad() const { return ask<Tensor>("@grad"); }
     const Tensor& set_requires_grad(bool wanted) const {
@@ -130,6 +139,11 @@ class Tensor {
     GenericPackedTensorAccessor<T, Rank, Traits, Index> packed_accessor() const {
         return {data_ptr<T>(), sizes_of_rank(Rank), strides().data()};
     }
+    template <typename T, size_t Rank, template <typename> class Traits = DefaultPtrTraits,
+              typename Index = int64_t>
+    GenericPackedTensorAccessor<T, Rank, Traits, Index> generic_packed_accessor() const {
+        return packed_accessor<T, Rank, Traits, Index>();
+    }
     template <typename T, size_t Rank, template <typename> class Traits = DefaultPtrTraits>
     PackedTensorAccessor32<T, Rank, Traits> packed_accessor32() const {
         TORCH_CHECK(numel() <= INT32_MAX,
@@ -148,6 +162,7 @@ class Tensor {
     }
 
     Tensor contiguous() const { return is_contiguous() ? *this : ask<Tensor>(".contiguous"); }
+    optional<Tensor> expect_contiguous() const;
     Tensor contiguous(MemoryFormat format) const { return ask<Tensor>(".contiguous", format); }
     Tensor clone(optional<MemoryFormat> format = {}) const {
         return ask<Tensor>(".clone", TensorOptions().memory_format(format));
@@ -267,6 +282,8 @@ __attribute__((noinline)) Result call(const char* name, std::initializer_list<Va
 }
 
 }  // namespace ow::extension
+
+inline std::optional<at::Tensor> at::Tensor::expect_contiguous() const { return contiguous(); }
 
 template <typename Result>
 Result at::Tensor::ask(const char* name, const TensorOptions& options) const {

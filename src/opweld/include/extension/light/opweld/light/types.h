@@ -16,6 +16,8 @@ using std::nullopt;
 using std::nullopt_t;
 using std::optional;
 using std::string_view;
+template <typename T>
+using MaybeOwned = optional<T>;
 
 // complex.h and float8.h define these.
 template <typename T>
