@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from opweld import diagnose as diagnose
     from opweld import ops as ops
     from opweld import testing as testing
+    from opweld.frontends.extension.inline import load_inline as load_inline
     from opweld.frontends.extension.load import load_extension as load_extension
     from opweld.frontends.registry.load import load_registry as load_registry
     from opweld.pytorch.npu.aclnn import aclnn as aclnn
+    from opweld.redirection.switch import redirect as redirect
 
 __all__ = [
     "CompileError",
@@ -48,8 +50,10 @@ _LAZY = {
     "aclnn": "opweld.pytorch.npu.aclnn",
     "compat": "opweld.compat",
     "load_extension": "opweld.frontends.extension.load",
+    "load_inline": "opweld.frontends.extension.inline",
     "load_registry": "opweld.frontends.registry.load",
     "ops": "opweld.ops",
+    "redirect": "opweld.redirection.switch",
     "testing": "opweld.testing",
 }
 

@@ -106,6 +106,44 @@ def build(
     print(build(project, output, arch or (), "sdist" if sdist else "editable" if editable else "wheel"))
 
 
+Skip = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="An extension of a setup.py to leave unbuilt; give it for each."),
+]
+_PASSES_ON = {"ignore_unknown_options": True, "allow_extra_args": True}
+
+
+@app.command(context_settings=_PASSES_ON | {"allow_interspersed_args": False}, no_args_is_help=True)
+def run(
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="SCRIPT|-m MODULE|COMMAND [ARGS]...", help="What follows it is its own arguments."),
+    ],
+    check: Annotated[bool, typer.Option("--check", help="Run every kernel in checked mode.")] = False,
+    skip: Skip = None,
+) -> None:
+    """Run a program with no edit: opweld builds its extensions, and with no GPU, CUDA means the CPU."""
+    from opweld.redirection import launch
+    from opweld.redirection.settings import Settings
+
+    launch.run(words, Settings(skip=tuple(skip or ())), check=check)
+
+
+pip = typer.Typer(help="Install other people's projects with no edit.", no_args_is_help=True)
+app.add_typer(pip, name="pip")
+
+
+@pip.command(context_settings=_PASSES_ON, no_args_is_help=True)
+def install(
+    words: Annotated[list[str], typer.Argument(metavar="PATH [PIP'S ARGUMENTS]...", help="As for pip install.")],
+    skip: Skip = None,
+) -> None:
+    """pip install, with opweld building the extensions. It needs no GPU, no nvcc and no CUDA torch."""
+    from opweld.redirection import pip
+
+    raise typer.Exit(pip.install(words, tuple(skip or ())))
+
+
 @app.command()
 def cache(action: Annotated[str, typer.Argument(help="list or clear.")] = "list") -> None:
     """List the builds in the cache, or clear it."""

@@ -35,25 +35,27 @@ def install(*, python_layer: bool = True) -> None:
     """
     finder = _Finder(python_layer)
     for name, module in list(sys.modules.items()):
-        if (ours := finder.stand_in(name)) and getattr(module, "__name__", ours) != ours:
+        if (ours := stand_in(name, python_layer=python_layer)) and getattr(module, "__name__", ours) != ours:
             raise ow.Error(f"{name} is already imported; call opweld.compat.install() before anything imports it")
     sys.meta_path[:] = [finder, *(other for other in sys.meta_path if not isinstance(other, _Finder))]
+
+
+def stand_in(name: str, *, python_layer: bool) -> str | None:
+    """The module of opweld that takes the place of `name`."""
+    if (last := name.rpartition(".")[2]) in _EXTENSIONS:  # forks keep them in packages of other names
+        return None if name.startswith(_PACKAGE) else _PACKAGE + last
+    if name in _POINTNET2_OPS:
+        return _PACKAGE + name
+    _, found, within = name.partition("pcdet.ops.pointnet2.")
+    return _PACKAGE + within if found and python_layer and within in _PYTHON_LAYER else None
 
 
 class _Finder(MetaPathFinder):
     def __init__(self, python_layer: bool) -> None:
         self._python_layer = python_layer
 
-    def stand_in(self, name: str) -> str | None:
-        if (last := name.rpartition(".")[2]) in _EXTENSIONS:  # forks keep them in packages of other names
-            return None if name.startswith(_PACKAGE) else _PACKAGE + last
-        if name in _POINTNET2_OPS:
-            return _PACKAGE + name
-        _, found, within = name.partition("pcdet.ops.pointnet2.")
-        return _PACKAGE + within if found and self._python_layer and within in _PYTHON_LAYER else None
-
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if ours := self.stand_in(name):
+        if ours := stand_in(name, python_layer=self._python_layer):
             return ModuleSpec(name, _Alias(ours))
         if name == "pcdet.version" and PathFinder.find_spec(name, path) is None:
             return ModuleSpec(name, _UnbuiltVersion())

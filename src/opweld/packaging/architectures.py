@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from opweld.errors import Error
 from opweld.frontends.extension.gpus import gpus_here
-from opweld.toolchain import architectures, nvcc, toolkits
+from opweld.packaging import destination
+from opweld.toolchain import architectures, machines, nvcc, toolkits
 
+_LIST = "TORCH_CUDA_ARCH_LIST"
 _USUAL = ("8.0", "9.0")
 
 
@@ -21,6 +23,13 @@ class Architectures:
     """`sm_90` for machine code, `compute_90` for PTX."""
     were_asked_for: bool
     """If not, a machine with no CUDA compiler builds for the CPU alone."""
+    is_for_this_machine: bool = False
+
+    @property
+    def cpu_levels(self) -> dict[str, tuple[str, ...]]:
+        """The levels to build, with the flags that choose them."""
+        levels = machines.cpu_levels()
+        return {level: levels[level] for level in (machines.levels_here()[:1] if self.is_for_this_machine else levels)}
 
     @property
     def machine_code(self) -> tuple[str, ...]:
@@ -31,7 +40,7 @@ class Architectures:
         if self.were_asked_for or not known:
             return self
         nearest = (each for name in self.names for each in architectures.nearest(name, known))
-        return Architectures(tuple(dict.fromkeys(nearest)) or self.names, False)
+        return replace(self, names=tuple(dict.fromkeys(nearest)) or self.names)
 
     def for_nvcc(self) -> tuple[Architectures, int]:
         """With the version of the nvcc that will build them, as the driver counts."""
@@ -40,14 +49,16 @@ class Architectures:
         return chosen, toolkits.choose(candidates, chosen.names).version
 
 
-def choose(flag: Sequence[str] = (), setting: Sequence[str] = ()) -> Architectures:
-    """From the first place that names any; or else those of this machine's GPUs, or else the usual ones."""
-    listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
-    for origin, given in (("--arch", flag), ("[tool.opweld]", setting), ("TORCH_CUDA_ARCH_LIST", [listed])):
+def choose(flag: Sequence[str] = (), setting: Sequence[str] = (), *, is_in_place: bool = False) -> Architectures:
+    """From the first place that names any; or else this machine's GPUs; or else, for a wheel, the usual ones."""
+    is_local = is_in_place or destination.is_local_install()
+    listed = destination.given_by_user(_LIST) if is_local else os.environ.get(_LIST, "")
+    for origin, given in (("--arch", flag), ("[tool.opweld]", setting), (_LIST, [listed])):
         if words := architectures.words_of(" ".join(given)):
-            return Architectures(_parse(words, origin), True)
-    usual = () if torch.version.hip else _USUAL
-    return Architectures(_parse(gpus_here() or usual, "this machine"), False)
+            names = _parse(words, origin)
+            return Architectures(names, True, is_local and not names)
+    usual = () if torch.version.hip or is_local else _USUAL
+    return Architectures(_parse(gpus_here() or usual, "this machine"), False, is_local)
 
 
 def _parse(words: Sequence[str], origin: str) -> tuple[str, ...]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import importlib.machinery
+import sys
+import sysconfig
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +21,8 @@ from opweld.frontends.extension import fallback
 from opweld.frontends.extension.build import NeedsTorchHeaders
 from opweld.frontends.extension.sources import Extension
 from opweld.packaging import architectures, extension, settings
-from opweld.packaging.warning import warn
+from opweld.packaging.installed import module_of
+from opweld.packaging.warning import past_pip, warn
 
 PYTHON_TAG = "cp310"
 """The built code has no symbol of Python, so it suits every Python that opweld does."""
@@ -28,6 +30,9 @@ PYTHON_TAG = "cp310"
 
 class TorchExtension(setuptools.Extension):
     """An extension that is written against torch's headers."""
+
+    substitute: str | None = None
+    """The text of a Python module that is to take its place."""
 
     def described(self, name: str) -> Extension:
         macros = [f"-D{key}" if value is None else f"-D{key}={value}" for key, value in self.define_macros]
@@ -69,21 +74,48 @@ class BuildExtension(cpp_extension.BuildExtension):
         super().initialize_options()
         self._written: dict[str, str] = {}
         self._for_torch: list[setuptools.Extension] | None = None
+        self._is_in_place = False
 
     def run(self) -> None:
-        try:
-            left = [self._build(each) if isinstance(each, TorchExtension) else each for each in self.extensions]
-        except (Error, ValueError, TypeError) as error:
-            raise errors.CompileError(str(error)) from None
-        self._for_torch = [each for each in left if each is not None]
-        with self._torch_alone():
-            try:
-                super().run()
-            except RuntimeError as error:  # the compiler has already said why
-                raise errors.CompileError(f"torch's own build failed: {error}") from None
+        self._is_in_place = bool(self.inplace)  # setuptools turns it off while it builds
+        super().run()
         wheel: Any = self.distribution.command_obj.get("bdist_wheel")
         if wheel and not self._for_torch:
             wheel.py_limited_api = PYTHON_TAG
+
+    def build_extensions(self) -> None:
+        """A project's subclass may override this and `build_extension`, to change flags or to forgive an error."""
+        self._for_torch = [each for each in self.extensions if not isinstance(each, TorchExtension)]
+        for each in [each for each in self.extensions if isinstance(each, TorchExtension)]:
+            try:
+                self.build_extension(each)
+            except errors.CompileError:
+                if not each.optional:
+                    raise
+                self.warn(f"the optional extension {each.name} did not build")
+        if self._for_torch:
+            with self._torch_alone():
+                try:
+                    super().build_extensions()
+                except RuntimeError as error:  # the compiler has already said why
+                    raise errors.CompileError(f"torch's own build failed: {error}") from None
+
+    def build_extension(self, ext: Any) -> None:
+        if not isinstance(ext, TorchExtension) or any(ext is each for each in self._for_torch or ()):
+            return super().build_extension(ext)
+        with past_pip() as is_past_pip:
+            try:
+                left = self._build(ext)
+            except (Error, ValueError, TypeError) as error:
+                if not is_past_pip:
+                    raise errors.CompileError(str(error)) from None
+                print(f"opweld: error: {error}", file=sys.stderr)
+                raise errors.CompileError(f"{ext.name} did not build: {str(error).splitlines()[0]}") from None
+        self._for_torch = [*(self._for_torch or ()), *filter(None, [left])]
+
+    def copy_extensions_to_source(self) -> None:
+        with self._torch_alone():
+            super().copy_extensions_to_source()
 
     def get_outputs(self) -> list[str]:
         with self._torch_alone():
@@ -105,10 +137,18 @@ class BuildExtension(cpp_extension.BuildExtension):
     def _build(self, given: TorchExtension) -> setuptools.Extension | None:
         """Returns what is left for torch to build."""
         name = self.get_ext_fullname(given.name)
-        described = given.described(name)
-        *packages, short = name.split(".")
-        folder = Path(self.get_ext_fullpath(given.name)).parent
-        chosen = self._architectures or architectures.choose(setting=settings.read(Path.cwd()).architectures)
+        library = self._place_of(name)
+        if given.substitute is not None:
+            self._note(name, library, extension.write_substitute(given.substitute, library))
+            return None
+        described = self._with_own_options(given).described(name)
+        is_local = self._is_in_place or "install" in getattr(self.distribution, "commands", ())
+        setting = settings.read(Path.cwd()).architectures
+        chosen = self._architectures or architectures.choose(setting=setting, is_in_place=is_local)
+        if not chosen.is_for_this_machine and library.name != f"{name.rpartition('.')[2]}.so":
+            library = module_of(library).with_suffix(".abi3.so")
+        targets = ", ".join([*(chosen.names if described.has_cuda else ()), "the CPU"])
+        print(f"opweld: building {name} for {targets}", file=sys.stderr)
         try:
             built = extension.libraries(described, chosen)
         except NeedsTorchHeaders as error:
@@ -118,11 +158,29 @@ class BuildExtension(cpp_extension.BuildExtension):
                 "running its CUDA code on the CPU, " if described.has_cuda else ""
             ) + "checked mode and a portable wheel"
             warn(f"{name} is built on torch's own headers, which is slow and loses {lost}: {error.cause}")
-            extension.remove(folder / f"{short}.py")
+            extension.remove(library)
             return given.on_torch_headers(described.has_cuda)
-        for path in extension.write(described, built, folder / f"{short}.py", copies_sources=not self.inplace):
-            self._written[str(Path(self.build_lib, *packages, path.relative_to(folder)))] = str(path)
-        # Python would import what an earlier build by torch left, in place of the new module.
-        for suffix in importlib.machinery.EXTENSION_SUFFIXES:
-            (folder / f"{short}{suffix}").unlink(missing_ok=True)
+        self._note(name, library, extension.write(described, built, library, not self._is_in_place))
         return None
+
+    def _place_of(self, name: str) -> Path:
+        """That of the library which torch would build."""
+        file = Path(self.get_ext_filename(name))
+        if not self._is_in_place:
+            return Path(self.build_lib, file)
+        packages: Any = self.get_finalized_command("build_py")
+        return Path(packages.get_package_dir(name.rpartition(".")[0]), file.name).absolute()
+
+    def _with_own_options(self, given: TorchExtension) -> TorchExtension:
+        """Those of this command, which apply to every extension. Python's own headers are not among them."""
+        made = copy.copy(given)
+        pythons = (sysconfig.get_path("include"), sysconfig.get_path("platinclude"), f"{sys.exec_prefix}/include")
+        made.include_dirs = [*given.include_dirs, *(each for each in self.include_dirs if each not in pythons)]
+        made.define_macros = [*given.define_macros, *(self.define or ())]
+        return made
+
+    def _note(self, name: str, library: Path, written: list[Path]) -> None:
+        for path in written:
+            self._written[str(Path(self.build_lib, *name.split(".")[:-1], path.relative_to(library.parent)))] = str(
+                path
+            )

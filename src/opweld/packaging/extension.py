@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.machinery
 import os
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +15,16 @@ from opweld.frontends.extension.build import NeedsTorchHeaders, build
 from opweld.frontends.extension.sources import Extension
 from opweld.frontends.extension.targets import Cpu, Gpu
 from opweld.packaging.architectures import Architectures
+from opweld.packaging.installed import module_of
 from opweld.packaging.warning import warn
-from opweld.toolchain import bundle, machines, nvcc
+from opweld.toolchain import bundle, host, machines, nvcc
 
 Library = tuple[Path, tuple[str, ...], int]
 """A built file, its targets, and the CUDA that built it."""
 
 _MODULE = Path(__file__).with_name("extension_module.py.in")
+_STUB = Path(__file__).with_name("library_stub.cpp")
+_REGISTERS = r"TORCH_LIBRARY|RegisterOperators|torch::class_"
 
 
 def libraries(extension: Extension, architectures: Architectures) -> list[Library]:
@@ -27,7 +32,7 @@ def libraries(extension: Extension, architectures: Architectures) -> list[Librar
     cflags, cuda_cflags = machines.portable(extension.cflags), machines.portable(extension.cuda_cflags)
     extension = replace(extension, cflags=cflags, cuda_cflags=cuda_cflags)
     built = _for_gpus(extension, architectures) if extension.has_cuda and architectures.names else []
-    for level, instructions in machines.cpu_levels().items():
+    for level, instructions in architectures.cpu_levels.items():
         try:
             built.append((build(extension, Cpu(instructions)), (level,), 0))
         except CompileError as error:
@@ -38,22 +43,61 @@ def libraries(extension: Extension, architectures: Architectures) -> list[Librar
     return built
 
 
-def write(extension: Extension, built: list[Library], module: Path, copies_sources: bool) -> list[Path]:
-    """Returns the files written. The sources are for machines that the code does not suit, and for checked mode."""
-    remove(module)
-    if module.exists():
-        raise Error(f"{module} is in the way of the extension {extension.name}; rename one of them")
+def write(extension: Extension, built: list[Library], library: Path, copies_sources: bool) -> list[Path]:
+    """`library` is where torch would put it. Returns the files written.
+
+    The sources are for machines that the code does not suit, and for checked mode.
+    """
+    module = _make_room(library)
     folder = Path(f"{module}{bundle.SUFFIX}")
     code = [bundle.store(folder, path, targets, cuda, None) for path, targets, cuda in built]
     bundle.write(folder, [bundle.Item(_recipe(extension, folder.resolve(), copies_sources), code)])
-    shutil.copyfile(_MODULE, module)
-    return [module, *sorted(path for path in folder.rglob("*") if path.is_file())]
+    if _may_be_opened(extension):
+        _write_stub(module.stem, entry := library)
+    else:
+        shutil.copyfile(_MODULE, entry := module)
+    return [entry, *sorted(path for path in folder.rglob("*") if path.is_file())]
 
 
-def remove(module: Path) -> None:
+def write_substitute(text: str, library: Path) -> list[Path]:
+    """Python in the place of the extension."""
+    (module := _make_room(library)).write_text(text)
+    return [module]
+
+
+def _make_room(library: Path) -> Path:
+    """Returns the place of the Python module."""
+    remove(library)
+    if (module := module_of(library)).exists():
+        raise Error(f"{module} is in the way of the extension {module.stem}; rename one of them")
+    # Python would import what an earlier build left, in place of the new module.
+    for suffix in importlib.machinery.EXTENSION_SUFFIXES:
+        module.with_suffix(suffix).unlink(missing_ok=True)
+    module.parent.mkdir(parents=True, exist_ok=True)
+    return module
+
+
+def _may_be_opened(extension: Extension) -> bool:
+    """A project may hand a library that registers ops to `torch.ops.load_library`, and never import it."""
+    texts = [source.text for source in extension.texts.values()]
+    return any(re.search(_REGISTERS, text) for text in texts) or not any("PYBIND11_MODULE" in text for text in texts)
+
+
+def _write_stub(name: str, library: Path) -> None:
+    flags = ["-shared", "-fPIC", "-std=c++17", "-O1", "-s", "-fno-exceptions", f"-DOW_NAME={name}"]
+    try:
+        host.find().run([*flags, _STUB, "-o", library.absolute(), "-ldl"])
+    except host.Rejected as error:
+        raise CompileError(f"{library} did not build: {error.log}") from None
+
+
+def remove(library: Path) -> None:
     """What an earlier `write` left, and nothing else."""
+    module = module_of(library)
     if (folder := Path(f"{module}{bundle.SUFFIX}")).is_dir():
         shutil.rmtree(folder)
+        for suffix in importlib.machinery.EXTENSION_SUFFIXES:
+            module.with_suffix(suffix).unlink(missing_ok=True)
     if module.is_file() and module.read_bytes().startswith(b"# Written by opweld."):
         module.unlink()
 

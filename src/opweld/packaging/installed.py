@@ -6,6 +6,8 @@ module's place, that name and its parameter stay as they are.
 
 from __future__ import annotations
 
+import subprocess
+import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,13 +20,32 @@ from opweld.frontends.extension.module import Flavour
 from opweld.toolchain import bundle, machines
 from opweld.toolchain.bundle import Binary, Bundle
 
+_behind_stubs: dict[Path, ModuleType] = {}
+"""A stub may be both opened and imported, and its ops can be registered only once."""
+
 
 def fill(namespace: dict[str, Any]) -> None:
     """Puts the extension's functions among the globals of the module that stands for it."""
-    shelf = Shelf(bundle.read(Path(f"{Path(namespace['__file__']).resolve()}{bundle.SUFFIX}")))
+    file = Path(namespace["__file__"]).resolve()
+    if (filled := _behind_stubs.get(file)) is None:
+        filled = _filled(file, namespace["__name__"], is_in_dlopen="__spec__" not in namespace)
+        if file.suffix == ".so":
+            _behind_stubs[file] = filled
+    own = ("__name__", "__file__")
+    namespace.update({k: v for k, v in vars(filled).items() if k not in own and (v is not None or k[:2] != "__")})
+
+
+def module_of(library: Path) -> Path:
+    """The Python file that stands for a shared library. The bundle is named after it even where a stub serves."""
+    return library.with_name(f"{library.name.partition('.')[0]}.py")
+
+
+def _filled(file: Path, name: str, is_in_dlopen: bool) -> ModuleType:
+    shelf = Shelf(bundle.read(Path(f"{module_of(file)}{bundle.SUFFIX}")))
+    shelf.builds_aside = is_in_dlopen
     # The names come from the CPU's library where there is one, so that importing leaves CUDA untouched.
     first = Flavour.GPU if all(code.cuda for code in shelf.code) else Flavour.CPU
-    filled = ModuleType(namespace["__name__"])
+    filled = ModuleType(name)
     try:
         module.fill(filled, shelf.library_for, first, shelf.recipe["has_cuda"])
     except ToolchainError as error:
@@ -32,7 +53,8 @@ def fill(namespace: dict[str, Any]) -> None:
             raise
         shelf.obstacle = f"its code did not load ({error})"  # as when the C++ library is older than the builder's
         module.fill(filled, shelf.library_for, first, shelf.recipe["has_cuda"])
-    namespace.update({name: value for name, value in vars(filled).items() if value is not None or name[:2] != "__"})
+    shelf.builds_aside = False
+    return filled
 
 
 class Shelf:
@@ -44,6 +66,8 @@ class Shelf:
         self.code, self.recipe = item.code, item.identity
         self.obstacle = held.obstacle
         self.has_lent = False
+        self.builds_aside = False
+        """In another process. A build's threads would wait for ever for the lock that dlopen holds."""
 
     def library_for(self, flavour: Flavour) -> Path:
         if flavour == Flavour.GPU:
@@ -73,7 +97,19 @@ class Shelf:
         if flavour == Flavour.GPU and not gpus:
             raise ToolchainError("there is no GPU to build for")
         recipe, folder = self.recipe, self._held.folder
+        if self.builds_aside:
+            command = [sys.executable, "-m", __name__, str(folder), flavour.name, *gpus]
+            if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+                raise ToolchainError(done.stderr.strip())
+            return Path(done.stdout.splitlines()[-1])
         files, folders = (tuple((folder / p).resolve() for p in recipe[key]) for key in ("sources", "include_dirs"))
         cflags, cuda_cflags, ldflags = (tuple(recipe[key]) for key in ("cflags", "cuda_cflags", "ldflags"))
         made = sources.Extension(recipe["extension"], files, cflags, cuda_cflags, ldflags, folders, recipe["has_cuda"])
         return build.build(made, targets.Gpu(tuple(gpus)) if gpus else targets.Cpu(checked=flavour == Flavour.CHECKED))
+
+
+if __name__ == "__main__":
+    try:
+        print(Shelf(bundle.read(Path(sys.argv[1])))._from_source(Flavour[sys.argv[2]], sys.argv[3:]))
+    except (ToolchainError, CompileError) as error:
+        sys.exit(str(error))

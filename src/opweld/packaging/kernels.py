@@ -43,7 +43,7 @@ def write_bundles(root: Path, collected: Collected, architectures: Architectures
     for each in collected.wanted:
         request = each.request
         key = json.dumps([prebuilt.identity(request), prebuilt.include_dirs(request)], default=str)
-        jobs = _gpu_jobs(request, architectures) if each.on_gpu else _cpu_jobs(request)
+        jobs = _gpu_jobs(request, architectures) if each.on_gpu else _cpu_jobs(request, architectures)
         functions.setdefault((os.path.realpath(request.source.file), key), {}).update({j.targets: j for j in jobs})
 
     # Even an empty bundle lets the error on a machine with no compiler say that the wheel lacks the function.
@@ -62,8 +62,8 @@ def write_bundles(root: Path, collected: Collected, architectures: Architectures
     return len(started)
 
 
-def _cpu_jobs(request: Request) -> list[_Job]:
-    return [_Job(request, CpuBackend(target=flags), (level,)) for level, flags in machines.cpu_levels().items()]
+def _cpu_jobs(request: Request, architectures: Architectures) -> list[_Job]:
+    return [_Job(request, CpuBackend(target=flags), (level,)) for level, flags in architectures.cpu_levels.items()]
 
 
 def _gpu_jobs(request: Request, architectures: Architectures) -> list[_Job]:

@@ -36,10 +36,14 @@ def portable(flags: Iterable[str]) -> tuple[str, ...]:
     return tuple(re.sub(rf"(?<![^=,\s])(?:{_INSTRUCTIONS})", "-fPIC", flag) for flag in flags)
 
 
+def levels_here() -> list[str]:
+    """Those that this CPU has, fastest first."""
+    return ["x86-64-v3", BASELINE] if set(host.cpu_features().split()) >= _V3_FEATURES else [BASELINE]
+
+
 def for_cpu(code: Sequence[Binary]) -> list[Binary]:
     """What this CPU can run, fastest first."""
-    levels = ["x86-64-v3", BASELINE] if set(host.cpu_features().split()) >= _V3_FEATURES else [BASELINE]
-    return [each for level in levels for each in code if level in each.targets]
+    return [each for level in levels_here() for each in code if level in each.targets]
 
 
 def for_gpus(code: Sequence[Binary], gpus: Sequence[str], driver: int) -> list[Binary]:

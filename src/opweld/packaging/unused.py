@@ -1,0 +1,51 @@
+"""Notices CUDA files that a setup.py seems to have dropped."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import setuptools
+
+from opweld.packaging.warning import warn
+
+_ASIDE = r"(?i)\..*|.*\.opweld|build|dist|docs?|tests?|examples?|samples?|bench.*|third.?party|3rdparty|extern.*"
+_SHOWN = 5
+
+
+def report(project: Path, extensions: Iterable[setuptools.Extension]) -> None:
+    used = {Path(source).resolve() for each in extensions for source in each.sources}
+    if not (files := dropped(project.resolve(), used)):
+        return
+    shown = ", ".join(str(path.relative_to(project.resolve())) for path in files[:_SHOWN])
+    more = f" and {len(files) - _SHOWN} more" if len(files) > _SHOWN else ""
+    has_some = any(path.suffix == ".cu" for path in used)
+    warn(
+        f"setup.py puts {'these CUDA files' if has_some else 'the CUDA files of the project'} in no extension: "
+        f"{shown}{more}. If they are to be built now, see which option or variable it wants for that"
+    )
+
+
+def dropped(project: Path, used: set[Path]) -> list[Path]:
+    """With no CUDA source in use, all of them. Otherwise those among the used ones that no file includes."""
+    files = list(_sources(project))
+    left = [path for path in files if path.suffix == ".cu" and path.resolve() not in used]
+    if folders := {path.parent for path in used if path.suffix == ".cu"}:
+        left = [path for path in left if path.parent in folders]
+    texts = (path.read_bytes() for path in files if left and path.is_file())
+    included = {os.fsdecode(name) for text in texts for name in re.findall(rb'include\s*["<](?:.*/)?(.+\.cu)\b', text)}
+    return sorted(path for path in left if path.name not in included)
+
+
+def _sources(project: Path) -> Iterator[Path]:
+    """Not those of another project or an environment inside this one."""
+    for folder, folders, files in os.walk(project):
+        folders[:] = [
+            name
+            for name in folders
+            if not re.fullmatch(_ASIDE, name)
+            and not any(os.path.exists(os.path.join(folder, name, sign)) for sign in ("setup.py", "pyvenv.cfg"))
+        ]
+        yield from (Path(folder, name) for name in files if re.search(r"\.(cuh?|h|hpp|cpp|cc|inl)$", name))

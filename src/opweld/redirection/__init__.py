@@ -1,0 +1,1 @@
+"""Other people's projects with no edit: `opweld run`, `opweld pip install` and `ow.redirect()`."""

@@ -1,0 +1,1 @@
+"""On a machine with no GPU, what Python asks of CUDA is done on the CPU."""

@@ -1,0 +1,33 @@
+"""Answers for code that looks for a CUDA toolkit before it builds, where torch has found none."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+import torch
+
+from opweld.redirection.patches import Patches
+
+STAND_IN = Path(__file__).with_name("toolkit")
+_ON_THE_CPU = "13.0"
+"""The CUDA_VERSION of builds for the CPU, which projects compare with torch's."""
+
+
+def apply(patches: Patches) -> None:
+    if torch.version.hip:
+        return
+    version = torch.version.cuda or _ON_THE_CPU
+    patches.show(torch.version, {"cuda": version})
+    patches.set_variable("OPWELD_TOOLKIT_VERSION", version)
+    if not (found := shutil.which("nvcc")):
+        homes = (os.environ.get("CUDA_HOME", ""), "/usr/local/cuda", str(STAND_IN))
+        found = str(next(Path(home, "bin", "nvcc") for home in homes if has_nvcc(home)))
+        patches.set_variable("PATH", os.pathsep.join([*os.get_exec_path(), os.path.dirname(found)]))
+    if not has_nvcc(os.environ.get("CUDA_HOME")):
+        patches.set_variable("CUDA_HOME", str(Path(found).parents[1]))
+
+
+def has_nvcc(home: str | None) -> bool:
+    return bool(home) and os.path.isfile(os.path.join(home or "", "bin", "nvcc"))

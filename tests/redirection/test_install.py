@@ -1,0 +1,114 @@
+"""`opweld pip install` and `opweld run setup.py`, on a project that was written for torch."""
+
+import importlib.util
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import setuptools
+import torch
+
+import opweld as ow
+from opweld.packaging import destination, unused
+from opweld.packaging.command import BuildExtension
+from opweld.redirection import setups
+from opweld.toolchain import bundle, machines
+
+PROJECT = Path(__file__).with_name("project")
+SKIP = ("--skip", "pointnet2_*", "--skip", "theirs.extra")
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return shutil.copytree(PROJECT, tmp_path_factory.mktemp("checkout") / "project")
+
+
+@pytest.fixture(scope="module")
+def installed(command, project, tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    return site / "theirs", command("-m", "opweld", "pip", "install", "--target", site, ".", *SKIP, cwd=project).stderr
+
+
+def load(path):
+    spec = importlib.util.spec_from_file_location(path.name.partition(".")[0], path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def test_its_kernels_run_with_no_redirection_and_in_checked_mode(installed, device):
+    module = load(installed[0] / "_C.py")
+    assert module.scale(torch.arange(3.0, device=device), 3).tolist() == [0, 3, 6]
+    with ow.checked(), pytest.raises(ow.KernelError, match=r"_C\.py\.opweld/sources/csrc/cuda/scale\.cu:4"):
+        module.scale(torch.ones(3), 4)
+
+
+def test_it_has_code_for_this_machine_alone(installed):
+    (item,) = bundle.read(installed[0] / "_C.py.opweld").items
+    assert [code.targets for code in item.code if not code.cuda] == [machines.levels_here()[:1]]
+    assert any(code.cuda for code in item.code) == torch.cuda.is_available()
+
+
+def test_the_build_is_heard_through_pip(installed):
+    assert "opweld: building theirs._C for" in installed[1]
+    assert "these CUDA files in no extension: csrc/cuda/forgotten.cu." in installed[1]
+
+
+def test_what_was_skipped_is_replaced_or_says_so(installed, monkeypatch):
+    monkeypatch.syspath_prepend(installed[0].parent)
+    from theirs import pointnet2_batch_cuda
+    from theirs.extra import anything
+
+    assert pointnet2_batch_cuda is ow.compat.pointnet2_batch_cuda
+    with pytest.raises(RuntimeError, match=r"theirs\.extra\.anything was not built"):
+        anything()
+
+
+def test_setup_py_builds_in_place_up_to_the_first_error(command, project, device):
+    words = ("run", "--skip", "pointnet2_batch_cuda", "--skip", "typo", "setup.py", "build_ext", "--inplace")
+    said = command("-m", "opweld", *words, cwd=project, status=1).stderr
+    assert "unbuildable.cu:1" in said and "--skip typo names none of theirs._C, " in said
+    assert load(project / "theirs/_C.py").scale(torch.ones(1, device=device), 1).item() == 3
+
+
+def test_with_no_toolkit_nvcc_still_tells_its_version(monkeypatch):
+    monkeypatch.setenv("PATH", "/no/programs")
+    monkeypatch.delenv("CUDA_HOME", raising=False)
+    with ow.redirect():
+        said = subprocess.check_output(["nvcc", "--version"], text=True)
+        assert "Cuda compilation tools, release" in said
+
+
+def test_a_plain_extension_with_torchs_headers_is_taken_in():
+    with ow.redirect():
+        from torch.utils.cpp_extension import include_paths
+
+        theirs = setuptools.Extension("theirs", ["a.cpp"], include_dirs=include_paths("cuda"))
+    distribution = setuptools.Distribution({"ext_modules": [theirs, setuptools.Extension("plain", ["b.c"])]})
+    assert setups._adopt(distribution) == [theirs]
+    assert issubclass(distribution.get_command_class("build_ext"), BuildExtension)
+
+
+def test_which_cuda_files_seem_dropped(tmp_path):
+    files = ["src/a.cu", "src/b.cu", "src/part.cu", "other/c.cu", "tests/d.cu", "inner/e.cu", "inner/setup.py"]
+    for name in files:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text('#include "../src/part.cu"' if name == "src/a.cu" else "")
+    assert [path.name for path in unused.dropped(tmp_path, {tmp_path / "src/a.cu"})] == ["b.cu"]
+    assert [path.name for path in unused.dropped(tmp_path, set())] == ["c.cu", "a.cu", "b.cu"]
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict"),
+    [
+        ("/env/bin/python /env/bin/pip3.12 -q install wheel", True),
+        ("python -m pip wheel install", False),
+        ("uv pip install .", True),
+        ("uv build", False),
+        ("python /env/pip/_vendor/pyproject_hooks/_in_process/_in_process.py build_wheel", None),
+        ("make install", None),
+    ],
+)
+def test_an_install_is_told_from_a_wheel_for_others(line, verdict):
+    assert destination.installs(line.split()) is verdict
