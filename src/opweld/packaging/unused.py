@@ -12,6 +12,7 @@ import setuptools
 from opweld.packaging.warning import warn
 
 _ASIDE = r"(?i)\..*|.*\.opweld|build|dist|docs?|tests?|examples?|samples?|bench.*|third.?party|3rdparty|extern.*"
+_SWITCH = r"""["'](?!(?:TORCH_)?CUDA_|FORCE_CUDA|WITH_CUDA)([A-Z]+_[A-Z_]*CUDA[A-Z_]*|--\w*cuda\w*)["']"""
 _SHOWN = 5
 
 
@@ -21,10 +22,13 @@ def report(project: Path, extensions: Iterable[setuptools.Extension]) -> None:
         return
     shown = ", ".join(str(path.relative_to(project.resolve())) for path in files[:_SHOWN])
     more = f" and {len(files) - _SHOWN} more" if len(files) > _SHOWN else ""
+    script = project / "setup.py"
+    switches = dict.fromkeys(re.findall(_SWITCH, script.read_text(errors="replace") if script.is_file() else ""))
+    known = f"; it mentions {', '.join(switches)}" if switches else ""
     has_some = any(path.suffix == ".cu" for path in used)
     warn(
         f"setup.py puts {'these CUDA files' if has_some else 'the CUDA files of the project'} in no extension: "
-        f"{shown}{more}. If they are to be built now, see which option or variable it wants for that"
+        f"{shown}{more}. If they are to be built now, see which option or variable it wants for that{known}"
     )
 
 

@@ -6,6 +6,7 @@ import subprocess
 import urllib.request
 
 import torch
+from pkg_resources import parse_version
 from setuptools import setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CppExtension, CUDAExtension
@@ -14,7 +15,7 @@ sources, extension = ["csrc/bindings.cpp"], CppExtension
 if torch.cuda.is_available() and CUDA_HOME is not None:
     sources, extension = sources + glob.glob("csrc/cuda/scale*.cu"), CUDAExtension
     said = subprocess.check_output([f"{CUDA_HOME}/bin/nvcc", "-V"], text=True)
-    assert f"release {torch.version.cuda.split('.')[0]}." in said
+    assert parse_version(said.split("release ")[1].split(",")[0]).major == parse_version(torch.version.cuda).major
     assert max(torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())) >= (6, 0)
     os.environ["TORCH_CUDA_ARCH_LIST"] = "3.5;7.5;8.0"
 

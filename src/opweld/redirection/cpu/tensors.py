@@ -47,7 +47,7 @@ def apply(patches: Patches) -> None:
         name: _factory(getattr(Tensor, name)) for name in _FACTORY_METHODS.split()
     }
     methods |= {"to": _to, "cuda": _cuda, "cpu": _cpu, "type": _type, "get_device": _get_device}
-    methods |= {"pin_memory": lambda tensor, device=None: tensor, "record_stream": lambda tensor, stream: None}
+    methods |= {"pin_memory": lambda tensor, *_, **__: tensor, "record_stream": lambda *_, **__: None}
     for name, method in methods.items():
         patches.set(Tensor, name, _Method(getattr(Tensor, name), method))
     patches.set(Tensor, "is_cuda", _IsCuda())
@@ -57,7 +57,7 @@ def apply(patches: Patches) -> None:
     patches.wrap(torch, "set_default_device", _with_first_on_cpu)
     patches.wrap(_device.DeviceContext, "__init__", lambda init, self, device: init(self, on_cpu(device)))
     patches.wrap(torch, "set_default_tensor_type", lambda original, t: original(_cpu_type(t)))
-    patches.wrap(torch.serialization, "default_restore_location", lambda f, s, at: f(s, "cpu" if is_gpu(at) else at))
+    patches.wrap(torch.serialization, "default_restore_location", _restore)
     patches.wrap(torch.jit, "load", _load_script)
     for storage in (torch.UntypedStorage, torch.TypedStorage):
         patches.set(storage, "cuda", lambda self, *_, **__: self)
@@ -114,6 +114,10 @@ def _with_first_on_cpu(original: Callable[..., Any], *args: Any, **keywords: Any
     if "device" in keywords:
         keywords["device"] = on_cpu(keywords["device"])
     return original(*map(on_cpu, args[:1]), *args[1:], **keywords)
+
+
+def _restore(original: Callable[..., Any], storage: object, location: str) -> Any:
+    return original(storage, "cpu" if is_gpu(location) else location)
 
 
 def _load_script(original: Callable[..., Any], f: object, map_location: object = None, *args: Any, **more: Any) -> Any:
