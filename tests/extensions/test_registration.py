@@ -63,7 +63,8 @@ def test_schemas_are_taken_from_functions(ops):
 
 
 def test_meta_and_autocast_kernels(ops):
-    assert ops.scale(torch.ones(2, 3, device="meta")).shape == (2, 3)
+    made = ops.scale(torch.ones(2, 3, device="meta"))
+    assert (made.shape, made.is_meta) == ((2, 3), True)
     with pytest.raises(NotImplementedError, match="register_fake"):
         ops.gpu_only(torch.ones(1, device="meta"), 2)
     with torch.autocast("cpu"):

@@ -169,7 +169,7 @@ int device(void* impl) {
 }
 
 int device_or_meta(void* impl) {
-    constexpr int meta = 9;
+    constexpr int meta = 14;
     const int found = device(impl);
     return found == foreign_device && read(shim::aoti_torch_get_device_type, impl) == meta ? meta_device
                                                                                            : found;

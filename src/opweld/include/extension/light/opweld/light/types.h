@@ -139,10 +139,10 @@ enum class DeviceType : int8_t {
     CPU,
     CUDA,
     HIP = 6,
-    XLA = 8,
-    Meta = 9,
+    XLA = 9,
     XPU = 12,
     MPS = 13,
+    Meta = 14,
     PrivateUse1 = 20,
     COMPILE_TIME_MAX_DEVICE_TYPES
 };
