@@ -20,7 +20,7 @@ import torch
 
 from opweld.frontends.extension import blobs
 from opweld.frontends.extension.mirrors import Mirrors
-from opweld.pytorch import memory, unwritten
+from opweld.pytorch import memory, tracing, unwritten
 
 SETTINGS = ("auto", "own", "kernels")
 
@@ -190,5 +190,7 @@ class Trials:
 
 def _storages(values: Iterable[Any]) -> set[torch.UntypedStorage]:
     """Not those of blobs, whose owner may free them before the call ends."""
+    if tracing.tracer():  # its tensors have none
+        return set()
     held = (tensor.untyped_storage() for tensor in unwritten.tensors(values) if memory.has_memory(tensor))
     return {storage for storage in held if storage.device.type == "cpu" and not blobs.is_blob(storage)}
