@@ -6,4 +6,6 @@ import sys
 try:
     sys.modules[__name__] = importlib.import_module("pip._vendor.pkg_resources")
 except ImportError:
-    raise ModuleNotFoundError("pkg_resources is missing: `pip install 'setuptools<81'` brings it", name=__name__) from None
+    raise ModuleNotFoundError(
+        "pkg_resources is missing: `pip install 'setuptools<81'` brings it", name=__name__
+    ) from None
