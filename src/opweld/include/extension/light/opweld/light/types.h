@@ -16,6 +16,8 @@ using std::nullopt;
 using std::nullopt_t;
 using std::optional;
 using std::string_view;
+template <typename T>
+using MaybeOwned = optional<T>;
 
 // complex.h and float8.h define these.
 template <typename T>
@@ -137,10 +139,10 @@ enum class DeviceType : int8_t {
     CPU,
     CUDA,
     HIP = 6,
-    XLA = 8,
-    Meta = 9,
+    XLA = 9,
     XPU = 12,
     MPS = 13,
+    Meta = 14,
     PrivateUse1 = 20,
     COMPILE_TIME_MAX_DEVICE_TYPES
 };
