@@ -44,6 +44,20 @@ def test_its_kernels_run_with_no_redirection_and_in_checked_mode(installed, devi
         module.scale(torch.ones(3), 4)
 
 
+@pytest.mark.parametrize("has_code", [True, False])
+def test_a_library_of_ops_is_opened_and_imported_under_plain_python(installed, command, has_code):
+    script = f"""
+import importlib.machinery, torch
+from opweld.toolchain import bundle
+bundle.OLDEST_ABI = {1 if has_code else 1000}
+torch.ops.load_library(importlib.machinery.PathFinder.find_spec("_ops", ["theirs"]).origin)
+print(torch.ops.theirs.successor(1))
+from theirs import _ops
+print(_ops.__name__, torch.ops.theirs.successor(2))
+"""
+    assert command("-c", script, cwd=installed[0].parent).stdout == "2\ntheirs._ops 3\n"
+
+
 def test_it_has_code_for_this_machine_alone(installed):
     (item,) = bundle.read(installed[0] / "_C.py.opweld").items
     assert [code.targets for code in item.code if not code.cuda] == [machines.levels_here()[:1]]

@@ -38,6 +38,7 @@ setup(
     packages=["theirs"],
     ext_modules=[
         extension("theirs._C", sources, extra_compile_args={"nvcc": ["-I" + os.path.abspath("vendor")]}),
+        CppExtension("theirs._ops", ["csrc/ops.cpp"]),
         CUDAExtension("theirs.pointnet2_batch_cuda", ["csrc/unbuildable.cu"]),
         CUDAExtension("theirs.extra", ["csrc/unbuildable.cu"]),
     ],
