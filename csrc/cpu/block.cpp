@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "cpu/grid.h"
 #include "cpu/interrupt.h"
 #include "cpu/lanes.h"
 #include "cpu/library.h"
@@ -52,15 +53,18 @@ void stopping_if_thrown(Body body) {
 
 Block* Block::current() { return running_block; }
 
-void Block::run(cpu::Team& team, uint64_t first, uint64_t last, unsigned seat) {
+bool Block::run(cpu::Team& team, uint64_t first, uint64_t last, unsigned seat) {
+    if (first == last) return true;
     const Shape& shape = team.grid.shape;
+    next_ = first, last_ = last, has_handed_over_ = false;
     team_ = &team, observer_ = team.observer, seat_ = seat;
     size_ = shape.block.x * shape.block.y * shape.block.z;
     static_cast<Cursor&>(cursor_) = {shape.grid, shape.block, cpu::unrank(first, shape.grid), {}, this};
     running_block = this;
     const auto run_all = [&] {
         if (team.grid.scratch_bytes) prepare_for_warps(team.grid);
-        for (Triple& at = cursor_.block; first < last && !team.has_failed(); ++first) {
+        for (Triple& at = cursor_.block; next_ < last_ && !team.has_failed();) {
+            ++next_, idle_rounds_ = 0;
             run_one();
             if (observer_) observer_->block_ended([this](cpu::Observer& other) { return repeat(other); });
             if (++at.x < shape.grid.x) continue;
@@ -70,12 +74,13 @@ void Block::run(cpu::Team& team, uint64_t first, uint64_t last, unsigned seat) {
     };
     auto failure = cpu::guarded([&] { stopping_if_thrown(run_all); });
     running_block = nullptr;
-    if (!failure) return;
+    if (!failure) return !has_handed_over_;
     abandon_threads();
     if (failure->who.empty())
         failure->who = observer_ && running_ < size_ ? cpu::thread_name(cursor_.block, running_, shape.block)
                                                      : "block " + cpu::triple_name(cursor_.block);
     team.fail(std::move(*failure));
+    return false;
 }
 
 std::optional<cpu::Failure> Block::repeat(cpu::Observer& observer) {
@@ -255,8 +260,23 @@ void Block::meet_grid(unsigned thread, Place place) {
         fail(thread, "deadlock: this barrier over the grid waits for a block that has ended", place);
 }
 
+// A GPU runs many blocks at once, and kernels that share out their work by hand count on that. CUDA does not
+// promise it, so checked mode allows it only in the usual form: one block for each multiprocessor.
+bool Block::may_wait_for_a_later_block() {
+    constexpr int64_t patience_ns = 5'000'000;
+    if (has_handed_over_ || team_->grid.shape.cooperative) return false;
+    if (observer_)
+        return observer_ == team_->observer && team_->blocks == multiprocessors && idle_rounds_ == 1024;
+    if (idle_rounds_ == 8) idle_since_ = cpu::now_ns();
+    return idle_rounds_ > 8 && cpu::now_ns() - idle_since_ > patience_ns;
+}
+
 void Block::let_other_blocks_run() {
-    team_->let_others_run(seat_);
+    ++idle_rounds_;
+    if (may_wait_for_a_later_block() && cpu::hand_over(*team_, next_, last_))
+        last_ = next_, has_handed_over_ = true;
+    // A block that is only being tried again must not let others see what it stores.
+    if (idle_rounds_ > 4 && observer_ == team_->observer) team_->let_others_run(seat_);
     if (team_->has_failed()) cpu::stop({});
     cpu::interrupt::stop_if_asked();
 }

@@ -15,8 +15,9 @@ namespace ow::emulate {
 
 class Block {
   public:
-    // Runs the blocks [first, last) of the team's grid. A failure goes to the team.
-    void run(cpu::Team& team, uint64_t first, uint64_t last, unsigned seat = 0);
+    // Runs the blocks [first, last) of the team's grid. A failure goes to the team. False if one of them
+    // waited for so long that it left the rest to another thread.
+    bool run(cpu::Team& team, uint64_t first, uint64_t last, unsigned seat = 0);
 
     // The block that this thread is running, if any.
     static Block* current();
@@ -26,13 +27,15 @@ class Block {
     void grid_barrier(unsigned thread, Place place);
     const Exchange* exchange(unsigned thread, unsigned mask, uint64_t value, Place place);
     void yield(unsigned thread);
-    unsigned arrive(unsigned barrier, unsigned count) { return named_.arrive(barrier, count); }
+    unsigned arrive(unsigned barrier, unsigned count) { return made_progress(), named_.arrive(barrier, count); }
     bool has_opened(unsigned thread, unsigned barrier, unsigned round, Place place);
     unsigned step(unsigned thread, unsigned level, unsigned site) { return paths_[thread].step(level, site); }
     [[noreturn]] void fail(unsigned thread, std::string what, Place place) const;
     // For the whole block.
     void meet_grid(unsigned thread, Place place);
     void let_other_blocks_run();
+    // Its threads have been waiting for each other, and not for another block.
+    void made_progress() { idle_rounds_ = 0; }
     cpu::Team& team() const { return *team_; }
 
   private:
@@ -54,6 +57,7 @@ class Block {
     void prepare_for_warps(const cpu::Job& job);
     void require_cooperative(unsigned thread, Place place) const;
     void run_one();
+    bool may_wait_for_a_later_block();
     std::optional<cpu::Failure> repeat(cpu::Observer& observer);
     void abandon_threads();
     static void run_fiber(void* block, void* stack_top);
@@ -75,6 +79,10 @@ class Block {
     size_t scratch_pages_ = 0;
     cpu::Team* team_;
     cpu::Observer* observer_;
+    uint64_t next_, last_;  // the blocks that it has yet to run
+    bool has_handed_over_;
+    unsigned idle_rounds_;  // in which every thread was waiting
+    int64_t idle_since_;
     unsigned seat_;
     unsigned size_;     // threads in the block
     unsigned started_;  // threads known to have started; the loop may be further on

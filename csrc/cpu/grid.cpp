@@ -14,32 +14,32 @@ namespace {
 
 using emulate::Block;
 
-constexpr uint64_t max_cooperative_blocks = 1024;
 // Waking other threads costs several microseconds, so less work than this stays on the caller's.
 constexpr float parallel_ns = 30000;
-
-int64_t now_ns() {
-    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 Block& own_block() {
     thread_local const std::unique_ptr<Block> block(new Block());
     return *block;
 }
 
+// Runs the blocks [first, last), and then those that nobody has taken, unless it hands them over.
+void work(Team& team, uint64_t first, uint64_t last, unsigned seat = 0) {
+    Block& block = own_block();
+    while (block.run(team, first, last, seat) && (first = team.next.fetch_add(team.share)) < team.blocks)
+        last = std::min(first + team.share, team.blocks);
+}
+
 // Blocks are handed out in ascending order, so one may wait for an earlier one, as in a single-pass scan.
 // Returns the time spent in them.
 int64_t run_in_parallel(Team& team, uint64_t threads) {
-    const uint64_t share = std::max<uint64_t>(1, team.blocks / (threads * 16));
-    std::atomic<uint64_t> next{0};
+    team.share = std::max<uint64_t>(1, team.blocks / (threads * 16));
+    team.next = 0;
     std::atomic<int64_t> spent{0};
     const bool interruptible = interrupt::applies();
     spread(0, std::min(threads, team.blocks), 1, [&](int64_t, int64_t) {
         const interrupt::Share interrupts(interruptible);
-        Block& block = own_block();
         const int64_t start = now_ns();
-        for (uint64_t first; (first = next.fetch_add(share)) < team.blocks;)
-            block.run(team, first, std::min(first + share, team.blocks));
+        work(team, 0, 0);
         spent += now_ns() - start;
     });
     return spent;
@@ -47,7 +47,7 @@ int64_t run_in_parallel(Team& team, uint64_t threads) {
 
 // How long the kernel took last time decides whether it is worth more threads.
 void run_independent(Team& team) {
-    if (team.blocks == 1 || team.observer) return own_block().run(team, 0, team.blocks);
+    if (team.blocks == 1 || team.observer) return void(own_block().run(team, 0, team.blocks));
     const emulate::Triple block = team.grid.shape.block;
     const float threads = float(team.blocks) * (block.x * block.y * block.z);
     float cost;
@@ -57,7 +57,7 @@ void run_independent(Team& team) {
     } else {
         // Reading the clock costs as much as a tiny kernel, so those are timed only now and then.
         thread_local unsigned untimed;
-        if (cost * threads < parallel_ns / 16 && ++untimed % 17) return own_block().run(team, 0, team.blocks);
+        if (cost * threads < parallel_ns / 16 && ++untimed % 17) return void(own_block().run(team, 0, team.blocks));
         const int64_t start = now_ns();
         own_block().run(team, 0, team.blocks);
         cost = now_ns() - start;
@@ -94,7 +94,10 @@ void run_cooperative(Team& team) {
 std::optional<Failure> run_alone(const Job& grid, Observer* observer, std::vector<Child>& waiting) {
     Team team(grid, observer);
     if (observer) observer->grid_began(grid);
-    grid.shape.cooperative ? run_cooperative(team) : run_independent(team);
+    if (grid.shape.cooperative)
+        run_cooperative(team);
+    else
+        run_independent(team), team.join_added_threads();
     if (observer) observer->grid_ended(team.failure);
     if (team.failure && grid.name) team.failure->kernel = grid.name;
     for (const bool tail : {true, false})
@@ -104,6 +107,18 @@ std::optional<Failure> run_alone(const Job& grid, Observer* observer, std::vecto
 }
 
 }  // namespace
+
+int64_t now_ns() {
+    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+bool hand_over(Team& team, uint64_t first, uint64_t last) {
+    if (first == last && team.next >= team.blocks) return false;
+    return team.add_thread([&team, first, last, interruptible = interrupt::applies()](unsigned seat) {
+        const interrupt::Share interrupts(interruptible);
+        work(team, first, last, seat);
+    });
+}
 
 std::string shape_fault(const emulate::Shape& shape) {
     const emulate::Triple grid = shape.grid, block = shape.block;
@@ -116,9 +131,9 @@ std::string shape_fault(const emulate::Shape& shape) {
     if (shape.shared > emulate::max_shared_bytes)
         return join(shape.shared, " bytes of dynamic shared memory is more than the ",
                     emulate::max_shared_bytes, " that a block has on the CPU");
-    if (shape.cooperative && uint64_t(grid.x) * grid.y * grid.z > max_cooperative_blocks)
+    if (shape.cooperative && uint64_t(grid.x) * grid.y * grid.z > max_resident_blocks)
         return join("the grid is ", triple_name(grid), "; a cooperative launch on the CPU has at most ",
-                    max_cooperative_blocks, " blocks");
+                    max_resident_blocks, " blocks");
     return {};
 }
 

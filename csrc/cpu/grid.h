@@ -9,6 +9,13 @@ namespace ow::cpu {
 // What is wrong with a launch's shape; empty if nothing is.
 std::string shape_fault(const emulate::Shape& shape);
 
+class Team;
+
+int64_t now_ns();
+
+// Has a new thread run the blocks [first, last), and then those that nobody has taken. False if it does not.
+bool hand_over(Team& team, uint64_t first, uint64_t last);
+
 std::optional<Failure> run_grid(Job& grid, Observer* observer);
 
 }  // namespace ow::cpu

@@ -118,6 +118,7 @@ const emulate::Runtime plain_runtime{
     },
     nullptr,
     nullptr,
+    [] { if (Block* block = Block::current()) block->made_progress(); },
 };
 
 bool is_repeating() { return Checker::active && Checker::active->is_repeating(); }

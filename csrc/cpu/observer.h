@@ -18,7 +18,7 @@ class Observer {
     // It may put a finding in place of the grid's failure, or of its success.
     virtual void grid_ended(std::optional<Failure>&) {}
 
-    // A seat holds one block at a time; only a cooperative launch has more than one.
+    // A seat holds one block at a time; only blocks that wait for each other have more than one.
     virtual void seat_taken(unsigned /*seat*/) {}
     virtual void block_began(emulate::Triple /*index*/) {}
     virtual void block_ended(const Repeat&) {}

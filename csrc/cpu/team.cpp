@@ -1,14 +1,14 @@
 #include "cpu/team.h"
 
 #include <cstring>
-#include <thread>
 
 namespace ow::cpu {
 
 Team::Team(const Job& grid, Observer* observer)
     : grid(grid),
       observer(observer),
-      blocks(uint64_t(grid.shape.grid.x) * grid.shape.grid.y * grid.shape.grid.z) {
+      blocks(uint64_t(grid.shape.grid.x) * grid.shape.grid.y * grid.shape.grid.z),
+      next(blocks) {
     if (grid.shape.cooperative) changed_.emplace();
 }
 
@@ -60,6 +60,34 @@ bool Team::meet(unsigned seat) {
     const bool met = meetings_ != meeting;
     take_turn(lock, seat);
     return met && !has_failed();
+}
+
+bool Team::add_thread(std::function<void(unsigned seat)> work) {
+    const std::lock_guard lock(mutex_);
+    if (working_ == max_resident_blocks) return false;
+    if (!changed_) changed_.emplace(), tickets_ = 1;  // the caller has the first turn
+    try {
+        added_.emplace_back([this, work = std::move(work), seat = unsigned(added_.size() + 1)] {
+            enter(seat);
+            work(seat);
+            leave();
+            --working_;
+        });
+    } catch (const std::system_error&) {
+        return false;
+    }
+    return ++working_;
+}
+
+// Each may add another.
+void Team::join_added_threads() {
+    if (!changed_) return;
+    leave();
+    for (std::unique_lock lock(mutex_); joined_ < added_.size(); lock.lock()) {
+        std::thread thread = std::move(added_[joined_++]);
+        lock.unlock();
+        thread.join();
+    }
 }
 
 bool Team::add_child(const Job& grid) {

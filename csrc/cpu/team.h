@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 #include "cpu/observer.h"
@@ -40,6 +41,16 @@ class Team {
     // Waits for every block. False if they will never all come.
     bool meet(unsigned seat);
 
+    // The first block that no thread has taken, and how many one takes at a time.
+    std::atomic<uint64_t> next;
+    uint64_t share = 1;
+
+    // Runs `work` on a new thread with a seat of its own, for a block that may be waiting for a later one.
+    // False if there can be no more.
+    bool add_thread(std::function<void(unsigned seat)> work);
+    // For the launch's own thread, once it has run its blocks.
+    void join_added_threads();
+
     // False if there are too many already.
     bool add_child(const Job& child);
     std::vector<Child> children;
@@ -50,10 +61,16 @@ class Team {
 
     std::atomic<bool> failed_{false};
     std::mutex mutex_;
-    std::optional<std::condition_variable> changed_;  // only a cooperative launch pays for it
+    std::optional<std::condition_variable> changed_;  // only blocks that wait for each other pay for it
+    std::vector<std::thread> added_;
+    size_t joined_ = 0;
+    std::atomic<unsigned> working_{0};  // of the added threads
     uint64_t arrived_ = 0, left_ = 0, meetings_ = 0;
     uint64_t tickets_ = 0, turn_ = 0;
 };
+
+// The most blocks that run at once, each on a thread of the system.
+constexpr uint64_t max_resident_blocks = 1024;
 
 // CUDA's default for cudaLimitDevRuntimePendingLaunchCount.
 constexpr size_t max_pending_launches = 2048;

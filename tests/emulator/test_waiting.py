@@ -1,6 +1,7 @@
 """Threads that spin on one another get their turns, and a kernel that never ends can be stopped."""
 
 import contextlib
+import functools
 
 import pytest
 import torch
@@ -37,6 +38,18 @@ def test_a_thread_spins_on_a_later_one(mode):
     with mode():
         kernels.backwards[1, 40](torch.zeros(2, dtype=torch.int32), order)
     assert order.tolist() == list(reversed(range(40)))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("mode", "blocks"), [(contextlib.nullcontext, 40), (ow.checked, 4)], ids=["plain", "checked"])
+def test_a_block_waits_for_later_ones(mode, blocks, threads, request):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    for _ in range(2):  # the second launch knows what the first cost
+        arrived = torch.zeros(1, dtype=torch.int32)
+        with mode():
+            kernels.waits_for_all[blocks, 1](arrived)
+        assert arrived == blocks
 
 
 def test_checked_mode_ends_a_wait_for_a_block_that_cannot_start():

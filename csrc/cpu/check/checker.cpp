@@ -102,6 +102,7 @@ void Checker::seat_taken(unsigned seat) {
     while (seats_.size() <= seat) seats_.emplace_back(new Seat())->threads.resize(threads_);
     seat_ = seats_[seat_index_ = seat].get();
     order_.take_seat(seat);
+    if (seat) trials_.blocks_overlap();
     watched[3] = 0;  // each seat has a thread of the system's
 }
 

@@ -59,6 +59,7 @@ class Trials final : public Observer {
     void struct_stored(const char* address, size_t bytes) { structs_[address] = bytes; }
     // Before a step that could not be undone.
     void cannot_undo();
+    void blocks_overlap() { is_alone_ = can_repeat_ = false; }
     // Ends a trial that has left the way of the real run.
     [[noreturn]] static void go_astray(const char* what) { stop({what}); }
 

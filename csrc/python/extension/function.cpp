@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <map>
 
 #include "cpu/check/allocations.h"
 #include "cpu/check/arena.h"
@@ -201,7 +202,8 @@ class Callable {
     }
 
     const Overloads& find(Flavour flavour) {
-        Overloads& kept = overloads_[int(flavour)];
+        const int arch = mode_key() / 4;
+        Overloads& kept = arch ? emulating_[4 * arch + int(flavour)] : overloads_[int(flavour)];
         if (kept.library) return kept;
         const Ref answer =
             Ref::take(PyObject_CallMethod(owner_.get(), "find", "si", name_.c_str(), int(flavour)));
@@ -218,6 +220,7 @@ class Callable {
     const Ref owner_;
     const bool any_device_;
     Overloads overloads_[4];
+    std::map<int, Overloads> emulating_;  // under arch=
     Guises guises_;
 };
 

@@ -69,17 +69,18 @@ class Shelf:
         self.builds_aside = False
         """In another process. A build's threads would wait for ever for the lock that dlopen holds."""
 
-    def library_for(self, flavour: Flavour) -> Path:
+    def library_for(self, flavour: Flavour, arch: str = "") -> Path:
         if flavour == Flavour.GPU:
             refuse_rocm(self.recipe["extension"])
         gpus, usable = self._for_gpus() if flavour == Flavour.GPU else ([], machines.for_cpu(self.code))
         reason = "a wheel has no code for checked mode" if flavour == Flavour.CHECKED else self.obstacle
+        reason = "a wheel has no code for the CPU that follows arch=" if arch else reason
         if usable and not reason:
             self._held.data(usable[0])
             self.has_lent = True
             return self._held.folder / usable[0].file
         try:
-            return self._from_source(flavour, gpus)
+            return self._from_source(flavour, [arch] if arch else gpus)
         except (ToolchainError, CompileError) as error:
             raise not_built(self.recipe["extension"], reason or machines.shortfall(self.code, gpus), error) from None
 
@@ -92,6 +93,7 @@ class Shelf:
         return in_use or here, []
 
     def _from_source(self, flavour: Flavour, gpus: list[str]) -> Path:
+        """For the CPU, `gpus` may hold the one that it stands in for."""
         from opweld.frontends.extension import build, sources, targets
 
         if flavour == Flavour.GPU and not gpus:
@@ -105,7 +107,8 @@ class Shelf:
         files, folders = (tuple((folder / p).resolve() for p in recipe[key]) for key in ("sources", "include_dirs"))
         cflags, cuda_cflags, ldflags = (tuple(recipe[key]) for key in ("cflags", "cuda_cflags", "ldflags"))
         made = sources.Extension(recipe["extension"], files, cflags, cuda_cflags, ldflags, folders, recipe["has_cuda"])
-        return build.build(made, targets.Gpu(tuple(gpus)) if gpus else targets.Cpu(checked=flavour == Flavour.CHECKED))
+        cpu = targets.Cpu(checked=flavour == Flavour.CHECKED, emulated="".join(gpus))
+        return build.build(made, targets.Gpu(tuple(gpus)) if flavour == Flavour.GPU else cpu)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from opweld.kernels.modes import Mode
 from opweld.kernels.targets import CPU, backend_named
 from opweld.pytorch import private
 from opweld.pytorch.ragged.array import Ragged
+from opweld.toolchain.architectures import number_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,19 +27,21 @@ class DeviceInfo:
     multiprocessors: int
     """Those that the current stream may use; also how many blocks a cooperative launch can surely have."""
     capability: tuple[int, int]
-    """(0, 0) where the CUDA source runs on the CPU."""
+    """(0, 0) where the CUDA source runs on the CPU, unless `arch=` names a GPU."""
     max_shared: int
     """Bytes of shared memory that one block can have."""
 
 
-_EMULATED = DeviceInfo(4, (0, 0), 227 * 1024)
+@functools.cache
+def _emulated(arch: str) -> DeviceInfo:
+    return DeviceInfo(4, divmod(number_of(arch), 10) if arch else (0, 0), 227 * 1024)
 
 
 def device_info(tensor: torch.Tensor | Ragged) -> DeviceInfo:
     """The limits of whatever would run a kernel on this tensor now, for a host side to size its launches."""
     index = _device_index(tensor, "device_info")
     if index == CPU or modes.current() == Mode.CHECKED:
-        return _EMULATED
+        return _emulated(modes.architecture())
     whole = _gpu(index)
     usable = _native.multiprocessors(index)
     if (recording := _native.recording()) is not None:

@@ -45,18 +45,31 @@ def number_of(architecture: str) -> int:
     return int(architecture.partition("_")[2].rstrip("af"))
 
 
-def macros(architecture: str) -> tuple[str, ...]:
-    """Flags that define what nvcc does for it; none if it is empty."""
+def in_full(architecture: str) -> str:
+    """With the instructions that only this GPU has: `sm_90a` for `sm_90`."""
+    return f"{architecture}a" if architecture[-1].isdigit() and number_of(architecture) >= 90 else architecture
+
+
+def usual(architecture: str) -> str:
+    """Machine code for sm_90 runs on no other GPU anyway, so it may as well have all the instructions."""
+    return in_full(architecture) if architecture == "sm_90" else architecture
+
+
+def lacking_instructions(log: str) -> set[int]:
+    """The architectures, by number, for which a compiler refused an instruction that their full form may have."""
+    return {int(number) for number in re.findall(r"not supported on \.target 'sm_(9\d|\d{3})'", log)}
+
+
+def macros(architecture: str, is_cuda: bool = True) -> tuple[str, ...]:
+    """Flags that make the CPU stand in for it, with what nvcc defines; none if it is empty."""
     if not architecture:
         return ()
-    number = number_of(architecture)
-    names = [
-        "",
-        "_LIST",
-        *{"a": ["_SPECIFIC", "_FAMILY_SPECIFIC"], "f": ["_FAMILY_SPECIFIC"]}.get(architecture[-1], []),
-    ]
-    whole = [f"-D__CUDA_ARCH_FEAT_SM{number}_ALL=1"] if architecture.endswith("a") else []
-    return (*(f"-D__CUDA_ARCH{name}__={number}0" for name in names), *whole)
+    number, suffix = number_of(architecture), usual(architecture)[-1]
+    names = ["", "_LIST", *{"a": ["_SPECIFIC", "_FAMILY_SPECIFIC"], "f": ["_FAMILY_SPECIFIC"]}.get(suffix, [])]
+    of_nvcc = [f"-D__CUDA_ARCH{name}__={number}0" for name in names]
+    of_nvcc += [f"-D__CUDA_ARCH_FEAT_SM{number}_ALL=1"] if suffix == "a" else []
+    of_nvcc += ["-D__CUDACC_VER_MAJOR__=13", "-D__CUDACC_VER_MINOR__=0"]
+    return (f"-DOW_ARCH={number}", *(of_nvcc if is_cuda else ()))
 
 
 def nearest(architecture: str, known: Collection[int]) -> list[str]:

@@ -18,7 +18,7 @@ from pathlib import Path
 from opweld.errors import ToolchainError
 from opweld.toolchain import architectures, build_log, cache, host, machines, toolkits
 from opweld.toolchain import flags as reading
-from opweld.toolchain.request import INCLUDE, is_architecture
+from opweld.toolchain.request import INCLUDE, Rejected, is_architecture
 
 _REDIRECT = INCLUDE / "opweld" / "nvcc" / "redirect.cpp"
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "INCLUDES", "CUDAFE_FLAGS", "PTXAS_FLAGS")
@@ -106,7 +106,7 @@ class NvccSteps:
             (work / "options").write_bytes(os.fsencode("\n".join(re.sub(r"(\W)", r"\\\1", w) for w in words)))
             build_log.command(words, f"# {work}/options holds: ")
             arguments: list[str | Path] = ["-c", work / "unit.cu", "-o", work / "unit.o", "--keep", "--keep-dir", work]
-            self._run([*arguments, "-Xcompiler", f"@{work}/options", *self._flags()], work)
+            self._compile([*arguments, "-Xcompiler", f"@{work}/options", *self._flags()], source, work)
             shutil.move(work / "unit.o", output)
             texts = (os.fsdecode(expanded.read_bytes()) for expanded in work.glob("unit*.cpp[14].ii"))
             read = list({path for text in texts for path in host.included(text)})
@@ -115,6 +115,20 @@ class NvccSteps:
             plain = plain._replace(compiler=self._ccbin, include_dirs=folders, flags=(*self.host_flags, *self.flags))
             said = plain.preprocess(Path(os.devnull), work / "nothing.ii", self.host_flags)
             return plain.inputs(source, read, said) + tools
+
+    def _compile(self, arguments: list[str | Path], source: Path, work: Path) -> None:
+        """Source that asks for the instructions which only one GPU has, or that fails without, gets them."""
+        targets = self._targets()
+        if self.toolkit.version >= 12000 and re.search(rb"__CUDA_ARCH_(?:FEAT_|SPECIFIC)", source.read_bytes()):
+            targets = [architectures.usual(name) for name in targets]
+        try:
+            self._run([*_codes(targets), *arguments], work)
+        except Rejected as error:
+            lacking = architectures.lacking_instructions(error.log)
+            full = [architectures.in_full(n) if architectures.number_of(n) in lacking else n for n in targets]
+            if full == targets:
+                raise
+            self._run([*_codes(full), *arguments], work)
 
     def link(self, objects: Sequence[Path], output: Path, flags: Sequence[str] = ()) -> list[Path]:
         """Returns the other files that the result depends on.
@@ -169,22 +183,18 @@ class NvccSteps:
         copies = [shutil.copyfile(path, work / f"{i}.o") for i, path in enumerate(objects)]
         folders = [f"-L{folder}" for folder in self.toolkit.libraries]
         arguments: list[str | Path] = ["-dlink", *copies, "-o", work / "linked.o", "-Xcompiler", "-fPIC", *folders]
-        self._run([*arguments, *self._codes()], work)
+        self._run([*arguments, *_codes(self._targets())], work)
         return [work / "linked.o"]
 
-    def _codes(self) -> Iterator[str]:
-        """One pass over the source gives both the machine code and the PTX of an architecture."""
-        targets = [architectures.as_asked(name, self._options) for name in self.toolkit.targets(self.architectures)]
-        for number in dict.fromkeys(arch.split("_")[1] for arch in targets):
-            codes = ",".join(arch for arch in targets if arch.endswith(f"_{number}"))
-            yield f"-gencode=arch=compute_{number},code=[{codes}]"
+    def _targets(self) -> list[str]:
+        return [architectures.as_asked(name, self._options) for name in self.toolkit.targets(self.architectures)]
 
     def _flags(self) -> list[str]:
         standard = self.standard if self.toolkit.version >= 12000 and self._ccbin.has_cxx20 else reading.OLDEST_STANDARD
         given = [option for option in self._options if not option.is_architecture]
         usual = [reading.Option("std", f"c++{standard}"), reading.Option("O", "2")]
         usual = [option for option in usual if all(option.name != other.name for other in given)]
-        return [*self._codes(), "-w", "--expt-relaxed-constexpr", "--extended-lambda", *map(str, usual + given)]
+        return ["-w", "--expt-relaxed-constexpr", "--extended-lambda", *map(str, usual + given)]
 
     def _run(self, arguments: Sequence[str | Path], work: Path) -> None:
         script = work / "c++"  # nvcc takes one word for the host compiler, and CXX may have several
@@ -195,3 +205,10 @@ class NvccSteps:
         given = any(option.name == "ccbin" for option in self._options)
         chosen: list[str | Path] = [] if given else ["-ccbin", script if len(command) > 1 else command[0]]
         self.toolkit.program.run([*chosen, *arguments], work)
+
+
+def _codes(targets: Sequence[str]) -> Iterator[str]:
+    """One pass over the source gives both the machine code and the PTX of an architecture."""
+    for number in dict.fromkeys(arch.split("_")[1] for arch in targets):
+        codes = ",".join(arch for arch in targets if arch.endswith(f"_{number}"))
+        yield f"-gencode=arch=compute_{number},code=[{codes}]"

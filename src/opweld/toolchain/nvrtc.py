@@ -123,8 +123,21 @@ def compile_kernel(request: Request, arch: str, folder: Path) -> Built:
     Source with a `<<<>>>` in it has to be linked, so it always gives a cubin.
     """
     nvrtc = find()
+    arch = architectures.as_asked(_nearest(nvrtc, arch), request.flags.device)
+    arch = architectures.usual(arch) if nvrtc.version >= (12, 0) else arch
+    try:
+        try:
+            return _build(nvrtc, request, arch, folder)
+        except Rejected as error:
+            if architectures.in_full(arch) == arch or not architectures.lacking_instructions(error.log):
+                raise
+        return _build(nvrtc, request, architectures.in_full(arch), folder)
+    except Rejected as error:
+        raise request_error(request, "NVRTC", error.log) from None
+
+
+def _build(nvrtc: Nvrtc, request: Request, arch: str, folder: Path) -> Built:
     given, listing = request.flags, folder / "listing"
-    arch = architectures.as_asked(_nearest(nvrtc, arch), given.device)
     inherited = [path for path in flags.folders_in(*flags.HEADER_PATHS) if not _is_replaced(path)]
     users = [*request.search_path, *inherited]
     folders = [*flags.behind(INCLUDE / "nvrtc", request.search_path, _REPLACED), INCLUDE, *nvrtc.headers, *inherited]
@@ -132,21 +145,18 @@ def compile_kernel(request: Request, arch: str, folder: Path) -> Built:
     options = [*_options(nvrtc, given, arch), f"-Xcudafe=--list={listing}"]
 
     read = [nvrtc.library, Path(__file__)]
-    try:
-        output, folders = implied_headers.attempt(lambda implied: _compile(nvrtc, request, implied, options, folders))
-        symbol, mangled = output.lowered
-        image, launches = output.cubin or output.ptx, False
-        if output.is_relocatable:
-            ptx = output.ptx.rstrip(b"\0").decode()
-            words = [options[0], _RELOCATABLE]
-            build_log.command(words, f"# NVRTC's options for {device_link.REPORTER.name}: ")
-            reporter = _run(nvrtc.api, device_link.REPORTER.read_text(), words, [])
-            with stack_limit.kept():
-                image, runtime = device_link.link(ptx, reporter.ptx.rstrip(b"\0").decode(), arch, nvrtc.headers)
-            launches = device_link.launches_children(ptx, symbol)
-            read += [runtime, device_link.REPORTER]
-    except Rejected as error:
-        raise request_error(request, "NVRTC", error.log) from None
+    output, folders = implied_headers.attempt(lambda implied: _compile(nvrtc, request, implied, options, folders))
+    symbol, mangled = output.lowered
+    image, launches = output.cubin or output.ptx, False
+    if output.is_relocatable:
+        ptx = output.ptx.rstrip(b"\0").decode()
+        words = [options[0], _RELOCATABLE]
+        build_log.command(words, f"# NVRTC's options for {device_link.REPORTER.name}: ")
+        reporter = _run(nvrtc.api, device_link.REPORTER.read_text(), words, [])
+        with stack_limit.kept():
+            image, runtime = device_link.link(ptx, reporter.ptx.rstrip(b"\0").decode(), arch, nvrtc.headers)
+        launches = device_link.launches_children(ptx, symbol)
+        read += [runtime, device_link.REPORTER]
     (folder / IMAGE).write_bytes(image)
 
     included = _listed(listing, request.label)

@@ -57,10 +57,11 @@ def load_extension(
     first = Flavour.GPU if extension.has_cuda and gpus.has_nvidia_gpu() else Flavour.CPU
     if modes.current() == modes.Mode.CHECKED:
         first = Flavour.CHECKED
+    first_arch = module.emulated(first, extension.has_cuda)
     if is_standalone:
         built: Path | str = "a program cannot be built on the light headers"
     else:
-        built = _library_or_cause(extension, first, verbose)
+        built = _library_or_cause(extension, first, first_arch, verbose)
     if isinstance(built, str):
         return fallback.load(
             extension,
@@ -72,8 +73,9 @@ def load_extension(
             keep_intermediates=keep_intermediates,
         )
 
-    def library_for(flavour: Flavour) -> Path:
-        return built if flavour == first and built.exists() else _library(extension, flavour, verbose)
+    def library_for(flavour: Flavour, arch: str) -> Path:
+        is_built = (flavour, arch) == (first, first_arch) and built.exists()
+        return built if is_built else _library(extension, flavour, arch, verbose)
 
     loaded = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, origin=_ORIGIN))
     try:
@@ -90,12 +92,12 @@ def load_extension(
     return loaded
 
 
-def _library_or_cause(extension: Extension, flavour: Flavour, verbose: bool) -> Path | str:
+def _library_or_cause(extension: Extension, flavour: Flavour, arch: str, verbose: bool) -> Path | str:
     """The library, or else why the light headers do not do. That is kept, so that a failure is not repeated."""
     named = flags.named_paths([*extension.cflags, *extension.cuda_cflags]) + flags.folders_in(*flags.HEADER_PATHS)
     recipe = {
         "extension": repr(dataclasses.astuple(extension)),
-        "for": gpu_architectures() if flavour == Flavour.GPU else flavour.name,
+        "for": gpu_architectures() if flavour == Flavour.GPU else flavour.name + arch,
         "paths": [str(path) for path in (LIGHT, *named)],
         "standard": standards.usual(),
         "compiler": host.find().command,
@@ -103,7 +105,7 @@ def _library_or_cause(extension: Extension, flavour: Flavour, verbose: bool) -> 
     if known := cache.find(recipe):
         return known.facts["cause"]
     try:
-        return _library(extension, flavour, verbose)
+        return _library(extension, flavour, arch, verbose)
     except NeedsTorchHeaders as error:
         cause = error.cause
     read = headers.reachable([*extension.sources, *named], [*extension.include_dirs, *filter(Path.is_dir, named)])
@@ -112,9 +114,9 @@ def _library_or_cause(extension: Extension, flavour: Flavour, verbose: bool) -> 
     return cause
 
 
-def _library(extension: Extension, flavour: Flavour, verbose: bool) -> Path:
+def _library(extension: Extension, flavour: Flavour, arch: str, verbose: bool) -> Path:
     if flavour != Flavour.GPU:
-        return build(extension, Cpu(checked=flavour == Flavour.CHECKED), verbose)
+        return build(extension, Cpu(checked=flavour == Flavour.CHECKED, emulated=arch), verbose)
     gpus.refuse_rocm(extension.name)
     try:
         return build(extension, Gpu(gpu_architectures()), verbose)

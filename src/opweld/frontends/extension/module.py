@@ -41,8 +41,17 @@ _types: dict[tuple[str, Path], classes.Types] = {}
 """A library that is loaded twice has one set of globals, so it must have one set of classes."""
 
 
+LibraryFor = Callable[[Flavour, str], Path]
+"""It is also given what `emulated` returns."""
+
+
+def emulated(flavour: Flavour, has_cuda: bool) -> str:
+    """The GPU architecture that a library of this flavour is to stand in for now; empty if none."""
+    return modes.architecture() if has_cuda and flavour != Flavour.GPU else ""
+
+
 def fill(
-    module: ModuleType, library_for: Callable[[Flavour], Path], first: Flavour, has_cuda: bool, cpu: str | None = None
+    module: ModuleType, library_for: LibraryFor, first: Flavour, has_cuda: bool, cpu: str | None = None
 ) -> None:
     """Gives `module` what the library of the flavour `first` defines, and registers its ops.
 
@@ -126,13 +135,13 @@ class _Definitions:
 class _Libraries:
     mirrors = Mirrors
 
-    def __init__(self, module: ModuleType, library_for: Callable[[Flavour], Path], has_cuda: bool, cpu: str) -> None:
+    def __init__(self, module: ModuleType, library_for: LibraryFor, has_cuda: bool, cpu: str) -> None:
         self._module = module
         self._name = module.__name__
         self._library_for = library_for
         self._has_cuda = has_cuda
         self._cpu = cpu
-        self._loaded: dict[Flavour, _Definitions] = {}
+        self._loaded: dict[tuple[Flavour, str], _Definitions] = {}
         self._keys: dict[str, str] = {}
         """The dispatch key of each op's kernel."""
         self._trials: dict[str, guises.Trials] = collections.defaultdict(guises.Trials)
@@ -167,9 +176,10 @@ class _Libraries:
     def load(self, flavour: Flavour) -> _Definitions:
         if flavour == Flavour.GPU and not self._has_cuda:
             flavour = Flavour.CPU
+        key = flavour, emulated(flavour, self._has_cuda)
         with self._lock:
-            if flavour not in self._loaded:
-                path, first = self._library_for(flavour), next(iter(self._loaded.values()), None)
+            if key not in self._loaded:
+                path, first = self._library_for(*key), next(iter(self._loaded.values()), None)
                 types = first.types if first else _types.setdefault((self._name, path), classes.Types())
                 made = _Definitions(self, ModuleType(self._name) if first else self._module, types)
                 emulates = self._has_cuda and flavour != Flavour.GPU
@@ -177,5 +187,5 @@ class _Libraries:
                 made.library, made.has_guises = _native.load_extension(
                     self._name, str(path), flavour, emulates, locate, made
                 )
-                self._loaded[flavour] = made
-            return self._loaded[flavour]
+                self._loaded[key] = made
+            return self._loaded[key]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from opweld.frontends.extension import standards, symbols
 from opweld.frontends.extension.sources import Extension, is_cuda
-from opweld.toolchain import elf, engines, host, nvcc
+from opweld.toolchain import architectures, elf, engines, host, nvcc
 from opweld.toolchain import flags as reading
 from opweld.toolchain.request import INCLUDE
 
@@ -34,6 +34,8 @@ class Cpu:
     """Compiler flags that choose the instruction set."""
     checked: bool = False
     may_use_warps: bool = True
+    emulated: str = ""
+    """The GPU architecture that it stands in for, if any."""
 
     def __str__(self) -> str:
         return "the CPU" + (", checked" if self.checked else "")
@@ -45,6 +47,7 @@ class Cpu:
 
     def steps(self, extension: Extension, source: Path) -> host.Steps:
         flags = ["-DOW_ON_CPU", *_shared_flags(extension, source)]
+        flags += architectures.macros(self.emulated, is_cuda(source))
         if is_cuda(source):
             flags += ["-DOW_SHARED_THREAD_STATE"] if sum(map(is_cuda, extension.sources)) > 1 else []
             given = _cuda_flags(extension)

@@ -10,6 +10,9 @@
 #define CUDART_VERSION 13000
 #define CUDA_VERSION 13000
 #define CUDARTAPI
+#ifndef OW_ARCH
+#define OW_ARCH 0  // 90 under ow.emulate(arch="sm_90")
+#endif
 
 enum cudaError {
     cudaSuccess = 0,
@@ -91,9 +94,9 @@ struct cudaDeviceProp {
     int maxThreadsPerMultiProcessor = 1024;
     int maxThreadsDim[3] = {1024, 1024, 64};
     int maxGridSize[3] = {2147483647, 65535, 65535};
-    int multiProcessorCount = 4;
+    int multiProcessorCount = ow::emulate::multiprocessors;
     int cooperativeLaunch = 1;
-    int major = 0, minor = 0;
+    int major = OW_ARCH / 10, minor = OW_ARCH % 10;
     size_t totalConstMem = 64 * 1024, memPitch = 2147483647, textureAlignment = 512;
     int regsPerBlock = 65536, regsPerMultiprocessor = 65536, maxBlocksPerMultiProcessor = 16;
     int clockRate = 1000000, memoryClockRate = 1000000, memoryBusWidth = 64;

@@ -28,7 +28,7 @@ enum { cudaCpuDeviceId = -1 };
 
 struct cudaFuncAttributes {
     size_t sharedSizeBytes = 0, constSizeBytes = 0, localSizeBytes = 0;
-    int maxThreadsPerBlock = 1024, numRegs = 32, ptxVersion = 0, binaryVersion = 0;
+    int maxThreadsPerBlock = 1024, numRegs = 32, ptxVersion = OW_ARCH, binaryVersion = OW_ARCH;
     int maxDynamicSharedSizeBytes = ow::emulate::max_shared_bytes;
 };
 struct cudaPointerAttributes {

@@ -11,6 +11,7 @@ namespace ow::emulate {
 constexpr int version = 1;
 
 constexpr size_t max_shared_bytes = 227 * 1024;
+constexpr unsigned multiprocessors = 4;
 
 struct Triple {
     unsigned x, y, z;
@@ -155,6 +156,8 @@ struct Runtime {
     // Checked mode. Between a pointer to shared memory and its 32-bit address.
     unsigned (*shared_address)(const void* pointer);
     void* (*shared_pointer)(unsigned address);
+    // An mbarrier's phase has ended, so the block's threads were not waiting for another block.
+    void (*phase_ended)();
 };
 
 // A library made for one function exports this as `ow_entry`.

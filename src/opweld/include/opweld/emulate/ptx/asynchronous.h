@@ -16,11 +16,19 @@ OW_BUILTIN void tell([[maybe_unused]] Event event, [[maybe_unused]] const void* 
 #endif
 }
 
+// g++ would make a long copy of a known size in a way that checked mode does not see.
+OW_BUILTIN void copy_bytes(void* to, const void* from, size_t size) {
+#ifdef OW_CHECKED
+    size = emulate::untraced(size);
+#endif
+    __builtin_memcpy(to, from, size);
+}
+
 // Of `size` bytes, those after the first `given` become zero.
 OW_BUILTIN void copy_async(void* to, const void* from, size_t size, size_t given) {
     tell(Event::copy_begins);
     if (given >= size) {
-        __builtin_memcpy(to, from, size);
+        copy_bytes(to, from, size);
     } else {
         for (size_t i = 0; i < size; ++i)
             static_cast<char*>(to)[i] = i < given ? static_cast<const char*>(from)[i] : 0;
@@ -65,12 +73,11 @@ struct BarrierState {
 
 // Adds to the counts, ends the phase if it waits for nothing more, and returns the state before. A block has
 // one thread of the system, and the lanes of a warp call this one after another.
-__attribute__((noinline, no_sanitize("thread"))) inline u64 count_at(void* barrier, int expected, int pending,
-                                                                     int bytes) {
+__attribute__((noinline, no_sanitize("thread"))) inline u64 count_at(const emulate::Runtime* runtime, void* barrier, int expected, int pending, int bytes) {
     const u64 before = *static_cast<u64*>(barrier);
     BarrierState state = bit_cast<BarrierState>(before);
     state.expected += expected, state.pending += pending, state.bytes += bytes;
-    if (state.pending == 0 && state.bytes == 0) state.phase ^= 1, state.pending = state.expected;
+    if (state.pending == 0 && state.bytes == 0) state.phase ^= 1, state.pending = state.expected, runtime->phase_ended();
     *static_cast<u64*>(barrier) = bit_cast<u64>(state);
     return before;
 }
@@ -81,7 +88,7 @@ OW_BUILTIN u64 change_barrier(void* barrier, int expected, int pending, int byte
     __threadfence_block();
     __atomic_fetch_add(static_cast<u64*>(barrier), 0, __ATOMIC_RELAXED);
 #endif
-    return count_at(barrier, expected, pending, bytes);
+    return count_at(emulate::runtime, barrier, expected, pending, bytes);
 }
 
 template <typename M = With<>, typename = u64>
@@ -139,7 +146,7 @@ OW_BUILTIN void bulk_load(void* to, const void* from, u32 size, void* barrier, u
 template <typename M = With<>>
 OW_BUILTIN void bulk_store(void* to, const void* from, u32 size, u64 /*cache policy*/ = 0) {
     require_aligned(to, 16, "cp.async.bulk"), require_aligned(from, 16, "cp.async.bulk");
-    __builtin_memcpy(to, from, size);
+    copy_bytes(to, from, size);
 }
 
 }  // namespace ow::ptx

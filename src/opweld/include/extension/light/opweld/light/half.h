@@ -56,14 +56,14 @@ struct Half {
     OW_NARROW_FLOAT(Half, __half)
 
     C10_HOST_DEVICE Half(float value) {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && !defined(OW_ON_CPU)
         asm("cvt.rn.f16.f32 %0, %1;" : "=h"(x) : "f"(value));
 #else
         x = ow::device::Float16::nearest(value);
 #endif
     }
     OW_LIGHT_INLINE C10_HOST_DEVICE operator float() const {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && !defined(OW_ON_CPU)
         float value;
         asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(x));
         return value;
@@ -77,9 +77,9 @@ struct BFloat16 {
     OW_NARROW_FLOAT(BFloat16, __nv_bfloat16)
 
     C10_HOST_DEVICE BFloat16(float value) {
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 800 && !defined(OW_ON_CPU)
         asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(x) : "f"(value));
-#elif defined(__CUDA_ARCH__)
+#elif defined(__CUDA_ARCH__) && !defined(OW_ON_CPU)
         const unsigned bits = __float_as_uint(value);
         x = value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 #else
@@ -87,7 +87,7 @@ struct BFloat16 {
 #endif
     }
     OW_LIGHT_INLINE C10_HOST_DEVICE operator float() const {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && !defined(OW_ON_CPU)
         return __uint_as_float(unsigned(x) << 16);
 #else
         return ow::device::BFloat16::widen(x);
