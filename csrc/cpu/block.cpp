@@ -27,6 +27,9 @@ namespace {
 
 thread_local Block* running_block;
 
+// Threads give way to each other this often, with no progress, before other blocks are thought of.
+constexpr unsigned few_rounds = 64;
+
 using cpu::lanes_where, cpu::lowest, cpu::lowest_bits;
 
 unsigned take_highest(unsigned& set) {
@@ -267,8 +270,8 @@ bool Block::may_wait_for_a_later_block() {
     if (has_handed_over_ || team_->grid.shape.cooperative) return false;
     if (observer_)
         return observer_ == team_->observer && team_->blocks == multiprocessors && idle_rounds_ == 1024;
-    if (idle_rounds_ == 8) idle_since_ = cpu::now_ns();
-    return idle_rounds_ > 8 && cpu::now_ns() - idle_since_ > patience_ns;
+    if (idle_rounds_ == few_rounds) idle_since_ = cpu::now_ns();
+    return idle_rounds_ > few_rounds && cpu::now_ns() - idle_since_ > patience_ns;
 }
 
 void Block::let_other_blocks_run() {
@@ -276,7 +279,7 @@ void Block::let_other_blocks_run() {
     if (may_wait_for_a_later_block() && cpu::hand_over(*team_, next_, last_))
         last_ = next_, has_handed_over_ = true;
     // A block that is only being tried again must not let others see what it stores.
-    if (idle_rounds_ > 4 && observer_ == team_->observer) team_->let_others_run(seat_);
+    if (observer_ ? observer_ == team_->observer : idle_rounds_ > few_rounds) team_->let_others_run(seat_);
     if (team_->has_failed()) cpu::stop({});
     cpu::interrupt::stop_if_asked();
 }

@@ -516,9 +516,12 @@ void Checker::check_order(const Touch& touch, Cell& cell) {
         return earlier.atomic && touch.stamp.atomic &&
                (!seat_->block_scoped[touch.stamp.thread] || order_.in_this_block(earlier));
     };
-    // The atomics on one address have an order, so whoever made the last may reset a counter.
-    const bool resets =
-        touch.writes && !touch.stamp.atomic && cell.writes[0].atomic && order_.is_before(cell.writes[0]);
+    // The atomics on one address have an order, so whoever made or saw the last may reset a counter.
+    const auto saw_last = [&](Stamp read) {
+        return read.atomic && read.time >= cell.writes[0].time && order_.is_before(read);
+    };
+    const bool resets = touch.writes && !touch.stamp.atomic && cell.writes[0].atomic &&
+                        (order_.is_before(cell.writes[0]) || saw_last(cell.reads[0]));
     const auto races = [&](Stamp earlier) {
         return earlier.time && !are_atomic(earlier) && !(resets && earlier.atomic) &&
                !order_.is_before(earlier);

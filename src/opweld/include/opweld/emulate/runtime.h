@@ -156,8 +156,8 @@ struct Runtime {
     // Checked mode. Between a pointer to shared memory and its 32-bit address.
     unsigned (*shared_address)(const void* pointer);
     void* (*shared_pointer)(unsigned address);
-    // An mbarrier's phase has ended, so the block's threads were not waiting for another block.
-    void (*phase_ended)();
+    // The block's threads gave way only to each other, and were not waiting for another block.
+    void (*made_progress)();
 };
 
 // A library made for one function exports this as `ow_entry`.

@@ -1,6 +1,8 @@
 // PTX's asynchronous copies, and the barriers in shared memory that go with them.
 //
-// A copy is made at once. Checked mode is told of it, and holds its bytes to be in flight until the wait.
+// A copy is made once the block's other threads have caught up: on a GPU it takes so long to land that kernels
+// start one with no barrier after the last read of its target. Checked mode reports that, and holds the copy's
+// bytes to be in flight until the wait.
 #pragma once
 
 #include "opweld/emulate/ptx/memory.h"
@@ -37,17 +39,18 @@ OW_BUILTIN void copy_async(void* to, const void* from, size_t size, size_t given
 }
 
 template <typename M>
-OW_BUILTIN void cp_async(char* to, const char* from, u32 size, u32 given, u64 /*cache policy*/ = 0) {
+static OW_BUILTIN void cp_async(char* to, const char* from, u32 size, u32 given, u64 /*cache policy*/ = 0) {
     require_aligned(to, size, "cp.async");
     if (given) require_aligned(from, size, "cp.async");
+    emulate::yield();
     copy_async(to, from, size, given);
 }
 template <typename M>
-OW_BUILTIN void cp_async_whole(char* to, const char* from, u32 size, u64 /*cache policy*/ = 0) {
+static OW_BUILTIN void cp_async_whole(char* to, const char* from, u32 size, u64 /*cache policy*/ = 0) {
     cp_async<M>(to, from, size, size);
 }
 template <typename M>
-OW_BUILTIN void cp_async_unless(char* to, const char* from, u32 size, bool ignored,
+static OW_BUILTIN void cp_async_unless(char* to, const char* from, u32 size, bool ignored,
                                 u64 /*cache policy*/ = 0) {
     cp_async<M>(to, from, size, ignored ? 0 : size);
 }
@@ -55,6 +58,7 @@ OW_BUILTIN void cp_async_unless(char* to, const char* from, u32 size, bool ignor
 template <typename M = With<>>
 OW_BUILTIN void commit_group() {
     tell(Event::copies_committed);
+    emulate::runtime->made_progress();
 }
 template <typename M = With<>>
 OW_BUILTIN void wait_group(u32 newest_left) {
@@ -77,7 +81,7 @@ __attribute__((noinline, no_sanitize("thread"))) inline u64 count_at(const emula
     const u64 before = *static_cast<u64*>(barrier);
     BarrierState state = bit_cast<BarrierState>(before);
     state.expected += expected, state.pending += pending, state.bytes += bytes;
-    if (state.pending == 0 && state.bytes == 0) state.phase ^= 1, state.pending = state.expected, runtime->phase_ended();
+    if (state.pending == 0 && state.bytes == 0) state.phase ^= 1, state.pending = state.expected, runtime->made_progress();
     *static_cast<u64*>(barrier) = bit_cast<u64>(state);
     return before;
 }
