@@ -5,6 +5,8 @@
 namespace ow {
 namespace {
 
+constexpr int emulated_multiprocessors = 4;  // as ow.device_info has it
+
 // A large result comes straight from the system, and its page faults would cost more than most kernels do.
 void prefer_huge_pages(const View& result) {
     constexpr uintptr_t least = 32 << 20, page = 2 << 20;
@@ -14,6 +16,13 @@ void prefer_huge_pages(const View& result) {
     madvise(result.data + skip, (bytes - skip) / page * page, MADV_HUGEPAGE);
 }
 
+Argument number(Value value) {
+    Argument scalar{value.kind == Value::Kind::real ? Argument::Kind::real : Argument::Kind::integer};
+    scalar.integer = value.integer;
+    scalar.real = value.as_real();
+    return scalar;
+}
+
 }  // namespace
 
 OpCall::~OpCall() {
@@ -21,6 +30,7 @@ OpCall::~OpCall() {
         if (originals_[i]) framework.release(std::exchange(handles_[i], originals_[i]));
         if (handles_[i] && owned_ >> i & 1) framework.release(handles_[i]);
     }
+    for (const StandIn& stand_in : stand_ins_) framework.release(stand_in.handle);
 }
 
 void OpCall::give(int i, TensorHandle tensor) {
@@ -41,6 +51,11 @@ void OpCall::copy_what_is_overwritten() {
 void OpCall::run() {
     check_memory();
     const Variant& variant = plan_.variant(device_, slots_);
+    if (plan_.multiprocessors_slot >= 0) {
+        const bool is_emulated = device_ == host_device || current_mode() == Mode::checked;
+        slots_[plan_.multiprocessors_slot] =
+            Value::of(is_emulated ? emulated_multiprocessors : framework.multiprocessors(device_));
+    }
     for (int i = plan_.arguments; i < count_; ++i) {
         int64_t sizes[max_rank];
         const int rank = shape(i, sizes);
@@ -55,6 +70,9 @@ void OpCall::run() {
     Argument arguments[max_parameters];
     const int parameters = variant.sources.size();
     for (int p = 0; p < parameters; ++p) arguments[p] = argument(variant, p);
+    for (int p = 0; p < parameters; ++p)  // now that any copies are made
+        if (const Source& source = variant.sources[p]; source.kind == Source::Kind::stride)
+            arguments[p] = stride(source.index, source.axes);
     try {
         variant.kernel->launch(geometry, device_, arguments, parameters, Fault::signature);
     } catch (const Error& error) {
@@ -107,20 +125,81 @@ bool OpCall::measure(Geometry& geometry) const {
 }
 
 Argument OpCall::argument(const Variant& variant, int parameter) {
-    const int i = variant.sources[parameter];
-    if (i < 0) {
-        const Value value = slots_[~i];
-        Argument scalar{value.kind == Value::Kind::real ? Argument::Kind::real : Argument::Kind::integer};
-        scalar.integer = value.integer;
-        scalar.real = value.as_real();
-        return scalar;
-    }
+    const auto [source, i, axes] = variant.sources[parameter];
+    if (source == Source::Kind::slot) return number(slots_[i]);
+    if (source != Source::Kind::item) return {Argument::Kind::blank};
+    if (!handles_[i]) return other_argument(i);
     const Item& item = plan_.items[i];
-    if (!handles_[i]) return {Argument::Kind::absent, item.role, plan_.names[i].c_str()};
-    const abi::Kind kind = variant.kernel->parameters[parameter].kind();
-    return {Argument::Kind::tensor, item.role, plan_.names[i].c_str(),
-            kind == abi::Kind::tensor ? views_ + i : dense(i),
-            kind == abi::Kind::ragged && item.kind == Item::Kind::ragged ? dense(item.offsets) : nullptr};
+    const abi::Parameter p = variant.kernel->parameters[parameter];
+    const bool is_strided = axes && p.kind() == abi::Kind::pointer && has_strides(i, axes, p.alignment());
+    Argument tensor{
+        Argument::Kind::tensor, item.role, plan_.names[i].c_str(),
+        p.kind() == abi::Kind::tensor || is_strided ? views_ + i : dense(i),
+        p.kind() == abi::Kind::ragged && item.kind == Item::Kind::ragged ? dense(item.offsets) : nullptr};
+    tensor.is_strided = is_strided;
+    return tensor;
+}
+
+// For an item that is not a tensor which was given.
+Argument OpCall::other_argument(int i) {
+    const Item& item = plan_.items[i];
+    Argument argument{Argument::Kind::absent};
+    if (item.kind == Item::Kind::generator) {
+        argument = draw();
+    } else if (item.kind == Item::Kind::list) {
+        make_list_dense(i);
+        argument.kind = Argument::Kind::list;
+        argument.view = lists_[i].views.data();
+        argument.integer = lists_[i].views.size();
+    } else if (item.is_scalar() && !is_none(i)) {
+        argument = number(scalar(i));
+    }
+    argument.role = item.role;
+    argument.name = plan_.names[i].c_str();
+    return argument;
+}
+
+Argument OpCall::draw() {
+    if (!drawn_) drawn_ = std::make_unique<Drawn>(plan_.owner->draw(generator_, device_));
+    return {Argument::Kind::random,
+            Role::input,
+            nullptr,
+            drawn_->memory ? &drawn_->view : nullptr,
+            nullptr,
+            drawn_->key};
+}
+
+Argument OpCall::stride(int i, int axis) const {
+    if (handles_[i] && axis >= views_[i].rank)
+        fail(Fault::value, plan_.name, ": the kernel takes ", plan_.names[i], "_stride", axis, ", but '",
+             plan_.names[i], "' has ", views_[i].rank, views_[i].rank == 1 ? " dimension" : " dimensions");
+    return number(Value::of(handles_[i] ? views_[i].strides[axis] : 0));
+}
+
+// Whether a pointer can see the tensor as it is. `named` has a bit for each stride that the kernel takes.
+// A pointer to vectors needs each row to be whole and aligned.
+bool OpCall::has_strides(int i, int named, int alignment) const {
+    const View& view = views_[i];
+    const int size = DType::of(view.dtype).element_size();
+    int64_t dense = 1;
+    for (int64_t d = view.rank; d-- > 0; dense *= view.sizes[d]) {
+        if (view.sizes[d] == 1 || view.strides[d] == dense) continue;
+        if (d >= 16 || !(named >> d & 1)) return false;
+        if (alignment > size && (d == view.rank - 1 || view.strides[d] * size % alignment)) return false;
+    }
+    return reinterpret_cast<uintptr_t>(view.data) % alignment == 0;
+}
+
+void OpCall::make_list_dense(int i) {
+    List& list = lists_[i];
+    for (int k = 0; k < int(list.views.size()); ++k) {
+        View& view = list.views[k];
+        if (view.is_dense()) continue;
+        const TensorHandle fresh = allocate_or_throw(view.sizes, view.rank, view.dtype);
+        stand_ins_.push_back({i, k, fresh});
+        copy(i, fresh, list.handles[k]);
+        view = framework.view(fresh);
+    }
 }
 
 // Swaps in a contiguous, 16-byte-aligned copy, if the tensor is not that already.
@@ -147,6 +226,8 @@ void OpCall::copy(int i, TensorHandle to, TensorHandle from) const {
 void OpCall::write_back() const {
     for (int i = 0; i < plan_.arguments; ++i)
         if (originals_[i] && is_written(i)) copy(i, originals_[i], handles_[i]);
+    for (const auto [i, k, handle] : stand_ins_)
+        if (plan_.items[i].role == Role::in_place) copy(i, lists_[i].handles[k], handle);
 }
 
 }  // namespace ow

@@ -13,7 +13,10 @@ class OpCall : public Match {
     OpCall(const OpCall&) = delete;
     ~OpCall();
 
+    using Match::set_list;
+    using Match::set_none;
     using Match::set_scalar;
+    void set_generator(void* generator) { generator_ = generator; }
     // The caller keeps the tensor. Null stands for an absent one.
     void lend(int i, TensorHandle tensor) { set_tensor(i, tensor); }
     // The call releases it.
@@ -46,14 +49,28 @@ class OpCall : public Match {
     void fill(const View& view, Fill value) const;
     bool measure(Geometry& geometry) const;
     Argument argument(const Variant& variant, int parameter);
+    Argument other_argument(int i);
+    Argument stride(int i, int axis) const;
+    bool has_strides(int i, int named, int alignment) const;
+    Argument draw();
 
     const View* dense(int i);
+    void make_list_dense(int i);
     void swap_for_copy(int i);
     void copy(int i, TensorHandle to, TensorHandle from) const;
     void write_back() const;
 
     uint64_t owned_ = 0;                   // a bit for each tensor that was given or allocated
     TensorHandle originals_[max_tensors];  // set where handles_ holds a copy
+
+    // A copy that stands in for a list's tensor.
+    struct StandIn {
+        int item, place;
+        TensorHandle handle;
+    };
+    std::vector<StandIn> stand_ins_;
+    void* generator_ = nullptr;
+    std::unique_ptr<Drawn> drawn_;
 };
 
 }  // namespace ow

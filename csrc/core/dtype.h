@@ -11,6 +11,7 @@ namespace ow {
 namespace dtype_code {
 #define OW_EACH(name, Name, number, ...) constexpr int32_t Name = number;
 OW_REAL_DTYPES(OW_EACH)
+OW_FP8_DTYPES(OW_EACH)
 #undef OW_EACH
 }  // namespace dtype_code
 
@@ -19,6 +20,7 @@ struct DType {
     abi::Number number;
     int bytes;
     int lanes;  // 2 for the complex dtypes
+    const char* in_kernel;
 
     static const DType& of(int32_t code);
     int element_size() const { return bytes * lanes; }
@@ -32,7 +34,12 @@ struct Element {
     static Element of(int32_t dtype, double real, int64_t integer);
 };
 
-// Rounds to nearest even, for a 16-bit format with `fraction` bits after the point.
-uint16_t to_16_bits(double value, int fraction);
+// A value in a floating format of one or two bytes, rounded to nearest even.
+struct Narrowed {
+    Narrowed(double value, abi::Number format);
+
+    uint16_t bits;
+    bool overflows;
+};
 
 }  // namespace ow

@@ -27,6 +27,9 @@ Value Expression::apply(Operation operation, int64_t a, int64_t b) {
             return Value::of(std::min(a, b));
         case Operation::greatest:
             return Value::of(std::max(a, b));
+        case Operation::power_of_two:
+            if (a > int64_t(1) << 62) return {};
+            return Value::of(a <= 1 ? 1 : int64_t(1) << (64 - __builtin_clzll(a - 1)));
         case Operation::floor_divide:
         case Operation::modulo:
         case Operation::ceil_divide: {
@@ -55,6 +58,8 @@ Value Expression::apply(Operation operation, double a, double b) {
             return Value::of_real(std::min(a, b));
         case Operation::greatest:
             return Value::of_real(std::max(a, b));
+        case Operation::power_of_two:
+            return {};
         case Operation::floor_divide:
         case Operation::modulo:
         case Operation::ceil_divide: {
@@ -81,6 +86,11 @@ Value Expression::evaluate(const Value* slots) const {
             continue;
         }
         const Value right = *--top;
+        if (operation == Operation::choose) {  // top[-1] if condition else right
+            const Value condition = *--top;
+            if (!condition.is_true()) top[-1] = condition.kind == Value::Kind::undefined ? condition : right;
+            continue;
+        }
         Value& left = top[-1];
         if (left.kind == Value::Kind::undefined) continue;
         if (operation <= Operation::either) {

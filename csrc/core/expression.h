@@ -83,7 +83,7 @@ class Expression {
     // clang-format off
     enum class Operation : int64_t {
         integer, real, slot, both, either, add, subtract, multiply, floor_divide, modulo, ceil_divide, least,
-        greatest, less, at_most, greater, at_least, equal, unequal
+        greatest, less, at_most, greater, at_least, equal, unequal, power_of_two, choose
     };
     // clang-format on
     struct Step {

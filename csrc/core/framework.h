@@ -22,6 +22,12 @@ struct Framework {
     void (*transfer)(void* to, const void* from, size_t bytes, int device);
     void* (*stream)(int device);
 
+    // These are for a GPU. `upload` is queued, has read `words` when it returns, and can be captured.
+    void (*upload)(void* to, const int64_t* words, size_t count, int device);
+    int (*multiprocessors)(int device);
+    // Turns an abi::TensorMap into the driver's CUtensorMap, in place.
+    void (*encode_tensor_map)(void* map, int device);
+
     int (*thread_count)() = [] { return 1; };
     // Calls body(lo, hi, closure) on parts of [begin, end). It is not used with one thread.
     void (*parallel_for)(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_t, int64_t, void*),

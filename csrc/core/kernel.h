@@ -25,13 +25,16 @@ enum class Role { unknown, input, in_place, result, filled, scratch };
 
 // The value for one parameter.
 struct Argument {
-    enum class Kind { absent, integer, real, boolean, tensor } kind;
+    // `blank` leaves a struct to its fields, and a field to its struct's bytes.
+    enum class Kind { absent, integer, real, boolean, tensor, list, random, bytes, blank } kind;
     Role role;
     const char* name;     // of the op's argument; null in a module's launch
-    const View* view;     // of a tensor; of the values, if it is ragged
+    const View* view;     // of a tensor, ragged values, a list's tensors in a row, or a key in memory
     const View* offsets;  // null unless it is ragged
-    int64_t integer;      // of a boolean too
+    int64_t integer;      // also a boolean, a list's length, a key, or the number of bytes
     double real;
+    const char* bytes;  // of a struct, or of a tensor's abi::TensorMap
+    bool is_strided;    // the kernel is told the strides, so a pointer need not be contiguous
 };
 
 struct Geometry {
@@ -49,15 +52,15 @@ struct Call {
     Geometry geometry;
     int device;  // of the tensors
     const Argument* arguments;
-    // As cuLaunchKernel takes them. A pointer, an ow::Tensor and an ow::Ragged all begin with the address
-    // of their data, which a back end may overwrite.
-    void** parameters;
+    void** parameters;  // as cuLaunchKernel takes them
+    // Where each argument's value lies in those. Whatever stands for a tensor begins with the address of its
+    // data, which a back end may overwrite.
+    void** values;
 };
 
 class Kernel {
   public:
-    Kernel(std::string name, std::vector<abi::Parameter> parameters, bool has_grid)
-        : name(std::move(name)), parameters(std::move(parameters)), has_grid(has_grid) {}
+    Kernel(std::string name, const std::vector<abi::Parameter>& codes, bool has_grid);
     virtual ~Kernel() = default;
 
     // Checks and converts the arguments, checks the geometry, and runs unless the grid is empty.
@@ -70,19 +73,33 @@ class Kernel {
     std::string parameter_name(int index, const Argument& argument) const;
 
     const std::string name;
-    const std::vector<abi::Parameter> parameters;
-    const bool has_grid;                       // false for a host function
+    const std::vector<abi::Parameter> codes;
+    const std::vector<abi::Parameter> parameters;  // a struct's fields follow it, and each takes an argument
+    const bool has_grid;                           // false for a host function
     std::vector<std::string> parameter_names;  // as scanned from the source; empty if it was not found there
     std::atomic<uint64_t> checked_launches{0};
 
+    // Whether it takes a struct or an ow::Random, which a module's launch has to prepare.
+    bool needs_spreading() const { return needs_spreading_; }
+
   private:
     struct Packed {
-        int64_t storage[max_parameter_bytes / 8];
-        void* slots[max_parameters];
+        alignas(128) char storage[max_parameter_bytes];
+        void *parameters[max_parameters], *values[max_parameters];
+    };
+    struct Place {
+        int offset, bytes;  // in the storage
+        bool is_field;
     };
 
     void pack(const Argument* arguments, int count, Fault misfit, Packed& packed) const;
+    void run_with_tables(const Call& call);
     virtual void run(const Call& call) = 0;
+    virtual bool is_for_a_gpu() const { return false; }
+
+    std::vector<Place> places_;
+    int bytes_ = 0;
+    bool needs_spreading_ = false, needs_tables_ = false;
 };
 
 // Throws unless the argument could be passed for the parameter; with none, unless something could.

@@ -8,17 +8,33 @@
 
 namespace ow {
 
+// The tensors of a list argument.
+struct List {
+    std::vector<TensorHandle> handles;
+    std::vector<View> views;
+};
+
 class Match {
   public:
     const Plan& plan() const { return plan_; }
     // Null for a scalar or an absent tensor.
     const View* view(int i) const { return handles_[i] ? views_ + i : nullptr; }
     Value scalar(int i) const { return slots_[plan_.items[i].slot]; }
+    bool is_none(int i) const { return none_ >> i & 1; }
+    const List& list(int i) const { return lists_[i]; }
 
     // Once every argument is set: whether they are what the plan takes.
     bool match() { return bind() && check(); }
 
-    // Whether an input shares memory with an argument that is written in place.
+    // Whether any input shares memory with an argument that is written in place.
+    bool overwrites_an_input() const {
+        if (lists_) return overwrites_among_lists();
+        for (int i = 0; i < plan_.arguments; ++i)
+            if (is_overwritten(i)) return true;
+        return false;
+    }
+
+  protected:
     bool is_overwritten(int i) const {
         if (!handles_[i] || plan_.items[i].role != Role::input) return false;
         for (int other = 0; other < plan_.arguments; ++other)
@@ -26,13 +42,16 @@ class Match {
         return false;
     }
 
-  protected:
     explicit Match(Plan& plan) : plan_(plan), count_(plan.items.size()) {
         std::fill_n(slots_, plan.slots, Value{});
         std::fill_n(handles_, count_, nullptr);
     }
 
     void set_scalar(int i, Value value) { slots_[plan_.items[i].slot] = value; }
+
+    // For a scalar or a generator.
+    void set_none(int i) { none_ |= uint64_t(1) << i; }
+    void set_list(int i, std::vector<TensorHandle> tensors);
 
     // Null for an absent one.
     void set_tensor(int i, TensorHandle tensor) {
@@ -48,6 +67,10 @@ class Match {
         for (int i = 0; i < plan_.arguments; ++i) {
             const Item& item = plan_.items[i];
             if (item.is_scalar() || (item.optional && !handles_[i])) continue;
+            if (item.kind == Item::Kind::list) {
+                if (!bind_list(i, placed)) return false;
+                continue;
+            }
             const View& view = views_[i];
             if (!handles_[i] || view.device == foreign_device || (placed && view.device != device_))
                 return false;
@@ -67,11 +90,12 @@ class Match {
             bind_once(variable.slot, variable.fallback);
             if (slot->integer >= 64 || !(variable.allowed >> slot->integer & 1)) return false;
             const DType& dtype = DType::of(slot->integer);
-            const bool half = dtype.number >= abi::Number::floating && dtype.bytes == 2;
+            const bool half = dtype.number >= abi::Number::floating && dtype.bytes <= 2;
             slot[1] = Value::of(half ? dtype_code::Float : slot->integer);
             slot[2] = Value::of(dtype.element_size());
             slot[3] = Value::of(half ? 4 : dtype.element_size());
         }
+        if (!plan_.equations.empty()) solve();
         for (int slot = 0; slot < plan_.slots - plan_.found; ++slot) bind_once(slot, 0);
         return true;
     }
@@ -85,6 +109,18 @@ class Match {
                 bind_once(slot, views_[i].sizes[d < item.ellipsis ? d : d + spare] - item.excess());
     }
 
+    // Binds the names that stand alone in no argument that was given.
+    void solve();
+
+    // These are in lists.cpp.
+    bool bind_list(int i, bool& placed);
+    bool lists_fit() const;
+    bool overwrites_among_lists() const;
+    void check_overlaps_among_lists() const;
+    // Calls visit(item, place in its list or -1, view) for each tensor among the arguments.
+    template <typename Visit>
+    void for_each_tensor(Visit visit) const;
+
     void bind_once(int slot, int64_t value) {
         if (slots_[slot].kind == Value::Kind::undefined) slots_[slot] = Value::of(value);
     }
@@ -92,6 +128,7 @@ class Match {
     bool check() const {
         for (int i = 0; i < plan_.arguments; ++i)
             if (handles_[i] && !fits(i)) return false;
+        if (lists_ && !lists_fit()) return false;
         for (const Expression& requirement : plan_.requirements)
             if (!requirement.evaluate(slots_).is_true()) return false;
         return true;
@@ -127,6 +164,7 @@ class Match {
 
     // Throws for offsets that do not fit, and for an argument written in place that overlaps any other.
     void check_memory() const {
+        if (lists_) check_overlaps_among_lists();
         for (int i = 0; i < plan_.arguments; ++i) {
             if (is_written(i)) check_overlaps(i);
             if (plan_.items[i].kind == Item::Kind::ragged) check_rows(i);
@@ -153,7 +191,9 @@ class Match {
     int ellipsis_rank_ = 0;
     Value slots_[max_slots];
     TensorHandle handles_[max_tensors];  // null for a scalar or an absent tensor
-    View views_[max_tensors];
+    View views_[max_tensors];            // of a list, its first tensor's
+    std::unique_ptr<List[]> lists_;      // by item; null if there is none
+    uint64_t none_ = 0;
 };
 
 }  // namespace ow

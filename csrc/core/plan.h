@@ -1,7 +1,7 @@
 // An op as the runtime holds it. kernels/plan.py writes the words in the order they are read here.
 //
 // Every name of the signature has a slot: a type variable's holds its dtype, a tensor's its number of
-// elements.
+// elements. A list's is followed by its length, and the elements of its largest tensor.
 #pragma once
 
 #include <atomic>
@@ -33,7 +33,7 @@ struct Fill {
 // An argument, a result or scratch.
 struct Item {
     // A ragged item is its values. Its offsets are another, whose one dimension is the number of rows.
-    enum class Kind : int64_t { tensor, ragged, offsets, integer, real, boolean };
+    enum class Kind : int64_t { tensor, ragged, offsets, list, integer, real, boolean, dtype, generator };
 
     explicit Item(Words& w)
         : kind(w.next<Kind>()),
@@ -60,15 +60,38 @@ struct Item {
     bool binds_dtype;
     int ellipsis;  // -1 if there is none
     bool optional;
-    int offsets;  // the item that holds a ragged one's
+    int offsets;  // the item that holds a ragged one's; for a list, the first whose `...` it shares
     Fill fill;
     std::vector<Expression> dims;
+};
+
+// An argument's dimension that is linear in a name, and may be the one to bind it.
+struct Equation {
+    explicit Equation(Words& w) : slot(w.next()), item(w.next()), dim(w.next()) {}
+    int slot, item, dim;
+};
+
+// Where a parameter's value comes from.
+struct Source {
+    enum class Kind : int64_t { slot, item, stride, structure };
+
+    explicit Source(Words& w) : kind(w.next<Kind>()), index(w.next()), axes(w.next()) {}
+    Kind kind;
+    int index;  // of the slot or the item
+    int axes;   // a stride's axis; for an item, a bit for each stride that the kernel takes
 };
 
 // The kernel for one device, mode, set of dtypes and set of template values.
 struct Variant {
     std::shared_ptr<Kernel> kernel;
-    std::vector<int> sources;  // for each parameter an item's index, or ~slot
+    std::vector<Source> sources;  // one a parameter
+};
+
+// The key of a call's random numbers. Inside a CUDA graph it is in the device's memory.
+struct Drawn {
+    int64_t key;
+    View view;
+    std::shared_ptr<void> memory;  // null unless `view` has the key
 };
 
 class Match;
@@ -83,6 +106,10 @@ class Owner {
     virtual void explain(const Match&) {}
     // Throws the framework's own error, where that many bytes could not be allocated.
     virtual void explain_allocation(int64_t /* bytes */, int /* device */) {}
+    // From a generator of the framework's; null stands for the device's own.
+    virtual Drawn draw(void* /* generator */, int /* device */) {
+        fail(Fault::runtime, "there is no generator");
+    }
     // Hears that an argument is about to be copied, for as long as it returns true.
     virtual bool hear_of_copy(const Match&, int /* item */) { return false; }
 };
@@ -96,8 +123,10 @@ struct Plan {
           found(w.next()),
           arguments(w.next()),
           results(w.next()),
+          multiprocessors_slot(w.next()),
           variables(w.list<TypeVariable>()),
           items(w.list<Item>()),
+          equations(w.list<Equation>()),
           requirements(w.list<Expression>()),
           geometry(w.list<Expression>()),
           key(w.list<Expression>()) {}
@@ -111,8 +140,10 @@ struct Plan {
     std::atomic<bool> reports_copies{true};
     const int slots, found;  // the last `found` slots are sizes that only the data decides
     const int arguments, results;
+    const int multiprocessors_slot;  // -1 if no size names them
     const std::vector<TypeVariable> variables;
     const std::vector<Item> items;  // the arguments, the results, then scratch
+    const std::vector<Equation> equations;
     const std::vector<Expression> requirements;
     const std::vector<Expression> geometry;  // grid, block, shared, cluster, cooperative
     const std::vector<Expression> key;       // the names that decide which build runs

@@ -15,7 +15,7 @@ struct Window {
         for (const int64_t size : sizes) numel *= size;
     }
 
-    int buffer;      // -1 if it has no elements
+    int buffer;      // -1 if it has no elements; from -2 down, the tensors of the lists in order
     int64_t offset;  // in bytes
     int32_t dtype;
     std::vector<int64_t> sizes, strides;
@@ -24,11 +24,13 @@ struct Window {
 
 // An argument of a launch.
 struct Operand {
-    explicit Operand(Words& w) : kind(Argument::Kind(w.next())), number(w), windows(w.next()) {}
+    explicit Operand(Words& w)
+        : kind(Argument::Kind(w.next())), number(w), windows(w.next()), bytes(w.numbers()) {}
 
     Argument::Kind kind;
     Fill number;
-    int windows;  // how many of its step's it takes: one for a tensor, two for a ragged one
+    int windows;  // how many of its step's it takes: one for a tensor, two for a ragged one, any for a list
+    std::vector<int64_t> bytes;  // of a struct or a tensor map
 };
 
 struct Step {
@@ -69,10 +71,11 @@ struct Record {
 struct Key {
     int64_t words[6 + max_slots + max_rank];
     int count = 0;
+    std::vector<int64_t> more;  // the shapes in lists
     uint64_t hash = 0;
 
     void add(int64_t word) {
-        words[count++] = word;
+        count < int(std::size(words)) ? void(words[count++] = word) : more.push_back(word);
         hash = (hash ^ hash >> 29 ^ word) * 0x9e3779b97f4a7c15;
     }
 };

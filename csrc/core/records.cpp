@@ -22,13 +22,15 @@ void Records::add(const Key& key, std::shared_ptr<const Record> record) {
     if (spent_until_ <= now) spent_until_ = std::max(spent_until_, now - (burst - 1) * interval) + interval;
     const auto is_older = [](const auto& a, const auto& b) { return a.second.last_use < b.second.last_use; };
     if (kept_.size() == most) kept_.erase(std::min_element(kept_.begin(), kept_.end(), is_older));
-    kept_.emplace(key.hash, Kept{{key.words, key.words + key.count}, std::move(record), ++uses_});
+    kept_.emplace(key.hash, Kept{{key.words, key.words + key.count}, key.more, std::move(record), ++uses_});
 }
 
 Records::Kept* Records::look_up(const Key& key) {
     for (auto found = kept_.find(key.hash); found != kept_.end() && found->first == key.hash; ++found) {
         Kept& kept = found->second;
-        if (std::equal(kept.key.begin(), kept.key.end(), key.words, key.words + key.count)) return &kept;
+        if (std::equal(kept.key.begin(), kept.key.end(), key.words, key.words + key.count) &&
+            kept.more == key.more)
+            return &kept;
     }
     return nullptr;
 }

@@ -32,7 +32,7 @@ class Records {
     static constexpr int burst = 32, often = 32;
 
     struct Kept {
-        std::vector<int64_t> key;
+        std::vector<int64_t> key, more;
         std::shared_ptr<const Record> record;
         uint64_t last_use;
     };

@@ -5,7 +5,10 @@ namespace ow {
 
 class OpCall::Replay {
   public:
-    Replay(OpCall& call, const Record& record) : call_(call), record_(record), scratch_(record.scratch) {}
+    Replay(OpCall& call, const Record& record) : call_(call), record_(record), scratch_(record.scratch) {
+        for (int i = 0; call.lists_ && i < call.plan_.arguments; ++i)
+            for (const View& view : call.lists_[i].views) listed_.push_back(view.data);
+    }
     Replay(const Replay&) = delete;
     ~Replay() {
         for (const Scratch& scratch : scratch_)
@@ -37,6 +40,7 @@ class OpCall::Replay {
 
     View view(const Window& w) {
         char* data = nullptr;
+        if (w.buffer < -1) data = listed_[-2 - w.buffer] + w.offset;
         if (w.buffer >= 0)
             data = (w.buffer < call_.count_ ? call_.views_[w.buffer].data : scratch(w).data) + w.offset;
         return {data,    w.sizes.data(), w.strides.data(), int64_t(w.sizes.size()),
@@ -60,15 +64,25 @@ class OpCall::Replay {
 
     void launch(const Step& step) {
         Argument arguments[max_parameters];
-        View views[2 * max_parameters];
+        View few[2 * max_parameters];
+        std::vector<View> many(step.windows.size() > std::size(few) ? step.windows.size() : 0);
+        View* next = many.empty() ? few : many.data();
         int count = 0;
-        for (const Window& window : step.windows) views[count++] = view(window);
-        const View* next = views;
+        for (const Window& window : step.windows) next[count++] = view(window);
         count = 0;
-        for (const auto& [kind, number, windows] : step.operands) {
-            arguments[count++] = {
-                kind,           Role::unknown, nullptr, next, windows > 1 ? next + 1 : nullptr,
-                number.integer, number.real};
+        call_.drawn_.reset();  // each launch has a stream of its own
+        for (const auto& [kind, number, windows, bytes] : step.operands) {
+            arguments[count++] =
+                kind == Argument::Kind::random
+                    ? call_.draw()
+                    : Argument{kind,
+                               Role::unknown,
+                               nullptr,
+                               windows ? next : nullptr,
+                               kind == Argument::Kind::tensor && windows > 1 ? next + 1 : nullptr,
+                               number.integer,
+                               number.real,
+                               bytes.empty() ? nullptr : reinterpret_cast<const char*>(bytes.data())};
             next += windows;
         }
         record_.kernels[step.kernel]->launch(step.geometry, call_.device_, arguments, count, Fault::type);
@@ -77,12 +91,15 @@ class OpCall::Replay {
     OpCall& call_;
     const Record& record_;
     std::vector<Scratch> scratch_;
+    std::vector<char*> listed_;
 };
 
 void OpCall::replay(const Record& record) {
     check_memory();
-    for (int i = 0; i < plan_.arguments; ++i)
+    for (int i = 0; i < plan_.arguments; ++i) {
         if (handles_[i]) dense(i);
+        if (lists_) make_list_dense(i);
+    }
     Replay replay(*this, record);
     for (const Step& step : record.steps) replay.take(step);
     write_back();
@@ -90,13 +107,19 @@ void OpCall::replay(const Record& record) {
 
 // The slots hold every dimension, dtype and scalar, a float by its bits.
 void OpCall::write_key(Key& key, int64_t settings) const {
-    uint64_t present = 0;
+    uint64_t present = none_;  // and the scalars that are not
     for (int i = 0; i < plan_.arguments; ++i) present |= uint64_t(handles_[i] != nullptr) << i;
     for (const int64_t word : {int64_t(device_), int64_t(current_mode()), settings, int64_t(present)})
         key.add(word);
     for (int slot = 0; slot < plan_.slots - plan_.found; ++slot) key.add(slots_[slot].integer);
     key.add(ellipsis_rank_);
     for (int d = 0; d < ellipsis_rank_; ++d) key.add(ellipsis_[d]);
+    for (int i = 0; lists_ && i < plan_.arguments; ++i) {
+        for (const View& view : lists_[i].views) {
+            key.add(view.rank);
+            for (int d = 0; d < view.rank; ++d) key.add(view.sizes[d]);
+        }
+    }
 }
 
 }  // namespace ow

@@ -1,6 +1,7 @@
 #include "core/view.h"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "core/error.h"
@@ -93,6 +94,36 @@ bool View::overlaps(const View& other) const {
     const int64_t distance = other.data + other_span - 1 - data;
     const int slack = DType::of(dtype).element_size() + DType::of(other.dtype).element_size() - 2;
     return reaches(axes, distance - slack, distance);
+}
+
+void Overlaps::add(const View& view, bool is_written) {
+    spans_.push_back({view.data, view.data + view.span_bytes(), &view, is_written});
+}
+
+std::vector<Overlaps::Pair> Overlaps::find() const {
+    // An optimiser passes the same tensors at each step, and sorting them would be most of its call.
+    thread_local std::vector<int> last_order;
+    std::vector<int>& order = last_order;
+    if (order.size() != spans_.size()) {
+        order.resize(spans_.size());
+        std::iota(order.begin(), order.end(), 0);
+    }
+    const auto is_before = [&](int a, int b) { return spans_[a].start < spans_[b].start; };
+    if (!std::is_sorted(order.begin(), order.end(), is_before))
+        std::sort(order.begin(), order.end(), is_before);
+
+    std::vector<Pair> pairs;
+    for (auto first = order.begin(); first != order.end(); ++first) {
+        const Span& one = spans_[*first];
+        if (one.is_written && one.view->overlaps_itself()) pairs.push_back({*first, *first});
+        for (auto second = first + 1; second != order.end() && spans_[*second].start < one.end; ++second) {
+            const Span& other = spans_[*second];
+            if (!(one.is_written || other.is_written) || !one.view->overlaps(*other.view)) continue;
+            const bool leads = one.is_written && (!other.is_written || *first < *second);
+            pairs.push_back(leads ? Pair{*first, *second} : Pair{*second, *first});
+        }
+    }
+    return pairs;
 }
 
 bool are_rows(const View& values, const View& offsets) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "core/dtype.h"
 
@@ -30,6 +31,27 @@ struct View {
     int64_t span_bytes() const;
     bool overlaps_itself() const;
     bool overlaps(const View& other) const;
+};
+
+// Finds which of many tensors share memory, without trying every pair.
+class Overlaps {
+  public:
+    // Two tensors, numbered as they were added. They are the same for one that overlaps itself.
+    struct Pair {
+        int written, other;
+    };
+
+    void add(const View& view, bool is_written);
+    // All those of which the first is written.
+    std::vector<Pair> find() const;
+
+  private:
+    struct Span {
+        const char *start, *end;
+        const View* view;
+        bool is_written;
+    };
+    std::vector<Span> spans_;
 };
 
 // Whether the offsets cut the values into rows. They may come straight through torch.ops, so on the CPU,

@@ -2,15 +2,15 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "core/error.h"
 #include "core/framework.h"
+#include "opweld/tensor_map.h"
 
 namespace ow::cuda {
 namespace {
-
-constexpr int max_devices = 128;  // torch's device indices are 8-bit
 
 Driver open_driver() {
     void* library = dlopen("libcuda.so.1", RTLD_LAZY);
@@ -21,7 +21,7 @@ Driver open_driver() {
         fail(Fault::toolchain, "the NVIDIA driver has no " #name "; install one for CUDA 12 or later");
     OW_DRIVER_FUNCTIONS(OW_REQUIRE)
 #define OW_FIND(name, ...) found.name = reinterpret_cast<decltype(found.name)>(dlsym(library, #name));
-    OW_GREEN_FUNCTIONS(OW_FIND)
+    OW_LATER_FUNCTIONS(OW_FIND)
     if (const int status = found.cuInit(0))
         fail(Fault::toolchain, "the NVIDIA driver did not start (CUDA error ", status, "); see nvidia-smi");
     return found;
@@ -121,6 +121,28 @@ void fill(void* memory, unsigned value, int bytes, size_t count, int device) {
           : bytes == 2 ? driver().cuMemsetD16Async(memory, value, count, stream)
                        : driver().cuMemsetD8Async(memory, value, count, stream),
           "filling a tensor");
+}
+
+bool is_capturing(int device) {
+    const OnDevice on(device);
+    int capturing;
+    check(driver().cuStreamIsCapturing(framework.stream(device), &capturing), "querying the stream");
+    return capturing;
+}
+
+void encode_tensor_map(void* map, int device) {
+    constexpr int device_major = 75, not_interleaved = 0;
+    const abi::TensorMap given = *static_cast<const abi::TensorMap*>(map);
+    if (!driver().cuTensorMapEncodeTiled || device_attribute(device, device_major) < 9)
+        fail(Fault::value, device_name(device), " has no tensor maps; they need sm_90");
+    unsigned box[5], steps[5];
+    std::copy_n(given.box, 5, box);
+    std::copy_n(given.steps, 5, steps);
+    const OnDevice on(device);
+    check(driver().cuTensorMapEncodeTiled(map, given.type, given.rank, given.data, given.sizes, given.strides,
+                                          box, steps, not_interleaved, given.swizzle, given.l2_promotion,
+                                          given.fills_with_nan),
+          "encoding a tensor map");
 }
 
 }  // namespace ow::cuda

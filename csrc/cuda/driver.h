@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 namespace ow::cuda {
@@ -54,17 +55,21 @@ struct Resource {
     X(cuStreamIsCapturing, void*, int*)                                \
     X(cuStreamSynchronize, void*)
 
-// Null before CUDA 12.4.
-#define OW_GREEN_FUNCTIONS(X)             \
-    X(cuStreamGetGreenCtx, void*, void**) \
+// Null where the driver lacks them. Green contexts came with CUDA 12.4.
+#define OW_LATER_FUNCTIONS(X)                                                                \
+    X(cuTensorMapEncodeTiled, void*, int, unsigned, void*, const uint64_t*, const uint64_t*, \
+      const unsigned*, const unsigned*, int, int, int, int)                                  \
+    X(cuStreamGetGreenCtx, void*, void**)                                                    \
     X(cuGreenCtxGetDevResource, void*, Resource*, int)
 
 struct Driver {
 #define OW_DECLARE(name, ...) int (*name)(__VA_ARGS__);
     OW_DRIVER_FUNCTIONS(OW_DECLARE)
-    OW_GREEN_FUNCTIONS(OW_DECLARE)
+    OW_LATER_FUNCTIONS(OW_DECLARE)
 #undef OW_DECLARE
 };
+
+constexpr int max_devices = 128;  // torch's device indices are 8-bit
 
 const Driver& driver();
 
@@ -93,10 +98,29 @@ class OnDevice {
     bool switched_ = false, is_green_ = false;
 };
 
+// Loading code is harmless while a graph is being captured, but is refused unless the thread says so.
+class DespiteCapture {
+  public:
+    DespiteCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+    ~DespiteCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+
+  private:
+    int mode_ = 2;  // relaxed
+};
+
 // Copies to or from the device, after the work on the current stream, and waits for it.
 void copy(void* to, const void* from, size_t bytes, int device);
 
 // Queues the writing of `count` copies of a value of 1, 2 or 4 bytes on the current stream.
 void fill(void* memory, unsigned value, int bytes, size_t count, int device);
+
+// Whether the current stream is being captured into a graph.
+bool is_capturing(int device);
+
+// Queues the writing of these words on the current stream. They are read at once, even for a CUDA graph.
+void upload(void* to, const int64_t* words, size_t count, int device);
+
+// Turns an abi::TensorMap into a CUtensorMap, in place.
+void encode_tensor_map(void* map, int device);
 
 }  // namespace ow::cuda

@@ -14,16 +14,6 @@ constexpr int function_max_threads = 0, function_static_shared = 1, function_max
 constexpr int device_max_shared = 97, device_has_clusters = 120;
 constexpr int launch_cooperative = 2, launch_cluster = 4;
 
-// Loading code is harmless while a graph is being captured, but is refused unless the thread says so.
-class DespiteCapture {
-  public:
-    DespiteCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
-    ~DespiteCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
-
-  private:
-    int mode_ = 2;  // relaxed
-};
-
 // By the CUDA runtime's numbers, which are not the driver's.
 std::string child_error(unsigned error) {
     if (error == 69)
@@ -61,6 +51,8 @@ class CudaKernel : public Kernel {
     }
 
   private:
+    bool is_for_a_gpu() const override { return true; }
+
     void run(const Call& call) override {
         const Geometry& g = call.geometry;
         if (const int64_t threads = g.block[0] * g.block[1] * g.block[2]; threads > max_threads_)

@@ -13,6 +13,8 @@ class NvccKernel : public LibraryKernel {
     using LibraryKernel::LibraryKernel;
 
   private:
+    bool is_for_a_gpu() const override { return true; }
+
     void run(const Call& call) override {
         if (call.geometry.cluster > 1)
             fail(Fault::value, name,

@@ -5,12 +5,12 @@
 namespace ow {
 namespace {
 
-// A scalar as it is, None, or a tensor's dtype, shape and device.
-Ref describe(const Match& call, int i) {
-    const Item& item = call.plan().items[i];
-    if (item.kind == Item::Kind::real) return Ref::take(PyFloat_FromDouble(call.scalar(i).real));
-    if (item.is_scalar()) return Ref::take(PyLong_FromLongLong(call.scalar(i).integer));
-    const View* view = call.view(i);
+// Set once, and never dropped: the numbers of torch's dtypes, torch.Generator, and pytorch/random.py's
+// `draw`.
+PyObject *dtype_codes, *generator_type, *draw_key;
+
+// None, or a tensor's dtype, shape and device.
+Ref describe(const Match& call, int i, const View* view) {
     if (!view) return Ref::share(Py_None);
     if (view->device == foreign_device)
         fail(Fault::value, call.plan().name, ": argument '", call.plan().names[i],
@@ -22,6 +22,20 @@ Ref describe(const Match& call, int i) {
                                    device_name(view->device).c_str()));
 }
 
+// A scalar is described by itself, a dtype by its name, and a list by a list.
+Ref describe(const Match& call, int i) {
+    const Item& item = call.plan().items[i];
+    if (call.is_none(i) || item.kind == Item::Kind::generator) return Ref::share(Py_None);
+    if (item.kind == Item::Kind::dtype) return from_string(DType::of(call.scalar(i).integer).name);
+    if (item.kind == Item::Kind::real) return Ref::take(PyFloat_FromDouble(call.scalar(i).real));
+    if (item.is_scalar()) return Ref::take(PyLong_FromLongLong(call.scalar(i).integer));
+    if (item.kind != Item::Kind::list) return describe(call, i, call.view(i));
+    Ref list = Ref::take(PyList_New(0));
+    for (const View& view : call.list(i).views)
+        if (PyList_Append(list.get(), describe(call, i, &view).get())) throw PythonError();
+    return list;
+}
+
 Ref describe(const Match& call) {
     Ref described = Ref::take(PyTuple_New(call.plan().arguments));
     for (int i = 0; i < call.plan().arguments; ++i)
@@ -31,13 +45,23 @@ Ref describe(const Match& call) {
 
 class PythonOwner : public Owner {
   public:
-    explicit PythonOwner(PyObject* owner) : owner_(Ref::share(owner)) {}
+    PythonOwner(PyObject* name, PyObject* owner) : name_(to_string(name)), owner_(Ref::share(owner)) {}
 
     Variant build(const std::vector<int64_t>& key) override {
         const WithGil gil;
         const Ref answer = ask("build", "(O)", tuple_of(key.data(), key.size()).get());
-        const std::vector<int64_t> sources = to_ints(PyTuple_GetItem(answer.get(), 1));
-        return {kernel_in(PyTuple_GetItem(answer.get(), 0)), {sources.begin(), sources.end()}};
+        return {kernel_in(PyTuple_GetItem(answer.get(), 0)),
+                Words(to_string(PyTuple_GetItem(answer.get(), 1))).list<Source>()};
+    }
+
+    Drawn draw(void* generator, int device) override {
+        const WithGil gil;
+        Ref key = Ref::take(
+            PyObject_CallFunction(draw_key, "Ois", generator ? generator : Py_None, device, name_.c_str()));
+        if (PyLong_CheckExact(key.get())) return {to_int(key.get())};
+        Borrowed borrowed;
+        borrowed.take(key.get());
+        return {0, framework.view(borrowed.handle()), std::make_shared<Ref>(std::move(key))};
     }
 
     void explain(const Match& call) override {
@@ -62,6 +86,7 @@ class PythonOwner : public Owner {
         return Ref::take(PyObject_CallMethod(owner_.get(), method, format, given...));
     }
 
+    const std::string name_;
     const Ref owner_;
 };
 
@@ -73,20 +98,32 @@ PyObject* call_shortcut(PyObject* capsule, PyObject* const* args, Py_ssize_t cou
     });
 }
 
+// prepare_calls(dtype_codes, generator_type, draw)
+Ref prepare_calls(PyObject* const* args, Py_ssize_t) {
+    dtype_codes = Py_NewRef(args[0]);
+    generator_type = Py_NewRef(args[1]);
+    draw_key = Py_NewRef(args[2]);
+    return Ref::share(Py_None);
+}
+
+// random_key(seed, offset) is the int64 that `random_()` draws from a CUDA generator in that state.
+Ref random_key(PyObject* const* args, Py_ssize_t) {
+    const detail::Philox block(PyLong_AsUnsignedLongLongMask(args[0]),
+                               PyLong_AsUnsignedLongLongMask(args[1]) / 4, 0);
+    return Ref::take(PyLong_FromLongLong((uint64_t(block.a) << 32 | block.b) & INT64_MAX));
+}
+
 }  // namespace
 
 Plan* new_plan(PyObject* name, PyObject* words, PyObject* names, PyObject* owner) {
     return new Plan(to_string(name), Words(to_string(words)), to_strings(names),
-                    std::make_unique<PythonOwner>(owner));
+                    std::make_unique<PythonOwner>(name, owner));
 }
 
 bool PythonCall::take(PyObject* const* arguments, bool lenient) {
     for (int i = 0; i < plan_.arguments; ++i)
         if (!borrow(i, arguments[i])) return false;
-    if (!match()) return false;
-    for (int i = 0; lenient && i < plan_.arguments; ++i)
-        if (is_overwritten(i)) return false;
-    return true;
+    return match() && !(lenient && overwrites_an_input());
 }
 
 Ref PythonCall::results() {
@@ -99,6 +136,7 @@ Ref PythonCall::results() {
 
 bool PythonCall::borrow(int i, PyObject* object) {
     const Item& item = plan_.items[i];
+    if (item.kind == Item::Kind::list) return borrow_list(i, object);
     if (!item.is_scalar()) {
         const bool is_given = object != Py_None;
         if (is_given &&
@@ -106,6 +144,16 @@ bool PythonCall::borrow(int i, PyObject* object) {
             return false;
         lend(i, is_given ? borrowed_[i].handle() : nullptr);
         return true;
+    }
+    if (item.optional && object == Py_None) return set_none(i), true;
+    if (item.kind == Item::Kind::generator) {
+        set_generator(object);
+        return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(generator_type));
+    }
+    if (item.kind == Item::Kind::dtype) {
+        PyObject* code = PyDict_GetItem(dtype_codes, object);
+        if (code) set_scalar(i, Value::of(to_int(code)));
+        return code;
     }
     if (item.kind == Item::Kind::boolean) {
         set_scalar(i, Value::of(object == Py_True));
@@ -120,6 +168,25 @@ bool PythonCall::borrow(int i, PyObject* object) {
     const int64_t integer = PyLong_AsLongLongAndOverflow(object, &overflow);
     set_scalar(i, item.kind == Item::Kind::real ? Value::of_real(integer) : Value::of(integer));
     return !overflow;
+}
+
+bool PythonCall::borrow_list(int i, PyObject* object) {
+    if (!PyList_Check(object) && !PyTuple_Check(object)) return false;
+    Held& held = held_.emplace_back(Held{Ref::take(PySequence_Tuple(object))});
+    held.borrowed.resize(PyTuple_Size(held.tensors.get()));
+    std::vector<TensorHandle> handles(held.borrowed.size());
+    for (size_t k = 0; k < handles.size(); ++k) {
+        PyObject* tensor = PyTuple_GetItem(held.tensors.get(), k);
+        if (!is_plain_tensor(tensor) || held.borrowed[k].take(tensor) != Borrowed::Memory::as_it_reads)
+            return false;
+        handles[k] = held.borrowed[k].handle();
+    }
+    set_list(i, std::move(handles));
+    return true;
+}
+
+Methods call_methods() {
+    return {method<prepare_calls, 3>("prepare_calls"), method<random_key, 2>("random_key")};
 }
 
 Ref Shortcut::function_of(Shortcut* shortcut) {

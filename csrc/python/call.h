@@ -15,7 +15,7 @@ class PythonCall : public OpCall {
   public:
     using OpCall::OpCall;
 
-    // False unless each is exactly a tensor, a number or None, and they fit. With `lenient`, false too for an
+    // False unless each is exactly of its kind, and they fit. With `lenient`, false too for an
     // input that the call would overwrite, which the dispatcher's kernel copies.
     bool take(PyObject* const* arguments, bool lenient);
 
@@ -26,7 +26,15 @@ class PythonCall : public OpCall {
     bool borrow(int i, PyObject* object);
 
   private:
+    bool borrow_list(int i, PyObject* object);
+
+    // Another thread may change a list while the call runs, so its tensors are held in a tuple.
+    struct Held {
+        Ref tensors;
+        std::vector<Borrowed> borrowed;
+    };
     Borrowed borrowed_[max_tensors];
+    std::vector<Held> held_;
 };
 
 // An op's forward, for arguments that need nothing of the dispatcher.

@@ -61,6 +61,9 @@ class HostCall : public PythonCall {
     Ref run_python() {
         for (int i = 0; i < plan_.arguments; ++i)
             if (is_written(i) && needs_copy(i)) return {};
+        for (int i = 0; lists_ && i < plan_.arguments; ++i)
+            for (const View& view : lists_[i].views)
+                if (!view.is_dense()) return {};
         check_memory();
         const Ref given = for_the_function(true);
         const WithoutGradients off;
@@ -85,7 +88,8 @@ class HostCall : public PythonCall {
     }
 
     Ref argument(int i, bool dense) const {
-        if (plan_.items[i].kind == Item::Kind::real) return Ref::take(PyFloat_FromDouble(scalar(i).real));
+        if (plan_.items[i].kind == Item::Kind::real && !is_none(i))
+            return Ref::take(PyFloat_FromDouble(scalar(i).real));
         if (!dense || !needs_copy(i)) return Ref::share(objects_[i]);
         const Ref arguments = tuple_of(objects_, plan_.arguments);
         return Ref::take(PyObject_CallFunction(host_.make_dense.get(), "iO", i, arguments.get()));
@@ -164,11 +168,18 @@ View view_of(PyObject* tensor) {
     return framework.view(borrowed.handle());
 }
 
-// overlaps(tensor, other), or with one tensor whether two of its own elements share memory.
+// overlaps(written, *tensors) lists the pairs of tensors that share memory, by their places. The first
+// `written` tensors are written, and each pair begins with one of those.
 Ref overlaps(PyObject* const* args, Py_ssize_t count) {
-    const View view = view_of(args[0]);
-    return Ref::share((count == 1 ? view.overlaps_itself() : view.overlaps(view_of(args[1]))) ? Py_True
-                                                                                              : Py_False);
+    std::vector<View> views(count - 1);
+    Overlaps overlaps;
+    for (Py_ssize_t i = 0; i < count - 1; ++i)
+        overlaps.add(views[i] = view_of(args[i + 1]), i < to_int(args[0]));
+    Ref pairs = Ref::take(PyList_New(0));
+    for (const auto [written, other] : overlaps.find())
+        if (PyList_Append(pairs.get(), Ref::take(Py_BuildValue("ii", written, other)).get()))
+            throw PythonError();
+    return pairs;
 }
 
 // refuse_overlap(op, name, other_name)

@@ -39,6 +39,11 @@ Ref multiprocessors(PyObject* const* args, Py_ssize_t) {
     return Ref::take(PyLong_FromLong(cuda::multiprocessors(to_int(args[0]))));
 }
 
+// is_capturing(device)
+Ref is_capturing(PyObject* const* args, Py_ssize_t) {
+    return Ref::share(cuda::is_capturing(to_int(args[0])) ? Py_True : Py_False);
+}
+
 // name_parameters(kernel, *names)
 Ref name_parameters(PyObject* const* args, Py_ssize_t count) {
     Kernel& kernel = *kernel_in(args[0]);
@@ -47,23 +52,11 @@ Ref name_parameters(PyObject* const* args, Py_ssize_t count) {
     return Ref::share(Py_None);
 }
 
-template <typename Question>
-Ref for_each_parameter(PyObject* kernel, Question question) {
-    std::vector<int64_t> answers;
-    for (const abi::Parameter parameter : kernel_in(kernel)->parameters)
-        answers.push_back(question(parameter));
-    return tuple_of(answers.data(), answers.size());
-}
-
-// writable(kernel) says of each parameter whether it could write to a tensor.
-Ref writable(PyObject* const* args, Py_ssize_t) {
-    return for_each_parameter(
-        args[0], [](abi::Parameter p) { return p.kind() != abi::Kind::scalar && !p.is_const(); });
-}
-
 // parameter_codes(kernel)
 Ref parameter_codes(PyObject* const* args, Py_ssize_t) {
-    return for_each_parameter(args[0], [](abi::Parameter p) { return p.code; });
+    std::vector<int64_t> codes;
+    for (const abi::Parameter parameter : kernel_in(args[0])->codes) codes.push_back(parameter.code);
+    return tuple_of(codes.data(), codes.size());
 }
 
 // check_parameter(kernel's name, parameter's name, code) throws if nothing can be passed for it. With five
@@ -77,8 +70,12 @@ Ref check_one_parameter(PyObject* const* args, Py_ssize_t count) {
     view.dtype = to_int(args[5]);
     view.rank = to_int(args[6]);
     if (view.rank < 0) view.rank = std::max<int64_t>(-1 - view.rank, p.rank());
-    const Argument argument{Argument::Kind(to_int(args[3])), Role(to_int(args[4])), nullptr, &view,
-                            to_int(args[7]) ? &view : nullptr};
+    const Argument argument{Argument::Kind(to_int(args[3])),
+                            Role(to_int(args[4])),
+                            nullptr,
+                            &view,
+                            to_int(args[7]) ? &view : nullptr,
+                            1};
     check_parameter(about, p, &argument);
     return Ref::share(Py_None);
 }
@@ -98,8 +95,8 @@ Methods kernel_methods() {
             method<load_cuda, 5>("load_cuda"),
             method<load_cuda_library, 4>("load_cuda_library"),
             method<multiprocessors, 1>("multiprocessors"),
+            method<is_capturing, 1>("is_capturing"),
             method<name_parameters, 1>("name_parameters"),
-            method<writable, 1>("writable"),
             method<parameter_codes, 1>("parameter_codes"),
             method<check_one_parameter, 3>("check_parameter")};
 }

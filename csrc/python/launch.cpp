@@ -1,6 +1,8 @@
 // A module's launch: Python arguments straight to a kernel, with nothing copied.
 #include "python/launch.h"
 
+#include <optional>
+
 #include "python/kernels.h"
 #include "python/tensors.h"
 #include "torch/gate.h"
@@ -16,26 +18,32 @@ thread_local PyObject* recording;
 
 class Arguments {
   public:
-    Arguments(PyObject* name, PyObject* const* objects, Py_ssize_t count) : count(count), name_(name) {
+    // Unless they are spread, it stops at one that may be a struct or a generator.
+    Arguments(PyObject* name, PyObject* const* objects, Py_ssize_t count, bool are_spread)
+        : count(count), name_(name) {
         if (count > max_parameters)
             fail(Fault::type, to_string(name), ": a launch takes at most ", max_parameters, " arguments");
         for (int i = 0; i < count; ++i) {
             items[i] = {};
             plain_[i] = {objects[i], Py_None};
-            if (read(i, objects[i])) continue;
-            // convert(name, index, object) gives (a plain object, a ragged tensor's offsets, is it
-            // read-only).
+            if (read(i, objects[i]) || (are_spread && read_spread(i, objects[i]))) continue;
+            // convert(name, index, object) gives (a plain object, a ragged tensor's offsets or a tensor map's
+            // bytes, is it read-only), or None for what has to be spread.
             PyObject* answer =
                 kept_.emplace_back(Ref::take(PyObject_CallFunction(convert, "OiO", name, i, objects[i])))
                     .get();
+            if ((needs_spreading = answer == Py_None)) return;
             plain_[i] = {PyTuple_GetItem(answer, 0), PyTuple_GetItem(answer, 1)};
-            read(i, plain_[i].value);
-            if (plain_[i].offsets != Py_None) items[i].offsets = place(i, plain_[i].offsets, offsets_[i]);
+            if (!read(i, plain_[i].value)) read_list(i, plain_[i].value);
+            if (PyBytes_Check(plain_[i].offsets))
+                items[i].bytes = PyBytes_AsString(plain_[i].offsets);
+            else if (plain_[i].offsets != Py_None)
+                items[i].offsets = place(i, plain_[i].offsets, offsets_[i]);
             if (PyTuple_GetItem(answer, 2) == Py_True) read_only.push_back(i);
         }
     }
 
-    // For each, a tensor, a number or None, and the offsets if it is ragged.
+    // For each, the first two of what `convert` gives.
     Ref as_pairs() const {
         Ref pairs = Ref::take(PyTuple_New(count));
         for (int i = 0; i < count; ++i)
@@ -48,7 +56,7 @@ class Arguments {
     Argument items[max_parameters];
     std::vector<int> read_only;
     int device = host_device;
-    bool placed = false;
+    bool placed = false, needs_spreading = false;
 
   private:
     bool read(int i, PyObject* object) {
@@ -68,6 +76,25 @@ class Arguments {
             return object == Py_None;
         }
         return true;
+    }
+
+    // A struct's bytes, or `...` for what other arguments fill.
+    bool read_spread(int i, PyObject* object) {
+        if (object == Py_Ellipsis) return items[i].kind = Argument::Kind::blank, true;
+        if (!PyBytes_Check(object)) return false;
+        items[i].kind = Argument::Kind::bytes;
+        items[i].bytes = PyBytes_AsString(object);
+        items[i].integer = PyBytes_Size(object);
+        return true;
+    }
+
+    // Of a tuple of tensors.
+    void read_list(int i, PyObject* tensors) {
+        std::vector<View>& views = lists_.emplace_back(PyTuple_Size(tensors));
+        for (size_t k = 0; k < views.size(); ++k) place(i, PyTuple_GetItem(tensors, k), views[k]);
+        items[i].kind = Argument::Kind::list;
+        items[i].view = views.data();
+        items[i].integer = views.size();
     }
 
     const View* place(int i, PyObject* tensor, View& view) {
@@ -98,6 +125,7 @@ class Arguments {
         PyObject *value, *offsets;
     } plain_[max_parameters];
     std::vector<Ref> kept_;
+    std::vector<std::vector<View>> lists_;
 };
 
 int64_t read_size(PyObject* name, PyObject* object, const char* what) {
@@ -131,18 +159,24 @@ Geometry read_geometry(PyObject* name, PyObject* options, PyObject* given) {
     return geometry;
 }
 
+Ref spread_and_launch(PyObject* const* args, Py_ssize_t count, bool are_spread);
+
 // launch(name, kernels, options, geometry, *arguments). `kernels` maps 4 * device + mode to a kernel, and
-// builds the missing ones.
-Ref launch(PyObject* const* args, Py_ssize_t count) {
+// builds the missing ones. `spread_for` is the device, once the arguments are spread.
+Ref launch(PyObject* const* args, Py_ssize_t count, std::optional<int> spread_for = {}) {
     const Geometry geometry = read_geometry(args[0], args[2], args[3]);
-    Arguments arguments(args[0], args + 4, count - 4);
+    Arguments arguments(args[0], args + 4, count - 4, spread_for.has_value());
     if (torch::has_unusual_keys())
         Ref::take(PyObject_CallFunctionObjArgs(refuse_if_traced, args[0], nullptr));
-    if (!arguments.placed)
+    if (arguments.needs_spreading) return spread_and_launch(args, count, spread_for.has_value());
+    if (!arguments.placed && spread_for)
+        arguments.device = *spread_for;
+    else if (!arguments.placed)
         arguments.device = to_int(Ref::take(PyObject_CallMethod(args[1], "default_device", nullptr)).get());
     const Ref key = Ref::take(PyLong_FromLong(4 * arguments.device + int(current_mode())));
     const Ref capsule = Ref::take(PyObject_GetItem(args[1], key.get()));
     Kernel& kernel = *kernel_in(capsule.get());
+    if (kernel.needs_spreading() && !spread_for) return spread_and_launch(args, count, false);
     for (const int i : arguments.read_only)
         if (size_t(i) < kernel.parameters.size() && !kernel.parameters[i].is_const())
             fail(Fault::value, kernel.name, ": parameter ", kernel.parameter_name(i, arguments.items[i]),
@@ -161,6 +195,19 @@ Ref launch(PyObject* const* args, Py_ssize_t count) {
         kernel.launch(geometry, arguments.device, arguments.items, arguments.count, Fault::type);
     }
     return Ref::share(Py_None);
+}
+
+// kernels.spread(arguments) gives the device, then an argument for each parameter and each field.
+Ref spread_and_launch(PyObject* const* args, Py_ssize_t count, bool are_spread) {
+    if (are_spread)
+        fail(Fault::type, to_string(args[0]),
+             ": a struct or a generator is given for a parameter that is neither");
+    const Ref spread =
+        Ref::take(PyObject_CallMethod(args[1], "spread", "(O)", tuple_of(args + 4, count - 4).get()));
+    std::vector<PyObject*> all(args, args + 4);
+    for (Py_ssize_t i = 1; i < PyTuple_Size(spread.get()); ++i)
+        all.push_back(PyTuple_GetItem(spread.get(), i));
+    return launch(all.data(), all.size(), to_int(PyTuple_GetItem(spread.get(), 0)));
 }
 
 PyObject* launch_by_position(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {

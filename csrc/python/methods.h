@@ -31,6 +31,7 @@ PyMethodDef method(const char* name) {
 }
 
 using Methods = std::vector<PyMethodDef>;
+Methods call_methods();
 Methods checking_methods();
 Methods declared_methods();
 Methods extension_methods();

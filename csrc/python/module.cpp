@@ -33,23 +33,23 @@ Ref load_torch(PyObject* const* args, Py_ssize_t) {
 
 Ref dtypes(PyObject* const*, Py_ssize_t) {
     Ref rows = Ref::take(PyList_New(0));
-    const auto add = [&](const char* name, const char* in_aten, int code, const char* in_kernel) {
-        const Ref row =
-            Ref::take(Py_BuildValue("ssisi", name, in_aten, code, in_kernel, DType::of(code).element_size()));
+    const auto add = [&](const char* name, const char* in_aten, int code) {
+        const DType& dtype = DType::of(code);
+        const Ref row = Ref::take(Py_BuildValue("ssisi", name, in_aten, code,
+                                                dtype.name ? dtype.in_kernel : "", dtype.element_size()));
         if (PyList_Append(rows.get(), row.get())) throw PythonError();
     };
-#define OW_TAKEN(name, Name, code, InKernel, ...) add(#name, #Name, code, #InKernel);
-#define OW_OTHER(name, Name, code, bytes) add(#name, #Name, code, "");
-    OW_REAL_DTYPES(OW_TAKEN)
-    OW_COMPLEX_DTYPES(OW_TAKEN)
-    OW_OTHER_DTYPES(OW_OTHER)
+#define OW_EACH(name, Name, code, ...) add(#name, #Name, code);
+    OW_REAL_DTYPES(OW_EACH)
+    OW_COMPLEX_DTYPES(OW_EACH)
+    OW_OTHER_DTYPES(OW_EACH)
     return rows;
 }
 
 Methods all_methods() {
     Methods all{method<load_torch, 1>("load_torch"), method<prepare_tensors, 0>("prepare_tensors"),
                 method<dtypes, 0>("dtypes")};
-    for (const Methods& part : {checking_methods(), declared_methods(), extension_methods(),
+    for (const Methods& part : {call_methods(), checking_methods(), declared_methods(), extension_methods(),
                                 host_side_methods(), kernel_methods(), launch_methods(), route_methods()})
         all.insert(all.end(), part.begin(), part.end());
     all.push_back({});

@@ -47,24 +47,42 @@ class Route {
 
         const Plan& plan = shortcut_.plan();
         Borrowed written[max_tensors], tensor;
+        std::vector<Borrowed> written_in_lists;
+        std::vector<Ref> held;  // the lists' tensors
         int writes = 0;
         bool is_tracked = false;
+        const auto is_usable = [&](PyObject* object, const Item& item) {
+            if (!is_plain_tensor(object) || tensor.take(object) != Borrowed::Memory::as_it_reads)
+                return false;
+            is_tracked = is_tracked || (is_recording && requires_gradient(object));
+            if (item.role != Role::in_place) return true;
+            if (tensor.is_inference()) return bool(keys.included & torch::inference_keys);
+            item.kind == Item::Kind::list ? written_in_lists.push_back(tensor)
+                                          : void(written[writes++] = tensor);
+            return true;
+        };
         for (int i = 0; i < plan.arguments; ++i) {
             const Item& item = plan.items[i];
-            if (item.is_scalar() ? is_number(given[i]) : given[i] == Py_None) continue;
-            if (item.is_scalar() || !is_plain_tensor(given[i]) ||
-                tensor.take(given[i]) != Borrowed::Memory::as_it_reads)
-                return {};
-            is_tracked = is_tracked || (is_recording && requires_gradient(given[i]));
-            if (item.role != Role::in_place) continue;
-            if (!tensor.is_inference()) written[writes++] = tensor;
-            if (tensor.is_inference() && !(keys.included & torch::inference_keys)) return {};
+            if (item.is_scalar()) {
+                if (!is_number(given[i]) && !(item.optional && given[i] == Py_None) &&
+                    item.kind < Item::Kind::dtype)
+                    return {};
+            } else if (item.kind != Item::Kind::list) {
+                if (given[i] != Py_None && !is_usable(given[i], item)) return {};
+            } else {
+                if (!PyList_Check(given[i]) && !PyTuple_Check(given[i])) return {};
+                PyObject* tensors = held.emplace_back(Ref::take(PySequence_Tuple(given[i]))).get();
+                for (Py_ssize_t k = 0, count = PyTuple_Size(tensors); k < count; ++k)
+                    if (!is_usable(PyTuple_GetItem(tensors, k), item)) return {};
+            }
         }
         if (is_tracked && (keys.excluded || apply_.get() == Py_None)) return {};
         if (is_tracked)
             return Ref::take(PyObject_CallObject(apply_.get(), tuple_of(given, plan.arguments).get()));
         Ref results = shortcut_.call(given, lenient);
-        while (results.get() && writes) torch::count_write(written[--writes].handle());
+        if (!results.get()) return results;
+        while (writes) torch::count_write(written[--writes].handle());
+        for (Borrowed& each : written_in_lists) torch::count_write(each.handle());
         return results;
     }
 

@@ -132,6 +132,9 @@ void connect(const std::string& library) {
     framework.fill = fill;
     framework.transfer = cuda::copy;
     framework.stream = current_stream;
+    framework.upload = cuda::upload;
+    framework.multiprocessors = cuda::multiprocessors;
+    framework.encode_tensor_map = cuda::encode_tensor_map;
     framework.thread_count = [] {
         uint32_t count = 1;
         shim::torch_get_num_threads(&count);

@@ -10,9 +10,10 @@ from opweld.kernels.modes import checked, emulate
 from opweld.pytorch.devices import device_info, uses_cuda_source
 from opweld.pytorch.forward.interface import skip_replay
 from opweld.pytorch.handles import Op
-from opweld.pytorch.module import Module
+from opweld.pytorch.module import Module, cxx
 from opweld.pytorch.op import op
 from opweld.pytorch.ragged.array import Ragged
+from opweld.pytorch.tensor_map import tensor_map
 
 if TYPE_CHECKING:
     from opweld import cache as cache
@@ -34,10 +35,12 @@ __all__ = [
     "SignatureError",
     "ToolchainError",
     "checked",
+    "cxx",
     "device_info",
     "emulate",
     "op",
     "skip_replay",
+    "tensor_map",
     "uses_cuda_source",
 ]
 

@@ -1,5 +1,7 @@
 // Runs plans with neither Python nor torch: `cases FOLDER CASE`. test_core.py writes the folder's files.
+#include <array>
 #include <cstdio>
+#include <deque>
 #include <fstream>
 #include <iterator>
 
@@ -8,6 +10,7 @@
 #include "cpu/library.h"
 #include "cuda/kernel.h"
 #include "driver.h"
+#include "opweld/tensor_map.h"
 
 using namespace ow;
 
@@ -59,6 +62,7 @@ void connect() {
             cuda::fill(view.data, value.words[0], 4, view.numel, view.device);
         return true;
     };
+    framework.upload = cuda::upload;
     framework.stream = [](int device) -> void* { return &streams[device][chosen_stream]; };
 }
 
@@ -81,8 +85,7 @@ std::shared_ptr<Kernel> kernel_on(int device, bool launches = false) {
 struct Builder : Owner {
     Variant build(const std::vector<int64_t>& key) override {
         devices.push_back(key[0]);
-        const std::vector<int64_t> sources = Words(read("sources")).numbers();
-        return {kernel_on(key[0], launches), {sources.begin(), sources.end()}};
+        return {kernel_on(key[0], launches), Words(read("sources")).list<Source>()};
     }
 
     std::vector<int> devices;
@@ -277,6 +280,41 @@ void case_the_least_recently_used_record_goes() {
     }
     REQUIRE(record.use_count() == Records::most + 1);
     REQUIRE(!records.find(key(1)).record && records.find(key(2 * Records::most - 1)).record);
+}
+
+void case_a_list_reaches_the_device_in_a_few_launches() {
+    const std::vector<abi::Parameter> codes{{abi::Describe<TensorList<float>>::code},
+                                            {abi::Describe<float*>::code}};
+    for (const auto& [device, count, uploads] :
+         {std::array{0, 3, 1}, {0, 1000, 1}, {0, 2100, 2}, {1, 1000, 5}}) {
+        std::deque<OpaqueTensor> tensors;
+        std::vector<View> views;
+        for (int i = 0; i <= count; ++i)
+            views.push_back(framework.view(&tensors.emplace_back(Floats(i % 3 + 1, i), device)));
+        float expected = 0;
+        for (int i = 0; i <= count; ++i) expected += i * (i < count ? i % 3 + 1 : 1);
+        const Argument arguments[] = {
+            {Argument::Kind::list, Role::unknown, nullptr, views.data(), nullptr, count},
+            {Argument::Kind::tensor, Role::unknown, nullptr, &views.back()}};
+        standin.queued.clear();
+        cuda::load_kernel("sum", codes, "image", "sum", device, false)
+            ->launch({}, device, arguments, 2, Fault::type);
+        REQUIRE(tensors.back().values[0] == expected && int(standin.queued.size()) == uploads + 1);
+        for (const Queued& launch : standin.queued)
+            REQUIRE(launch.device == device && launch.stream == streams[device]);
+        REQUIRE(OpaqueTensor::alive == count + 1);
+    }
+}
+
+void case_a_tensor_map_is_encoded_by_the_driver() {
+    union {
+        abi::TensorMap given;
+        uint64_t words[16];
+    } map{{streams[1], {8, 5}, {32}, {4, 2}, {1, 3}, 2, 4, 7, 1}};
+    cuda::encode_tensor_map(&map, 0);
+    const uint64_t expected[] = {7, 2, uint64_t(streams[1]), 5, 32, 2, 3, 1};
+    REQUIRE(std::equal(std::begin(expected), std::end(expected), map.words));
+    require_error(Fault::value, "cuda:1 has no tensor maps", [&] { cuda::encode_tensor_map(&map, 1); });
 }
 
 }  // namespace

@@ -1,9 +1,13 @@
 // A stand-in for libcuda with two devices, whose memory is the host's. The second is older, and has no
-// clusters. Every kernel doubles `n` floats: (const float* x, float* out, int64_t n).
+// clusters, tensor maps or large parameters. Every kernel doubles `n` floats, (const float* x, float* out,
+// int64_t n), but for "ow_upload", and "sum", which adds up a list of floats.
 #include "driver.h"
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
+
+#include "opweld/kernel.h"
 
 using ow::cuda::LaunchConfig;
 
@@ -11,7 +15,7 @@ StandIn standin;
 
 namespace {
 
-constexpr int invalid_context = 201, invalid_handle = 400;
+constexpr int invalid_context = 201, unsupported_ptx = 222, invalid_handle = 400;
 
 struct Function {
     std::string name;
@@ -54,7 +58,10 @@ int cuDeviceGet(int* handle, int ordinal) { return *handle = ordinal, ordinal < 
 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
     UNLESS_FAILING;
-    *value = attribute == 120 ? device == 0 : attribute == 97 ? 1000 : 10 + device;
+    *value = attribute == 120  ? device == 0
+             : attribute == 75 ? 9 - device
+             : attribute == 97 ? 1000
+                               : 10 + device;
     return 0;
 }
 
@@ -75,8 +82,9 @@ int cuCtxSetCurrent(char* context) {
     return standin.current = context ? context - contexts : -1, 0;
 }
 
-int cuModuleLoadData(char** module, const void*) {
+int cuModuleLoadData(char** module, const char* image) {
     UNLESS_FAILING;
+    if (standin.current == 1 && std::strstr(image, ".version 8")) return unsupported_ptx;
     *module = contexts + standin.current;
     return standin.current < 0 ? invalid_context : 0;
 }
@@ -106,11 +114,33 @@ int cuLaunchKernelEx(const LaunchConfig* config, Function* function, void** para
         standin.queued.emplace_back(Queued{function->name, standin.current, config->stream, *config});
     for (unsigned i = 0; i < config->attribute_count; ++i)
         launch.attributes[config->attributes[i].id] = config->attributes[i].value[0];
+    if (function->name == "ow_upload") {
+        const unsigned count =
+            std::min(*static_cast<unsigned*>(parameters[1]), config->grid[0] * config->block[0]);
+        return std::copy_n(static_cast<int64_t*>(parameters[2]), count,
+                           *static_cast<int64_t**>(parameters[0])),
+               0;
+    }
+    if (function->name == "sum") {
+        const auto& list = *static_cast<ow::TensorList<float>*>(parameters[0]);
+        float& sum = **static_cast<float**>(parameters[1]);
+        for (int64_t i = 0; i < list.size(); ++i)
+            sum = std::accumulate(list.data(i), list.data(i) + list.numel(i), sum);
+        return 0;
+    }
     const float* x = *static_cast<float**>(parameters[0]);
     std::transform(x, x + *static_cast<int64_t*>(parameters[2]), *static_cast<float**>(parameters[1]),
                    [](float value) { return 2 * value; });
     child_word += standin.child_status;
     return 0;
+}
+
+int cuTensorMapEncodeTiled(uint64_t* map, int type, unsigned rank, void* data, const uint64_t* sizes,
+                           const uint64_t* strides, const unsigned* box, const unsigned* steps, int,
+                           int swizzle, int, int) {
+    const uint64_t seen[] = {uint64_t(type), rank,   uint64_t(data), sizes[1],
+                             strides[0],     box[1], steps[1],       uint64_t(swizzle)};
+    return std::copy(std::begin(seen), std::end(seen), map), 0;
 }
 
 int cuThreadExchangeStreamCaptureMode(int* mode) { return std::swap(*mode, standin.capture_mode), 0; }

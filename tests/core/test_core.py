@@ -12,7 +12,7 @@ from opweld.kernels import parameters
 from opweld.kernels.builds import OpBuilds
 from opweld.kernels.plan import Plan, packed
 from opweld.kernels.program import Program
-from opweld.kernels.record import Record, Window
+from opweld.kernels.record import Operand, Record, Window
 from opweld.kernels.targets import backend_named
 from opweld.signature.launch import Launch
 from opweld.signature.parse import parse
@@ -46,13 +46,14 @@ def write_plans(folder):
     entry = backend.build(request)
     shutil.copy(entry.folder / entry.facts["library"], folder / "twice.so")
     (folder / "codes").write_bytes(packed([3, *parameters.of_build(backend, request)[0]]))
-    (folder / "sources").write_bytes(packed([3, *Plan(signature).sources(["x", "out", "N"])]))
+    (folder / "sources").write_bytes(Plan(signature).sources(["x", "out", "N"]))
 
     record, geometry = Record(arguments=5, results=1), (1, 1, 1, 3, 1, 1, 0, 1, 0)
     x, scratch, out = (Window.dense(b, "float32", [3]) for b in (0, record.allocate(12), record.allocate(12)))
     record.fill(scratch, 7)
-    record.launch(None, geometry, [(x,), (scratch,), 2])
-    record.launch(None, geometry, [(scratch,), (out,), 3])
+    for source, target, count in ((x, scratch, 2), (scratch, out, 3)):
+        tensors = [Operand("tensor", windows=(window,)) for window in (source, target)]
+        record.launch(None, geometry, [*tensors, Operand("int", count)])
     (folder / "record").write_bytes(record.encode([out])[0])
 
 

@@ -83,8 +83,8 @@ def test_a_backward_that_does_not_fit():
         copy_op(lambda grad_aa: {})
     with pytest.raises(ow.SignatureError, match="takes no result's gradient"):
         copy_op(lambda x: {})
-    with pytest.raises(ow.SignatureError, match="in place"):
-        ow.op("grad::g(T[N]! x) -> T[N] y", backward=lambda grad_y: {})
+    with pytest.raises(ow.SignatureError, match="grad_<argument> for one that is written in place"):
+        ow.op("grad::g(T[N]! x) -> T[N] y", backward=lambda y: {})
 
 
 def test_a_raw_launch_in_a_backward_cannot_be_differentiated(source):

@@ -101,7 +101,7 @@ def test_a_default_means_what_it_does_at_the_head(source, device):
         ("ow::Tensor<const float, 2> a", "which does not fit a 1-D float32 tensor"),
         ("const float* o", "const, so the result could never be written"),
         ("int r", "'r' is int32_t, which does not fit a float"),
-        ("float2 r", "'r' is a type that opweld cannot pass"),
+        ("float2 r", "'r' is a struct of 8 bytes, which does not fit a float"),
     ],
 )
 def test_compile_refuses_a_parameter_that_can_never_bind(arch, parameters, message):
@@ -114,7 +114,7 @@ def test_compile_takes_what_can_bind():
     source = "__global__ void k(ow::Tensor<const float, 3> a, const float4* b, ow::Ragged<const float> c, double n) {}"
     ow.op("heads::k(T[..., D] a, T[D]? b, T[B, *N] c, int n) -> ()", source).compile("sm_90")
     with pytest.raises(ow.SignatureError, match="'p' is a type that opweld cannot pass"):
-        ow.Module("struct P { int a; }; __global__ void k(P p) {}").compile("k", arch="sm_90")
+        ow.Module("__global__ void k(__int128 p) {}").compile("k", arch="sm_90")
 
 
 @pytest.mark.parametrize(

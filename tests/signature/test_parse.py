@@ -37,7 +37,7 @@ def test_namespace_is_custom_by_default():
         ("f(float32[N ^x) -> ()", "expected ',' or ']'"),
         ("f(float32[N] x)^", "'->'"),
         ("f(float32[N] x) -> float32[^M] y", "'M' is not a dimension"),
-        ("f(float32[2 * ^N] x) -> ()", "stands alone"),
+        ("f(float32[2 // ^N] x) -> ()", "stands alone"),
         ("f(float32[N] x, int ^x) -> ()", "already an argument"),
         ("f(float32[N] x) -> float32[N] ^N", "already a dimension"),
         ("f(T[^T] x) -> ()", "already a type variable"),

@@ -255,7 +255,7 @@ uint64_t Checker::undefined(const char* name, unsigned lane, emulate::Place plac
 
 Region* Checker::region_at(const void* address) {
     const size_t slot = arena::slot_of(address);
-    if (slot < arena::first_allocation_slot) return arguments_.region(slot);
+    if (slot < arena::first_allocation_slot) return arguments_.region_at(slot, address);
     if (slot < arena::dynamic_slot) return allocations::region(slot);
     const size_t index = slot - arena::dynamic_slot;
     auto& shared = seat_->shared;

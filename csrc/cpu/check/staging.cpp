@@ -40,6 +40,11 @@ uint8_t* unwritten_marks(const char* start, size_t bytes) {
     return offset + bytes <= found->second.bytes ? found->second.marks + offset : nullptr;
 }
 
+void transfer(void* to, const void* from, size_t bytes, int device) {
+    if (bytes && device != host_device) return framework.transfer(to, from, bytes, device);
+    std::memcpy(to, from, bytes);
+}
+
 std::string index_name(size_t flat, const std::vector<int64_t>& sizes) {
     std::string text;
     for (auto size = sizes.rbegin(); size != sizes.rend(); flat /= *size++)
@@ -59,16 +64,23 @@ UnwrittenStorages& unwritten_storages() {
     return storages;
 }
 
-Staging::Staging(const Kernel& kernel, const Call& call) : device_(call.device) {
+Staging::Staging(const Kernel& kernel, const Call& call) {
     using Kind = Region::Kind;
     std::vector<Piece> pieces;
+    std::vector<std::pair<std::string, char**>> lists;
     for (size_t i = 0; i < kernel.parameters.size(); ++i) {
         const Argument& argument = call.arguments[i];
         const abi::Parameter parameter = kernel.parameters[i];
-        if (parameter.kind() == abi::Kind::scalar) continue;
+        const bool is_list = argument.kind == Argument::Kind::list;
+        if (argument.kind == Argument::Kind::absent ? parameter.kind() == abi::Kind::optional
+                                                    : !argument.view && !is_list)
+            continue;
         const std::string name = kernel.parameter_name(i, argument);
-        char** slot = static_cast<char**>(call.parameters[i]);
-        if (*slot) {
+        char** slot = static_cast<char**>(call.values[i]);
+        if (is_list) {
+            add_list(name, argument, parameter, slot, pieces);
+            lists.emplace_back(name, slot);
+        } else if (*slot) {
             const std::string why = why_read_only(argument, parameter);
             const bool is_scratch = argument.role == Role::scratch;
             const Kind kind = !why.empty()                                  ? Kind::read_only
@@ -84,6 +96,10 @@ Staging::Staging(const Kernel& kernel, const Call& call) : device_(call.device) 
                 {"the offsets of " + name, argument.offsets, slot + 1, Kind::read_only, "const"});
     }
 
+    if (const size_t most = pieces.size() + 2 * lists.size(); most > arena::first_allocation_slot)
+        spacing_ =
+            (size_t(1) << (arena::slot_bits - 1)) / (most / arena::first_allocation_slot + 1) & -arena::page;
+
     // Tensors that overlap must go on doing so, unless nothing can write to them.
     std::stable_sort(pieces.begin(), pieces.end(),
                      [](auto& a, auto& b) { return a.view->data < b.view->data; });
@@ -96,6 +112,38 @@ Staging::Staging(const Kernel& kernel, const Call& call) : device_(call.device) 
         else
             std::for_each(first, last, [&](const Piece& piece) { add({piece}); });
     }
+    for (const auto& [name, slot] : lists) add_tables(name, slot);
+}
+
+void Staging::add_list(const std::string& name, const Argument& list, abi::Parameter parameter, char** slot,
+                       std::vector<Piece>& pieces) const {
+    char** const addresses = reinterpret_cast<char**>(*slot);
+    for (int64_t k = 0; k < list.integer; ++k) {
+        Argument tensor = list;
+        tensor.view += k;
+        const std::string why = why_read_only(tensor, parameter);
+        const Region::Kind kind = why.empty() ? Region::Kind::writable : Region::Kind::read_only;
+        if (addresses[k])
+            pieces.push_back({join("tensor ", k, " of ", name), tensor.view, addresses + k, kind, why});
+    }
+}
+
+// Once the table of addresses has those of the copies.
+void Staging::add_tables(const std::string& name, char** slot) {
+    for (const int table : {0, 1}) {
+        const int64_t count = reinterpret_cast<TensorList<char>*>(slot)->size() + table, step = 1;
+        const View view{slot[table], &count, &step, 1, count, dtype_code::Long, host_device};
+        add({{(table ? "the offsets of " : "the list ") + name, &view, slot + table, Region::Kind::read_only,
+              "const"}});
+    }
+}
+
+Region* Staging::nearest(size_t slot, const void* address) const {
+    if (slot >= copies_.size()) return nullptr;
+    const int64_t last = (copies_.size() - 1 - slot) / arena::first_allocation_slot;
+    const int64_t place =
+        (static_cast<const char*>(address) - arena::origin(slot) + int64_t(spacing_ / 2)) / int64_t(spacing_);
+    return region(slot + arena::first_allocation_slot * std::clamp<int64_t>(place, 0, last));
 }
 
 void Staging::add(const std::vector<Piece>& overlapping) {
@@ -109,15 +157,19 @@ void Staging::add(const std::vector<Piece>& overlapping) {
         if (piece.name != first.name) name += join(" (overlapping ", piece.name, ")");
         if (piece.kind != kind) kind = Region::Kind::writable;
     }
-    if (copies_.size() == arena::first_allocation_slot)
-        fail(Fault::value, "checked mode follows at most ", copies_.size(), " tensors in a call");
-    char* const start = arena::origin(copies_.size()) + reinterpret_cast<uintptr_t>(original) % 256;
+    const size_t slot = copies_.size() % arena::first_allocation_slot,
+                 place = copies_.size() / arena::first_allocation_slot;
+    if ((place || spacing_) && bytes + arena::page > spacing_ / 2)
+        fail(Fault::memory, "checked mode has no room for ", name,
+             " among so many tensors; check fewer at once");
+    char* const start = arena::origin(slot) + place * spacing_ + reinterpret_cast<uintptr_t>(original) % 256;
     arena::commit(start, bytes);
     Copy& copy = *copies_.emplace_back(new Copy{
         Region(kind, name, start, bytes, DType::of(first.view->dtype).element_size()),
         original,
         {first.view->sizes, first.view->sizes + first.view->rank},
         first.is_scratch,
+        first.view->device,
     });
     copy.region.note = kind == Region::Kind::result ? ". Pre-fill the result with = 0 in the signature"
                                                     : first.why_read_only;
@@ -126,18 +178,13 @@ void Staging::add(const std::vector<Piece>& overlapping) {
     if (kind == Region::Kind::result) {
         copy.region.start_unwritten();
     } else {
-        transfer(start, original, bytes);
+        transfer(start, original, bytes, copy.device);
         copy.region.unwritten = unwritten_marks(original, bytes);
     }
     for (const Piece& piece : overlapping) *piece.parameter = start + (piece.view->data - original);
 }
 
 Staging::Copy::~Copy() { arena::release(region.start, region.bytes); }
-
-void Staging::transfer(void* to, const void* from, size_t bytes) const {
-    if (bytes && device_ != host_device) return framework.transfer(to, from, bytes, device_);
-    std::memcpy(to, from, bytes);
-}
 
 void Staging::find_unwritten(Findings& findings) const {
     for (const auto& copy : copies_) {
@@ -160,7 +207,7 @@ void Staging::find_unwritten(Findings& findings) const {
 void Staging::copy_back() const {
     for (const auto& copy : copies_)
         if (copy->region.kind != Region::Kind::read_only)
-            transfer(copy->original, copy->region.start, copy->region.bytes);
+            transfer(copy->original, copy->region.start, copy->region.bytes, copy->device);
 }
 
 }  // namespace ow::cpu

@@ -15,8 +15,12 @@ class Staging {
     Staging(const Kernel& kernel, const Call& call);
     Staging() = default;
 
-    // Null for a slot that this call does not use.
-    Region* region(size_t slot) const { return slot < copies_.size() ? &copies_[slot]->region : nullptr; }
+    // Null past the last.
+    Region* region(size_t index) const { return index < copies_.size() ? &copies_[index]->region : nullptr; }
+    // The one that an address in this slot is nearest to; null for a slot that this call does not use.
+    Region* region_at(size_t slot, const void* address) const {
+        return spacing_ ? nearest(slot, address) : region(slot);
+    }
 
     // The arguments whose pointer is null, as an error lists them.
     std::string null_arguments;
@@ -31,13 +35,17 @@ class Staging {
         char* original;
         std::vector<int64_t> sizes;  // of a result
         bool is_scratch;             // a result that need not be written
+        int device;
         ~Copy();
     };
 
+    void add_list(const std::string& name, const Argument& list, abi::Parameter parameter, char** slot,
+                  std::vector<Piece>& pieces) const;
+    void add_tables(const std::string& name, char** slot);
+    Region* nearest(size_t slot, const void* address) const;
     void add(const std::vector<Piece>& overlapping);
-    void transfer(void* to, const void* from, size_t bytes) const;
 
-    const int device_ = host_device;
+    size_t spacing_ = 0;  // between the copies that share a slot; 0 if each has its own
     std::vector<std::unique_ptr<Copy>> copies_;
 };
 

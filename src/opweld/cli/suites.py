@@ -14,7 +14,18 @@ from types import ModuleType
 import opweld as ow
 
 INSTALLED = ("builds", "calls")
-IN_CLONE = ("backbone", "barriers", "extensions", "fields", "grouping", "jittor", "neighbours", "ragged", "sampling")
+IN_CLONE = (
+    "backbone",
+    "barriers",
+    "extensions",
+    "fields",
+    "forms",
+    "grouping",
+    "jittor",
+    "neighbours",
+    "ragged",
+    "sampling",
+)
 NAMES = tuple(sorted(INSTALLED + IN_CLONE))
 
 _PACKAGE = "_opweld_benchmarks"  # `benchmarks` may be another project's

@@ -16,11 +16,15 @@ from opweld.backends.interface import Backend
 from opweld.errors import CompileError, SignatureError
 from opweld.kernels import parameters
 from opweld.kernels.function import EntryFunction
+from opweld.kernels.parameters import Parameter
 from opweld.kernels.program import Program
 from opweld.kernels.targets import CPU, backend_named
 from opweld.signature.dtypes import dtype_name
 from opweld.signature.model import Signature
+from opweld.source import structs
+from opweld.source.heads import Compiled
 from opweld.source.scan import Function, scan
+from opweld.source.structs import Fields, Structs
 from opweld.source.text import Source
 from opweld.toolchain.request import Options, Request
 
@@ -42,19 +46,21 @@ class Builds:
         _alive.add(self)
 
     def _load(
-        self, backend: Backend, request: Request, names: Callable[[int], tuple[str, ...]]
-    ) -> tuple[_native.Kernel, tuple[str, ...]]:
-        """`names` gives the parameters' names for the head that was compiled. They are returned too."""
+        self, backend: Backend, request: Request, names: Callable[[int], tuple[tuple[str, ...], Fields]]
+    ) -> tuple[_native.Kernel, list[Parameter], Fields]:
+        """`names` gives those of the parameters and of their fields, for the head that was compiled."""
         if os.path.isdir(bundle := f"{request.source.file}.opweld"):  # the source came in a wheel
             from opweld.backends import prebuilt
 
             kernel, head = prebuilt.load(backend, request, Path(bundle))
         else:
             kernel, head = interface.from_source(backend, request)
-        _native.name_parameters(kernel, *names(head))
+        own, fields = names(head)
+        described = parameters.described(_native.parameter_codes(kernel), own, fields)
+        _native.name_parameters(kernel, *parameters.flat_names(described))
         if getattr(backend, "checked", False):
             self.checked.append((request, kernel))
-        return kernel, names(head)
+        return kernel, described, fields
 
 
 class GlueBuilds(Builds):
@@ -65,7 +71,7 @@ class GlueBuilds(Builds):
         self.request = Request(label, source, options, entry, (), False, is_cuda)
 
     def load(self, backend: Backend, names: tuple[str, ...]) -> _native.Kernel:
-        return self._load(backend, self.request, lambda _: names)[0]
+        return self._load(backend, self.request, lambda _: (names, {}))[0]
 
 
 class OpBuilds(Builds):
@@ -80,7 +86,7 @@ class OpBuilds(Builds):
         self.variants = variants
         sources = {True: program.cuda, False: program.cpu}
         self._entries = {
-            is_cuda: EntryFunction.find(signature, source, entry, is_cuda)
+            is_cuda: EntryFunction.find(signature, source, entry, is_cuda, program.structs(is_cuda))
             for is_cuda, source in sources.items()
             if source
         }
@@ -100,11 +106,17 @@ class OpBuilds(Builds):
         entry = self._entries.get(True)
         return entry if entry and entry.function.is_kernel else None
 
-    def load(self, backend: Backend, is_cuda: bool, choice: Choice) -> tuple[_native.Kernel, tuple[str, ...]]:
-        """The kernel, and the names of its parameters."""
-        entry = self._entries[is_cuda]
+    def load(
+        self, backend: Backend, is_cuda: bool, choice: Choice
+    ) -> tuple[_native.Kernel, list[tuple[str | None, Parameter]]]:
+        """The kernel, and its parameters as `parameters.bound` has them."""
         request = self._request(is_cuda, choice)
-        return self._load(backend, request, lambda head: entry.parameters(self.signature, head, is_cuda))
+        kernel, described, fields = self._load(backend, request, lambda head: self._names(is_cuda, head))
+        return kernel, parameters.bound(request.label, described, fields)
+
+    def _names(self, is_cuda: bool, number: int) -> tuple[tuple[str, ...], Fields]:
+        head = self._entries[is_cuda].head(self.signature, number, is_cuda)
+        return head.function.parameters, head.fields
 
     def requests(self, arch: str, chosen: Choice) -> Iterator[Request]:
         """A build for each combination of the dtypes and `variants` that `chosen` leaves open."""
@@ -116,8 +128,9 @@ class OpBuilds(Builds):
         for request, choice in (wanted := list(self._open(arch, chosen))):
             codes, head = parameters.of_build(backend, request)
             try:
-                names = self._entries[request.is_cuda].parameters(self.signature, head, request.is_cuda)
-                parameters.check_bound(self.signature, choice, names, codes)
+                names, fields = self._names(request.is_cuda, head)
+                flat = parameters.bound(request.label, parameters.described(codes, names, fields), fields)
+                parameters.check_bound(self.signature, choice, flat)
             except SignatureError as misfit:
                 misfits.append(misfit)
         if len(misfits) == len(wanted):
@@ -192,17 +205,23 @@ class ModuleBuilds(Builds):
     def is_host_function(self, name: str) -> bool:
         return any(not function.is_kernel for function in self.defined(name, is_cuda=True))
 
-    def load(self, backend: Backend, instance: Instance, request: Request) -> _native.Kernel:
-        found = self.defined(instance.name, request.is_cuda)
-        return self._load(backend, request, lambda _: found[0].parameters if found else ())[0]
+    def load(self, backend: Backend, instance: Instance, request: Request) -> tuple[_native.Kernel, list[Parameter]]:
+        return self._load(backend, request, lambda _: self._names(instance, request.is_cuda))[:2]
+
+    @cached_property
+    def _structs(self) -> dict[bool, Structs]:
+        return {is_cuda: self.program.structs(is_cuda) for is_cuda, found in self._functions.items() if found}
+
+    def _names(self, instance: Instance, is_cuda: bool) -> tuple[tuple[str, ...], Fields]:
+        found = self.defined(instance.name, is_cuda)
+        return (found[0].parameters, self._structs[is_cuda].of(found[0], instance.template)) if found else ((), {})
 
     def compile(self, instance: Instance, arch: str) -> None:
         in_cpu = bool(self.defined(instance.name, is_cuda=False))
         is_called = self.is_host_function(instance.name) or (arch == "cpu" and in_cpu)
         request = self.request(instance, is_kernel=not is_called, prefers_cuda=arch != "cpu")
-        found = self.defined(instance.name, request.is_cuda)
         codes, _ = parameters.of_build(backend_named(arch), request)
-        parameters.check_passable(instance.name, found[0].parameters if found else (), codes)
+        parameters.check_passable(instance.name, parameters.described(codes, *self._names(instance, request.is_cuda)))
 
     def request(self, instance: Instance, is_kernel: bool, prefers_cuda: bool) -> Request:
         """A function from a header or a macro is left for the compiler to find."""
@@ -227,7 +246,9 @@ class ModuleBuilds(Builds):
                 f"{source.place(found[0].line)}: {name} is not a template, but was given "
                 f"<{', '.join(template)}>; a launch is {name}[grid, block](...)"
             )
-        return Request(name, source, program.options, found[0].name if found else name, template, is_kernel, is_cuda)
+        glue = structs.glue(self._names(instance, is_cuda)[1])
+        entry, compiled = found[0].name if found else name, Compiled(source.text + glue, template) if glue else None
+        return Request(name, source, program.options, entry, template, is_kernel, is_cuda, compiled=compiled)
 
     def listed_instances(self, function: Function) -> list[Instance]:
         """Each combination of `variants`, with and without the parameters that have defaults."""

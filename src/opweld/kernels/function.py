@@ -10,9 +10,10 @@ from opweld.errors import SignatureError
 from opweld.signature.dtypes import DTYPES
 from opweld.signature.model import Signature
 from opweld.signature.reader import suggestion
-from opweld.source import heads
+from opweld.source import heads, structs
 from opweld.source.heads import Compiled, Insertion
 from opweld.source.scan import Function
+from opweld.source.structs import Fields, Structs
 from opweld.source.text import Source
 
 MAX_PARAMETERS = 128
@@ -22,6 +23,8 @@ class Head(NamedTuple):
     function: Function
     conditions: list[str]
     """For the preprocessor: it is the one compiled if any of them holds."""
+    fields: Fields
+    """Of the parameters that are structs."""
 
 
 class EntryFunction(NamedTuple):
@@ -31,7 +34,7 @@ class EntryFunction(NamedTuple):
     marks: list[Insertion]
 
     @staticmethod
-    def find(signature: Signature, source: Source, name: str, is_cuda: bool) -> EntryFunction:
+    def find(signature: Signature, source: Source, name: str, is_cuda: bool, known: Structs) -> EntryFunction:
         """The function called `name`, once every name that it uses is known to the signature."""
         try:
             readings, marks = heads.readings(source.text, name)
@@ -44,7 +47,9 @@ class EntryFunction(NamedTuple):
         for functions, condition in readings:
             if function := _definition(signature, source, [f for f in functions if f.answers_to(name)]):
                 kind = function.name, function.is_kernel, function.template, function.parameters, function.start
-                found.setdefault(kind, Head(function, [])).conditions.append(condition)
+                found.setdefault(kind, Head(function, [], known.of(function, but=_names(signature)))).conditions.append(
+                    condition
+                )
         if not found:
             functions = [function for reading in readings for function in reading.functions]
             kernels = [function for function in functions if function.is_kernel] or functions
@@ -54,21 +59,20 @@ class EntryFunction(NamedTuple):
                 f"function '{name}' (it has: {', '.join(others) or 'none'}). Name it after the op, or pass "
                 f"entry={repr(others[0]) if len(others) == 1 else ''}; it cannot come from a macro or a header"
             )
-        listed = sorted(found.values(), key=lambda head: bool(_misfit(signature, head.function, is_cuda)))
+        listed = sorted(found.values(), key=lambda head: bool(_misfit(signature, head, is_cuda)))
         entry = EntryFunction(source, listed, marks)
-        entry.parameters(signature, 0, is_cuda)
+        entry.head(signature, 0, is_cuda)
         return entry
 
     @property
     def function(self) -> Function:
         return self.heads[0].function
 
-    def parameters(self, signature: Signature, head: int, is_cuda: bool) -> tuple[str, ...]:
-        """Of the head that was compiled."""
-        function = self.heads[head].function
-        if misfit := _misfit(signature, function, is_cuda):
-            _fail(self.source, function, misfit)
-        return function.parameters
+    def head(self, signature: Signature, number: int, is_cuda: bool) -> Head:
+        """The one that was compiled."""
+        if misfit := _misfit(signature, self.heads[number], is_cuda):
+            _fail(self.source, self.heads[number].function, misfit)
+        return self.heads[number]
 
     def template_values(self, signature: Signature) -> list[str]:
         """The dimensions and scalars that are compiled in."""
@@ -82,16 +86,17 @@ class EntryFunction(NamedTuple):
         """The source as the compiler is to have it; None if it needs no change."""
         template, defaults = _template_arguments(self.function, dtypes, values, in_place=True)
         if not self.marks and not defaults:
-            return None
+            glue = structs.glue(self.heads[0].fields)
+            return Compiled(self.source.text + glue, template) if glue else None
         insertions, ending = list(self.marks), ""
-        for number, (function, conditions) in enumerate(self.heads):
+        for number, (function, conditions, fields) in enumerate(self.heads):
             is_alike = (function.name, function.is_kernel) == (self.function.name, self.function.is_kernel)
             is_alike &= [p[:2] for p in function.template] == [p[:2] for p in self.function.template]
             own_template, own_defaults = _template_arguments(function, dtypes, values, in_place=True)
             ending += f"#{'el' if number else ''}if ({') || ('.join(conditions)})\n"
             if is_alike and own_template == template and dict(insertions).get(function.start) in (None, own_defaults):
                 insertions += [(function.start, own_defaults)] if own_defaults else []
-                ending += heads.tag(number)
+                ending += heads.tag(number) + structs.glue(fields)
             else:
                 ending += _refusal(function, "has another template head or kind in another #if branch. Give it one")
         ending += "#else\n" + _refusal(self.function, "is left out of this build by an #if") + "#endif\n"
@@ -157,12 +162,14 @@ def _definition(signature: Signature, source: Source, matches: list[Function]) -
 def _names(signature: Signature) -> list[str]:
     """Those that a parameter may have."""
     tensors = [tensor.name for tensor in signature.tensors]
-    scalars = [scalar.name for scalar in signature.scalars]
-    return [*tensors, *scalars, *signature.dimensions, *(f"{name}_numel" for name in tensors)]
+    scalars = [scalar.name for scalar in signature.scalars if scalar.kind != "dtype"]
+    named = [*tensors, *scalars, *signature.integers, *(f"{name}_numel" for name in tensors)]
+    return [*dict.fromkeys(named), *signature.strides]
 
 
-def _misfit(signature: Signature, function: Function, is_cuda: bool) -> str | None:
+def _misfit(signature: Signature, head: Head, is_cuda: bool) -> str | None:
     """Why the function cannot be the op's entry."""
+    function = head.function
     if function.is_kernel and not is_cuda:
         return "is __global__, but cpu= is plain C++. Pass it as source=, which runs on the CPU too"
     if not function.is_kernel and is_cuda and {"threadIdx", "blockIdx"}.intersection(function.words):
@@ -180,17 +187,22 @@ def _misfit(signature: Signature, function: Function, is_cuda: bool) -> str | No
                 f"has the template parameter '{parameter.name}', which is not {kind} of "
                 f"{signature.qualified_name} (it has: {', '.join(known) or 'none'}). {remedy}"
             )
-    if len(function.parameters) > MAX_PARAMETERS:
+    if len(function.parameters) + sum(map(len, head.fields.values())) > MAX_PARAMETERS:
         return f"has more than {MAX_PARAMETERS} parameters"
     names = _names(signature)
     for i, name in enumerate(function.parameters):
-        if not name:
+        if not name and i not in head.fields:
             return f"does not name its parameter {i + 1}; parameters are bound by name"
-        if name not in names:
-            return (
-                f"has the parameter '{name}', which {signature.qualified_name} does not have. "
-                f"It can take: {', '.join(names)}{suggestion(name, names)}"
-            )
+        for path in head.fields.get(i, [name]):
+            if (own := path.rpartition(".")[2]) not in names:
+                what = (
+                    f"the field '{path}' in its parameter '{name}'" if i in head.fields else f"the parameter '{name}'"
+                )
+                listed = [each for each in names if each not in signature.strides or each.startswith(own[:-1] or "-")]
+                return (
+                    f"has {what}, which {signature.qualified_name} does not have. "
+                    f"It can take: {', '.join(listed)}{suggestion(own, listed)}"
+                )
     return None
 
 

@@ -10,12 +10,13 @@ from opweld.errors import SignatureError
 from opweld.signature.dtypes import DTYPES
 from opweld.signature.expression import BINARY, Expression, Step
 from opweld.signature.launch import Launch
-from opweld.signature.model import Scalar, Signature, Tensor
+from opweld.signature.model import MULTIPROCESSORS, Scalar, Signature, Tensor
 
-_OPERATIONS = ("integer", "real", "name", "and", "or", *BINARY)
-_KINDS = ("tensor", "ragged", "offsets", "int", "float", "bool")
+_OPERATIONS = ("integer", "real", "name", "and", "or", *BINARY, "if")
+_KINDS = ("tensor", "ragged", "offsets", "list", "int", "float", "bool", "dtype", "generator")
+_SOURCES = ("slot", "item", "stride", "structure")
 # `Argument::Kind` and `Role` of csrc/core/kernel.h.
-OPERANDS = ("absent", "int", "float", "bool", "tensor")
+OPERANDS = ("absent", "int", "float", "bool", "tensor", "list", "generator", "bytes", "blank")
 _ROLES = ("unknown", "input", "in place", "result", "filled", "scratch")
 MAX_SLOTS = 512
 
@@ -42,23 +43,44 @@ class Plan:
         self._signature = signature
         self._items = items = (*signature.arguments, *signature.results, *signature.scratch)
         self.names = tuple(item.name for item in items)
-        self._tensors = {item.name: i for i, item in enumerate(items) if isinstance(item, Tensor)}
-        slots = [*signature.dimensions, *(self._slot_name(item) for item in items)]
+        # A number that is always there is taken straight from its slot.
+        self._places = {item.name: i for i, item in enumerate(items) if isinstance(item, Tensor) or item.optional}
+        slots: list[str | None] = [*signature.dimensions]
+        for item in (item for item in items if item.kind != "dtype"):
+            slots += [self._slot_name(item), *(signature.sizes_of(item) if item in signature.lists else ())]
+        slots += [] if MULTIPROCESSORS in signature.own_names else [MULTIPROCESSORS]
         for variable in signature.types:
             slots += [variable, f"acc({variable})", f"sizeof({variable})", f"sizeof(acc({variable}))"]
         slots += signature.found
         if len(slots) > MAX_SLOTS:
             raise SignatureError(f"{signature.qualified_name} has {len(slots)} names; the limit is {MAX_SLOTS}")
-        self._slots = {name: i for i, name in enumerate(slots)}
+        self._slot_count = len(slots)
+        self._slots = {name: i for i, name in enumerate(slots) if name}
 
-    def sources(self, parameters: Sequence[str]) -> tuple[int, ...]:
-        """Where the runtime finds the value for each of a kernel's parameters."""
-        return tuple(self._tensors[name] if name in self._tensors else ~self._slots[name] for name in parameters)
+    def sources(self, parameters: Sequence[str | None]) -> bytes:
+        """Where the runtime finds the value for each of a kernel's parameters. None stands for a struct."""
+        strides = {name: self._signature.strides[name] for name in parameters if name in self._signature.strides}
+        words: Words = [len(parameters)]
+        for name in parameters:
+            if name is None:
+                words += [_SOURCES.index("structure"), 0, 0]
+            elif name in strides:
+                words += [_SOURCES.index("stride"), self._places[strides[name][0]], strides[name][1]]
+            elif name in self._places:
+                named = sum(1 << axis for tensor, axis in strides.values() if tensor == name)
+                words += [_SOURCES.index("item"), self._places[name], named]
+            else:
+                words += [_SOURCES.index("slot"), self._slots[name], 0]
+        return packed(words)
 
     def encode(self, launch: Launch | None, key: Sequence[str]) -> bytes:
         """`key` names the type variables and values that decide which build runs, or that a host side takes."""
         signature = self._signature
-        words: Words = [len(self._slots), len(signature.found), len(signature.arguments), len(signature.results)]
+        cooperative = Expression((Step("number", int(bool(launch and launch.cooperative))),), "")
+        sizes = [*launch.grid, *launch.block, launch.shared, launch.cluster, cooperative] if launch else []
+        named = {name for size in (*sizes, *(dim for t in signature.scratch for dim in t.dims)) for name in size.names}
+        words: Words = [self._slot_count, len(signature.found), len(signature.arguments), len(signature.results)]
+        words.append(self._slots[MULTIPROCESSORS] if MULTIPROCESSORS in named - signature.own_names else -1)
         words.append(len(signature.types))
         for variable, dtypes in signature.types.items():
             codes = [DTYPES[dtype].code for dtype in dtypes]
@@ -66,9 +88,10 @@ class Plan:
         words.append(len(self.names))
         for item in self._items:
             words += self._item(item)
+        words.append(len(signature.equations))
+        for name, argument, dim in signature.equations:
+            words += [self._slots[name], argument, dim]
         words += self._expressions([signature.requires] if signature.requires else [])
-        cooperative = Expression((Step("number", int(bool(launch and launch.cooperative))),), "")
-        sizes = [*launch.grid, *launch.block, launch.shared, launch.cluster, cooperative] if launch else []
         words += self._expressions(sizes)
         words += self._expressions([Expression((Step("name", name),), name) for name in key])
         return packed(words)
@@ -79,6 +102,9 @@ class Plan:
 
     def _item(self, item: Tensor | Scalar) -> Words:
         tensor = item if isinstance(item, Tensor) else Tensor(item.name, "bool", (), "")
+        partner = tensor.offsets
+        if tensor.kind == "list" and tensor.ellipsis is not None:
+            partner = next(other.name for other in self._signature.lists if other.ellipsis is not None)
         return [
             _KINDS.index(item.kind),
             role_of(self._signature, item),
@@ -87,8 +113,8 @@ class Plan:
             self._slots.get(tensor.dtype, -1) if tensor.dtype not in DTYPES else -1,
             tensor.dtype in self._signature.types,
             -1 if tensor.ellipsis is None else tensor.ellipsis,
-            tensor.optional,
-            self._tensors.get(tensor.offsets or "", -1),
+            item.optional,
+            self._places.get(partner or "", -1),
             *number_words(0 if tensor.fill is None else tensor.fill),
             *self._expressions(tensor.dims),
         ]

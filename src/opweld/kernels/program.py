@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from opweld.kernels.modes import Mode
 from opweld.kernels.targets import CPU
+from opweld.source.structs import Structs
 from opweld.source.text import Caller, Source
-from opweld.toolchain.request import Options
+from opweld.toolchain.request import Options, Request
 
 Text = str | os.PathLike[str]
 
@@ -36,6 +37,13 @@ class Program(NamedTuple):
             None if source is None else Source.of(source, caller),
             None if cpu is None else Source.of(cpu, caller),
             Options.of(caller.folder, defines, include_dirs, flags, cpu_flags),
+        )
+
+    def structs(self, is_cuda: bool) -> Structs:
+        source = self.cuda if is_cuda else self.cpu
+        assert source is not None
+        return Structs(
+            source, lambda: Request("", source, self.options, "", (), False, is_cuda, on_cpu=not is_cuda).flags.folders
         )
 
     def uses_cuda(self, label: str, device: int, mode: int) -> bool:

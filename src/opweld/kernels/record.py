@@ -14,7 +14,10 @@ _STEPS = ("allocate", "release", "fill", "copy", "launch")
 
 
 class Window(NamedTuple):
-    """A view of a buffer. The op's arguments and results are the first buffers, and its allocations follow."""
+    """A view of a buffer. The op's arguments and results are the first buffers, and its allocations follow.
+
+    The tensors of its lists count down from -2.
+    """
 
     buffer: int
     offset: int
@@ -40,8 +43,17 @@ class Window(NamedTuple):
         )
 
 
-Operand = bool | int | float | tuple[Window, ...] | None
-"""A tensor is its window, and a ragged one has that of its offsets too."""
+class Operand(NamedTuple):
+    """An argument of a launch."""
+
+    kind: str
+    """One of `OPERANDS`."""
+    number: float = 0
+    """A scalar's value, a list's length, or a struct's size."""
+    windows: tuple[Window, ...] = ()
+    """A tensor's, with that of its offsets if it is ragged; or those of a list's tensors."""
+    data: bytes = b""
+    """Of a struct or a tensor map."""
 
 
 class _Action(NamedTuple):
@@ -75,12 +87,15 @@ class Record:
         words: Words = [len(self._kernels), *geometry, len(operands)]
         windows: list[Window] = []
         for operand in operands:
-            if isinstance(operand, tuple):
-                words += [OPERANDS.index("tensor"), 0.0, 0, len(operand)]
-                windows += operand
-            else:
-                kind = "absent" if operand is None else type(operand).__name__
-                words += [OPERANDS.index(kind), *number_words(0 if operand is None else operand), 0]
+            data = memoryview(operand.data + bytes(-len(operand.data) % 8)).cast("q").tolist()
+            words += [
+                OPERANDS.index(operand.kind),
+                *number_words(operand.number),
+                len(operand.windows),
+                len(data),
+                *data,
+            ]
+            windows += operand.windows
         self._kernels.append(kernel)
         self._steps.append(_Action("launch", tuple(windows), launch=words))
 
@@ -107,7 +122,7 @@ class Record:
         for step in ordered:
             words += [_STEPS.index(step.kind), len(step.windows)]
             for window in step.windows:
-                buffer = numbers[window.buffer] if window.bytes or step.kind == "allocate" else -1
+                buffer = numbers.get(window.buffer, window.buffer) if window.bytes or step.kind == "allocate" else -1
                 words += [buffer, window.offset, DTYPES[window.dtype].code]
                 words += [len(window.shape), *window.shape, len(window.strides), *window.strides]
             words += [*number_words(step.value), *step.launch]

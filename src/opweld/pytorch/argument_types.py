@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from opweld.pytorch import private, writes
-from opweld.signature.model import Scalar, Signature
+from opweld.signature.model import Scalar, Signature, Tensor
 
 NUMBERS = frozenset((int, float, bool))
 # Tuples, since Dynamo in torch 2.10 cannot trace a union.
@@ -17,13 +17,14 @@ _SCALARS = {
     "float": (numbers.Real, torch.SymFloat, torch.SymInt),
     "bool": (numbers.Real, torch.SymBool, torch.SymInt),
 }
+_OBJECTS: dict[str, type] = {"dtype": torch.dtype, "generator": torch.Generator}
 
 
 @private.never_compiled
 def dispatch(signature: Signature, op: Any, *given: Any) -> Any:
     plain = [
-        number(value, item.kind, signature.about(item))
-        if isinstance(item, Scalar) and type(value) not in NUMBERS
+        _scalar(signature, item, value)
+        if isinstance(item, Scalar) and (type(value) not in NUMBERS or item.kind == "dtype")
         else value
         for item, value in zip(signature.arguments, given, strict=True)
     ]
@@ -34,6 +35,17 @@ def dispatch(signature: Signature, op: Any, *given: Any) -> Any:
     except RuntimeError:
         _check_types(signature, plain)
         raise
+
+
+def _scalar(signature: Signature, item: Scalar, value: Any) -> Any:
+    if value is None and item.optional:
+        return None
+    if item.kind not in _OBJECTS:
+        return number(value, item.kind, signature.about(item))
+    if not isinstance(value, _OBJECTS[item.kind]):
+        expected = f"a torch.{_OBJECTS[item.kind].__name__}{' or None' if item.optional else ''}"
+        raise TypeError(f"{signature.about(item)} must be {expected}, got {type(value).__name__}") from None
+    return value
 
 
 def number(value: Any, kind: str, about: str) -> Any:
@@ -53,14 +65,24 @@ def _check_types(signature: Signature, given: list[Any]) -> None:
     for argument, value in zip(signature.arguments, given, strict=True):
         about = signature.about(argument)
         if isinstance(argument, Scalar):
-            number(value, argument.kind, about)
-        elif not isinstance(value, torch.Tensor) and not (value is None and argument.optional):
-            raise TypeError(f"{about} must be a tensor, {argument.text}; got {type(value).__name__}") from None
-        elif value is not None and value.is_nested:
-            raise TypeError(
-                f"{about} must be a dense tensor, {argument.text}; got a nested one. "
-                "Pass its values(), or an ow.Ragged.from_nested() to a ragged argument"
-            ) from None
+            _scalar(signature, argument, value)
+        elif argument.kind != "list":
+            _check_tensor(about, argument, value)
+        elif not isinstance(value, list | tuple):
+            raise TypeError(f"{about} must be a list of tensors, {argument.text}; got {type(value).__name__}") from None
+        else:
+            for k, item in enumerate(value):
+                _check_tensor(f"{about[:-1]}[{k}]'", argument, item)
+
+
+def _check_tensor(about: str, argument: Tensor, value: Any) -> None:
+    if not isinstance(value, torch.Tensor) and not (value is None and argument.optional):
+        raise TypeError(f"{about} must be a tensor, {argument.text}; got {type(value).__name__}") from None
+    if value is not None and value.is_nested:
+        raise TypeError(
+            f"{about} must be a dense tensor, {argument.text}; got a nested one. "
+            "Pass its values(), or an ow.Ragged.from_nested() to a ragged argument"
+        ) from None
 
 
 def _check_scalar(about: str, kind: str, value: Any) -> None:

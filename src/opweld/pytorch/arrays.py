@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from opweld.pytorch.ragged.array import Ragged
+from opweld.pytorch.tensor_map import TensorMap
 
 _READ_ONLY = 1
 
@@ -59,8 +60,23 @@ class _Export:
         return capsule
 
 
-def convert(kernel: str, index: int, value: Any) -> tuple[Any, torch.Tensor | None, bool]:
-    """A tensor or plain number over the same memory, a ragged tensor's offsets, and whether it is read-only."""
+def needs_spreading(value: Any) -> bool:
+    """Whether it can only be for a struct or an `ow::Random`."""
+    if isinstance(value, list | tuple):
+        return not all(isinstance(item, torch.Tensor) for item in value)
+    return isinstance(value, dict | torch.Generator | ctypes.Structure | ctypes.Union | ctypes.Array)
+
+
+def convert(kernel: str, index: int, value: Any) -> tuple[Any, torch.Tensor | bytes | None, bool] | None:
+    """A tensor over the same memory, a tuple of tensors or a plain number; a ragged tensor's offsets or a tensor
+    map's settings; and whether it is read-only. None if it needs spreading.
+    """
+    if needs_spreading(value):
+        return None
+    if isinstance(value, list | tuple):
+        return tuple(value), None, False
+    if isinstance(value, TensorMap):
+        return value.tensor, value.settings, False
     about = f"{kernel}: argument {index + 1}"
     if isinstance(value, Ragged) and torch.is_tensor(value.values) and torch.is_tensor(value.offsets):
         return value.values, value.offsets, False

@@ -14,7 +14,7 @@ from opweld.pytorch import argument_types
 from opweld.pytorch.callbacks import visible
 from opweld.pytorch.ragged.array import Ragged, unchecked
 from opweld.pytorch.ragged.offsets import check_same_rows
-from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
+from opweld.signature.model import DEVICE, NUMBERS, Scalar, Signature, Tensor
 
 # Every name in it begins with an underscore, as no name in a signature does.
 _TEMPLATE = """
@@ -37,13 +37,11 @@ def generate(signature: Signature, public: Any, route: Callable[..., Any]) -> An
         parameters=", ".join(a.name + (f"={a.default!r}" if a.has_default else "") for a in arguments),
         prologue="; ".join(_prologue(signature)),
         flat=", ".join(argument.name for argument in signature.arguments),
-        traced=", ".join(
-            f"_number({a.name}, {a.kind!r}, {signature.about(a)!r})" if isinstance(a, Scalar) else a.name
-            for a in signature.arguments
-        ),
+        traced=", ".join(_traced(signature, argument) for argument in signature.arguments),
         results=returned if any(result.offsets for result in results) else "_results",
     )
     names = {
+        "torch": torch,  # for a dtype that is a default
         "_public": public,
         "_number": argument_types.number,
         "_route": route,
@@ -57,6 +55,13 @@ def generate(signature: Signature, public: Any, route: Callable[..., Any]) -> An
     function: Any = names["__call__"]
     function.__qualname__ = signature.qualified_name
     return function
+
+
+def _traced(signature: Signature, argument: Tensor | Scalar) -> str:
+    if argument.kind not in NUMBERS:
+        return argument.name
+    number = f"_number({argument.name}, {argument.kind!r}, {signature.about(argument)!r})"
+    return f"None if {argument.name} is None else {number}" if argument.optional else number
 
 
 def _prologue(signature: Signature) -> list[str]:

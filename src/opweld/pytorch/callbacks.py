@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from opweld.errors import SignatureError
@@ -34,3 +34,19 @@ def visible(signature: Signature) -> tuple[list[Tensor | Scalar], list[Tensor]]:
     """The arguments and results as the user wrote them, without the tensors of offsets."""
     arguments = [argument for argument in signature.arguments if argument.kind != "offsets"]
     return arguments, [result for result in signature.results if result.kind != "offsets"]
+
+
+def outputs(signature: Signature) -> list[Tensor]:
+    """What the op gives a value: its results, then the arguments that it writes."""
+    return [*visible(signature)[1], *(tensor for tensor in signature.inputs if tensor.in_place)]
+
+
+def picked_beside(
+    signature: Signature, function: Callable[..., Any], extras: Sequence[str], about: str
+) -> tuple[str, ...]:
+    """From the arguments, the results, the dimensions and `extras`."""
+    arguments, results = visible(signature)
+    offered = [item.name for item in (*arguments, *results)] + [*signature.dimensions, *signature.found]
+    for name in (name for name in extras if name in offered):
+        raise SignatureError(f"{about} is given '{name}', so the signature cannot use that name too")
+    return picked(function, [*offered, *extras], about)

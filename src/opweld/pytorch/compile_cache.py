@@ -42,11 +42,11 @@ _MAX_VALUES = 20_000
 _traced: dict[str, str] = {}
 
 
-def note_traced(name: str, signatures: Iterable[str], backward: Callable[..., Any] | None) -> None:
+def note_traced(name: str, signatures: Iterable[str], derivatives: list[Callable[..., Any]]) -> None:
     """`signatures` are those of every op, since a backward may call any of them."""
     if "torch._dynamo" not in sys.modules:
         return
-    _traced[name] = _digest(_parts(backward))
+    _traced[name] = _digest(_parts(derivatives))
     tag = _digest([*sorted(signatures), *map(str, sorted(_traced.items()))])
     config: Any = torch.compiler.config
     config.cache_key_tag = re.sub(r"(\+opweld:\w+)?$", f"+opweld:{tag}", config.cache_key_tag, count=1)

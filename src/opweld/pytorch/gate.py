@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection
 import torch
 
 from opweld import _native
-from opweld.pytorch import private
+from opweld.pytorch import private, random
+from opweld.signature.dtypes import DTYPES
 from opweld.toolchain import switches
 
 # The keys at which the dispatcher would look for a kernel, for plain tensors on the CPU or a GPU.
@@ -28,6 +29,9 @@ _ON_THE_WAY = (
 _native.load_torch(private.EXTENSION_FILE)
 _can_borrow = _native.prepare_tensors(*private.TENSOR_ACCESS)
 _is_wanted = switches.is_on("OPWELD_SHORTCUT", default=True)
+_native.prepare_calls(
+    {getattr(torch, name): dtype.code for name, dtype in DTYPES.items()}, torch.Generator, random.draw
+)
 _native.prepare_routes(
     torch.autograd.forward_ad, private.key_bits("ADInplaceOrView"), private.key_bits("AutocastCPU", "AutocastCUDA")
 )

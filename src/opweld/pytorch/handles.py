@@ -142,7 +142,8 @@ def defined() -> dict[str, Op]:
 
 
 def _signatures() -> list[str]:
-    return [f"{op.signature} {op._definition.signature.types} {op._definition.tags}" for op in defined().values()]
+    definitions = (op._definition for op in defined().values())
+    return [f"{d.signature.text} {d.signature.types} {d.signature.batch} {d.tags}" for d in definitions]
 
 
 def _dump(root: Op) -> list[bytes]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,12 +17,27 @@ from opweld.kernels.builds import Instance, ModuleBuilds
 from opweld.kernels.loaded import PLAIN_LAUNCH
 from opweld.kernels.program import Program, Text
 from opweld.kernels.targets import CPU
-from opweld.pytorch import arrays, devices, tracing
+from opweld.pytorch import arrays, devices, private, tracing
 from opweld.pytorch.autograd import launch_guard
+from opweld.pytorch.spreading import Spreader, device_among
 from opweld.signature.dtypes import DTYPES, dtype_name
 from opweld.signature.reader import suggestion
 
 _native.prepare_launches(arrays.convert, tracing.refuse_if_traced)
+
+
+@dataclass(frozen=True)
+class cxx:
+    """C++ text as a template argument of a module's function: `module["k", ow.cxx("Traits<64>")]`."""
+
+    __module__ = "opweld"
+    text: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise TypeError(f"cxx takes C++ text, got {type(self.text).__name__}")
+        if not self.text.strip() or re.search(r"[;#\n\r\0\\]|//|/\*", self.text):
+            raise ValueError(f"cxx takes one template argument, on one line and with no comment; got {self.text!r}")
 
 
 class Module:
@@ -144,6 +160,7 @@ class _Builds(devices.TorchLaunchable):
     def __init__(self, entry: Entry, is_kernel: bool) -> None:
         self._entry = entry
         self._is_kernel = is_kernel
+        self._spreaders: dict[tuple[int, int], Spreader] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Builds, (self._entry, self._is_kernel)
@@ -154,7 +171,17 @@ class _Builds(devices.TorchLaunchable):
         request = builds.request(instance, self._is_kernel, prefers_cuda)
         if not request.is_cuda and device != CPU:
             raise ValueError(f"{request.label} is a function of cpu=: expected CPU tensors, got cuda:{device}")
-        return builds.load(devices.backend_for(device, mode), instance, request)
+        kernel, parameters = builds.load(devices.backend_for(device, mode), instance, request)
+        self._spreaders[device, mode] = Spreader(request.label, parameters, device)
+        return kernel
+
+    @private.never_compiled
+    def spread(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The runtime asks for it: the device, then an argument for each parameter and each field."""
+        device, mode = device_among(arguments), modes.current()
+        device = self.default_device() if device is None else device
+        self.on(device, mode)
+        return device, *self._spreaders[device, mode].spread(arguments)
 
     def default_device(self) -> int:
         """The current GPU if there is one."""
@@ -169,9 +196,13 @@ def builds_of(value: object) -> ModuleBuilds | None:
 
 
 def _template_argument(name: str, value: Any) -> str:
+    if isinstance(value, cxx):
+        return value.text.strip()
     if isinstance(value, numbers.Integral):
         return str(int(value))
     dtype = dtype_name(getattr(value, "__name__", value))  # NumPy's scalar types have names
     if dtype not in DTYPES:
-        raise TypeError(f"{name}: a template argument is a dtype, an int or a bool, got {value!r}")
+        raise TypeError(
+            f"{name}: a template argument is a dtype, an int or a bool, got {value!r}. C++ text goes in ow.cxx()"
+        )
     return DTYPES[dtype].cxx

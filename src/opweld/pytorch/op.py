@@ -12,9 +12,12 @@ from opweld.kernels import lint
 from opweld.kernels.program import Program, Text
 from opweld.pytorch import handles
 from opweld.pytorch.autograd.backward import Backward
+from opweld.pytorch.autograd.jvp import Jvp
 from opweld.pytorch.forward.native import Declared
 from opweld.pytorch.forward.python import HostSide
 from opweld.pytorch.registration import Definition
+from opweld.pytorch.tensors import with_torch_dtypes
+from opweld.signature.batch import with_batch
 from opweld.signature.launch import Launch, Size, Sizes
 from opweld.signature.parse import parse
 from opweld.toolchain.request import Options
@@ -38,6 +41,8 @@ def op(
     types: Mapping[str, Iterable[object]] | None = None,
     variants: Mapping[str, Sequence[int]] | None = None,
     backward: Callable[..., Mapping[str, Any]] | Literal[False] | None = None,
+    jvp: Callable[..., Mapping[str, Any]] | None = None,
+    batch: str | Sequence[str] | None = None,
     pure: bool | None = None,
     capturable: bool | None = None,
     defines: Mapping[str, object] | None = None,
@@ -69,6 +74,9 @@ def op(
         variants: The template values to build ahead of time.
         backward: Picks inputs, results, dimensions, `grad_<result>` and `needs` by its parameters'
             names, and returns `{input name: gradient}`. With False, autograd does not see the op.
+        jvp: Forward mode, in the same style: picks `tangent_<input>`, and returns `{result name: tangent}`.
+        batch: The dimensions along which the work is independent, such as `"B"` or `"..."`. vmap then launches
+            once, and a DTensor may stay sharded along them.
         pure: Equal arguments give equal results, so torch.compile may merge or repeat calls. True by default for
             a kernel; host code, in Python or C++, may draw random numbers.
         capturable: It never waits for the GPU and reads no host state, so torch.compile may put it in a CUDA
@@ -80,6 +88,12 @@ def op(
     """
     program = Program.of(source, cpu, defines, include_dirs, flags, cpu_flags)
     parsed = parse(signature, types, requires, dict(program.options.defines), scratch)
+    parsed = with_batch(with_torch_dtypes(parsed), batch)
+    if jvp is not None and backward is False:
+        raise SignatureError(f"{parsed.qualified_name}: with backward=False autograd does not see it, nor its jvp=")
+    if pure and parsed.is_random:
+        raise SignatureError(f"{parsed.qualified_name} takes a Generator, so it cannot be pure")
+    tangent = None if jvp is None else Jvp(parsed, jvp)
     gradient = backward if backward is None or backward is False else Backward(parsed, backward)
     module = _importable(sys._getframe(1))
     if not isinstance(variants, Mapping | None) or not isinstance(entry, str | None):
@@ -93,7 +107,9 @@ def op(
         )
 
     def define(forward: Declared | HostSide) -> handles.Op:
-        return handles.define(Definition(parsed, forward, gradient, module, pure=pure, capturable=capturable))
+        return handles.define(
+            Definition(parsed, forward, gradient, module, pure=pure, capturable=capturable, jvp=tangent)
+        )
 
     sizes = {"threads": threads, "grid": grid, "block": block, "shared": shared}
     sizes |= {"cluster": cluster, "cooperative": cooperative or None}

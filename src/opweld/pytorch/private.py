@@ -55,6 +55,8 @@ _in_c = functools.partial(_find, "torch._C")
 
 EXTENSION_FILE: str = torch._C.__file__
 AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastPrivateUse1")
+VMAP_KEYS = ("FuncTorchBatched", "FuncTorchVmapMode")
+"""For a call with a batched tensor, and for any call under vmap."""
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 OP_TYPES: tuple[type, ...] = (type(torch.ops.aten.relu.default), type(torch.ops.aten.relu))
 """An overload's, and that of the packet which holds an op's overloads."""
@@ -324,6 +326,50 @@ def functionalizer() -> Any:
     if transform.key().name != "Functionalize":
         return None
     return _need("torch._subclasses.functional_tensor", "FunctorchFunctionalizeAPI")(transform)
+
+
+class Vmap:
+    """The innermost transform, which is a vmap."""
+
+    def __init__(self) -> None:
+        current, self._unwrap, self._wrap, self._exclude, self._keys = _for_vmap()
+        interpreter = current()
+        self._level = interpreter.level()
+        self.batch_size: int = interpreter.batch_size()
+        self.randomness: str = interpreter.randomness()
+
+    def unwrap(self, tensor: torch.Tensor) -> tuple[torch.Tensor, int | None]:
+        """All its samples, and the dimension that counts them if it is batched."""
+        return self._unwrap(tensor, self._level)
+
+    def wrap(self, tensor: torch.Tensor, dim: int) -> torch.Tensor:
+        return self._wrap(tensor, dim, self._level)
+
+    def outside(self) -> contextlib.AbstractContextManager[None]:
+        """Calls go on to the next transform."""
+        return self._exclude(self._keys)
+
+
+@functools.cache
+def _for_vmap() -> tuple[Any, ...]:
+    batched, mode = (torch.DispatchKeySet(_need("torch._C", "_parse_dispatch_key")(name)) for name in VMAP_KEYS)
+    return (
+        _need("torch._functorch.pyfunctorch", "retrieve_current_functorch_interpreter"),
+        _need("torch._C", "_functorch._unwrap_batched"),
+        _need("torch._C", "_functorch._add_batch_dim"),
+        _need("torch._C", "_ExcludeDispatchKeyGuard"),
+        batched | mode,
+    )
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The tensor that it is a view of."""
+    return getattr(tensor, "_base", None)
+
+
+def handle_dtensors(op: Any, handler: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
+    """Gives it each call of the op that has a DTensor, below autograd."""
+    _need("torch.distributed.tensor", "DTensor._op_dispatcher._custom_op_handlers")[op] = handler
 
 
 def replace_functional(wrapper: torch.Tensor, value: torch.Tensor) -> None:

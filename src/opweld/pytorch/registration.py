@@ -12,6 +12,9 @@ from opweld import _native
 from opweld.pytorch import argument_types, call, compile_cache, private, transforms
 from opweld.pytorch.autograd.backward import Backward
 from opweld.pytorch.autograd.function import Autograd
+from opweld.pytorch.autograd.jvp import Jvp
+from opweld.pytorch.batching import Batching
+from opweld.pytorch.dtensors import Sharding
 from opweld.pytorch.forward.forwarded import Forwarded
 from opweld.pytorch.forward.interface import Forward
 from opweld.pytorch.forward.native import Declared
@@ -31,10 +34,11 @@ class Definition(NamedTuple):
     pure: bool | None = None
     capturable: bool | None = None
     """As `ow.op` has them. None holds for a kernel, and not for host code, which may do anything."""
+    jvp: Jvp | None = None
 
     @property
     def is_pure(self) -> bool:
-        return self._is_a_kernel if self.pure is None else self.pure
+        return self._is_a_kernel and not self.signature.is_random if self.pure is None else self.pure
 
     @property
     def tags(self) -> tuple[torch.Tag, ...]:
@@ -58,7 +62,8 @@ class DefinedSchema:
         self._library = torch.library.Library(signature.namespace, "FRAGMENT")
         self._library.define(signature.name + signature.schema(), tags=definition.tags)
         self.op = getattr(getattr(torch.ops, signature.namespace), signature.name).default
-        self._fronts = private.put_in_front(self.op, _native.front)
+        self.sharding = Sharding(signature, self.op)
+        self._fronts = private.put_in_front(self.op, lambda dispatch: _native.front(self.sharding.before(dispatch)))
 
     def lead(self, route: Callable[..., Any] | None) -> None:
         """Calls through `torch.ops` try this route before the dispatcher."""
@@ -90,12 +95,12 @@ class Kernels:
         name = signature.name
         self._library = library = torch.library.Library(signature.namespace, "FRAGMENT")
         self._forward = definition.forward.register(op, signature)
-        autograd = Autograd(signature, backward, op, self._forward.shortcut)
+        autograd = Autograd(signature, backward, definition.jvp, op, self._forward.shortcut)
+        schema.sharding.signature = signature
 
         def fake(*arguments: Any) -> Any:
-            compile_cache.note_traced(
-                signature.qualified_name, all_signatures(), backward.function if backward else None
-            )
+            derivatives = [each.function for each in (backward, definition.jvp) if each]
+            compile_cache.note_traced(signature.qualified_name, all_signatures(), derivatives)
             if not definition.is_pure:
                 private.never_merge(op, signature.writes)
             if isinstance(definition.forward, Forwarded) and definition.forward.fake:
@@ -107,7 +112,7 @@ class Kernels:
         if signature.writes:
             InPlace(signature, op).register(library)
             registered.append("ADInplaceOrView")
-        torch.library.register_vmap(op, functools.partial(transforms.vmap, signature, op), lib=library)
+        Batching(signature, op).register(library)
         for key in private.AUTOCAST_KEYS:
             library.impl(name, functools.partial(transforms.autocast, signature, op), key)
         private.register_fake(library, name, fake)

@@ -1,4 +1,4 @@
-"""An op's rules for fake tensors, vmap and autocast, all read off its signature."""
+"""An op's rules for fake tensors and autocast, all read off its signature."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from opweld.errors import Error
-from opweld.pytorch import private, writes
-from opweld.pytorch.tensors import bind, empty_results, pack, unpack
+from opweld.pytorch import private
+from opweld.pytorch.tensors import bind, empty_results, given_tensors, map_tensors, pack
 from opweld.signature.dtypes import FLOATING, dtype_name
 from opweld.signature.model import Signature, Tensor
 
@@ -29,61 +29,27 @@ def fake(signature: Signature, arguments: Sequence[Any]) -> Any:
 
 
 @private.never_compiled
-def vmap(signature: Signature, op: Any, info: Any, in_dims: Sequence[int | None], *given: Any) -> tuple[Any, Any]:
-    """One call a sample: nothing in a signature says that a kernel treats a leading dimension as a batch."""
-    name = signature.qualified_name
-    if signature.found:
-        raise Error(f"{name} cannot be vmapped: only the data decides '{signature.found[0]}', so samples would differ")
-    arguments = signature.complete(given)
-    dims = [*in_dims, *[None] * (len(arguments) - len(in_dims))]
-    for item, value, dim in zip(signature.arguments, arguments, dims, strict=True):
-        if getattr(item, "in_place", False) and value is not None and dim is None:
-            raise Error(f"{signature.about(item)} is written in place, so under vmap it must be batched too")
-    if signature.writes:
-        writes.refuse_overlaps(signature, arguments, with_inputs=False)
-        arguments = writes.apart(signature, arguments)
-    pairs = list(zip(arguments, dims, strict=True))
-    if info.batch_size == 0:
-        flat = (item for value in arguments for item in (value if isinstance(value, list) else [value]))
-        device = next(item.device for item in flat if isinstance(item, torch.Tensor))
-        shaped = unpack(op(*[_sample(value, dim, None) for value, dim in pairs]))
-        stacked = [result.new_empty(0, *result.shape, device=device) for result in shaped]
-    else:
-        calls = [unpack(op(*[_sample(value, dim, i) for value, dim in pairs])) for i in range(info.batch_size)]
-        stacked = [torch.stack(results) for results in zip(*calls, strict=True)]
-    return pack(stacked), pack([0] * len(stacked))
-
-
-def _sample(value: Any, dim: Any, index: int | None) -> Any:
-    """Without an index, a meta tensor like a sample. A registry's op may take lists, with a `dim` for each item."""
-    if isinstance(value, list):
-        return [_sample(item, its, index) for item, its in zip(value, dim or [None] * len(value), strict=True)]
-    if index is None and isinstance(value, torch.Tensor):
-        shape = [size for d, size in enumerate(value.shape) if d != dim]
-        return torch.empty(shape, dtype=value.dtype, device="meta")
-    return value if dim is None else value.select(dim, index)
-
-
-@private.never_compiled
 def autocast(signature: Signature, op: Any, *given: Any) -> Any:
     """Floating inputs go to their declared dtype, and those that share a variable to the widest among them."""
-    floating = [
-        (i, item, value)
-        for i, (item, value) in enumerate(zip(signature.arguments, given, strict=False))
-        if isinstance(value, torch.Tensor) and value.dtype in _BY_WIDTH
-    ]
+    given = signature.complete(given)
+    floating = [(item, value) for item, _, value in given_tensors(signature, given) if value.dtype in _BY_WIDTH]
     dtypes = {}
     for variable, allowed in signature.types.items():
-        sharing = [(item, value.dtype) for _, item, value in floating if getattr(item, "dtype", "") == variable]
-        written = [dtype for item, dtype in sharing if getattr(item, "in_place", False)]
+        sharing = [(item, value.dtype) for item, value in floating if item.dtype == variable]
+        written = [dtype for item, dtype in sharing if item.in_place]
         if sharing:
             dtypes[variable] = _at_least(
                 functools.reduce(torch.promote_types, written or [d for _, d in sharing]), allowed
             )
-    arguments = list(given)
-    for i, item, value in floating:
-        if isinstance(item, Tensor) and not item.in_place and (dtype := item.resolve(dtypes)) in FLOATING:
-            arguments[i] = value.to(getattr(torch, dtype))
+    dtypes |= {
+        a.name: dtype_name(value) for a, value in zip(signature.arguments, given, strict=True) if a.kind == "dtype"
+    }
+
+    def cast(item: Tensor, value: torch.Tensor) -> torch.Tensor:
+        is_cast = value.dtype in _BY_WIDTH and not item.in_place and item.resolve(dtypes) in FLOATING
+        return value.to(getattr(torch, item.resolve(dtypes))) if is_cast else value
+
+    arguments = map_tensors(signature, given, cast)
     with private.without_autocast():
         return op(*arguments)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,36 +10,43 @@ import torch
 from opweld import _native
 from opweld.errors import Error
 from opweld.pytorch import private
-from opweld.pytorch.tensors import pack, unpack
-from opweld.signature.model import Signature, Tensor
+from opweld.pytorch.tensors import given_tensors, map_tensors, pack, unpack
+from opweld.signature.model import Signature
 
 
-def _tensors(signature: Signature, arguments: Sequence[Any], in_place: bool) -> Iterator[tuple[int, Tensor, Any]]:
-    for i, (item, value) in enumerate(zip(signature.arguments, arguments, strict=False)):
-        if isinstance(item, Tensor) and item.in_place == in_place and isinstance(value, torch.Tensor):
-            yield i, item, value
+def written(signature: Signature, arguments: Sequence[Any]) -> list[tuple[str, torch.Tensor]]:
+    """With their names in an error."""
+    return [(name, value) for item, name, value in given_tensors(signature, arguments) if item.in_place]
+
+
+def _inputs(signature: Signature, arguments: Sequence[Any]) -> list[tuple[str, torch.Tensor]]:
+    return [(name, value) for item, name, value in given_tensors(signature, arguments) if not item.in_place]
 
 
 def refuse_overlaps(signature: Signature, arguments: Sequence[Any], with_inputs: bool = True) -> None:
     """Under vmap it looks at all the samples together, since they may share memory with each other."""
-    written = list(_tensors(signature, arguments, in_place=True))
-    others = [*written, *_tensors(signature, arguments, in_place=False)] if with_inputs else written
-    for _, item, value in written:
-        whole = torch.func.debug_unwrap(value)
-        for _, other, other_value in others:
-            pair = (whole,) if other is item else (whole, torch.func.debug_unwrap(other_value))
-            if _native.overlaps(*pair):
-                _native.refuse_overlap(signature.qualified_name, item.name, other.name)
+    targets = written(signature, arguments)
+    named = [*targets, *_inputs(signature, arguments)] if with_inputs else targets
+    if pairs := _native.overlaps(len(targets), *(torch.func.debug_unwrap(value) for _, value in named)):
+        first, second = min(pairs)
+        _native.refuse_overlap(signature.qualified_name, named[first][0], named[second][0])
 
 
 def apart(signature: Signature, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """With a copy of each input that the call would overwrite: torch.compile drops a clone made for that reason."""
-    copies = list(arguments)
-    for _, _, written in _tensors(signature, arguments, in_place=True):
-        for i, _, value in _tensors(signature, copies, in_place=False):
-            if _native.overlaps(written, value):
-                copies[i] = value.clone()
-    return tuple(copies)
+    targets = written(signature, arguments)
+    tensors = [value for _, value in (*targets, *_inputs(signature, arguments))]
+    hit = {id(tensors[other]) for _, other in _native.overlaps(len(targets), *tensors) if other >= len(targets)}
+    if not hit:
+        return arguments
+    return map_tensors(signature, arguments, lambda item, x: x.clone() if id(x) in hit and not item.in_place else x)
+
+
+def copy_back(signature: Signature, arguments: Sequence[Any], stand_ins: Sequence[Any]) -> None:
+    """Where the op has written to another tensor in an argument's place."""
+    for (_, value), (_, stand_in) in zip(written(signature, arguments), written(signature, stand_ins), strict=True):
+        if stand_in is not value:
+            value.copy_(stand_in)
 
 
 class InPlace:
@@ -60,21 +67,19 @@ class InPlace:
 
     @private.never_compiled
     def _count_writes(self, keyset: Any, *arguments: Any) -> Any:
-        written = list(_tensors(self._signature, arguments, in_place=True))
-        for _, item, value in written:
-            refuse_inference_tensor(self._signature.about(item), value)
-        private.increment_version([value for _, _, value in written])
+        targets = written(self._signature, arguments)
+        for name, value in targets:
+            refuse_inference_tensor(f"{self._signature.qualified_name}: argument '{name}'", value)
+        private.increment_version([value for _, value in targets])
         with private.BelowInPlace():
             return self._op.redispatch(private.after_in_place(keyset), *arguments)
 
     @private.never_compiled
     def _resolve(self, *arguments: Any) -> Any:
         """For tensors that torch has yet to conjugate or negate."""
-        plain = [value.resolve_conj().resolve_neg() if torch.is_tensor(value) else value for value in arguments]
+        plain = [_resolved(value) for value in arguments]
         results = self._op(*plain)
-        for i, _, value in _tensors(self._signature, arguments, in_place=True):
-            if plain[i] is not value:
-                value.copy_(plain[i])
+        copy_back(self._signature, arguments, plain)
         return results
 
     @private.never_compiled
@@ -82,15 +87,19 @@ class InPlace:
         """Under `torch.func.functionalize`, the op writes to clones, which then take the arguments' places."""
         if (functionalizer := private.functionalizer()) is None:
             return self._next_transform.call_boxed(keyset, *arguments)
-        written = [i for i, _, _ in _tensors(self._signature, arguments, in_place=True)]
-        inner = list(functionalizer.unwrap_tensors(arguments))
+        inner = functionalizer.unwrap_tensors(arguments)
         with functionalizer.redispatch_to_next():
-            for i in written:
-                inner[i] = inner[i].clone()
+            inner = map_tensors(self._signature, inner, lambda item, x: x.clone() if item.in_place else x)
             results = unpack(self._op(*inner))
-            for i in written:
-                private.replace_functional(arguments[i], inner[i])
+            for (_, value), (_, clone) in zip(*(written(self._signature, a) for a in (arguments, inner)), strict=True):
+                private.replace_functional(value, clone)
         return pack(functionalizer.wrap_tensors(results))
+
+
+def _resolved(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_resolved(item) for item in value]
+    return value.resolve_conj().resolve_neg() if torch.is_tensor(value) else value
 
 
 def refuse_inference_tensor(about: str, written: torch.Tensor) -> None:

@@ -20,10 +20,11 @@ ATEN_NAMES = {in_aten: name for name, in_aten, *_ in _native.dtypes() if name in
 NAMES_BY_CODE = {code: name for name, _, code, *_ in _native.dtypes()}
 """With some that kernels cannot take."""
 FLOATING = ("float32", "float64", "float16", "bfloat16")
+FP8 = ("float8_e4m3fn", "float8_e5m2")
 # torch's other names for them.
 ALIASES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32", "long": "int64"}
 ALIASES |= {"short": "int16", "cfloat": "complex64", "cdouble": "complex128"}
-_LARGEST = {"float16": 65504.0, "bfloat16": (2 - 2**-7) * 2.0**127}
+_LARGEST = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0, "float16": 65504.0, "bfloat16": (2 - 2**-7) * 2.0**127}
 _LARGEST |= dict.fromkeys(("float32", "complex64"), (2 - 2**-23) * 2.0**127)
 _PRINTED_MARGIN = 1 + 2**-25
 
@@ -35,7 +36,7 @@ def dtype_name(dtype: object) -> str:
 
 
 def accumulator(dtype: str) -> str:
-    return "float32" if dtype in ("float16", "bfloat16") else dtype
+    return "float32" if dtype in ("float16", "bfloat16", *FP8) else dtype
 
 
 def can_hold(dtype: str, value: float) -> bool:
@@ -46,6 +47,8 @@ def can_hold(dtype: str, value: float) -> bool:
         bits = 8 * DTYPES[dtype].size
         low = 0 if dtype.startswith("u") else -(2 ** (bits - 1))
         return low <= value < low + 2**bits and value == int(value)
+    if dtype == "float8_e4m3fn" and math.isinf(value):
+        return False
     return not _LARGEST.get(dtype, float("inf")) * _PRINTED_MARGIN < abs(value) < float("inf")
 
 

@@ -26,16 +26,18 @@ BINARY: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
     "==": operator.eq,
     "!=": operator.ne,
+    "next_pow2": lambda a, _: 1 << max(a - 1, 0).bit_length() if isinstance(a, int) else None,
 }
 _C_TYPES = {"char": "int8", "short": "int16", "int": "int32", "unsigned": "uint32", "float": "float32"}
 _C_TYPES |= {"double": "float64", "half": "float16", "__half": "float16", "__nv_bfloat16": "bfloat16"}
 _C_TYPES |= {f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+_C_TYPES |= {"__nv_fp8_e4m3": "float8_e4m3fn", "__nv_fp8_e5m2": "float8_e5m2"}
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
 class Step(NamedTuple):
     operation: str
-    """`number`, `name`, `sizeof`, `and`, `or`, or one of `BINARY`."""
+    """`number`, `name`, `sizeof`, `and`, `or`, `if`, or one of `BINARY`."""
     operand: Any = None
     start: int = 0
 
@@ -48,6 +50,21 @@ class Expression(NamedTuple):
     def name(self) -> str | None:
         """The name, if it stands alone."""
         return self.steps[0].operand if [step.operation for step in self.steps] == ["name"] else None
+
+    @property
+    def names(self) -> list[str]:
+        return [step.operand for step in self.steps if step.operation == "name"]
+
+    def is_linear_in(self, name: str) -> bool:
+        """Whether it is written as `a + b * name`, whatever `a` and `b` are."""
+        degrees: list[int] = []
+        for operation, operand, _ in self.steps:
+            if operation in ("number", "name", "sizeof"):
+                degrees.append(int(operation == "name" and operand == name))
+                continue
+            pair = degrees.pop(), degrees.pop()
+            degrees.append(max(pair) if operation in ("+", "-") else sum(pair) if operation == "*" else 2 * max(pair))
+        return degrees == [1]
 
     def with_constants(self, constants: Mapping[str, int]) -> Expression:
         steps = (
@@ -65,6 +82,9 @@ class Expression(NamedTuple):
                 stack.append(operand if operation == "number" else values[key])
                 continue
             right, left = stack.pop(), stack.pop()
+            if operation == "if":  # `left` is the condition
+                stack[-1] = None if left is None else stack[-1] if left else right
+                continue
             if operation in ("and", "or"):
                 stack.append(left if left is None or bool(left) == (operation == "or") else right)
                 continue
@@ -86,21 +106,40 @@ def read_number(reader: Reader, limit: int = 2**63) -> int | float:
     return value
 
 
-def read_expression(reader: Reader, *, condition: bool = False) -> Expression:
-    """An integer expression or, with `condition`, one that may also compare, combine and hold floats."""
+def read_expression(reader: Reader, *, condition: bool = False, is_shape: bool = False) -> Expression:
+    """An integer expression or, with `condition`, one that may also compare, combine and hold floats.
+
+    torch.compile has to reckon with a shape in symbols, so that has no `if` and no `next_pow2`.
+    """
     start = reader.peek().start
-    steps = _ExpressionParser(reader, condition).whole()
+    steps = _ExpressionParser(reader, condition, is_shape).whole()
     return Expression(tuple(steps), reader.text[start : reader.peek().start].strip())
 
 
 class _ExpressionParser:
-    def __init__(self, reader: Reader, condition: bool) -> None:
+    def __init__(self, reader: Reader, condition: bool, is_shape: bool) -> None:
+        self.is_shape = is_shape
         self.reader = reader
         self.condition = condition
         self.depth = 0
 
     def whole(self) -> list[Step]:
-        return self.nested(self.either if self.condition else self.sum)
+        return self.nested(self.choice)
+
+    def choice(self) -> list[Step]:
+        steps = self.either() if self.condition else self.sum()
+        if self.reader.peek().text != "if":
+            return steps
+        self.refuse_in_a_shape("'if'", self.reader.take().start)
+        outer, self.condition = self.condition, True
+        steps += self.nested(self.either)
+        self.condition = outer
+        self.reader.expect("else")
+        return [*steps, *self.whole(), Step("if")]
+
+    def refuse_in_a_shape(self, what: str, start: int) -> None:
+        if self.is_shape:
+            self.reader.fail(f"{what} is for launch sizes, scratch= and requires=; not for this dimension", start)
 
     def nested(self, rule: Callable[[], list[Step]]) -> list[Step]:
         start = self.reader.peek().start
@@ -176,6 +215,9 @@ class _ExpressionParser:
                 inner = f"acc({reader.name('a type variable').text})"
                 reader.expect(")")
             steps = [Step("sizeof", inner, token.start)]
+        elif function == "next_pow2":
+            self.refuse_in_a_shape(function, start)
+            steps = [*self.whole(), Step("number", 0), Step(function)]
         elif function in ("cdiv", "min", "max"):
             steps = self.whole()
             reader.expect(",", f"',' and {function}'s second argument")
@@ -183,6 +225,6 @@ class _ExpressionParser:
             while function != "cdiv" and reader.accept(","):
                 steps += [*self.whole(), Step(function)]
         else:
-            reader.fail(f"'{function}' is not a function here; there are cdiv, min, max and sizeof", start)
+            reader.fail(f"'{function}' is not a function here; there are cdiv, min, max, next_pow2 and sizeof", start)
         reader.expect(")")
         return steps

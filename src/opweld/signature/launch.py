@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from opweld.errors import SignatureError
 from opweld.signature.expression import Expression, read_expression
-from opweld.signature.model import Signature, Tensor
+from opweld.signature.model import MULTIPROCESSORS, Signature, Tensor
 from opweld.signature.names import check_names
 from opweld.signature.reader import Reader
 
@@ -88,5 +88,6 @@ def _size(signature: Signature, keyword: str, size: Size, constants: Mapping[str
     expression = read_expression(reader).with_constants(constants)
     reader.expect("", "an operator or the end (several sizes go in a tuple)")
     numels = (f"{tensor.name}_numel" for tensor in signature.tensors)
-    check_names(reader, expression, [*signature.integers, *numels], signature.types)
+    built_in = () if MULTIPROCESSORS in signature.own_names else (MULTIPROCESSORS,)
+    check_names(reader, expression, [*signature.integers, *numels, *built_in], signature.types)
     return expression

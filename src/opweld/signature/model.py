@@ -5,27 +5,37 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from opweld.signature.dtypes import accumulator
+from opweld.signature.dtypes import DTYPES, accumulator, dtype_name
 from opweld.signature.expression import Expression
 
 DEVICE = "device"
 """An op that needs no tensor gets one more argument by this name: an empty tensor that says where to run."""
+MULTIPROCESSORS = "multiprocessors"
+MAX_RANK = 16
+NUMBERS = ("int", "float", "bool")
+_SCHEMA_TYPES = {"int": "SymInt", "dtype": "ScalarType", "generator": "Generator"}
 
 
 class Scalar(NamedTuple):
+    """Any argument that holds no tensor. A `dtype` has the name of the type variable that it chooses."""
+
     name: str
-    kind: Literal["int", "float", "bool"]
-    default: int | float | None = None
+    kind: Literal["int", "float", "bool", "dtype", "generator"]
+    default: Any = None
+    optional: bool = False
+    is_none_by_default: bool = False
 
     @property
     def has_default(self) -> bool:
-        return self.default is not None
+        return self.default is not None or self.is_none_by_default
 
 
 class Tensor(NamedTuple):
-    """A ragged one stands for its values, and is followed by a tensor for its offsets."""
+    """A ragged one stands for its values, and is followed by a tensor for its offsets. A list describes each
+    of its items.
+    """
 
     name: str
     dtype: str
@@ -41,7 +51,7 @@ class Tensor(NamedTuple):
     fill: int | float | None = None
     offsets: str | None = None
     """If it is ragged, the tensor that holds its offsets: its own, or for a result perhaps an argument's."""
-    kind: Literal["tensor", "ragged", "offsets"] = "tensor"
+    kind: Literal["tensor", "ragged", "offsets", "list"] = "tensor"
 
     @property
     def excess(self) -> int:
@@ -57,9 +67,21 @@ class Tensor(NamedTuple):
         """The dtype without `acc()`."""
         return self.dtype.removeprefix("acc(").removesuffix(")")
 
+    def axis(self, dim: int) -> int:
+        """Of one of `dims`; those after `...` count from the end."""
+        return dim if self.ellipsis is None or dim < self.ellipsis else dim - len(self.dims)
+
     def resolve(self, dtypes: Mapping[str, str]) -> str:
         dtype = dtypes.get(self.variable, self.variable)
         return dtype if self.dtype == self.variable else accumulator(dtype)
+
+
+class Equation(NamedTuple):
+    """An argument's dimension that is linear in a name. It binds the name, if nothing else has."""
+
+    name: str
+    argument: int
+    dim: int
 
 
 @dataclass(frozen=True)
@@ -81,6 +103,9 @@ class Signature:
     requires: Expression | None = None
     scratch: tuple[Tensor, ...] = ()
     """What each call allocates for its kernel, and drops."""
+    equations: tuple[Equation, ...] = ()
+    batch: tuple[str, ...] = ()
+    """The dimensions, and perhaps `...`, along which the op's work is independent."""
 
     @property
     def qualified_name(self) -> str:
@@ -106,11 +131,48 @@ class Signature:
 
     @cached_property
     def integers(self) -> tuple[str, ...]:
-        """The dimensions, and the scalars that are not floats."""
-        return (*self.dimensions, *(scalar.name for scalar in self.scalars if scalar.kind != "float"))
+        """The dimensions, the sizes of lists, and the ints and bools that cannot be None."""
+        whole = (scalar.name for scalar in self.scalars if scalar.kind in ("int", "bool") and not scalar.optional)
+        return (*self.dimensions, *whole, *(name for item in self.lists for name in self.sizes_of(item) if name))
 
     @cached_property
-    def defaults(self) -> tuple[int | float | None, ...]:
+    def lists(self) -> tuple[Tensor, ...]:
+        return tuple(tensor for tensor in self.inputs if tensor.kind == "list")
+
+    @cached_property
+    def is_random(self) -> bool:
+        return any(scalar.kind == "generator" for scalar in self.scalars)
+
+    @property
+    def has_only_tensors_and_numbers(self) -> bool:
+        return not self.lists and all(scalar.kind in NUMBERS and not scalar.optional for scalar in self.scalars)
+
+    @cached_property
+    def own_names(self) -> frozenset[str]:
+        """Those that it declares. A built-in name never takes the place of one."""
+        items = (item.name for item in (*self.arguments, *self.results, *self.scratch))
+        return frozenset(
+            (*items, *self.dimensions, *self.found, *self.types, *(f"{t.name}_numel" for t in self.tensors))
+        )
+
+    def sizes_of(self, listed: Tensor) -> tuple[str | None, ...]:
+        """The names of a list's length and of its largest tensor's size, where they are free."""
+        names = f"{listed.name}_len", f"{listed.name}_max_numel"
+        return tuple(None if name in self.own_names else name for name in names)
+
+    @cached_property
+    def strides(self) -> dict[str, tuple[str, int]]:
+        """The tensor and the axis of each stride that a kernel can name."""
+        return {
+            name: (tensor.name, axis)
+            for tensor in self.tensors
+            if tensor.kind == "tensor"
+            for axis in range(len(tensor.dims) if tensor.ellipsis is None else MAX_RANK)
+            if (name := f"{tensor.name}_stride{axis}") not in self.own_names
+        }
+
+    @cached_property
+    def defaults(self) -> tuple[Any, ...]:
         return tuple(argument.default for argument in self.arguments)
 
     def about(self, item: Tensor | Scalar) -> str:
@@ -122,7 +184,7 @@ class Signature:
     def places(self, dimension: str) -> list[tuple[int, int, int]]:
         """Where it stands alone: which argument or result, which axis, and by how much that size is larger."""
         return [
-            (i, axis if item.ellipsis is None or axis < item.ellipsis else axis - len(item.dims), item.excess)
+            (i, item.axis(axis), item.excess)
             for i, item in enumerate((*self.arguments, *self.results))
             if isinstance(item, Tensor)
             for axis, dim in enumerate(item.dims)
@@ -137,10 +199,13 @@ class Signature:
         """torch's schema, without the name. An `int` is a SymInt, or torch.compile would specialise on it."""
         parts = []
         for i, argument in enumerate(self.arguments):
+            default = argument.default
             if isinstance(argument, Scalar):
-                kind: str = "SymInt" if argument.kind == "int" else argument.kind
+                kind = _SCHEMA_TYPES.get(argument.kind, argument.kind)
+                default = DTYPES[dtype_name(default)].code if argument.kind == "dtype" and default else default
             else:
-                kind = "Tensor" + (f"(a{i}!)" if argument.in_place else "") + ("?" if argument.optional else "")
-            parts.append(f"{kind} {argument.name}" + (f"={argument.default!r}" if argument.has_default else ""))
+                kind = "Tensor" + (f"(a{i}!)" if argument.in_place else "") + ("[]" if argument.kind == "list" else "")
+            kind += "?" if argument.optional else ""
+            parts.append(f"{kind} {argument.name}" + (f"={default!r}" if argument.has_default else ""))
         results = ", ".join("Tensor" for _ in self.results)
         return f"({', '.join(parts)}) -> {results if len(self.results) == 1 else f'({results})'}"

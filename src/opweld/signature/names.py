@@ -42,8 +42,8 @@ def check_names(
     for operation, name, start in expression.steps:
         if operation == "name" and name not in known:
             hint = suggestion(name, known) or (
-                f". There are: {', '.join(known) or 'none'}. A dimension is bound where it stands alone in an argument"
-                + advice
+                f". There are: {', '.join(known) or 'none'}. A dimension is bound where it stands alone in an argument,"
+                " or is the one unknown of a linear expression there" + advice
             )
             reader.fail(f"'{name}' is not a dimension or a scalar that can be used here{hint}", start)
         if operation == "sizeof" and name not in sizes:

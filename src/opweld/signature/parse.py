@@ -10,13 +10,12 @@ from typing import Any
 from opweld.errors import SignatureError
 from opweld.signature.dtypes import DTYPES, FLOATING, can_hold, clamped, dtype_name
 from opweld.signature.expression import Expression, Step, read_expression, read_number
-from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
+from opweld.signature.model import DEVICE, MAX_RANK, MULTIPROCESSORS, NUMBERS, Equation, Scalar, Signature, Tensor
 from opweld.signature.names import Names, check_names
 from opweld.signature.reader import Reader, Word, suggestion
 
 MAX_ARGUMENTS = 60
 """Results included; a ragged one counts twice. The dispatcher itself stops at 64."""
-MAX_RANK = 16
 _CXX_SCALARS = dict.fromkeys(("long", "unsigned", "size_t", "int32_t", "int64_t", "int32", "int64", "SymInt"), "int")
 _CXX_SCALARS |= dict.fromkeys(("double", "Scalar"), "float")
 
@@ -39,7 +38,7 @@ def parse(
     reader = Reader(requires, f"requires= of {signature.qualified_name}")
     condition = read_expression(reader, condition=True)
     reader.expect("", "an operator or the end")
-    known = [*signature.dimensions, *(scalar.name for scalar in signature.scalars)]
+    known = list(dict.fromkeys([*signature.integers, *(s.name for s in signature.scalars if s.kind in NUMBERS)]))
     check_names(reader, condition, known + [f"{t.name}_numel" for t in signature.inputs], signature.types)
     return replace(signature, requires=condition)
 
@@ -69,6 +68,7 @@ class _Parser:
         self.rows: dict[str, Tensor] = {}  # the offsets that go with each ragged dimension
         self.arguments: list[Tensor | Scalar] = []
         self.results: list[Tensor] = []
+        self.is_in_scratch = False
 
     def signature(self) -> Signature:
         reader = self.reader
@@ -79,7 +79,7 @@ class _Parser:
             reader.fail("names that begin with an underscore are reserved", name.start)
         reader.expect("(")
         self.listed(self.argument)
-        dimensions = self.bind_dimensions()
+        dimensions, equations = self.bind_dimensions()
         reader.expect("->", "'->' and the results, or '-> ()' for none")
         if reader.accept("("):
             self.listed(self.result)
@@ -89,7 +89,7 @@ class _Parser:
 
         inputs = [argument for argument in self.arguments if isinstance(argument, Tensor)]
         for variable, token in self.variables.items():
-            if all(tensor.dtype != variable for tensor in inputs):
+            if all(tensor.dtype != variable for tensor in inputs) and all(a.name != variable for a in self.arguments):
                 reader.fail(f"no argument has the type '{variable}', so nothing decides it", token.start)
         for variable in self.declared.keys() - self.variables.keys():
             raise SignatureError(f"types= declares '{variable}', which the signature does not use")
@@ -109,6 +109,7 @@ class _Parser:
             dimensions=dimensions,
             found=tuple(self.found),
             takes_device=takes_device,
+            equations=equations,
         )
         for_results = (*signature.integers, *self.found, *(f"{tensor.name}_numel" for tensor in inputs))
         for dim in (dim for tensor in inputs for dim in tensor.dims):
@@ -122,7 +123,9 @@ class _Parser:
         """Scratch is written as results are, and its names join the signature's."""
         self.reader = self.names.reader = reader
         known = (*signature.integers, *(f"{tensor.name}_numel" for tensor in signature.tensors))
+        known += () if MULTIPROCESSORS in signature.own_names else (MULTIPROCESSORS,)
         scratch: list[Tensor] = []
+        self.is_in_scratch = True
         while reader.peek().text:
             start = reader.peek().start
             tensor = self.tensor(is_result=True)[0]
@@ -151,8 +154,13 @@ class _Parser:
         reader = self.reader
         start = reader.peek().start
         follows_default = bool(self.arguments) and self.arguments[-1].has_default
-        if reader.peek().text in ("int", "float", "bool") and reader.peek(1).text != "[":
+        word = reader.peek().text if reader.peek(1).text != "[" else None
+        if word in NUMBERS:
             self.arguments.append(self.scalar())
+        elif word == "dtype":
+            self.arguments.append(self.dtype_argument())
+        elif word == "Generator":
+            self.arguments.append(self.generator())
         elif reader.peek().text in _CXX_SCALARS and reader.peek(1).kind == "name":
             kind = _CXX_SCALARS[reader.peek().text]
             reader.fail(f"write this scalar as '{kind}': it has 64 bits, and the kernel chooses its own type", start)
@@ -167,17 +175,50 @@ class _Parser:
     def scalar(self) -> Scalar:
         reader = self.reader
         kind: Any = reader.take().text
+        optional = bool(reader.accept("?"))
         name = reader.name("the argument's name")
         self.names.claim(name, "an argument")
         if not reader.accept("="):
-            return Scalar(name.text, kind)
+            return Scalar(name.text, kind, optional=optional)
         start = reader.peek().start
+        if reader.accept("None"):
+            if not optional:
+                reader.fail(f"only an optional scalar can be None: write {kind}? {name.text}", start)
+            return Scalar(name.text, kind, optional=True, is_none_by_default=True)
         value = self.literal()
         if type(value).__name__ not in (kind, ("int" if kind == "float" else "")) or not math.isfinite(value):
             reader.fail(f"this default is not a finite {kind}", start)
         if kind == "int" and not -(2**63) < value < 2**63:
             reader.fail("this number does not fit in 64 bits", start)
-        return Scalar(name.text, kind, float(value) if kind == "float" else value)
+        return Scalar(name.text, kind, float(value) if kind == "float" else value, optional)
+
+    def dtype_argument(self) -> Scalar:
+        reader = self.reader
+        reader.take()
+        name = reader.name("the name of the type variable that it chooses")
+        if dtype_name(name.text) in DTYPES or any(argument.name == name.text for argument in self.arguments):
+            reader.fail(f"'{name.text}' is already a dtype or an argument", name.start)
+        allowed = self.declared.setdefault(name.text, FLOATING)
+        self.use_variable(name)
+        if not reader.accept("="):
+            return Scalar(name.text, "dtype")
+        default = reader.name("a dtype")
+        if dtype_name(default.text) not in allowed:
+            message = f"{name.text} is one of {', '.join(allowed)}, and not {default.text}; types= says what it can be"
+            reader.fail(message, default.start)
+        return Scalar(name.text, "dtype", dtype_name(default.text))
+
+    def generator(self) -> Scalar:
+        reader = self.reader
+        start = reader.take().start
+        if any(argument.kind == "generator" for argument in self.arguments):
+            reader.fail("an op has at most one Generator", start)
+        reader.expect("?", "'?', as in Generator? generator = None")
+        name = reader.name("the argument's name")
+        self.names.claim(name, "an argument")
+        if has_default := bool(reader.accept("=")):
+            reader.expect("None", "None, a generator's only default")
+        return Scalar(name.text, "generator", optional=True, is_none_by_default=has_default)
 
     def literal(self) -> int | float:
         if word := self.reader.accept("True", "False", "true", "false"):
@@ -189,9 +230,18 @@ class _Parser:
     def tensor(self, is_result: bool) -> list[Tensor]:
         reader = self.reader
         start = reader.peek().start
+        is_list = "List" not in self.declared and bool(reader.accept("List"))
+        if is_list:
+            if is_result:
+                reader.fail("only an argument can be a list; pass one to be written, as in List[T[...]]! outs", start)
+            reader.expect("[")
         dtype = self.dtype()
         dims, ellipsis, ragged = self.shape(is_result)
+        if is_list:
+            reader.expect("]", "']' (a list's ! goes after it)")
         marks = [reader.accept("?", "!"), reader.accept("?", "!")]
+        if is_list and (ragged or "?" in marks):
+            reader.fail("a list holds dense tensors, and is not optional; it may be empty", start)
         if is_result and marks[0]:
             reader.fail("a result cannot be optional or in place", reader.peek(-1).start)
         text = reader.text[start : reader.peek().start].strip()
@@ -201,6 +251,7 @@ class _Parser:
         self.names.claim(name, "a result" if is_result else "an argument")
         self.names.claim(name, f"the size of '{name.text}'", f"{name.text}_numel")
         tensor = Tensor(name.text, dtype, tuple(dims), text, ellipsis, "?" in marks, "!" in marks)
+        tensor = tensor._replace(kind="list") if is_list else tensor
         if reader.accept("="):
             tensor = self.with_fill(tensor) if is_result else self.with_default(tensor)
         return self.with_offsets(tensor, name, is_result) if ragged else [tensor]
@@ -254,10 +305,13 @@ class _Parser:
             if token.text == "Tensor":
                 hint = ". A tensor is a dtype and dimensions, such as float32[N, 3] or T[...]"
             reader.fail(f"'{token.text}' is not a dtype or a type variable{hint}", token.start)
+        self.use_variable(token)
+        return f"acc({token.text})" if accumulated else token.text
+
+    def use_variable(self, token: Word) -> None:
         if token.text not in self.variables:
             self.names.claim(token, "a type variable")
             self.variables[token.text] = token
-        return f"acc({token.text})" if accumulated else token.text
 
     def shape(self, is_result: bool) -> tuple[list[Expression], int | None, bool]:
         reader = self.reader
@@ -271,8 +325,10 @@ class _Parser:
             if reader.accept("..."):
                 if ellipsis is not None:
                     reader.fail("a tensor has at most one '...'", start)
-                if is_result and all(getattr(argument, "ellipsis", None) is None for argument in self.arguments):
-                    reader.fail("no argument has '...', so nothing decides it", start)
+                having = {a.kind for a in self.arguments if getattr(a, "ellipsis", None) is not None}
+                if is_result and having <= {"list"}:
+                    but = " but a list, whose tensors have one each" if having else ""
+                    reader.fail(f"no argument has '...'{but}, so nothing decides it", start)
                 ellipsis = len(dims)
             else:
                 star = reader.accept("*")
@@ -288,7 +344,7 @@ class _Parser:
         reader = self.reader
         start = reader.peek().start
         unknown = reader.accept("?")
-        dim = read_expression(reader)
+        dim = read_expression(reader, is_shape=not self.is_in_scratch)
         if (unknown or ragged) and not dim.name:
             reader.fail("a name alone follows '*' or '?'", start)
         if unknown and not is_result:
@@ -298,13 +354,29 @@ class _Parser:
             self.found.append(dim.name or "")
         return dim
 
-    def bind_dimensions(self) -> tuple[str, ...]:
-        """A name that stands alone is a dimension, unless it is an int argument."""
-        bound = {argument.name for argument in self.arguments if argument.kind == "int"}
-        dimensions = []
-        for dim in (dim for argument in self.arguments for dim in getattr(argument, "dims", ())):
-            if dim.name and dim.name not in bound:
-                self.names.claim(Word("name", dim.name, dim.steps[0].start), "a dimension")
-                bound.add(dim.name)
-                dimensions.append(dim.name)
-        return tuple(dimensions)
+    def bind_dimensions(self) -> tuple[tuple[str, ...], tuple[Equation, ...]]:
+        """A name that stands alone is a dimension, unless it is an int argument or a list's size. So is the one
+        unknown name of a dimension that is linear in it.
+        """
+        given = {argument.name for argument in self.arguments if argument.kind == "int"}
+        given |= {f"{a.name}_{size}" for a in self.arguments if a.kind == "list" for size in ("len", "max_numel")}
+        tensors = [(i, argument) for i, argument in enumerate(self.arguments) if isinstance(argument, Tensor)]
+        dims = [(i, d, dim) for i, tensor in tensors for d, dim in enumerate(tensor.dims)]
+        dimensions: list[str] = []
+
+        def bind(step: Step) -> None:
+            self.names.claim(Word("name", step.operand, step.start), "a dimension")
+            dimensions.append(step.operand)
+
+        for _, _, dim in dims:
+            if dim.name and dim.name not in (*given, *dimensions):
+                bind(dim.steps[0])
+        compound = [dim for _, _, dim in dims if not dim.name]
+        for dim in compound * len(compound):  # one may wait for a later one
+            unknown = {name for name in dim.names if name not in given and name not in self.names.roles}
+            if len(unknown) == 1 and dim.is_linear_in(name := unknown.pop()):
+                bind(next(step for step in dim.steps if step.operand == name))
+        sure = {dim.name for _, t in tensors if not t.optional and t.kind != "list" for dim in t.dims}
+        loose = [name for name in dimensions if name not in sure]
+        equations = (Equation(n, i, d) for n in loose for i, d, dim in dims if not dim.name and dim.is_linear_in(n))
+        return tuple(dimensions), tuple(equations)

@@ -17,7 +17,7 @@ from opweld.pytorch.callbacks import visible
 from opweld.pytorch.copies import expecting_copies
 from opweld.pytorch.handles import Op
 from opweld.pytorch.ragged.array import Ragged
-from opweld.pytorch.tensors import unpack
+from opweld.pytorch.tensors import map_tensors, unpack
 from opweld.testing._compare import Comparison
 from opweld.toolchain import nvrtc
 from opweld.toolchain.request import Request
@@ -124,21 +124,24 @@ class _Case:
                     f"check takes the op, a reference, then the arguments of {op.signature}: {error}"
                 ) from None
         arguments = dict(zip(names, args, strict=True)) | kwargs
-        tensors = {
-            name: _values(value) for name, value in arguments.items() if isinstance(value, torch.Tensor | Ragged)
-        }
+        tensors = {name: _values(value) for name, value in _flat(arguments).items()}
         tracked = {name for name, tensor in tensors.items() if tensor.requires_grad}
         if not tracked and isinstance(op, Op) and op._definition.backward:
-            tracked = {name for name, tensor in tensors.items() if tensor.is_floating_point()}
+            signature, picked = op._definition.signature, op._definition.backward.names
+            constant = {t.name for t in signature.inputs if t.in_place and f"grad_{t.name}" not in picked}
+            floating = (name for name, tensor in tensors.items() if tensor.is_floating_point() and tensor.itemsize > 1)
+            tracked = {name for name in floating if name.partition("[")[0] not in constant}
         return _Case(op, arguments, len(args), frozenset(tracked))
 
     @property
     def device(self) -> torch.device:
-        placed = (value.device for value in self.arguments.values() if isinstance(value, torch.Tensor | Ragged))
+        placed = (value.device for value in _flat(self.arguments).values())
         return next(placed, torch.device("cpu"))
 
     def devices(self) -> Iterator[torch.device]:
         yield self.device
+        if self.is_random:  # another device's generator gives other numbers
+            return
         if self.device.type != "cpu":
             yield torch.device("cpu")
         elif torch.cuda.is_available():
@@ -147,20 +150,39 @@ class _Case:
                 yield torch.device("cuda")
 
     def copies(self, device: torch.device, layout: Layout) -> dict[str, Any]:
-        copies = dict(self.arguments)
-        for name, value in self.arguments.items():
-            if isinstance(value, torch.Tensor | Ragged):
-                tensor = layout(_values(value).detach().to(device)).requires_grad_(name in self.tracked)
-                copies[name] = value.to(device).with_values(tensor) if isinstance(value, Ragged) else tensor
-        return copies
+        def copy(name: str, value: Any) -> Any:
+            if _is_list(value):
+                return [copy(f"{name}[{k}]", item) for k, item in enumerate(value)]
+            if isinstance(value, torch.Generator):
+                return torch.Generator(value.device).set_state(value.get_state())
+            if not isinstance(value, torch.Tensor | Ragged):
+                return value
+            tensor = layout(_values(value).detach().to(device)).requires_grad_(name in self.tracked)
+            return value.to(device).with_values(tensor) if isinstance(value, Ragged) else tensor
+
+        return {name: copy(name, value) for name, value in self.arguments.items()}
+
+    @property
+    def written(self) -> list[str]:
+        """The arguments that the op's backward follows through its write."""
+        if not (isinstance(self.op, Op) and self.op._definition.backward):
+            return []
+        inputs, picked = self.op._definition.signature.inputs, self.op._definition.backward.names
+        return [tensor.name for tensor in inputs if tensor.in_place and f"grad_{tensor.name}" in picked]
+
+    @property
+    def is_random(self) -> bool:
+        return isinstance(self.op, Op) and self.op._definition.signature.is_random
 
     def run(
         self, function: Callable[..., Any], device: torch.device, layout: Layout, only: frozenset[str] | None = None
     ) -> _Outcome:
         """Its results, its arguments afterwards, and the gradients through `only` those results (or all)."""
         copies = self.copies(device, layout)
-        values = list(copies.values())
-        with torch.enable_grad():
+        leaves = _flat(copies)
+        with torch.enable_grad(), torch.random.fork_rng([device] if device.type == "cuda" else [], self.is_random):
+            copies |= {name: _in_graph(copies[name], layout) for name in self.written if name in copies}
+            values = list(copies.values())
             returned = function(*values[: self.positional], **dict(list(copies.items())[self.positional :]))
         tensors: Tensors = {}
         results = unpack(returned) if not isinstance(returned, Ragged) else (returned,)
@@ -172,6 +194,8 @@ class _Case:
             tensors[label] = torch.as_tensor(_values(result))
             if isinstance(result, Ragged):
                 tensors[f"the offsets of {label}"] = result.offsets
+        for name, value in _flat({name: copies[name] for name in self.written if name in copies}).items():
+            tensors[f"the new value of '{name}'"] = _values(value)
         differentiable = frozenset(label for label, tensor in tensors.items() if tensor.requires_grad)
         if only is not None and not only <= differentiable:
             raise AssertionError(
@@ -182,28 +206,55 @@ class _Case:
             raise AssertionError(f"no result has a gradient, though {', '.join(sorted(self.tracked))} requires one")
         outputs = [tensors[label] for label in sorted(differentiable if only is None else only)]
         if outputs:
-            inputs = {name: _values(copies[name]) for name in sorted(self.tracked)}
+            inputs = {name: _values(leaves[name]) for name in sorted(self.tracked)}
             cotangents = [layout(_noise(output)) for output in outputs]
             gradients = torch.autograd.grad(outputs, list(inputs.values()), cotangents, materialize_grads=True)
             tensors |= {f"the gradient of '{name}'": g for name, g in zip(inputs, gradients, strict=True)}
-        for name, value in copies.items():
+        originals = _flat(self.arguments)
+        for name, value in _flat(copies).items():
             # An input's own NaNs are no fault, so an argument that is still as it was compares as zeros.
-            if isinstance(value, torch.Tensor | Ragged):
-                now, before = _values(value).detach(), _values(self.arguments[name]).detach().to(device)
-                tensors[f"'{name}' after the call"] = now.where(~(now.isnan() & before.isnan()), torch.zeros_like(now))
+            now, before = _values(value).detach(), _values(originals[name]).detach().to(device)
+            tensors[f"'{name}' after the call"] = now.where(~(now.isnan() & before.isnan()), torch.zeros_like(now))
         return _Outcome(tensors, differentiable, len(results))
 
     def opcheck(self, op: Op) -> None:
         flat: dict[str, Any] = {}
         for name, value in self.copies(self.device, torch.clone).items():
-            flat[name] = _values(value)
+            flat[name] = None if isinstance(value, torch.Generator) else _values(value)
             if isinstance(value, Ragged):
                 flat[f"{name}_offsets"] = value.offsets
         if op._definition.signature.takes_device:
             flat["device"] = torch.empty(0, dtype=torch.uint8, device=flat.get("device"))
         signature = op._definition.signature
         arguments = tuple(flat.get(argument.name, argument.default) for argument in signature.arguments)
+        # opcheck's copies of the arguments are leaves, and it cannot compare tensors of fp8.
+        if self.written:
+            arguments = map_tensors(signature, arguments, lambda _, tensor: tensor.detach())
         torch.library.opcheck(op.torch_op, arguments)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(item, torch.Tensor) for item in value)
+
+
+def _flat(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The tensors, ragged or not, with lists taken apart."""
+    flat: dict[str, Any] = {}
+    for name, value in arguments.items():
+        if _is_list(value):
+            flat |= {f"{name}[{k}]": item for k, item in enumerate(value)}
+        elif isinstance(value, torch.Tensor | Ragged):
+            flat[name] = value
+    return flat
+
+
+def _in_graph(value: Any, layout: Layout) -> Any:
+    """A copy that is no leaf, and so may be written."""
+    if _is_list(value):
+        return [_in_graph(item, layout) for item in value]
+    if isinstance(value, Ragged):
+        return value.with_values(_in_graph(value.values, layout))
+    return value if value is None else layout(value.detach()).copy_(value)
 
 
 def _values(value: Any) -> Any:

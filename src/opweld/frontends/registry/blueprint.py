@@ -26,6 +26,7 @@ from opweld.frontends.registry.entries import (
 from opweld.frontends.registry.implementation import Implementer, refusal
 from opweld.frontends.registry.install import Planned
 from opweld.frontends.registry.operators import recipe_of
+from opweld.pytorch.tensors import with_torch_dtypes
 from opweld.signature.model import Tensor
 from opweld.signature.parse import parse
 
@@ -102,7 +103,7 @@ class Blueprint:
         elif overload or self._overloads[name] > 1:
             raise SignatureError("an op with a signature has no overloads; write torch schemas for them")
         else:
-            planned.declared = parse(text, entry.types())
+            planned.declared = with_torch_dtypes(parse(text, entry.types()))
         self.custom[_short(entry)] = planned
         self._namespaces[name] = namespace
 

@@ -11,7 +11,7 @@ from opweld.errors import SignatureError
 from opweld.frontends.registry.entries import unknown
 from opweld.frontends.registry.results import ResultRules, Rule
 from opweld.frontends.registry.schema import NUMBERS, Argument, Schema
-from opweld.signature.dtypes import DTYPES, FLOATING, can_hold, dtype_name
+from opweld.signature.dtypes import DTYPES, FLOATING, FP8, can_hold, dtype_name
 from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
 
 _HELD_AS = {"int": "int64", "float": "float64", "Scalar": "float64", "bool": "bool"}
@@ -57,7 +57,7 @@ def derive(schema: Schema, rules: ResultRules, with_defaults: bool) -> tuple[str
             kind = "float" if argument.kind == "Scalar" else argument.kind
         parts.append(f"{kind} {name}" + (f" = {argument.default!r}" if with_defaults and argument.has_default else ""))
     results = ", ".join(f"{like(rule)} {rule.name}" for rule in rules.fresh)
-    real = (*FLOATING, *(name for name in DTYPES if name not in FLOATING and "complex" not in name))
+    real = (*FLOATING, *(name for name in DTYPES if name not in (*FLOATING, *FP8) and "complex" not in name))
     types = {variable: real for variable in dtypes.values() if variable != "T"}
     return f"({', '.join(parts)}) -> {results if len(rules.fresh) == 1 else f'({results})'}", types
 
@@ -71,7 +71,7 @@ def is_same_call(schema: Schema, contract: Signature) -> bool:
     """Whether the contract takes the schema's arguments as they are, once each `Scalar` is its kind of number."""
     names = [argument.name for argument in schema.arguments]
     return names == [item.name for item in contract.arguments] and all(
-        argument.is_tensor or isinstance(item, Scalar)
+        argument.is_tensor or isinstance(item, Scalar) or item.kind == "list"
         for argument, item in zip(schema.arguments, contract.arguments, strict=True)
     )
 
@@ -102,7 +102,11 @@ def check(schema: Schema, rules: ResultRules, contract: Signature) -> None:
 
 def _fits(argument: Argument, item: Tensor | Scalar) -> bool:
     if isinstance(item, Scalar):
-        return argument.type in (item.kind, "Scalar")
+        own = {"dtype": "ScalarType", "generator": "Generator"}.get(item.kind)
+        kinds = [own] if own else [item.kind] if item.optional else [item.kind, "Scalar"]
+        return any(argument.type == kind + ("?" if item.optional else "") for kind in kinds)
+    if item.kind == "list":
+        return argument.type == "Tensor[]" and argument.written == item.in_place
     if argument.kind == "ScalarType":
         return not argument.is_list and not item.in_place
     is_held = argument.kind in NUMBERS and item.dtype in DTYPES

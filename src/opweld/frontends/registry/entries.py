@@ -20,7 +20,7 @@ _MARKING_SECTIONS = ("symint", "quant", "tocpu", "unsupported")
 _HEADINGS = ("backend", "cpp_namespace", "all_version", "opweld_format")
 
 KERNEL_KEYS = ("entry", "threads", "grid", "block", "shared", "defines", "include_dirs", "flags", "cpu_flags")
-CONTRACT_KEYS = ("signature", "types", "requires")
+CONTRACT_KEYS = ("signature", "types", "requires", "batch")
 IMPLEMENTING_KEYS = ("source", "cpu", "npu", "gen_opapi")
 _OWN_KEYS = ("func", "variants", "backward", *IMPLEMENTING_KEYS, *CONTRACT_KEYS, *KERNEL_KEYS)
 # These steer torch_npu's and op-plugin's code generators.

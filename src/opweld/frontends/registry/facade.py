@@ -24,7 +24,11 @@ class Facade:
         self._outs = outs
         self._names = [argument.name for argument in schema.arguments]
         pairs = list(enumerate(zip(schema.arguments, core.signature.arguments, strict=True)))
-        self._lists = [(i, own) for i, (own, _) in pairs if own.is_list and own.kind.startswith("Tensor")]
+        self._lists = [
+            (i, own)
+            for i, (own, item) in pairs
+            if own.is_list and own.kind.startswith("Tensor") and item.kind != "list"
+        ]
         self._scalars = [
             (i, item.kind, f"{schema.full_name}: argument '{own.name}'")
             for i, (own, item) in pairs

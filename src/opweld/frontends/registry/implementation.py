@@ -20,6 +20,8 @@ from opweld.pytorch.forward.forwarded import Forwarded
 from opweld.pytorch.forward.native import Declared
 from opweld.pytorch.npu.kernel import NpuKernel
 from opweld.pytorch.registration import Definition
+from opweld.pytorch.tensors import with_torch_dtypes
+from opweld.signature.batch import with_batch
 from opweld.signature.launch import Launch
 from opweld.signature.model import DEVICE, Signature
 from opweld.signature.parse import parse
@@ -54,8 +56,10 @@ class Implementer:
         A schema that is its name's only overload, and says nothing that a signature cannot, needs none.
         """
         entry, recipe = self.entry, self.recipe
-        if "nondeterministic_seeded" in entry.texts("tags"):
-            raise entry.fault("tags", "a random op cannot be implemented here: torch.compile would merge its calls")
+        if "nondeterministic_seeded" in entry.texts("tags") and "Generator" not in (entry.text("signature") or ""):
+            raise entry.fault(
+                "tags", "a random op needs a Generator? in signature:, or torch.compile would merge its calls"
+            )
         rules = ResultRules.of(schema, recipe.results if recipe and not recipe.writes_to else None, entry.is_structured)
         name = _flat_name(schema)
         signature = None
@@ -68,6 +72,8 @@ class Implementer:
                 scalars = [argument.name for argument in schema.arguments if argument.kind == "Scalar"]
                 return Implementation(self._definition(signature, schema.name, schema.full_name, scalars), None, rules)
 
+        if signature and signature.is_random:
+            raise entry.fault("signature", "with a Generator?, signature: takes the schema's arguments as they are")
         kernel = None
         if signature and entry.has("source", "cpu"):
             kernel = Definition(signature, self._declared(signature, schema.name), None, None)
@@ -98,7 +104,9 @@ class Implementer:
         signature = parse(text, {**types, **entry.types()}, entry.text("requires"), entry.map("defines"))
         if signature.found:
             raise SignatureError(f"only the data decides '{signature.found[0]}', so the op needs a Python host side")
-        return signature
+        if self.recipe and not signature.has_only_tensors_and_numbers:
+            raise SignatureError("for aclnn, a signature has no list, dtype, Generator or optional scalar")
+        return with_batch(with_torch_dtypes(signature), ", ".join(entry.texts("batch")) or None)
 
     def _definition(self, signature: Signature, function: str, shown: str, scalars: Sequence[str] = ()) -> Definition:
         npu = None

@@ -23,11 +23,13 @@
     X(complex64, ComplexFloat, 9, float2, c10::complex<float>, floating, 4) \
     X(complex128, ComplexDouble, 10, double2, c10::complex<double>, floating, 8)
 
-// The names, numbers and bytes of those that kernels cannot take, and that an extension may pass on.
+// The names, numbers and bytes of the 8-bit floats that kernels take.
+#define OW_FP8_DTYPES(X) X(float8_e5m2, Float8_e5m2, 23, 1) X(float8_e4m3fn, Float8_e4m3fn, 24, 1)
+
+// The same, with those that kernels cannot take, and that an extension may pass on.
 #define OW_OTHER_DTYPES(X)                       \
     X(complex32, ComplexHalf, 8, 4)              \
-    X(float8_e5m2, Float8_e5m2, 23, 1)           \
-    X(float8_e4m3fn, Float8_e4m3fn, 24, 1)       \
+    OW_FP8_DTYPES(X)                             \
     X(float8_e5m2fnuz, Float8_e5m2fnuz, 25, 1)   \
     X(float8_e4m3fnuz, Float8_e4m3fnuz, 26, 1)   \
     X(float8_e8m0fnu, Float8_e8m0fnu, 44, 1)     \

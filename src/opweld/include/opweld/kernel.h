@@ -14,6 +14,8 @@ typedef unsigned long size_t;
 
 struct __half;
 struct __nv_bfloat16;
+struct __nv_fp8_e4m3;
+struct __nv_fp8_e5m2;
 
 #ifdef __CUDACC__
 #define OW_INLINE __host__ __device__ __forceinline__
@@ -45,9 +47,13 @@ template <>
 struct Accumulator<__nv_bfloat16> {
     using type = float;
 };
+template <>
+struct Accumulator<__nv_fp8_e4m3> : Accumulator<float> {};
+template <>
+struct Accumulator<__nv_fp8_e5m2> : Accumulator<float> {};
 }  // namespace detail
 
-// The type to sum in: float for the halves, else T. A signature spells it acc(T).
+// The type to sum in: float for the halves and fp8, else T. A signature spells it acc(T).
 template <typename T>
 using acc_t = typename detail::Accumulator<T>::type;
 
@@ -109,6 +115,45 @@ struct Ragged {
 #endif
         return data_;
     }
+};
+
+// Tensors that lie apart, each contiguous. The two tables are in the tensors' own kind of memory.
+template <typename T>
+struct TensorList {
+    T* const* data_;
+    const int64_t* offsets_;
+    int64_t size_;
+
+    OW_INLINE int64_t size() const { return size_; }
+    OW_INLINE int64_t numel(int64_t i) const { return offsets_[i + 1] - offsets_[i]; }
+    OW_INLINE T* data(int64_t i) const { return data_[i]; }
+    // How many elements lie before tensor i; offset(size()) is the number in all.
+    OW_INLINE int64_t offset(int64_t i) const { return offsets_[i]; }
+    // The tensor that holds an element, counted through the whole list; size() if it is past the end.
+    OW_INLINE int64_t find(int64_t element) const {
+        int64_t low = 0, high = size_;
+        while (low < high) {
+            const int64_t middle = (low + high) >> 1;
+            if (offsets_[middle + 1] <= element)
+                low = middle + 1;
+            else
+                high = middle;
+        }
+        return low;
+    }
+};
+
+// A scalar that may be None. Its value is then zero.
+template <typename T>
+struct Optional {
+    alignas(8) T value_;
+    alignas(8) bool has_value_;
+
+    OW_INLINE bool has_value() const { return has_value_; }
+    OW_INLINE explicit operator bool() const { return has_value_; }
+    OW_INLINE T value() const { return value_; }
+    OW_INLINE T operator*() const { return value_; }
+    OW_INLINE T value_or(T other) const { return has_value_ ? value_ : other; }
 };
 
 }  // namespace ow

@@ -12,7 +12,7 @@ import torch
 
 from opweld.errors import Error, SignatureError
 from opweld.pytorch.autograd import launch_guard
-from opweld.pytorch.callbacks import picked, visible
+from opweld.pytorch.callbacks import outputs, picked_beside
 from opweld.pytorch.ragged.array import Ragged, unchecked
 from opweld.signature.model import Scalar, Signature, Tensor
 
@@ -32,18 +32,12 @@ class Backward:
         self.signature = signature
         self.function = function
         self._about = f"the backward of {signature.qualified_name}"
-        if signature.writes:
-            raise SignatureError(f"{signature.qualified_name} writes in place (!), so it cannot have a backward")
-        arguments, results = visible(signature)
-        offered = [item.name for item in (*arguments, *results)] + [*signature.dimensions, *signature.found]
-        for name in ("needs", *(f"grad_{result.name}" for result in results)):
-            if name in offered:
-                raise SignatureError(f"{self._about} is given '{name}', so the signature cannot use that name too")
-            offered.append(name)
-        names = picked(self.function, offered, self._about)
+        grads = [f"grad_{tensor.name}" for tensor in outputs(signature)]
+        self.names = names = picked_beside(signature, function, ["needs", *grads], self._about)
         self._grads = [(i, r) for i, r in enumerate(signature.results) if f"grad_{r.name}" in names]
-        if not self._grads:
-            raise SignatureError(f"{self._about} takes no result's gradient; name one as grad_<result>")
+        if not set(grads).intersection(names):
+            written = ", or grad_<argument> for one that is written in place" if signature.writes else ""
+            raise SignatureError(f"{self._about} takes no result's gradient; name one as grad_<result>{written}")
         self._constant = [i for i, r in enumerate(signature.results) if f"grad_{r.name}" not in names]
         self._wants_needs = "needs" in names
         self._dimensions = {n: signature.places(n) for n in (*signature.dimensions, *signature.found) if n in names}
@@ -65,9 +59,11 @@ class Backward:
     def saving(self, items: Sequence[str]) -> list[str]:
         """Python that keeps in `ctx` what the function names, and no more. `items` name the arguments and results."""
         kept = [items[i] for i in self._scalars.values()]
-        for places in self._dimensions.values():
+        solved = {equation.name for equation in self.signature.equations}
+        for name, places in self._dimensions.items():
             sizes = (f"{items[i]}.shape[{axis}] - {more} if {items[i]} is not None else " for i, axis, more in places)
-            kept.append(f"{''.join(sizes)}0")
+            given = ", ".join(items[: len(self.signature.arguments)])
+            kept.append(f"bind([{given}]).values[{name!r}]" if name in solved else f"{''.join(sizes)}0")
         kept += [f"None if {items[i]} is None else ({items[i]}.shape, {items[i]}.dtype)" for _, i, _ in self._gradients]
         lines = [f"ctx.kept = ({''.join(f'{each}, ' for each in kept)})"]
         if self._saved:
@@ -108,6 +104,12 @@ class Backward:
         exec(compile(text, f"<{self._about}>", "exec"), names)
         return names["backward"]
 
+    def call(self, picks: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Without the generated code."""
+        returned = (self._guarded if torch.is_grad_enabled() else self.function)(**picks)
+        self._check_names(returned)
+        return returned
+
     def _guarded(self, **picks: Any) -> Any:
         with launch_guard.refusing(self._about):
             return self.function(**picks)
@@ -126,11 +128,17 @@ class Backward:
         kept: tuple[torch.Size, torch.dtype],
         grads: Sequence[torch.Tensor],
     ) -> torch.Tensor:
+        gradient = self.gradient_of(returned, name)
+        if gradient is None:
+            return torch.zeros(kept[0], dtype=kept[1], device=grads[self._grads[0][0]].device)
+        return self.checked(gradient, name, *kept)
+
+    def gradient_of(self, returned: Mapping[str, Any], name: str) -> Any:
         if name not in returned:
             raise Error(f"{self._about} left out '{name}', which needs a gradient; None stands for zero")
-        gradient, (shape, dtype) = returned[name], kept
-        if gradient is None:
-            return torch.zeros(shape, dtype=dtype, device=grads[self._grads[0][0]].device)
+        return returned[name]
+
+    def checked(self, gradient: Any, name: str, shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
         if isinstance(gradient, Ragged):
             gradient = gradient.values
         # Autograd would quietly sum a gradient that is too large down to its input's shape.

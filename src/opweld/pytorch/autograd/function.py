@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -10,6 +11,9 @@ import torch
 from opweld.errors import Error
 from opweld.pytorch import argument_types, private
 from opweld.pytorch.autograd.backward import Backward
+from opweld.pytorch.autograd.flat import Flat
+from opweld.pytorch.autograd.jvp import Jvp
+from opweld.pytorch.tensors import bind, given_tensors
 from opweld.signature.model import Signature
 
 _FORWARD = """
@@ -27,15 +31,26 @@ class Autograd:
         self,
         signature: Signature,
         backward: Backward | Literal[False] | None,
+        jvp: Jvp | None,
         op: Any,
         shortcut: Callable[..., Any] | None,
     ) -> None:
         self._signature = signature
         self._backward = backward
+        self._jvp = jvp
         self._op = op
         self._shortcut = shortcut or (lambda *_: NotImplemented)
         self._writes = signature.writes
         self.gate_is_open: Callable[[], bool] = bool
+        self._is_refused = (signature.writes or not signature.results) and not backward
+        """Whether it has no place in a graph of reverse mode."""
+        if signature.lists or jvp or (backward and signature.writes):
+            self._apply = Flat(signature, backward or None, jvp, self._run, self._missing, self._refuse_tangents).apply
+        else:
+            self._apply = self._generate_function().apply
+
+    def _generate_function(self) -> Any:
+        backward = self._backward
         methods: dict[str, Any] = {
             "forward": self._generate_forward(),
             # Compiled autograd takes no method.
@@ -43,8 +58,8 @@ class Autograd:
             "jvp": self._refuse_tangents,
             "_compiled_autograd_key": private.compiled_autograd_key,
         }
-        self._function: Any = type(
-            signature.qualified_name,
+        return type(
+            self._signature.qualified_name,
             (private.SingleLevelFunction,),
             {k: staticmethod(v) for k, v in methods.items()},
         )
@@ -58,13 +73,14 @@ class Autograd:
                 if results is not NotImplemented:
                     return results
             return self._below(keyset, arguments)
-        if self._writes or not self._signature.results:
+        if self._is_refused:
             self._refuse_in_place(arguments)
-            return self._below(keyset, arguments)
+            if not self._jvp:
+                return self._below(keyset, arguments)
         if not private.transforms_active():
-            return self._function.apply(*self._signature.complete(arguments), keyset)
+            return self._apply(*self._signature.complete(arguments), keyset)
         with private.single_level_functions():
-            return self._function.apply(*self._signature.complete(arguments), keyset)
+            return self._apply(*self._signature.complete(arguments), keyset)
 
     @property
     def apply(self) -> Callable[..., Any] | Literal[False] | None:
@@ -74,7 +90,7 @@ class Autograd:
         """
         if self._backward is False:
             return False
-        return None if self._writes or not self._signature.results else self._function.apply
+        return None if self._is_refused else self._apply
 
     def _below(self, keyset: Any, arguments: tuple[Any, ...]) -> Any:
         with private.BelowAutograd():
@@ -87,8 +103,13 @@ class Autograd:
         saving = self._backward.saving(items) if self._backward else [f"keep_inputs(ctx, {', '.join(arguments)}, None)"]
         text = _FORWARD.format(arguments=", ".join(arguments), saving="\n    ".join(saving))
         names: dict[str, Any] = {"shortcut": self._shortcut, "slowly": self._slowly, "keep_inputs": _keep_inputs}
+        names["bind"] = functools.partial(bind, self._signature)
         exec(compile(text, f"<{self._signature.qualified_name}>", "exec"), names)
         return private.never_compiled(names["forward"])
+
+    def _run(self, keyset: Any, *arguments: Any) -> Any:
+        results = self._shortcut(*arguments) if keyset is None else NotImplemented
+        return self._slowly(keyset, *arguments) if results is NotImplemented else results
 
     def _slowly(self, keyset: Any, *arguments: Any) -> Any:
         if keyset is None:
@@ -110,18 +131,20 @@ class Autograd:
         )
 
     def _refuse_tangents(self, *_: Any) -> None:
-        raise Error(f"{self._signature.qualified_name} has no forward-mode derivative; use reverse mode")
+        raise Error(
+            f"{self._signature.qualified_name} has no forward-mode derivative; use reverse mode, or give the op a jvp="
+        )
 
     def _refuse_in_place(self, arguments: tuple[Any, ...]) -> None:
-        for item, value in zip(self._signature.arguments, arguments, strict=False):
-            if self._writes and isinstance(value, torch.Tensor):
-                if value.requires_grad and torch.is_grad_enabled():
-                    raise Error(
-                        f"{self._signature.qualified_name} writes in place and so has no backward, but its argument "
-                        f"'{item.name}' requires a gradient. Call it under torch.no_grad(), or detach the tensor"
-                    )
-                if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
-                    self._refuse_tangents()
+        for _, name, value in given_tensors(self._signature, arguments) if self._writes else ():
+            if value.requires_grad and torch.is_grad_enabled():
+                raise Error(
+                    f"{self._signature.qualified_name} writes in place and has no backward, but its argument "
+                    f"'{name}' requires a gradient. Call it under torch.no_grad(), detach the tensor, or give the op "
+                    "a backward="
+                )
+            if not self._jvp and torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
+                self._refuse_tangents()
 
 
 def _keep_inputs(ctx: Any, *given: Any) -> None:

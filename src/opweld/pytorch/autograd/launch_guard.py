@@ -12,6 +12,7 @@ import torch
 from opweld.errors import Error
 from opweld.pytorch import private
 from opweld.pytorch.ragged.array import Ragged
+from opweld.pytorch.tensor_map import TensorMap
 
 recording: dict[int, str] = {}
 """By thread: the backward that is running while autograd records, for a derivative of higher order."""
@@ -33,9 +34,15 @@ def refusing(backward: str) -> Iterator[None]:
 
 def refuse(arguments: tuple[Any, ...]) -> None:
     backward = recording.get(threading.get_ident())
-    tensors = [value.values if isinstance(value, Ragged) else value for value in arguments]
+    tensors = _flat(arguments)
     if backward and torch.is_grad_enabled() and not private.below_autograd() and private.any_requires_grad(*tensors):
         raise Error(f"{backward} launches a kernel itself, so it cannot be differentiated. Make that launch an op")
+
+
+def _flat(value: Any) -> list[Any]:
+    if isinstance(value, dict | list | tuple):
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in _flat(item)]
+    return [value.values if isinstance(value, Ragged) else value.tensor if isinstance(value, TensorMap) else value]
 
 
 def launch(start: Callable[..., None], *arguments: Any, **refused: Any) -> None:

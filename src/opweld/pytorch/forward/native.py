@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
+
 from opweld import _native
-from opweld.errors import SignatureError
+from opweld.errors import SignatureError, ToolchainError
 from opweld.kernels import lint
 from opweld.kernels.builds import Choice, OpBuilds
+from opweld.kernels.parameters import Parameter
 from opweld.kernels.plan import Plan
 from opweld.kernels.program import Program
 from opweld.kernels.targets import CPU
-from opweld.pytorch import devices, private
+from opweld.pytorch import devices, private, writes
 from opweld.pytorch.copies import CopyWarning
 from opweld.pytorch.forward.interface import PlanOwner, Registered
-from opweld.pytorch.tensors import empty_tensor
+from opweld.pytorch.tensors import bind, empty_tensor, map_tensors, refuse_odd_memory
 from opweld.signature.binding import Binding, Described
 from opweld.signature.dtypes import NAMES_BY_CODE
 from opweld.signature.launch import Launch
-from opweld.signature.model import Signature
+from opweld.signature.model import MULTIPROCESSORS, Signature
 
 
 class Declared(PlanOwner):
@@ -49,8 +51,27 @@ class Declared(PlanOwner):
     def register(self, op: Any, signature: Signature) -> Registered:
         """Makes the runtime the op's kernel."""
         words = self._plan.encode(self.launch, [*self.signature.types, *self.builds.values])
-        shortcut = _native.register(signature.qualified_name, words, self._plan.names, self)
-        return Registered(lambda: _native.unregister(shortcut), shortcut, under_autocast=True)
+        is_boxed = signature.has_only_tensors_and_numbers
+        shortcut = _native.register(signature.qualified_name, words, self._plan.names, self, is_boxed)
+        if is_boxed:
+            return Registered(lambda: _native.unregister(shortcut), shortcut, under_autocast=True)
+
+        def kernel(*given: Any) -> Any:
+            """torch's stable functions do not pass every kind of argument, so Python does."""
+            arguments = signature.complete(writes.apart(signature, given) if signature.writes else given)
+            results = shortcut(*arguments)
+            if results is NotImplemented:
+                refuse_odd_memory(signature, arguments)
+                bind(signature, arguments)
+                results = shortcut(*map_tensors(signature, arguments, lambda _, x: x.as_subclass(torch.Tensor)))
+            if results is NotImplemented:
+                raise ToolchainError(
+                    f"{signature.qualified_name}: its lists, dtypes, generators and optional scalars need tensors on "
+                    f"the CPU or a CUDA device, and THPVariable_Wrap in torch {torch.__version__}"
+                )
+            return results
+
+        return Registered(private.register_for_every_device(op, kernel), shortcut, under_autocast=True)
 
     def build_like(self, earlier: Declared) -> None:
         """Builds what `earlier` last ran, if this op has it too, so that a bad edit fails before it replaces it."""
@@ -62,27 +83,30 @@ class Declared(PlanOwner):
         if fits and (self.program.cuda or device == CPU):
             self._load(device, mode, choice)
 
-    def _load(self, device: int, mode: int, choice: Choice) -> tuple[_native.Kernel, tuple[str, ...]]:
-        """The kernel, and the names of its parameters."""
+    def _load(
+        self, device: int, mode: int, choice: Choice
+    ) -> tuple[_native.Kernel, list[tuple[str | None, Parameter]]]:
         is_cuda = self.program.uses_cuda(self.signature.qualified_name, device, mode)
         loaded = self.builds.load(devices.backend_for(device, mode), is_cuda, choice)
         self.last_built = device, mode, choice
         return loaded
 
     @private.never_compiled
-    def build(self, wanted: Sequence[int]) -> tuple[_native.Kernel, tuple[int, ...]]:
+    def build(self, wanted: Sequence[int]) -> tuple[_native.Kernel, bytes]:
         """The kernel for a device, a mode and the plan's key, and where its parameters come from."""
         device, mode, *key = wanted
         choice: dict[str, Any] = dict(zip([*self.signature.types, *self.builds.values], key, strict=True))
         choice |= {variable: NAMES_BY_CODE[choice[variable]] for variable in self.signature.types}
         kernel, parameters = self._load(device, mode, choice)
-        lint.after_build(self.signature, itertools.compress(parameters, _native.writable(kernel)))
-        return kernel, self._plan.sources(parameters)
+        lint.after_build(self.signature, (name for name, each in parameters if name and each.can_write))
+        return kernel, self._plan.sources([name for name, _ in parameters])
 
     @private.never_compiled
     def explain(self, given: Sequence[Any]) -> None:
         """Does slowly what the runtime failed at, to raise the reason."""
-        binding = Binding(self.signature, [Described(*v) if isinstance(v, tuple) else v for v in given])
+        binding = Binding(self.signature, [_described(value) for value in given])
+        info = devices.device_info(torch.empty(0, device=binding.device))
+        binding.values.setdefault(MULTIPROCESSORS, info.multiprocessors)
         held = []  # together they may be too much
         for tensor in (*self.signature.results, *self.signature.scratch):
             held.append(empty_tensor(binding, tensor))
@@ -92,3 +116,9 @@ class Declared(PlanOwner):
                 binding.size(size, what)
         binding.size(self.launch.shared, "the shared memory")
         binding.size(self.launch.cluster, "the cluster")
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, list):
+        return [Described(*item) for item in value]
+    return Described(*value) if isinstance(value, tuple) else value

@@ -19,11 +19,15 @@ from opweld.pytorch.copies import CopyWarning
 from opweld.pytorch.forward.interface import PlanOwner, Registered, Skipped
 from opweld.pytorch.ragged.array import Ragged, unchecked
 from opweld.pytorch.ragged.offsets import check_same_rows
-from opweld.pytorch.tensors import bind, describe, pack, unpack
+from opweld.pytorch.tensors import bind, describe, given_tensors, pack, refuse_odd_memory, unpack
 from opweld.signature.binding import Binding
 from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
 
 _dense_copy = functools.partial(torch.clone, memory_format=torch.contiguous_format)
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and not tensor.data_ptr() & 15
 
 
 class HostSide(PlanOwner):
@@ -42,7 +46,6 @@ class HostSide(PlanOwner):
         names = picked(self.function, offered, f"the host side of {signature.qualified_name}")
         self._dimensions = [name for name in signature.dimensions if name in names]
         self._names = [argument.name for argument in signature.arguments]
-        self._in_place = [tensor.name for tensor in signature.inputs if tensor.in_place]
         self._ragged = [(tensor.name, tensor.offsets) for tensor in signature.inputs if tensor.offsets]
         self._run = self._by_position([argument for argument in arguments if argument.name in names])
         plan = Plan(signature)
@@ -106,7 +109,7 @@ class HostSide(PlanOwner):
         binding = bind(self.signature, arguments)
         given = dict(zip(self._names, arguments, strict=True))
         flat = self._dense(given)
-        read_only = {t.name: flat[t.name] for t in self.signature.inputs if not t.in_place and flat[t.name] is not None}
+        read_only = {name: x for item, name, x in given_tensors(self.signature, [*flat.values()]) if not item.in_place}
         is_checked = modes.current() is modes.Mode.CHECKED
         with checked.watching(read_only) if is_checked else contextlib.nullcontext():
             returned = [self._run(*flat.values(), *(binding.values[name] for name in self._dimensions))]
@@ -114,9 +117,7 @@ class HostSide(PlanOwner):
             if is_checked:
                 named = zip((result.name for result in self.signature.results), unpack(results), strict=True)
                 checked.refuse_unwritten(self.signature.qualified_name, named)
-        for name in self._in_place:
-            if flat[name] is not given[name]:
-                given[name].copy_(flat[name])
+        writes.copy_back(self.signature, arguments, [*flat.values()])
         return results
 
     @private.never_compiled
@@ -143,15 +144,12 @@ class HostSide(PlanOwner):
         """The arguments, with contiguous, 16-byte-aligned copies where needed."""
         flat, arguments = given.copy(), tuple(given.values())
         writes.refuse_overlaps(self.signature, arguments)
+        refuse_odd_memory(self.signature, arguments)
         for tensor in self.signature.inputs:
             value = given[tensor.name]
-            if value is None:
-                continue
-            if value.layout is not torch.strided:
-                raise ValueError(f"{self.signature.about(tensor)} must be dense, got {value.layout}")
-            if value.numel() and not value.untyped_storage().nbytes():
-                raise ValueError(f"{self.signature.about(tensor)} has no memory: its storage was freed")
-            if not value.is_contiguous() or value.data_ptr() & 15:
+            if tensor.kind == "list":
+                flat[tensor.name] = [item if _is_dense(item) else _dense_copy(item) for item in value]
+            elif value is not None and not _is_dense(value):
                 flat[tensor.name] = self._make_dense(self._names.index(tensor.name), arguments)
         for name, offsets in self._ragged:
             if given[name] is not None or given[offsets] is not None:

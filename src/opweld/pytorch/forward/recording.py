@@ -17,6 +17,7 @@ import torch
 
 from opweld import _native
 from opweld.errors import Error
+from opweld.kernels.parameters import Parameter
 from opweld.kernels.record import Operand, Record, Window
 from opweld.kernels.targets import CPU
 from opweld.pytorch import private
@@ -52,7 +53,9 @@ class Recording(torch.overrides.TorchFunctionMode):
         self._mark = object()
         self._refusal: Error | None = None
         self._device = next((value.device for value in tensors(arguments)), torch.device("cpu"))
-        self._written = {i for i, item in enumerate(signature.arguments) if getattr(item, "in_place", False)}
+        self._inputs: dict[int, str] = {}  # the buffers that it may not write
+        self._listed = 0
+        self._generator = next((value for value in arguments if isinstance(value, torch.Generator)), None)
         self.arguments = [self._stand_in(i, value) for i, value in enumerate(arguments)]
         """For the host side."""
 
@@ -83,11 +86,30 @@ class Recording(torch.overrides.TorchFunctionMode):
         """The runtime calls it in place of the kernel."""
         if device != (CPU if self._device.index is None else self._device.index):
             self.refuse(f"launch {name} with no tensor on {self._device}")
+        kinds = [
+            kind for code in _native.parameter_codes(kernel) if (kind := Parameter("", code).kind) != "field_offset"
+        ]
         with private.without_function_modes():
-            operands: list[Operand] = [
-                tuple(self._window(tensor, f"passes {name}") for tensor in tensors(pair)) or pair[0] for pair in given
-            ]
+            operands = [self._operand(name, kind, *pair) for kind, pair in zip(kinds, given, strict=True)]
         self._record.launch(kernel, geometry, operands)
+
+    def _operand(self, kernel: str, parameter: str, value: Any, extra: Any) -> Operand:
+        """`extra` is a ragged tensor's offsets, or a tensor map's bytes."""
+        windows = tuple(self._window(tensor, f"passes {kernel}") for tensor in tensors([value, extra]))
+        if isinstance(value, tuple):
+            return Operand("list", len(value), windows)
+        if windows:
+            return Operand("tensor", 0, windows, extra if isinstance(extra, bytes) else b"")
+        if isinstance(value, bytes):
+            return Operand("bytes", len(value), data=value)
+        if parameter == "random" or value is None or value is ...:
+            return Operand("generator" if parameter == "random" else "absent" if value is None else "blank")
+        return Operand(type(value).__name__, value)
+
+    def draw_from(self, generator: torch.Generator | None) -> None:
+        """A launch is about to take it. The replay draws from the op's own."""
+        if generator is not self._generator:
+            self._fail("launches with a generator that is not its own argument, which replay=True cannot repeat")
 
     def depend_on(self, multiprocessors: int) -> None:
         self._record.multiprocessors = multiprocessors
@@ -116,10 +138,17 @@ class Recording(torch.overrides.TorchFunctionMode):
 
     def _stand_in(self, index: int, value: Any) -> Any:
         """Another object for each argument, so that two which are one tensor today stay two."""
+        item = self._signature.arguments[index]
+        if isinstance(value, list | tuple):
+            return [self._stand_in(index, each) for each in value]
         if not isinstance(value, torch.Tensor):
             return value
+        self._listed += item.kind == "list"
+        buffer = -1 - self._listed if item.kind == "list" else index
+        if not getattr(item, "in_place", False):
+            self._inputs[buffer] = item.name
         is_dense = value.is_contiguous() and value.data_ptr() % 16 == 0
-        return self._with_origin(value.detach() if is_dense else value.new_empty(value.shape), index)
+        return self._with_origin(value.detach() if is_dense else value.new_empty(value.shape), buffer)
 
     def _with_origin(self, tensor: torch.Tensor, buffer: int) -> torch.Tensor:
         setattr(tensor, _ORIGIN, (self._mark, buffer, int(tensor.storage_offset()) * tensor.element_size()))
@@ -152,8 +181,7 @@ class Recording(torch.overrides.TorchFunctionMode):
         if not isinstance(value, numbers.Real):
             self.refuse(f"fill a tensor with a {type(value).__name__}")
         window = self._window(tensor, "fills")
-        if window.buffer < len(self.arguments) and window.buffer not in self._written:
-            name = self._signature.arguments[window.buffer].name
+        if name := self._inputs.get(window.buffer):
             self._fail(f"fills its input '{name}'; mark that with ! in the signature to write it in place")
         held = torch.full((), value, dtype=tensor.dtype, device="cpu").item()  # type: ignore[call-overload]
         self._record.fill(window, held.real)

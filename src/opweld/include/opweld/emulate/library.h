@@ -47,8 +47,6 @@ struct CountTo<0, Index...> : Indices<Index...> {};
 // Calls `Caller::call(shape, arguments...)` with the parameters that the runtime packed.
 template <typename Caller, typename... P>
 struct Unpack {
-    static constexpr unsigned codes[] = {abi::Describe<P>::code..., 0};
-
     template <int... Index>
     static void spread([[maybe_unused]] void** parameters, const Shape& shape, Indices<Index...>) {
         Caller::call(shape, *static_cast<typename Stored<P>::type*>(parameters[Index])...);
@@ -60,7 +58,7 @@ struct Unpack {
 
 template <typename Caller, typename Result, typename... P>
 constexpr Entry entry_of(Result (*)(P...)) {
-    return {sizeof...(P), Unpack<Caller, P...>::codes, Unpack<Caller, P...>::call};
+    return {abi::CodesOf<P...>::count, abi::Table<abi::CodesOf<P...>>::codes, Unpack<Caller, P...>::call};
 }
 
 template <auto Function>

@@ -37,7 +37,7 @@ struct Glue;
 
 template <auto Function, typename Result, typename... P>
 struct Glue<Function, Result (*)(P...)> {
-    static constexpr unsigned codes[] = {abi::Describe<P>::code..., 0};
+    using Codes = abi::CodesOf<P...>;
 
     template <size_t... Index>
     static void spread([[maybe_unused]] void** parameters, std::index_sequence<Index...>) {
@@ -61,8 +61,10 @@ struct Glue<Function, Result (*)(P...)> {
         end_call();
     }
 
-    static constexpr emulate::Entry host_entry() { return {sizeof...(P), codes, call}; }
-    static constexpr emulate::Entry kernel_entry() { return {sizeof...(P), codes, launch}; }
+    static constexpr emulate::Entry host_entry() { return {Codes::count, abi::Table<Codes>::codes, call}; }
+    static constexpr emulate::Entry kernel_entry() {
+        return {Codes::count, abi::Table<Codes>::codes, launch};
+    }
 };
 
 }  // namespace ow::nvcc

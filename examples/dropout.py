@@ -1,0 +1,73 @@
+"""Dropout that keeps no mask: the backward draws the same numbers again, from the key of the forward's stream."""
+
+import torch
+
+import opweld as ow
+
+SOURCE = r"""
+// A thread owns 16 bytes, so it makes one load and one store, and uses all of each block of Philox.
+template <typename T>
+__device__ void drop(const T* x, float p, ow::Random random, T* out, int64_t count) {
+    constexpr int each = 16 / sizeof(T);
+    struct alignas(16) Pack { T at[each]; };
+    const int64_t first = (blockIdx.x * int64_t(blockDim.x) + threadIdx.x) * each;
+    const ow::acc_t<T> scale = p < 1 ? 1 / (1 - ow::acc_t<T>(p)) : 0;
+    const auto dropped = [&](T value, int64_t i) {
+        return T(ow::acc_t<T>(value) * (random.uniform(i) >= p ? scale : 0));
+    };
+    if (first + each <= count) {
+        Pack pack = *reinterpret_cast<const Pack*>(x + first);
+#pragma unroll
+        for (int j = 0; j < each; ++j) pack.at[j] = dropped(pack.at[j], first + j);
+        *reinterpret_cast<Pack*>(out + first) = pack;
+    } else {
+        for (int64_t i = first; i < count; ++i) out[i] = dropped(x[i], i);
+    }
+}
+
+template <typename T>
+__global__ void dropout(const T* x, float p, ow::Random generator, T* out, int64_t* key, int64_t x_numel) {
+    drop(x, p, generator, out, x_numel);
+    if (blockIdx.x == 0 && threadIdx.x == 0) *key = generator.key();
+}
+
+template <typename T>
+__global__ void dropout_again(const T* x, float p, ow::Random key, T* out, int64_t x_numel) {
+    drop(x, p, key, out, x_numel);
+}"""
+THREADS = "max(1, cdiv(x_numel * sizeof(T), 16))"
+
+again = ow.op(
+    "demo::dropout_again(T[...] x, int64[] key, float p) -> T[...] out",
+    SOURCE,
+    threads=THREADS,
+    backward=lambda grad_out, key, p: {"x": again(grad_out, key, p)},
+)
+dropout = ow.op(
+    "demo::dropout(T[...] x, float p = 0.5, Generator? generator = None) -> (T[...] out, int64[] key)",
+    SOURCE,
+    threads=THREADS,
+    requires="0 <= p <= 1",
+    backward=lambda grad_out, key, p: {"x": again(grad_out, key, p)},
+)
+
+
+def main():
+    x = torch.ones(100_003, device="cuda" if torch.cuda.is_available() else "cpu", requires_grad=True)
+    torch.manual_seed(0)
+    out, _ = dropout(x, 0.25)
+    out.sum().backward()
+    share = (out == 0).float().mean().item()
+    print(f"dropped {share:.1%}, and kept the mean at {out.mean():.3f}")
+    assert abs(share - 0.25) < 0.01
+    torch.testing.assert_close(out, (out != 0) / 0.75)
+    assert torch.equal(x.grad, out)
+    assert not torch.equal(dropout(x, 0.25)[0], out)
+
+    torch.manual_seed(0)
+    with ow.checked():
+        assert torch.equal(dropout(x[:1003], 0.25)[0], out[:1003])
+
+
+if __name__ == "__main__":
+    main()

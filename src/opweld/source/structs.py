@@ -1,0 +1,207 @@
+"""Finds the names of the fields of a function's struct parameters. Their types and places are the compiler's job."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from opweld.errors import CompileError
+from opweld.source.scan import Function, split
+from opweld.source.text import Source
+from opweld.source.tokens import Token, tokenize
+
+Fields = dict[int, tuple[str, ...]]
+"""By the place of the parameter. A nested struct's field is a path, such as `shape.rows`."""
+
+MOST_FIELDS = 100
+_MOST_HEADERS = 64
+_MOST_LEVELS = 8
+_ATTRIBUTES = {"alignas", "__align__", "__attribute__", "decltype"}
+_QUALIFIERS = {"const", "volatile", "mutable", "struct", "class", "typename", "__grid_constant__", *_ATTRIBUTES}
+_NO_FIELD = {"static", "using", "typedef", "friend", "template", "static_assert", "operator"}
+_NUMBER = re.compile(r"bool|char|short|int|long|unsigned|float|double|size_t|u?int\d+_t|__half|__nv_\w+")
+
+
+def glue(fields: Fields) -> str:
+    """What follows the source, for the compiler to describe them."""
+    lines = []
+    for index, paths in fields.items():
+        has, each = (", ".join(f"{macro}({path})" for path in paths) for macro in ("OW_HAS", "OW_FIELD"))
+        lines.append(f"OW_FIELDS({index}, ({has}), {each})")
+    return "\n".join(['\n\n#line 1 "<opweld>"', "#include <opweld/fields.h>", *lines, ""]) if lines else ""
+
+
+class _Unreadable(Exception):
+    """The struct may have a field that its text does not show."""
+
+
+class Structs:
+    """Those of a source and of the user's own headers. Nothing is read until a parameter could be one."""
+
+    def __init__(self, source: Source, include_dirs: Callable[[], Sequence[Path]]) -> None:
+        self._source = source
+        self._include_dirs = include_dirs
+
+    def of(self, function: Function, template: Sequence[str] = (), but: Collection[str] = ()) -> Fields:
+        """`template` has its first template arguments, and `but` the names of parameters to pass over."""
+        if all(name in but for name in function.parameters):
+            return {}
+        arguments = {each.name: " ".join(each.default) for each in function.template}
+        arguments |= zip((each.name for each in function.template), template, strict=False)
+        found = {}
+        for index, (name, tokens) in enumerate(zip(function.parameters, _parameters(function), strict=False)):
+            if name not in but:
+                with contextlib.suppress(_Unreadable):
+                    found[index] = self._paths(_type_name(_before(tokens, name)), arguments, 0)
+        return {index: paths for index, paths in found.items() if 0 < len(paths) <= MOST_FIELDS}
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        sources, seen, folders = [self._source], set[Path](), self._include_dirs()
+        for each in sources:  # grows as it goes
+            for name in re.findall(r'^[ \t]*#\s*include\s*["<](.*?)[">]', each.text, re.MULTILINE):
+                path = next((top / name for top in (each.folder, *folders) if (top / name).is_file()), None)
+                if path and path.resolve() not in seen and len(seen) < _MOST_HEADERS:
+                    seen.add(path.resolve())
+                    with contextlib.suppress(CompileError):  # the compiler will say so
+                        sources.append(Source.read(path))
+        return [source.text for source in sources]
+
+    @cached_property
+    def _declaring_macros(self) -> set[str]:
+        pattern = r"^[ \t]*#\s*define\s+(\w+)(?:\\\n|[^\n;])*;"
+        return {name for text in self._texts for name in re.findall(pattern, text, re.MULTILINE)}
+
+    def _paths(self, name: str | None, arguments: Mapping[str, str], level: int) -> tuple[str, ...]:
+        """`arguments` are what the names of template parameters stand for."""
+        if name is None or level > _MOST_LEVELS or _NUMBER.fullmatch(name):
+            raise _Unreadable
+        if name in arguments:
+            return self._paths(_type_name(list(tokenize(arguments[name]))), {}, level + 1)
+        defining = rf"(?:\b(?:struct|class|using|typedef)\b[^;{{}}]*|}}\s*)\b{name}\s*(?:final\b|[:{{=;])"
+        texts = (text for text in self._texts if name in text and re.search(defining, text))
+        readings = {reading for text in texts for reading in self._definitions(text, name, arguments, level + 1)}
+        if len(readings) != 1:
+            raise _Unreadable
+        return readings.pop()
+
+    def _definitions(self, text: str, name: str, arguments: Mapping[str, str], level: int) -> Iterator[tuple[str, ...]]:
+        tokens = [token for token in tokenize(text) if token.kind != "directive"]
+        words = [*(token.text for token in tokens), ";", ";"]
+        for i, word in enumerate(words):
+            if word not in ("struct", "class", "using", "typedef") or words[i - 1] in ("<", ",", "enum"):
+                continue
+            end = next(j for j in range(i, len(words)) if words[j] in ("{", ";"))
+            head = tokens[i + 1 : end]
+            if word == "using" and words[i + 1 : i + 3] == [name, "="]:
+                yield self._paths(_type_name(head[2:]), arguments, level)
+            elif word == "typedef" and words[end - 1 : end + 1] == [name, ";"] and words[end - 2] != name:
+                yield self._paths(_type_name(head[:-1]), arguments, level)
+            elif word in ("struct", "class") and words[end] == "{":
+                colon = next((j for j, token in enumerate(head) if token.text == ":"), len(head))
+                after = _after(tokens, end)
+                if name in (_type_name(head[:colon]), words[after] if words[i - 1] == "typedef" else None):
+                    bases = split([Token("symbol", "(", 0), *head[colon + 1 :], Token("symbol", ")", 0)], 0)[0]
+                    inherited = (path for base in bases for path in self._paths(_type_name(base), {}, level))
+                    yield tuple(dict.fromkeys([*inherited, *self._fields(name, tokens[end + 1 : after - 1], level)]))
+
+    def _fields(self, struct: str, body: list[Token], level: int) -> Iterator[str]:
+        for statement in _statements(body):
+            words = [token.text for token in _outer(statement)]
+            words = words[: words.index("=")] if "=" in words and "operator" not in words else words
+            if self._declaring_macros.intersection(words[:1]) or words in (["union", "{"], ["struct", "{"]):
+                raise _Unreadable
+            if _NO_FIELD.intersection(words):
+                continue
+            if "(" in words:
+                opening = _outer(statement)[words.index("(")]
+                is_macro = words[1:2] == ["("] and words[0] != struct
+                if is_macro or statement[statement.index(opening) + 1].text == "*":
+                    raise _Unreadable
+                continue
+            if words[0] in ("struct", "class", "union", "enum") and words[-1] == "{":
+                continue
+            declarators = split([Token("symbol", "(", 0), *statement, Token("symbol", ")", 0)], 0)[0]
+            kind = _type_name(_before(declarators[0], _declared(declarators[0])))
+            for tokens in declarators:
+                name, inner = _declared(tokens), tuple[str, ...]()
+                if not any(token.text in ("*", "[") for token in _outer(tokens)):
+                    with contextlib.suppress(_Unreadable):
+                        inner = self._paths(kind, {}, level)
+                yield from (f"{name}.{path}" for path in inner) if inner else [name]
+
+
+def _parameters(function: Function) -> list[list[Token]]:
+    head = [
+        Token("name" if word.isidentifier() else "symbol", word, 0) for word in function.words[: function.head_length]
+    ]
+    name = function.name.rpartition("::")[2]
+    openings = [i + 1 for i, token in enumerate(head[:-1]) if token.text == name and head[i + 1].text == "("]
+    return split(head, openings[-1])[0] if openings else []
+
+
+def _after(tokens: Sequence[Token], opening: int) -> int:
+    """The index that follows the closing brace."""
+    depth = 0
+    for i in range(opening, len(tokens)):
+        depth += (tokens[i].text == "{") - (tokens[i].text == "}")
+        if not depth:
+            return i + 1
+    return len(tokens)
+
+
+def _statements(body: list[Token]) -> Iterator[list[Token]]:
+    """A struct's declarations, with nothing left between braces. A member function ends with its body."""
+    statement: list[Token] = []
+    i = 0
+    while i < len(body):
+        token = body[i]
+        i = _after(body, i) if token.text == "{" else i + 1
+        statement += [token, body[i - 1]] if token.text == "{" else [] if token.text == ";" else [token]
+        words = [each.text for each in _outer(statement)] if token.text in ("{", ":") else []
+        is_function = token.text == "{" and "(" in words and ("operator" in words or "=" not in words)
+        if words in (["public", ":"], ["private", ":"], ["protected", ":"]):
+            statement = []
+        elif statement and (token.text == ";" or (is_function and (i == len(body) or body[i].text not in (",", "{")))):
+            yield statement
+            statement = []
+
+
+def _outer(tokens: Sequence[Token]) -> list[Token]:
+    """Each bracket is left as its opener, and attributes go."""
+    outer, i = [], 0
+    while i < len(tokens):
+        token, is_attribute = tokens[i], i > 0 and tokens[i - 1].text in _ATTRIBUTES
+        is_template = token.text == "<" and i > 0 and tokens[i - 1].kind == "name" and tokens[i - 1].text != "operator"
+        i = split(tokens, i)[1] if token.text in ("(", "[", "{") or is_template else i + 1
+        outer += [] if is_attribute or token.text in _ATTRIBUTES else [token]
+    return outer
+
+
+def _declared(tokens: Sequence[Token]) -> str:
+    outer = _outer(tokens)
+    end = next((i for i, token in enumerate(outer) if token.text in ("=", ":")), len(outer))
+    names = [token.text for token in outer[:end] if token.kind == "name"]
+    if not names:
+        raise _Unreadable
+    return names[-1]
+
+
+def _before(tokens: list[Token], name: str) -> list[Token]:
+    """A declaration's type. An array is left whole, which names no type."""
+    outer = _outer(tokens)
+    places = [i for i, token in enumerate(outer) if token.text == name]
+    is_array = any(token.text == "[" for token in outer)
+    return (
+        [Token("symbol", "*", 0)] if is_array else [t for t in outer[: places[-1] if places else None] if t.text != "<"]
+    )
+
+
+def _type_name(tokens: Sequence[Token]) -> str | None:
+    """`Params` for `const ns::Params<T>`; None for a pointer, and for opweld's own types."""
+    words = [token.text for token in _outer(tokens) if token.text not in (*_QUALIFIERS, "final")]
+    names = [word for word in words if word.isidentifier()]
+    return names[-1] if names and "*" not in words and names[0] != "ow" else None
