@@ -46,8 +46,8 @@ def _adam(settings: Settings) -> Table:
     table = Table("A step of Adam on 1,000 tensors, in µs, host included", columns)
     table.notes.append("The first pair is each optimiser's step(), with fused=True for torch; the second is its op.")
     example, device = _example("adam"), settings.device
-    for least, most in ((1, 64), (1, 8192 // _shrink(settings)), (1, 524288 // _shrink(settings))):
-        sizes = torch.randint(least, most + 1, (1000,), generator=torch.Generator().manual_seed(0)).tolist()
+    for most in (64, 8192, 524288 // _shrink(settings))[: 1 if settings.quick else None]:
+        sizes = torch.randint(1, most + 1, (1000,), generator=torch.Generator().manual_seed(0)).tolist()
         ours = [torch.randn(size, device=device) for size in sizes]
         theirs, grads = [p.clone() for p in ours], [torch.randn_like(p) for p in ours]
         for p, q, grad in zip(ours, theirs, grads, strict=True):
@@ -67,7 +67,7 @@ def _adam(settings: Settings) -> Table:
             "torch's op": partial(torch._fused_adam_, theirs, grads, means, squares, [], steps, **options),
         }
         a, b, c, d = (1e6 * time for time in wall_times(works, device, 0.01 if settings.quick else 0.3).values())
-        table.add(f"{least} to {most:,}", a, b, ratio(b, a), c, d, ratio(d, c))
+        table.add(f"1 to {most:,}", a, b, ratio(b, a), c, d, ratio(d, c))
     return table
 
 

@@ -10,18 +10,21 @@ template <typename T>
 __device__ void drop(const T* x, float p, ow::Random random, T* out, int64_t count) {
     constexpr int each = 16 / sizeof(T);
     struct alignas(16) Pack { T at[each]; };
-    const int64_t first = (blockIdx.x * int64_t(blockDim.x) + threadIdx.x) * each;
+    const int64_t thread = blockIdx.x * int64_t(blockDim.x) + threadIdx.x, first = thread * each;
+    const bool is_whole = first + each <= count;
+    Pack pack{};
+    if (is_whole) pack = *reinterpret_cast<const Pack*>(x + first);
+    const auto numbers = random.uniform<each>(thread);  // while the load is under way
     const ow::acc_t<T> scale = p < 1 ? 1 / (1 - ow::acc_t<T>(p)) : 0;
-    const auto dropped = [&](T value, int64_t i) {
-        return T(ow::acc_t<T>(value) * (random.uniform(i) >= p ? scale : 0));
-    };
-    if (first + each <= count) {
-        Pack pack = *reinterpret_cast<const Pack*>(x + first);
+    const auto dropped = [&](T value, int j) { return T(ow::acc_t<T>(value) * (numbers[j] >= p ? scale : 0)); };
+    if (is_whole) {
 #pragma unroll
-        for (int j = 0; j < each; ++j) pack.at[j] = dropped(pack.at[j], first + j);
+        for (int j = 0; j < each; ++j) pack.at[j] = dropped(pack.at[j], j);
         *reinterpret_cast<Pack*>(out + first) = pack;
     } else {
-        for (int64_t i = first; i < count; ++i) out[i] = dropped(x[i], i);
+#pragma unroll
+        for (int j = 0; j < each; ++j)
+            if (first + j < count) out[first + j] = dropped(x[first + j], j);
     }
 }
 

@@ -13,6 +13,10 @@ __global__ void draw(ow::Random generator, int64_t first, int64_t* bits, float* 
     bits[i] = generator.bits(first + i);
     uniform[i] = generator.uniform(first + i);
     normal[i] = generator.normal(first + i);
+    const int64_t at = first + i;
+    if (generator.bits<8>(at / 8)[at % 8] != bits[i] || generator.uniform<2>(at / 2)[at % 2] != uniform[i] ||
+        fabsf(generator.normal<4>(at / 4)[at % 4] - normal[i]) > 1e-5f)
+        bits[i] = -1;
 }
 
 __global__ void noisy(const float* x, ow::Random generator, float* out, float* noise, int x_numel) {

@@ -9,7 +9,7 @@ import torch
 
 from opweld.errors import Error
 from opweld.pytorch import private, random, writes
-from opweld.pytorch.tensors import given_tensors, map_tensors, pack, unpack
+from opweld.pytorch.tensors import pack, unpack
 from opweld.signature.batch import ELLIPSIS, axis_of, has_dimension
 from opweld.signature.model import Signature, Tensor
 
@@ -21,14 +21,57 @@ class _Samples(NamedTuple):
     dim: int
 
 
+class _Folding:
+    """Makes the samples the outer part of one dimension of `batch=`, or the first dimension of `...`."""
+
+    def __init__(self, signature: Signature, name: str) -> None:
+        self._merges = name != ELLIPSIS
+        self.arguments = {
+            i: (item, axis_of(item, name))
+            for i, item in enumerate(signature.arguments)
+            if isinstance(item, Tensor) and has_dimension(item, name)
+        }
+        """Those that have the dimension, by place, with its axis."""
+        self._results = [axis_of(item, name) for item in signature.results]
+
+    def call(self, op: Any, size: int, given: Sequence[Any]) -> list[_Samples] | None:
+        """None for a misfit, which a sample's call then words."""
+        arguments, lengths, copies = list(given), [], []
+        for i, (item, own_axis) in self.arguments.items():
+            if given[i] is None:
+                continue
+            tensors = []
+            for each in _items(given[i]):
+                whole, dim = each if type(each) is _Samples else (each.expand(size, *each.shape), 0)
+                rank = whole.dim() - 1
+                if rank < len(item.dims) or (rank > len(item.dims) and item.ellipsis is None):
+                    return None
+                axis = own_axis if own_axis >= 0 else own_axis + rank
+                moved = whole if dim == axis else whole.movedim(dim, axis)
+                tensors.append(moved.flatten(axis, axis + 1) if self._merges else moved)
+                lengths.append(moved.shape[axis + 1] if self._merges else 1)
+                if item.in_place and self._merges and not _folds_as_a_view(moved, axis):
+                    copies.append((moved, tensors[-1]))
+            arguments[i] = tensors if item.kind == "list" else tensors[0]
+        if not lengths or not all(private.holds(length == lengths[0]) for length in lengths[1:]):
+            return None
+        results = []
+        for value, axis in zip(unpack(op(*arguments)), self._results, strict=True):
+            axis %= value.dim()
+            results.append(_Samples(torch.unflatten(value, axis, (size, lengths[0])) if self._merges else value, axis))
+        for target, copy in copies:
+            target.copy_(copy.view(target.shape))
+        return results
+
+
 class Batching:
     def __init__(self, signature: Signature, op: Any) -> None:
         self._signature = signature
         self._op = op
         # A folded dimension is larger than the caller's, so a condition on it would be misjudged.
         limited = {name.removesuffix("_numel") for name in signature.requires.names} if signature.requires else set()
-        self._foldable = [
-            name
+        self._foldings = [
+            _Folding(signature, name)
             for name in signature.batch
             if name not in limited and not any(has_dimension(t, name) and t.name in limited for t in signature.inputs)
         ]
@@ -42,8 +85,7 @@ class Batching:
     def _kernel(self, *given: Any) -> Any:
         signature, vmap = self._signature, private.Vmap()
         arguments = [_unwrapped(vmap, value) for value in signature.complete(given)]
-        pairs = list(zip(signature.arguments, arguments, strict=True))
-        batched = [item for item, value in pairs if any(isinstance(each, _Samples) for each in _items(value))]
+        batched = {i for i, value in enumerate(arguments) if _Samples in map(type, _items(value))}
         randomness = vmap.randomness if signature.is_random else None
         if randomness == "error":
             raise Error(f'{signature.qualified_name} is random, so vmap needs randomness="different" or "same"')
@@ -57,9 +99,11 @@ class Batching:
                 )
             if signature.writes:
                 arguments = self._with_writes_checked(arguments)
-            suits = (n for n in self._foldable if all(isinstance(t, Tensor) and has_dimension(t, n) for t in batched))
-            name = next(suits, None) if randomness != "same" and vmap.batch_size else None
-            results = self._folded(name, vmap.batch_size, arguments) if name else None
+            results = None
+            for folding in self._foldings if randomness != "same" and vmap.batch_size else ():
+                if batched <= folding.arguments.keys():
+                    results = folding.call(self._op, vmap.batch_size, arguments)
+                    break
             if results is None:
                 results = self._one_by_one(vmap.batch_size, randomness == "same", arguments)
         return pack([vmap.wrap(*result) for result in results])
@@ -72,52 +116,6 @@ class Batching:
         wholes = tuple(map(_whole, arguments))
         writes.refuse_overlaps(signature, wholes, with_inputs=False)
         return list(map(_with_whole, arguments, writes.apart(signature, wholes)))
-
-    def _folded(self, name: str, size: int, arguments: Sequence[Any]) -> list[_Samples] | None:
-        """The samples become the outer part of that dimension. None for a misfit, which a sample's call then words."""
-        signature = self._signature
-        spread: list[Any] = []  # with the samples just before the dimension
-        lengths = []
-        for item, value in zip(signature.arguments, arguments, strict=True):
-            if not isinstance(item, Tensor) or value is None or not has_dimension(item, name):
-                spread.append(value)
-                continue
-            moved = []
-            for each in _items(value):
-                whole, dim = each if isinstance(each, _Samples) else (each.expand(size, *each.shape), 0)
-                spare = whole.dim() - 1 - len(item.dims)
-                if spare < 0 or (spare and item.ellipsis is None):
-                    return None
-                axis = axis_of(item, name, whole.dim() - 1)
-                moved.append(whole if dim == axis else whole.movedim(dim, axis))
-                lengths += [] if name == ELLIPSIS else [moved[-1].shape[axis + 1]]
-            spread.append(moved if item.kind == "list" else moved[0])
-        if name == ELLIPSIS:
-            if not any(has_dimension(item, name) for item, _, _ in given_tensors(signature, spread)):
-                return None
-            pairs = zip(signature.results, unpack(self._op(*spread)), strict=True)
-            return [_Samples(value, axis_of(item, name, value.dim())) for item, value in pairs]
-        if not lengths or not all(private.holds(length == lengths[0]) for length in lengths):
-            return None
-
-        def fold(item: Tensor, value: torch.Tensor) -> torch.Tensor:
-            if not has_dimension(item, name):
-                return value
-            axis = axis_of(item, name, value.dim() - 1)
-            return value.flatten(axis, axis + 1)
-
-        def unfold(item: Tensor, value: torch.Tensor) -> _Samples:
-            axis = axis_of(item, name, value.dim())
-            return _Samples(value.unflatten(axis, (size, lengths[0])), axis)
-
-        folded = map_tensors(signature, spread, fold)
-        results = unpack(self._op(*folded))
-        if signature.writes:
-            tensors = zip(given_tensors(signature, spread), given_tensors(signature, folded), strict=True)
-            for (item, _, value), (_, _, flat) in tensors:
-                if item.in_place and not _folds_as_a_view(value, axis_of(item, name, flat.dim())):
-                    value.copy_(unfold(item, flat).whole)
-        return list(map(unfold, signature.results, results))
 
     def _one_by_one(self, size: int, are_alike: bool, arguments: Sequence[Any]) -> list[_Samples]:
         """With `are_alike`, each call draws the same random numbers."""

@@ -96,7 +96,7 @@ class _Call:
         item, rank = part.item, part.value.dim()
         assert isinstance(item, Tensor)
         for name in (name for name in self._signature.batch if has_dimension(item, name)):
-            start, count = axis_of(item, name, rank), rank - len(item.dims) if name == ELLIPSIS else 1
+            start, count = axis_of(item, name) % max(rank, 1), rank - len(item.dims) if name == ELLIPSIS else 1
             for m, placement in enumerate(part.value.placements):
                 if type(placement) is self._library.Shard and 0 <= placement.dim % rank - start < count:
                     self._splits.setdefault((part.group, m), _Split(name, placement.dim % rank - start))
@@ -104,7 +104,7 @@ class _Call:
     def _placements(self, item: Tensor | Scalar, group: int, rank: int) -> tuple[Any, ...]:
         splits = (self._splits.get((group, m)) for m in range(self._mesh.ndim))
         return tuple(
-            self._library.Shard(axis_of(item, split.name, rank) + split.depth)
+            self._library.Shard(axis_of(item, split.name) % rank + split.depth)
             if split and isinstance(item, Tensor) and has_dimension(item, split.name)
             else self._library.Replicate()
             for split in splits

@@ -32,11 +32,11 @@ def with_batch(signature: Signature, batch: str | Sequence[str] | None) -> Signa
     return replace(signature, batch=names)
 
 
-def axis_of(tensor: Tensor, name: str, rank: int) -> int:
-    """Where a tensor of this rank has a dimension of its own, or where its `...` starts."""
+def axis_of(tensor: Tensor, name: str) -> int:
+    """Of a dimension that the tensor has, negative if it follows `...`; or where its `...` starts."""
     if name == ELLIPSIS:
         return tensor.ellipsis or 0
-    return next(tensor.axis(d) % rank for d, dim in enumerate(tensor.dims) if dim.name == name)
+    return next(tensor.axis(d) for d, dim in enumerate(tensor.dims) if dim.name == name)
 
 
 def has_dimension(tensor: Tensor, name: str) -> bool:

@@ -28,46 +28,93 @@ struct Philox {
         one_round(key, n + 3), one_round(key, n + 4);
     }
     OW_INLINE void one_round(uint64_t key, uint32_t n) {
-        const uint64_t first = uint64_t(a) * 0xD2511F53u, second = uint64_t(c) * 0xCD9E8D57u;
-        a = uint32_t(second >> 32) ^ b ^ (uint32_t(key) + n * 0x9E3779B9u);
-        c = uint32_t(first >> 32) ^ d ^ (uint32_t(key >> 32) + n * 0xBB67AE85u);
-        b = uint32_t(second);
-        d = uint32_t(first);
+        const uint32_t high = high_half(a, 0xD2511F53u), low = a * 0xD2511F53u;
+        a = high_half(c, 0xCD9E8D57u) ^ b ^ (uint32_t(key) + n * 0x9E3779B9u);
+        b = c * 0xCD9E8D57u;
+        c = high ^ d ^ (uint32_t(key >> 32) + n * 0xBB67AE85u);
+        d = low;
     }
+    // Left to itself, NVRTC would do the whole round in 64 bits.
+    static OW_INLINE uint32_t high_half(uint32_t x, uint32_t y) {
+        return OW_ON_GPU(__umulhi(x, y), uint32_t(uint64_t(x) * y >> 32));
+    }
+};
+
+template <typename T, int Count>
+struct Numbers {
+    T values[Count];
+    OW_INLINE T operator[](int i) const { return values[i]; }
 };
 }  // namespace detail
 
-// Numbers 4k to 4k + 3 come from one block of Philox, so a thread that takes all four pays for one.
+// Each function has a second form, such as uniform<4>(k), for the k-th group of that many numbers. Philox
+// makes four at a time, so a group of four costs what one number does.
 struct Random {
     const int64_t* key_at_;  // null unless the key is in memory, as it is in a CUDA graph
     int64_t key_;
 
     // It decides the whole stream. An `int64[]` tensor that holds it can be taken as an ow::Random.
-    OW_INLINE int64_t key() const {
-        int64_t key = key_;
-        // As assembly that reads no memory, the compiler loads it once however many numbers are taken.
-        OW_ON_GPU(
-            asm("{ .reg .pred p; setp.ne.u64 p, %1, 0; @p ld.u64 %0, [%1]; }" : "+l"(key) : "l"(key_at_)),
-            if (key_at_) key = *key_at_);
-        return key;
-    }
+    OW_INLINE int64_t key() const { return key_at_ ? *key_at_ : key_; }
 
-    OW_INLINE uint32_t bits(int64_t i) const {
-        const detail::Philox block(key(), uint64_t(i) >> 2, 0);
-        return i & 2 ? (i & 1 ? block.d : block.c) : (i & 1 ? block.b : block.a);
-    }
-
+    OW_INLINE uint32_t bits(int64_t i) const { return bits<1>(i)[0]; }
     // In [0, 1): the top 24 of bits(i).
-    OW_INLINE float uniform(int64_t i) const { return float(bits(i) >> 8) * (1.0f / 16777216); }
+    OW_INLINE float uniform(int64_t i) const { return uniform<1>(i)[0]; }
+    // Of mean 0 and variance 1, and independent of bits(i).
+    OW_INLINE float normal(int64_t i) const { return normal<1>(i)[0]; }
 
-    // Of mean 0 and variance 1, by Box and Muller, and independent of bits(i).
-    OW_INLINE float normal(int64_t i) const {
-        const detail::Philox block(key(), uint64_t(i) >> 2, 1);
-        const float size = (float(i & 2 ? block.c : block.a) + 0.5f) * (1.0f / 4294967296);
-        const float angle = float(int32_t(i & 2 ? block.d : block.b)) * (3.14159265f / 2147483648);
-        return OW_ON_GPU(sqrtf(-2 * logf(size)) * (i & 1 ? sinf(angle) : cosf(angle)),
-                         __builtin_sqrtf(-2 * __builtin_logf(size)) *
-                             (i & 1 ? __builtin_sinf(angle) : __builtin_cosf(angle)));
+    template <int Count>
+    OW_INLINE detail::Numbers<uint32_t, Count> bits(int64_t k) const {
+        return group<uint32_t, Count, Bits>(k);
+    }
+    template <int Count>
+    OW_INLINE detail::Numbers<float, Count> uniform(int64_t k) const {
+        return group<float, Count, Uniform>(k);
+    }
+    template <int Count>
+    OW_INLINE detail::Numbers<float, Count> normal(int64_t k) const {
+        return group<float, Count, Normal>(k);
+    }
+
+  private:
+    // Each makes number i of a block.
+    struct Bits {
+        static constexpr uint32_t stream = 0;
+        static OW_INLINE uint32_t of(const detail::Philox& block, int i) {
+            return i & 2 ? (i & 1 ? block.d : block.c) : (i & 1 ? block.b : block.a);
+        }
+    };
+    struct Uniform {
+        static constexpr uint32_t stream = 0;
+        static OW_INLINE float of(const detail::Philox& block, int i) {
+            return float(Bits::of(block, i) >> 8) * (1.0f / 16777216);
+        }
+    };
+    struct Normal {  // by Box and Muller
+        static constexpr uint32_t stream = 1;
+        static OW_INLINE float of(const detail::Philox& block, int i) {
+            const float size = (float(Bits::of(block, i & 2)) + 0.5f) * (1.0f / 4294967296);
+            const float angle = float(int32_t(Bits::of(block, i | 1))) * (3.14159265f / 2147483648);
+            return OW_ON_GPU(sqrtf(-2 * logf(size)) * (i & 1 ? sinf(angle) : cosf(angle)),
+                             __builtin_sqrtf(-2 * __builtin_logf(size)) *
+                                 (i & 1 ? __builtin_sinf(angle) : __builtin_cosf(angle)));
+        }
+    };
+
+    template <typename T, int Count, typename Kind>
+    OW_INLINE detail::Numbers<T, Count> group(uint64_t k) const {
+        static_assert(Count > 0 && (Count < 3 || Count % 4 == 0),
+                      "a group has 1, 2 or a multiple of 4 numbers");
+        const int64_t own = key();
+        const uint64_t first = Count < 4 ? k * Count / 4 : k * (Count / 4);
+        detail::Numbers<T, Count> numbers;
+        OW_ON_GPU(_Pragma("unroll"), )
+        for (int at = 0; at < Count; at += 4) {
+            const detail::Philox block(own, first + at / 4, Kind::stream);
+            OW_ON_GPU(_Pragma("unroll"), )
+            for (int i = 0; i < (Count < 4 ? Count : 4); ++i)
+                numbers.values[at + i] = Kind::of(block, int(k * Count % 4) + i);
+        }
+        return numbers;
     }
 };
 
