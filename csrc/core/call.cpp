@@ -131,7 +131,8 @@ Argument OpCall::argument(const Variant& variant, int parameter) {
     if (!handles_[i]) return other_argument(i);
     const Item& item = plan_.items[i];
     const abi::Parameter p = variant.kernel->parameters[parameter];
-    const bool is_strided = axes && p.kind() == abi::Kind::pointer && has_strides(i, axes, p.alignment());
+    const bool is_strided =
+        axes && p.kind() == abi::Kind::pointer && views_[i].is_dense_but_for(axes, p.alignment());
     Argument tensor{
         Argument::Kind::tensor, item.role, plan_.names[i].c_str(),
         p.kind() == abi::Kind::tensor || is_strided ? views_ + i : dense(i),
@@ -174,20 +175,6 @@ Argument OpCall::stride(int i, int axis) const {
         fail(Fault::value, plan_.name, ": the kernel takes ", plan_.names[i], "_stride", axis, ", but '",
              plan_.names[i], "' has ", views_[i].rank, views_[i].rank == 1 ? " dimension" : " dimensions");
     return number(Value::of(handles_[i] ? views_[i].strides[axis] : 0));
-}
-
-// Whether a pointer can see the tensor as it is. `named` has a bit for each stride that the kernel takes.
-// A pointer to vectors needs each row to be whole and aligned.
-bool OpCall::has_strides(int i, int named, int alignment) const {
-    const View& view = views_[i];
-    const int size = DType::of(view.dtype).element_size();
-    int64_t dense = 1;
-    for (int64_t d = view.rank; d-- > 0; dense *= view.sizes[d]) {
-        if (view.sizes[d] == 1 || view.strides[d] == dense) continue;
-        if (d >= 16 || !(named >> d & 1)) return false;
-        if (alignment > size && (d == view.rank - 1 || view.strides[d] * size % alignment)) return false;
-    }
-    return reinterpret_cast<uintptr_t>(view.data) % alignment == 0;
 }
 
 void OpCall::make_list_dense(int i) {

@@ -51,7 +51,6 @@ class OpCall : public Match {
     Argument argument(const Variant& variant, int parameter);
     Argument other_argument(int i);
     Argument stride(int i, int axis) const;
-    bool has_strides(int i, int named, int alignment) const;
     Argument draw();
 
     const View* dense(int i);

@@ -283,6 +283,20 @@ void Kernel::try_out(const Geometry& geometry, const Argument* arguments, int co
     if (has_grid) check_geometry(name, geometry);
 }
 
+// A module's kernel is told them by parameters that are named as an op's would be.
+bool Kernel::is_told_strides(int index, const Argument& argument) const {
+    if (argument.is_strided || argument.bytes) return true;
+    if (argument.role != Role::unknown || parameter_names.empty() ||
+        parameters[index].kind() != Kind::pointer)
+        return false;
+    uint64_t named = 0;
+    for (int d = 0; d < std::min<int64_t>(argument.view->rank, 64); ++d) {
+        const std::string stride = parameter_names[index] + "_stride" + std::to_string(d);
+        named |= uint64_t(std::count(parameter_names.begin(), parameter_names.end(), stride) > 0) << d;
+    }
+    return argument.view->is_dense_but_for(named, parameters[index].alignment());
+}
+
 void Kernel::pack(const Argument* arguments, int count, Fault misfit, Packed& packed) const {
     if (size_t(count) != parameters.size())
         fail(misfit, name, ": expected ", parameters.size(), " arguments, got ", count);
@@ -303,7 +317,7 @@ void Kernel::pack(const Argument* arguments, int count, Fault misfit, Packed& pa
         int64_t number[2] = {0, 1};  // as an ow::Optional has it
         if (argument.kind == Argument::Kind::tensor) {
             const View& view = *argument.view;
-            if (p.kind() != Kind::tensor && !view.is_contiguous() && !argument.is_strided && !argument.bytes)
+            if (p.kind() != Kind::tensor && !view.is_contiguous() && !is_told_strides(i, argument))
                 refuse(Fault::value,
                        ", which needs a contiguous tensor; pass .contiguous(), or take an ow::Tensor");
             if (reinterpret_cast<uintptr_t>(view.data) & (p.alignment() - 1))

@@ -93,6 +93,7 @@ class Kernel {
     };
 
     void pack(const Argument* arguments, int count, Fault misfit, Packed& packed) const;
+    bool is_told_strides(int index, const Argument& argument) const;
     void run_with_tables(const Call& call);
     virtual void run(const Call& call) = 0;
     virtual bool is_for_a_gpu() const { return false; }

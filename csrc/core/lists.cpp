@@ -7,10 +7,10 @@ void Match::set_list(int i, std::vector<TensorHandle> tensors) {
     if (!lists_) lists_.reset(new List[plan_.arguments]);
     List& list = lists_[i];
     list.handles = std::move(tensors);
-    list.views.reserve(list.handles.size());
+    list.views.resize(list.handles.size());
     int64_t total = 0, most = 0;
-    for (const TensorHandle tensor : list.handles) {
-        const int64_t numel = list.views.emplace_back(framework.view(tensor)).numel;
+    for (size_t k = 0; k < list.handles.size(); ++k) {
+        const int64_t numel = (new (&list.views[k]) View(framework.view(list.handles[k])))->numel;
         total += numel;
         most = std::max(most, numel);
     }
@@ -68,8 +68,14 @@ void Match::for_each_tensor(Visit visit) const {
     }
 }
 
+size_t Match::tensor_count() const {
+    size_t count = 0;
+    for (int i = 0; i < plan_.arguments; ++i) count += bool(handles_[i]) + lists_[i].views.size();
+    return count;
+}
+
 bool Match::overwrites_among_lists() const {
-    Overlaps overlaps;
+    Overlaps overlaps(tensor_count());
     std::vector<bool> written;
     for_each_tensor([&](int i, int, const View& view) {
         written.push_back(plan_.items[i].role == Role::in_place);
@@ -81,7 +87,7 @@ bool Match::overwrites_among_lists() const {
 }
 
 void Match::check_overlaps_among_lists() const {
-    Overlaps overlaps;
+    Overlaps overlaps(tensor_count());
     for_each_tensor(
         [&](int i, int, const View& view) { overlaps.add(view, plan_.items[i].role == Role::in_place); });
     const std::vector<Overlaps::Pair> pairs = overlaps.find();

@@ -115,6 +115,7 @@ class Match {
     // These are in lists.cpp.
     bool bind_list(int i, bool& placed);
     bool lists_fit() const;
+    size_t tensor_count() const;
     bool overwrites_among_lists() const;
     void check_overlaps_among_lists() const;
     // Calls visit(item, place in its list or -1, view) for each tensor among the arguments.

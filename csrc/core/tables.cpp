@@ -27,6 +27,7 @@ Tables::Tables(const Kernel& kernel, const Call& call, int device) {
         const View *first = argument.view, *last = first + argument.integer;
         const bool shares =
             !lists.empty() && has_equal_sizes(call.arguments[lists.back().parameter], argument);
+        words_.reserve(words_.size() + 2 * argument.integer + 1);
         lists.push_back({i, words_.size(), shares ? lists.back().offsets : words_.size() + argument.integer});
         for (const View* view = first; view != last; ++view)
             words_.push_back(reinterpret_cast<int64_t>(view->data));

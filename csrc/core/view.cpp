@@ -58,6 +58,17 @@ bool View::is_contiguous() const {
     return true;
 }
 
+bool View::is_dense_but_for(uint64_t named, int alignment) const {
+    const int size = DType::of(dtype).element_size();
+    int64_t dense = 1;
+    for (int64_t d = rank; d-- > 0; dense *= sizes[d]) {
+        if (sizes[d] == 1 || strides[d] == dense) continue;
+        if (d >= 64 || !(named >> d & 1)) return false;
+        if (alignment > size && (d == rank - 1 || strides[d] * size % alignment)) return false;
+    }
+    return reinterpret_cast<uintptr_t>(data) % alignment == 0;
+}
+
 int64_t View::span_bytes() const {
     if (numel == 0) return 0;
     int64_t last = 0;
@@ -97,7 +108,11 @@ bool View::overlaps(const View& other) const {
 }
 
 void Overlaps::add(const View& view, bool is_written) {
-    spans_.push_back({view.data, view.data + view.span_bytes(), &view, is_written});
+    Span& span = spans_.emplace_back();
+    span.start = view.data;
+    span.end = view.data + view.span_bytes();
+    span.view = &view;
+    span.is_written = is_written;
 }
 
 std::vector<Overlaps::Pair> Overlaps::find() const {

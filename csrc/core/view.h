@@ -27,6 +27,9 @@ struct View {
     bool is_contiguous() const;
     // As a kernel's pointer is promised it: contiguous, and aligned to 16 bytes.
     bool is_dense() const { return is_contiguous() && reinterpret_cast<uintptr_t>(data) % 16 == 0; }
+    // Whether a pointer of this alignment can see it, given the strides that have a bit in `named`. A pointer
+    // to vectors needs each row to be whole and aligned.
+    bool is_dense_but_for(uint64_t named, int alignment) const;
     // From the first element to the end of the last, gaps included.
     int64_t span_bytes() const;
     bool overlaps_itself() const;
@@ -40,6 +43,8 @@ class Overlaps {
     struct Pair {
         int written, other;
     };
+
+    explicit Overlaps(size_t count) { spans_.reserve(count); }
 
     void add(const View& view, bool is_written);
     // All those of which the first is written.

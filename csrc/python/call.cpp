@@ -1,5 +1,6 @@
 #include "python/call.h"
 
+#include "opweld/random.h"
 #include "python/kernels.h"
 
 namespace ow {

@@ -172,7 +172,7 @@ View view_of(PyObject* tensor) {
 // `written` tensors are written, and each pair begins with one of those.
 Ref overlaps(PyObject* const* args, Py_ssize_t count) {
     std::vector<View> views(count - 1);
-    Overlaps overlaps;
+    Overlaps overlaps(views.size());
     for (Py_ssize_t i = 0; i < count - 1; ++i)
         overlaps.add(views[i] = view_of(args[i + 1]), i < to_int(args[0]));
     Ref pairs = Ref::take(PyList_New(0));

@@ -17,9 +17,47 @@ bool in_forward_mode() {
     return active;
 }
 
-bool is_number(PyObject* object) {
-    return PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyBool_Check(object);
+// Whether autograd can take it as it is. The shortcut looks closer.
+bool suits(const Item& scalar, PyObject* object) {
+    return PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyBool_Check(object) ||
+           (scalar.optional && object == Py_None) || scalar.kind >= Item::Kind::dtype;
 }
+
+bool counts_writes(const Item& item, const Borrowed& tensor) {
+    return item.role == Role::in_place && !tensor.is_inference();
+}
+
+// What a call's tensors ask for.
+struct Survey {
+    const bool is_recording, is_in_inference_mode;
+    bool is_tracked = false;
+
+    // False if it needs the dispatcher.
+    bool take(PyObject* object, const Item& item, Borrowed& tensor) {
+        if (!is_plain_tensor(object) || tensor.take(object) != Borrowed::Memory::as_it_reads) return false;
+        is_tracked = is_tracked || (is_recording && requires_gradient(object));
+        return item.role != Role::in_place || !tensor.is_inference() || is_in_inference_mode;
+    }
+};
+
+struct Lists {
+    std::vector<Ref> held;  // their tensors, in tuples
+    std::vector<Borrowed> written;
+
+    bool take(PyObject* list, const Item& item, Survey& survey) {
+        if (!PyList_Check(list) && !PyTuple_Check(list)) return false;
+        PyObject* tensors = held.emplace_back(Ref::take(PySequence_Tuple(list))).get();
+        const Py_ssize_t count = PyTuple_Size(tensors);
+        size_t writes = written.size();
+        written.resize(writes + count);
+        for (Py_ssize_t k = 0; k < count; ++k) {
+            if (!survey.take(PyTuple_GetItem(tensors, k), item, written[writes])) return false;
+            writes += counts_writes(item, written[writes]);
+        }
+        written.resize(writes);
+        return true;
+    }
+};
 
 class Route {
   public:
@@ -46,43 +84,29 @@ class Route {
         const bool is_recording = apply_.get() != Py_False && shim::aoti_torch_grad_mode_is_enabled();
 
         const Plan& plan = shortcut_.plan();
-        Borrowed written[max_tensors], tensor;
-        std::vector<Borrowed> written_in_lists;
-        std::vector<Ref> held;  // the lists' tensors
+        Borrowed written[max_tensors];
+        std::unique_ptr<Lists> lists;
         int writes = 0;
-        bool is_tracked = false;
-        const auto is_usable = [&](PyObject* object, const Item& item) {
-            if (!is_plain_tensor(object) || tensor.take(object) != Borrowed::Memory::as_it_reads)
-                return false;
-            is_tracked = is_tracked || (is_recording && requires_gradient(object));
-            if (item.role != Role::in_place) return true;
-            if (tensor.is_inference()) return bool(keys.included & torch::inference_keys);
-            item.kind == Item::Kind::list ? written_in_lists.push_back(tensor)
-                                          : void(written[writes++] = tensor);
-            return true;
-        };
+        Survey survey{is_recording, bool(keys.included & torch::inference_keys)};
         for (int i = 0; i < plan.arguments; ++i) {
             const Item& item = plan.items[i];
-            if (item.is_scalar()) {
-                if (!is_number(given[i]) && !(item.optional && given[i] == Py_None) &&
-                    item.kind < Item::Kind::dtype)
-                    return {};
-            } else if (item.kind != Item::Kind::list) {
-                if (given[i] != Py_None && !is_usable(given[i], item)) return {};
+            if (item.is_scalar() ? suits(item, given[i]) : given[i] == Py_None) continue;
+            if (item.is_scalar()) return {};
+            if (item.kind == Item::Kind::list) {
+                if (!lists) lists = std::make_unique<Lists>();
+                if (!lists->take(given[i], item, survey)) return {};
             } else {
-                if (!PyList_Check(given[i]) && !PyTuple_Check(given[i])) return {};
-                PyObject* tensors = held.emplace_back(Ref::take(PySequence_Tuple(given[i]))).get();
-                for (Py_ssize_t k = 0, count = PyTuple_Size(tensors); k < count; ++k)
-                    if (!is_usable(PyTuple_GetItem(tensors, k), item)) return {};
+                if (!survey.take(given[i], item, written[writes])) return {};
+                writes += counts_writes(item, written[writes]);
             }
         }
-        if (is_tracked && (keys.excluded || apply_.get() == Py_None)) return {};
-        if (is_tracked)
+        if (survey.is_tracked && (keys.excluded || apply_.get() == Py_None)) return {};
+        if (survey.is_tracked)
             return Ref::take(PyObject_CallObject(apply_.get(), tuple_of(given, plan.arguments).get()));
         Ref results = shortcut_.call(given, lenient);
-        if (!results.get()) return results;
-        while (writes) torch::count_write(written[--writes].handle());
-        for (Borrowed& each : written_in_lists) torch::count_write(each.handle());
+        while (results.get() && writes) torch::count_write(written[--writes].handle());
+        if (results.get() && lists)
+            for (Borrowed& tensor : lists->written) torch::count_write(tensor.handle());
         return results;
     }
 

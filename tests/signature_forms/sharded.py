@@ -1,5 +1,8 @@
 """test_batch.py runs it on four ranks."""
 
+import runpy
+from pathlib import Path
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -74,6 +77,7 @@ def main():
     drawn = noise(distribute_tensor(x, square, [Shard(0), Replicate()])).to_local()
     dist.all_gather(parts := [torch.empty_like(drawn) for _ in range(4)], drawn)
     assert torch.equal(parts[0], parts[1]) and torch.equal(parts[2], parts[3]) and not torch.equal(parts[0], parts[2])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "sharded_rows.py"))["sharded"](x[0])
     print(f"rank {rank} is right\n", end="")
     dist.destroy_process_group()
 

@@ -102,3 +102,4 @@ def test_dtensors_over_four_ranks(tmp_path):
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300)
     assert done.stdout.count("is right") == 4, done.stdout + done.stderr
+    assert "rank 0 worked on 2 of 6 rows" in done.stdout

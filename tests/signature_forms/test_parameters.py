@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import opweld as ow
@@ -101,6 +103,8 @@ kernels = ow.Module(
         *out = float2(*x).y + float(more) + raw->w;
     }
 
+    __global__ void corner(const float* x, int x_stride0, float* out) { *out = x[x_stride0 + 1]; }
+
     __global__ void tile(const __grid_constant__ CUtensorMap map, int column, int row, float* out) {
     #if __CUDA_ARCH__ >= 900
         __shared__ alignas(128) float box[2 * 4];
@@ -181,7 +185,7 @@ MISLAID = type("Mislaid", (ctypes.Structure,), {"_fields_": (("first", ctypes.c_
 
 
 @pytest.mark.parametrize(
-    ("given", "error", "message"),
+    ("changed", "error", "message"),
     [
         ({"job": job(X, X, tags=1)}, TypeError, "'job' has no field 'tags'"),
         ({"job": job(X, X, extent={"rows": 1})}, TypeError, "lacks a value for extent.columns"),
@@ -197,9 +201,9 @@ MISLAID = type("Mislaid", (ctypes.Structure,), {"_fields_": (("first", ctypes.c_
         ({"more": 1}, TypeError, "expected 3 arguments, got 4"),
     ],
 )
-def test_bad_structs(given, error, message):
+def test_bad_structs(changed, error, message):
     with ow.emulate(), pytest.raises(error, match=re.escape(message)):
-        kernels.work[1, 1](*({"job": job(X, X), "pair": (0, 0), "halves": (0, 0)} | given).values())
+        kernels.work[1, 1](*({"job": job(X, X), "pair": (0, 0), "halves": (0, 0)} | changed).values())
 
 
 def test_an_ops_struct_names_only_what_the_signature_has():
@@ -223,6 +227,8 @@ def test_an_ops_struct_names_only_what_the_signature_has():
         ("struct Q { int z; }; class P : public Q { public: ow::Tensor<float, 2> t; };", "z t"),
         ("#define MORE int b;\nstruct P { MORE int a; };", ""),
         ("struct P { FIELD(b); int a; };", ""),
+        ("struct P { int a ALIGNED(16); int b; };", ""),
+        ("struct P { = ; int a; };", ""),
         ("struct P { union { int a; float b; }; int c; };", ""),
         ("struct P { int (*f)(int); int a; };", ""),
         ("struct P : Unknown { int a; };", ""),
@@ -235,6 +241,14 @@ def test_fields_are_read_whole_or_not_at_all(text, paths):
     (function,) = scan("__global__ void k(int n, const P p, P* pointer) {}")
     found = Program.of(text, None, None, (), (), ()).structs(is_cuda=True).of(function)
     assert found == ({1: tuple(paths.split())} if paths else {})
+
+
+def test_a_modules_kernel_that_names_a_stride_takes_gaps_there(device):
+    x = torch.randn(4, 6, device=device)
+    kernels.corner[1, 1](x[::2, 1:], 12, out := x.new_empty(1))
+    assert out.item() == x[2, 2].item()
+    with pytest.raises(ValueError, match="needs a contiguous tensor"):
+        kernels.corner[1, 1](x[:, ::2], 6, out)
 
 
 def test_a_module_takes_fp8(device):
@@ -291,3 +305,14 @@ def test_it_builds_for_a_gpu(arch):
     look.compile(arch)
     kernels.compile(*(TRIPLED if arch == "sm_80" else ["work"]), arch=arch)
     kernels.compile("widen" if arch == "sm_80" else "tile", arch=arch)
+
+
+WORDS = "struct P Q a b int using typedef operator enum union public alignas ; ; { } ( ) [ ] < > , : :: = * 1".split()  # noqa: SIM905
+
+
+@given(st.lists(st.sampled_from(WORDS), max_size=25))
+def test_any_text_gives_fields_or_none(words):
+    (function,) = scan("__global__ void k(P p) {}")
+    text = f"struct P {{ {' '.join(words)} }};"
+    for paths in Program.of(text, None, None, (), (), ()).structs(is_cuda=True).of(function).values():
+        assert all(part.isidentifier() for path in paths for part in path.split("."))

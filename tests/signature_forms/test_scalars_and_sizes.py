@@ -63,6 +63,17 @@ def test_they_compile_and_export(device, compiled):
     assert_same(torch.export.export(module, (x, None)).module()(x, None), function(x, None))
 
 
+def test_check_takes_fp8_in_and_out():
+    def turn(x, w):
+        return (-x.float()).to(x.dtype), x.float() * w
+
+    signature = "forms::turn(float8_e5m2[N] x, float32[N] w) -> (float8_e5m2[N] out, float32[N] y)"
+    op = ow.op(signature, backward=lambda grad_y, x: {"w": grad_y * x.float()})(turn)
+    ow.testing.check(op, turn, torch.randn(5).to(FP8[1]), torch.randn(5))
+    with pytest.raises(AssertionError, match="result 'out' differs"):
+        ow.testing.check(op, lambda x, w: (x, x.float() * w), torch.ones(5).to(FP8[1]), torch.randn(5))
+
+
 def test_a_record_tells_none_from_zero_and_one_dtype_from_another():
     @ow.op("forms::full(float? value = None, dtype O = float32) -> O[1] out", replay=True)
     def full(value, O):  # noqa: E741

@@ -67,6 +67,22 @@ def test_a_registry_takes_batch(tmp_path):
         ow.load_registry(tmp_path / "bad.yaml", strict=True, namespace="forms_unbatched")
 
 
+def test_a_registry_takes_a_backward_through_a_write(tmp_path):
+    entries = """
+custom:
+  - {func: "triple_(Tensor(a!) x) -> Tensor(a!)", cpu: k.cpp, backward: triple_backward}
+  - {func: "triple_backward(Tensor grad) -> Tensor", cpu: k.cpp}
+"""
+    source = (
+        "void triple_(float* x) { *x *= 3; } void triple_backward(const float* grad, float* out) { *out = 3 * *grad; }"
+    )
+    write(tmp_path, {"ops.yaml": entries, "k.cpp": source})
+    ops = ow.load_registry(tmp_path / "ops.yaml", strict=True, namespace="forms_written")
+    leaf = torch.ones(1, requires_grad=True)
+    ops.triple_(hidden := 2 * leaf)
+    assert (hidden.item(), torch.autograd.grad(hidden, leaf)[0].item()) == (6, 6)
+
+
 def test_an_op_travels_whole():
     op = ow.op(
         "forms::sent(T[B] x, dtype O = float64) -> O[B] out", batch="B", jvp=lambda tangent_x: {"out": 2 * tangent_x}

@@ -13,8 +13,6 @@ from opweld.pytorch.tensors import bind, pack, unpack
 from opweld.signature.batch import ELLIPSIS, axis_of, has_dimension
 from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
 
-_MODULE = "torch.distributed.tensor"  # which takes a second to import, so it is left to those who use it
-
 
 class Sharding:
     """One op's rule. It outlives a definition, as the op's `torch.ops` object does."""
@@ -29,9 +27,8 @@ class Sharding:
 
         @private.never_compiled
         def telling(*arguments: Any, **keywords: Any) -> Any:
-            if not self._is_known and _MODULE in sys.modules:
-                private.handle_dtensors(self._op, self._call)
-                self._is_known = True
+            if not self._is_known and private.DTENSORS in sys.modules:
+                self._is_known = private.handle_dtensors(self._op, self._call)
             return dispatch(*arguments, **keywords)
 
         return telling
@@ -60,7 +57,7 @@ class _Split(NamedTuple):
 
 class _Call:
     def __init__(self, signature: Signature, arguments: tuple[Any, ...]) -> None:
-        self._library: Any = sys.modules[_MODULE]
+        self._library: Any = sys.modules[private.DTENSORS]
         self._signature = signature
         self._arguments = arguments
         is_by_item = ELLIPSIS in signature.batch and any(item.ellipsis is not None for item in signature.lists)

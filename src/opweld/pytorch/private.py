@@ -57,6 +57,8 @@ EXTENSION_FILE: str = torch._C.__file__
 AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastPrivateUse1")
 VMAP_KEYS = ("FuncTorchBatched", "FuncTorchVmapMode")
 """For a call with a batched tensor, and for any call under vmap."""
+DTENSORS = "torch.distributed.tensor"
+"""It takes a second to import, so that is left to those who use it."""
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 OP_TYPES: tuple[type, ...] = (type(torch.ops.aten.relu.default), type(torch.ops.aten.relu))
 """An overload's, and that of the packet which holds an op's overloads."""
@@ -367,9 +369,12 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
     return getattr(tensor, "_base", None)
 
 
-def handle_dtensors(op: Any, handler: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
-    """Gives it each call of the op that has a DTensor, below autograd."""
-    _need("torch.distributed.tensor", "DTensor._op_dispatcher._custom_op_handlers")[op] = handler
+def handle_dtensors(op: Any, handler: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> bool:
+    """Gives it each call of the op that has a DTensor, below autograd. If it cannot, DTensor refuses the op."""
+    handlers = _find(DTENSORS, "DTensor._op_dispatcher._custom_op_handlers")
+    if isinstance(handlers, dict):
+        handlers[op] = handler
+    return isinstance(handlers, dict)
 
 
 def replace_functional(wrapper: torch.Tensor, value: torch.Tensor) -> None:

@@ -18,7 +18,6 @@ Fields = dict[int, tuple[str, ...]]
 
 MOST_FIELDS = 100
 _MOST_HEADERS = 64
-_MOST_LEVELS = 8
 _ATTRIBUTES = {"alignas", "__align__", "__attribute__", "decltype"}
 _QUALIFIERS = {"const", "volatile", "mutable", "struct", "class", "typename", "__grid_constant__", *_ATTRIBUTES}
 _NO_FIELD = {"static", "using", "typedef", "friend", "template", "static_assert", "operator"}
@@ -55,7 +54,7 @@ class Structs:
         for index, (name, tokens) in enumerate(zip(function.parameters, _parameters(function), strict=False)):
             if name not in but:
                 with contextlib.suppress(_Unreadable):
-                    found[index] = self._paths(_type_name(_before(tokens, name)), arguments, 0)
+                    found[index] = self._paths(_type_name(_before(tokens, name)), arguments, ())
         return {index: paths for index, paths in found.items() if 0 < len(paths) <= MOST_FIELDS}
 
     @cached_property
@@ -75,62 +74,68 @@ class Structs:
         pattern = r"^[ \t]*#\s*define\s+(\w+)(?:\\\n|[^\n;])*;"
         return {name for text in self._texts for name in re.findall(pattern, text, re.MULTILINE)}
 
-    def _paths(self, name: str | None, arguments: Mapping[str, str], level: int) -> tuple[str, ...]:
-        """`arguments` are what the names of template parameters stand for."""
-        if name is None or level > _MOST_LEVELS or _NUMBER.fullmatch(name):
+    def _paths(self, name: str | None, arguments: Mapping[str, str], via: tuple[str, ...]) -> tuple[str, ...]:
+        """`arguments` are what the names of template parameters stand for, and `via` the types that led here."""
+        if name is None or name in via or _NUMBER.fullmatch(name):
             raise _Unreadable
         if name in arguments:
-            return self._paths(_type_name(list(tokenize(arguments[name]))), {}, level + 1)
-        defining = rf"(?:\b(?:struct|class|using|typedef)\b[^;{{}}]*|}}\s*)\b{name}\s*(?:final\b|[:{{=;])"
-        texts = (text for text in self._texts if name in text and re.search(defining, text))
-        readings = {reading for text in texts for reading in self._definitions(text, name, arguments, level + 1)}
+            return self._paths(_type_name(list(tokenize(arguments[name]))), {}, via)
+        texts = [text for text in self._texts if name in text]
+        aliasing = rf"\busing\s+{name}\s*=([^;{{}}]*);|\btypedef\b([^;{{}}]*)\b{name}\s*;"
+        aliased = {_type_name(list(tokenize(a or b))) for text in texts for a, b in re.findall(aliasing, text)}
+        readings = {self._paths(other, arguments, (*via, name)) for other in aliased - {name}}
+        # Most texts have no such struct, and reading their tokens would hold up a first call.
+        defining = rf"\b(?:struct|class)\b[^;{{}}]*\b{name}\s*(?:final\b|[:{{])|}}\s*{name}\s*;"
+        for text in (text for text in texts if re.search(defining, text)):
+            readings.update(self._definitions(text, name, (*via, name)))
         if len(readings) != 1:
             raise _Unreadable
         return readings.pop()
 
-    def _definitions(self, text: str, name: str, arguments: Mapping[str, str], level: int) -> Iterator[tuple[str, ...]]:
+    def _definitions(self, text: str, name: str, via: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
         tokens = [token for token in tokenize(text) if token.kind != "directive"]
-        words = [*(token.text for token in tokens), ";", ";"]
+        words = [*(token.text for token in tokens), ";"]
         for i, word in enumerate(words):
-            if word not in ("struct", "class", "using", "typedef") or words[i - 1] in ("<", ",", "enum"):
+            if word not in ("struct", "class") or words[i - 1] in ("<", ",", "enum"):
                 continue
             end = next(j for j in range(i, len(words)) if words[j] in ("{", ";"))
-            head = tokens[i + 1 : end]
-            if word == "using" and words[i + 1 : i + 3] == [name, "="]:
-                yield self._paths(_type_name(head[2:]), arguments, level)
-            elif word == "typedef" and words[end - 1 : end + 1] == [name, ";"] and words[end - 2] != name:
-                yield self._paths(_type_name(head[:-1]), arguments, level)
-            elif word in ("struct", "class") and words[end] == "{":
-                colon = next((j for j, token in enumerate(head) if token.text == ":"), len(head))
-                after = _after(tokens, end)
-                if name in (_type_name(head[:colon]), words[after] if words[i - 1] == "typedef" else None):
-                    bases = split([Token("symbol", "(", 0), *head[colon + 1 :], Token("symbol", ")", 0)], 0)[0]
-                    inherited = (path for base in bases for path in self._paths(_type_name(base), {}, level))
-                    yield tuple(dict.fromkeys([*inherited, *self._fields(name, tokens[end + 1 : after - 1], level)]))
+            if words[end] == ";":
+                continue
+            head, after = tokens[i + 1 : end], _after(tokens, end)
+            colon = next((j for j, token in enumerate(head) if token.text == ":"), len(head))
+            if name in (_type_name(head[:colon]), words[after] if words[i - 1] == "typedef" else None):
+                bases = (_type_name(base) for base in _parts(head[colon + 1 :]))
+                inherited = [path for base in bases for path in self._paths(base, {}, via)]
+                yield tuple(dict.fromkeys([*inherited, *self._fields(name, tokens[end + 1 : after - 1], via)]))
 
-    def _fields(self, struct: str, body: list[Token], level: int) -> Iterator[str]:
+    def _fields(self, struct: str, body: list[Token], via: tuple[str, ...]) -> Iterator[str]:
         for statement in _statements(body):
             words = [token.text for token in _outer(statement)]
             words = words[: words.index("=")] if "=" in words and "operator" not in words else words
-            if self._declaring_macros.intersection(words[:1]) or words in (["union", "{"], ["struct", "{"]):
+            if (
+                not words
+                or self._declaring_macros.intersection(words[:1])
+                or words in (["union", "{"], ["struct", "{"])
+            ):
                 raise _Unreadable
             if _NO_FIELD.intersection(words):
                 continue
             if "(" in words:
-                opening = _outer(statement)[words.index("(")]
-                is_macro = words[1:2] == ["("] and words[0] != struct
-                if is_macro or statement[statement.index(opening) + 1].text == "*":
+                at = words.index("(")
+                is_macro = words[at - 1] != struct and (at == 1 or words[at - 1].isupper())
+                inside = statement[statement.index(_outer(statement)[at]) + 1 :]
+                if is_macro or not inside or inside[0].text == "*":
                     raise _Unreadable
                 continue
             if words[0] in ("struct", "class", "union", "enum") and words[-1] == "{":
                 continue
-            declarators = split([Token("symbol", "(", 0), *statement, Token("symbol", ")", 0)], 0)[0]
+            declarators = _parts(statement) or [statement]
             kind = _type_name(_before(declarators[0], _declared(declarators[0])))
             for tokens in declarators:
                 name, inner = _declared(tokens), tuple[str, ...]()
                 if not any(token.text in ("*", "[") for token in _outer(tokens)):
                     with contextlib.suppress(_Unreadable):
-                        inner = self._paths(kind, {}, level)
+                        inner = self._paths(kind, {}, via)
                 yield from (f"{name}.{path}" for path in inner) if inner else [name]
 
 
@@ -141,6 +146,11 @@ def _parameters(function: Function) -> list[list[Token]]:
     name = function.name.rpartition("::")[2]
     openings = [i + 1 for i, token in enumerate(head[:-1]) if token.text == name and head[i + 1].text == "("]
     return split(head, openings[-1])[0] if openings else []
+
+
+def _parts(tokens: Sequence[Token]) -> list[list[Token]]:
+    """Between the outer commas."""
+    return split([Token("symbol", "(", 0), *tokens, Token("symbol", ")", 0)], 0)[0]
 
 
 def _after(tokens: Sequence[Token], opening: int) -> int:

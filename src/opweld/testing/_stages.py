@@ -17,7 +17,8 @@ from opweld.pytorch.callbacks import visible
 from opweld.pytorch.copies import expecting_copies
 from opweld.pytorch.handles import Op
 from opweld.pytorch.ragged.array import Ragged
-from opweld.pytorch.tensors import map_tensors, unpack
+from opweld.pytorch.tensors import bind, map_tensors, unpack
+from opweld.signature.dtypes import FP8
 from opweld.testing._compare import Comparison
 from opweld.toolchain import nvrtc
 from opweld.toolchain.request import Request
@@ -227,10 +228,14 @@ class _Case:
             flat["device"] = torch.empty(0, dtype=torch.uint8, device=flat.get("device"))
         signature = op._definition.signature
         arguments = tuple(flat.get(argument.name, argument.default) for argument in signature.arguments)
-        # opcheck's copies of the arguments are leaves, and it cannot compare tensors of fp8.
-        if self.written:
+        dtypes = bind(signature, arguments).dtypes
+        # opcheck's copies of the arguments are leaves, and torch cannot do its sums and comparisons in fp8.
+        if self.written or any(tensor.resolve(dtypes) in FP8 for tensor in signature.tensors):
             arguments = map_tensors(signature, arguments, lambda _, tensor: tensor.detach())
-        torch.library.opcheck(op.torch_op, arguments)
+        if any(tensor.resolve(dtypes) in FP8 for tensor in signature.inputs):
+            torch.library.opcheck(op.torch_op, arguments, test_utils=("test_faketensor", "test_aot_dispatch_dynamic"))
+        else:
+            torch.library.opcheck(op.torch_op, arguments)
 
 
 def _is_list(value: Any) -> bool:

@@ -15,6 +15,8 @@ from opweld.toolchain.request import Rejected
 _SIGNS = {
     "cuda_fp16.h": r"\b(?:nv_|__)?half2?\b|\b__\w*(?:2half|half2)|\b__h[a-z]{2,}",
     "cuda_bf16.h": r"\b(?:nv_|__)\w*bfloat16",
+    "cuda_fp8.h": r"\b__nv_fp8",
+    "opweld/random.h": r"\bRandom\b",
     "type_traits": r"\b(?:is_|remove_|add_|make_(?:un)?signed|enable_if|conditional|decay|common_type|declval)"
     r"|\b(?:(?:true|false|underlying)_type|(?:integral|bool)_constant|void_t|(?:con|dis)junction)",
     "utility": r"std\b.*\b(?:move|forward|swap|exchange|(?:make_)?pair|\w+_sequence)\b",

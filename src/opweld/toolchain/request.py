@@ -20,7 +20,7 @@ from opweld.toolchain.flags import Flags, for_cuda, for_host
 INCLUDE = Path(__file__).parent.parent / "include"
 
 _HALF_HEADERS = {"cuda_fp16.h": ("__half", "__float2half"), "cuda_bf16.h": ("__nv_bfloat16", "__float2bfloat16")}
-_HALF_HEADERS |= {"cuda_fp8.h": ("__nv_fp8", "__nv_cvt_")}
+_HALF_HEADERS |= {"cuda_fp8.h": ("__nv_fp8", "__nv_cvt_"), "opweld/random.h": ("ow::Random", "using namespace ow")}
 
 
 class Rejected(Exception):

@@ -11,7 +11,7 @@ from opweld.frontends.registry.entries import unknown
 from opweld.frontends.registry.schema import Schema
 from opweld.pytorch import handles
 from opweld.pytorch.autograd.backward import Backward
-from opweld.pytorch.callbacks import visible
+from opweld.pytorch.callbacks import outputs, visible
 from opweld.pytorch.tensors import unpack
 from opweld.signature.dtypes import DTYPES
 from opweld.signature.model import Signature, Tensor
@@ -19,8 +19,8 @@ from opweld.signature.model import Signature, Tensor
 
 def backward_of(forward: Signature, target: Signature, schema: Schema | None) -> Backward:
     """`target` is the other entry's core op, and `schema` its torch schema if it was written as one."""
-    if not forward.results or not target.results or any(tensor.in_place for tensor in target.inputs):
-        raise SignatureError("both an op and its backward must return new tensors, and write none in place")
+    if not outputs(forward) or not target.results or target.writes:
+        raise SignatureError("the op must return or write a tensor; its backward must return new ones, and write none")
     parameters = visible(target)[0]
     if schema is None:
         defaults = {item.name: item.default for item in parameters if item.has_default}
@@ -51,9 +51,9 @@ def _picking(function: Any, names: Any) -> Callable[..., Any]:
 def _offered(forward: Signature) -> dict[str, str]:
     """What a backward's argument may be called, and what `ow.op` calls that. torch's habits are included."""
     arguments, results = visible(forward)
-    first = results[0].name
+    first = outputs(forward)[0].name
     own = [*(item.name for item in (*arguments, *results)), *forward.dimensions]
-    own += [f"grad_{result.name}" for result in results]
+    own += [f"grad_{tensor.name}" for tensor in outputs(forward)]
     habits = dict.fromkeys(("grad", "grad_out", "grad_output"), f"grad_{first}")
     habits |= dict.fromkeys(("result", "output"), first)
     return habits | {name: name for name in own}

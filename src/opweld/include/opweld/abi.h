@@ -3,7 +3,6 @@
 #pragma once
 
 #include "opweld/kernel.h"
-#include "opweld/random.h"
 
 struct CUstream_st;
 struct CUtensorMap_st;

@@ -143,6 +143,9 @@ struct TensorList {
     }
 };
 
+// opweld/random.h defines it, for source that names it.
+struct Random;
+
 // A scalar that may be None. Its value is then zero.
 template <typename T>
 struct Optional {
