@@ -57,6 +57,11 @@ class Tensor {
         for (const int64_t size : sizes()) count *= size;
         return count;
     }
+    IntArrayRef sym_sizes() const { return sizes(); }
+    IntArrayRef sym_strides() const { return strides(); }
+    SymInt sym_size(int64_t d) const { return size(d); }
+    SymInt sym_stride(int64_t d) const { return stride(d); }
+    SymInt sym_numel() const { return numel(); }
     int64_t element_size() const { return elementSize(scalar_type()); }
     size_t itemsize() const { return element_size(); }
     size_t nbytes() const { return numel() * element_size(); }
@@ -73,6 +78,15 @@ class Tensor {
     bool is_conj() const { return ask<bool>(".is_conj"); }
     bool is_signed() const { return ask<bool>(".is_signed"); }
     bool is_pinned() const { return ow::extension::host->pretends() || ask<bool>(".is_pinned"); }
+    bool is_variable() const { return true; }
+    bool is_nested() const { return ask<bool>("@is_nested"); }
+    bool is_alias_of(const Tensor& other) const { return ask_with<bool>("share_storage", other); }
+    int64_t _version() const { return ask<int64_t>("@_version"); }
+    void backward() const { backward(Tensor()); }
+    void backward(const Tensor& gradient, optional<bool> retains = {},
+                  bool creates_graph = false) const {
+        ask_with<Tensor>(".backward", gradient, retains, creates_graph);
+    }
     bool has_storage() const { return defined() && !is_sparse(); }
     Tensor grad() const { return ask<Tensor>("@grad"); }
     const Tensor& set_requires_grad(bool wanted) const {
@@ -89,6 +103,9 @@ class Tensor {
     int64_t get_device() const { return device().index(); }
     bool is_cuda() const { return defined() && device().is_cuda(); }
     bool is_cpu() const { return defined() && device().is_cpu(); }
+    bool is_meta() const { return defined() && device().is_meta(); }
+    bool is_mps() const { return false; }
+    bool is_xpu() const { return false; }
     DeprecatedTypeProperties type() const { return {scalar_type(), device()}; }
     TensorOptions options() const { return type(); }
     std::string toString() const { return type().toString(); }
@@ -122,6 +139,11 @@ class Tensor {
     GenericPackedTensorAccessor<T, Rank, Traits, Index> packed_accessor() const {
         return {data_ptr<T>(), sizes_of_rank(Rank), strides().data()};
     }
+    template <typename T, size_t Rank, template <typename> class Traits = DefaultPtrTraits,
+              typename Index = int64_t>
+    GenericPackedTensorAccessor<T, Rank, Traits, Index> generic_packed_accessor() const {
+        return packed_accessor<T, Rank, Traits, Index>();
+    }
     template <typename T, size_t Rank, template <typename> class Traits = DefaultPtrTraits>
     PackedTensorAccessor32<T, Rank, Traits> packed_accessor32() const {
         TORCH_CHECK(numel() <= INT32_MAX,
@@ -140,6 +162,7 @@ class Tensor {
     }
 
     Tensor contiguous() const { return is_contiguous() ? *this : ask<Tensor>(".contiguous"); }
+    optional<Tensor> expect_contiguous() const;
     Tensor contiguous(MemoryFormat format) const { return ask<Tensor>(".contiguous", format); }
     Tensor clone(optional<MemoryFormat> format = {}) const {
         return ask<Tensor>(".clone", TensorOptions().memory_format(format));
@@ -162,7 +185,8 @@ class Tensor {
     Tensor toType(ScalarType dtype) const { return to(dtype); }
     Tensor cpu() const { return to(kCPU); }
     Tensor cuda() const {
-        return is_cuda() && !ow::extension::is_checked ? *this : to(is_cuda() ? device() : kCUDA);
+        const bool is_there = device().has_index();
+        return is_there && !ow::extension::is_checked ? *this : to(is_there ? device() : kCUDA);
     }
     Tensor conj() const { return ask<Tensor>(".conj"); }
     Tensor data() const { return ask<Tensor>("data"); }
@@ -243,7 +267,7 @@ struct Caster<at::Tensor> {
 // Where torch's C++ returns an undefined tensor, its Python returns None.
 template <typename T>
 T returned(const Owned& object, T*) {
-    return std::is_same_v<T, at::Tensor> && host->is_none(object.get()) ? T{} : from_object<T>(object);
+    return std::is_same_v<T, at::Tensor> && host->is_none(object.get()) ? blank<T>() : from_object<T>(object);
 }
 template <typename... T>
 std::tuple<T...> returned(const Owned& object, std::tuple<T...>*) {
@@ -258,6 +282,8 @@ __attribute__((noinline)) Result call(const char* name, std::initializer_list<Va
 }
 
 }  // namespace ow::extension
+
+inline std::optional<at::Tensor> at::Tensor::expect_contiguous() const { return contiguous(); }
 
 template <typename Result>
 Result at::Tensor::ask(const char* name, const TensorOptions& options) const {
