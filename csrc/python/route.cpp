@@ -7,16 +7,6 @@
 namespace ow {
 namespace {
 
-PyObject* forward_ad;  // torch's module; set once, and never dropped
-
-bool in_forward_mode() {
-    static PyObject* const name = PyUnicode_InternFromString("_current_level");
-    PyObject* level = Ref::take(PyObject_GetAttr(forward_ad, name)).release();
-    const bool active = PyLong_AsLong(level) >= 0;
-    Py_DECREF(level);
-    return active;
-}
-
 // Whether autograd can take it as it is. The shortcut looks closer.
 bool suits(const Item& scalar, PyObject* object) {
     return PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyBool_Check(object) ||
@@ -78,7 +68,7 @@ class Route {
 
     // Nothing, if the call needs the dispatcher.
     Ref call(PyObject* const* given, bool lenient) const {
-        if (!gate_.is_open() || in_forward_mode()) return {};
+        if (!gate_.is_open() || torch::has_dual_level()) return {};
         const torch::ChangedKeys keys = torch::changed_keys();
         if (!under_autocast_ && keys.excluded & torch::autocast_keys) return {};
         const bool is_recording = apply_.get() != Py_False && shim::aoti_torch_grad_mode_is_enabled();
@@ -161,11 +151,10 @@ PyObject* call_through_front(PyObject* capsule, PyObject* const* args, Py_ssize_
     });
 }
 
-// prepare_routes(forward_ad, inference_keys, autocast_keys)
+// prepare_routes(inference_keys, autocast_keys)
 Ref prepare_routes(PyObject* const* args, Py_ssize_t) {
-    forward_ad = Py_NewRef(args[0]);
-    torch::inference_keys = PyLong_AsUnsignedLongLongMask(args[1]);
-    torch::autocast_keys = PyLong_AsUnsignedLongLongMask(args[2]);
+    torch::inference_keys = PyLong_AsUnsignedLongLongMask(args[0]);
+    torch::autocast_keys = PyLong_AsUnsignedLongLongMask(args[1]);
     return Ref::share(Py_None);
 }
 
@@ -203,6 +192,10 @@ Ref lead(PyObject* const* args, Py_ssize_t) {
     return Ref::share(Py_None);
 }
 
+Ref has_dual_level(PyObject* const*, Py_ssize_t) {
+    return Ref::take(PyBool_FromLong(torch::has_dual_level()));
+}
+
 Ref included_keys(PyObject* const*, Py_ssize_t) {
     return Ref::take(PyLong_FromUnsignedLongLong(torch::changed_keys().included));
 }
@@ -210,12 +203,13 @@ Ref included_keys(PyObject* const*, Py_ssize_t) {
 }  // namespace
 
 Methods route_methods() {
-    return {method<prepare_routes, 3>("prepare_routes"),
+    return {method<prepare_routes, 2>("prepare_routes"),
             method<gate, 3>("gate"),
             method<retire, 1>("retire"),
             method<route, 6>("route"),
             method<front, 1>("front"),
             method<lead, 2>("lead"),
+            method<has_dual_level, 0>("has_dual_level"),
             method<included_keys, 0>("changed_keys")};
 }
 

@@ -1,5 +1,7 @@
 #include "torch/gate.h"
 
+#include <memory>
+
 #include "torch/shim.h"
 
 namespace ow::torch {
@@ -29,9 +31,11 @@ struct Internals {
         "_ZNK3c104impl13OperatorEntry20kernelForDispatchKeyENS_11DispatchKeyE");
     void (*bump_version)(TensorHandle) =
         find_function<void(TensorHandle)>("_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE");
+    std::shared_ptr<void> (*dual_level)(uint64_t) = find_function<std::shared_ptr<void>(uint64_t)>(
+        "_ZN5torch8autograd14ForwardADLevel14try_get_by_idxEm");
 
-    const bool complete =
-        has_observers && has_function_mode && dispatcher && find_op && has_kernel && kernel && bump_version;
+    const bool complete = has_observers && has_function_mode && dispatcher && find_op && has_kernel &&
+                          kernel && bump_version && dual_level;
 };
 
 const Internals& internals() {
@@ -81,6 +85,8 @@ bool Gate::has_our_kernels() const {
         if (ours ? torch.kernel(entry_, key) != ours : torch.has_kernel(entry_, key)) return false;
     return true;
 }
+
+bool has_dual_level() { return internals().dual_level && internals().dual_level(0); }
 
 void count_write(TensorHandle tensor) { internals().bump_version(tensor); }
 

@@ -45,6 +45,9 @@ class Gate {
     std::vector<Kept> kernels_;
 };
 
+// Whether a level of forward-mode differentiation is open. A traced graph opens one without telling Python.
+bool has_dual_level();
+
 // Behind an open gate: raises the version of a tensor that is no inference tensor, as the dispatcher would.
 void count_write(TensorHandle tensor);
 

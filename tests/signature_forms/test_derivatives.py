@@ -68,6 +68,52 @@ def test_transforms_and_compilation(given, compiled):
         assert_close(transform(grow)(*given), transform(grow_by_torch)(*given))
 
 
+sine = ow.op("forms::sine(T[N] x) -> T[N] out", jvp=lambda tangent_x, x: {"out": tangent_x * x.cos()})(
+    lambda x: x.sin()
+)
+
+
+def test_forward_mode_over_forward_mode(given):
+    x, w = (each.detach() for each in given)
+    jacfwd = torch.func.jacfwd
+    assert_close(jacfwd(jacfwd(jacfwd(sine)))(x), jacfwd(jacfwd(jacfwd(torch.sin)))(x))
+
+    def curvature(op):
+        return jacfwd(jacfwd(lambda x, w: (op(y := x * w.sin(), w), y), (0, 1)), (0, 1))(x, w)
+
+    assert_close(curvature(grow), curvature(grow_by_torch))
+
+
+def by_jvp(op):
+    return lambda x: torch.func.jvp(lambda x: op(x) + x, (x,), (x,))[1]
+
+
+def by_duals(op):
+    def tangent(x):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(x, x.clone())
+            return forward_ad.unpack_dual(op(dual) + dual).tangent
+
+    return tangent
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.parametrize("tangent_of", [by_jvp, by_duals])
+def test_forward_mode_inside_a_compiled_graph(tangent_of, backend):
+    torch.compiler.reset()
+    x = torch.randn(3)
+    assert_close(torch.compile(tangent_of(sine), backend=backend, fullgraph=True)(x), x * x.cos() + x)
+
+
+def test_check_holds_a_jvp_against_the_reference():
+    ow.testing.check(sine, torch.sin, torch.randn(3))
+    swapped = ow.op(
+        "forms::swapped(T[N] a, T[N] b) -> T[N] out", jvp=lambda tangent_a, tangent_b: {"out": tangent_b - tangent_a}
+    )(lambda a, b: a - b)
+    with pytest.raises(AssertionError, match="in forward mode: the tangent of the result differs"):
+        ow.testing.check(swapped, torch.sub, torch.randn(3), torch.randn(3))
+
+
 def test_a_compiled_function_may_write_to_its_own_argument(given, compiled):
     outcomes = []
     for function in (compiled(lambda x, w: grow(x, w)), grow_by_torch):

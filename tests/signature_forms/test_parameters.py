@@ -103,6 +103,9 @@ kernels = ow.Module(
         *out = float2(*x).y + float(more) + raw->w;
     }
 
+    struct Camera { float turn[2][3]; };
+    __global__ void aim(Camera camera, float* out) { *out = camera.turn[1][0]; }
+
     __global__ void corner(const float* x, int x_stride0, float* out) { *out = x[x_stride0 + 1]; }
 
     __global__ void tile(const __grid_constant__ CUtensorMap map, int column, int row, float* out) {
@@ -249,6 +252,13 @@ def test_a_modules_kernel_that_names_a_stride_takes_gaps_there(device):
     assert out.item() == x[2, 2].item()
     with pytest.raises(ValueError, match="needs a contiguous tensor"):
         kernels.corner[1, 1](x[:, ::2], 6, out)
+
+
+def test_a_matrix_in_a_struct_is_given_row_by_row(device):
+    kernels.aim[1, 1]({"turn": [[1, 2, 3], [4, 5, 6]]}, out := torch.empty(1, device=device))
+    assert out.item() == 4
+    with pytest.raises(TypeError, match="field 'turn' must be 6 numbers of float32"):
+        kernels.aim[1, 1]({"turn": [[1, 2], [3, 4, 5, 6]]}, out)
 
 
 def test_a_module_takes_fp8(device):

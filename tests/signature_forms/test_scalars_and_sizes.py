@@ -70,8 +70,9 @@ def test_check_takes_fp8_in_and_out():
     signature = "forms::turn(float8_e5m2[N] x, float32[N] w) -> (float8_e5m2[N] out, float32[N] y)"
     op = ow.op(signature, backward=lambda grad_y, x: {"w": grad_y * x.float()})(turn)
     ow.testing.check(op, turn, torch.randn(5).to(FP8[1]), torch.randn(5))
-    with pytest.raises(AssertionError, match="result 'out' differs"):
-        ow.testing.check(op, lambda x, w: (x, x.float() * w), torch.ones(5).to(FP8[1]), torch.randn(5))
+    for value in (1.0, 0.25, torch.nan):
+        with pytest.raises(AssertionError, match="result 'out' differs"):
+            ow.testing.check(op, lambda x, w: (x, x.float() * w), torch.full((5,), value).to(FP8[1]), torch.randn(5))
 
 
 def test_a_record_tells_none_from_zero_and_one_dtype_from_another():
@@ -183,6 +184,11 @@ def test_a_signatures_own_names_keep_their_meaning():
         ("(int? n) -> float32[n] out", "'n' is not a dimension or a scalar that can be used here"),
         ("(dtype O = int32) -> O[1] out", "types= says what it can be"),
         ("(dtype float32) -> ()", "already a dtype"),
+        ("(dtype O = torch.float16) -> O[1] out", "without 'torch.'"),
+        ("(dtype? O = None) -> O[1] out", "a dtype is not optional"),
+        ("(Optional[float] x) -> ()", "as in float? cap"),
+        ("(Tensor[] xs) -> ()", "a list is List[T[...]]"),
+        ("(List[T[...]] xs = None) -> ()", "a list has no default"),
         ("(Generator g) -> ()", "as in Generator? generator = None"),
         ("(Generator? a, Generator? b) -> ()", "at most one Generator"),
         ("(List[T[...]]? xs) -> ()", "is not optional"),

@@ -32,9 +32,12 @@ _is_wanted = switches.is_on("OPWELD_SHORTCUT", default=True)
 _native.prepare_calls(
     {getattr(torch, name): dtype.code for name, dtype in DTYPES.items()}, torch.Generator, random.draw
 )
-_native.prepare_routes(
-    torch.autograd.forward_ad, private.key_bits("ADInplaceOrView"), private.key_bits("AutocastCPU", "AutocastCUDA")
-)
+_native.prepare_routes(private.key_bits("ADInplaceOrView"), private.key_bits("AutocastCPU", "AutocastCUDA"))
+
+
+def in_forward_mode() -> bool:
+    """Also inside a compiled or exported graph, which enters it without telling torch's Python half."""
+    return private.in_forward_mode() or _native.has_dual_level()
 
 
 def gate_of(name: str, registered: Collection[str]) -> Callable[[], bool] | None:

@@ -87,7 +87,7 @@ class Spreader:
         if isinstance(value, ctypes.Structure | ctypes.Union | ctypes.Array):
             return _from_ctypes(about, parameter, value)
         if isinstance(value, tuple | list) and parameter.dtype and _is_a_vector(parameter):
-            return _from_numbers(about, parameter.dtype, parameter.size, value)
+            return _from_numbers(about, parameter.dtype, parameter.size, _flattened(value))
         others = "a dict or " if parameter.fields else "a tuple or " if parameter.dtype else ""
         why = "" if others or not isinstance(value, dict) else ". Its fields could not be read from the source"
         raise TypeError(f"{about} must be {others}a ctypes.Structure, got {type(value).__name__}{why}")
@@ -106,6 +106,13 @@ class Spreader:
 def _is_a_vector(parameter: Parameter) -> bool:
     """A struct of the source's own may have an `x` too, among fields of other types."""
     return all(field.kind == "scalar" and field.dtype == parameter.dtype for field in parameter.fields)
+
+
+def _flattened(values: Sequence[Any]) -> Sequence[Any]:
+    """An array of several dimensions may be given row by row."""
+    if values and all(isinstance(row, tuple | list) and len(row) == len(values[0]) for row in values):
+        return _flattened([value for row in values for value in row])
+    return values
 
 
 def _from_numbers(about: str, dtype: str, size: int, values: Sequence[Any]) -> bytes:

@@ -45,6 +45,8 @@ def has_dimension(tensor: Tensor, name: str) -> bool:
 
 def _check(signature: Signature, name: str) -> None:
     having = [tensor for tensor in signature.inputs if has_dimension(tensor, name)]
+    if any(scalar.name == name for scalar in signature.scalars):
+        _fail(signature, f"names '{name}', which is an argument; it takes dimensions that only tensors decide")
     if not having or name not in (*signature.dimensions, ELLIPSIS):
         _fail(
             signature, f"names '{name}', which no argument has as a dimension{suggestion(name, signature.dimensions)}"

@@ -16,6 +16,12 @@ from opweld.signature.reader import Reader, Word, suggestion
 
 MAX_ARGUMENTS = 60
 """Results included; a ragged one counts twice. The dispatcher itself stops at 64."""
+_HINTS = {
+    "Tensor": ". A tensor is a dtype and dimensions, such as float32[N, 3] or T[...], and a list is List[T[...]]",
+    "list": ". A list of tensors is written List[T[...]]",
+    "List": ". A list holds tensors, and not lists",
+    "Optional": ". An optional argument has a '?', as in float? cap or T[N]? bias",
+}
 _CXX_SCALARS = dict.fromkeys(("long", "unsigned", "size_t", "int32_t", "int64_t", "int32", "int64", "SymInt"), "int")
 _CXX_SCALARS |= dict.fromkeys(("double", "Scalar"), "float")
 
@@ -195,6 +201,8 @@ class _Parser:
     def dtype_argument(self) -> Scalar:
         reader = self.reader
         reader.take()
+        if reader.peek().text == "?":
+            reader.fail("a dtype is not optional; give it a default, as in dtype O = float32", reader.peek().start)
         name = reader.name("the name of the type variable that it chooses")
         if dtype_name(name.text) in DTYPES or any(argument.name == name.text for argument in self.arguments):
             reader.fail(f"'{name.text}' is already a dtype or an argument", name.start)
@@ -203,6 +211,8 @@ class _Parser:
         if not reader.accept("="):
             return Scalar(name.text, "dtype")
         default = reader.name("a dtype")
+        if default.text == "torch":
+            reader.fail("write the dtype without 'torch.'", default.start)
         if dtype_name(default.text) not in allowed:
             message = f"{name.text} is one of {', '.join(allowed)}, and not {default.text}; types= says what it can be"
             reader.fail(message, default.start)
@@ -257,6 +267,8 @@ class _Parser:
         return self.with_offsets(tensor, name, is_result) if ragged else [tensor]
 
     def with_default(self, tensor: Tensor) -> Tensor:
+        if tensor.kind == "list":
+            self.reader.fail("a list has no default; a call may pass an empty one", self.reader.peek().start)
         if not tensor.optional:
             self.reader.fail(f"only an optional tensor has a default: write {tensor.text}?", self.reader.peek().start)
         self.reader.expect("None", "None, a tensor's only default")
@@ -302,9 +314,7 @@ class _Parser:
             return dtype_name(token.text)
         if token.text != "T" and token.text not in self.declared:
             hint = suggestion(token.text, [*DTYPES, *self.declared]) or ". Type variables but T go in types="
-            if token.text == "Tensor":
-                hint = ". A tensor is a dtype and dimensions, such as float32[N, 3] or T[...]"
-            reader.fail(f"'{token.text}' is not a dtype or a type variable{hint}", token.start)
+            reader.fail(f"'{token.text}' is not a dtype or a type variable{_HINTS.get(token.text, hint)}", token.start)
         self.use_variable(token)
         return f"acc({token.text})" if accumulated else token.text
 

@@ -37,7 +37,7 @@ class Comparison:
         rtol, atol = rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
         wide = torch.complex128 if got.is_complex() else torch.float64
         a, b = got.to(wide), expected.to(wide)
-        if got.dtype not in _TOLERANCES and expected.dtype not in _TOLERANCES and not rtol and not atol:
+        if not any(x.is_floating_point() or x.is_complex() for x in (got, expected)) and not rtol and not atol:
             wrong = got.long() != expected.long()  # float64 cannot tell large integers apart
         else:
             wrong = ~torch.isclose(a, b, rtol, atol, self.equal_nan)

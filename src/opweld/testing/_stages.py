@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from opweld import _native
 from opweld.errors import ToolchainError
@@ -48,7 +50,7 @@ def check(
     NaN fails unless `equal_nan`. Tolerances follow the dtype unless given.
 
     Gradients are checked for the inputs that require them or, if none does and the op has a backward, for
-    every floating input. They come from autograd through `reference`.
+    every floating input. They come from autograd through `reference`, as do the tangents for a `jvp=`.
     """
     if not callable(reference):
         raise TypeError(f"the reference is a function of the op's arguments, got {type(reference).__name__}")
@@ -77,6 +79,10 @@ def check(
             stage(f"on {device} with strided inputs", device, _strided)
             stage(f"on {device} with misaligned inputs", device, _misaligned)
     if isinstance(op, Op):
+        if op._definition.jvp:
+            got, wanted = case.tangents(op), case.tangents(reference)
+            compared = {label: wanted.get(label, torch.zeros_like(tangent)) for label, tangent in got.items()}
+            comparison.all(f"{name}, in forward mode", got, compared)
         case.opcheck(op)
     if not torch.cuda.is_available():
         _compile_for_a_gpu(ran)
@@ -181,17 +187,11 @@ class _Case:
         """Its results, its arguments afterwards, and the gradients through `only` those results (or all)."""
         copies = self.copies(device, layout)
         leaves = _flat(copies)
-        with torch.enable_grad(), torch.random.fork_rng([device] if device.type == "cuda" else [], self.is_random):
+        with torch.enable_grad():
             copies |= {name: _in_graph(copies[name], layout) for name in self.written if name in copies}
-            values = list(copies.values())
-            returned = function(*values[: self.positional], **dict(list(copies.items())[self.positional :]))
+            results = self._results(function, copies, device)
         tensors: Tensors = {}
-        results = unpack(returned) if not isinstance(returned, Ragged) else (returned,)
-        if isinstance(self.op, Op) and not self.op._definition.signature.results:
-            results = ()  # a reference such as `torch.Tensor.add_` returns what it wrote to
-        names = [r.name for r in visible(self.op._definition.signature)[1]] if isinstance(self.op, Op) else []
-        for i, result in enumerate(results):
-            label = "the result" if len(results) == 1 else f"result {repr(names[i]) if i < len(names) else [i]}"
+        for label, result in results.items():
             tensors[label] = torch.as_tensor(_values(result))
             if isinstance(result, Ragged):
                 tensors[f"the offsets of {label}"] = result.offsets
@@ -217,6 +217,48 @@ class _Case:
             now, before = _values(value).detach(), _values(originals[name]).detach().to(device)
             tensors[f"'{name}' after the call"] = now.where(~(now.isnan() & before.isnan()), torch.zeros_like(now))
         return _Outcome(tensors, differentiable, len(results))
+
+    def _results(self, function: Callable[..., Any], arguments: dict[str, Any], device: torch.device) -> dict[str, Any]:
+        """By what a message calls them."""
+        given = list(arguments.items())
+        with torch.random.fork_rng([device] if device.type == "cuda" else [], self.is_random):
+            returned = function(*(value for _, value in given[: self.positional]), **dict(given[self.positional :]))
+        results = unpack(returned) if not isinstance(returned, Ragged) else (returned,)
+        if isinstance(self.op, Op) and not self.op._definition.signature.results:
+            return {}  # a reference such as `torch.Tensor.add_` returns what it wrote to
+        names = [r.name for r in visible(self.op._definition.signature)[1]] if isinstance(self.op, Op) else []
+        return {
+            "the result" if len(results) == 1 else f"result {repr(names[i]) if i < len(names) else [i]}": result
+            for i, result in enumerate(results)
+        }
+
+    def tangents(self, function: Callable[..., Any]) -> Tensors:
+        """Of its results and its arguments afterwards, given one for each input whose tangent the op's jvp takes."""
+        assert isinstance(self.op, Op) and self.op._definition.jvp
+        picked, seeds = self.op._definition.jvp.names, itertools.count(1)
+
+        def dual(value: Any) -> Any:
+            if _is_list(value):
+                return list(map(dual, value))
+            if isinstance(value, Ragged):
+                return value.with_values(dual(value.values))
+            if (
+                not isinstance(value, torch.Tensor)
+                or value.itemsize == 1
+                or not (value.is_floating_point() or value.is_complex())
+            ):
+                return value
+            return forward_ad.make_dual(value.detach(), _noise(value, next(seeds)))
+
+        with torch.no_grad(), forward_ad.dual_level():
+            copies = self.copies(self.device, torch.clone)
+            copies |= {name: dual(value) for name, value in copies.items() if f"tangent_{name}" in picked}
+            found = self._results(function, copies, self.device)
+            found |= {f"'{name}' after the call": value for name, value in _flat(copies).items()}
+            tangents = {
+                label: forward_ad.unpack_dual(torch.as_tensor(_values(x))).tangent for label, x in found.items()
+            }
+        return {f"the tangent of {label}": tangent for label, tangent in tangents.items() if tangent is not None}
 
     def opcheck(self, op: Op) -> None:
         flat: dict[str, Any] = {}
@@ -266,9 +308,9 @@ def _values(value: Any) -> Any:
     return value.values if isinstance(value, Ragged) else value
 
 
-def _noise(like: torch.Tensor) -> torch.Tensor:
+def _noise(like: torch.Tensor, seed: int = 0) -> torch.Tensor:
     """The same on every device and at every call, and exact in every floating dtype."""
-    whole = torch.randint(-16, 17, like.shape, generator=torch.Generator().manual_seed(like.numel()))
+    whole = torch.randint(-16, 17, like.shape, generator=torch.Generator().manual_seed(like.numel() + 7919 * seed))
     return ((whole + 0.5) / 8).to(like.device, like.dtype)
 
 

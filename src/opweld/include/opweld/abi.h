@@ -121,6 +121,8 @@ struct Lanes<T, decltype(void(sizeof(T::x)))>
     : Code<sizeof(T) <= 4 * sizeof(T::x) ? Scalar<decltype(T::x)>::code : 0> {};
 template <typename T, size_t Count>
 struct Lanes<T[Count], void> : Scalar<T> {};
+template <typename T, size_t Rows, size_t Count>
+struct Lanes<T[Rows][Count], void> : Lanes<T[Count]> {};
 
 template <typename T>
 struct Structure

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
 from opweld.errors import Error
-from opweld.pytorch import private, writes
+from opweld.pytorch import gate, private, writes
 from opweld.pytorch.autograd.backward import Backward
 from opweld.pytorch.autograd.jvp import Jvp
 from opweld.pytorch.ragged.array import unchecked
@@ -154,18 +155,17 @@ class Flat:
         else:
             slots = zip(ctx.kept.inputs, ctx.needs_input_grad[1:], strict=True)
             ctx.wanted = [None, *((slot.shape, slot.dtype) if needed else None for slot, needed in slots)]
-        if self._jvp and private.in_forward_mode():
+        if self._jvp and gate.in_forward_mode():
             ctx.save_for_forward(*(value for _, value in saved))
         ctx.mark_dirty(*(value for _, value in written))
         ctx.mark_non_differentiable(*(value for item, value in results if not self._is_followed(item)))
         return tuple(value for _, value in (*results, *written))
 
     def _picks(
-        self, ctx: Any, names: Sequence[str], prefix: str, slots: Sequence[_Slot], derivatives: Sequence[Any]
+        self, kept: _Kept, tensors: Sequence[Any], names: Sequence[str], prefix: str, derived: Mapping[str, Any]
     ) -> dict[str, Any]:
-        saved = self._gathered(ctx.kept.saved, ctx.saved_tensors)
-        derived = self._gathered(slots, derivatives)
-        offered = dict(ctx.kept.numbers)
+        saved = self._gathered(kept.saved, tensors)
+        offered = dict(kept.numbers)
         for item in (*self._signature.inputs, *self._signature.results):
             for name, value in ((item.name, saved[item.name]), (prefix + item.name, derived[item.name])):
                 offered[name] = unchecked(value, saved[item.offsets]) if item.offsets and value is not None else value
@@ -185,7 +185,7 @@ class Flat:
         backward, kept = self._backward, ctx.kept
         assert backward
         wanted = [slot if needed else None for slot, needed in zip(kept.inputs, ctx.needs_input_grad[1:], strict=True)]
-        picks = self._picks(ctx, backward.names, "grad_", kept.outputs, grads)
+        picks = self._picks(kept, ctx.saved_tensors, backward.names, "grad_", self._gathered(kept.outputs, grads))
         if "needs" in backward.names:
             picks["needs"] = frozenset(slot.item.name for slot in wanted if slot)
         returned = backward.call(picks)
@@ -196,9 +196,16 @@ class Flat:
         )
 
     def _push_forward(self, ctx: Any, tangents: Sequence[Any]) -> tuple[torch.Tensor | None, ...]:
-        jvp, kept = self._jvp, ctx.kept
+        if not private.transforms_active():
+            return self._tangents(ctx.kept, ctx.saved_tensors, tangents)
+        # A Function turns forward mode off, but a jvp further out has to see this work, as in jacfwd of jacfwd.
+        with private.set_forward_gradients(True):
+            return self._tangents(ctx.kept, [unpack_dual(x, level=0).primal for x in ctx.saved_tensors], tangents)
+
+    def _tangents(self, kept: _Kept, saved: Sequence[Any], tangents: Sequence[Any]) -> tuple[torch.Tensor | None, ...]:
+        jvp = self._jvp
         assert jvp
-        returned = jvp.call(self._picks(ctx, jvp.names, "tangent_", kept.inputs, tangents))
+        returned = jvp.call(self._picks(kept, saved, jvp.names, "tangent_", self._gathered(kept.inputs, tangents)))
         lengths = {slot.item.name: slot.place + 1 for slot in kept.outputs}
         before = {slot.name: tangent for slot, tangent in zip(kept.inputs, tangents, strict=True)}
         after: list[Any] = [

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
 from opweld.errors import Error
-from opweld.pytorch import argument_types, private
+from opweld.pytorch import argument_types, gate, private
 from opweld.pytorch.autograd.backward import Backward
 from opweld.pytorch.autograd.flat import Flat
 from opweld.pytorch.autograd.jvp import Jvp
@@ -67,7 +68,7 @@ class Autograd:
     @private.never_compiled
     def kernel(self, keyset: Any, *arguments: Any) -> Any:
         tracked = torch.is_grad_enabled() and private.any_requires_grad(*arguments)
-        if self._backward is False or not (tracked or private.in_forward_mode()):
+        if self._backward is False or not (tracked or gate.in_forward_mode()):
             if not self._writes and self.gate_is_open() and private.only_the_kernel_is_left(keyset):
                 results = self._shortcut(*self._signature.complete(arguments))
                 if results is not NotImplemented:
@@ -143,7 +144,7 @@ class Autograd:
                     f"'{name}' requires a gradient. Call it under torch.no_grad(), detach the tensor, or give the op "
                     "a backward="
                 )
-            if not self._jvp and torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
+            if not self._jvp and gate.in_forward_mode() and unpack_dual(value, level=0).tangent is not None:
                 self._refuse_tangents()
 
 
