@@ -41,8 +41,24 @@ adam = ow.op(
             }
         }
     }""",
+    cpu=r"""
+    #include <cmath>
+
+    void adam(ow::TensorList<float> params, ow::TensorList<const float> grads, ow::TensorList<float> means,
+              ow::TensorList<float> squares, float rate, float unbias, float beta1, float beta2, float eps) {
+        ow::parallel_for(0, params.size(), 1, [=](int64_t first, int64_t last) {
+            for (int64_t t = first; t < last; ++t) {
+                float *p = params.data(t), *m = means.data(t), *v = squares.data(t);
+                const float *g = grads.data(t), a = 1 - beta1, b = 1 - beta2, r = rate, u = unbias, e = eps;
+                for (int64_t i = 0, count = params.numel(t); i < count; ++i) {
+                    const float mean = m[i] + a * (g[i] - m[i]), square = v[i] + b * (g[i] * g[i] - v[i]);
+                    m[i] = mean, v[i] = square, p[i] -= r * mean / (std::sqrt(square) * u + e);
+                }
+            }
+        });
+    }""",
     grid="cdiv(params_numel, CHUNK)",
-    block=256,
+    block=64,
     defines={"CHUNK": CHUNK},
 )
 

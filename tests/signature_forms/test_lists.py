@@ -182,15 +182,24 @@ def test_it_builds_for_a_gpu(arch):
 
 
 @pytest.mark.gpu
-def test_a_thousand_tensors_take_a_handful_of_launches_and_a_graph_keeps_its_own(captured):
+def test_a_graph_keeps_its_own_list(captured):
     ys, xs = tensors(1000, "cuda"), tensors(1000, "cuda")
     expected = [y + 4 * x for y, x in zip(ys, xs, strict=True)]
     graph, _ = captured(lambda: axpy(ys, xs))
-    others = tensors(1000, "cuda"), tensors(1000, "cuda")
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        axpy(*others)
-        torch.cuda.synchronize()
-    assert 1 <= sum("axpy" in event.name or "ow_upload" in event.name for event in profile.events()) <= 3
+    axpy(tensors(1000, "cuda"), tensors(1000, "cuda"))
     graph.replay()
     graph.replay()
     assert_close(ys, expected)
+
+
+@pytest.mark.gpu
+def test_a_thousand_tensors_take_a_handful_of_launches():
+    ys, xs = tensors(1000, "cuda"), tensors(1000, "cuda")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        xs[0].neg_()
+        axpy(ys, xs)
+        torch.cuda.synchronize()
+    kernels = [event.name for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+    if not kernels:
+        pytest.skip("the profiler sees no kernel here, not even torch's")
+    assert any("axpy" in name for name in kernels) and len(kernels) <= 8, kernels

@@ -215,6 +215,8 @@ class _Case:
         for name, value in _flat(copies).items():
             # An input's own NaNs are no fault, so an argument that is still as it was compares as zeros.
             now, before = _values(value).detach(), _values(originals[name]).detach().to(device)
+            if now.is_floating_point() and now.itemsize == 1:  # torch has few kernels for fp8
+                now, before = now.double(), before.double()
             tensors[f"'{name}' after the call"] = now.where(~(now.isnan() & before.isnan()), torch.zeros_like(now))
         return _Outcome(tensors, differentiable, len(results))
 
