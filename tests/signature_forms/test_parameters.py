@@ -254,6 +254,15 @@ def test_a_modules_kernel_that_names_a_stride_takes_gaps_there(device):
         kernels.corner[1, 1](x[:, ::2], 6, out)
 
 
+def test_checked_mode_finds_an_index_that_ignores_the_stride():
+    x, out = torch.randn(4, 6), torch.empty(1)
+    with ow.checked():
+        kernels.corner[1, 1](x[:, :3], 6, out)
+        assert out.item() == x[1, 1].item()
+        with pytest.raises(ow.KernelError, match="read of element 4 of 'x', which lies in a gap"):
+            kernels.corner[1, 1](x[:, :3], 3, out)
+
+
 def test_a_matrix_in_a_struct_is_given_row_by_row(device):
     kernels.aim[1, 1]({"turn": [[1, 2, 3], [4, 5, 6]]}, out := torch.empty(1, device=device))
     assert out.item() == 4

@@ -318,6 +318,10 @@ bool Checker::access(const char* address, size_t bytes, Access access, const voi
     if (is_volatile_shared && reads) peeking_sites_.insert(touch.stamp.site);
     if (!region || !region->holds(address, bytes)) refuse_stray(touch);
     settle_index();
+    if (const char* gap = in_grid_ ? region->gap_among(address, bytes) : nullptr)
+        stop(finding(touch.stamp,
+                     join("out-of-bounds ", verb(writes), " of ", region->name_at(gap),
+                          ", which lies in a gap that its strides skip. Index it by its strides")));
     if (region->kind == Kind::shared) check_shared_size(touch);
     if (!is_plain && !is_volatile && reinterpret_cast<uintptr_t>(address) % bytes)
         event(Event::misaligned, address, bytes, 0, code);

@@ -77,6 +77,13 @@ class Region {
         return unwritten;
     }
 
+    // The first of these bytes that lies between a strided tensor's elements, or null.
+    const char* gap_among(const char* address, size_t count) const {
+        for (; !gaps.empty() && count; ++address, --count)
+            if (gaps[address - start]) return address;
+        return nullptr;
+    }
+
     // "element 3 of 'x'"
     std::string name_at(const char* address) const;
     // "8 elements"
@@ -89,6 +96,7 @@ class Region {
     std::string note;  // why it is read-only, or what to do about reading it unwritten
     // For each byte, whether nobody has written it; null if all count as written. Python may own it.
     uint8_t* unwritten = nullptr;
+    std::vector<bool> gaps;  // for each byte; empty if none is watched
 
     Side side = Side::either;
     Use host_use = {};  // the first in this call

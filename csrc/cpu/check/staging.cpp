@@ -16,6 +16,7 @@ struct Staging::Piece {
     Region::Kind kind;
     std::string why_read_only;
     bool is_scratch;
+    bool is_strided;  // and seen through a bare pointer, which nothing else keeps out of its gaps
 
     char* end() const { return view->data + view->span_bytes(); }
 };
@@ -43,6 +44,15 @@ uint8_t* unwritten_marks(const char* start, size_t bytes) {
 void transfer(void* to, const void* from, size_t bytes, int device) {
     if (bytes && device != host_device) return framework.transfer(to, from, bytes, device);
     std::memcpy(to, from, bytes);
+}
+
+// Clears the marks of a view's elements, from this dimension inwards.
+void clear_elements(const View& view, int64_t dimension, std::vector<bool>::iterator first) {
+    const int size = DType::of(view.dtype).element_size();
+    if (dimension == view.rank) return void(std::fill_n(first, size, false));
+    const int64_t step = view.strides[dimension] * size;
+    for (int64_t i = 0; i < view.sizes[dimension] && (step || !i); ++i)
+        clear_elements(view, dimension + 1, first + i * step);
 }
 
 std::string index_name(size_t flat, const std::vector<int64_t>& sizes) {
@@ -86,7 +96,8 @@ Staging::Staging(const Kernel& kernel, const Call& call) {
             const Kind kind = !why.empty()                                  ? Kind::read_only
                               : is_scratch || argument.role == Role::result ? Kind::result
                                                                             : Kind::writable;
-            pieces.push_back({name, argument.view, slot, kind, why, is_scratch});
+            const bool is_strided = parameter.kind() == abi::Kind::pointer && !argument.view->is_contiguous();
+            pieces.push_back({name, argument.view, slot, kind, why, is_scratch, is_strided});
         } else {
             null_arguments += join(null_arguments.empty() ? "" : ", ", name,
                                    argument.kind == Argument::Kind::absent ? " is None" : " is empty");
@@ -182,6 +193,17 @@ void Staging::add(const std::vector<Piece>& overlapping) {
         copy.region.unwritten = unwritten_marks(original, bytes);
     }
     for (const Piece& piece : overlapping) *piece.parameter = start + (piece.view->data - original);
+
+    if (std::none_of(overlapping.begin(), overlapping.end(), [](auto& piece) { return piece.is_strided; }))
+        return;
+    copy.region.gaps.assign(bytes, true);
+    for (const Piece& piece : overlapping) {
+        const auto marks = copy.region.gaps.begin() + (piece.view->data - original);
+        if (piece.is_strided)
+            clear_elements(*piece.view, 0, marks);
+        else
+            std::fill_n(marks, piece.view->span_bytes(), false);
+    }
 }
 
 Staging::Copy::~Copy() { arena::release(region.start, region.bytes); }
