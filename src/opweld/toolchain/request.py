@@ -19,8 +19,8 @@ from opweld.toolchain.flags import Flags, for_cuda, for_host
 
 INCLUDE = Path(__file__).parent.parent / "include"
 
-_HALF_HEADERS = {"cuda_fp16.h": ("__half", "__float2half"), "cuda_bf16.h": ("__nv_bfloat16", "__float2bfloat16")}
-_HALF_HEADERS |= {"cuda_fp8.h": ("__nv_fp8", "__nv_cvt_"), "opweld/random.h": ("ow::Random", "using namespace ow")}
+_HEADERS_BY_NAME = {"cuda_fp16.h": ("__half", "__float2half"), "cuda_bf16.h": ("__nv_bfloat16", "__float2bfloat16")}
+_HEADERS_BY_NAME |= {"cuda_fp8.h": ("__nv_fp8", "__nv_cvt_"), "opweld/random.h": ("ow::Random", "using namespace ow")}
 
 
 class Rejected(Exception):
@@ -133,7 +133,7 @@ class Request(NamedTuple):
         """A translation unit: the `prelude` headers, those for any halves in use, the options, the source."""
         flags = self.flags
         mentioned = " ".join([self.instance, self.source.text, *(value or "" for _, value in flags.macros)])
-        halves = [header for header, names in _HALF_HEADERS.items() if any(name in mentioned for name in names)]
+        halves = [header for header, names in _HEADERS_BY_NAME.items() if any(name in mentioned for name in names)]
         lines = [f"#include <{header}>\n" for header in (*prelude, *halves)]
         source = replace(self.source, text=self.compiled.text) if self.compiled else self.source
         return "".join([*lines, *template_values.declarations(self._arguments), *flags.lines]) + source.marked()
