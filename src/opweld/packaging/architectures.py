@@ -56,7 +56,7 @@ def choose(flag: Sequence[str] = (), setting: Sequence[str] = (), *, is_in_place
     for origin, given in (("--arch", flag), ("[tool.opweld]", setting), (_LIST, [listed])):
         if words := architectures.words_of(" ".join(given)):
             names = _parse(words, origin)
-            return Architectures(names, True, is_local and not names)
+            return Architectures(names, True, is_local and not (names and destination.may_be_copied()))
     usual = () if torch.version.hip or is_local else _USUAL
     return Architectures(_parse(gpus_here() or usual, "this machine"), False, is_local)
 

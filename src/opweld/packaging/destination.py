@@ -24,6 +24,11 @@ def is_local_install() -> bool:
     return False
 
 
+def may_be_copied() -> bool:
+    """An install with named GPUs is often made for another machine, as in an image. `opweld pip install`'s is not."""
+    return "OPWELD_REDIRECT" not in os.environ
+
+
 def installs(words: list[str]) -> bool | None:
     """None for a command line that is not an installer's."""
     if not any(re.search(r"(?:^|/|^-m)(?:pip[\d.]*|uv|__pip-runner__\.py)$", word) for word in words[:4]):

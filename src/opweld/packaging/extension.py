@@ -33,8 +33,10 @@ def libraries(extension: Extension, architectures: Architectures) -> list[Librar
     extension = replace(extension, cflags=cflags, cuda_cflags=cuda_cflags)
     built = _for_gpus(extension, architectures) if extension.has_cuda and architectures.names else []
     for level, instructions in architectures.cpu_levels.items():
+        stays_here = architectures.is_for_this_machine and extension.has_cuda
+        target = machines.on_demand(level) if stays_here else level
         try:
-            built.append((build(extension, Cpu(instructions)), (level,), 0))
+            built.append((build(extension, Cpu(instructions, stays_here=stays_here)), (target,), 0))
         except CompileError as error:
             if not built:
                 raise

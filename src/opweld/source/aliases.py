@@ -1,11 +1,31 @@
-"""`auto kernel = &name<T>; kernel<<<...>>>(...)`: the pointer becomes a constant, so the compiler sees the kernel."""
+"""Kernels' addresses: what hides a kernel from the compiler, or has it built though nothing runs it."""
 
 from __future__ import annotations
 
 from opweld.source.code import Code
 
+_KERNEL_ARGUMENT = {
+    "cudaFuncSetAttribute": 0,
+    "cudaFuncSetCacheConfig": 0,
+    "cudaFuncGetAttributes": 1,
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessor": 1,
+    "cudaOccupancyMaxPotentialBlockSize": 2,
+}
+
+
+def drop_unread(code: Code) -> None:
+    """On the CPU these calls never look at the kernel. Its name is still checked."""
+    for call in code.where(*_KERNEL_ARGUMENT):
+        if call + 1 in code.closer and (not code.is_name(call - 1) or code.words[call - 1] == "return"):
+            place = _KERNEL_ARGUMENT[code.words[call]]
+            for first, end in code.split(call + 2, code.closer[call + 1])[place : place + 1]:
+                if first < end and not {"[", "{"} & set(code.words[first:end]):
+                    code.prepend(first, "sizeof(::ow::emulate::unread(")
+                    code.append(end - 1, "))")
+
 
 def make_constant(code: Code) -> None:
+    """`auto kernel = &name<T>; kernel<<<...>>>(...)`: the pointer becomes a constant."""
     words = code.words
     launched = {words[i - 1] for i in code.where("<<<")}
     for start in code.where("auto"):
@@ -14,7 +34,7 @@ def make_constant(code: Code) -> None:
         end = code.find(start, ";")
         is_plain = words[code.lead[start] : start] in ([], ["const"]) and words[end] == ";"
         if is_plain and _names_a_function(code, start + 3, end) and _never_changes(code, start + 1):
-            code.prepend(start, "constexpr ")
+            code.prepend(start, "static constexpr ")
 
 
 def _names_a_function(code: Code, first: int, end: int) -> bool:

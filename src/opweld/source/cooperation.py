@@ -9,10 +9,13 @@ import re
 from collections import defaultdict
 
 from opweld.source import indices, syntax
-from opweld.source.code import Code
+from opweld.source.code import Code, users_spans
+from opweld.source.tokens import LAUNCH
 
 _WAITS = r"__syncthreads\w*|grid_sync|this_thread_block|this_grid"
 _WARP_OPERATIONS = r"__syncwarp|__activemask|coalesced_threads|__(?:shfl|ballot|any|all|uni|match|reduce)\w*_sync"
+_FEW_LAUNCHES = 6
+"""More than these are mostly one launch for each dtype, of which a program uses one or two."""
 
 
 class Reach:
@@ -44,15 +47,31 @@ class Reach:
 
 def why_warps(text: str, entry: str | None) -> str | None:
     """What the entry, or any function if there is none, has that loops are bad at."""
+    # A whole file is first judged by its text, as splitting a library such as glm into tokens takes long.
+    if not entry and (reason := _cooperation(set(re.findall(r"\w+", _users_text(text))))):
+        return reason
     code = Code(text)
-    tokens = Reach(code).of(entry)
-    words = {code.words[i] for i in tokens}
+    tokens = Reach(code).of(entry) if entry else range(len(code.tokens))
+    if reason := _cooperation({code.words[i] for i in tokens}):
+        return reason
+    if any(indices.is_unusual(code, i) for i in tokens if code.words[i] == "threadIdx"):
+        return "an index that loops are slow at"
+    return None
+
+
+def has_many_kernels(text: str) -> bool:
+    return len(re.findall(LAUNCH, _users_text(text))) > _FEW_LAUNCHES
+
+
+def _users_text(text: str) -> str:
+    return "\n".join(text[start:end] for start, end in users_spans(text))
+
+
+def _cooperation(words: set[str]) -> str | None:
     if "__shared__" in words:
         return "shared memory"
     if any(re.fullmatch(_WAITS, word) for word in words):
         return "barriers"
     if any(re.fullmatch(_WARP_OPERATIONS, word) for word in words):
         return "warp operations"
-    if any(indices.is_unusual(code, i) for i in tokens if code.words[i] == "threadIdx"):
-        return "an index that loops are slow at"
     return None

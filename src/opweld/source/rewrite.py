@@ -33,6 +33,7 @@ def rewrite(text: str, *, checked: bool = False, warns_of_turns: bool = False) -
     _refuse_ptx(code)
     reach = Reach(code) if warns_of_turns else None
     aliases.make_constant(code)
+    aliases.drop_unread(code)
     for i in code.where("<<<"):
         _launch(code, i, reach)
     if not checked:

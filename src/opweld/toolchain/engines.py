@@ -5,12 +5,16 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 from opweld.errors import ToolchainError
 from opweld.toolchain import build_log
+from opweld.toolchain.file_states import digest
 
 INSTALL = "pip install 'opweld[cpu]'"
+NO_COOPERATION = "it has no shared memory, barriers or warp operations"
+"""The reason for plain loops. A file with many such kernels goes to the warp engine only to have them built late."""
 
 _VARIABLE = "OPWELD_CPU_ENGINE"
 
@@ -39,6 +43,22 @@ def current() -> Engines:
 def package() -> str | None:
     spec = importlib.util.find_spec("ziglang")
     return os.path.dirname(spec.origin) if spec and spec.origin else None
+
+
+def files(package: str) -> list[Path]:
+    """Those that make up the warp engine: its clang first."""
+    here = Path(__file__).parent
+    ours = [here / name for name in ("warp_builds.py", "clang.py", "variants.py")]
+    return [Path(package, "zig"), *ours, *sorted((here.parent / "warps").rglob("*.py"))]
+
+
+@functools.cache
+def version() -> str | None:
+    """Names this warp engine. Kernels that it left unbuilt can be finished by no other."""
+    if not (folder := package()):
+        return None
+    clang, *ours = files(folder)
+    return digest(b"".join([os.fsencode(f"{clang} {clang.stat().st_size}"), *(path.read_bytes() for path in ours)]))
 
 
 def tell(name: str | None, note: str | None) -> None:

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from opweld.errors import ToolchainError
+from opweld.toolchain import engines, host_flags
 from opweld.toolchain import flags as reading
-from opweld.toolchain import host_flags
 from opweld.toolchain.engines import INSTALL, Engines
 from opweld.toolchain.request import INCLUDE, Rejected
 
@@ -147,6 +147,13 @@ class Steps(NamedTuple):
     cuda_headers: tuple[Path, ...] = (INCLUDE / "cpu",)
     engines: Engines = Engines()
     """Those that may run CUDA source."""
+    stays_here: bool = False
+    """Whether the library is for this machine alone, though its instruction set is not `NATIVE`."""
+
+    @property
+    def builds_on_demand(self) -> bool:
+        """Whether a kernel may be left unbuilt until it is launched."""
+        return self.stays_here or self.target == NATIVE
 
     @property
     def include_flags(self) -> list[str]:
@@ -160,7 +167,7 @@ class Steps(NamedTuple):
             "flags": [*self.target, *self.flags],
             "standard": self.standard,
             "checked": self.checked,
-            "engines": self.engines,
+            "engines": [*self.engines, self.builds_on_demand],
             "cpu": cpu_features() if "native" in " ".join([*self.target, *self.flags]) else platform.machine(),
             "paths": [list(map(str, each)) for each in paths],
             "environment": [os.environ.get(name) for name in _ENVIRONMENT],
@@ -224,7 +231,9 @@ class Steps(NamedTuple):
             return ObjectFile([], "as plain loops or on fibers, as the warp engine is turned off")
         reason = None
         if self.engines.setting == "auto" and not (reason := cooperation.why_warps(text, entry)):
-            return ObjectFile([], "as plain loops, as it has no shared memory, barriers or warp operations")
+            if entry or not (self.builds_on_demand and self.engines.package and cooperation.has_many_kernels(text)):
+                return ObjectFile([], f"as plain loops, as {engines.NO_COOPERATION}")
+            reason = engines.NO_COOPERATION
         if not self.engines.package:
             return ObjectFile([], f"as plain loops or on fibers, as the warp engine is not installed: {INSTALL}")
         from opweld.toolchain import warp_builds
@@ -233,9 +242,8 @@ class Steps(NamedTuple):
         try:
             return ObjectFile(warp_builds.compile_unit(order, output))
         except warp_builds.FAILURES as failure:
-            return ObjectFile(
-                warp_builds.own_files(self.engines.package), f"on fibers, as {warp_builds.why_not(failure)}"
-            )
+            how = "as plain loops" if reason == engines.NO_COOPERATION else "on fibers"
+            return ObjectFile(engines.files(self.engines.package), f"{how}, as {warp_builds.why_not(failure)}")
 
     def preprocess(self, source: Path, output: Path, flags: Sequence[str]) -> str:
         """Returns what the compiler says of itself and of its search for headers."""

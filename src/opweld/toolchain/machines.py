@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from opweld.toolchain import host
+from opweld.toolchain import engines, host
 from opweld.toolchain.architectures import number_of
 
 if TYPE_CHECKING:
@@ -41,9 +41,18 @@ def levels_here() -> list[str]:
     return ["x86-64-v3", BASELINE] if set(host.cpu_features().split()) >= _V3_FEATURES else [BASELINE]
 
 
+def on_demand(level: str) -> str:
+    """The target of code whose kernels the warp engine builds as they are launched."""
+    return f"{level} with warp engine {version}" if (version := engines.version()) else level
+
+
 def for_cpu(code: Sequence[Binary]) -> list[Binary]:
     """What this CPU can run, fastest first."""
-    return [each for level in levels_here() for each in code if level in each.targets]
+
+    def suits(target: str, level: str) -> bool:
+        return target == level or (target.startswith(f"{level} ") and target == on_demand(level))
+
+    return [each for level in levels_here() for each in code if any(suits(target, level) for target in each.targets)]
 
 
 def for_gpus(code: Sequence[Binary], gpus: Sequence[str], driver: int) -> list[Binary]:

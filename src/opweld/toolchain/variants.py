@@ -22,7 +22,7 @@ class DeviceCode(NamedTuple):
     """The fields of each `unit.UnitKernel`."""
     entry: str | None
     reason: str | None
-    """What the source has that suits warps; None if the user forced them."""
+    """As `warp_builds.Order` has it."""
     clang: list[Any]
     """The fields of a `clang.Clang`."""
 

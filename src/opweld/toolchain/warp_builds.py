@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opweld.source import rewrite
-from opweld.toolchain import cache, clang, host, variants
+from opweld.toolchain import cache, engines, host
 from opweld.toolchain.clang import Clang
 from opweld.toolchain.file_states import digest
 from opweld.toolchain.request import Rejected
@@ -54,7 +54,7 @@ class Order(NamedTuple):
     entry: str | None
     """The one function that the library exports, if this is its only file."""
     reason: str | None
-    """What it has that suits warps; None if the user forced them."""
+    """What it has that suits warps, or `engines.NO_COOPERATION`; None if the user forced them."""
     searched: Sequence[Path]
     """The host compiler's include folders."""
 
@@ -86,11 +86,11 @@ def compile_unit(order: Order, output: Path) -> list[Path]:
     if '"dontcall-error"' in device_text:
         raise Declined("it has code that cannot run on the CPU")
     code = DeviceCode(device_text, kernels, order.entry, order.reason, list(tool))
-    if steps.target == host.NATIVE:
+    if steps.builds_on_demand:
         tool.assemble(str(records.with_kernels(module, kernels, {}, code.packed(), bool(order.entry))), output)
     else:
         _compile_with_variants(module, code, steps.compiler, output)
-    return [*host.included(text), *own_files(tool.package)]
+    return [*host.included(text), *engines.files(tool.package)]
 
 
 def _compile_with_variants(module: LlvmModule, code: DeviceCode, linker: host.Compiler, output: Path) -> None:
@@ -130,13 +130,15 @@ def build_variant(code: DeviceCode, index: int, layout: BlockLayout, folder: Pat
             link()
     compiled.unlink(missing_ok=True)
     facts = {"library": cache.name_by_content(library) if library.exists() else None, "engine": note}
-    return cache.Built([*own_files(tool.package), *linker.files], facts)
+    return cache.Built([*engines.files(tool.package), *linker.files], facts)
 
 
 def _compile_warps(
     code: DeviceCode, kernel: UnitKernel, layout: BlockLayout, maths: Container[str], name: str, output: Path
 ) -> str:
     """Returns the variant's note."""
+    if code.reason == engines.NO_COOPERATION:
+        raise choice.LoopsServe(code.reason)
     tool = Clang(*code.clang)
     thread = LlvmModule.of(tool.optimise(str(unit.for_warps(LlvmModule.of(code.text), kernel, layout)), output.parent))
     function = compiler.read(thread, kernel, layout)
@@ -149,11 +151,6 @@ def _compile_warps(
     variant = records.Variant(name, compiler.RUN, lowered.scratch_bytes, layout, note)
     tool.assemble(str(records.with_variant(lowered.module, variant)), output, is_vector_code=True)
     return note
-
-
-def own_files(package: str) -> list[Path]:
-    ours = [Path(__file__), Path(clang.__file__), Path(variants.__file__)]
-    return [Clang(package, ()).file, *ours, *Path(compiler.__file__).parent.rglob("*.py")]
 
 
 class _Exports:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from opweld.frontends.extension import dispatch_macros, gaps, schemas, shipped
-from opweld.frontends.extension.sources import Extension
+from opweld.frontends.extension.sources import Extension, is_cuda
 from opweld.frontends.extension.targets import LIGHT, REMOVED
 from opweld.toolchain import host, nvcc
 
@@ -91,6 +91,18 @@ _PARTS = (
     _Part("ATen/cuda/detail/IntegerDivider.cuh", r"IntDivider"),
     _Part("ATen/CollapseDims.h", r"collapse_dims"),
 )
+_STANDARD_NAMES = {
+    "algorithm": r"(stable_|partial_)?sort|(min|max|minmax)_element|nth_element|(find|count|copy|remove)(_if)?|transform"
+    r"|for_each|(all|any|none)_of|clamp|reverse|unique|upper_bound|binary_search|initializer_list|shuffle",
+    "numeric": r"accumulate|iota|partial_sum|inner_product|(in|ex)clusive_scan|gcd|lcm",
+    "sstream": r"[io]?stringstream",
+    "iostream": r"cout|cerr|clog",
+    "memory": r"(unique|shared|weak)_ptr|make_(unique|shared)",
+    "functional": r"function|multiplies|bind",
+    **{name: name for name in ("array", "map", "set", "unordered_map", "unordered_set", "queue", "mutex", "variant")},
+}
+"""Standard headers that torch's bring, by the names that sources most often lean on. This only saves a second try."""
+_HALF_NAMES = {"cuda_fp16.h": r"__half\w*|__\w+2half\w*|half2", "cuda_bf16.h": r"(__)?nv_bfloat162?"}
 # These give little in torch too, and so save the time that reading at::Tensor takes.
 _SMALL = {"c10/util/Half.h": "half.h", "c10/util/BFloat16.h": "half.h", "ATen/cuda/Atomic.cuh": "atomics.h"}
 _MOVED = {"ATen/CUDAGeneratorImpl.h": "ATen/cuda/CUDAGeneratorImpl.h", "Python.h": "pybind11/pybind11.h"}
@@ -102,6 +114,7 @@ _CALL = r"\b((?:(?:fft|special|linalg)::)?\w+)\s*\("
 class StandIns:
     def __init__(self, extension: Extension, source: Path, folder: Path) -> None:
         self._folder = folder.absolute()
+        self._is_cuda = is_cuda(source)
         self._headers: set[str] = set()
         self._is_wide = False
         """Whether the source gets the standard library too, and at::Tensor with even the small headers."""
@@ -127,7 +140,7 @@ class StandIns:
                 for name, text in self._files().items():
                     (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
                     (self._folder / name).write_text(text + "\n", encoding="utf-8", errors="surrogateescape")
-                return attempt([_STANDARD] if self._is_wide else [], steps)
+                return attempt([_STANDARD] if self._is_wide else self._standard_headers(), steps)
             except host.Rejected as error:
                 if self._learn(error.log):
                     continue
@@ -140,6 +153,12 @@ class StandIns:
     def inputs(self, read: Iterable[Path]) -> list[Path]:
         """The files that a compiler read, with what the stand-ins were made from in their place."""
         return [*(path for path in read if not path.is_relative_to(self._folder)), *MADE_FROM]
+
+    def _standard_headers(self) -> list[str]:
+        signs = {header: f"std::(?:{names})" for header, names in _STANDARD_NAMES.items()}
+        signs |= _HALF_NAMES if self._is_cuda else {}
+        words = "".join(f"\n{word}" for word in self._words) if self._headers else ""
+        return [header for header, sign in signs.items() if re.search(f"\n(?:{sign})$", words, re.MULTILINE)]
 
     def _learn(self, log: str) -> bool:
         """Adds what a compiler missed, as macros can hide a name or a header. Returns whether anything was new."""

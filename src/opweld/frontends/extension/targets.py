@@ -34,6 +34,8 @@ class Cpu:
     """Compiler flags that choose the instruction set."""
     checked: bool = False
     may_use_warps: bool = True
+    stays_here: bool = False
+    """As `host.Steps` has it."""
 
     def __str__(self) -> str:
         return "the CPU" + (", checked" if self.checked else "")
@@ -56,7 +58,7 @@ class Cpu:
         folders = host.behind_stand_ins(folders) if extension.has_cuda else folders
         steps = host.Steps(host.find(), folders, tuple(flags), self.checked, self.instructions, standards.usual())
         has_choice = is_cuda(source) and self.may_use_warps and not self.checked
-        return steps._replace(engines=engines.current()) if has_choice else steps
+        return steps._replace(engines=engines.current(), stays_here=self.stays_here) if has_choice else steps
 
     def link_recipe(self, extension: Extension) -> dict[str, object]:
         return self._linker(extension).recipe() | {"relocatable": nvcc.is_relocatable(extension.cuda_cflags)}

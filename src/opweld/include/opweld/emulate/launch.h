@@ -29,6 +29,10 @@ inline const char* taking_turns(const char* name) {
     return name;
 }
 
+// source/aliases.py puts this around a kernel whose address nothing reads.
+template <typename Kernel>
+char unread(Kernel);
+
 namespace {
 
 // False once other threads have run, and where local variables hide CUDA's.
