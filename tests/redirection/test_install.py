@@ -13,7 +13,7 @@ import opweld as ow
 from opweld.packaging import destination, unused
 from opweld.packaging.command import BuildExtension
 from opweld.redirection import setups
-from opweld.toolchain import bundle, machines
+from opweld.toolchain import bundle, engines, machines
 
 PROJECT = Path(__file__).with_name("project")
 SKIP = ("--skip", "pointnet2_*", "--skip", "theirs.extra")
@@ -60,8 +60,16 @@ print(_ops.__name__, torch.ops.theirs.successor(2))
 
 def test_it_has_code_for_this_machine_alone(installed):
     (item,) = bundle.read(installed[0] / "_C.py.opweld").items
-    assert [code.targets for code in item.code if not code.cuda] == [machines.levels_here()[:1]]
+    assert [code.targets for code in item.code if not code.cuda] == [[machines.on_demand(machines.levels_here()[0])]]
     assert any(code.cuda for code in item.code) == torch.cuda.is_available()
+
+
+def test_another_warp_engine_builds_it_from_its_sources(installed, monkeypatch):
+    (item,) = bundle.read(installed[0] / "_C.py.opweld").items
+    assert machines.for_cpu(item.code)
+    monkeypatch.setattr(engines, "version", lambda: "later")
+    assert not machines.for_cpu(item.code)
+    assert load(installed[0] / "_C.py").scale(torch.arange(3.0), 3).tolist() == [0, 3, 6]
 
 
 def test_the_build_is_heard_through_pip(installed):

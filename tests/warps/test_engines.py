@@ -394,6 +394,18 @@ def test_an_extension_with_a_kernel_in_another_file(engine, monkeypatch, tmp_pat
     assert filled(extension.clear) == [*range(32)]
 
 
+def test_of_many_plain_kernels_only_those_that_are_launched_are_built(engine, tmp_path):
+    (path := tmp_path / "many.cu").write_text("""#include <torch/extension.h>
+    template <typename T> __global__ void count(T* out) { out[threadIdx.x] = threadIdx.x; }
+    void run(at::Tensor x) {
+        AT_DISPATCH_ALL_TYPES(x.scalar_type(), "", [&] { count<<<1, 32>>>(x.data_ptr<scalar_t>()); });
+    }
+    PYBIND11_MODULE(many, m) { m.def("run", &run); }""")
+    many = ow.load_extension("many", [path])
+    assert kinds(engine) == []
+    assert filled(many.run) == [*range(32)] and kinds(engine) == ["as plain loops"]
+
+
 def test_a_wheel_runs_as_warps_with_no_compiler_and_no_extra(engine, python, tmp_path):
     (package := tmp_path / "project" / "mirrors").mkdir(parents=True)
     (package / "__init__.py").write_text(f"import opweld as ow\nkernels = ow.Module({MIRROR!r})")

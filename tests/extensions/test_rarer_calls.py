@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+import opweld as ow
+
+
+@pytest.fixture(scope="module")
+def rarer():
+    return ow.load_extension("rarer", [Path(__file__).with_name("rarer.cu")])
+
+
+def test_work_on_a_side_stream_keeps_its_order(rarer, device):
+    assert rarer.on_a_side_stream(torch.arange(3.0, device=device)).tolist() == [1, 4, 7]
+
+
+def test_torchs_cublas_handle(rarer, device):
+    a, b = torch.arange(6.0, device=device).view(2, 3), torch.arange(12.0, device=device).view(3, 4)
+    assert torch.equal(rarer.product(a, b), a @ b)
+
+
+def test_a_copy_of_rows(rarer, device):
+    x = torch.arange(12.0, device=device).view(3, 4)
+    assert torch.equal(rarer.first_columns(x, 2), x[:, :2])
+
+
+def test_questions_about_memory_and_a_kernel(rarer, device):
+    assert rarer.has_room(torch.ones(1, device=device)) is True
+
+
+def test_a_parallel_sum_and_its_error(rarer):
+    assert [rarer.sum_below(n) for n in (0, 1, 1001)] == [0, 0, 500_500]
+    with pytest.raises(ValueError, match="n is negative"):
+        rarer.sum_below(-1)
