@@ -1,6 +1,7 @@
 #include "core/view.h"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "core/error.h"
@@ -57,6 +58,17 @@ bool View::is_contiguous() const {
     return true;
 }
 
+bool View::is_dense_but_for(uint64_t named, int alignment) const {
+    const int size = DType::of(dtype).element_size();
+    int64_t dense = 1;
+    for (int64_t d = rank; d-- > 0; dense *= sizes[d]) {
+        if (sizes[d] == 1 || strides[d] == dense) continue;
+        if (d >= 64 || !(named >> d & 1)) return false;
+        if (alignment > size && (d == rank - 1 || strides[d] * size % alignment)) return false;
+    }
+    return reinterpret_cast<uintptr_t>(data) % alignment == 0;
+}
+
 int64_t View::span_bytes() const {
     if (numel == 0) return 0;
     int64_t last = 0;
@@ -93,6 +105,40 @@ bool View::overlaps(const View& other) const {
     const int64_t distance = other.data + other_span - 1 - data;
     const int slack = DType::of(dtype).element_size() + DType::of(other.dtype).element_size() - 2;
     return reaches(axes, distance - slack, distance);
+}
+
+void Overlaps::add(const View& view, bool is_written) {
+    Span& span = spans_.emplace_back();
+    span.start = view.data;
+    span.end = view.data + view.span_bytes();
+    span.view = &view;
+    span.is_written = is_written;
+}
+
+std::vector<Overlaps::Pair> Overlaps::find() const {
+    // An optimiser passes the same tensors at each step, and sorting them would be most of its call.
+    thread_local std::vector<int> last_order;
+    std::vector<int>& order = last_order;
+    if (order.size() != spans_.size()) {
+        order.resize(spans_.size());
+        std::iota(order.begin(), order.end(), 0);
+    }
+    const auto is_before = [&](int a, int b) { return spans_[a].start < spans_[b].start; };
+    if (!std::is_sorted(order.begin(), order.end(), is_before))
+        std::sort(order.begin(), order.end(), is_before);
+
+    std::vector<Pair> pairs;
+    for (auto first = order.begin(); first != order.end(); ++first) {
+        const Span& one = spans_[*first];
+        if (one.is_written && one.view->overlaps_itself()) pairs.push_back({*first, *first});
+        for (auto second = first + 1; second != order.end() && spans_[*second].start < one.end; ++second) {
+            const Span& other = spans_[*second];
+            if (!(one.is_written || other.is_written) || !one.view->overlaps(*other.view)) continue;
+            const bool leads = one.is_written && (!other.is_written || *first < *second);
+            pairs.push_back(leads ? Pair{*first, *second} : Pair{*second, *first});
+        }
+    }
+    return pairs;
 }
 
 bool are_rows(const View& values, const View& offsets) {

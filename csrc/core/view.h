@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "core/dtype.h"
 
@@ -26,10 +27,36 @@ struct View {
     bool is_contiguous() const;
     // As a kernel's pointer is promised it: contiguous, and aligned to 16 bytes.
     bool is_dense() const { return is_contiguous() && reinterpret_cast<uintptr_t>(data) % 16 == 0; }
+    // Whether a pointer of this alignment can see it, given the strides that have a bit in `named`. A pointer
+    // to vectors needs each row to be whole and aligned.
+    bool is_dense_but_for(uint64_t named, int alignment) const;
     // From the first element to the end of the last, gaps included.
     int64_t span_bytes() const;
     bool overlaps_itself() const;
     bool overlaps(const View& other) const;
+};
+
+// Finds which of many tensors share memory, without trying every pair.
+class Overlaps {
+  public:
+    // Two tensors, numbered as they were added. They are the same for one that overlaps itself.
+    struct Pair {
+        int written, other;
+    };
+
+    explicit Overlaps(size_t count) { spans_.reserve(count); }
+
+    void add(const View& view, bool is_written);
+    // All those of which the first is written.
+    std::vector<Pair> find() const;
+
+  private:
+    struct Span {
+        const char *start, *end;
+        const View* view;
+        bool is_written;
+    };
+    std::vector<Span> spans_;
 };
 
 // Whether the offsets cut the values into rows. They may come straight through torch.ops, so on the CPU,

@@ -7,19 +7,47 @@
 namespace ow {
 namespace {
 
-PyObject* forward_ad;  // torch's module; set once, and never dropped
-
-bool in_forward_mode() {
-    static PyObject* const name = PyUnicode_InternFromString("_current_level");
-    PyObject* level = Ref::take(PyObject_GetAttr(forward_ad, name)).release();
-    const bool active = PyLong_AsLong(level) >= 0;
-    Py_DECREF(level);
-    return active;
+// Whether autograd can take it as it is. The shortcut looks closer.
+bool suits(const Item& scalar, PyObject* object) {
+    return PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyBool_Check(object) ||
+           (scalar.optional && object == Py_None) || scalar.kind >= Item::Kind::dtype;
 }
 
-bool is_number(PyObject* object) {
-    return PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyBool_Check(object);
+bool counts_writes(const Item& item, const Borrowed& tensor) {
+    return item.role == Role::in_place && !tensor.is_inference();
 }
+
+// What a call's tensors ask for.
+struct Survey {
+    const bool is_recording, is_in_inference_mode;
+    bool is_tracked = false;
+
+    // False if it needs the dispatcher.
+    bool take(PyObject* object, const Item& item, Borrowed& tensor) {
+        if (!is_plain_tensor(object) || tensor.take(object) != Borrowed::Memory::as_it_reads) return false;
+        is_tracked = is_tracked || (is_recording && requires_gradient(object));
+        return item.role != Role::in_place || !tensor.is_inference() || is_in_inference_mode;
+    }
+};
+
+struct Lists {
+    std::vector<Ref> held;  // their tensors, in tuples
+    std::vector<Borrowed> written;
+
+    bool take(PyObject* list, const Item& item, Survey& survey) {
+        if (!PyList_Check(list) && !PyTuple_Check(list)) return false;
+        PyObject* tensors = held.emplace_back(Ref::take(PySequence_Tuple(list))).get();
+        const Py_ssize_t count = PyTuple_Size(tensors);
+        size_t writes = written.size();
+        written.resize(writes + count);
+        for (Py_ssize_t k = 0; k < count; ++k) {
+            if (!survey.take(PyTuple_GetItem(tensors, k), item, written[writes])) return false;
+            writes += counts_writes(item, written[writes]);
+        }
+        written.resize(writes);
+        return true;
+    }
+};
 
 class Route {
   public:
@@ -40,31 +68,35 @@ class Route {
 
     // Nothing, if the call needs the dispatcher.
     Ref call(PyObject* const* given, bool lenient) const {
-        if (!gate_.is_open() || in_forward_mode()) return {};
+        if (!gate_.is_open() || torch::has_dual_level()) return {};
         const torch::ChangedKeys keys = torch::changed_keys();
         if (!under_autocast_ && keys.excluded & torch::autocast_keys) return {};
         const bool is_recording = apply_.get() != Py_False && shim::aoti_torch_grad_mode_is_enabled();
 
         const Plan& plan = shortcut_.plan();
-        Borrowed written[max_tensors], tensor;
+        Borrowed written[max_tensors];
+        std::unique_ptr<Lists> lists;
         int writes = 0;
-        bool is_tracked = false;
+        Survey survey{is_recording, bool(keys.included & torch::inference_keys)};
         for (int i = 0; i < plan.arguments; ++i) {
             const Item& item = plan.items[i];
-            if (item.is_scalar() ? is_number(given[i]) : given[i] == Py_None) continue;
-            if (item.is_scalar() || !is_plain_tensor(given[i]) ||
-                tensor.take(given[i]) != Borrowed::Memory::as_it_reads)
-                return {};
-            is_tracked = is_tracked || (is_recording && requires_gradient(given[i]));
-            if (item.role != Role::in_place) continue;
-            if (!tensor.is_inference()) written[writes++] = tensor;
-            if (tensor.is_inference() && !(keys.included & torch::inference_keys)) return {};
+            if (item.is_scalar() ? suits(item, given[i]) : given[i] == Py_None) continue;
+            if (item.is_scalar()) return {};
+            if (item.kind == Item::Kind::list) {
+                if (!lists) lists = std::make_unique<Lists>();
+                if (!lists->take(given[i], item, survey)) return {};
+            } else {
+                if (!survey.take(given[i], item, written[writes])) return {};
+                writes += counts_writes(item, written[writes]);
+            }
         }
-        if (is_tracked && (keys.excluded || apply_.get() == Py_None)) return {};
-        if (is_tracked)
+        if (survey.is_tracked && (keys.excluded || apply_.get() == Py_None)) return {};
+        if (survey.is_tracked)
             return Ref::take(PyObject_CallObject(apply_.get(), tuple_of(given, plan.arguments).get()));
         Ref results = shortcut_.call(given, lenient);
         while (results.get() && writes) torch::count_write(written[--writes].handle());
+        if (results.get() && lists)
+            for (Borrowed& tensor : lists->written) torch::count_write(tensor.handle());
         return results;
     }
 
@@ -119,11 +151,10 @@ PyObject* call_through_front(PyObject* capsule, PyObject* const* args, Py_ssize_
     });
 }
 
-// prepare_routes(forward_ad, inference_keys, autocast_keys)
+// prepare_routes(inference_keys, autocast_keys)
 Ref prepare_routes(PyObject* const* args, Py_ssize_t) {
-    forward_ad = Py_NewRef(args[0]);
-    torch::inference_keys = PyLong_AsUnsignedLongLongMask(args[1]);
-    torch::autocast_keys = PyLong_AsUnsignedLongLongMask(args[2]);
+    torch::inference_keys = PyLong_AsUnsignedLongLongMask(args[0]);
+    torch::autocast_keys = PyLong_AsUnsignedLongLongMask(args[1]);
     return Ref::share(Py_None);
 }
 
@@ -161,6 +192,10 @@ Ref lead(PyObject* const* args, Py_ssize_t) {
     return Ref::share(Py_None);
 }
 
+Ref has_dual_level(PyObject* const*, Py_ssize_t) {
+    return Ref::take(PyBool_FromLong(torch::has_dual_level()));
+}
+
 Ref included_keys(PyObject* const*, Py_ssize_t) {
     return Ref::take(PyLong_FromUnsignedLongLong(torch::changed_keys().included));
 }
@@ -168,12 +203,13 @@ Ref included_keys(PyObject* const*, Py_ssize_t) {
 }  // namespace
 
 Methods route_methods() {
-    return {method<prepare_routes, 3>("prepare_routes"),
+    return {method<prepare_routes, 2>("prepare_routes"),
             method<gate, 3>("gate"),
             method<retire, 1>("retire"),
             method<route, 6>("route"),
             method<front, 1>("front"),
             method<lead, 2>("lead"),
+            method<has_dual_level, 0>("has_dual_level"),
             method<included_keys, 0>("changed_keys")};
 }
 

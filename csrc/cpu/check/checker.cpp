@@ -285,7 +285,7 @@ uint64_t Checker::undefined(const char* name, unsigned lane, emulate::Place plac
 
 Region* Checker::region_at(const void* address) {
     const size_t slot = arena::slot_of(address);
-    if (slot < arena::first_allocation_slot) return arguments_.region(slot);
+    if (slot < arena::first_allocation_slot) return arguments_.region_at(slot, address);
     if (slot < arena::dynamic_slot) return allocations::region(slot);
     const size_t index = slot - arena::dynamic_slot;
     auto& shared = seat_->shared;
@@ -348,6 +348,10 @@ bool Checker::access(const char* address, size_t bytes, Access access, const voi
     if (is_volatile_shared && reads) peeking_sites_.insert(touch.stamp.site);
     if (!region || !region->holds(address, bytes)) refuse_stray(touch);
     settle_index();
+    if (const char* gap = in_grid_ ? region->gap_among(address, bytes) : nullptr)
+        stop(finding(touch.stamp,
+                     join("out-of-bounds ", verb(writes), " of ", region->name_at(gap),
+                          ", which lies in a gap that its strides skip. Index it by its strides")));
     if (region->kind == Kind::shared) check_shared_size(touch);
     if (!is_plain && !is_volatile && reinterpret_cast<uintptr_t>(address) % bytes)
         event(Event::misaligned, address, bytes, 0, code);

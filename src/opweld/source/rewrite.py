@@ -32,6 +32,7 @@ def rewrite(text: str, *, checked: bool = False, warns_of_turns: bool = False, r
     lanes.mark_paths(code)  # after all that adds statements, as it must be the last before a loop
     reach = Reach(code) if warns_of_turns else None
     aliases.make_constant(code)
+    aliases.drop_unread(code)
     for i in code.where("<<<"):
         _launch(code, i, reach)
     if not checked:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from opweld import _native
 from opweld.errors import ToolchainError
@@ -17,7 +19,8 @@ from opweld.pytorch.callbacks import visible
 from opweld.pytorch.copies import expecting_copies
 from opweld.pytorch.handles import Op
 from opweld.pytorch.ragged.array import Ragged
-from opweld.pytorch.tensors import unpack
+from opweld.pytorch.tensors import bind, map_tensors, unpack
+from opweld.signature.dtypes import FP8
 from opweld.testing._compare import Comparison
 from opweld.toolchain import nvrtc
 from opweld.toolchain.request import Request
@@ -47,7 +50,7 @@ def check(
     NaN fails unless `equal_nan`. Tolerances follow the dtype unless given.
 
     Gradients are checked for the inputs that require them or, if none does and the op has a backward, for
-    every floating input. They come from autograd through `reference`.
+    every floating input. They come from autograd through `reference`, as do the tangents for a `jvp=`.
     """
     if not callable(reference):
         raise TypeError(f"the reference is a function of the op's arguments, got {type(reference).__name__}")
@@ -76,6 +79,10 @@ def check(
             stage(f"on {device} with strided inputs", device, _strided)
             stage(f"on {device} with misaligned inputs", device, _misaligned)
     if isinstance(op, Op):
+        if op._definition.jvp:
+            got, wanted = case.tangents(op), case.tangents(reference)
+            compared = {label: wanted.get(label, torch.zeros_like(tangent)) for label, tangent in got.items()}
+            comparison.all(f"{name}, in forward mode", got, compared)
         case.opcheck(op)
     if not torch.cuda.is_available():
         _compile_for_a_gpu(ran)
@@ -124,21 +131,24 @@ class _Case:
                     f"check takes the op, a reference, then the arguments of {op.signature}: {error}"
                 ) from None
         arguments = dict(zip(names, args, strict=True)) | kwargs
-        tensors = {
-            name: _values(value) for name, value in arguments.items() if isinstance(value, torch.Tensor | Ragged)
-        }
+        tensors = {name: _values(value) for name, value in _flat(arguments).items()}
         tracked = {name for name, tensor in tensors.items() if tensor.requires_grad}
         if not tracked and isinstance(op, Op) and op._definition.backward:
-            tracked = {name for name, tensor in tensors.items() if tensor.is_floating_point()}
+            signature, picked = op._definition.signature, op._definition.backward.names
+            constant = {t.name for t in signature.inputs if t.in_place and f"grad_{t.name}" not in picked}
+            floating = (name for name, tensor in tensors.items() if tensor.is_floating_point() and tensor.itemsize > 1)
+            tracked = {name for name in floating if name.partition("[")[0] not in constant}
         return _Case(op, arguments, len(args), frozenset(tracked))
 
     @property
     def device(self) -> torch.device:
-        placed = (value.device for value in self.arguments.values() if isinstance(value, torch.Tensor | Ragged))
+        placed = (value.device for value in _flat(self.arguments).values())
         return next(placed, torch.device("cpu"))
 
     def devices(self) -> Iterator[torch.device]:
         yield self.device
+        if self.is_random:  # another device's generator gives other numbers
+            return
         if self.device.type != "cpu":
             yield torch.device("cpu")
         elif torch.cuda.is_available():
@@ -147,31 +157,46 @@ class _Case:
                 yield torch.device("cuda")
 
     def copies(self, device: torch.device, layout: Layout) -> dict[str, Any]:
-        copies = dict(self.arguments)
-        for name, value in self.arguments.items():
-            if isinstance(value, torch.Tensor | Ragged):
-                tensor = layout(_values(value).detach().to(device)).requires_grad_(name in self.tracked)
-                copies[name] = value.to(device).with_values(tensor) if isinstance(value, Ragged) else tensor
-        return copies
+        def copy(name: str, value: Any) -> Any:
+            if _is_list(value):
+                return [copy(f"{name}[{k}]", item) for k, item in enumerate(value)]
+            if isinstance(value, torch.Generator):
+                return torch.Generator(value.device).set_state(value.get_state())
+            if not isinstance(value, torch.Tensor | Ragged):
+                return value
+            tensor = layout(_values(value).detach().to(device)).requires_grad_(name in self.tracked)
+            return value.to(device).with_values(tensor) if isinstance(value, Ragged) else tensor
+
+        return {name: copy(name, value) for name, value in self.arguments.items()}
+
+    @property
+    def written(self) -> list[str]:
+        """The arguments that the op's backward follows through its write."""
+        if not (isinstance(self.op, Op) and self.op._definition.backward):
+            return []
+        inputs, picked = self.op._definition.signature.inputs, self.op._definition.backward.names
+        return [tensor.name for tensor in inputs if tensor.in_place and f"grad_{tensor.name}" in picked]
+
+    @property
+    def is_random(self) -> bool:
+        return isinstance(self.op, Op) and self.op._definition.signature.is_random
 
     def run(
         self, function: Callable[..., Any], device: torch.device, layout: Layout, only: frozenset[str] | None = None
     ) -> _Outcome:
         """Its results, its arguments afterwards, and the gradients through `only` those results (or all)."""
         copies = self.copies(device, layout)
-        values = list(copies.values())
+        leaves = _flat(copies)
         with torch.enable_grad():
-            returned = function(*values[: self.positional], **dict(list(copies.items())[self.positional :]))
+            copies |= {name: _in_graph(copies[name], layout) for name in self.written if name in copies}
+            results = self._results(function, copies, device)
         tensors: Tensors = {}
-        results = unpack(returned) if not isinstance(returned, Ragged) else (returned,)
-        if isinstance(self.op, Op) and not self.op._definition.signature.results:
-            results = ()  # a reference such as `torch.Tensor.add_` returns what it wrote to
-        names = [r.name for r in visible(self.op._definition.signature)[1]] if isinstance(self.op, Op) else []
-        for i, result in enumerate(results):
-            label = "the result" if len(results) == 1 else f"result {repr(names[i]) if i < len(names) else [i]}"
+        for label, result in results.items():
             tensors[label] = torch.as_tensor(_values(result))
             if isinstance(result, Ragged):
                 tensors[f"the offsets of {label}"] = result.offsets
+        for name, value in _flat({name: copies[name] for name in self.written if name in copies}).items():
+            tensors[f"the new value of '{name}'"] = _values(value)
         differentiable = frozenset(label for label, tensor in tensors.items() if tensor.requires_grad)
         if only is not None and not only <= differentiable:
             raise AssertionError(
@@ -182,37 +207,112 @@ class _Case:
             raise AssertionError(f"no result has a gradient, though {', '.join(sorted(self.tracked))} requires one")
         outputs = [tensors[label] for label in sorted(differentiable if only is None else only)]
         if outputs:
-            inputs = {name: _values(copies[name]) for name in sorted(self.tracked)}
+            inputs = {name: _values(leaves[name]) for name in sorted(self.tracked)}
             cotangents = [layout(_noise(output)) for output in outputs]
             gradients = torch.autograd.grad(outputs, list(inputs.values()), cotangents, materialize_grads=True)
             tensors |= {f"the gradient of '{name}'": g for name, g in zip(inputs, gradients, strict=True)}
-        for name, value in copies.items():
+        originals = _flat(self.arguments)
+        for name, value in _flat(copies).items():
             # An input's own NaNs are no fault, so an argument that is still as it was compares as zeros.
-            if isinstance(value, torch.Tensor | Ragged):
-                now, before = _values(value).detach(), _values(self.arguments[name]).detach().to(device)
-                tensors[f"'{name}' after the call"] = now.where(~(now.isnan() & before.isnan()), torch.zeros_like(now))
+            now, before = _values(value).detach(), _values(originals[name]).detach().to(device)
+            if now.is_floating_point() and now.itemsize == 1:  # torch has few kernels for fp8
+                now, before = now.double(), before.double()
+            tensors[f"'{name}' after the call"] = now.where(~(now.isnan() & before.isnan()), torch.zeros_like(now))
         return _Outcome(tensors, differentiable, len(results))
+
+    def _results(self, function: Callable[..., Any], arguments: dict[str, Any], device: torch.device) -> dict[str, Any]:
+        """By what a message calls them."""
+        given = list(arguments.items())
+        with torch.random.fork_rng([device] if device.type == "cuda" else [], self.is_random):
+            returned = function(*(value for _, value in given[: self.positional]), **dict(given[self.positional :]))
+        results = unpack(returned) if not isinstance(returned, Ragged) else (returned,)
+        if isinstance(self.op, Op) and not self.op._definition.signature.results:
+            return {}  # a reference such as `torch.Tensor.add_` returns what it wrote to
+        names = [r.name for r in visible(self.op._definition.signature)[1]] if isinstance(self.op, Op) else []
+        return {
+            "the result" if len(results) == 1 else f"result {repr(names[i]) if i < len(names) else [i]}": result
+            for i, result in enumerate(results)
+        }
+
+    def tangents(self, function: Callable[..., Any]) -> Tensors:
+        """Of its results and its arguments afterwards, given one for each input whose tangent the op's jvp takes."""
+        assert isinstance(self.op, Op) and self.op._definition.jvp
+        picked, seeds = self.op._definition.jvp.names, itertools.count(1)
+
+        def dual(value: Any) -> Any:
+            if _is_list(value):
+                return list(map(dual, value))
+            if isinstance(value, Ragged):
+                return value.with_values(dual(value.values))
+            if (
+                not isinstance(value, torch.Tensor)
+                or value.itemsize == 1
+                or not (value.is_floating_point() or value.is_complex())
+            ):
+                return value
+            return forward_ad.make_dual(value.detach(), _noise(value, next(seeds)))
+
+        with torch.no_grad(), forward_ad.dual_level():
+            copies = self.copies(self.device, torch.clone)
+            copies |= {name: dual(value) for name, value in copies.items() if f"tangent_{name}" in picked}
+            found = self._results(function, copies, self.device)
+            found |= {f"'{name}' after the call": value for name, value in _flat(copies).items()}
+            tangents = {
+                label: forward_ad.unpack_dual(torch.as_tensor(_values(x))).tangent for label, x in found.items()
+            }
+        return {f"the tangent of {label}": tangent for label, tangent in tangents.items() if tangent is not None}
 
     def opcheck(self, op: Op) -> None:
         flat: dict[str, Any] = {}
         for name, value in self.copies(self.device, torch.clone).items():
-            flat[name] = _values(value)
+            flat[name] = None if isinstance(value, torch.Generator) else _values(value)
             if isinstance(value, Ragged):
                 flat[f"{name}_offsets"] = value.offsets
         if op._definition.signature.takes_device:
             flat["device"] = torch.empty(0, dtype=torch.uint8, device=flat.get("device"))
         signature = op._definition.signature
         arguments = tuple(flat.get(argument.name, argument.default) for argument in signature.arguments)
-        torch.library.opcheck(op.torch_op, arguments)
+        dtypes = bind(signature, arguments).dtypes
+        # opcheck's copies of the arguments are leaves, and torch cannot do its sums and comparisons in fp8.
+        if self.written or any(tensor.resolve(dtypes) in FP8 for tensor in signature.tensors):
+            arguments = map_tensors(signature, arguments, lambda _, tensor: tensor.detach())
+        if any(tensor.resolve(dtypes) in FP8 for tensor in signature.inputs):
+            torch.library.opcheck(op.torch_op, arguments, test_utils=("test_faketensor", "test_aot_dispatch_dynamic"))
+        else:
+            torch.library.opcheck(op.torch_op, arguments)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(item, torch.Tensor) for item in value)
+
+
+def _flat(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The tensors, ragged or not, with lists taken apart."""
+    flat: dict[str, Any] = {}
+    for name, value in arguments.items():
+        if _is_list(value):
+            flat |= {f"{name}[{k}]": item for k, item in enumerate(value)}
+        elif isinstance(value, torch.Tensor | Ragged):
+            flat[name] = value
+    return flat
+
+
+def _in_graph(value: Any, layout: Layout) -> Any:
+    """A copy that is no leaf, and so may be written."""
+    if _is_list(value):
+        return [_in_graph(item, layout) for item in value]
+    if isinstance(value, Ragged):
+        return value.with_values(_in_graph(value.values, layout))
+    return value if value is None else layout(value.detach()).copy_(value)
 
 
 def _values(value: Any) -> Any:
     return value.values if isinstance(value, Ragged) else value
 
 
-def _noise(like: torch.Tensor) -> torch.Tensor:
+def _noise(like: torch.Tensor, seed: int = 0) -> torch.Tensor:
     """The same on every device and at every call, and exact in every floating dtype."""
-    whole = torch.randint(-16, 17, like.shape, generator=torch.Generator().manual_seed(like.numel()))
+    whole = torch.randint(-16, 17, like.shape, generator=torch.Generator().manual_seed(like.numel() + 7919 * seed))
     return ((whole + 0.5) / 8).to(like.device, like.dtype)
 
 
