@@ -130,11 +130,11 @@ class Request(NamedTuple):
         return ((self.source.folder,) if looks_beside or flags.pre_includes else ()) + flags.folders
 
     def unit(self, *prelude: str) -> str:
-        """A translation unit: the `prelude` headers, those for any halves in use, the options, the source."""
+        """A translation unit: the `prelude` headers, those for the types that it names, the options, the source."""
         flags = self.flags
         mentioned = " ".join([self.instance, self.source.text, *(value or "" for _, value in flags.macros)])
-        halves = [header for header, names in _HEADERS_BY_NAME.items() if any(name in mentioned for name in names)]
-        lines = [f"#include <{header}>\n" for header in (*prelude, *halves)]
+        named = [header for header, names in _HEADERS_BY_NAME.items() if any(name in mentioned for name in names)]
+        lines = [f"#include <{header}>\n" for header in (*prelude, *named)]
         source = replace(self.source, text=self.compiled.text) if self.compiled else self.source
         return "".join([*lines, *template_values.declarations(self._arguments), *flags.lines]) + source.marked()
 
