@@ -2,7 +2,10 @@
 #include <ATen/cuda/CUDAContext.h>
 #include <ATen/cuda/CUDAEvent.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <torch/csrc/utils/tensor_flatten.h>
 #include <torch/extension.h>
+
+#include <ATen/native/cuda/GridSampler.cuh>
 
 template <int Times>
 __global__ void scale(float* x, int n) {
@@ -67,10 +70,43 @@ int64_t sum_below(int64_t n) {
     return at::parallel_reduce(0, n, 10, int64_t(0), part, std::plus<int64_t>());
 }
 
+__global__ void to_pixels(float* x, int size) {
+    using at::native::detail::GridSamplerPadding;
+    x[threadIdx.x] =
+        at::native::grid_sampler_compute_source_index(x[threadIdx.x], size, GridSamplerPadding::Border, true);
+}
+
+void pixels_(at::Tensor x, int size) {
+    cudaLaunchAttribute hint = {cudaLaunchAttributePriority};
+    const cudaLaunchConfig_t launch = {1, unsigned(x.numel()), 0, at::cuda::getCurrentCUDAStream(), &hint, 1};
+    C10_CUDA_CHECK(cudaLaunchKernelEx(&launch, to_pixels, x.data_ptr<float>(), size));
+}
+
+at::Tensor transposed(at::Tensor x) {
+    const int m = x.size(0), n = x.size(1);
+    const float two = 2, zero = 0;
+    at::Tensor out = x.new_empty({n, m});
+    TORCH_CUDABLAS_CHECK(cublasSgeam(at::cuda::getCurrentCUDABlasHandle(), CUBLAS_OP_T, CUBLAS_OP_N, m, n,
+                                     &two, x.data_ptr<float>(), n, &zero, nullptr, m, out.data_ptr<float>(),
+                                     m));
+    return out;
+}
+
+auto about(at::Tensor a, at::Tensor b) {
+    const auto [wide_a, wide_b] = at::expand_outplace(a, b);
+    return std::tuple(at::infer_size(a.sizes(), b.sizes()),
+                      torch::utils::flatten_dense_tensors({*wide_a, *wide_b}), a.storage().nbytes(),
+                      a.data_ptr<float>() - (float*)a.storage().data(),
+                      torch::autograd::any_variable_requires_grad({a, b}));
+}
+
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     m.def("on_a_side_stream", &on_a_side_stream);
     m.def("product", &product);
     m.def("first_columns", &first_columns);
     m.def("has_room", &has_room);
+    m.def("pixels_", &pixels_);
+    m.def("transposed", &transposed);
+    m.def("about", &about);
     m.def("sum_below", &sum_below);
 }

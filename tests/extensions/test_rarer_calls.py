@@ -33,3 +33,19 @@ def test_a_parallel_sum_and_its_error(rarer):
     assert [rarer.sum_below(n) for n in (0, 1, 1001)] == [0, 0, 500_500]
     with pytest.raises(ValueError, match="n is negative"):
         rarer.sum_below(-1)
+
+
+def test_torchs_helpers_for_kernels_and_a_launch_with_attributes(rarer, device):
+    x = torch.tensor([-2.0, 0, 0.5], device=device)
+    rarer.pixels_(x, 5)
+    assert x.tolist() == [0, 2, 3]
+
+
+def test_a_scaled_transpose(rarer, device):
+    x = torch.arange(6.0, device=device).view(2, 3)
+    assert torch.equal(rarer.transposed(x), 2 * x.T)
+
+
+def test_broadcasts_and_storages(rarer):
+    shape, flat, *facts = rarer.about(torch.arange(5.0)[3:], torch.tensor([[7.0], [8.0]], requires_grad=True))
+    assert (shape, flat.tolist(), facts) == ([2, 2], [3, 4, 3, 4, 7, 7, 8, 8], [20, 3, True])

@@ -12,7 +12,10 @@ from typing import TypeVar
 
 from opweld.toolchain.request import Rejected
 
+TEXTURES = r"cuda(?:Texture|Surface|Array|Channel|Resource|Extent|PitchedPtr|Memcpy3D|Malloc3D)|(?:tex|surf)[123]D"
+"""How the names begin that the CPU keeps in texture_types.h."""
 _SIGNS = {
+    "texture_types.h": rf"\b(?:{TEXTURES})",
     "cuda_fp16.h": r"\b(?:nv_|__)?half2?\b|\b__\w*(?:2half|half2)|\b__h[a-z]{2,}",
     "cuda_bf16.h": r"\b(?:nv_|__)\w*bfloat16",
     "cuda_fp8.h": r"\b__nv_fp8",

@@ -137,5 +137,8 @@ def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> 
 
 def _link_error(extension: Extension, target: Target, log: str) -> CompileError:
     missing = dict.fromkeys(re.findall(r"undefined (?:reference to [`']|symbol: )([^'\n]+)", log))
+    if of_torch := [name for name in missing if re.match("(?:at|c10|torch)::", name)]:
+        cause = f"{extension.name} calls {of_torch[0]}, which is compiled into torch"
+        return NeedsTorchHeaders(cause, cause)
     what = f"nothing defines {', '.join(missing)}. Is a source or a library left out?" if missing else log.strip()
     return CompileError(f"{extension.name} did not link for {target}: {what}")

@@ -19,14 +19,16 @@ _OF_TORCH = (
 _UNKNOWN = r"not (?:been )?declared|undeclared|is undefined|not name a|(?:incomplete|unknown) type|is not a template"
 _SYNTAX = r"expected (?:an? )?['\"][;,)}\]]|stray|missing terminating"
 _MACRO = r"#\s*define\s+(\w+)"
-_DECLARED = r"^(?:class|struct|enum(?: class)?|using|namespace)\s+(?:\w+_API\s+)?(\w+)|^\w[^=(;\n]*\s(\w+) ?[(=]"
+_DECLARED = (
+    r"^(?:class|struct|enum(?: class)?|using|namespace)\s+(?:\w+_API\s+)?(?:\w+::)*(\w+)|^(?:\w[^=(;\n]*\s)?(\w+) ?[(=]"
+)
 
 
 def is_gap(log: str, headers: Iterable[str], words: set[str], own_texts: Iterable[str]) -> bool:
     """For a source that includes these `headers` of torch's, and whose code has these `words`."""
     errors = list(re.finditer(_ERROR, log, re.MULTILINE))
     real = "\n".join(map(shipped.text, set[str]().union(*map(shipped.reach, headers))))
-    ours = {*_light_words(), *re.findall(_MACRO, "\n".join([*own_texts, dispatch_macros.definitions(words)]))}
+    ours = {*light_words(), *re.findall(_MACRO, "\n".join([*own_texts, dispatch_macros.definitions(words)]))}
     if any(
         re.match("(?:TORCH|AT|C10|CAFFE2?|PYBIND11|THO)_", name) for name in words & {*re.findall(_MACRO, real)} - ours
     ):
@@ -41,11 +43,20 @@ def is_gap(log: str, headers: Iterable[str], words: set[str], own_texts: Iterabl
     named = re.search(r"""['"](\w+)['"]""", errors[0]["message"])
     if not (named and re.search(_UNKNOWN, errors[0]["message"])):
         return False
-    declared = {"".join(each) for each in re.findall(f"{_DECLARED}|{_MACRO}", real, re.MULTILINE)}
-    return named[1] in declared or named[1] in schemas.names()
+    return named[1] in declared(real) or named[1] in schemas.names()
+
+
+def declared(header: str) -> set[str]:
+    """The names that a header's text declares outside of classes, and its macros."""
+    return {"".join(each) for each in re.findall(f"{_DECLARED}|{_MACRO}", header, re.MULTILINE)}
+
+
+def begins_in_torch(log: str) -> bool:
+    first = re.search(_ERROR, log, re.MULTILINE)
+    return first is not None and first["file"].startswith(tuple(map(str, shipped.FOLDERS)))
 
 
 @functools.cache
-def _light_words() -> frozenset[str]:
+def light_words() -> frozenset[str]:
     files = [path for folder in (LIGHT, REMOVED) for path in folder.rglob("*.*h")]
     return frozenset(word for path in files for word in re.findall(r"\w+", path.read_text()))

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 from opweld.frontends.extension import dispatch_macros, gaps, schemas, shipped
 from opweld.frontends.extension.sources import Extension, is_cuda
 from opweld.frontends.extension.targets import LIGHT, REMOVED
-from opweld.toolchain import host, nvcc
+from opweld.toolchain import host, implied_headers, nvcc
 
 MADE_FROM = (*(Path(str(each.__file__)) for each in (dispatch_macros, schemas, shipped)), Path(__file__), schemas.FILE)
 _UNKNOWN_NAME = (
@@ -40,21 +40,22 @@ class _Part(NamedTuple):
 _CONTAINERS = r"(c10|at|torch)::(List|Dict)$|IValue$|SmallVector|DimVector|(make_)?intrusive"
 _EXTRAS = (
     r"C10_THROW_ERROR|RECORD_FUNCTION|AT_PRIVATE_CASE|promoteTypes|get_default_dtype|InferenceMode|detail::scalar_type"
-    r"|GRAIN_SIZE|set_num_threads|parallel_reduce|torch::cuda$"
+    r"|GRAIN_SIZE|set_num_threads|parallel_reduce|torch::(cuda|utils)$|divup$|infer_size$|expand_outplace"
 )
 _IN_MODULE_H = "arg|module_?|literals|call_guard|gil_scoped_release|none|overload_cast"
 _PARTS = (
     _Part("c10/util/complex.h", r"complex$|k?Complex[FDH]|AT_\w*COMPLEX", "complex.h"),
     _Part("c10/util/Float8_e4m3fn.h", r"k?Float8_|AT_FLOAT8", "float8.h"),
     _Part("c10/util/Logging.h", r"[DV]?LOG(_IF)?$|(TORCH_)?D?CHECK(_(EQ|NE|LT|LE|GT|GE|NOTNULL))?$", "logging.h"),
-    _Part("ATen/TensorUtils.h", r"TensorArg|CheckedFrom|check(DeviceType|Backend)", "arguments.h"),
+    _Part("ATen/TensorUtils.h", r"TensorArg|CheckedFrom|check(DeviceType|Backend|_dim_size)", "arguments.h"),
     _Part("ATen/Context.h", r"globalContext|manual_seed|hasCUDA", "context.h"),
     _Part("ATen/core/Tensor.h", r"from_blob$|(torch|at)::tensor$", "blob.h"),
     _Part("ATen/core/Tensor.h", r"TH\w+Blas_", "blas.h"),
     _Part("ATen/core/Generator.h", r"\w*Generator(Impl)?$|PhiloxCudaState|philox$", "philox.h"),
     _Part("ATen/cuda/PhiloxCudaState.h", r"PhiloxCudaState|philox$", "philox.h"),
     _Part("c10/core/Allocator.h", r"(CUDA|CUDACaching|getCUDADevice)Allocator|DataPtr", "allocator.h"),
-    _Part("ATen/cuda/detail/IndexUtils.cuh", r"getTensorInfo|canUse32Bit", "tensor_info.h"),
+    _Part("ATen/cuda/detail/IndexUtils.cuh", r"getTensorInfo|canUse32Bit|maybeOverlapping", "tensor_info.h"),
+    _Part("ATen/native/CanUse32BitIndexMath.h", r"canUse32Bit", "tensor_info.h"),
     _Part("ATen/native/cuda/KernelUtils.cuh", r"fast(Specialized)?AtomicAdd", "atomics.h"),
     _Part("torch/nn/functional.h", r"\w+FuncOptions|nn::functional$", "functional.h"),
     _Part("ATen/Dispatch_v2.h", r"AT_DISPATCH_V2", "dispatch_v2.h"),
@@ -63,7 +64,9 @@ _PARTS = (
     _Part("torch/library.h", r"TORCH_LIBRARY|RegisterOperators|torch::Library$|DispatchKey$", "library.h"),
     _Part("torch/custom_class.h", r"torch::class_$|CustomClassHolder", "custom_class.h"),
     _Part("c10/core/DispatchKey.h", r"Dispatcher$|Auto(Dispatch|NonVar)|ExcludeDispatch|cached_cast", "dispatcher.h"),
-    _Part("torch/csrc/autograd/custom_function.h", r"AutogradContext|variable_list|tensor_list", "autograd.h"),
+    _Part(
+        "torch/csrc/autograd/custom_function.h", r"AutogradContext|(variable|tensor)_list|any_variable", "autograd.h"
+    ),
     _Part("torch/csrc/inductor/aoti_torch/c/shim.h", r"STABLE_TORCH|torch::stable$|aoti_torch", "stable.h"),
     _Part("pybind11/pybind11.h", rf"(py|pybind11)::(?!({_IN_MODULE_H})$)|namespace_py", "builtins.h"),
     _Part("pybind11/pybind11.h", r"class_$|enum_$|Bindable$", "classes.h"),
@@ -106,8 +109,13 @@ _HALF_NAMES = {"cuda_fp16.h": r"__half\w*|__\w+2half\w*|half2", "cuda_bf16.h": r
 # These give little in torch too, and so save the time that reading at::Tensor takes.
 _SMALL = {"c10/util/Half.h": "half.h", "c10/util/BFloat16.h": "half.h", "ATen/cuda/Atomic.cuh": "atomics.h"}
 _MOVED = {"ATen/CUDAGeneratorImpl.h": "ATen/cuda/CUDAGeneratorImpl.h", "Python.h": "pybind11/pybind11.h"}
+_HELPERS = r"ATen/native/.*|ATen/cuda/.*\.cuh|c10/util/.*"
+"""Mostly inline code, so a source that misses a name which one of them declares is tried with the real header."""
 _COMMENT_OR_STRING = r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"' + r"|'(?:\\.|[^'\\\n])'"
-_MISSED = r"""(?:named|identifier|member) ['"](\w+)|['"](\w+)['"] (?:is not a member|was not)"""
+_MISSED = (
+    r"""(?:named|identifier|member) ['"](\w+)"""
+    r"""|['":](\w+)['"] (?:is not a member|was not|has not|in namespace|does not name)"""
+)
 _CALL = r"\b((?:(?:fft|special|linalg)::)?\w+)\s*\("
 
 
@@ -122,6 +130,7 @@ class StandIns:
         self._calls: set[str] = set()
         self._signalled: set[_Part] = set()
         self._scanned: set[_Part] = set()
+        self._borrowed: list[_Part] = []
         alone = replace(extension, sources=(source,), include_dirs=(*extension.include_dirs, REMOVED))
         self._own_texts = [each.text for each in alone.texts.values()]
         for text in self._own_texts:
@@ -135,6 +144,7 @@ class StandIns:
             if isinstance(steps, host.Steps)
             else replace(steps, include_dirs=folders)
         )
+        own_fault: host.Rejected | None = None
         while True:
             try:
                 for name, text in self._files().items():
@@ -142,10 +152,11 @@ class StandIns:
                     (self._folder / name).write_text(text + "\n", encoding="utf-8", errors="surrogateescape")
                 return attempt([_STANDARD] if self._is_wide else self._standard_headers(), steps)
             except host.Rejected as error:
-                if self._learn(error.log):
+                own_fault = own_fault if self._borrowed else error
+                if self._learn(error.log) or self._borrow(error.log):
                     continue
                 if self._is_wide or not re.search(_UNKNOWN_NAME, error.log):
-                    raise
+                    raise own_fault if own_fault and gaps.begins_in_torch(error.log) else error from None
                 self._is_wide = True
             finally:
                 shutil.rmtree(self._folder, ignore_errors=True)
@@ -157,22 +168,37 @@ class StandIns:
     def _standard_headers(self) -> list[str]:
         signs = {header: f"std::(?:{names})" for header, names in _STANDARD_NAMES.items()}
         signs |= _HALF_NAMES if self._is_cuda else {}
-        words = "".join(f"\n{word}" for word in self._words) if self._headers else ""
+        signs = signs if self._headers else {}
+        signs["texture_types.h"] = rf"(?:{implied_headers.TEXTURES})\w*"
+        words = "".join(f"\n{word}" for word in self._words)
         return [header for header, sign in signs.items() if re.search(f"\n(?:{sign})$", words, re.MULTILINE)]
 
     def _learn(self, log: str) -> bool:
         """Adds what a compiler missed, as macros can hide a name or a header. Returns whether anything was new."""
         before = self._files()
-        errors = "\n".join(re.findall(r"error[^:\n]*: (.*)", log))
+        errors = _errors(log)
         self._headers |= set(filter(_real, re.findall(shipped.HEADER, errors)))
-        unknown = re.findall(_MISSED, errors)
-        self._scan(" ".join(f"{''.join(name)}()" for name in unknown))
+        self._scan(" ".join(f"{name}()" for name in _missed(log)))
         self._scan(" ".join(re.findall("Bindable", errors)))
         # A header that only the compiler could find.
         for file in map(Path, re.findall(r"^(.+?)(?::\d+:\d+|\(\d+\)): error", log, re.MULTILINE)[:1]):
             if file.is_file() and not any(map(file.is_relative_to, (LIGHT, *shipped.FOLDERS))):
                 self._scan(file.read_text(errors="replace"))
         return self._files() != before
+
+    def _borrow(self, log: str) -> bool:
+        """Takes the real helper headers that declare names which the compiler missed. Returns whether there were any."""
+        missed = set(_missed(log)) - gaps.light_words()
+        taken = {part.real for part in (*self._borrowed, *_PARTS)}
+        reached = set[str]().union(*map(self._reach, self._headers)) - taken
+        count = len(self._borrowed)
+        # Those that the source names come first.
+        for header in sorted(reached, key=lambda header: (header not in self._headers, header)):
+            if re.fullmatch(_HELPERS, header) and (found := missed & gaps.declared(shipped.text(header))):
+                missed -= found
+                self._borrowed.insert(0, _Part(header, ""))
+        self._signalled.update(self._borrowed)
+        return len(self._borrowed) > count
 
     def is_gap(self, log: str) -> bool:
         """Whether the real headers might have served."""
@@ -216,7 +242,7 @@ class StandIns:
         reach = self._reach(name)
         return [
             part
-            for part in _PARTS
+            for part in (*_PARTS, *self._borrowed)
             if part.real in reach and ((part.real == name and not part.light) or part in self._signalled)
         ]
 
@@ -231,6 +257,14 @@ class StandIns:
         return [*files, *map(_file, self._parts(name)), *([_THC] if name.startswith("TH") else [])]
 
 
+def _errors(log: str) -> str:
+    return "\n".join(re.findall(r"error[^:\n]*: (.*)", log))
+
+
+def _missed(log: str) -> list[str]:
+    return ["".join(name) for name in re.findall(_MISSED, _errors(log))]
+
+
 def _real(name: str) -> str:
     """The header that torch ships for this name today, or "" if the name was never torch's."""
     if re.match("THC?/", name):
@@ -241,7 +275,10 @@ def _real(name: str) -> str:
 def _included_once(file: Path | str) -> str:
     """Not all of torch's headers have a guard."""
     guard = "OW_HAS_" + re.sub(r"\W", "_", "_".join(Path(file).parts[-3:]))
-    return f'#ifndef {guard}\n#define {guard}\n#include "{file}"\n#endif\n'
+    line = f'#include "{file}"\n'
+    if Path(file).is_relative_to(shipped.FOLDERS[0]):  # it may declare the class TensorBase, which is an alias here
+        line = f'#pragma push_macro("TensorBase")\n#define TensorBase Tensor\n{line}#pragma pop_macro("TensorBase")\n'
+    return f"#ifndef {guard}\n#define {guard}\n{line}#endif\n"
 
 
 def _file(part: _Part) -> Path:

@@ -1,4 +1,4 @@
-// cuBLAS's gemm and gemv on the CPU, for real numbers.
+// cuBLAS's gemm, gemv and geam on the CPU, for real numbers.
 #pragma once
 
 #include "libraries/cublas_handle.h"
@@ -56,6 +56,22 @@ cublasStatus_t batched_gemv(cublasHandle_t handle, int m, int n, const T* alpha,
     for (int i = 0; m && n && i < batches; ++i)
         gemm<T>(rows, 1, columns, *alpha, a.matrix(i), as_column(x, a.type, columns, x_step, i * x_stride),
                 *beta, as_column(y, a.type, rows, y_step, i * y_stride));
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+// c = alpha a + beta b. What is multiplied by zero is not read.
+template <typename T>
+cublasStatus_t geam(cublasHandle_t handle, int m, int n, const T* alpha, Operand a, const T* beta, Operand b,
+                    T* c, int ldc) {
+    if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
+    if ((m | n) < 0 || !a.holds(m, n) || !b.holds(m, n) || ldc < m) return CUBLAS_STATUS_INVALID_VALUE;
+    const DeviceAccess access;
+    const auto term = [](T scale, Matrix x, long long i, long long j) {
+        return scale ? scale * static_cast<const T*>(x.data)[i * x.down + j * x.across] : 0;
+    };
+    for (long long j = 0; j < n; ++j)
+        for (int i = 0; i < m; ++i)
+            c[j * ldc + i] = term(*alpha, a.matrix(0), i, j) + term(*beta, b.matrix(0), i, j);
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -156,6 +172,17 @@ OW_GEMM(H, __half, float, CUDA_R_16F)
 OW_GEMV(S, float, CUDA_R_32F)
 OW_GEMV(D, double, CUDA_R_64F)
 
+#define OW_GEAM(Letter, T, type)                                                                             \
+    inline cublasStatus_t cublas##Letter##geam(                                                              \
+        cublasHandle_t handle, cublasOperation_t a_op, cublasOperation_t b_op, int m, int n, const T* alpha, \
+        const T* a, int lda, const T* beta, const T* b, int ldb, T* c, int ldc) {                            \
+        return ow::libraries::geam(handle, m, n, alpha, {a, type, lda, 0, a_op}, beta,                       \
+                                   {b, type, ldb, 0, b_op}, c, ldc);                                         \
+    }
+OW_GEAM(S, float, CUDA_R_32F)
+OW_GEAM(D, double, CUDA_R_64F)
+
+#undef OW_GEAM
 #undef OW_GEMV
 #undef OW_GEMM
 #undef OW_SHAPE

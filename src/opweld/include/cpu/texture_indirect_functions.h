@@ -1,1 +1,1 @@
-#include "cuda_runtime.h"
+#include "libraries/textures.h"

@@ -53,3 +53,21 @@ void* erased(const char* name) {
 OW_LAUNCH(cudaLaunchKernel, false)
 OW_LAUNCH(cudaLaunchCooperativeKernel, true)
 #undef OW_LAUNCH
+
+template <typename... P, typename... Given>
+static cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* launch, void (*kernel)(P...),
+                                      Given&&... arguments) {
+    const dim3 grid = launch->gridDim, block = launch->blockDim;
+    ow::emulate::Shape shape{
+        {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, launch->dynamicSmemBytes, false, false};
+    for (unsigned i = 0; i < launch->numAttrs; ++i) {
+        const auto& [id, value] = launch->attrs[i];
+        if (id == cudaLaunchAttributeCooperative) shape.cooperative = value.cooperative;
+        if (id == cudaLaunchAttributeClusterDimension &&
+            value.clusterDim.x * value.clusterDim.y * value.clusterDim.z > 1)
+            ow::emulate::runtime->fail(0, "cudaLaunchKernelEx asks for clusters of blocks, ",
+                                       "which need a GPU", {});
+    }
+    ow::emulate::Launcher<void (*)(P...)>{"given to cudaLaunchKernelEx", kernel, shape, {}}(P(arguments)...);
+    return cudaSuccess;
+}

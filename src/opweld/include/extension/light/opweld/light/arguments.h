@@ -68,6 +68,11 @@ inline void checkDeviceType(CheckedFrom c, TensorList tensors, DeviceType type) 
                   " DeviceType, but got tensor on ", t.device());
 }
 
+inline void check_dim_size(const Tensor& t, int64_t dim, int64_t which, int64_t size) {
+    TORCH_CHECK(t.dim() == dim && t.size(which) == size, "Expected a tensor of dimension ", dim,
+                " and tensor.size[", which, "] == ", size, " but got the size ", t.sizes());
+}
+
 #define OW_SAME(Name, what, property)                                                      \
     inline void checkSame##Name(CheckedFrom c, const TensorArg& a, const TensorArg& b) {   \
         OW_EXPECT(a->property() == b->property(), "tensor for ", a,                        \

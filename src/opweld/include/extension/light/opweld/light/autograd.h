@@ -12,6 +12,12 @@ namespace torch::autograd {
 using variable_list = std::vector<Tensor>;
 using tensor_list = variable_list;
 
+inline bool any_variable_requires_grad(const variable_list& tensors) {
+    for (const Tensor& each : tensors)
+        if (each.defined() && each.requires_grad()) return true;
+    return false;
+}
+
 class AutogradContext {
   public:
     void save_for_backward(variable_list tensors) { saved_ = std::move(tensors); }

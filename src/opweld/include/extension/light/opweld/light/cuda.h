@@ -13,6 +13,12 @@
     } while (false)
 #define AT_CUDA_CHECK C10_CUDA_CHECK
 #define C10_CUDA_KERNEL_LAUNCH_CHECK() C10_CUDA_CHECK(cudaGetLastError())
+#define C10_CUDA_CHECK_WARN(...)                                                              \
+    do {                                                                                      \
+        const cudaError_t ow_error = __VA_ARGS__;                                             \
+        if (ow_error != cudaSuccess)                                                          \
+            TORCH_WARN("CUDA warning: ", (cudaGetLastError(), cudaGetErrorString(ow_error))); \
+    } while (false)
 #define C10_CUDA_IGNORE_ERROR(...) ((void)(__VA_ARGS__), (void)cudaGetLastError())
 
 namespace c10::cuda {

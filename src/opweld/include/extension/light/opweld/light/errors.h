@@ -111,6 +111,8 @@ template <typename... T>
 #define TORCH_CHECK_TYPE(...) OW_CHECK(type, __VA_ARGS__)
 #define TORCH_CHECK_INDEX(...) OW_CHECK(index, __VA_ARGS__)
 #define TORCH_CHECK_NOT_IMPLEMENTED(...) OW_CHECK(not_implemented, __VA_ARGS__)
+#define TORCH_CHECK_ARG(condition, number, ...) \
+    TORCH_CHECK(condition, "invalid argument ", number, ": ", __VA_ARGS__)
 #define TORCH_CHECK_LINALG TORCH_CHECK
 #define STD_TORCH_CHECK TORCH_CHECK
 #define TORCH_INTERNAL_ASSERT_DEBUG_ONLY(...) \

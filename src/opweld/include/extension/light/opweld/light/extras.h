@@ -38,6 +38,18 @@ namespace internal {
 constexpr int64_t GRAIN_SIZE = 32768;
 }
 
+inline int64_t divup(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline std::vector<int64_t> infer_size(IntArrayRef a, IntArrayRef b) {
+    return ow::extension::call<std::vector<int64_t>>("broadcast_shapes", {a, b});
+}
+template <typename... More>
+auto expand_outplace(const Tensor& first, const More&... more) {
+    const std::vector<Tensor> all = broadcast_tensors({first, more...});
+    size_t i = 0;
+    return std::tuple{MaybeOwned<Tensor>(all[i++]), MaybeOwned<More>(all[i++])...};
+}
+
 inline void set_num_threads(int count) { ow::extension::invoke("set_num_threads", {count}); }
 
 template <typename T, typename Body, typename Combine>
@@ -58,6 +70,13 @@ T parallel_reduce(int64_t begin, int64_t end, int64_t grain, T identity, const B
 }
 
 }  // namespace at
+
+namespace torch::utils {
+inline Tensor flatten_dense_tensors(TensorList tensors) { return at::flatten_dense_tensors(tensors); }
+inline std::vector<Tensor> unflatten_dense_tensors(const Tensor& flat, TensorList tensors) {
+    return at::unflatten_dense_tensors(flat, tensors);
+}
+}  // namespace torch::utils
 
 namespace torch::cuda {
 inline size_t device_count() {

@@ -78,13 +78,15 @@ class Tensor {
     bool is_conj() const { return ask<bool>(".is_conj"); }
     bool is_signed() const { return ask<bool>(".is_signed"); }
     bool is_pinned() const { return ow::extension::host->pretends() || ask<bool>(".is_pinned"); }
+    bool is_mkldnn() const { return ask<bool>("@is_mkldnn"); }
+    bool is_sparse_csr() const { return ask<bool>("@is_sparse_csr"); }
+    bool is_view() const { return ask<bool>("._is_view"); }
     bool is_variable() const { return true; }
     bool is_nested() const { return ask<bool>("@is_nested"); }
     bool is_alias_of(const Tensor& other) const { return ask_with<bool>("share_storage", other); }
     int64_t _version() const { return ask<int64_t>("@_version"); }
     void backward() const { backward(Tensor()); }
-    void backward(const Tensor& gradient, optional<bool> retains = {},
-                  bool creates_graph = false) const {
+    void backward(const Tensor& gradient, optional<bool> retains = {}, bool creates_graph = false) const {
         ask_with<Tensor>(".backward", gradient, retains, creates_graph);
     }
     bool has_storage() const { return defined() && !is_sparse(); }
@@ -106,6 +108,8 @@ class Tensor {
     bool is_meta() const { return defined() && device().is_meta(); }
     bool is_mps() const { return false; }
     bool is_xpu() const { return false; }
+    bool is_hip() const { return false; }
+    bool is_xla() const { return false; }
     DeprecatedTypeProperties type() const { return {scalar_type(), device()}; }
     TensorOptions options() const { return type(); }
     std::string toString() const { return type().toString(); }
@@ -190,6 +194,12 @@ class Tensor {
     }
     Tensor conj() const { return ask<Tensor>(".conj"); }
     Tensor data() const { return ask<Tensor>("data"); }
+    Tensor tensor_data() const { return data(); }
+    Tensor variable_data() const { return data(); }
+
+    // The questions that are asked of a storage.
+    struct Memory;
+    Memory storage() const;
 
     Tensor new_empty(IntArrayRef size, TensorOptions options = {}) const;
     Tensor new_zeros(IntArrayRef size, TensorOptions options = {}) const;
@@ -246,6 +256,21 @@ class Tensor {
 
     Shared* shared_ = nullptr;
 };
+
+struct Tensor::Memory {
+    Tensor tensor;
+
+    void* data() const {
+        return static_cast<char*>(tensor.data_ptr()) - tensor.storage_offset() * tensor.element_size();
+    }
+    void* mutable_data() const { return data(); }
+    void* get() const { return data(); }
+    const Memory& data_ptr() const { return *this; }
+    size_t nbytes() const { return tensor.ask<size_t>("storage_bytes"); }
+    Device device() const { return tensor.device(); }
+    bool is_alias_of(const Memory& other) const { return tensor.is_alias_of(other.tensor); }
+};
+inline Tensor::Memory Tensor::storage() const { return {*this}; }
 
 }  // namespace at
 

@@ -108,6 +108,16 @@ constexpr bool isComplexType(ScalarType dtype) { return kComplexHalf <= dtype &&
 constexpr bool isIntegralType(ScalarType dtype, bool or_boolean = false) {
     return dtype <= kLong || (kUInt16 <= dtype && dtype <= kUInt64) || (or_boolean && dtype == kBool);
 }
+constexpr bool isSignedType(ScalarType dtype) {
+    return dtype != kByte && dtype != kBool && dtype != kFloat8_e8m0fnu &&
+           !(kUInt16 <= dtype && dtype <= kUInt64);
+}
+constexpr ScalarType toComplexType(ScalarType dtype) {
+    return isComplexType(dtype) ? dtype
+           : dtype == kHalf     ? kComplexHalf
+           : dtype == kDouble   ? kComplexDouble
+                                : kComplexFloat;
+}
 constexpr ScalarType toRealValueType(ScalarType dtype) {
     return dtype == kComplexHalf     ? kHalf
            : dtype == kComplexFloat  ? kFloat
@@ -187,6 +197,7 @@ class Device {
     bool is_meta() const { return type_ == kMeta; }
     bool is_mps() const { return false; }
     bool is_xpu() const { return false; }
+    bool is_hip() const { return false; }
     bool is_privateuseone() const { return false; }
     std::string str() const {
         return is_cuda() && has_index() ? c10::str("cuda:", int(index_)) : spelled(type());
@@ -232,6 +243,8 @@ struct DeprecatedTypeProperties {
     ScalarType scalarType() const { return dtype; }
     DeviceType device_type() const { return place.type(); }
     bool is_cuda() const { return place.is_cuda(); }
+    bool is_sparse() const { return false; }
+    size_t elementSizeInBytes() const { return elementSize(dtype); }
     DeprecatedTypeProperties toScalarType(ScalarType other) const { return {other, place}; }
     std::string toString() const { return c10::str(is_cuda() ? "CUDA" : "CPU", dtype, "Type"); }
 
@@ -288,6 +301,13 @@ struct TensorOptions {
     bool has_device() const { return given.device != ow::extension::unset; }
     TypeMeta dtype() const { return {has_dtype() ? ScalarType(given.dtype) : kFloat}; }
     Device device() const { return has_device() ? Device::of(given.device) : kCPU; }
+    int device_index() const { return device().index(); }
+    optional<TypeMeta> dtype_opt() const { return has_dtype() ? optional(dtype()) : nullopt; }
+    optional<Device> device_opt() const { return has_device() ? optional(device()) : nullopt; }
+    bool is_sparse() const { return false; }
+    bool type_equal(const TensorOptions& other) const {
+        return dtype() == other.dtype() && device().type() == other.device().type();
+    }
 
   private:
     template <typename T>
@@ -404,6 +424,10 @@ class ArrayRef {
     const T* begin() const { return data_; }
     const T* end() const { return data_ + size_; }
     size_t size() const { return size_; }
+    const T* cbegin() const { return begin(); }
+    const T* cend() const { return end(); }
+    auto rbegin() const { return std::reverse_iterator(end()); }
+    auto rend() const { return std::reverse_iterator(begin()); }
     bool empty() const { return !size_; }
     const T& operator[](size_t i) const { return data_[i]; }
     const T& at(size_t i) const {
