@@ -1,4 +1,5 @@
 // Calls of torch and of the CUDA runtime that few extensions make.
+#include <ATen/autocast_mode.h>
 #include <ATen/cuda/CUDAContext.h>
 #include <ATen/cuda/CUDAEvent.h>
 #include <c10/cuda/CUDAGuard.h>
@@ -28,6 +29,7 @@ at::Tensor on_a_side_stream(at::Tensor x) {
         C10_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 65536));
         kernel<<<1, 32, 65536, side>>>(out.data_ptr<float>(), out.numel());
         out.add_(1);
+        out.record_stream(side);
         done.record();
     }
     done.block(at::cuda::getCurrentCUDAStream());
@@ -100,6 +102,21 @@ auto about(at::Tensor a, at::Tensor b) {
                       torch::autograd::any_variable_requires_grad({a, b}));
 }
 
+auto spellings(at::Tensor x) {
+    using namespace torch::indexing;
+    TORCH_CHECK(x.layout() == at::kStrided, "a layout of ", x.layout(), " and sizes ", x.sizes().vec());
+    std::vector<TensorIndex> corner{Slice(1, None)};
+    corner.push_back(0);
+    auto dtype = x.dtype();
+    dtype = at::kFloat;
+    at::Tensor y =
+        x.detach().to("cpu").to(at::TensorOptions({at::Device::Type::CPU, -1}).dtype(dtype)).clone();
+    y.index_put_(corner, -at::Scalar(3));
+    const auto turned = y.packed_accessor32<float, 2>().transpose(0, 1);
+    return std::tuple(y, x.index(corner), turned[2][1], torch::autograd::grad({x.square().sum()}, {x})[0],
+                      at::canCast(at::kFloat, at::kInt), at::autocast::is_enabled());
+}
+
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     m.def("on_a_side_stream", &on_a_side_stream);
     m.def("product", &product);
@@ -107,6 +124,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     m.def("has_room", &has_room);
     m.def("pixels_", &pixels_);
     m.def("transposed", &transposed);
+    m.def("spellings", &spellings);
     m.def("about", &about);
     m.def("sum_below", &sum_below);
 }

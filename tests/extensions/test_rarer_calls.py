@@ -49,3 +49,19 @@ def test_a_scaled_transpose(rarer, device):
 def test_broadcasts_and_storages(rarer):
     shape, flat, *facts = rarer.about(torch.arange(5.0)[3:], torch.tensor([[7.0], [8.0]], requires_grad=True))
     assert (shape, flat.tolist(), facts) == ([2, 2], [3, 4, 3, 4, 7, 7, 8, 8], [20, 3, True])
+
+
+def test_rarer_spellings(rarer):
+    x = torch.arange(6.0).view(2, 3).requires_grad_()
+    y, corner, last, gradient, *facts = rarer.spellings(x)
+    assert (y.tolist(), corner.tolist(), last, facts) == ([[0, 1, 2], [-3, 4, 5]], [3], 5, [False, False])
+    assert torch.equal(gradient, 2 * x)
+    with pytest.raises(RuntimeError, match="a layout of Sparse and sizes 2 3"):
+        rarer.spellings(x.detach().to_sparse())
+
+
+def test_a_file_that_is_only_valid_as_cxx17():
+    text = (
+        "float lerp(float a, float b, float concept) { return a + b + concept; }\nfloat sum() { return lerp(1, 2, 3); }"
+    )
+    assert ow.load_inline("older", text, functions=["sum"]).sum() == 6

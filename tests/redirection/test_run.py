@@ -36,7 +36,7 @@ def test_a_script_runs_as_under_python_and_so_do_its_children(command, tmp_path)
 
 
 def test_a_module_has_its_own_options_and_status(command, tmp_path):
-    (tmp_path / "tool.py").write_text("import sys\nprint(__name__, *sys.argv[1:])\nsys.exit(7)")
+    (tmp_path / "tool.py").write_text("import sys, pkg_resources\nprint(__name__, *sys.argv[1:])\nsys.exit(7)")
     done = command("-m", "opweld", "run", "-m", "tool", "--skip", "x", "-h", cwd=tmp_path, status=7)
     assert done.stdout == "__main__ --skip x -h\n"
 

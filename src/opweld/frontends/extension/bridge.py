@@ -22,6 +22,7 @@ Instance = classes.Instance
 _ELLIPSIS, _DTYPE, _DEVICE, _MEMORY_FORMAT = 1, 3, 4, 5
 _CPU, _CURRENT_CUDA, _META = -1, -2, -4
 _FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
+_LAYOUTS = ("strided", "sparse_coo", "sparse_csr", "_mkldnn", "sparse_csc", "sparse_bsr", "sparse_bsc", "jagged")
 _advancing = threading.Lock()
 _DTYPES = {code: getattr(torch, name) for code, name in NAMES_BY_CODE.items()}
 
@@ -100,9 +101,21 @@ def _alert_not_deterministic(caller: str) -> None:
         warnings.warn(message, stacklevel=2)
 
 
+def _stream(device: int, address: int) -> torch.cuda.Stream:
+    return torch.cuda.ExternalStream(address, device) if address else torch.cuda.default_stream(device)
+
+
 def _set_stream(device: int, address: int) -> None:
     with torch.cuda.device(device):
-        torch.cuda.set_stream(torch.cuda.ExternalStream(address) if address else torch.cuda.default_stream())
+        torch.cuda.set_stream(_stream(device, address))
+
+
+def _gradients_of(outputs: Any, inputs: Any, gradients: Any, retains: bool | None, creates: bool, allows: bool) -> Any:
+    return torch.autograd.grad(outputs, inputs, gradients or None, retains, creates, allow_unused=allows)
+
+
+def _index_put_(x: torch.Tensor, indices: list[Any], value: Any) -> None:
+    x[tuple(indices)] = value
 
 
 def _is_dense(x: torch.Tensor) -> bool:
@@ -142,6 +155,13 @@ _OWN: dict[str, Callable[..., Any]] = {
     ".slice": torch.ops.aten.slice.Tensor,
     ".to": _to,
     "alert_not_deterministic": _alert_not_deterministic,
+    "allows_tf32": lambda: torch.backends.cuda.matmul.allow_tf32,
+    "gradients_of": _gradients_of,
+    "index": lambda x, indices: x[tuple(indices)],
+    "index_put_": _index_put_,
+    "layout_number": lambda x: _LAYOUTS.index(str(x.layout).removeprefix("torch.")),
+    "record_stream": lambda x, address: x.record_stream(_stream(x.get_device(), address)),
+    "set_data": lambda x, other: setattr(x, "data", other),
     "complex_number": complex,
     "complex_parts": lambda given: (given.real, given.imag) if isinstance(given, complex) else None,
     "default_generator": _default_generator,

@@ -5,17 +5,19 @@ Each holds the light headers for what the real one reaches, less those that the 
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from opweld.frontends.extension import dispatch_macros, gaps, schemas, shipped
 from opweld.frontends.extension.sources import Extension, is_cuda
 from opweld.frontends.extension.targets import LIGHT, REMOVED
 from opweld.toolchain import host, implied_headers, nvcc
+from opweld.toolchain.flags import OLDEST_STANDARD
 
 MADE_FROM = (*(Path(str(each.__file__)) for each in (dispatch_macros, schemas, shipped)), Path(__file__), schemas.FILE)
 _UNKNOWN_NAME = (
@@ -41,13 +43,14 @@ _CONTAINERS = r"(c10|at|torch)::(List|Dict)$|IValue$|SmallVector|DimVector|(make
 _EXTRAS = (
     r"C10_THROW_ERROR|RECORD_FUNCTION|AT_PRIVATE_CASE|promoteTypes|get_default_dtype|InferenceMode|detail::scalar_type"
     r"|GRAIN_SIZE|set_num_threads|parallel_reduce|torch::(cuda|utils)$|divup$|infer_size$|expand_outplace"
+    r"|canCast|c10::convert|Reduction::|autocast::|native::\w+_like|empty_cuda|borrow_from|init_num_threads|autograd::grad$"
 )
 _IN_MODULE_H = "arg|module_?|literals|call_guard|gil_scoped_release|none|overload_cast"
 _PARTS = (
     _Part("c10/util/complex.h", r"complex$|k?Complex[FDH]|AT_\w*COMPLEX", "complex.h"),
     _Part("c10/util/Float8_e4m3fn.h", r"k?Float8_|AT_FLOAT8", "float8.h"),
     _Part("c10/util/Logging.h", r"[DV]?LOG(_IF)?$|(TORCH_)?D?CHECK(_(EQ|NE|LT|LE|GT|GE|NOTNULL))?$", "logging.h"),
-    _Part("ATen/TensorUtils.h", r"TensorArg|CheckedFrom|check(DeviceType|Backend|_dim_size)", "arguments.h"),
+    _Part("ATen/TensorUtils.h", r"TensorArg|CheckedFrom|check(DeviceType|Backend|Layout|_dim_size)", "arguments.h"),
     _Part("ATen/Context.h", r"globalContext|manual_seed|hasCUDA", "context.h"),
     _Part("ATen/core/Tensor.h", r"from_blob$|(torch|at)::tensor$", "blob.h"),
     _Part("ATen/core/Tensor.h", r"TH\w+Blas_", "blas.h"),
@@ -138,12 +141,17 @@ class StandIns:
 
     def compile(self, steps: Steps, attempt: Callable[[list[str], Steps], _Result]) -> _Result:
         """`attempt` is given the headers to include first. It is tried again while its errors ask for more."""
-        folders = (*steps.include_dirs, self._folder)
-        steps = (
-            steps._replace(include_dirs=folders)
-            if isinstance(steps, host.Steps)
-            else replace(steps, include_dirs=folders)
-        )
+        steps = _changed(steps, include_dirs=(*steps.include_dirs, self._folder))
+        try:
+            return self._compile(steps, attempt)
+        except host.Rejected as error:
+            # Most sources were written for C++17, and may define their own `lerp`, or name a variable `concept`.
+            if steps.standard > OLDEST_STANDARD and not any(re.match("--?std", flag) for flag in steps.flags):
+                with contextlib.suppress(host.Rejected):
+                    return self._compile(_changed(steps, standard=OLDEST_STANDARD), attempt)
+            raise error
+
+    def _compile(self, steps: Steps, attempt: Callable[[list[str], Steps], _Result]) -> _Result:
         own_fault: host.Rejected | None = None
         while True:
             try:
@@ -255,6 +263,10 @@ class StandIns:
         light += ["atomics.h"] if "ATen/cuda/Atomic.cuh" in reach else []
         files: list[Path | str] = [f"opweld/light/{each}" for each in light]
         return [*files, *map(_file, self._parts(name)), *([_THC] if name.startswith("TH") else [])]
+
+
+def _changed(steps: Steps, **changes: Any) -> Steps:
+    return steps._replace(**changes) if isinstance(steps, host.Steps) else replace(steps, **changes)
 
 
 def _errors(log: str) -> str:

@@ -26,8 +26,7 @@ def _redirect() -> None:
 
 def _start() -> None:
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
-    if "OPWELD_BUILD_OUTPUT" in os.environ or any(os.path.basename(word) == "setup.py" for word in sys.orig_argv):
-        sys.path.append(os.path.join(_HERE, "lacking"))
+    sys.path.append(os.path.join(_HERE, "lacking"))
     file = os.path.join(os.path.dirname(_HERE), "imports.py")
     imports = _execute(importlib.util.spec_from_file_location("opweld.redirection.imports", file))
     if imports and "OPWELD_REDIRECT" in os.environ:

@@ -1,4 +1,4 @@
-"""setuptools has removed this module, and many a setup.py imports it. pip has a copy."""
+"""setuptools has removed this module, and many older projects import it. pip has a copy."""
 
 import importlib
 import sys

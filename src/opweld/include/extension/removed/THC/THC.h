@@ -13,6 +13,12 @@ struct THCState;
 #define THCudaFree(state, pointer) C10_CUDA_CHECK(cudaFree(pointer))
 #define THCudaCheck C10_CUDA_CHECK
 #define THAssert TORCH_CHECK
+#define THError(...)                                    \
+    do {                                                \
+        char ow_text[1024];                             \
+        snprintf(ow_text, sizeof ow_text, __VA_ARGS__); \
+        TORCH_CHECK(false, ow_text);                    \
+    } while (false)
 #define THArgCheck(condition, position, ...) TORCH_CHECK(condition, __VA_ARGS__)
 
 // For `THCState* state = at::globalContext().lazyInitCUDA();`

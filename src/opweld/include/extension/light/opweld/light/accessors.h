@@ -5,6 +5,11 @@
 
 #include "opweld/light/half.h"
 
+namespace c10 {
+template <typename T>
+class ArrayRef;
+}
+
 namespace at {
 
 template <typename T>
@@ -28,6 +33,8 @@ class TensorAccessor {
     C10_HOST_DEVICE T* data() const { return data_; }
     C10_HOST_DEVICE Index size(Index d) const { return sizes_[d]; }
     C10_HOST_DEVICE Index stride(Index d) const { return strides_[d]; }
+    auto sizes() const { return c10::ArrayRef<Index>(sizes_, Rank); }
+    auto strides() const { return c10::ArrayRef<Index>(strides_, Rank); }
     C10_HOST_DEVICE decltype(auto) operator[](Index i) const {
         if constexpr (Rank == 1)
             return data_[i * strides_[0]];
@@ -57,6 +64,12 @@ class GenericPackedTensorAccessor {
     C10_HOST_DEVICE Index stride(Index d) const { return strides_[d]; }
     C10_HOST_DEVICE decltype(auto) operator[](Index i) const {
         return TensorAccessor<T, Rank, Traits, Index>(data_, sizes_, strides_)[i];
+    }
+    GenericPackedTensorAccessor transpose(Index a, Index b) const {
+        GenericPackedTensorAccessor other = *this;
+        other.sizes_[a] = sizes_[b], other.sizes_[b] = sizes_[a];
+        other.strides_[a] = strides_[b], other.strides_[b] = strides_[a];
+        return other;
     }
 
   private:

@@ -21,6 +21,7 @@ class DataPtr {
     explicit operator bool() const { return get(); }
     Device device() const { return bytes_.device(); }
     void clear() { bytes_.reset(); }
+    const at::Tensor& bytes() const { return bytes_; }
 
   private:
     at::Tensor bytes_;
@@ -66,6 +67,14 @@ inline Allocator* get() {
 }
 inline void* raw_alloc(size_t bytes) { return get()->raw_alloc(bytes); }
 inline void raw_delete(void* address) { get()->raw_delete(address); }
+template <typename Stream>
+void recordStream(const DataPtr& block, const Stream& stream) {
+    block.bytes().record_stream(stream);
+}
+template <typename Stream>
+void recordStream(const at::Tensor::Memory& block, const Stream& stream) {
+    block.tensor.record_stream(stream);
+}
 inline void emptyCache() { ow::extension::invoke("cuda.empty_cache", {}); }
 
 }  // namespace CUDACachingAllocator

@@ -68,6 +68,14 @@ inline void checkDeviceType(CheckedFrom c, TensorList tensors, DeviceType type) 
                   " DeviceType, but got tensor on ", t.device());
 }
 
+inline void checkBackend(CheckedFrom c, TensorList tensors, Backend backend) {
+    checkDeviceType(c, tensors, backend == Backend::CUDA ? kCUDA : kCPU);
+}
+inline void checkLayout(CheckedFrom c, TensorList tensors, Layout layout) {
+    for (const Tensor& t : tensors)
+        OW_EXPECT(!t.defined() || t.layout() == layout, "tensor to have ", layout, " Layout, but got ",
+                  t.layout());
+}
 inline void check_dim_size(const Tensor& t, int64_t dim, int64_t which, int64_t size) {
     TORCH_CHECK(t.dim() == dim && t.size(which) == size, "Expected a tensor of dimension ", dim,
                 " and tensor.size[", which, "] == ", size, " but got the size ", t.sizes());

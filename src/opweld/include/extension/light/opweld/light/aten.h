@@ -16,6 +16,7 @@
 #define TORCH_VERSION_MAJOR 2
 #define TORCH_VERSION_MINOR 10
 #define TORCH_VERSION_PATCH 0
+#define TORCH_VERSION "2.10.0"
 
 namespace torch {
 namespace autograd {
@@ -25,6 +26,7 @@ using at::GradMode;
 inline void increment_version(const Tensor& x) {
     ow::extension::invoke("autograd.graph.increment_version", {x});
 }
+inline const Tensor& as_variable_ref(const Tensor& x) { return x; }
 inline Tensor make_variable(const Tensor& x, bool requires_grad = false) {
     return x.data().requires_grad_(requires_grad);
 }

@@ -18,6 +18,7 @@ struct Context {
     bool deterministicAlgorithmsWarnOnly() const {
         return ow::extension::call<bool>("is_deterministic_algorithms_warn_only_enabled", {});
     }
+    bool allowTF32CuBLAS() const { return ow::extension::call<bool>("allows_tf32", {}); }
     static void alertNotDeterministic(std::string_view caller) {
         ow::extension::invoke("alert_not_deterministic", {caller});
     }

@@ -30,6 +30,8 @@ class CUDAStream {
 
     operator cudaStream_t() const { return stream_; }
     cudaStream_t stream() const { return stream_; }
+    int64_t id() const { return int64_t(stream_); }
+    CUDAStream unwrap() const { return *this; }
     DeviceIndex device_index() const { return device_; }
     Device device() const { return {kCUDA, device_}; }
     bool query() const { return cudaStreamQuery(stream_) == cudaSuccess; }

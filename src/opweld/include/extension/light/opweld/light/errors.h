@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 #include "opweld/light/host.h"
 
@@ -19,11 +20,20 @@ template <typename T>
 inline constexpr bool is_spelled<T, decltype(void(spelled(std::declval<T>())))> = true;
 
 template <typename T>
+inline constexpr bool is_vector = false;
+template <typename T>
+inline constexpr bool is_vector<std::vector<T>> = true;
+
+template <typename T>
 std::string spell(const T& value) {
     if constexpr (is_spelled<T>) {
         return spelled(value);
     } else if constexpr (std::is_convertible_v<T, std::string>) {
         return value;
+    } else if constexpr (is_vector<T>) {
+        std::string text;
+        for (const auto& item : value) text += (text.empty() ? "" : " ") + spell(item);
+        return text;
     } else if constexpr (std::is_same_v<T, char>) {
         return std::string(1, value);
     } else if constexpr (std::is_floating_point_v<T>) {
@@ -66,6 +76,8 @@ namespace c10 {
 
 struct Error : std::runtime_error {
     Error(ow::extension::Fault fault, const std::string& message) : runtime_error(message), fault(fault) {}
+    Error(const std::string& message, const std::string& /*backtrace*/)
+        : Error(ow::extension::Fault::runtime, message) {}
     const char* what_without_backtrace() const { return what(); }
     std::string msg() const { return what(); }
 
@@ -127,6 +139,7 @@ template <typename... T>
     } while (false)
 #define AT_ASSERTM AT_ASSERT
 #define AT_ERROR(...) ::ow::extension::fail(::ow::extension::Fault::runtime, "error", __VA_ARGS__)
+#define AT_INDEX_ERROR(...) ::ow::extension::fail(::ow::extension::Fault::index, "error", __VA_ARGS__)
 #define TORCH_WARN(...) ::ow::extension::invoke("warn", {::c10::str(__VA_ARGS__)})
 #define TORCH_WARN_ONCE(...)                                                          \
     do {                                                                              \

@@ -21,6 +21,15 @@ inline ScalarType get_default_dtype_as_scalartype() {
 }
 inline TypeMeta get_default_dtype() { return {get_default_dtype_as_scalartype()}; }
 
+inline bool canCast(ScalarType from, ScalarType to) {
+    return ow::extension::call<bool>("can_cast", {from, to});
+}
+
+template <typename To, typename From>
+C10_HOST_DEVICE To convert(From value) {
+    return static_cast<To>(value);
+}
+
 // It only turns gradients off.
 struct InferenceMode : at::AutoGradMode {
     explicit InferenceMode(bool enabled = true) : AutoGradMode(!enabled && at::GradMode::is_enabled()) {}
@@ -38,6 +47,36 @@ namespace internal {
 constexpr int64_t GRAIN_SIZE = 32768;
 }
 
+namespace Reduction {
+enum Reduction { None, Mean, Sum, END };
+}
+
+namespace autocast {
+inline bool is_autocast_enabled(DeviceType type) {
+    return ow::extension::call<bool>("is_autocast_enabled",
+                                     {ow::extension::host->pretends() ? "cpu" : spelled(type)});
+}
+inline ScalarType get_autocast_dtype(DeviceType type) {
+    return ow::extension::call<ScalarType>("get_autocast_dtype",
+                                           {ow::extension::host->pretends() ? "cpu" : spelled(type)});
+}
+inline bool is_enabled() { return is_autocast_enabled(kCUDA); }
+inline ScalarType get_autocast_gpu_dtype() { return get_autocast_dtype(kCUDA); }
+}  // namespace autocast
+
+namespace native {
+using at::empty_like, at::ones_like, at::zeros_like;
+}
+namespace detail {
+inline Tensor empty_cuda(IntArrayRef size, TensorOptions options) {
+    return empty(size, options.has_device() ? options : options.device(kCUDA));
+}
+}  // namespace detail
+
+inline MaybeOwned<Tensor> borrow_from_optional_tensor(const optional<Tensor>& x) {
+    return x.value_or(Tensor());
+}
+inline void init_num_threads() {}
 inline int64_t divup(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 inline std::vector<int64_t> infer_size(IntArrayRef a, IntArrayRef b) {
@@ -70,6 +109,18 @@ T parallel_reduce(int64_t begin, int64_t end, int64_t grain, T identity, const B
 }
 
 }  // namespace at
+
+namespace torch::autograd {
+inline std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                                const std::vector<Tensor>& gradients = {}, optional<bool> retains = {},
+                                bool creates_graph = false, bool allows_unused = false) {
+    std::vector<Tensor> found;
+    for (const auto& each : ow::extension::call<std::vector<optional<Tensor>>>(
+             "gradients_of", {outputs, inputs, gradients, retains, creates_graph, allows_unused}))
+        found.push_back(each.value_or(Tensor()));
+    return found;
+}
+}  // namespace torch::autograd
 
 namespace torch::utils {
 inline Tensor flatten_dense_tensors(TensorList tensors) { return at::flatten_dense_tensors(tensors); }

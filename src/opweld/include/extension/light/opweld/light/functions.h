@@ -153,6 +153,10 @@ struct TensorIndex {
 }  // namespace at
 
 template <>
+struct ow::extension::Caster<at::indexing::TensorIndex> {
+    static Object* cast(const at::indexing::TensorIndex& index) { return host->keep(index.object.get()); }
+};
+template <>
 struct ow::extension::Caster<std::initializer_list<at::indexing::TensorIndex>> {
     static Object* cast(std::initializer_list<at::indexing::TensorIndex> indices) {
         Owned tuple(host->sequence(indices.size(), true));

@@ -45,6 +45,9 @@ class DeviceGuard {
     ~DeviceGuard() { set_index(before_); }
 
     void set_device(Device device) { set_index(device.index()); }
+    void reset() { set_index(before_); }
+    Device current_device() const { return {kCUDA, ow::extension::current_device()}; }
+    Device original_device() const { return before_ < 0 ? current_device() : Device(kCUDA, before_); }
     void reset_device(Device device) { set_device(device); }
     void set_index(int index) {
         const int current = index < 0 ? index : ow::extension::current_device();

@@ -126,6 +126,11 @@ using module = module_;
 }  // namespace pybind11
 
 namespace torch {
+namespace python::detail {
+inline ScalarType py_object_to_dtype(const py::handle& given) { return given.cast<ScalarType>(); }
+inline Device py_object_to_device(const py::handle& given) { return given.cast<Device>(); }
+}  // namespace python::detail
+
 // It only translates errors and warnings, as every call here does.
 template <typename Callable>
 Callable wrap_pybind_function(Callable callable) {

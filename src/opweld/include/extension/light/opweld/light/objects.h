@@ -13,6 +13,8 @@ class Owned {
   public:
     explicit Owned(Object* object = nullptr) : object_(object) {}
     Owned(Owned&& other) noexcept : object_(other.release()) {}
+    Owned(const Owned& other) : object_(other.object_ ? host->keep(other.object_) : nullptr) {}
+    Owned& operator=(Owned other) noexcept { return std::swap(object_, other.object_), *this; }
     ~Owned() {
         if (object_) host->drop(object_);
     }

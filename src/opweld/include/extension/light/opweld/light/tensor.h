@@ -76,6 +76,8 @@ class Tensor {
     bool is_leaf() const { return ask<bool>("@is_leaf"); }
     bool is_quantized() const { return ask<bool>("@is_quantized"); }
     bool is_conj() const { return ask<bool>(".is_conj"); }
+    bool is_neg() const { return ask<bool>(".is_neg"); }
+    bool is_inference() const { return ask<bool>(".is_inference"); }
     bool is_signed() const { return ask<bool>(".is_signed"); }
     bool is_pinned() const { return ow::extension::host->pretends() || ask<bool>(".is_pinned"); }
     bool is_mkldnn() const { return ask<bool>("@is_mkldnn"); }
@@ -95,7 +97,9 @@ class Tensor {
         return ask_with<Tensor>(".requires_grad_", wanted), *this;
     }
     const Tensor& requires_grad_(bool wanted = true) const { return set_requires_grad(wanted); }
-    Layout layout() const { return strides(), kStrided; }
+    void retain_grad() const { ask<Tensor>(".retain_grad"); }
+    void set_data(const Tensor& other) const { ask_with<Tensor>("set_data", other); }
+    Layout layout() const { return Layout(ask<int>("layout_number")); }
 
     ScalarType scalar_type() const { return ScalarType(ow::extension::host->dtype(impl())); }
     TypeMeta dtype() const { return {scalar_type()}; }
@@ -183,6 +187,8 @@ class Tensor {
     Tensor to(const Tensor& other, bool later = false, bool copy = false) const {
         return to(other.options(), later, copy);
     }
+    Tensor to(const char* device, bool = false) const { return to(Device(device)); }
+    Tensor toBackend(Backend backend) const { return backend == Backend::CUDA ? cuda() : cpu(); }
     Tensor pin_memory() const {
         return ow::extension::host->pretends() ? to(kCPU) : ask<Tensor>(".pin_memory");
     }
@@ -214,6 +220,21 @@ class Tensor {
     Tensor index(std::initializer_list<indexing::TensorIndex> indices) const;
     Tensor index_put_(std::initializer_list<indexing::TensorIndex> indices, const Tensor& value) const;
     Tensor index_put_(std::initializer_list<indexing::TensorIndex> indices, const Scalar& value) const;
+    // The same for a vector of indices.
+    template <typename Index>
+    Tensor index(const std::vector<Index>& indices) const {
+        return ask_with<Tensor>("index", indices);
+    }
+    template <typename Index, typename Value>
+    Tensor index_put_(const std::vector<Index>& indices, const Value& value) const {
+        return ask_with<Tensor>("index_put_", indices, value), *this;
+    }
+
+    template <typename Stream>
+    void record_stream(const Stream& stream) const {
+        if (!ow::extension::host->pretends()) ask_with<Tensor>("record_stream", uintptr_t(stream.stream()));
+    }
+    void print() const { printf("[%s %s]\n", toString().c_str(), spelled(sizes()).c_str()); }
 
     // Made for each source from torch's schemas: the methods that it names.
 #include "opweld/aten/methods.h"

@@ -127,9 +127,12 @@ constexpr ScalarType toRealValueType(ScalarType dtype) {
 
 // What Tensor::dtype() gives.
 struct TypeMeta {
-    ScalarType dtype;
+    ScalarType dtype = ScalarType::Undefined;
 
+    TypeMeta& operator=(ScalarType other) { return dtype = other, *this; }
+    static TypeMeta fromScalarType(ScalarType dtype) { return {dtype}; }
     operator ScalarType() const { return dtype; }
+    bool isScalarType(ScalarType other) const { return dtype == other; }
     ScalarType toScalarType() const { return dtype; }
     size_t itemsize() const { return elementSize(dtype); }
     const char* name() const { return toString(dtype); }
@@ -171,6 +174,8 @@ inline std::string DeviceTypeName(DeviceType type, bool lower_case = false) {
 // Where CUDA code runs on the CPU there is one device. Asked which it is, it answers in the call's guise.
 class Device {
   public:
+    using Type = DeviceType;
+
     Device(DeviceType type, int index = -1) : type_(type), index_(index) {}
     Device(const std::string& name) : Device(name == "cpu" ? kCPU : kCUDA) {
         TORCH_CHECK(name == "cpu" || name == "cuda" || name.compare(0, 5, "cuda:") == 0,
@@ -225,14 +230,23 @@ std::string spelled(const T& device) {
     return device.str();
 }
 
-enum class Layout { Strided };
-constexpr Layout kStrided = Layout::Strided;
+enum class Backend { CPU, CUDA };
+enum class Layout { Strided, Sparse, SparseCsr, Mkldnn, SparseCsc, SparseBsr, SparseBsc, Jagged };
+constexpr Layout kStrided = Layout::Strided, kSparse = Layout::Sparse, kSparseCsr = Layout::SparseCsr,
+                 kMkldnn = Layout::Mkldnn, kSparseCsc = Layout::SparseCsc, kJagged = Layout::Jagged;
 enum class MemoryFormat { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };
-inline std::string spelled(Layout) { return "Strided"; }
+#define LEGACY_CONTIGUOUS_MEMORY_FORMAT ::c10::MemoryFormat::Contiguous
+inline std::string spelled(Layout layout) {
+    constexpr const char* names[] = {"Strided",   "Sparse",    "SparseCsr", "Mkldnn",
+                                     "SparseCsc", "SparseBsr", "SparseBsc", "Jagged"};
+    return names[int(layout)];
+}
 inline std::string spelled(MemoryFormat format) {
     constexpr const char* names[] = {"Contiguous", "Preserve", "ChannelsLast", "ChannelsLast3d"};
     return names[int(format)];
 }
+
+struct TensorOptions;
 
 // What the old Tensor::type() gives.
 struct DeprecatedTypeProperties {
@@ -244,6 +258,11 @@ struct DeprecatedTypeProperties {
     DeviceType device_type() const { return place.type(); }
     bool is_cuda() const { return place.is_cuda(); }
     bool is_sparse() const { return false; }
+    Backend backend() const { return is_cuda() ? Backend::CUDA : Backend::CPU; }
+    DeprecatedTypeProperties toBackend(Backend other) const {
+        return {dtype, other == Backend::CUDA ? kCUDA : kCPU};
+    }
+    TensorOptions options() const;
     size_t elementSizeInBytes() const { return elementSize(dtype); }
     DeprecatedTypeProperties toScalarType(ScalarType other) const { return {other, place}; }
     std::string toString() const { return c10::str(is_cuda() ? "CUDA" : "CPU", dtype, "Type"); }
@@ -265,9 +284,15 @@ struct TensorOptions {
     TensorOptions() = default;
     TensorOptions(ScalarType dtype) { given.dtype = int(dtype); }
     TensorOptions(TypeMeta dtype) : TensorOptions(dtype.dtype) {}
-    TensorOptions(Device device) { given.device = device.code(); }
-    TensorOptions(DeviceType type) : TensorOptions(Device(type)) {}
-    TensorOptions(Layout) {}
+    template <typename T, typename = std::enable_if_t<std::is_same_v<T, Device>>>
+    TensorOptions(T device) {
+        given.device = device.code();
+    }
+    TensorOptions(DeviceType type, int index = -1) : TensorOptions(Device(type, index)) {}
+    TensorOptions(Layout layout) {
+        TORCH_CHECK_NOT_IMPLEMENTED(layout == kStrided,
+                                    "opweld's light headers have no options for the layout ", layout);
+    }
     TensorOptions(MemoryFormat format) { given.memory_format = int(format); }
     TensorOptions(const DeprecatedTypeProperties& type) { *this = dtype(type.dtype).device(type.place); }
 
@@ -278,6 +303,10 @@ struct TensorOptions {
     }
     TensorOptions device_index(int index) const { return device(kCUDA, index); }
     TensorOptions device(Device device) const { return with(&Given::device, device.code()); }
+    template <typename T, typename = std::enable_if_t<std::is_same_v<T, Device>>>
+    TensorOptions device(optional<T> wanted) const {
+        return with(&Given::device, wanted ? wanted->code() : ow::extension::unset);
+    }
     TensorOptions device(DeviceType type, int index) const { return device({type, index}); }
     TensorOptions device(const char* name) const { return device(Device(name)); }
     TensorOptions requires_grad(bool wanted) const { return with(&Given::requires_grad, wanted); }
@@ -288,7 +317,7 @@ struct TensorOptions {
     TensorOptions memory_format(optional<MemoryFormat> format) const {
         return format ? with(&Given::memory_format, int(*format)) : *this;
     }
-    TensorOptions layout(Layout) const { return *this; }
+    TensorOptions layout(Layout layout) const { return TensorOptions(layout), *this; }
     template <typename T>
     TensorOptions dtype() const {
         return dtype(CppTypeToScalarType<T>::value);
@@ -322,6 +351,9 @@ std::string spelled(const T& options) {
     return str("TensorOptions(dtype=", options.dtype(), ", device=", options.device(),
                ", requires_grad=", options.requires_grad() ? "true)" : "false)");
 }
+inline TensorOptions DeprecatedTypeProperties::options() const { return *this; }
+inline TensorOptions layout(Layout layout) { return layout; }
+inline TensorOptions memory_format(MemoryFormat format) { return format; }
 inline TensorOptions dtype(ScalarType dtype) { return dtype; }
 inline TensorOptions device(Device device) { return device; }
 inline TensorOptions requires_grad(bool wanted = true) { return TensorOptions().requires_grad(wanted); }
@@ -350,6 +382,16 @@ class Scalar {
     }
     std::pair<double, double> parts() const {
         return {isIntegral(true) ? double(integer_) : real_, imaginary_};
+    }
+
+    Scalar operator-() const {
+        return isComplex()         ? of_parts(-real_, -imaginary_)
+               : isFloatingPoint() ? Scalar(-real_)
+                                   : Scalar(-integer_);
+    }
+    bool equal(const Scalar& other) const {
+        return isIntegral(true) && other.isIntegral(true) ? integer_ == other.integer_
+                                                          : parts() == other.parts();
     }
 
     ScalarType type() const { return dtype_; }
@@ -493,6 +535,11 @@ std::string spelled(ArrayRef<T> items) {
 }
 
 }  // namespace c10
+
+template <>
+struct std::hash<c10::Device> {
+    size_t operator()(c10::Device device) const { return device.code(); }
+};
 
 namespace caffe2 {
 using c10::TypeMeta;
