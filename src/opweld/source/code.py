@@ -115,6 +115,9 @@ class Code:
     def replace(self, first: int, text: str, *, through: int | None = None) -> None:
         self._edits |= dict.fromkeys(range(first, (through or first) + 1), "") | {first: text}
 
+    def is_dropped(self, i: int) -> bool:
+        return self._edits.get(i) == ""
+
     def prepend(self, i: int, text: str) -> None:
         self._edits[i] = text + self._edits.get(i, self.tokens[i].text)
 

@@ -1,16 +1,16 @@
 """Rewrites what macros cannot, so that the host compiler takes preprocessed CUDA source.
 
-That is `__shared__`, `<<<>>>`, inline PTX, the usual index, loops that wait, the way to `__activemask()` and, for
-checked mode, `return;`, launch bounds, `__device__` variables and locals that have no value. The user's macros are
-gone by then, so they cannot reach what is inserted. Every line keeps its number. What is malformed is left for the
-compiler.
+That is `__shared__`, `<<<>>>`, inline PTX, the usual index, loops that wait, the way to `__activemask()`, conversions
+that overflow and, for checked mode, `return;`, launch bounds, `__device__` variables and locals that have no value.
+The user's macros are gone by then, so they cannot reach what is inserted. Every line keeps its number. What is
+malformed is left for the compiler.
 """
 
 from __future__ import annotations
 
 import re
 
-from opweld.source import aliases, indices, lanes, spins, subscripts, syntax, unset, variables
+from opweld.source import aliases, indices, lanes, overflow, spins, subscripts, syntax, unset, variables
 from opweld.source.code import Code
 from opweld.source.cooperation import Reach
 from opweld.source.ptx.translate import translate
@@ -38,10 +38,12 @@ def rewrite(text: str, *, checked: bool = False, warns_of_turns: bool = False, r
     if not checked:
         for i in code.where("="):
             indices.read_counter(code, i)
+        overflow.saturate(code)
         return code.edited()
     checks_indices = "bool may_stray(" in text
     if checks_indices:
         subscripts.mark(code)
+    overflow.saturate(code)
     unmarked = re.sub(
         rf"{variables.DEVICE}\b|{unset.KERNEL}\b", "", code.edited()
     )  # libraries' headers have the marks too

@@ -98,8 +98,8 @@ _PARTS = (
     _Part("ATen/CollapseDims.h", r"collapse_dims"),
 )
 _STANDARD_NAMES = {
-    "algorithm": r"(stable_|partial_)?sort|(min|max|minmax)_element|nth_element|(find|count|copy|remove)(_if)?|transform"
-    r"|for_each|(all|any|none)_of|clamp|reverse|unique|upper_bound|binary_search|initializer_list|shuffle",
+    "algorithm": r"(stable_|partial_)?sort|(min|max|minmax)_element|nth_element|(find|count|copy|remove)(_if)?"
+    r"|transform|for_each|(all|any|none)_of|clamp|reverse|unique|upper_bound|binary_search|initializer_list|shuffle",
     "numeric": r"accumulate|iota|partial_sum|inner_product|(in|ex)clusive_scan|gcd|lcm",
     "sstream": r"[io]?stringstream",
     "iostream": r"cout|cerr|clog",
@@ -195,7 +195,7 @@ class StandIns:
         return self._files() != before
 
     def _borrow(self, log: str) -> bool:
-        """Takes the real helper headers that declare names which the compiler missed. Returns whether there were any."""
+        """Takes the real helper headers that declare what the compiler missed. Returns whether there were any."""
         missed = set(_missed(log)) - gaps.light_words()
         taken = {part.real for part in (*self._borrowed, *_PARTS)}
         reached = set[str]().union(*map(self._reach, self._headers)) - taken

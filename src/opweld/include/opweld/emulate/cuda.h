@@ -4,6 +4,7 @@
 // clang-format off
 #include "opweld/emulate/library.h"
 #include "opweld/device/library.h"
+#include "opweld/emulate/overflow.h"
 #include "opweld/emulate/thread.h"
 #include "opweld/emulate/warp.h"
 #include "opweld/emulate/launch.h"
