@@ -67,7 +67,7 @@ bool Block::run(cpu::Team& team, uint64_t first, uint64_t last, unsigned seat) {
     const auto run_all = [&] {
         if (team.grid.scratch_bytes) prepare_for_warps(team.grid);
         for (Triple& at = cursor_.block; next_ < last_ && !team.has_failed();) {
-            ++next_, idle_rounds_ = 0;
+            ++next_;
             run_one();
             if (observer_) observer_->block_ended([this](cpu::Observer& other) { return repeat(other); });
             if (++at.x < shape.grid.x) continue;
@@ -112,6 +112,7 @@ void Block::prepare_for_warps(const cpu::Job& job) {
 void Block::run_one() {
     started_ = 0;
     named_.begin_block();
+    made_progress(), stuck_.count = 0, has_window_ = false;
     unsigned next = start_more;
     if (observer_) {
         observer_->block_began(cursor_.block);
@@ -236,12 +237,18 @@ int Block::barrier(unsigned thread, bool predicate, Place place) {
     return last_votes_;
 }
 
-// Only fibers keep count of the threads that could still come.
-bool Block::has_opened(unsigned thread, unsigned barrier, unsigned round, Place place) {
-    if (named_.has_opened(thread, barrier, round)) return true;
-    if (started_ == size_ && named_.stuck() + at_barrier_ == alive_)
-        fail(thread, join("deadlock: barrier ", barrier, " waits for more threads than come to it"), place);
-    return false;
+// A thread may try a barrier for a while and then do something else.
+bool Block::are_stuck(unsigned sleepers) {
+    constexpr unsigned most_rounds = 4096;
+    if (std::exchange(stuck_.count, 0) != sleepers) return stuck_rounds_ = 0;
+    if (++stuck_rounds_ == most_rounds) fail(stuck_.thread, join("deadlock: ", stuck_.why), stuck_.place);
+    return true;
+}
+
+cpu::SharedWindow& Block::shared_window() {
+    if (!std::exchange(has_window_, true))
+        window_.begin(cpu::unchecked_runtime->dynamic_shared(nullptr), team_->grid.shape.shared);
+    return window_;
 }
 
 void Block::require_cooperative(unsigned thread, Place place) const {
@@ -358,10 +365,13 @@ void Block::yield(unsigned thread) {
 }
 
 bool Block::wake_sleepers() {
-    for (unsigned w = 0; w * 32 < size_; ++w)
+    unsigned sleepers = 0;
+    for (unsigned w = 0; w * 32 < size_; ++w) {
         if ((warps_[w].ready = std::exchange(warps_[w].sleeping, 0))) unvisited_ |= 1u << w;
+        sleepers += __builtin_popcount(warps_[w].ready);
+    }
     if (!unvisited_) return false;
-    let_other_blocks_run();
+    if (!are_stuck(sleepers)) let_other_blocks_run();
     return true;
 }
 

@@ -9,6 +9,7 @@
 #include "cpu/fiber.h"
 #include "cpu/named_barriers.h"
 #include "cpu/path.h"
+#include "cpu/shared_window.h"
 #include "cpu/team.h"
 
 namespace ow::emulate {
@@ -28,14 +29,19 @@ class Block {
     const Exchange* exchange(unsigned thread, unsigned mask, uint64_t value, Place place);
     void yield(unsigned thread);
     unsigned arrive(unsigned barrier, unsigned count) { return made_progress(), named_.arrive(barrier, count); }
-    bool has_opened(unsigned thread, unsigned barrier, unsigned round, Place place);
+    bool has_opened(unsigned barrier, unsigned round) const { return named_.has_opened(barrier, round); }
+    // It is about to yield, and only another thread of the block can let it go on.
+    void note_stuck(unsigned thread, const char* why, Place place) { stuck_ = {stuck_.count + 1, thread, why, place}; }
+    cpu::SharedWindow& shared_window();
     unsigned step(unsigned thread, unsigned level, unsigned site) { return paths_[thread].step(level, site); }
     [[noreturn]] void fail(unsigned thread, std::string what, Place place) const;
     // For the whole block.
     void meet_grid(unsigned thread, Place place);
     void let_other_blocks_run();
+    // No thread can run but these, which have yielded. Returns whether all of them are stuck.
+    bool are_stuck(unsigned sleepers);
     // Its threads have been waiting for each other, and not for another block.
-    void made_progress() { idle_rounds_ = 0; }
+    void made_progress() { idle_rounds_ = stuck_rounds_ = 0; }
     cpu::Team& team() const { return *team_; }
 
   private:
@@ -83,6 +89,14 @@ class Block {
     bool has_handed_over_;
     unsigned idle_rounds_;  // in which every thread was waiting
     int64_t idle_since_;
+    unsigned stuck_rounds_;  // in which all that yielded were stuck
+    struct {
+        unsigned count, thread;  // in this round, and the last of them
+        const char* why;
+        Place place;
+    } stuck_;
+    bool has_window_;
+    cpu::SharedWindow window_;
     unsigned seat_;
     unsigned size_;     // threads in the block
     unsigned started_;  // threads known to have started; the loop may be further on

@@ -113,11 +113,10 @@ const emulate::Runtime plain_runtime{
         if (!Block::current()) engine_hooks.warn_of_turns(name);
     },
     [](unsigned barrier, unsigned count) { return Block::current()->arrive(barrier, count); },
-    [](unsigned thread, unsigned barrier, unsigned round, Place place) {
-        return Block::current()->has_opened(thread, barrier, round, place);
-    },
-    nullptr,
-    nullptr,
+    [](unsigned barrier, unsigned round) { return Block::current()->has_opened(barrier, round); },
+    [](unsigned thread, const char* why, Place place) { Block::current()->note_stuck(thread, why, place); },
+    [](const void* pointer) { return Block::current()->shared_window().address(pointer); },
+    [](unsigned address) { return Block::current()->shared_window().pointer(address); },
     [] { if (Block* block = Block::current()) block->made_progress(); },
 };
 

@@ -1,7 +1,6 @@
-// A block's barriers for some of its threads, as PTX's bar.sync and bar.arrive have them.
+// A block's barriers for some of its threads: the 16 of PTX's bar.sync and bar.arrive, then one for each
+// warpgroup.
 #pragma once
-
-#include <bitset>
 
 namespace ow::cpu {
 
@@ -14,24 +13,20 @@ class NamedBarriers {
     // Returns the round that the thread came to.
     unsigned arrive(unsigned barrier, unsigned count) {
         is_used_ = true;
-        Barrier& it = barriers_[barrier % 16];
+        Barrier& it = barriers_[barrier % most];
         if (++it.arrived < count) return it.round;
-        it.arrived = 0, stuck_.reset();
+        it.arrived = 0;
         return it.round++;
     }
 
-    bool has_opened(unsigned thread, unsigned barrier, unsigned round) {
-        return !(stuck_[thread] = barriers_[barrier % 16].round == round);
-    }
-
-    // The threads that have found theirs closed since any last opened.
-    unsigned stuck() const { return stuck_.count(); }
+    bool has_opened(unsigned barrier, unsigned round) const { return barriers_[barrier % most].round != round; }
 
   private:
+    static constexpr unsigned most = 16 + 1024 / 128;
+
     struct Barrier {
         unsigned arrived, round;
-    } barriers_[16] = {};
-    std::bitset<1024> stuck_;
+    } barriers_[most] = {};
     bool is_used_ = false;
 };
 

@@ -109,8 +109,11 @@ class Scheduler {
 
     bool wake_sleepers() {
         if (find([](const Warp& warp) { return warp.sleeping; })) {
-            for (unsigned w = 0; w < count_; ++w) warps_[w].ready = std::exchange(warps_[w].sleeping, 0);
-            if (++wakings_ % 32 == 0) cursor_->scheduler->let_other_blocks_run();
+            unsigned sleepers = 0;
+            for (unsigned w = 0; w < count_; ++w)
+                sleepers += __builtin_popcount(warps_[w].ready = std::exchange(warps_[w].sleeping, 0));
+            emulate::Block& block = *cursor_->scheduler;
+            if (!block.are_stuck(sleepers) && ++wakings_ % 32 == 0) block.let_other_blocks_run();
             return true;
         }
         const Warp* warp = find([](const Warp& warp) { return warp.exchanging; });

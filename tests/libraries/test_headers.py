@@ -85,9 +85,8 @@ def test_the_toolkits_cccl_does_not_hide_ours(folders):
 @pytest.mark.parametrize(
     ("header", "use", "name"),
     [
-        ("mma.h", "nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> tile;", "fragment"),
-        ("cuda/pipeline", "auto pipe = cuda::make_pipeline();", "make_pipeline"),
-        ("cuda_pipeline.h", "__pipeline_commit();", "__pipeline_commit"),
+        ("mma.h", "nvcuda::wmma::bmma_sync();", "bmma_sync"),
+        ("cuda/semaphore", "cuda::binary_semaphore<cuda::thread_scope_block> lock(1);", "binary_semaphore"),
         ("cusparse.h", "cusparseSpMM(nullptr);", "cusparseSpMM"),
         ("cub/block/block_histogram.cuh", "cub::BlockHistogram<int, 32, 1, 8> bins;", "BlockHistogram"),
     ],

@@ -31,6 +31,14 @@ __global__ void faulty(int* x, int* out, int fault) {
     MMA;  // next product
     if (fault == 8) asm volatile("bar.sync 1, 96;");  // named
     asm volatile("cp.async.wait_all;");
+    if (fault == 9) {
+        __shared__ unsigned long long word;
+        const unsigned barrier = __cvta_generic_to_shared(&word);
+        if (t == 0) asm volatile("mbarrier.init.shared.b64 [%0], 65;" :: "r"(barrier));
+        __syncthreads();
+        asm volatile("{ .reg .pred p; mbarrier.arrive.shared.b64 _, [%0];"
+                     "W: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra W; }" :: "r"(barrier));  // phase
+    }
 }"""
 module = ow.Module(SOURCE)
 
@@ -59,13 +67,21 @@ def test_the_mended_kernel_passes():
         (5, f"{at('load')}.*out-of-bounds read .*'tile'"),
         (6, f"{at('product')}.*mma needs all 32 lanes.*returned"),
         (7, f"{at('product')}.*mma needs all 32 lanes.*lane 16 is at the mma at {at('next product')}"),
-        (8, f"{at('named')}.*deadlock: barrier 1"),
+        (8, f"{at('named')}.*deadlock: this barrier waits for more"),
+        (9, f"{at('phase')}.*deadlock: the phase of this mbarrier never ends"),
     ],
-    ids=range(1, 9),
+    ids=range(1, 10),
 )
 def test_a_fault_is_found_by_line(fault, message):
     with pytest.raises(ow.KernelError, match=f"^{message}"):
         launch(fault)
+
+
+@pytest.mark.parametrize(("fault", "mark"), [(8, "named"), (9, "phase")])
+@pytest.mark.parametrize("engine", ["fibers", "warps"], indirect=True)
+def test_a_plain_run_ends_a_deadlock_too(engine, fault, mark):
+    with pytest.raises(ow.KernelError, match=f"^{at(mark)}.*deadlock"):
+        ow.Module(SOURCE).faulty[1, 64](*torch.zeros(2, 64, dtype=torch.int32), fault)
 
 
 def test_a_wait_with_no_barrier_after_it_is_named():

@@ -20,8 +20,6 @@ using Kind = Region::Kind;
 
 constexpr size_t seat_bytes = 512 << 10;  // between the copies of a shared variable in a cooperative launch
 constexpr size_t max_static_shared_bytes = 48 << 10;
-// A 32-bit address of shared memory has its variable's slot above these bits.
-constexpr int window_bits = 22, first_shared_address = 1024;
 constexpr size_t outside_names = 256, outside_bytes = 4096;
 
 // A GPU's thread has at most 512 KB, and the kernel's frames lie just above the checker's.
@@ -246,18 +244,18 @@ void* Checker::dynamic_shared(const char* name) {
 }
 
 // A pointer to other memory gets an address that is far from every variable.
-unsigned Checker::shared_address(const void* pointer) const {
-    const size_t slot = arena::slot_of(pointer);
-    if (slot < arena::dynamic_slot || slot >= arena::slots) return 1u << 30;
+unsigned Checker::shared_address(const void* pointer) {
+    const size_t slot = arena::slot_of(pointer), index = slot - arena::dynamic_slot;
+    if (slot < arena::dynamic_slot || index > library_.variables.size()) return 1u << 30;
+    const size_t bytes = index ? library_.variables[index - 1].bytes : 0;
     const ptrdiff_t offset = static_cast<const char*>(pointer) - shared_origin(slot);
-    return ((slot - arena::dynamic_slot) << window_bits) + first_shared_address + offset;
+    return seat_->addresses.of(index, bytes, dynamic_bytes_) + offset;
 }
 
 void* Checker::shared_pointer(unsigned address) const {
-    const unsigned index = (address + (1 << (window_bits - 1))) >> window_bits;
-    if (arena::dynamic_slot + index >= arena::slots) return arena::origin(arena::outside_slot) - arena::page;
-    return shared_origin(arena::dynamic_slot + index) + int(address - (index << window_bits)) -
-           first_shared_address;
+    const auto found = seat_->addresses.find(address);
+    if (!found) return arena::origin(arena::outside_slot) - arena::page;
+    return shared_origin(arena::dynamic_slot + found->variable) + found->offset;
 }
 
 void* Checker::outside(const void* data, int dimension, int64_t index, int64_t size) {

@@ -7,6 +7,7 @@
 #include "cpu/check/divergence.h"
 #include "cpu/check/flights.h"
 #include "cpu/check/order.h"
+#include "cpu/check/shared_addresses.h"
 #include "cpu/check/sides.h"
 #include "cpu/check/trials.h"
 
@@ -47,7 +48,7 @@ class Checker final : public Observer {
     void event(emulate::Event event, const char* address, int64_t a, int64_t b, const void* code);
     void* static_shared(const void* key, size_t bytes, size_t element_bytes, const char* name);
     void* dynamic_shared(const char* name);
-    unsigned shared_address(const void* pointer) const;
+    unsigned shared_address(const void* pointer);
     void* shared_pointer(unsigned address) const;
     void* device_variable(void* value, size_t bytes, size_t element_bytes, const char* name);
     void* outside(const void* data, int dimension, int64_t index, int64_t size);
@@ -98,6 +99,7 @@ class Checker final : public Observer {
         size_t static_bytes = 0;                      // of those that it has touched
         Divergence divergence;
         Flights flights;
+        SharedAddresses addresses;
         std::vector<Thread> threads;
         std::bitset<1024> fenced;        // threads that have written nothing since a fence
         std::bitset<1024> block_scoped;  // threads that are in an atomicAdd_block or its like

@@ -30,7 +30,6 @@ NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ("-mcpu=nativ
 
 _INSTALL = "Install g++ (`apt install g++`, `dnf install gcc-c++`, `conda install cxx-compiler`) or set CXX"
 _ENVIRONMENT = ("COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH", "CCC_OVERRIDE_OPTIONS")
-_WITH_PTX = "-DOW_PTX"  # adds the headers that it needs, which other source is spared
 _END_OF_SEARCH = "End of search list.\n"
 _FORGIVEN = r"(changes meaning of|extra qualification|that depend on a template parameter|jump to (case )?label)"
 _CPU_FIELDS = ("model name", "flags", "Features", "CPU part")
@@ -183,15 +182,15 @@ class Steps(NamedTuple):
         that, and the compiler may drop all that it does not reach.
         """
         from opweld.source import rewrite
-        from opweld.source.ptx.translate import has_ptx
+        from opweld.source.ptx.translate import WITH_PTX, macros_for
 
         flags = [*self.own_flags(is_cuda, self.compiler.is_clang), *self.target, *self.flags]
         expanded = output.with_suffix(".ii")
         try:
             said = self.preprocess(source, expanded, flags)
             text = os.fsdecode(expanded.read_bytes())
-            if is_cuda and _WITH_PTX not in flags and has_ptx(text):
-                steps = self._replace(flags=(*self.flags, _WITH_PTX))
+            if is_cuda and WITH_PTX not in flags and (macros := macros_for(text)):
+                steps = self._replace(flags=(*self.flags, *macros))
                 return steps.compile(source, output, is_cuda=True, entry=entry, lint=lint)
             if is_cuda and lint:
                 lint.read(text, self.include_dirs)

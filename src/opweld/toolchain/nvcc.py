@@ -101,7 +101,7 @@ class NvccSteps:
             work = Path(name)
             shutil.copyfile(source, work / "unit.cu")
             words = [f"-I{folder}" for folder in (*self.include_dirs, INCLUDE)]
-            words += [f"-idirafter{folder}" for folder in self.toolkit.headers]
+            words += [f"-idirafter{folder}" for folder in (*self.toolkit.headers, INCLUDE / "without_cublas")]
             words += ["-fPIC", "-fvisibility=hidden", "-ffunction-sections", *self.host_flags]
             (work / "options").write_bytes(os.fsencode("\n".join(re.sub(r"(\W)", r"\\\1", w) for w in words)))
             build_log.command(words, f"# {work}/options holds: ")

@@ -1,1 +1,5 @@
-#include "cuda_runtime.h"
+#pragma once
+
+#include "cuda.h"
+
+typedef decltype(&cuTensorMapEncodeTiled) PFN_cuTensorMapEncodeTiled, PFN_cuTensorMapEncodeTiled_v12000;

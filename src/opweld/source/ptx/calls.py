@@ -33,7 +33,8 @@ def _fits(form: Form, kind: str, text: str, scope: Scope) -> bool:
 def statement(instruction: Instruction, scope: Scope) -> str:
     form = form_of(instruction, scope)
     pairs = list(zip(form.row.operands.split(), instruction.operands, strict=False))
-    kind, target = pairs.pop(0) if pairs and pairs[0][0].startswith("=") else ("", "")
+    kind, target = pairs[0] if pairs and pairs[0][0].startswith(("=", "+")) else ("", "")
+    pairs = pairs[1:] if kind.startswith("=") else pairs
     if "{" in kind or "|" in kind:
         names = _listed(target) if "{" in kind else target.split("|")
         stores = (_store(name, f"{PTX}bits_of(ow_all.at[{i}])", scope) for i, name in enumerate(names))
@@ -74,14 +75,18 @@ def _call(form: Form, pairs: list[tuple[str, str]], scope: Scope, results: int =
 def _argument(form: Form, kind: str, text: str, scope: Scope, shift: int) -> str:
     if not kind:
         return text
+    if kind == "[t]":
+        tensor_map, *corner = split(text[1:-1])
+        coordinates = _argument(form, "{s32}", ",".join(corner), scope, shift)
+        return f"{operands.address(f'[{tensor_map}]', False, scope)}, {coordinates}"
     if kind.startswith("["):
         is_shared = kind == "[s]" or (kind == "[]" and any(word.startswith("shared") for word in form.words))
         return operands.address(text, is_shared, scope)
-    type = kind.strip("{}?.")
+    type = kind.strip("+{}?.")
     if type == "wide":
         type = re.sub(r"\d+", lambda match: str(2 * int(match[0])), form.types[0])
     type = form.types[int(type)] if type.isdigit() else type
-    if kind.startswith("{"):
+    if "{" in kind:
         literal = "f32" if type == "u64" and "f32" in form.types else type  # for an mma's zeros
         values = [
             f"{PTX}get<{operands.cxx_type(type)}>({operands.bits(each, literal, scope)})" for each in _listed(text)

@@ -17,9 +17,9 @@ class Row(NamedTuple):
     operands: str
     """Each is a type, or the position of one among `types`. Around that:
 
-    `=` a result; `{}` a vector of registers, or one; `|` two results, the second optional; `?` optional;
+    `=` a result, and `+` one that is read too; `{}` a vector of registers, or one; `|` two results, the second optional; `?` optional;
     `.` may have a suffix such as `.b0`. `[]` is an address in the instruction's space, `[s]` in shared memory and
-    `[g]` in global memory. `wide` is twice the first type.
+    `[g]` in global memory; `[t]` is a tensor map with coordinates. `wide` is twice the first type.
     """
     modifiers: str = ""
     """Those that it may have, and that the function is told of."""
@@ -61,6 +61,14 @@ _MBARRIER = f"{_SHARED} {_SCOPES} release acquire relaxed noComplete"
 _COPY = f"ca cg global {_SHARED} {_CACHES}"
 _MMA = "sync aligned row col"
 _MATRICES = "={u64} {u64} {u64} {u64}"
+_TENSOR = f"1d 2d 3d 4d 5d tile {_COPY}"
+_WIDE = {k: " ".join(f"m64n{n}k{k}" for n in range(8, 257, 8)) for k in (8, 16, 32)}
+_WGMMA = (
+    (f"{_WIDE[16]}, f16 f32, f16 bf16, f16 bf16", "s32 s32 pred pred?"),
+    (f"{_WIDE[8]}, f32, tf32, tf32", "s32 s32"),
+    (f"{_WIDE[32]}, f16 f32, {_FP8}, {_FP8}", "s32 s32"),
+    (f"{_WIDE[32]}, s32, s8 u8, s8 u8", ""),
+)
 
 ROWS = (
     Row("add", f"{_ADDED} f32x2", "=0 0 0", f"sat cc {_ROUNDED}"),
@@ -155,6 +163,14 @@ ROWS = (
     Row("cp.async.bulk.global.mbarrier::complete_tx::bytes", "", "[s] [g] u32 [s] u64?", "", _COPY, "bulk_load"),
     Row("cp.async.bulk.global.bulk_group", "", "[g] [s] u32 u64?", "", _COPY, "bulk_store"),
     Row("cp.async.bulk.prefetch.L2", "", "[g] u32 u64?", "", _COPY, "hint"),
+    Row(
+        "cp.async.bulk.tensor.global.mbarrier::complete_tx::bytes", "", "[s] [t] [s] u64?", "", _TENSOR, "tensor_load",
+    ),
+    Row(
+        "cp.async.bulk.tensor.global.bulk_group cp.reduce.async.bulk.tensor.global.add.bulk_group",
+        "", "[t] [s] u64?", "add", _TENSOR, "tensor_store",
+    ),
+    Row("cp.async.bulk.prefetch.tensor.L2", "", "[t] u64?", "", _TENSOR, "hint"),
     Row("mbarrier.init", "b64", "[] u32", "", _SHARED, "mbarrier_init"),
     Row("mbarrier.inval", "b64", "[]", "", _SHARED, "hint"),
     Row("mbarrier.expect_tx", "b64", "=0 [] u32", "arrive_drop", f"arrive {_MBARRIER}", "mbarrier_arrive_expecting"),
@@ -177,6 +193,13 @@ ROWS = (
         "mma.sp mma.sp::ordered_metadata", "m16n8k16 m16n8k32, f16 f32, f16 bf16, f16 bf16, f16 f32",
         f"{_MATRICES} u32 u32", "", _MMA, "mma_sparse",
     ),
+    *(
+        Row("wgmma.mma_async", types, f"+{{u64}} {a} u64 pred {rest}", "satfinite", "sync aligned", function)
+        for types, rest in _WGMMA
+        for a, function in (("u64", "wgmma"), ("{u32}", "wgmma_held"))
+    ),
+    Row("wgmma.fence wgmma.commit_group", "", "", "", "sync aligned", "hint"),
+    Row("wgmma.wait_group", "", "u32", "", "sync aligned", "wgmma_wait"),
     # Threads
     Row("bar.warp.sync", "", "u32", function="bar_warp"),
     Row("bar.sync barrier.sync", "", "u32", "", "cta aligned", "bar_sync"),

@@ -11,13 +11,19 @@ from opweld.source.ptx.operands import PTX, Register
 from opweld.source.ptx.parse import Brace, Instruction, Label, Registers, Unsupported
 from opweld.source.ptx.statements import Asm
 
+WITH_PTX = "-DOW_PTX"
+
 _CONSTRAINT_BITS = {"c": 8, "h": 16, "r": 32, "f": 32, "l": 64, "d": 64, "n": 64, "i": 64}
 _TYPE_BITS = {"pred": 1, "f16x2": 32, "bf16x2": 32, "tf32": 32, "bf16": 16}
 _ADVICE = "Put it under #ifdef __CUDA_ARCH__, with plain code in the #else"
 
 
-def has_ptx(text: str) -> bool:
-    return _may_have_ptx(text) and next(statements.find(Code(text)), None) is not None
+def macros_for(text: str) -> list[str]:
+    """Flags that bring in what its PTX needs, which other source is spared."""
+    templates = [asm.template for asm in statements.find(Code(text))] if _may_have_ptx(text) else []
+    if any("wgmma.mma" in each for each in templates):
+        return [WITH_PTX, "-DOW_WGMMA"]
+    return [WITH_PTX] if templates else []
 
 
 def _may_have_ptx(text: str) -> bool:

@@ -10,6 +10,9 @@
 #define CUDART_VERSION 13000
 #define CUDA_VERSION 13000
 #define CUDARTAPI
+// NVIDIA's guards, by which other headers tell that the runtime is there.
+#define __CUDA_RUNTIME_H__
+#define __DRIVER_TYPES_H__
 #ifndef OW_ARCH
 #define OW_ARCH 0  // 90 under ow.emulate(arch="sm_90")
 #endif
@@ -50,7 +53,10 @@ enum cudaDeviceAttr {
     cudaDevAttrMaxSharedMemoryPerBlock = 8,
     cudaDevAttrWarpSize = 10,
     cudaDevAttrMaxRegistersPerBlock = 12,
+    cudaDevAttrClockRate = 13,
     cudaDevAttrMultiProcessorCount = 16,
+    cudaDevAttrIntegrated = 18,
+    cudaDevAttrComputeMode = 20,
     cudaDevAttrL2CacheSize = 38,
     cudaDevAttrMaxThreadsPerMultiProcessor = 39,
     cudaDevAttrComputeCapabilityMajor = 75,
@@ -59,6 +65,7 @@ enum cudaDeviceAttr {
     cudaDevAttrCooperativeLaunch = 95,
     cudaDevAttrMaxSharedMemoryPerBlockOptin = 97,
 };
+enum cudaComputeMode { cudaComputeModeDefault, cudaComputeModeExclusive, cudaComputeModeProhibited };
 enum cudaFuncAttribute {
     cudaFuncAttributeMaxDynamicSharedMemorySize = 8,
     cudaFuncAttributePreferredSharedMemoryCarveout = 9,
@@ -95,7 +102,7 @@ struct cudaDeviceProp {
     int maxThreadsDim[3] = {1024, 1024, 64};
     int maxGridSize[3] = {2147483647, 65535, 65535};
     int multiProcessorCount = ow::emulate::multiprocessors;
-    int cooperativeLaunch = 1;
+    int cooperativeLaunch = 1, computeMode = cudaComputeModeDefault;
     int major = OW_ARCH / 10, minor = OW_ARCH % 10;
     size_t totalConstMem = 64 * 1024, memPitch = 2147483647, textureAlignment = 512;
     int regsPerBlock = 65536, regsPerMultiprocessor = 65536, maxBlocksPerMultiProcessor = 16;
@@ -257,6 +264,9 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
         case cudaDevAttrMaxRegistersPerBlock: *value = all.regsPerBlock; break;
         case cudaDevAttrL2CacheSize: *value = all.l2CacheSize; break;
         case cudaDevAttrMaxSharedMemoryPerBlock: *value = all.sharedMemPerBlock; break;
+        case cudaDevAttrClockRate: *value = all.clockRate; break;
+        case cudaDevAttrIntegrated: *value = all.integrated; break;
+        case cudaDevAttrComputeMode: *value = all.computeMode; break;
         case cudaDevAttrWarpSize: *value = all.warpSize; break;
         case cudaDevAttrMultiProcessorCount: *value = all.multiProcessorCount; break;
         case cudaDevAttrMaxThreadsPerMultiProcessor: *value = all.maxThreadsPerMultiProcessor; break;

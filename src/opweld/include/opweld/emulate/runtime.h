@@ -12,6 +12,7 @@ constexpr int version = 1;
 
 constexpr size_t max_shared_bytes = 227 * 1024;
 constexpr unsigned multiprocessors = 4;
+constexpr int first_shared_address = 1024;  // of dynamic shared memory, as on a GPU
 
 struct Triple {
     unsigned x, y, z;
@@ -152,8 +153,10 @@ struct Runtime {
 
     // A barrier for `count` threads of the running block. Returns the round to wait for the end of.
     unsigned (*arrive)(unsigned barrier, unsigned count);
-    bool (*has_opened)(unsigned thread, unsigned barrier, unsigned round, Place place);
-    // Checked mode. Between a pointer to shared memory and its 32-bit address.
+    bool (*has_opened)(unsigned barrier, unsigned round);
+    // Before a yield at such a barrier or an mbarrier. `why` is for the error if no thread ever gets further.
+    void (*note_stuck)(unsigned thread, const char* why, Place place);
+    // Between a pointer to shared memory and its 32-bit address, of which the low 18 bits will do.
     unsigned (*shared_address)(const void* pointer);
     void* (*shared_pointer)(unsigned address);
     // The block's threads gave way only to each other, and were not waiting for another block.

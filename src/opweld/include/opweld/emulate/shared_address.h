@@ -1,7 +1,8 @@
 // The 32-bit addresses of shared memory, which PTX takes.
 //
 // Dynamic shared memory starts at 1024, as on a GPU. A static variable is known by its distance from another
-// one, as all of them lie together. Either way the low ten bits are the pointer's.
+// one, as all of them lie together. Either way the low ten bits are the pointer's. Checked mode and wgmma
+// need more than that, so there the runtime gives the addresses.
 #pragma once
 
 #include "opweld/emulate/thread.h"
@@ -9,7 +10,7 @@
 
 namespace ow::emulate {
 
-constexpr int first_shared_address = 1024, anchor_address = 1 << 30;
+constexpr int anchor_address = 1 << 30;
 
 OW_INLINE char* dynamic_origin() {
     static thread_local auto& memory = dynamic_shared<char[1]>("");
@@ -30,7 +31,7 @@ OW_INLINE size_t untraced(size_t address) {
 }
 
 OW_UNCHECKED unsigned shared_address(const volatile void* pointer) {
-#ifdef OW_CHECKED
+#if defined(OW_CHECKED) || defined(OW_WGMMA)
     return runtime->shared_address(const_cast<const void*>(pointer));
 #else
     const size_t address = untraced(size_t(pointer)), offset = address - size_t(dynamic_origin());
@@ -41,7 +42,7 @@ OW_UNCHECKED unsigned shared_address(const volatile void* pointer) {
 }
 
 OW_UNCHECKED char* shared_pointer(int address) {
-#ifdef OW_CHECKED
+#if defined(OW_CHECKED) || defined(OW_WGMMA)
     return static_cast<char*>(runtime->shared_pointer(address));
 #else
     const size_t origin = address < anchor_address / 2 ? size_t(dynamic_origin()) - first_shared_address

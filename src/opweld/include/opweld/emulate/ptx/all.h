@@ -10,5 +10,7 @@
 #include "opweld/emulate/ptx/conversion.h"
 #include "opweld/emulate/ptx/matrices.h"
 #include "opweld/emulate/ptx/memory.h"
+#include "opweld/emulate/ptx/tensor_copies.h"
 #include "opweld/emulate/ptx/threads.h"
 #include "opweld/emulate/ptx/video.h"
+#include "opweld/emulate/ptx/warpgroups.h"

@@ -69,6 +69,12 @@ OW_BUILTIN void wait_all() {
     commit_group(), wait_group(0);
 }
 
+// Gives way, where only another thread of the block can help. `why` is the error if none ever does.
+static OW_UNCHECKED void wait_for_others(const char* why, Place place) {
+    emulate::runtime->note_stuck(emulate::thread_rank(), why, place);
+    emulate::yield();
+}
+
 // What the 64 bits of an mbarrier hold here.
 struct BarrierState {
     u64 phase : 1, expected : 20;
@@ -124,10 +130,11 @@ OW_BUILTIN u32 mbarrier_pending(u64 state) {
 
 // `phase` is a state that an arrival gave, or a parity. Other threads run before it says no.
 template <typename M = With<>, typename = u64>
-static OW_BUILTIN bool mbarrier_test(void* barrier, u64 phase, u32 /*time limit*/ = 0) {
+static OW_BUILTIN bool mbarrier_test(void* barrier, u64 phase, u32 /*time limit*/ = 0, Place place = Place::here()) {
     const u64 now = __atomic_load_n(static_cast<u64*>(barrier), __ATOMIC_ACQUIRE);
     if ((now ^ phase) & 1) return tell(Event::barrier_passed, barrier), true;
-    emulate::yield();
+    wait_for_others("the phase of this mbarrier never ends. Check its count of arrivals, the bytes that it "
+                    "expects, and the parity that is waited for", place);
     return false;
 }
 

@@ -158,14 +158,13 @@ struct Product {
         double a[A::rows][A::columns], b[B::rows][B::columns], sum[C::rows][C::columns];
         table.read<A>(0, a), table.read<B>(at_b, b), table.read<C>(at_c, sum);
         if constexpr (is_sparse) {
-            double whole[A::rows][B::rows] = {};
             for (int at = 0; at < A::rows * A::columns; ++at) {
                 const int row = at / A::columns, i = at % A::columns;
                 const u32 places =
                     table.words[at_places][(row % 8 * 4 + selector * (A::columns / 8) + i / 8) % 32];
-                whole[row][i / 2 * 4 + (places >> (row / 8 * 16 + i % 8 * 2) & 3)] = a[row][i];
+                const int k = i / 2 * 4 + (places >> (row / 8 * 16 + i % 8 * 2) & 3);
+                for (int column = 0; column < B::columns; ++column) sum[row][column] += a[row][i] * b[k][column];
             }
-            add_product(sum, whole, b);
         } else {
             add_product(sum, a, b);
         }

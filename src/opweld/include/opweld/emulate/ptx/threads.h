@@ -28,18 +28,26 @@ static OW_BUILTIN T bar_red(u32 /*barrier*/, bool vote, Place place = Place::her
     return has<M, mod::and_> ? __syncthreads_and(vote, place) : __syncthreads_or(vote, place);
 }
 
-// A barrier for `count` of the block's threads. Returns the round that the thread came to.
-template <typename M>
-static OW_BUILTIN u32 bar_arrive(u32 barrier, u32 count) {
+// At a barrier for `count` of the block's threads. Returns the round that the thread came to.
+static OW_BUILTIN u32 arrive(u32 barrier, u32 count) {
     __threadfence_block();
     return emulate::runtime->arrive(barrier, count);
 }
 
+static OW_BUILTIN void meet(u32 barrier, u32 count, const char* why, Place place) {
+    const u32 round = arrive(barrier, count);
+    while (!emulate::runtime->has_opened(barrier, round)) wait_for_others(why, place);
+    tell(Event::acquired);
+}
+
+template <typename M>
+static OW_BUILTIN void bar_arrive(u32 barrier, u32 count) {
+    arrive(barrier % 16, count);
+}
+
 template <typename M>
 static OW_BUILTIN void bar_sync_some(u32 barrier, u32 count, Place place = Place::here()) {
-    const u32 round = bar_arrive<M>(barrier, count);
-    while (!emulate::runtime->has_opened(emulate::thread_rank(), barrier, round, place)) emulate::yield();
-    tell(Event::acquired);
+    meet(barrier % 16, count, "this barrier waits for more threads than come to it", place);
 }
 
 template <typename M>

@@ -59,7 +59,16 @@ T parallel_reduce(int64_t begin, int64_t end, int64_t grain, T identity, const B
 
 }  // namespace at
 
+namespace at::cuda {
+inline bool check_device(ArrayRef<Tensor> tensors) {
+    for (const Tensor& tensor : tensors)
+        if (tensor.device() != Device(kCUDA, current_device())) return false;
+    return true;
+}
+}  // namespace at::cuda
+
 namespace torch::cuda {
+using namespace at::cuda;  // which this name means to source that includes only torch/types.h
 inline size_t device_count() {
     return ow::extension::host->pretends() ? 1 : ow::extension::call<size_t>("cuda.device_count", {});
 }
