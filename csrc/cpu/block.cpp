@@ -240,7 +240,7 @@ int Block::barrier(unsigned thread, bool predicate, Place place) {
 // A thread may try a barrier for a while and then do something else.
 bool Block::are_stuck(unsigned sleepers) {
     constexpr unsigned most_rounds = 4096;
-    if (std::exchange(stuck_.count, 0) != sleepers) return stuck_rounds_ = 0;
+    if (std::exchange(stuck_.count, 0) != sleepers) return stuck_rounds_ = 0, false;
     if (++stuck_rounds_ == most_rounds) fail(stuck_.thread, join("deadlock: ", stuck_.why), stuck_.place);
     return true;
 }

@@ -58,17 +58,23 @@ class Matrix(NamedTuple):
         if self.bits == 4:
             halves = torch.stack([raw & 15, raw >> 4], -1).flatten(-2).double()
             return halves - 16 * (halves > 7) * (self.type == "s4")
+        if self.type == "tf32":
+            raw = raw.view(torch.int32) & -(2**13)
         return raw.view(DTYPES[self.type]).double()
 
-    def random(self):
+    def random(self, role):
+        """For four warps. Floats are near one, of many sizes, subnormal in A, and with special values in A and C."""
         raw = torch.randint(256, (WARPS, 32, 64), dtype=torch.uint8)
-        if self.type[0] not in "su":
-            values = torch.randn(WARPS, 32, 512 // self.bits, dtype=torch.float64)
-            values = values.half() if self.type == "tf32" else values
-            raw = values.to(DTYPES[self.type]).view(torch.uint8)
-        elif self.type == "s32":
+        if self.type == "s32":
             raw[0].view(torch.int32)[:] = torch.tensor([2**31 - 9, -(2**31) + 9]).repeat(8)
-        return raw
+        if self.type[0] in "su":
+            return raw
+        values = torch.randn(WARPS, 32, 512 // self.bits, dtype=torch.float64)
+        values[1] *= 2.0 ** torch.randint(-8, 5, values.shape[1:])
+        values[2] *= {"A": torch.finfo(DTYPES[self.type]).smallest_normal / 4, "B": 64, "C": 0}[role]
+        if role != "B":
+            values[3, ::7, 0] = torch.tensor([torch.inf, -torch.inf, torch.nan, 0.0, -0.0])
+        return values.to(DTYPES[self.type]).view(torch.uint8)
 
 
 def matrices(case):
@@ -84,10 +90,7 @@ def inputs():
     pairs = torch.tensor([0x4, 0x8, 0xC, 0x9, 0xD, 0xE], dtype=torch.uint8)
     places = pairs[torch.randint(6, (2, WARPS, 32, 64))]
     return torch.stack(
-        [
-            torch.stack([*(each.random() for each in matrices(case)[1:]), places[0] | places[1] << 4])
-            for case in PRODUCTS
-        ]
+        [torch.stack([*map(Matrix.random, matrices(case)[1:], "ABC"), places[0] | places[1] << 4]) for case in PRODUCTS]
     )
 
 
@@ -120,15 +123,57 @@ def results(device="cpu"):
     return [matrices(case)[0].values(raw).numpy() for case, raw in zip(PRODUCTS, out.cpu(), strict=True)]
 
 
+def whole(matrix, values, run, is_by_columns=False):
+    """From each lane's elements, as the PTX manual draws them: runs of a line, in tiles of 8 lines."""
+    lines = matrix.columns if is_by_columns else matrix.rows
+    tiles = values.reshape(-1, 8, 4, values.shape[-1] * 8 // (lines * run), lines // 8, run)
+    found = tiles.permute(0, 4, 1, 3, 2, 5).reshape(len(tiles), lines, -1)
+    return found.mT if is_by_columns else found
+
+
+def _with_zeros(a, raw, selector):
+    parts = a.shape[-1] // 8
+    halves = raw[..., :4].contiguous().view(torch.int16).reshape(-1, 8, 4, 2)[:, :, selector * parts :][:, :, :parts]
+    places = (halves.permute(0, 3, 1, 2)[..., None] >> torch.arange(0, 16, 2) & 3).reshape(a.shape)
+    return a.new_zeros(len(a), 16, 2 * a.shape[-1]).scatter(2, places + torch.arange(a.shape[-1]) // 2 * 4, a)
+
+
+def product(case, raw, taken=lambda values: values):
+    """Each lane's elements of D, worked out in doubles from what `taken` makes of the inputs."""
+    d, a, b, c = matrices(case)
+    left = whole(a, a.values(raw[0]), max(1, 32 // a.bits))
+    right = whole(b, b.values(raw[1]), max(1, 32 // b.bits), is_by_columns=True)
+    left = _with_zeros(left, raw[3], int(case[-1])) if ".sp" in case else left
+    sums = taken(left) @ taken(right) + taken(whole(c, c.values(raw[2]), 2))
+    if d.type == "s32":
+        sums = sums.clamp(-(2**31), 2**31 - 1) if "satfinite" in case else sums.long().int().double()
+    return sums.reshape(-1, d.rows // 8, 8, 4, 2).permute(0, 2, 3, 1, 4).reshape(len(sums), 32, -1).numpy()
+
+
+def tolerance(sums, factors):
+    """Between the CPU and a GPU, as a share of |A| |B| + |C|."""
+    return {"s32": 0, "f64": 2**-48, "f16": 2**-9, "f32": 2**-9 if factors[0] == "e" else 2**-19}[sums]
+
+
+def report(case, found, wanted, sizes, share):
+    """Empty if they agree. `sizes` is |A| |B| + |C|."""
+    with np.errstate(all="ignore"):
+        is_same = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
+        error = np.where(is_same, 0, np.nan_to_num(np.abs(found - wanted) / sizes, nan=np.inf))
+        wrong = np.argwhere(~is_same & ~(np.isfinite(sizes) & (np.abs(found - wanted) <= share * sizes)))
+    print(f"{case}: the largest error is 2^{np.log2(error.max() or 2.0**-99):.1f} of the sizes")
+    if not len(wrong):
+        return ""
+    lines = [f"{case}: {len(wrong)} of {found.size} differ, by first index {np.bincount(wrong[:, 0])}\n"]
+    for at in map(tuple, wrong[:: -(-len(wrong) // 4)].tolist()):
+        lines.append(f"    at {at}: {found[at].hex()} and {wanted[at].hex()}, of sizes {sizes[at].hex()}\n")
+    return "".join(lines)
+
+
 def differences(found, wanted):
-    """Sums of some 32 products near one: floats may be 2^-9 off for fp8 factors and else 2^-16, and halves 2^-5."""
     lines = []
-    for case, one, other in zip(PRODUCTS, found, wanted, strict=True):
+    for case, raw, one, other in zip(PRODUCTS, inputs(), found, wanted, strict=True):
         d, a, _, _ = matrices(case)
-        tolerance = {"s32": 0, "f64": 1e-13, "f16": 2**-5, "f32": 2**-9 if a.bits == 8 else 2**-16}[d.type]
-        if not (error := np.abs(one - other)).max() <= tolerance:
-            at = np.unravel_index(np.argmax(error), error.shape)
-            lines.append(
-                f"{case}: {(error > tolerance).sum()} of {error.size} differ; at {at}, {one[at]} and {other[at]}"
-            )
-    return "\n".join(lines)
+        sizes = np.abs(product(case, raw, torch.abs)) + (2**-14 if d.type == "f16" else 0)  # which may be subnormal
+        lines.append(report(case, one, other, sizes, tolerance(d.type, a.type)))
+    return "".join(lines)

@@ -61,7 +61,7 @@ def test_the_mended_kernel_passes():
     ("fault", "message"),
     [
         (1, f"{at('unwaited')}.*read of .*'tile' before its asynchronous copy has been waited for.*{at('first copy')}"),
-        (2, f"(?=.*{at('unordered')})(?=.*{at('first copy')}).*race"),
+        (2, f"{at('unordered')}.*{at('first copy')}.*only for the thread that copied, so put a barrier"),
         (3, f"{at('newest')}.*waited for.*{at('second copy')}"),
         (4, f"{at('load')}.*misaligned.*ldmatrix needs an address that is a multiple of 16"),
         (5, f"{at('load')}.*out-of-bounds read .*'tile'"),

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+import opweld as ow
+from opweld.toolchain import nvrtc, toolkits
+
 from . import matrix_cases
 from . import scalar_cases as scalar
 
@@ -56,3 +59,33 @@ def test_approximate_instructions_are_near():
 def test_products():
     if wrong := matrix_cases.differences(matrix_cases.results(), matrix_cases.results("cuda")):
         pytest.fail(wrong, pytrace=False)
+
+
+def test_cub_under_nvrtc():
+    major, minor = nvrtc.find().version
+    has_wheel = any(next(folder.rglob("cub.cuh"), None) for folder in nvrtc.find().headers)
+    if not has_wheel and not toolkits.headers_for_nvrtc(1000 * major + 10 * minor):
+        pytest.skip(f"needs CUB for NVRTC {major}.{minor}, from a toolkit or a wheel")
+    kernels = ow.Module("""#include <cub/cub.cuh>
+    __global__ void running(const int* x, int* out) {
+        __shared__ cub::BlockScan<int, 64>::TempStorage room;
+        cub::BlockScan<int, 64>(room).InclusiveSum(x[threadIdx.x], out[threadIdx.x]);
+    }""")
+    x, out = torch.randint(100, (2, 64), dtype=torch.int32, device="cuda")
+    kernels.running[1, 64](x, out)
+    assert out.tolist() == x.cumsum(0).tolist()
+
+
+def test_an_extension_gets_sm_90a_with_no_flag(tmp_path):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs sm_90")
+    (tmp_path / "hopper.cu").write_text("""#include <torch/extension.h>
+    __global__ void mark(int* x) {
+        asm volatile("wgmma.fence.sync.aligned;");
+        x[threadIdx.x] = threadIdx.x;
+    }
+    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("mark", [](at::Tensor x) { mark<<<1, 128>>>(x.data_ptr<int>()); }); }
+    """)
+    x = torch.zeros(128, dtype=torch.int32, device="cuda")
+    ow.load_extension("hopper", [tmp_path / "hopper.cu"]).mark(x)
+    assert x.tolist() == list(range(128))

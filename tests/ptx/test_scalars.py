@@ -8,8 +8,9 @@ import opweld as ow
 from opweld.source.code import Code
 from opweld.source.ptx import calls, parse, statements, table
 from opweld.source.ptx.operands import Register
+from opweld.toolchain import host
 
-from . import matrix_cases
+from . import hopper_cases, matrix_cases
 from . import scalar_cases as scalar
 
 EVERY = scalar.expanded(*(getattr(scalar, name) for name in scalar.GROUPS))
@@ -103,8 +104,11 @@ def test_instructions_give_what_python_and_torch_do(engine):
         torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True, msg=lambda text: f"{case}: {text}")  # noqa: B023
 
 
-def test_each_row_of_the_table_is_held_against_a_gpu():
-    sources = [scalar.source(EVERY), matrix_cases.SOURCE, matrix_cases.KERNELS.read_text()]
+def test_each_row_of_the_table_is_held_against_a_gpu(tmp_path):
+    sources = [scalar.source(EVERY), matrix_cases.SOURCE, matrix_cases.KERNELS.read_text(), hopper_cases.SOURCE]
+    steps = host.Steps(host.find())
+    steps.preprocess(hopper_cases.KERNELS, tmp_path / "expanded", [])
+    sources.append((tmp_path / "expanded").read_text().partition("unsigned aligned_shared")[2])
     scope = {name: Register(name, 1) for name in ("given0", "p")}
     used = {
         calls.form_of(item, scope).row

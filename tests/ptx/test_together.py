@@ -6,49 +6,12 @@ import torch
 import opweld as ow
 
 from . import matrix_cases
-from .matrix_cases import KERNELS, PRODUCTS
+from .matrix_cases import KERNELS, PRODUCTS, product, whole
 
 LIBRARIES = KERNELS.with_name("libraries.cu")
 
 
-@pytest.fixture(params=["fibers", "warps", "checked", pytest.param("cuda", marks=pytest.mark.gpu)])
-def where(request, monkeypatch):
-    if request.param == "cuda" and torch.cuda.get_device_capability() < (9, 0):
-        pytest.skip("some of these instructions need sm_90")
-    monkeypatch.setenv("OPWELD_CPU_ENGINE", "warps" if request.param == "warps" else "fibers")
-    with ow.checked() if request.param == "checked" else ow.emulate():
-        yield "cuda" if request.param == "cuda" else "cpu"
-
-
-def whole(matrix, values, run, is_by_columns=False):
-    """From each lane's elements, as the PTX manual draws them: runs of a line, in tiles of 8 lines."""
-    lines = matrix.columns if is_by_columns else matrix.rows
-    tiles = values.reshape(-1, 8, 4, values.shape[-1] * 8 // (lines * run), lines // 8, run)
-    found = tiles.permute(0, 4, 1, 3, 2, 5).reshape(len(tiles), lines, -1)
-    return found.mT if is_by_columns else found
-
-
-def expanded(a, raw, selector):
-    """A sparse matrix with its zeros."""
-    parts = a.shape[-1] // 8
-    halves = raw[..., :4].contiguous().view(torch.int16).reshape(-1, 8, 4, 2)[:, :, selector * parts :][:, :, :parts]
-    places = (halves.permute(0, 3, 1, 2)[..., None] >> torch.arange(0, 16, 2) & 3).reshape(a.shape)
-    return a.new_zeros(len(a), 16, 2 * a.shape[-1]).scatter(2, places + torch.arange(a.shape[-1]) // 2 * 4, a)
-
-
-def product(case, raw):
-    d, a, b, c = matrix_cases.matrices(case)
-    left, right = (
-        whole(a, a.values(raw[0]), max(1, 32 // a.bits)),
-        whole(b, b.values(raw[1]), max(1, 32 // b.bits), True),
-    )
-    left = expanded(left, raw[3], int(case[-1])) if ".sp" in case else left
-    sums = left @ right + whole(c, c.values(raw[2]), 2)
-    if d.type == "s32":
-        sums = sums.clamp(-(2**31), 2**31 - 1) if "satfinite" in case else sums.long().int().double()
-    return sums.reshape(-1, d.rows // 8, 8, 4, 2).permute(0, 2, 3, 1, 4).reshape(len(sums), 32, -1).numpy()
-
-
+@pytest.mark.parametrize("engine", ["fibers", "warps", pytest.param("checked", marks=pytest.mark.long)], indirect=True)
 def test_every_product(engine):
     wanted = [product(case, raw) for case, raw in zip(PRODUCTS, matrix_cases.inputs(), strict=True)]
     assert not matrix_cases.differences(matrix_cases.results(), wanted)

@@ -470,7 +470,10 @@ void Checker::check_flights(const Touch& touch) {
             join(verb(touch.writes), " of ", touch.region->name_at(touch.address),
                  " before its asynchronous copy has been waited for: the cp.async by ",
                  order_.who(copy->stamp), " at ", site_name(copy->stamp.site),
-                 " may still be in flight. Commit it and wait for its group, or wait at its mbarrier"));
+                 " may still be in flight. Commit it and wait for its group, or wait at its mbarrier",
+                 copy->stamp.thread == touch.stamp.thread
+                     ? ""
+                     : ". A group's wait holds only for the thread that copied, so put a barrier after it"));
     });
 }
 

@@ -84,8 +84,8 @@ static OW_LONG void write_box(const Box& box, char* tile) {
     for (u32 number = 0; number < box.rows; ++number) {
         char* const row = box.row(number);
         for (u32 offset = 0; row && offset < box.row_bytes; offset += 16) {
-            char *const to = row + box.start(offset),
-                        *const from = swizzled(tile + number * box.pitch + offset, box.span);
+            char *const to = row + box.start(offset), *const from = swizzled(
+                                                          tile + number * box.pitch + offset, box.span);
             const u32 bytes = box.inside(offset), type = box.map.type;  // by the driver's numbers
             // clang-format off
             if (!Adds) copy_bytes(to, from, bytes);
@@ -116,6 +116,10 @@ template <typename M = With<>, int Rank>
 static OW_BUILTIN void tensor_store(const void* map, Several<s32, Rank> corner, char* tile,
                                     u64 /*cache policy*/ = 0, Place place = Place::here()) {
     const Box box = box_at(map, corner, tile, place);
+    for (int d = 0; d < Rank; ++d)
+        if (corner.at[d] < 0)
+            emulate::runtime->fail(emulate::thread_rank(), "a bulk tensor copy to global memory takes ",
+                                   "no negative coordinate", place);
     if (has<M, mod::add> && box.map.element_bytes < 4 && box.map.type < 6)
         emulate::runtime->fail(emulate::thread_rank(), "a bulk tensor copy cannot add ",
                                "integers of less than 32 bits", place);
