@@ -43,11 +43,12 @@ _EXTRAS = (
     r"|GRAIN_SIZE|set_num_threads|parallel_reduce|torch::(cuda|utils)$|divup$|infer_size$|expand_outplace"
     r"|check_device$"
 )
+_LOGGING = r"[DV]?LOG(_IF)?$|(TORCH_)?D?CHECK(_(EQ|NE|LT|LE|GT|GE|NOTNULL))?$|FLAGS_caffe2"
 _IN_MODULE_H = "arg|module_?|literals|call_guard|gil_scoped_release|none|overload_cast"
 _PARTS = (
     _Part("c10/util/complex.h", r"complex$|k?Complex[FDH]|AT_\w*COMPLEX", "complex.h"),
     _Part("c10/util/Float8_e4m3fn.h", r"k?Float8_|AT_FLOAT8", "float8.h"),
-    _Part("c10/util/Logging.h", r"[DV]?LOG(_IF)?$|(TORCH_)?D?CHECK(_(EQ|NE|LT|LE|GT|GE|NOTNULL))?$", "logging.h"),
+    _Part("c10/util/Logging.h", _LOGGING, "logging.h"),
     _Part("ATen/TensorUtils.h", r"TensorArg|CheckedFrom|check(DeviceType|Backend|_dim_size)", "arguments.h"),
     _Part("ATen/Context.h", r"globalContext|manual_seed|hasCUDA", "context.h"),
     _Part("ATen/core/Tensor.h", r"from_blob$|(torch|at)::tensor$", "blob.h"),

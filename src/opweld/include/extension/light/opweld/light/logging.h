@@ -3,6 +3,8 @@
 
 #include "opweld/light/types.h"
 
+inline int FLAGS_caffe2_log_level = 1;  // the least severity that is printed
+
 namespace ow::extension {
 
 enum class Severity { ow_INFO, ow_WARNING, ow_ERROR, ow_FATAL };
@@ -25,7 +27,7 @@ struct Message {
 struct Log {
     void operator&(const Message& message) const {
         if (severity == Severity::ow_FATAL) AT_ERROR(message.text);
-        if (severity != Severity::ow_INFO)
+        if (int(severity) >= FLAGS_caffe2_log_level)
             fprintf(stderr, "[%c %s:%d] %s\n", "IWE"[int(severity)], file, line, message.text.c_str());
     }
 
