@@ -37,6 +37,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
            else if (x.contiguous().numel()) AT_ERROR("Not implemented on the CPU"));
     DEFINE(writes_before_it_checks, x.add_(3); kernel(x); TORCH_CHECK(x.is_cuda()); x.sub_(3));
     DEFINE(wants_both_sides, TORCH_CHECK(x.is_cuda() && x.cpu().is_cpu()); kernel(x));
+    DEFINE(names_both_sides, TORCH_CHECK(x.is_cuda() && x.cpu().device().type() == at::kCPU); kernel(x));
     DEFINE(has_no_else, if (x.is_cuda()) kernel(x));
     DEFINE(has_no_else_but_goes_on, if (x.is_cuda()) kernel(x); x.mul_(1));
     DEFINE(keeps_a_flag, const bool flag = x.is_cuda(); float* p = x.data_ptr<float>();

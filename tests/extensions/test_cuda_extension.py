@@ -51,6 +51,11 @@ def test_a_kernel_handed_between_files_as_an_address(classic, device, dtype):
     assert torch.equal(classic.scale(x, 3), x * 3)
 
 
+def test_plain_cxx_launches_a_kernel_that_it_declares_as_a_function(classic, device):
+    classic.negate(x := torch.arange(3.0, device=device))
+    assert x.tolist() == [0, -1, -2]
+
+
 def test_a_kernel_of_another_file_and_a_result_on_kcuda(classic, device):
     labels = torch.randint(0, 7, (1000,), dtype=torch.int32, device=device)
     counts = classic.count_labels(labels, 7, 64)

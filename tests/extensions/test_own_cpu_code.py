@@ -9,7 +9,7 @@ import opweld as ow
 KERNEL, OWN = 1, 10
 WITH_BOTH = ["by_is_cuda", "by_is_cpu", "by_type", "by_old_type", "by_equality", "by_operations", "after_the_pointer"]
 WITH_A_KERNEL = ["never_asks", "checks", "throws", "asserts", "exits", "has_a_stub", "writes_before_it_checks"]
-WITH_A_KERNEL += ["wants_both_sides", "has_no_else", "has_no_else_but_goes_on", "keeps_a_flag"]
+WITH_A_KERNEL += ["wants_both_sides", "names_both_sides", "has_no_else", "has_no_else_but_goes_on", "keeps_a_flag"]
 WITH_OWN_CODE = ["refuses_the_gpu", "skips_the_gpu"]
 
 

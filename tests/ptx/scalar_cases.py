@@ -361,6 +361,13 @@ def reals(case, bits):
     return columns[:, : 2 if type[1] else 1].double().numpy(), torch.finfo(dtype)
 
 
+def differ_as_reals(case, first, second):
+    """All NaNs count as one."""
+    one, other = (reals(case, bits)[0] for bits in (first, second))
+    is_same = (one == other) & (np.signbit(one) == np.signbit(other))
+    return ~(is_same | (np.isnan(one) & np.isnan(other))).all(1)
+
+
 def report(case, is_wrong, first, second, names):
     """With some of the threads that differ."""
     pools, lines = inputs(), [f"{case}: {is_wrong.sum()} of {len(is_wrong)} differ"]

@@ -38,12 +38,7 @@ def test_the_same_bits(group):
 
 
 def test_arithmetic_on_reals_gives_the_same_bits_but_for_those_of_a_nan():
-    def differ(case, cpu, gpu):
-        one, other = (scalar.reals(case, bits)[0] for bits in (cpu, gpu))
-        is_same = (one == other) & (np.signbit(one) == np.signbit(other))
-        return ~(is_same | (np.isnan(one) & np.isnan(other))).all(1)
-
-    compare([scalar.REALS, scalar.REAL_ATOMICS], differ)
+    compare([scalar.REALS, scalar.REAL_ATOMICS], scalar.differ_as_reals)
 
 
 def test_approximate_instructions_are_near():

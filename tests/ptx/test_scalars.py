@@ -130,5 +130,6 @@ def test_the_engines_agree_on_every_case(group, monkeypatch):
     for engine in ("fibers", "warps"):
         monkeypatch.setenv("OPWELD_CPU_ENGINE", engine)
         found.append(scalar.results(cases))
-    wrong = [(case, a != b, a, b) for case, a, b in zip(cases, *found, strict=True) if ".f64" not in case]
+    differ = scalar.differ_as_reals if "REAL" in group[:4] else lambda case, a, b: a != b
+    wrong = [(case, differ(case, a, b), a, b) for case, a, b in zip(cases, *found, strict=True)]
     assert not "\n".join(scalar.report(*each, ("fibers", "warps")) for each in wrong if np.any(each[1]))

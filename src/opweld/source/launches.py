@@ -72,6 +72,30 @@ def keep_kernel_types(text: str, kernels: Collection[str]) -> str:
     return "".join([*parts, text[done:]])
 
 
+def erased_names(text: str) -> set[str]:
+    """What the text casts to `void*`, kernels among it."""
+    return {cast["name"] for cast in re.finditer(_CAST, text)}
+
+
+def note_kernels(text: str, kernels: Collection[str]) -> str:
+    """As `keep_kernel_types`, for casts in files of plain C++: each of these that the text defines is noted at once."""
+    parts, done, name, head, depth = [], 0, "", list[str](), 0
+    for token in tokenize(text) if kernels else ():
+        if name:
+            depth += (token.text == "{") - (token.text == "}")
+            if not depth:
+                end = token.start + 1
+                parts += [text[done:end], f' static void* ow_noted_{end} = ::ow::emulate::erased<{name}>("{name}");']
+                done, name = end, ""
+        elif token.text in ("{", "}", ";"):
+            if token.text == "{" and "__global__" in head and "template" not in head:
+                name, depth = min(kernel_names(" ".join(head)).intersection(kernels), default=""), 1
+            head = []
+        elif token.kind != "directive":
+            head.append(token.text)
+    return "".join([*parts, text[done:]])
+
+
 def _template_arguments(text: str) -> int:
     """The length of those that the text begins with, if any."""
     angles = parentheses = 0

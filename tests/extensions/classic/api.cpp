@@ -33,10 +33,21 @@ at::Tensor scale(at::Tensor x, double factor) {
     return out;
 }
 
+namespace plain {
+void negate(float* x);  // a kernel
+}
+
+void negate(at::Tensor x) {
+    float* data = x.data_ptr<float>();
+    void* arguments[] = {&data};
+    AT_CUDA_CHECK(cudaLaunchKernel((void*)plain::negate, 1, x.numel(), arguments, 0, nullptr));
+}
+
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     m.def("nearest", &nearest_wrapper, "the nearest point of each query");
     m.def("count_labels", &count_labels);
     m.def("scale", &scale);
+    m.def("negate", &negate);
     m.def("row_sums", &row_sums);
     m.def("draw", &draw);
     static int setting;

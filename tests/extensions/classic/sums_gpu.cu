@@ -30,6 +30,10 @@ at::Tensor count_labels(at::Tensor labels, int classes, int threads) {
     return counts;
 }
 
+namespace plain {
+__global__ void negate(float* x) { x[threadIdx.x] = -x[threadIdx.x]; }
+}  // namespace plain
+
 __constant__ int step = 64;
 
 template <typename T>

@@ -40,6 +40,8 @@ class Guise(enum.IntEnum):
     """`is_cuda()` and `is_cpu()` are both true, for code that wants some of its tensors on each side."""
     CPU = 1
     CUDA = 2
+    BOTH_NAMED_CPU = 3
+    """As `BOTH`, but `device().type()` is the CPU's."""
 
 
 def setting(given: str | None) -> str:
@@ -155,7 +157,7 @@ class Trials:
         """The result, and the guise for later calls of this kind if that is settled. `wanted` is one of SETTINGS."""
         order = (Guise.CUDA, Guise.BOTH, Guise.CPU) if wanted == "kernels" else (Guise.CPU, Guise.CUDA, Guise.BOTH)
         refused: dict[Guise, _Attempt] = {}
-        for guise in order:
+        for guise in (*order, Guise.BOTH_NAMED_CPU):
             first = _Attempt(guise, arguments, run)
             if not first.is_refusal(self._has_own_code and guise == Guise.CPU):
                 break

@@ -149,7 +149,8 @@ inline cudaError_t launch_erased(const void* address, const Shape& shape, void**
     while (kernel && kernel->address != address) kernel = kernel->next;
     if (!kernel)
         runtime->fail(0, "cudaLaunchKernel was given an address of no known kernel. On the CPU, ",
-                      "write (void*)kernel with the kernel's own name, in a .cu file", place);
+                      "write (void*)kernel with the kernel's own name, and for a template in a .cu file",
+                      place);
     kernel->launch(*kernel, parameters, shape, place);
     return cudaSuccess;
 }

@@ -24,7 +24,7 @@ struct Object;
 constexpr int cpu_device = -1, current_cuda_device = -2, unset = -3, meta_device = -4;
 
 // What a CPU tensor says it is where CUDA code runs on the CPU: see frontends/extension/guises.py.
-enum class Guise { both, cpu, cuda };
+enum class Guise { both, cpu, cuda, both_named_cpu };
 
 enum class Constant { none, ellipsis, boolean, dtype, device, memory_format };
 enum class Fault { runtime, value, type, index, not_implemented, key, stop_iteration, attribute };

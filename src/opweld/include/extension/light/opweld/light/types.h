@@ -189,10 +189,10 @@ class Device {
         return has_index() ? index_ : ow::extension::current_cuda_device;
     }
 
-    DeviceType type() const { return is_in(Guise::cpu) ? kCPU : type_; }
+    DeviceType type() const { return is_in(Guise::cpu) || is_in(Guise::both_named_cpu) ? kCPU : type_; }
     DeviceIndex index() const { return index_; }
     bool has_index() const { return index_ >= 0; }
-    bool is_cuda() const { return type() == kCUDA; }
+    bool is_cuda() const { return type_ == kCUDA && !is_in(Guise::cpu); }
     bool is_cpu() const { return type_ == kCPU || (is_guised_ && !is_in(Guise::cuda)); }
     bool is_meta() const { return type_ == kMeta; }
     bool is_mps() const { return false; }
