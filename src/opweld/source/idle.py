@@ -31,7 +31,8 @@ class Idle(NamedTuple):
     def warning(self) -> str:
         return (
             f"{self.file}:{self.function.line}: on the CPU, {self.function.name} leaves out its work, which is under "
-            "an #if: __CUDA_ARCH__ is defined only for a GPU. Add an #else with plain code"
+            "an #if: __CUDA_ARCH__ is defined only for a GPU. Add an #else with plain code, or run it under "
+            'ow.emulate(arch="sm_80")'
         )
 
 
