@@ -10,4 +10,5 @@ __global__ void fill(float* out) {
     *out = UNLISTED;
 }
 
-__global__ void lane(unsigned* out) { asm("mov.u32 %0, %%laneid;" : "=r"(out[threadIdx.x])); }
+// The CPU has no pmevent.
+__global__ void lane(unsigned* out) { asm("pmevent 0; mov.u32 %0, %%laneid;" : "=r"(out[threadIdx.x])); }

@@ -1,8 +1,8 @@
 // PTX's asynchronous copies, and the barriers in shared memory that go with them.
 //
-// A copy is made once the block's other threads have caught up: on a GPU it takes so long to land that kernels
-// start one with no barrier after the last read of its target. Checked mode reports that, and holds the copy's
-// bytes to be in flight until the wait.
+// A copy is made once the block's other threads have caught up: on a GPU it takes so long to land that
+// kernels start one with no barrier after the last read of its target. Checked mode reports that, and holds
+// the copy's bytes to be in flight until the wait.
 #pragma once
 
 #include "opweld/emulate/ptx/memory.h"
@@ -51,7 +51,7 @@ static OW_BUILTIN void cp_async_whole(char* to, const char* from, u32 size, u64 
 }
 template <typename M>
 static OW_BUILTIN void cp_async_unless(char* to, const char* from, u32 size, bool ignored,
-                                u64 /*cache policy*/ = 0) {
+                                       u64 /*cache policy*/ = 0) {
     cp_async<M>(to, from, size, ignored ? 0 : size);
 }
 
@@ -60,12 +60,17 @@ OW_BUILTIN void commit_group() {
     tell(Event::copies_committed);
     emulate::runtime->made_progress();
 }
+// In checked mode the others start their copies first, so that a finding can name the one that is read too
+// soon.
 template <typename M = With<>>
-OW_BUILTIN void wait_group(u32 newest_left) {
+static OW_BUILTIN void wait_group(u32 newest_left) {
+#ifdef OW_CHECKED
+    emulate::yield();
+#endif
     tell(Event::copies_awaited, nullptr, newest_left);
 }
 template <typename M = With<>>
-OW_BUILTIN void wait_all() {
+static OW_BUILTIN void wait_all() {
     commit_group(), wait_group(0);
 }
 
@@ -83,11 +88,14 @@ struct BarrierState {
 
 // Adds to the counts, ends the phase if it waits for nothing more, and returns the state before. A block has
 // one thread of the system, and the lanes of a warp call this one after another.
-__attribute__((noinline, no_sanitize("thread"))) inline u64 count_at(const emulate::Runtime* runtime, void* barrier, int expected, int pending, int bytes) {
+__attribute__((noinline, no_sanitize("thread"))) inline u64 count_at(const emulate::Runtime* runtime,
+                                                                     void* barrier, int expected, int pending,
+                                                                     int bytes) {
     const u64 before = *static_cast<u64*>(barrier);
     BarrierState state = bit_cast<BarrierState>(before);
     state.expected += expected, state.pending += pending, state.bytes += bytes;
-    if (state.pending == 0 && state.bytes == 0) state.phase ^= 1, state.pending = state.expected, runtime->made_progress();
+    if (state.pending == 0 && state.bytes == 0)
+        state.phase ^= 1, state.pending = state.expected, runtime->made_progress();
     *static_cast<u64*>(barrier) = bit_cast<u64>(state);
     return before;
 }
@@ -130,11 +138,14 @@ OW_BUILTIN u32 mbarrier_pending(u64 state) {
 
 // `phase` is a state that an arrival gave, or a parity. Other threads run before it says no.
 template <typename M = With<>, typename = u64>
-static OW_BUILTIN bool mbarrier_test(void* barrier, u64 phase, u32 /*time limit*/ = 0, Place place = Place::here()) {
+static OW_BUILTIN bool mbarrier_test(void* barrier, u64 phase, u32 /*time limit*/ = 0,
+                                     Place place = Place::here()) {
     const u64 now = __atomic_load_n(static_cast<u64*>(barrier), __ATOMIC_ACQUIRE);
     if ((now ^ phase) & 1) return tell(Event::barrier_passed, barrier), true;
-    wait_for_others("the phase of this mbarrier never ends. Check its count of arrivals, the bytes that it "
-                    "expects, and the parity that is waited for", place);
+    wait_for_others(
+        "the phase of this mbarrier never ends. Check its count of arrivals, the bytes that it "
+        "expects, and the parity that is waited for",
+        place);
     return false;
 }
 
