@@ -102,6 +102,6 @@ def test_headers_of_an_installed_toolkit(is_given):
     __global__ void k(int64_t* x) {
         nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> tile;
         __shared__ cub::BlockReduce<int64_t, 64>::TempStorage room;
-        *x = cub::BlockReduce<int64_t, 64>(room).Sum(x[threadIdx.x]) + tile.num_elements;
+        *x = cub::BlockReduce<int64_t, 64>(room).Reduce(x[threadIdx.x], cub::Max()) + tile.num_elements;
     }"""
     ow.Module(source, include_dirs=folders if is_given else []).compile("k", arch="sm_80")

@@ -14,7 +14,10 @@ from opweld.toolchain.request import Rejected
 
 TEXTURES = r"cuda(?:Texture|Surface|Array|Channel|Resource|Extent|PitchedPtr|Memcpy3D|Malloc3D)|(?:tex|surf)[123]D"
 """How the names begin that the CPU keeps in texture_types.h."""
+DROPPED_CUB = {"opweld/dropped_cub.h": r'namespace "cub" has no member "(?:Sum|Min|Max|Equality|Inequality)"'}
+"""With the complaint of nvcc and NVRTC."""
 _SIGNS = {
+    **DROPPED_CUB,
     "texture_types.h": rf"\b(?:{TEXTURES})",
     "cuda_fp16.h": r"\b(?:nv_|__)?half2?\b|\b__\w*(?:2half|half2)|\b__h[a-z]{2,}",
     "cuda_bf16.h": r"\b(?:nv_|__)\w*bfloat16",

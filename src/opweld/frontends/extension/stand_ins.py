@@ -133,6 +133,7 @@ class StandIns:
         self._signalled: set[_Part] = set()
         self._scanned: set[_Part] = set()
         self._borrowed: list[_Part] = []
+        self._implied: list[str] = []
         alone = replace(extension, sources=(source,), include_dirs=(*extension.include_dirs, REMOVED))
         self._own_texts = [each.text for each in alone.texts.values()]
         for text in self._own_texts:
@@ -152,10 +153,10 @@ class StandIns:
                 for name, text in self._files().items():
                     (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
                     (self._folder / name).write_text(text + "\n", encoding="utf-8", errors="surrogateescape")
-                return attempt([_STANDARD] if self._is_wide else self._standard_headers(), steps)
+                return attempt([*([_STANDARD] if self._is_wide else self._standard_headers()), *self._implied], steps)
             except host.Rejected as error:
                 own_fault = own_fault if self._borrowed else error
-                if self._learn(error.log) or self._borrow(error.log):
+                if self._imply(error.log) or self._learn(error.log) or self._borrow(error.log):
                     continue
                 if self._is_wide or not re.search(_UNKNOWN_NAME, error.log):
                     raise own_fault if own_fault and gaps.begins_in_torch(error.log) else error from None
@@ -174,6 +175,11 @@ class StandIns:
         signs["texture_types.h"] = rf"(?:{implied_headers.TEXTURES})\w*"
         words = "".join(f"\n{word}" for word in self._words)
         return [header for header, sign in signs.items() if re.search(f"\n(?:{sign})$", words, re.MULTILINE)]
+
+    def _imply(self, log: str) -> bool:
+        before = self._implied
+        self._implied = before or [name for name, sign in implied_headers.DROPPED_CUB.items() if re.search(sign, log)]
+        return self._implied != before
 
     def _learn(self, log: str) -> bool:
         """Adds what a compiler missed, as macros can hide a name or a header. Returns whether anything was new."""

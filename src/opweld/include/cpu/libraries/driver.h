@@ -8,7 +8,7 @@
 
 typedef unsigned cuuint32_t;
 typedef uint64_t cuuint64_t;
-typedef unsigned long long CUdeviceptr;
+typedef unsigned long long CUdeviceptr, CUtexObject, CUsurfObject;
 typedef int CUdevice;
 typedef cudaStream_t CUstream;
 
@@ -57,20 +57,22 @@ enum CUtensorMapFloatOOBfill {
     CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA,
 };
 
-inline CUresult cuTensorMapEncodeTiled(CUtensorMap* encoded, CUtensorMapDataType type, cuuint32_t rank, void* data,
-                                       const cuuint64_t* sizes, const cuuint64_t* strides, const cuuint32_t* box,
-                                       const cuuint32_t* steps, CUtensorMapInterleave interleave,
-                                       CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
-                                       CUtensorMapFloatOOBfill fill) {
+inline CUresult cuTensorMapEncodeTiled(CUtensorMap* encoded, CUtensorMapDataType type, cuuint32_t rank,
+                                       void* data, const cuuint64_t* sizes, const cuuint64_t* strides,
+                                       const cuuint32_t* box, const cuuint32_t* steps,
+                                       CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                       CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
     constexpr uint8_t bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2};
-    if (rank - 1 >= 5 || unsigned(type) >= sizeof bytes || interleave || unsigned(swizzle) > 3 || size_t(data) % 16)
+    if (rank - 1 >= 5 || unsigned(type) >= sizeof bytes || interleave || unsigned(swizzle) > 3 ||
+        size_t(data) % 16)
         return CUDA_ERROR_INVALID_VALUE;
     const unsigned row = box[0] * bytes[type];
     if (row % 16 || (swizzle && row > 16u << swizzle) || (fill && type < CU_TENSOR_MAP_DATA_TYPE_FLOAT16))
         return CUDA_ERROR_INVALID_VALUE;
     ow::abi::TensorMap map{static_cast<char*>(data)};
     for (unsigned d = 0; d < rank; ++d) {
-        if ((sizes[d] - 1) >> 32 || box[d] - 1 >= 256 || steps[d] - 1 >= 8 || (d && (strides[d - 1] % 16 || strides[d - 1] >> 40)))
+        if ((sizes[d] - 1) >> 32 || box[d] - 1 >= 256 || steps[d] - 1 >= 8 ||
+            (d && (strides[d - 1] % 16 || strides[d - 1] >> 40)))
             return CUDA_ERROR_INVALID_VALUE;
         map.sizes[d] = sizes[d], map.box[d] = box[d], map.steps[d] = steps[d];
         if (d) map.strides[d - 1] = strides[d - 1];

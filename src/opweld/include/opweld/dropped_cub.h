@@ -1,0 +1,15 @@
+// The functors that CUB dropped in CUDA 13, for a GPU's build that has missed them.
+#pragma once
+
+#include <cuda/functional>
+#include <cuda/std/functional>
+
+namespace cub {
+
+using Sum = ::cuda::std::plus<>;
+using Min = ::cuda::minimum<>;
+using Max = ::cuda::maximum<>;
+using Equality = ::cuda::std::equal_to<>;
+using Inequality = ::cuda::std::not_equal_to<>;
+
+}  // namespace cub
