@@ -159,9 +159,7 @@ def report(case, found, wanted, sizes, share):
     """Empty if they agree. `sizes` is |A| |B| + |C|."""
     with np.errstate(all="ignore"):
         is_same = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
-        error = np.where(is_same, 0, np.nan_to_num(np.abs(found - wanted) / sizes, nan=np.inf))
         wrong = np.argwhere(~is_same & ~(np.isfinite(sizes) & (np.abs(found - wanted) <= share * sizes)))
-    print(f"{case}: the largest error is 2^{np.log2(error.max() or 2.0**-99):.1f} of the sizes")
     if not len(wrong):
         return ""
     lines = [f"{case}: {len(wrong)} of {found.size} differ, by first index {np.bincount(wrong[:, 0])}\n"]

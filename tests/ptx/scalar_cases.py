@@ -80,7 +80,8 @@ INTEGERS = f"""
     setp.<lt ge>.<s u>64 P, l, l
     setp.lt.<and or xor>.s16 P, h, h, <p !p>
     {{ .reg .pred q; setp.lt.and.s32 q|P, r, r, p; }}
-    set.<lt ge>.<u32 s32 f32>.<s32 u32 f32> R, r, r
+    set.<lt ge>.<u32 s32>.<s32 u32 f32> R, r, r
+    {{ .reg .f32 t, u; set.<lt ge>.f32.<s32 u32 f32> t, r, r; cvt.rn.f32.s32 u, r; mul.f32 R, t, u; }}
     set.lt.or.u32.f64 R, l, l, p
     selp.b32 R, r, r, p
     slct.b32.<s32 f32> R, r, r, r

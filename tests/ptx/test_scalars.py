@@ -54,6 +54,7 @@ INTEGERS = {
     "cvt.sat.s8.s32 R, r": lambda r: clamp(signed(r[0]), -128, 127),
     "vsub.s32.s32.u32 R, r.h1, r.b0": lambda r: signed(r[0] >> 16, 16) - r[1] % 256,
     "vadd.u32.u32.u32 R.b1, r, r, r": lambda r: r[2] & ~0xFF00 | (r[0] + r[1]) % 256 << 8,
+    "vmad.u32.u32.u32.sat R, r.b1, r.h1, r": lambda r: max((r[0] >> 8 & 255) * (r[1] >> 16) + signed(r[2]), 0),
     "{ .reg .b16 a, b; mov.b32 {a, b}, r; mov.b32 R, {b, a}; }": lambda r: r[0] << 16 | r[0] >> 16,
     "{ .reg .pred q<2>; setp.lt.s32 q0|q1, r, r; @q0 mov.b32 R, 5; @q1 mov.b32 R, 7; }": (
         lambda r: 5 if signed(r[0]) < signed(r[1]) else 7

@@ -18,13 +18,25 @@ template <typename M>
 OW_BUILTIN tf32 to_tf32(f32 x) {
     const u32 bits = bit_cast<u32>(limited<M>(x));
     const u32 half = has<M, mod::rna> ? 0x1000 : has<M, mod::rn> ? 0xfff + (bits >> 13 & 1) : 0;
-    if (x != x) return {has<M, mod::rna> ? bits & ~0x1fffu : 0x7fffe000};
+    if (x != x) return {has<M, mod::rna> ? (bits & ~0x1fffu) - 0x2000 * has<M, mod::satfinite> : 0x7fffe000};
     const u32 near = (bits + half) & ~0x1fffu;
     return {has<M, mod::satfinite> && near << 1 == 0xff000000 ? near - 0x2000 : near};
 }
 
+// A double's NaN keeps its sign, and as much of its fraction as fits.
+template <typename To>
+OW_BUILTIN To narrowed_nan(f64 x) {
+    constexpr int fraction = same<To, f16> ? 10 : same<To, bf16> ? 7 : 23, sign = 8 * sizeof(To) - 1;
+    const u64 bits = bits_of(x), quiet = (1ull << sign) - (1ull << (fraction - 1));
+    return get<To>(bits >> 63 << sign | quiet | bits << 12 >> (64 - fraction));
+}
+
 template <typename M, typename To, typename From>
 OW_BUILTIN To cvt(From a) {
+    if constexpr (same<From, f64> && is_real<To> && !same<To, f64> && !has<M, mod::sat>)
+        if (a != a) return narrowed_nan<To>(a);
+    if constexpr (same<From, f32> && same<To, f64> && has<M, mod::ftz> && !has<M, mod::sat>)
+        if (a != a) return get<f64>(0x7fffffffe0000000ull);
     if constexpr (!is_real<From> && !is_real<To>) {
         return has<M, mod::sat> ? clamped<To>(__int128_t(a)) : To(a);
     } else if constexpr (same<To, tf32>) {

@@ -1,4 +1,6 @@
 // PTX's video instructions, which work on a byte or a half of each operand, or on all of them side by side.
+//
+// Those on one part follow an H100, which departs from the PTX manual where the comments say so.
 #pragma once
 
 #include "opweld/emulate/ptx/bits.h"
@@ -36,16 +38,22 @@ OW_BUILTIN s64 saturated(s64 value, u32 length) {
 
 template <typename M, typename To, typename A, typename B>
 OW_BUILTIN u32 video(Part to, A a, Part of_a, B b, Part of_b, To c = 0) {
-    const s64 value = saturated<M, To>(video_operation<M>(part_of(a, of_a), part_of(b, of_b)), to.length);
+    const s64 exact = video_operation<M>(part_of(a, of_a), part_of(b, of_b));
+    // An unsigned word saturates only downwards, and a part takes a negative number for a large one.
+    const If<is_signed<To>, s64, u64> value = to.length < 32
+                                                  ? saturated<M, To>(u32(exact), to.length)
+                                                  : saturated<M, To>(exact, is_signed<To> ? 32 : 40);
     if constexpr (has<M, mod::add>) return value + c;
-    if constexpr (has<M, mod::min, mod::max>) return (value < s64(c)) == has<M, mod::min> ? value : c;
-    return bfi<M, u32>(value, c, to.start, to.length);
+    if constexpr (has<M, mod::min, mod::max>) return (value < c) == has<M, mod::min> ? value : c;
+    const bool is_h1 = to.start == 16 && to.length == 16;  // which takes the value's own high half
+    return bfi<M, u32>(is_h1 ? value >> 16 : value, c, to.start, to.length);
 }
 
 template <typename M, typename To, typename A, typename B>
 OW_BUILTIN u32 vmad(A a, Part of_a, B b, Part of_b, u32 c) {
     using Sum = If<is_signed<A> || is_signed<B>, s32, u32>;
-    const __int128_t sum = __int128_t(part_of(a, of_a)) * part_of(b, of_b) + Sum(c) + has<M, mod::po>;
+    // The addend is signed, whatever the types.
+    const __int128_t sum = __int128_t(part_of(a, of_a)) * part_of(b, of_b) + s32(c) + has<M, mod::po>;
     const __int128_t scaled = sum >> (has<M, mod::shr7> ? 7 : has<M, mod::shr15> ? 15 : 0);
     return has<M, mod::sat> ? clamped<Sum>(scaled) : Sum(scaled);
 }
