@@ -153,7 +153,8 @@ class StandIns:
                 for name, text in self._files().items():
                     (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
                     (self._folder / name).write_text(text + "\n", encoding="utf-8", errors="surrogateescape")
-                return attempt([*([_STANDARD] if self._is_wide else self._standard_headers()), *self._implied], steps)
+                wide = [_STANDARD] if self._is_wide else []
+                return attempt([*wide, *self._standard_headers(), *self._implied], steps)
             except host.Rejected as error:
                 own_fault = own_fault if self._borrowed else error
                 if self._imply(error.log) or self._learn(error.log) or self._borrow(error.log):

@@ -8,23 +8,38 @@
 namespace ow::emulate {
 namespace {
 
+template <typename... P, typename Kernel, int... Index>
+void spread_and_launch(Launcher<Kernel> launcher, Indices<Index...>, [[maybe_unused]] void** parameters) {
+    launcher(*static_cast<P*>(parameters[Index])...);
+}
+
 // The kernel is called through its pointer. Sources that launch this way often hold hundreds of instances,
 // and a vectorised loop for each would take minutes to build.
-template <typename... P, int... Index>
-void spread_and_launch(void (*kernel)(P...), Indices<Index...>, [[maybe_unused]] void** parameters,
-                       const Shape& shape, const char* name, Place place) {
-    Launcher<void (*)(P...)>{name, kernel, shape, place}(*static_cast<P*>(parameters[Index])...);
-}
-
 template <typename... P>
 void launch_packed(const ErasedKernel& kernel, void** parameters, const Shape& shape, Place place) {
-    spread_and_launch((void (*)(P...))kernel.address, CountTo<sizeof...(P)>(), parameters, shape, kernel.name,
-                      place);
+    const Launcher<void (*)(P...)> launcher{kernel.name, (void (*)(P...))kernel.address, shape, place};
+    spread_and_launch<P...>(launcher, CountTo<sizeof...(P)>(), parameters);
 }
 
-template <typename... P>
-__attribute__((noinline)) const ErasedKernel* note_kernel(void (*kernel)(P...), const char* name) {
-    auto* noted = new ErasedKernel{(void*)kernel, launch_packed<P...>, name, nullptr};
+// The warp engine has to see the kernel, and builds only those that are launched.
+template <auto Function, typename... P>
+void launch_known(const ErasedKernel& kernel, void** parameters, const Shape& shape, Place place) {
+    const auto call = [](const P&... values) { Function(values...); };
+    const Launcher<decltype(call)> launcher{kernel.name, call, shape, place};
+    spread_and_launch<P...>(launcher, CountTo<sizeof...(P)>(), parameters);
+}
+
+template <auto Function, typename... P>
+constexpr auto launcher_for(void (*)(P...)) {
+#ifdef OW_WARPS
+    return launch_known<Function, P...>;
+#else
+    return launch_packed<P...>;
+#endif
+}
+
+__attribute__((noinline)) inline const ErasedKernel* note_kernel(const ErasedKernel& kernel) {
+    auto* noted = new ErasedKernel(kernel);
     while (!__atomic_compare_exchange_n(&erased_kernels, &noted->next, noted, false, __ATOMIC_RELEASE,
                                         __ATOMIC_RELAXED)) {
     }
@@ -33,7 +48,8 @@ __attribute__((noinline)) const ErasedKernel* note_kernel(void (*kernel)(P...), 
 
 template <auto Function>
 void* erased(const char* name) {
-    [[maybe_unused]] static const ErasedKernel* const noted = note_kernel(Function, name);
+    [[maybe_unused]] static const ErasedKernel* const noted =
+        note_kernel({(void*)Function, launcher_for<Function>(Function), name, nullptr});
     return (void*)Function;
 }
 
