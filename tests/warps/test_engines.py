@@ -70,6 +70,11 @@ def test_lanes_move_in_lockstep_and_checked_mode_finds_the_race(engine):
     assert engine.told() == ["on fibers, as it is checked"]
 
 
+def test_so_they_do_in_a_kernel_that_is_launched_by_its_address(engine):
+    start = "void start(int* out) { void* given[] = {&out}; cudaLaunchKernel((void*)mirror, 1, 32, given); }"
+    assert filled(ow.Module(MIRROR + start).start) == MIRRORED
+
+
 def test_a_missing_barrier_between_warps_is_forgiven(engine):
     source = MIRROR.replace("s[32]", "s[128]").replace("31 -", "127 -")
     assert filled(ow.Module(source).mirror[1, 128], 128) == list(reversed(range(128)))
