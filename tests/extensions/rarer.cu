@@ -58,7 +58,12 @@ bool has_room(at::Tensor) {
     C10_CUDA_CHECK(cudaMemGetInfo(&unused, &total));
     C10_CUDA_CHECK(cudaFuncGetAttributes(&attributes, (void*)scale<2>));
     C10_CUDA_CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, scale<2>, 32, 128));
-    return 0 < unused && unused <= total && attributes.maxThreadsPerBlock >= 32 && blocks > 0;
+    int calls = 0;
+    const cudaStream_t stream = at::cuda::getCurrentCUDAStream();
+    const auto count = [](cudaStream_t, cudaError_t, void* data) { ++*static_cast<int*>(data); };
+    C10_CUDA_CHECK(cudaStreamAddCallback(stream, count, &calls, 0));
+    C10_CUDA_CHECK(cudaStreamSynchronize(stream));
+    return calls == 1 && 0 < unused && unused <= total && attributes.maxThreadsPerBlock >= 32 && blocks > 0;
 }
 
 int64_t sum_below(int64_t n) {

@@ -1,3 +1,4 @@
+#include <math.h>
 #include <torch/extension.h>
 
 #include "points.h"
@@ -30,8 +31,12 @@ at::Tensor count_labels(at::Tensor labels, int classes, int threads) {
     return counts;
 }
 
+inline __host__ __device__ float lerp(float a, float b, float t) {
+    return a + t * (b - a);
+}  // C++20 has one too
+
 namespace plain {
-__global__ void negate(float* x) { x[threadIdx.x] = -x[threadIdx.x]; }
+__global__ void negate(float* x) { x[threadIdx.x] = lerp(x[threadIdx.x], 0.f, 2.f); }
 }  // namespace plain
 
 __constant__ int step = 64;

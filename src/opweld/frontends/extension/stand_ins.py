@@ -10,17 +10,20 @@ import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from opweld.frontends.extension import dispatch_macros, gaps, schemas, shipped
 from opweld.frontends.extension.sources import Extension, is_cuda
 from opweld.frontends.extension.targets import LIGHT, REMOVED
 from opweld.toolchain import host, implied_headers, nvcc
+from opweld.toolchain.flags import OLDEST_STANDARD
 
 MADE_FROM = (*(Path(str(each.__file__)) for each in (dispatch_macros, schemas, shipped)), Path(__file__), schemas.FILE)
 _UNKNOWN_NAME = (
     r"['\"]std['\"]|std::|not (?:been )?declared|undeclared|is undefined|not name a|(?:incomplete|unknown) type"
 )
+_OWN_LERP = r"\blerp\b.*(?:conflict|ambiguous|more than one)|(?:conflict|ambiguous|more than one).*\blerp\b"
+"""Many sources define one, as NVIDIA's helper_math.h does, and C++20's clashes with it."""
 
 Steps = host.Steps | nvcc.NvccSteps
 _Result = TypeVar("_Result")
@@ -141,12 +144,7 @@ class StandIns:
 
     def compile(self, steps: Steps, attempt: Callable[[list[str], Steps], _Result]) -> _Result:
         """`attempt` is given the headers to include first. It is tried again while its errors ask for more."""
-        folders = (*steps.include_dirs, self._folder)
-        steps = (
-            steps._replace(include_dirs=folders)
-            if isinstance(steps, host.Steps)
-            else replace(steps, include_dirs=folders)
-        )
+        steps = _changed(steps, include_dirs=(*steps.include_dirs, self._folder))
         own_fault: host.Rejected | None = None
         while True:
             try:
@@ -156,6 +154,9 @@ class StandIns:
                 wide = [_STANDARD] if self._is_wide else []
                 return attempt([*wide, *self._standard_headers(), *self._implied], steps)
             except host.Rejected as error:
+                if steps.standard > OLDEST_STANDARD and re.search(_OWN_LERP, _errors(error.log)):
+                    steps = _changed(steps, standard=OLDEST_STANDARD)
+                    continue
                 own_fault = own_fault if self._borrowed else error
                 if self._imply(error.log) or self._learn(error.log) or self._borrow(error.log):
                     continue
@@ -264,6 +265,10 @@ class StandIns:
         light += ["atomics.h"] if "ATen/cuda/Atomic.cuh" in reach else []
         files: list[Path | str] = [f"opweld/light/{each}" for each in light]
         return [*files, *map(_file, self._parts(name)), *([_THC] if name.startswith("TH") else [])]
+
+
+def _changed(steps: Steps, **changes: Any) -> Steps:
+    return steps._replace(**changes) if isinstance(steps, host.Steps) else replace(steps, **changes)
 
 
 def _errors(log: str) -> str:

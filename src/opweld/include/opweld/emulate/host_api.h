@@ -56,16 +56,22 @@ enum cudaDeviceAttr {
     cudaDevAttrWarpSize = 10,
     cudaDevAttrMaxRegistersPerBlock = 12,
     cudaDevAttrClockRate = 13,
+    cudaDevAttrGpuOverlap = 15,
     cudaDevAttrMultiProcessorCount = 16,
     cudaDevAttrIntegrated = 18,
     cudaDevAttrComputeMode = 20,
+    cudaDevAttrMemoryClockRate = 36,
+    cudaDevAttrGlobalMemoryBusWidth = 37,
     cudaDevAttrL2CacheSize = 38,
     cudaDevAttrMaxThreadsPerMultiProcessor = 39,
     cudaDevAttrComputeCapabilityMajor = 75,
     cudaDevAttrComputeCapabilityMinor = 76,
     cudaDevAttrMaxSharedMemoryPerMultiprocessor = 81,
+    cudaDevAttrMaxRegistersPerMultiprocessor = 82,
     cudaDevAttrCooperativeLaunch = 95,
     cudaDevAttrMaxSharedMemoryPerBlockOptin = 97,
+    cudaDevAttrMaxBlocksPerMultiprocessor = 106,
+    cudaDevAttrMemoryPoolsSupported = 115,
 };
 enum cudaComputeMode { cudaComputeModeDefault, cudaComputeModeExclusive, cudaComputeModeProhibited };
 enum cudaFuncAttribute {
@@ -110,6 +116,8 @@ struct cudaDeviceProp {
     int regsPerBlock = 65536, regsPerMultiprocessor = 65536, maxBlocksPerMultiProcessor = 16;
     int clockRate = 1000000, memoryClockRate = 1000000, memoryBusWidth = 64;
     int concurrentKernels = 0, unifiedAddressing = 1, managedMemory = 1, canMapHostMemory = 1, integrated = 1;
+    int pageableMemoryAccess = 0, concurrentManagedAccess = 1, memoryPoolsSupported = 1, asyncEngineCount = 0;
+    int persistingL2CacheMaxSize = 0, accessPolicyMaxWindowSize = 0;
 };
 
 namespace ow::emulate {
@@ -278,6 +286,12 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
         case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = all.sharedMemPerMultiprocessor; break;
         case cudaDevAttrCooperativeLaunch: *value = all.cooperativeLaunch; break;
         case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = all.sharedMemPerBlockOptin; break;
+        case cudaDevAttrGpuOverlap: *value = all.asyncEngineCount; break;
+        case cudaDevAttrMemoryClockRate: *value = all.memoryClockRate; break;
+        case cudaDevAttrGlobalMemoryBusWidth: *value = all.memoryBusWidth; break;
+        case cudaDevAttrMaxRegistersPerMultiprocessor: *value = all.regsPerMultiprocessor; break;
+        case cudaDevAttrMaxBlocksPerMultiprocessor: *value = all.maxBlocksPerMultiProcessor; break;
+        case cudaDevAttrMemoryPoolsSupported: *value = all.memoryPoolsSupported; break;
         default: return ow::emulate::refuse(cudaErrorInvalidValue);
             // clang-format on
     }
@@ -344,3 +358,4 @@ OW_LAUNCH(cudaLaunchCooperativeKernel, true)
 #undef OW_LAUNCH
 
 #include "opweld/emulate/host_extras.h"
+#include "opweld/emulate/host_hints.h"

@@ -1,18 +1,10 @@
 // The rarer calls of the CUDA runtime, on the CPU. host_api.h includes this.
 #pragma once
 
-enum cudaLimit {
-    cudaLimitStackSize,
-    cudaLimitPrintfFifoSize,
-    cudaLimitMallocHeapSize,
-    cudaLimitDevRuntimeSyncDepth,
-    cudaLimitDevRuntimePendingLaunchCount,
-};
-enum cudaSharedMemConfig {
-    cudaSharedMemBankSizeDefault,
-    cudaSharedMemBankSizeFourByte,
-    cudaSharedMemBankSizeEightByte,
-};
+#define CUDART_CB
+typedef void (*cudaHostFn_t)(void*);
+typedef void (*cudaStreamCallback_t)(cudaStream_t, cudaError_t, void*);
+
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 enum cudaMemoryType {
     cudaMemoryTypeUnregistered,
@@ -22,7 +14,7 @@ enum cudaMemoryType {
 };
 enum { cudaHostAllocDefault, cudaHostAllocPortable, cudaHostAllocMapped, cudaHostAllocWriteCombined = 4 };
 enum { cudaHostRegisterDefault, cudaHostRegisterPortable, cudaHostRegisterMapped };
-enum { cudaMemAttachGlobal = 1, cudaMemAttachHost };
+enum { cudaMemAttachGlobal = 1, cudaMemAttachHost, cudaMemAttachSingle = 4 };
 enum { cudaSharedmemCarveoutDefault = -1, cudaSharedmemCarveoutMaxL1, cudaSharedmemCarveoutMaxShared = 100 };
 enum { cudaCpuDeviceId = -1 };
 
@@ -87,21 +79,14 @@ inline cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* most) {
 inline cudaError_t cudaLaunchHostFunc(cudaStream_t, void (*function)(void*), void* data) {
     return function(data), cudaSuccess;
 }
-
-// Hints and settings that mean nothing here.
-inline cudaError_t cudaDeviceSetLimit(cudaLimit, size_t) { return cudaSuccess; }
-inline cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return cudaSuccess; }
-inline cudaError_t cudaDeviceSetSharedMemConfig(cudaSharedMemConfig) { return cudaSuccess; }
-template <typename Kernel>
-cudaError_t cudaFuncSetSharedMemConfig(Kernel, cudaSharedMemConfig) {
-    return cudaSuccess;
+inline cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t function, void* data,
+                                         unsigned) {
+    return function(stream, cudaSuccess, data), cudaSuccess;
 }
-inline cudaError_t cudaDeviceReset() { return cudaSuccess; }
-inline cudaError_t cudaHostRegister(void*, size_t, unsigned) { return cudaSuccess; }
-inline cudaError_t cudaHostUnregister(void*) { return cudaSuccess; }
-inline cudaError_t cudaMemPrefetchAsync(const void*, size_t, int, cudaStream_t = nullptr) {
-    return cudaSuccess;
+inline cudaError_t cudaDeviceEnablePeerAccess(int, unsigned) {
+    return ow::emulate::refuse(cudaErrorInvalidDevice);
 }
+inline cudaError_t cudaDeviceDisablePeerAccess(int) { return ow::emulate::refuse(cudaErrorInvalidDevice); }
 
 template <typename T>
 cudaError_t cudaHostAlloc(T** pointer, size_t bytes, unsigned) {
