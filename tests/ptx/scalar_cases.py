@@ -80,7 +80,8 @@ INTEGERS = f"""
     setp.<lt ge>.<s u>64 P, l, l
     setp.lt.<and or xor>.s16 P, h, h, <p !p>
     {{ .reg .pred q; setp.lt.and.s32 q|P, r, r, p; }}
-    set.<lt ge>.<u32 s32 f32>.<s32 u32 f32> R, r, r
+    set.<lt ge>.<u32 s32>.<s32 u32 f32> R, r, r
+    {{ .reg .f32 t, u; set.<lt ge>.f32.<s32 u32 f32> t, r, r; cvt.rn.f32.s32 u, r; mul.f32 R, t, u; }}
     set.lt.or.u32.f64 R, l, l, p
     selp.b32 R, r, r, p
     slct.b32.<s32 f32> R, r, r, r
@@ -359,6 +360,13 @@ def reals(case, bits):
     dtype = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}[type[0]]
     columns = torch.from_numpy(bits.copy().view("i8")).view(dtype).reshape(len(bits), -1)
     return columns[:, : 2 if type[1] else 1].double().numpy(), torch.finfo(dtype)
+
+
+def differ_as_reals(case, first, second):
+    """All NaNs count as one."""
+    one, other = (reals(case, bits)[0] for bits in (first, second))
+    is_same = (one == other) & (np.signbit(one) == np.signbit(other))
+    return ~(is_same | (np.isnan(one) & np.isnan(other))).all(1)
 
 
 def report(case, is_wrong, first, second, names):

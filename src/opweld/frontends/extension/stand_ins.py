@@ -43,13 +43,15 @@ _CONTAINERS = r"(c10|at|torch)::(List|Dict)$|IValue$|SmallVector|DimVector|(make
 _EXTRAS = (
     r"C10_THROW_ERROR|RECORD_FUNCTION|AT_PRIVATE_CASE|promoteTypes|get_default_dtype|InferenceMode|detail::scalar_type"
     r"|GRAIN_SIZE|set_num_threads|parallel_reduce|torch::(cuda|utils)$|divup$|infer_size$|expand_outplace"
-    r"|canCast|c10::convert|Reduction::|autocast::|native::\w+_like|empty_cuda|borrow_from|init_num_threads|autograd::grad$"
+    r"|canCast|c10::convert|Reduction::|autocast::|native::\w+_like|empty_cuda|borrow_from"
+    r"|init_num_threads|autograd::grad$|check_device$"
 )
+_LOGGING = r"[DV]?LOG(_IF)?$|(TORCH_)?D?CHECK(_(EQ|NE|LT|LE|GT|GE|NOTNULL))?$|FLAGS_caffe2"
 _IN_MODULE_H = "arg|module_?|literals|call_guard|gil_scoped_release|none|overload_cast"
 _PARTS = (
     _Part("c10/util/complex.h", r"complex$|k?Complex[FDH]|AT_\w*COMPLEX", "complex.h"),
     _Part("c10/util/Float8_e4m3fn.h", r"k?Float8_|AT_FLOAT8", "float8.h"),
-    _Part("c10/util/Logging.h", r"[DV]?LOG(_IF)?$|(TORCH_)?D?CHECK(_(EQ|NE|LT|LE|GT|GE|NOTNULL))?$", "logging.h"),
+    _Part("c10/util/Logging.h", _LOGGING, "logging.h"),
     _Part("ATen/TensorUtils.h", r"TensorArg|CheckedFrom|check(DeviceType|Backend|Layout|_dim_size)", "arguments.h"),
     _Part("ATen/Context.h", r"globalContext|manual_seed|hasCUDA", "context.h"),
     _Part("ATen/core/Tensor.h", r"from_blob$|(torch|at)::tensor$", "blob.h"),
@@ -112,7 +114,7 @@ _HALF_NAMES = {"cuda_fp16.h": r"__half\w*|__\w+2half\w*|half2", "cuda_bf16.h": r
 # These give little in torch too, and so save the time that reading at::Tensor takes.
 _SMALL = {"c10/util/Half.h": "half.h", "c10/util/BFloat16.h": "half.h", "ATen/cuda/Atomic.cuh": "atomics.h"}
 _MOVED = {"ATen/CUDAGeneratorImpl.h": "ATen/cuda/CUDAGeneratorImpl.h", "Python.h": "pybind11/pybind11.h"}
-_HELPERS = r"ATen/native/.*|ATen/cuda/.*\.cuh|c10/util/.*"
+_HELPERS = r"ATen/native/.*|ATen/cuda/.*\.cuh|ATen/\w+Utils\.h|c10/util/.*"
 """Mostly inline code, so a source that misses a name which one of them declares is tried with the real header."""
 _COMMENT_OR_STRING = r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"' + r"|'(?:\\.|[^'\\\n])'"
 _MISSED = (
@@ -134,6 +136,7 @@ class StandIns:
         self._signalled: set[_Part] = set()
         self._scanned: set[_Part] = set()
         self._borrowed: list[_Part] = []
+        self._implied: list[str] = []
         alone = replace(extension, sources=(source,), include_dirs=(*extension.include_dirs, REMOVED))
         self._own_texts = [each.text for each in alone.texts.values()]
         for text in self._own_texts:
@@ -158,10 +161,11 @@ class StandIns:
                 for name, text in self._files().items():
                     (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
                     (self._folder / name).write_text(text + "\n", encoding="utf-8", errors="surrogateescape")
-                return attempt([_STANDARD] if self._is_wide else self._standard_headers(), steps)
+                wide = [_STANDARD] if self._is_wide else []
+                return attempt([*wide, *self._standard_headers(), *self._implied], steps)
             except host.Rejected as error:
                 own_fault = own_fault if self._borrowed else error
-                if self._learn(error.log) or self._borrow(error.log):
+                if self._imply(error.log) or self._learn(error.log) or self._borrow(error.log):
                     continue
                 if self._is_wide or not re.search(_UNKNOWN_NAME, error.log):
                     raise own_fault if own_fault and gaps.begins_in_torch(error.log) else error from None
@@ -180,6 +184,11 @@ class StandIns:
         signs["texture_types.h"] = rf"(?:{implied_headers.TEXTURES})\w*"
         words = "".join(f"\n{word}" for word in self._words)
         return [header for header, sign in signs.items() if re.search(f"\n(?:{sign})$", words, re.MULTILINE)]
+
+    def _imply(self, log: str) -> bool:
+        before = self._implied
+        self._implied = before or [name for name, sign in implied_headers.DROPPED_CUB.items() if re.search(sign, log)]
+        return self._implied != before
 
     def _learn(self, log: str) -> bool:
         """Adds what a compiler missed, as macros can hide a name or a header. Returns whether anything was new."""

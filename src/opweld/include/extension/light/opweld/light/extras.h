@@ -122,6 +122,14 @@ inline std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::v
 }
 }  // namespace torch::autograd
 
+namespace at::cuda {
+inline bool check_device(ArrayRef<Tensor> tensors) {
+    for (const Tensor& tensor : tensors)
+        if (tensor.device() != Device(kCUDA, ow::extension::current_device())) return false;
+    return true;
+}
+}  // namespace at::cuda
+
 namespace torch::utils {
 inline Tensor flatten_dense_tensors(TensorList tensors) { return at::flatten_dense_tensors(tensors); }
 inline std::vector<Tensor> unflatten_dense_tensors(const Tensor& flat, TensorList tensors) {
@@ -130,6 +138,7 @@ inline std::vector<Tensor> unflatten_dense_tensors(const Tensor& flat, TensorLis
 }  // namespace torch::utils
 
 namespace torch::cuda {
+using namespace at::cuda;  // which this name means to source that includes only torch/types.h
 inline size_t device_count() {
     return ow::extension::host->pretends() ? 1 : ow::extension::call<size_t>("cuda.device_count", {});
 }
