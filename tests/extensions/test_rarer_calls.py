@@ -65,3 +65,25 @@ def test_a_file_that_is_only_valid_as_cxx17():
         "float lerp(float a, float b, float concept) { return a + b + concept; }\nfloat sum() { return lerp(1, 2, 3); }"
     )
     assert ow.load_inline("older", text, functions=["sum"]).sum() == 6
+
+
+def test_a_header_takes_a_kernels_address_in_a_macro(tmp_path, device):
+    (tmp_path / "chosen.cuh").write_text("""
+    #define ADDRESS(name) (void*)name##_kernel<2>
+    template <int N> __global__ void times_kernel(float* x) { x[threadIdx.x] *= N; }
+    inline void* chosen() { return ADDRESS(times); }""")
+    (tmp_path / "start.cu").write_text("""
+    #include <torch/extension.h>
+    #include "chosen.cuh"
+    #ifndef __CUDACC_EXTENDED_LAMBDA__
+    #error
+    #endif
+    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+        m.def("twice_", [](at::Tensor x) {
+            void *data = x.data_ptr(), *arguments[] = {&data};
+            cudaLaunchKernel(chosen(), 1, x.numel(), arguments, 0, nullptr);
+        });
+    }""")
+    x = torch.ones(3, device=device)
+    ow.load_extension("by_address", [tmp_path / "start.cu"]).twice_(x)
+    assert x.tolist() == [2, 2, 2]

@@ -59,7 +59,7 @@ def _unit(request: Request, implied: Sequence[str] = (), brackets: str = "") -> 
     unit = request.unit(host.CUDA_PRELUDE if request.is_cuda else host.HOST_PRELUDE, *implied)
     unit += request.before_glue(f"ow emulate Entry {entry} visibility used externally_visible")
     unit += f"OW_EXPORT const ::ow::emulate::Entry ow_entry = ::ow::emulate::{entry}<&{request.instance}{brackets}>;\n"
-    return launches.keep_kernel_types(unit, launches.kernel_names(unit)) if "cudaLaunch" in unit else unit
+    return launches.naming_kernels([unit]) + unit if request.is_cuda and "cudaLaunch" in unit else unit
 
 
 def _build(request: Request, steps: host.Steps, folder: Path) -> cache.Built:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from opweld.source.tokens import LAUNCH, Token, tokenize
 
+KERNELS = "#pragma opweld_kernels "
 _RUNTIME_CALL = r"cuda[A-Z]\w*"
 _CAST = (
     r"(?:\(\s*(?:const\s+)?void\s*\*\s*\)|reinterpret_cast\s*<\s*(?:const\s+)?void\s*\*\s*>(?=\s*\())"
@@ -57,6 +58,11 @@ def kernel_names(text: str) -> set[str]:
     """Of the `__global__` functions that the text declares, macros' bodies included."""
     bounds = r"(?:\s*__\w+__\s*\((?:[^()]|\([^()]*\))*\))*"
     return set(re.findall(rf"(?:__global__[^;{{}}]{{0,400}}?\bvoid|\bvoid\s+__global__){bounds}\s+(\w+)\s*\(", text))
+
+
+def naming_kernels(texts: Iterable[str]) -> str:
+    """A line that carries the kernels' names through the preprocessor, which drops `__global__`."""
+    return f"{KERNELS}{' '.join(sorted({name for text in texts for name in kernel_names(text)}))}\n"
 
 
 def keep_kernel_types(text: str, kernels: Collection[str]) -> str:

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import re
 
-from opweld.source import aliases, indices, lanes, overflow, spins, subscripts, syntax, unset, variables
-from opweld.source.code import Code
+from opweld.source import aliases, indices, lanes, launches, overflow, spins, subscripts, syntax, unset, variables
+from opweld.source.code import Code, users_spans
 from opweld.source.cooperation import Reach
 from opweld.source.ptx.translate import translate
 
@@ -22,7 +22,7 @@ def rewrite(text: str, *, checked: bool = False, warns_of_turns: bool = False, r
     With `warns_of_turns`, the launch of a kernel that has shared memory tells the runtime so. With `refuses_late`,
     PTX that the CPU lacks is an error only when it runs.
     """
-    code = Code(translate(text, refuses_late=refuses_late))
+    code = Code(translate(_with_kernel_types(text), refuses_late=refuses_late))
     variables.rewrite(code, checked)
     spins.give_way(code, checked)
     if checked:
@@ -48,6 +48,17 @@ def rewrite(text: str, *, checked: bool = False, warns_of_turns: bool = False, r
         rf"{variables.DEVICE}\b|{unset.KERNEL}\b", "", code.edited()
     )  # libraries' headers have the marks too
     return subscripts.listed(unmarked) if checks_indices else unmarked
+
+
+def _with_kernel_types(text: str) -> str:
+    named = re.search(f"{launches.KERNELS}(.*)", text)
+    if not named:
+        return text
+    parts, done = [], 0
+    for start, end in users_spans(text):
+        parts += [text[done:start], launches.keep_kernel_types(text[start:end], named[1].split())]
+        done = end
+    return "".join([*parts, text[done:]]).replace(named[0], "")
 
 
 def _launch(code: Code, start: int, reach: Reach | None) -> None:

@@ -100,11 +100,11 @@ def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> 
     source, steps = extension.texts[path], target.steps(extension, path)
     text = source.marked()
     texts = [other.text for other in extension.texts.values()]
+    prelude = target.prelude(extension, path)
     if isinstance(target, Cpu) and is_cuda(path) and any("cudaLaunch" in other for other in texts):
-        text = launches.keep_kernel_types(text, {name for other in texts for name in launches.kernel_names(other)})
+        prelude.append(launches.naming_kernels(texts))
         plain = (extension.texts[other].text for other in extension.sources if not is_cuda(other))
         text = launches.note_kernels(text, {name for other in plain for name in launches.erased_names(other)})
-    prelude = target.prelude(extension, path)
     label = f"{path.name} of {extension.name} for {target}"
     lint = IdleLint(source)
 

@@ -22,6 +22,8 @@
 // __CUDA_ARCH__ stays undefined unless the user names an architecture: that is how source tells the two
 // apart.
 #define __CUDACC__ 1
+#define __CUDACC_EXTENDED_LAMBDA__ 1
+#define __CUDACC_RELAXED_CONSTEXPR__ 1
 
 // __shared__ is not here: source/rewrite.py replaces it. So it does the marks of checked mode.
 #ifdef OW_CHECKED
