@@ -74,14 +74,16 @@ def test_a_header_takes_a_kernels_address_in_a_macro(tmp_path, device):
     inline void* chosen() { return ADDRESS(times); }""")
     (tmp_path / "start.cu").write_text("""
     #include <torch/extension.h>
+    #include <THC/THCAtomics.cuh>
     #include "chosen.cuh"
+    template <typename T> T THCCeilDiv(T a, T b) { return (a + b - 1) / b; }  // as many do, since torch dropped it
     #ifndef __CUDACC_EXTENDED_LAMBDA__
     #error
     #endif
     PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
         m.def("twice_", [](at::Tensor x) {
             void *data = x.data_ptr(), *arguments[] = {&data};
-            cudaLaunchKernel(chosen(), 1, x.numel(), arguments, 0, nullptr);
+            cudaLaunchKernel(chosen(), THCCeilDiv(3, 32), x.numel(), arguments, 0, nullptr);
         });
     }""")
     x = torch.ones(3, device=device)

@@ -11,17 +11,19 @@ from collections.abc import Iterator
 from opweld.source.tokens import LAUNCH, Token, tokenize
 
 _OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")
+# glm and Eigen are copied into many projects, and are far longer than what uses them.
+_LIBRARY = re.compile("/opweld/include/|/glm/|/Eigen/")
 # A header with one of these counts as the user's, wherever it lies.
 _CUDA_ONLY = ("__shared__", LAUNCH, "__ow_launch_bounds__")
 
 
 def users_spans(text: str) -> list[tuple[int, int]]:
-    """What lies outside the system's headers and opweld's, which may be a megabyte that needs no rewriting."""
+    """What lies outside the headers of the system and of libraries, which may be a megabyte that needs no rewriting."""
     spans, libraries, file, start = [], set(), "", 0
     for marker in re.finditer(r'\n# \d+ "(.*)"(.*)', text):
         spans.append((file, start, marker.start()))
         file, start = marker[1], marker.end()
-        if marker[2].startswith(" 1 3") or "/opweld/include/" in file:
+        if marker[2].startswith(" 1 3") or _LIBRARY.search(file):
             libraries.add(file)
     spans.append((file, start, len(text)))
     signs = [re.compile(sign) for sign in _CUDA_ONLY]

@@ -70,6 +70,13 @@ class Extension:
         return found
 
     @cached_property
+    def own_thc_names(self) -> list[str]:
+        """The functions of THC that it defines for itself, as many do since torch removed them."""
+        defined = r"\w[\s*&]+(THC\w+)\s*\([^;{}()]*\)\s*\{"
+        texts = [source.text for source in self.texts.values() if "THC" in source.text]
+        return sorted({name for text in texts for name in re.findall(defined, text, re.ASCII)})
+
+    @cached_property
     def starts_threads(self) -> bool:
         signs = r"pragma\s+omp|std::(j?thread|async)\b|<(thread|future|pthread\.h|tbb/.*)>"
         return any(re.search(signs, source.text) for source in self.texts.values())

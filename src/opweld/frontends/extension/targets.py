@@ -167,6 +167,7 @@ def _cuda_flags(extension: Extension) -> reading.Flags:
 def _shared_flags(extension: Extension, source: Path) -> list[str]:
     name = extension.name.rpartition(".")[2]
     flags = [f"-iquote{source.parent}", f"-DTORCH_EXTENSION_NAME={name}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
+    flags += [f"-DOW_OWN_{name}" for name in extension.own_thc_names]
     return flags + (["-DOW_STARTS_THREADS"] if extension.starts_threads else [])
 
 

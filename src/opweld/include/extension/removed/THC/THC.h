@@ -11,7 +11,9 @@ struct THCState;
 #define THCState_getCurrentStream(state) at::cuda::getCurrentCUDAStream().stream()
 #define THCudaMalloc(state, bytes) ow_thc_allocate(bytes)
 #define THCudaFree(state, pointer) C10_CUDA_CHECK(cudaFree(pointer))
+#ifndef OW_OWN_THCudaCheck
 #define THCudaCheck C10_CUDA_CHECK
+#endif
 #define THAssert TORCH_CHECK
 #define THError(...)                                    \
     do {                                                \
@@ -31,7 +33,9 @@ inline void* ow_thc_allocate(size_t bytes) {
     return pointer;
 }
 
+#ifndef OW_OWN_THCCeilDiv
 template <typename T>
 C10_HOST_DEVICE T THCCeilDiv(T a, T b) {
     return (a + b - 1) / b;
 }
+#endif
