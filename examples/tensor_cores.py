@@ -53,7 +53,8 @@ __global__ void linear(const __half* x, const __half* w, float* out, int64_t M, 
     }
 #pragma unroll
     for (int i = 0; i < TILE / 2; ++i) {
-        const int64_t row = top + 16 * warp + lane / 4 + i / 2 % 2 * 8, column = left + i / 4 * 8 + lane % 4 * 2 + i % 2;
+        const int64_t row = top + 16 * warp + lane / 4 + i / 2 % 2 * 8;
+        const int64_t column = left + i / 4 * 8 + lane % 4 * 2 + i % 2;
         if (row < M && column < N) out[row * N + column] = sums[i / 4][i % 4];
     }
 }"""

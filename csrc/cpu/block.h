@@ -28,10 +28,14 @@ class Block {
     void grid_barrier(unsigned thread, Place place);
     const Exchange* exchange(unsigned thread, unsigned mask, uint64_t value, Place place);
     void yield(unsigned thread);
-    unsigned arrive(unsigned barrier, unsigned count) { return made_progress(), named_.arrive(barrier, count); }
+    unsigned arrive(unsigned barrier, unsigned count) {
+        return made_progress(), named_.arrive(barrier, count);
+    }
     bool has_opened(unsigned barrier, unsigned round) const { return named_.has_opened(barrier, round); }
     // It is about to yield, and only another thread of the block can let it go on.
-    void note_stuck(unsigned thread, const char* why, Place place) { stuck_ = {stuck_.count + 1, thread, why, place}; }
+    void note_stuck(unsigned thread, const char* why, Place place) {
+        stuck_ = {stuck_.count + 1, thread, why, place};
+    }
     cpu::SharedWindow& shared_window();
     unsigned step(unsigned thread, unsigned level, unsigned site) { return paths_[thread].step(level, site); }
     [[noreturn]] void fail(unsigned thread, std::string what, Place place) const;

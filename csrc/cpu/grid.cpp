@@ -57,7 +57,8 @@ void run_independent(Team& team) {
     } else {
         // Reading the clock costs as much as a tiny kernel, so those are timed only now and then.
         thread_local unsigned untimed;
-        if (cost * threads < parallel_ns / 16 && ++untimed % 17) return void(own_block().run(team, 0, team.blocks));
+        if (cost * threads < parallel_ns / 16 && ++untimed % 17)
+            return void(own_block().run(team, 0, team.blocks));
         const int64_t start = now_ns();
         own_block().run(team, 0, team.blocks);
         cost = now_ns() - start;

@@ -117,7 +117,9 @@ const emulate::Runtime plain_runtime{
     [](unsigned thread, const char* why, Place place) { Block::current()->note_stuck(thread, why, place); },
     [](const void* pointer) { return Block::current()->shared_window().address(pointer); },
     [](unsigned address) { return Block::current()->shared_window().pointer(address); },
-    [] { if (Block* block = Block::current()) block->made_progress(); },
+    [] {
+        if (Block* block = Block::current()) block->made_progress();
+    },
 };
 
 bool is_repeating() { return Checker::active && Checker::active->is_repeating(); }

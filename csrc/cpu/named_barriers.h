@@ -19,7 +19,9 @@ class NamedBarriers {
         return it.round++;
     }
 
-    bool has_opened(unsigned barrier, unsigned round) const { return barriers_[barrier % most].round != round; }
+    bool has_opened(unsigned barrier, unsigned round) const {
+        return barriers_[barrier % most].round != round;
+    }
 
   private:
     static constexpr unsigned most = 16 + 1024 / 128;

@@ -21,12 +21,15 @@ class SharedWindow {
         if (at - dynamic_ < emulate::max_shared_bytes + emulate::shared_margin) return at - dynamic_;
         if (!static_) static_ = (at & -1024) - ((end_ + size) / 2 & -1024);
         if (at - static_ < end_ || at - static_ >= size)
-            stop({"beside wgmma, the CPU cannot give this pointer a shared address. If it is to a static "
-                  "__shared__ variable, move that into dynamic shared memory"});
+            stop(
+                {"beside wgmma, the CPU cannot give this pointer a shared address. If it is to a static "
+                 "__shared__ variable, move that into dynamic shared memory"});
         return at - static_;
     }
 
-    void* pointer(unsigned address) const { return (void*)((static_ && address >= end_ ? static_ : dynamic_) + address); }
+    void* pointer(unsigned address) const {
+        return (void*)((static_ && address >= end_ ? static_ : dynamic_) + address);
+    }
 
   private:
     static constexpr size_t size = 1 << 18;

@@ -79,8 +79,9 @@ def test_an_extension_gets_sm_90a_with_no_flag(tmp_path):
         asm volatile("wgmma.fence.sync.aligned;");
         x[threadIdx.x] = threadIdx.x;
     }
-    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("mark", [](at::Tensor x) { mark<<<1, 128>>>(x.data_ptr<int>()); }); }
-    """)
+    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+        m.def("mark", [](at::Tensor x) { mark<<<1, 128>>>(x.data_ptr<int>()); });
+    }""")
     x = torch.zeros(128, dtype=torch.int32, device="cuda")
     ow.load_extension("hopper", [tmp_path / "hopper.cu"]).mark(x)
     assert x.tolist() == list(range(128))

@@ -22,7 +22,8 @@ class SharedAddresses {
         if (!variable) return emulate::first_shared_address;
         for (const Span& span : statics_)
             if (span.variable == variable) return (variable << low_bits) + span.start;
-        const size_t end = statics_.empty() ? emulate::first_shared_address + dynamic_bytes : statics_.back().end;
+        const size_t end =
+            statics_.empty() ? emulate::first_shared_address + dynamic_bytes : statics_.back().end;
         const unsigned start = (end + 1024) & -1024;
         statics_.push_back({variable, start, unsigned(start + bytes)});
         return (variable << low_bits) + start;

@@ -24,9 +24,9 @@ OW_BUILTIN uint32_t __mbarrier_token_pending_count(__mbarrier_token_t token) {
     return ow::ptx::mbarrier_pending(token);
 }
 
-#define OW_TEST(name, Phase)                                                        \
+#define OW_TEST(name, Phase)                                                                 \
     static OW_BUILTIN bool name(__mbarrier_t* barrier, Phase phase, uint32_t = 0, OW_HERE) { \
-        return ow::ptx::mbarrier_test(barrier, phase, 0, place);                              \
+        return ow::ptx::mbarrier_test(barrier, phase, 0, place);                             \
     }
 OW_TEST(__mbarrier_test_wait, __mbarrier_token_t)
 OW_TEST(__mbarrier_try_wait, __mbarrier_token_t)

@@ -1,5 +1,5 @@
-// For an nvcc that has no cuBLAS, as where torch is built for the CPU alone. Kernels build beside host code that
-// calls it. If that code is reached, the linker's complaint says what to install.
+// For an nvcc that has no cuBLAS, as where torch is built for the CPU alone. Kernels build beside host code
+// that calls it. If that code is reached, the linker's complaint says what to install.
 #pragma once
 
 #include <cuComplex.h>
@@ -9,13 +9,14 @@
 
 #include "../cpu/libraries/cublas_names.h"
 
-#define OW_OF_CUBLAS(name)                              \
+#define OW_OF_CUBLAS(name)                             \
     inline namespace needs_pip_install_nvidia_cublas { \
-    cublasStatus_t cublas##name(...);                   \
+    cublasStatus_t cublas##name(...);                  \
     }
-#define OW_PRODUCTS(type)                                                                                   \
-    OW_OF_CUBLAS(type##gemm) OW_OF_CUBLAS(type##gemmBatched) OW_OF_CUBLAS(type##gemmStridedBatched) \
-    OW_OF_CUBLAS(type##gemv) OW_OF_CUBLAS(type##gemvStridedBatched)
+#define OW_PRODUCTS(type)           \
+    OW_OF_CUBLAS(type##gemm)        \
+    OW_OF_CUBLAS(type##gemmBatched) \
+    OW_OF_CUBLAS(type##gemmStridedBatched) OW_OF_CUBLAS(type##gemv) OW_OF_CUBLAS(type##gemvStridedBatched)
 OW_PRODUCTS(S)
 OW_PRODUCTS(D)
 OW_PRODUCTS(H)

@@ -17,9 +17,9 @@ class Row(NamedTuple):
     operands: str
     """Each is a type, or the position of one among `types`. Around that:
 
-    `=` a result, and `+` one that is read too; `{}` a vector of registers, or one; `|` two results, the second optional; `?` optional;
-    `.` may have a suffix such as `.b0`. `[]` is an address in the instruction's space, `[s]` in shared memory and
-    `[g]` in global memory; `[t]` is a tensor map with coordinates. `wide` is twice the first type.
+    `=` a result, and `+` one that is read too; `{}` a vector of registers, or one; `|` two results, the second
+    optional; `?` optional; `.` may have a suffix such as `.b0`. `[]` is an address in the instruction's space, `[s]` in
+    shared memory and `[g]` in global memory; `[t]` is a tensor map with coordinates. `wide` is twice the first type.
     """
     modifiers: str = ""
     """Those that it may have, and that the function is told of."""

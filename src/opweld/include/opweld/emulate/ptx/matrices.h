@@ -163,7 +163,8 @@ struct Product {
                 const u32 places =
                     table.words[at_places][(row % 8 * 4 + selector * (A::columns / 8) + i / 8) % 32];
                 const int k = i / 2 * 4 + (places >> (row / 8 * 16 + i % 8 * 2) & 3);
-                for (int column = 0; column < B::columns; ++column) sum[row][column] += a[row][i] * b[k][column];
+                for (int column = 0; column < B::columns; ++column)
+                    sum[row][column] += a[row][i] * b[k][column];
             }
         } else {
             add_product(sum, a, b);

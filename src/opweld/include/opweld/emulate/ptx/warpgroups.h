@@ -50,14 +50,16 @@ OW_LONG void add_rows(typename D::Registers& d, const float (&a)[2][Depth], cons
             double sum = 0;
             for (int k = 0; k < Depth; ++k) sum += double(a[row][k]) * values[k];
             sum = sign * sum + (keeps ? D::value(c.at[i / D::in_a_word], i) : 0);
-            d.at[i / D::in_a_word] |= u32(bits_of(from_sum<M, typename D::Element>(sum))) << i % D::in_a_word * D::bits;
+            d.at[i / D::in_a_word] |= u32(bits_of(from_sum<M, typename D::Element>(sum)))
+                                      << i % D::in_a_word * D::bits;
         }
     }
 }
 
 template <typename T, int Depth>
 OW_LONG void read_rows(float (&rows)[2][Depth], const Described<T, Depth>& a, u32 thread) {
-    for (int half = 0; half < 2; ++half) a.read(thread % 128 / 32 * 16 + thread % 32 / 4 + 8 * half, rows[half]);
+    for (int half = 0; half < 2; ++half)
+        a.read(thread % 128 / 32 * 16 + thread % 32 / 4 + 8 * half, rows[half]);
 }
 
 template <typename M, int, typename S, typename TD, typename TA, typename TB, int Count>
@@ -81,7 +83,8 @@ static OW_BUILTIN auto wgmma_held(Several<u64, Count> c, Several<u32, 4> a, u64 
     float rows[2][S::k];
     for (int i = 0; i < 16; ++i) {
         const u32 word = emulate::shuffle("wgmma", ~0u, a.at[i / 4], lane / 4 * 4 + i % 4, place);
-        for (int k = 0; k < A::in_a_word; ++k) rows[i / 4 % 2][(i / 8 * 4 + i % 4) * A::in_a_word + k] = A::value(word, k);
+        for (int k = 0; k < A::in_a_word; ++k)
+            rows[i / 4 % 2][(i / 8 * 4 + i % 4) * A::in_a_word + k] = A::value(word, k);
     }
     auto d = registers_of<D>(c);
     add_rows<M, D>(d, rows, described<TB, S::k>(b, turns_b), lane, keeps, a_sign * b_sign);
