@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import opweld as ow
-from opweld.toolchain import nvrtc, toolkits
+from opweld.toolchain import host, nvcc, nvrtc, toolkits
 
 STANDARD_LIBRARY = Path(__file__).with_name("standard_library.cu")
 
@@ -105,3 +105,19 @@ def test_headers_of_an_installed_toolkit(is_given):
         *x = cub::BlockReduce<int64_t, 64>(room).Reduce(x[threadIdx.x], cub::Max()) + tile.num_elements;
     }"""
     ow.Module(source, include_dirs=folders if is_given else []).compile("k", arch="sm_80")
+
+
+@pytest.mark.long
+def test_where_nvcc_has_no_cublas_only_a_call_that_is_reached_fails():
+    if any(
+        (folder / "cublas_v2.h").exists()
+        for folder in nvcc.NvccSteps(nvcc.find(), host.find(), ("sm_90",)).toolkit.headers
+    ):
+        pytest.skip("this nvcc has cuBLAS")
+    module = ow.Module("""#include <cublas_v2.h>
+    __global__ void k(float* x) { *x = 1; }
+    void start(float* x) { k<<<1, 1>>>(x); }
+    void product(float* x) { cublasHandle_t handle; cublasCreate(&handle); start(x); }""")
+    module.compile("start", arch="sm_90")
+    with pytest.raises(ow.CompileError, match="needs_pip_install_nvidia_cublas"):
+        module.compile("product", arch="sm_90")
