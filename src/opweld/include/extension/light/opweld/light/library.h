@@ -5,16 +5,14 @@
 
 namespace c10 {
 
-#define OW_KEYS(X)                                                                                          \
-    X(CatchAll)                                                                                             \
-    X(CPU)                                                                                                  \
-    X(CUDA)                                                                                                 \
-    X(HIP)                                                                                                  \
-    X(XPU) X(MPS) X(XLA) X(Meta) X(PrivateUse1) X(QuantizedCPU) X(QuantizedCUDA) X(SparseCPU) X(SparseCUDA) \
-        X(BackendSelect) X(ADInplaceOrView) X(Autograd) X(AutogradCPU) X(AutogradCUDA) X(AutogradOther)     \
-            X(AutogradPrivateUse1) X(Autocast) X(AutocastCPU) X(AutocastCUDA) X(AutocastXPU)                \
-                X(Functionalize) X(CompositeImplicitAutograd) X(CompositeExplicitAutograd)                  \
-                    X(CompositeExplicitAutogradNonFunctional)
+// clang-format off
+#define OW_KEYS(X) \
+    X(CatchAll) X(CPU) X(CUDA) X(HIP) X(XPU) X(MPS) X(XLA) X(Meta) X(PrivateUse1) X(QuantizedCPU) \
+    X(QuantizedCUDA) X(SparseCPU) X(SparseCUDA) X(BackendSelect) X(ADInplaceOrView) X(Autograd) \
+    X(AutogradCPU) X(AutogradCUDA) X(AutogradOther) X(AutogradPrivateUse1) X(Autocast) X(AutocastCPU) \
+    X(AutocastCUDA) X(AutocastXPU) X(Functionalize) X(CompositeImplicitAutograd) \
+    X(CompositeExplicitAutograd) X(CompositeExplicitAutogradNonFunctional)
+// clang-format on
 #define OW_EACH(Name) Name,
 enum class DispatchKey { OW_KEYS(OW_EACH) };
 #undef OW_EACH
