@@ -134,8 +134,11 @@ def test_a_long_build_shows_its_progress(is_terminal, monkeypatch, capsys):
     jobs = {Path("a.cpp"): Future(), Path("b.cu"): Future()}
     jobs[Path("a.cpp")].set_result(None)
     threading.Timer(0.5, jobs[Path("b.cu")].set_result, [None]).start()
-    progress.wait("slow [x]", jobs)
-    assert re.search(r"building slow \[x\].*" + ("1/2" if is_terminal else "1 of 2 files"), capsys.readouterr().err)
+    monkeypatch.setattr(progress, "_LONG_S", 0.1)
+    progress.wait("slow [x]", jobs, "be patient")
+    said = capsys.readouterr().err
+    assert re.search(r"building slow \[x\].*" + ("1/2" if is_terminal else "1 of 2 files"), said)
+    assert said.count("be patient") == 1
 
 
 @pytest.mark.parametrize(

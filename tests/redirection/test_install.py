@@ -60,10 +60,20 @@ print(_ops.__name__, torch.ops.theirs.successor(2))
 
 def test_it_has_code_for_this_machine_alone(installed):
     (item,) = bundle.read(installed[0] / "_C.py.opweld").items
-    assert [code.targets for code in item.code if not code.cuda] == [[machines.on_demand(machines.levels_here()[0])]]
-    assert any(code.cuda for code in item.code) == torch.cuda.is_available()
+    (code,) = item.code
+    assert code.cuda if torch.cuda.is_available() else code.targets == [machines.on_demand(machines.levels_here()[0])]
 
 
+@pytest.mark.gpu
+def test_beside_a_gpu_an_import_leaves_cuda_unstarted_and_the_cpu_still_runs(installed, command):
+    script = """import torch
+from theirs import _C
+assert not torch.cuda.is_initialized()
+print([_C.scale(torch.ones(1, device=device), 3).item() for device in ("cpu", "cuda")])"""
+    assert command("-c", script, cwd=installed[0].parent).stdout == "[3.0, 3.0]\n"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="beside a GPU, an install has no code for the CPU")
 def test_another_warp_engine_builds_it_from_its_sources(installed, monkeypatch):
     (item,) = bundle.read(installed[0] / "_C.py.opweld").items
     assert machines.for_cpu(item.code)

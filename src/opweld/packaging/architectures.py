@@ -32,6 +32,11 @@ class Architectures:
         return {level: levels[level] for level in (machines.levels_here()[:1] if self.is_for_this_machine else levels)}
 
     @property
+    def puts_off_the_cpu(self) -> bool:
+        """Beside a GPU, an installed extension's CPU code is built from its sources, if it is ever called."""
+        return self.is_for_this_machine and bool(self.names and gpus_here())
+
+    @property
     def machine_code(self) -> tuple[str, ...]:
         return tuple(name for name in self.names if name.startswith("sm_"))
 

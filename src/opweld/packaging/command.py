@@ -147,7 +147,8 @@ class BuildExtension(cpp_extension.BuildExtension):
         chosen = self._architectures or architectures.choose(setting=setting, is_in_place=is_local)
         if not chosen.is_for_this_machine and library.name != f"{name.rpartition('.')[2]}.so":
             library = module_of(library).with_suffix(".abi3.so")
-        targets = ", ".join([*(chosen.names if described.has_cuda else ()), "the CPU"])
+        gpus = chosen.names if described.has_cuda else ()
+        targets = ", ".join(gpus if gpus and chosen.puts_off_the_cpu else [*gpus, "the CPU"])
         print(f"opweld: building {name} for {targets}", file=sys.stderr)
         try:
             built = extension.libraries(described, chosen)
@@ -160,7 +161,8 @@ class BuildExtension(cpp_extension.BuildExtension):
             warn(f"{name} is built on torch's own headers, which is slow and loses {lost}: {error.cause}")
             extension.remove(library)
             return given.on_torch_headers(described.has_cuda)
-        self._note(name, library, extension.write(described, built, library, not self._is_in_place))
+        written = extension.write(described, built, library, not self._is_in_place, chosen.is_for_this_machine)
+        self._note(name, library, written)
         return None
 
     def _place_of(self, name: str) -> Path:

@@ -32,6 +32,8 @@ def libraries(extension: Extension, architectures: Architectures) -> list[Librar
     cflags, cuda_cflags = machines.portable(extension.cflags), machines.portable(extension.cuda_cflags)
     extension = replace(extension, cflags=cflags, cuda_cflags=cuda_cflags)
     built = _for_gpus(extension, architectures) if extension.has_cuda and architectures.names else []
+    if built and architectures.puts_off_the_cpu:
+        return built
     for level, instructions in architectures.cpu_levels.items():
         stays_here = architectures.is_for_this_machine and extension.has_cuda
         target = machines.on_demand(level) if stays_here else level
@@ -45,7 +47,9 @@ def libraries(extension: Extension, architectures: Architectures) -> list[Librar
     return built
 
 
-def write(extension: Extension, built: list[Library], library: Path, copies_sources: bool) -> list[Path]:
+def write(
+    extension: Extension, built: list[Library], library: Path, copies_sources: bool, is_for_this_machine: bool
+) -> list[Path]:
     """`library` is where torch would put it. Returns the files written.
 
     The sources are for machines that the code does not suit, and for checked mode.
@@ -53,7 +57,8 @@ def write(extension: Extension, built: list[Library], library: Path, copies_sour
     module = _make_room(library)
     folder = Path(f"{module}{bundle.SUFFIX}")
     code = [bundle.store(folder, path, targets, cuda, None) for path, targets, cuda in built]
-    bundle.write(folder, [bundle.Item(_recipe(extension, folder.resolve(), copies_sources), code)])
+    recipe = _recipe(extension, folder.resolve(), copies_sources) | {"is_for_this_machine": is_for_this_machine}
+    bundle.write(folder, [bundle.Item(recipe, code)])
     if _may_be_opened(extension):
         _write_stub(module.stem, entry := library)
     else:

@@ -12,6 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from opweld.backends.prebuilt import not_built
 from opweld.errors import CompileError, ToolchainError
 from opweld.frontends.extension import module
@@ -80,12 +82,15 @@ class Shelf:
             self.has_lent = True
             return self._held.folder / usable[0].file
         try:
+            gpus = gpus or (gpus_here() if flavour == Flavour.GPU else [])
             return self._from_source(flavour, [arch] if arch else gpus)
         except (ToolchainError, CompileError) as error:
             raise not_built(self.recipe["extension"], reason or machines.shortfall(self.code, gpus), error) from None
 
     def _for_gpus(self) -> tuple[list[str], list[Binary]]:
         """The GPUs that need code, and the code that runs on them. One that is not launched on needs none."""
+        if self.recipe.get("is_for_this_machine") and not torch.cuda.is_initialized():
+            return [], [code for code in self.code if code.cuda]  # asking would start CUDA, in an import
         here, in_use = gpus_here(), gpus_in_use()
         for gpus in [here, in_use] if in_use else [here, *([gpu] for gpu in reversed(here))]:
             if usable := machines.for_gpus(self.code, gpus, machines.driver_version()):

@@ -22,6 +22,7 @@ from opweld.toolchain.diagnostics import compile_error
 from opweld.toolchain.idle_lint import IdleLint
 from opweld.toolchain.request import INCLUDE
 
+_ADVICE = f"every kernel is being compiled for the CPU. After {engines.INSTALL}, only those that are launched are"
 _OBJECT = "unit.o"
 _PRELUDE = "opweld/light/prelude.h"
 _REGISTERS = r"PYBIND11_MODULE|TORCH_LIBRARY|RegisterOperators|torch::class_"
@@ -65,7 +66,8 @@ def _objects(extension: Extension, target: Target, verbose: bool) -> dict[Path, 
     with process.build_pool(_jobs(), stops_at_an_error=True) as pool:
         compiled = {path: pool.submit(_object, extension, target, path, verbose) for path in sources}
         prepared = pool.submit(target.prepare)
-        progress.wait(f"{extension.name} for {target}", compiled)
+        is_slower = isinstance(target, Cpu) and not target.checked and engines.current().lacks_warps
+        progress.wait(f"{extension.name} for {target}", compiled, _ADVICE if is_slower and extension.has_cuda else "")
         prepared.result()
     return {path: job.result() for path, job in compiled.items()}
 

@@ -11,19 +11,24 @@ from pathlib import Path
 from typing import Any
 
 _QUIET_S = 3
+_LONG_S = 30
 
 
-def wait(label: str, jobs: Mapping[Path, futures.Future[Any]]) -> None:
-    """Raises the first error as soon as there is one."""
+def wait(label: str, jobs: Mapping[Path, futures.Future[Any]], advice: str = "") -> None:
+    """Raises the first error as soon as there is one. `advice` is given if the build takes long."""
     done, waiting = futures.wait(jobs.values(), _QUIET_S, futures.FIRST_EXCEPTION)
     for job in done:
         job.result()
     if not waiting:
         return
+    due = time.monotonic() + _LONG_S
     with _display(label, len(jobs)) as show:
         while waiting:
+            if advice and time.monotonic() >= due:
+                print(f"opweld: {advice}", file=sys.stderr, flush=True)
+                advice = ""
             show(len(jobs) - len(waiting), ", ".join(path.name for path, job in jobs.items() if job.running()))
-            done, waiting = futures.wait(waiting, None, futures.FIRST_COMPLETED)
+            done, waiting = futures.wait(waiting, _LONG_S, futures.FIRST_COMPLETED)
             for job in done:
                 job.result()
 
