@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from opweld.errors import CompileError, Error, KernelError, SignatureError, ToolchainError
+from opweld.kernels.build import Build
 from opweld.kernels.modes import checked, emulate
 from opweld.pytorch.devices import device_info, uses_cuda_source
 from opweld.pytorch.forward.interface import skip_replay
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from opweld.redirection.switch import redirect as redirect
 
 __all__ = [
+    "Build",
     "CompileError",
     "Error",
     "KernelError",

@@ -45,7 +45,7 @@ def write_plans(folder):
     backend, request = backend_named("cpu"), next(builds.requests("cpu", {}))
     entry = backend.build(request)
     shutil.copy(entry.folder / entry.facts["library"], folder / "twice.so")
-    (folder / "codes").write_bytes(packed([3, *parameters.of_build(backend, request)[0]]))
+    (folder / "codes").write_bytes(packed([3, *parameters.of_build(backend, request, entry)[0]]))
     (folder / "sources").write_bytes(Plan(signature).sources(["x", "out", "N"]))
 
     record, geometry = Record(arguments=5, results=1), (1, 1, 1, 3, 1, 1, 0, 1, 0)

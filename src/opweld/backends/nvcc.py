@@ -52,7 +52,7 @@ def _unit(request: Request, implied: Sequence[str] = (), brackets: str = "") -> 
 
 def _build(request: Request, steps: nvcc.NvccSteps, folder: Path) -> cache.Built:
     def compile_and_link(source: Path, compiled: Path, output: Path) -> list[Path]:
-        read = steps.compile(source, compiled, is_cuda=True)
+        read = steps.compile(source, compiled, is_cuda=True, keeps_ptx=True)
         return read + steps.link([compiled], output, _link_flags(request))
 
     return library.build(request, _unit, "nvcc", compile_and_link, folder)

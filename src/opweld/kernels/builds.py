@@ -15,6 +15,7 @@ from opweld.backends import interface
 from opweld.backends.interface import Backend
 from opweld.errors import CompileError, SignatureError
 from opweld.kernels import parameters
+from opweld.kernels.build import Build
 from opweld.kernels.function import EntryFunction
 from opweld.kernels.parameters import Parameter
 from opweld.kernels.program import Program
@@ -122,11 +123,13 @@ class OpBuilds(Builds):
         """A build for each combination of the dtypes and `variants` that `chosen` leaves open."""
         return (request for request, _ in self._open(arch, chosen))
 
-    def compile(self, arch: str, chosen: Choice) -> None:
+    def compile(self, arch: str, chosen: Choice) -> list[Build]:
         """Builds those requests. Raises if no call could bind the parameters of any."""
-        backend, misfits = backend_named(arch), []
+        backend, misfits, built = backend_named(arch), [], []
         for request, choice in (wanted := list(self._open(arch, chosen))):
-            codes, head = parameters.of_build(backend, request)
+            entry = backend.build(request)
+            built.append(Build.of(request, arch, entry, choice))
+            codes, head = parameters.of_build(backend, request, entry)
             try:
                 names, fields = self._names(request.is_cuda, head)
                 flat = parameters.bound(request.label, parameters.described(codes, names, fields), fields)
@@ -135,6 +138,7 @@ class OpBuilds(Builds):
                 misfits.append(misfit)
         if len(misfits) == len(wanted):
             raise misfits[0]
+        return built
 
     def _open(self, arch: str, chosen: Choice) -> Iterator[tuple[Request, Choice]]:
         label = self.signature.qualified_name
@@ -216,12 +220,14 @@ class ModuleBuilds(Builds):
         found = self.defined(instance.name, is_cuda)
         return (found[0].parameters, self._structs[is_cuda].of(found[0], instance.template)) if found else ((), {})
 
-    def compile(self, instance: Instance, arch: str) -> None:
+    def compile(self, instance: Instance, arch: str) -> Build:
         in_cpu = bool(self.defined(instance.name, is_cuda=False))
         is_called = self.is_host_function(instance.name) or (arch == "cpu" and in_cpu)
         request = self.request(instance, is_kernel=not is_called, prefers_cuda=arch != "cpu")
-        codes, _ = parameters.of_build(backend_named(arch), request)
+        backend = backend_named(arch)
+        codes, _ = parameters.of_build(backend, request, entry := backend.build(request))
         parameters.check_passable(instance.name, parameters.described(codes, *self._names(instance, request.is_cuda)))
+        return Build.of(request, arch, entry, {})
 
     def request(self, instance: Instance, is_kernel: bool, prefers_cuda: bool) -> Request:
         """A function from a header or a macro is left for the compiler to find."""

@@ -12,6 +12,7 @@ from opweld.kernels.plan import OPERANDS, role_of
 from opweld.signature.dtypes import DTYPES
 from opweld.signature.model import Scalar, Signature, Tensor
 from opweld.source.structs import Fields
+from opweld.toolchain.cache import CacheEntry
 from opweld.toolchain.request import Request
 
 # `Kind` and `Number` of include/opweld/abi.h.
@@ -79,9 +80,8 @@ def bound(label: str, parameters: Sequence[Parameter], fields: Fields) -> list[t
     return flat
 
 
-def of_build(backend: Backend, request: Request) -> tuple[Sequence[int], int]:
-    """Builds it. Returns the codes of its parameters' types, and which of its heads was compiled."""
-    entry = backend.build(request)
+def of_build(backend: Backend, request: Request, entry: CacheEntry) -> tuple[Sequence[int], int]:
+    """The codes of its parameters' types, and which of its heads was compiled."""
     codes = entry.facts.get("parameters")
     return _native.parameter_codes(backend.load(request, entry)) if codes is None else codes, entry.facts.get("head", 0)
 

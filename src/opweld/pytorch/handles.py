@@ -10,6 +10,7 @@ import threading
 from typing import Any
 
 from opweld.errors import Error, SignatureError
+from opweld.kernels.build import Build
 from opweld.pytorch import private
 from opweld.pytorch.forward.native import Declared
 from opweld.pytorch.registration import DefinedSchema, Definition, Kernels
@@ -41,15 +42,16 @@ class Op:
         """The same op under `torch.ops`, where a ragged argument is two tensors: values and offsets."""
         return self._schema.op
 
-    def compile(self, /, arch: str = "cpu", **chosen: object) -> None:
+    def compile(self, /, arch: str = "cpu", **chosen: object) -> list[Build]:
         """Builds into the cache without running, for `cpu` or a GPU architecture such as `sm_90`.
 
-        Keywords fix type variables and template values; the rest run through `types` and `variants`.
+        Keywords fix type variables and template values; the rest run through `types`, `variants` and `tune`.
+        Each build tells its `registers`, `spill_bytes`, `shared_bytes` and `ptx`.
         """
         forward = self._definition.forward
         if not isinstance(forward, Declared):
             raise TypeError(f"{self.name} has a Python host side; compile the kernels of its ow.Module instead")
-        forward.builds.compile(arch, chosen)
+        return forward.builds.compile(arch, chosen)
 
     def __repr__(self) -> str:
         return f"<opweld op {self.signature if self._kernels else self.name}>"

@@ -13,6 +13,7 @@ import torch
 
 from opweld import _native
 from opweld.kernels import modes
+from opweld.kernels.build import Build
 from opweld.kernels.builds import Instance, ModuleBuilds
 from opweld.kernels.loaded import PLAIN_LAUNCH
 from opweld.kernels.program import Program, Text
@@ -107,9 +108,12 @@ class Module:
         names = dict.fromkeys(function.name for function in self._builds.functions)
         return f"<opweld module with {', '.join(names) or 'no function in its own text'}>"
 
-    def compile(self, name: str, *template: object, arch: str = "cpu") -> None:
-        """Builds into the cache without running, for `cpu` or a GPU architecture such as `sm_90`."""
-        self._builds.compile(self[(name, *template)]._instance, arch)
+    def compile(self, name: str, *template: object, arch: str = "cpu") -> list[Build]:
+        """Builds into the cache without running, for `cpu` or a GPU architecture such as `sm_90`.
+
+        Each build tells its `registers`, `spill_bytes`, `shared_bytes` and `ptx`.
+        """
+        return [self._builds.compile(self[(name, *template)]._instance, arch)]
 
 
 class Entry:
@@ -178,7 +182,7 @@ class _Builds(devices.TorchLaunchable):
     @private.never_compiled
     def spread(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         """The runtime asks for it: the device, then an argument for each parameter and each field."""
-        device, mode = device_among(arguments), modes.current()
+        device, mode = device_among(arguments), modes.key()
         device = self.default_device() if device is None else device
         self.on(device, mode)
         return device, *self._spreaders[device, mode].spread(arguments)

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opweld.errors import ToolchainError
-from opweld.toolchain import architectures, build_log, cache, host, machines, toolkits
+from opweld.toolchain import architectures, build_log, cache, host, machines, resources, toolkits
 from opweld.toolchain import flags as reading
 from opweld.toolchain.request import INCLUDE, Rejected, is_architecture
 
@@ -90,8 +90,11 @@ class NvccSteps:
             "nvcc's environment": [os.environ.get(name) for name in _FLAG_VARIABLES],
         }
 
-    def compile(self, source: Path, output: Path, *, is_cuda: bool) -> list[Path]:
-        """Makes an object file, and returns the files that it depends on. The source includes its own prelude."""
+    def compile(self, source: Path, output: Path, *, is_cuda: bool, keeps_ptx: bool = False) -> list[Path]:
+        """Makes an object file, with the assembler's report beside it, and returns the files that it depends on.
+
+        The source includes its own prelude.
+        """
         tools = [*self.toolkit.files, *self._named(), Path(__file__)]
         plain = self._host_steps()._replace(cuda_headers=self.toolkit.headers)
         if not is_cuda:
@@ -106,7 +109,10 @@ class NvccSteps:
             (work / "options").write_bytes(os.fsencode("\n".join(re.sub(r"(\W)", r"\\\1", w) for w in words)))
             build_log.command(words, f"# {work}/options holds: ")
             arguments: list[str | Path] = ["-c", work / "unit.cu", "-o", work / "unit.o", "--keep", "--keep-dir", work]
-            self._compile([*arguments, "-Xcompiler", f"@{work}/options", *self._flags()], source, work)
+            arguments += [resources.VERBOSE, "-Xcompiler", f"@{work}/options", *self._flags()]
+            output.with_name(resources.REPORT).write_bytes(os.fsencode(self._compile(arguments, source, work)))
+            for ptx in sorted(work.glob("unit*.ptx"))[-1:] if keeps_ptx else ():
+                shutil.move(ptx, output.with_name(resources.PTX))
             shutil.move(work / "unit.o", output)
             texts = (os.fsdecode(expanded.read_bytes()) for expanded in work.glob("unit*.cpp[14].ii"))
             read = list({path for text in texts for path in host.included(text)})
@@ -116,19 +122,19 @@ class NvccSteps:
             said = plain.preprocess(Path(os.devnull), work / "nothing.ii", self.host_flags)
             return plain.inputs(source, read, said) + tools
 
-    def _compile(self, arguments: list[str | Path], source: Path, work: Path) -> None:
+    def _compile(self, arguments: list[str | Path], source: Path, work: Path) -> str:
         """Source that asks for the instructions which only one GPU has, or that fails without, gets them."""
         targets = self._targets()
         if self.toolkit.version >= 12000 and re.search(rb"__CUDA_ARCH_(?:FEAT_|SPECIFIC)", source.read_bytes()):
             targets = [architectures.usual(name) for name in targets]
         try:
-            self._run([*_codes(targets), *arguments], work)
+            return self._run([*_codes(targets), *arguments], work)
         except Rejected as error:
             lacking = architectures.lacking_instructions(error.log)
             full = [architectures.in_full(n) if architectures.number_of(n) in lacking else n for n in targets]
             if full == targets:
                 raise
-            self._run([*_codes(full), *arguments], work)
+            return self._run([*_codes(full), *arguments], work)
 
     def link(self, objects: Sequence[Path], output: Path, flags: Sequence[str] = ()) -> list[Path]:
         """Returns the other files that the result depends on.
@@ -196,7 +202,7 @@ class NvccSteps:
         usual = [option for option in usual if all(option.name != other.name for other in given)]
         return ["-w", "--expt-relaxed-constexpr", "--extended-lambda", *map(str, usual + given)]
 
-    def _run(self, arguments: Sequence[str | Path], work: Path) -> None:
+    def _run(self, arguments: Sequence[str | Path], work: Path) -> str:
         script = work / "c++"  # nvcc takes one word for the host compiler, and CXX may have several
         command = self._ccbin.command
         if len(command) > 1:
@@ -204,7 +210,7 @@ class NvccSteps:
             script.chmod(0o700)
         given = any(option.name == "ccbin" for option in self._options)
         chosen: list[str | Path] = [] if given else ["-ccbin", script if len(command) > 1 else command[0]]
-        self.toolkit.program.run([*chosen, *arguments], work)
+        return self.toolkit.program.run([*chosen, *arguments], work)
 
 
 def _codes(targets: Sequence[str]) -> Iterator[str]:

@@ -24,6 +24,7 @@ from opweld.toolchain import (
     headers,
     implied_headers,
     nvrtc_options,
+    resources,
     stack_limit,
 )
 from opweld.toolchain.cache import Built
@@ -158,6 +159,8 @@ def _build(nvrtc: Nvrtc, request: Request, arch: str, folder: Path) -> Built:
         launches = device_link.launches_children(ptx, symbol)
         read += [runtime, device_link.REPORTER]
     (folder / IMAGE).write_bytes(image)
+    (folder / resources.PTX).write_bytes(output.ptx.rstrip(b"\0"))
+    (folder / resources.REPORT).write_bytes(output.log.rstrip(b"\0"))
 
     included = _listed(listing, request.label)
     system = [path for path in folders if path not in users]
@@ -181,6 +184,7 @@ def _toolkit_headers(nvrtc: Nvrtc) -> list[Path]:
 
 def _options(nvrtc: Nvrtc, given: flags.Flags, arch: str) -> list[str]:
     options = [f"--gpu-architecture={arch}", "--device-as-default-execution-space", "--device-int128"]
+    options.append(resources.VERBOSE)
     options += [*(given.cuda_standard or ["--std=c++17"]), *given.early_macros, *nvrtc_options.translated(given.device)]
     if nvrtc.version >= (13, 0) and not any("no-cache" in option for option in options):
         options.append("--no-cache")  # its own, which would start the driver and store the result a second time
@@ -209,6 +213,7 @@ class _Output(NamedTuple):
     ptx: bytes
     lowered: list[str]
     is_relocatable: bool
+    log: bytes
 
 
 def _compile(
@@ -287,7 +292,8 @@ def _run(api: ctypes.CDLL, unit: str, options: list[str], names: list[str], empt
         if status:
             log = output("ProgramLog").rstrip(b"\0").replace(_NAME, b"<opweld>")
             raise Rejected(log.decode(errors="replace") or f"nvrtcResult {status}")
-        return _Output(output("CUBIN"), output("PTX"), list(map(lowered, names)), _RELOCATABLE in options)
+        symbols = list(map(lowered, names))
+        return _Output(output("CUBIN"), output("PTX"), symbols, _RELOCATABLE in options, output("ProgramLog"))
     finally:
         api.nvrtcDestroyProgram(byref(program))
 
