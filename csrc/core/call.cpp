@@ -48,8 +48,25 @@ void OpCall::copy_what_is_overwritten() {
         if (is_overwritten(i)) swap_for_copy(i);
 }
 
+void OpCall::choose_tuned() {
+    const std::optional<int64_t> settings = framework.settings();
+    int64_t key[4 + max_slots], *end = key;
+    for (const int64_t word :
+         {int64_t(device_), int64_t(mode_key()), choices_era.load(), settings.value_or(0)})
+        *end++ = word;
+    for (const Expression& part : plan_.tuned_key)
+        *end++ = part.slot() >= 0 ? slots_[part.slot()].integer : part.size(slots_);
+    Value* slot = slots_ + plan_.tuned_slot;
+    if (plan_.choices.find(key, end, slot)) return;
+    check_memory();
+    Choice chosen = plan_.owner->choose(*this);
+    for (const int64_t value : chosen.values) *slot++ = Value::of(value);
+    if (chosen.lasts && settings) plan_.choices.add(key, end, std::move(chosen.values));
+}
+
 void OpCall::run() {
     check_memory();
+    choose();
     const Variant& variant = plan_.variant(device_, slots_);
     if (plan_.multiprocessors_slot >= 0) {
         const bool is_emulated = device_ == host_device || current_mode() == Mode::checked;

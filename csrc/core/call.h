@@ -28,6 +28,10 @@ class OpCall : public Match {
     // torch.compile drops a clone that only kept an input apart from an argument written in place.
     void copy_what_is_overwritten();
 
+    // Gives the tuned names their values, if the plan has any. `run` does so itself.
+    void choose() {
+        if (plan_.tuned_slot >= 0) choose_tuned();
+    }
     // Launches the plan's own kernel.
     void run();
     // Repeats what a host side did for arguments like these.
@@ -42,6 +46,7 @@ class OpCall : public Match {
   private:
     class Replay;
 
+    void choose_tuned();
     // Null if there is no memory for it.
     TensorHandle allocate(const int64_t* sizes, int rank, int32_t dtype) const;
     TensorHandle allocate_or_throw(const int64_t* sizes, int rank, int32_t dtype) const;

@@ -1,6 +1,8 @@
 // All that the runtime needs of a tensor library. The embedder fills it in before the first call.
 #pragma once
 
+#include <optional>
+
 #include "core/view.h"
 
 namespace ow {
@@ -32,6 +34,9 @@ struct Framework {
     // Calls body(lo, hi, closure) on parts of [begin, end). It is not used with one thread.
     void (*parallel_for)(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_t, int64_t, void*),
                          void* closure);
+
+    // Stands for its settings that may change what an op does; nothing if they cannot be read.
+    std::optional<int64_t> (*settings)() = [] { return std::optional<int64_t>(0); };
 
     // Runs a long wait, having let go of any lock that the thread waited for may need.
     void (*wait)(void (*body)()) = [](void (*body)()) { body(); };

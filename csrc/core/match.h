@@ -19,6 +19,7 @@ class Match {
     const Plan& plan() const { return plan_; }
     // Null for a scalar or an absent tensor.
     const View* view(int i) const { return handles_[i] ? views_ + i : nullptr; }
+    TensorHandle handle(int i) const { return handles_[i]; }
     Value scalar(int i) const { return slots_[plan_.items[i].slot]; }
     bool is_none(int i) const { return none_ >> i & 1; }
     const List& list(int i) const { return lists_[i]; }

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "core/choices.h"
 #include "core/expression.h"
 #include "core/kernel.h"
 
@@ -94,6 +95,12 @@ struct Drawn {
     std::shared_ptr<void> memory;  // null unless `view` has the key
 };
 
+// The values of a plan's tuned names, for one call.
+struct Choice {
+    std::vector<int64_t> values;
+    bool lasts;  // for all calls like it
+};
+
 class Match;
 
 // Does for a plan what needs more than the runtime has. Any of it may throw.
@@ -102,6 +109,7 @@ class Owner {
     virtual ~Owner() = default;
     // `key` is the device, the mode, then the values of the plan's key.
     virtual Variant build(const std::vector<int64_t>& key) = 0;
+    virtual Choice choose(const Match&) { fail(Fault::runtime, "nothing chooses tuned values"); }
     // Throws the reason why the arguments do not fit, or the results could not be allocated.
     virtual void explain(const Match&) {}
     // Throws the framework's own error, where that many bytes could not be allocated.
@@ -129,7 +137,9 @@ struct Plan {
           equations(w.list<Equation>()),
           requirements(w.list<Expression>()),
           geometry(w.list<Expression>()),
-          key(w.list<Expression>()) {}
+          key(w.list<Expression>()),
+          tuned_slot(w.next()),
+          tuned_key(w.list<Expression>()) {}
 
     // The owner builds it on first use.
     const Variant& variant(int device, const Value* slots);
@@ -145,8 +155,11 @@ struct Plan {
     const std::vector<Item> items;  // the arguments, the results, then scratch
     const std::vector<Equation> equations;
     const std::vector<Expression> requirements;
-    const std::vector<Expression> geometry;  // grid, block, shared, cluster, cooperative
-    const std::vector<Expression> key;       // the names that decide which build runs
+    const std::vector<Expression> geometry;   // grid, block, shared, cluster, cooperative
+    const std::vector<Expression> key;        // the names that decide which build runs
+    const int tuned_slot;                     // the first of the tuned names'; -1 if there are none
+    const std::vector<Expression> tuned_key;  // what their choice depends on
+    Choices choices;
 
   private:
     struct Known {

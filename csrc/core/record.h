@@ -69,7 +69,7 @@ struct Record {
 
 // What tells one call's record from another's.
 struct Key {
-    int64_t words[6 + max_slots + max_rank];
+    int64_t words[7 + max_slots + max_rank];
     int count = 0;
     std::vector<int64_t> more;  // the shapes in lists
     uint64_t hash = 0;

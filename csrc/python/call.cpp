@@ -44,6 +44,27 @@ Ref describe(const Match& call) {
     return described;
 }
 
+Ref shared_with_python(TensorHandle tensor) {
+    TensorHandle copy;
+    if (!shim::wrap_for_python || shim::aoti_torch_new_tensor_handle(tensor, &copy))
+        fail(Fault::toolchain, "tune= needs THPVariable_Wrap, which this torch lacks");
+    const std::shared_ptr<void> owner(copy, framework.release);
+    return to_python(copy);
+}
+
+// As `describe`, but with the tensors themselves.
+Ref arguments_of(const Match& call) {
+    Ref arguments = describe(call);
+    for (int i = 0; i < call.plan().arguments; ++i) {
+        if (call.handle(i)) PyTuple_SetItem(arguments.get(), i, shared_with_python(call.handle(i)).release());
+        if (call.plan().items[i].kind != Item::Kind::list) continue;
+        const std::vector<TensorHandle>& tensors = call.list(i).handles;
+        for (size_t k = 0; k < tensors.size(); ++k)
+            PyList_SetItem(PyTuple_GetItem(arguments.get(), i), k, shared_with_python(tensors[k]).release());
+    }
+    return arguments;
+}
+
 class PythonOwner : public Owner {
   public:
     PythonOwner(PyObject* name, PyObject* owner) : name_(to_string(name)), owner_(Ref::share(owner)) {}
@@ -53,6 +74,12 @@ class PythonOwner : public Owner {
         const Ref answer = ask("build", "(O)", tuple_of(key.data(), key.size()).get());
         return {kernel_in(PyTuple_GetItem(answer.get(), 0)),
                 Words(to_string(PyTuple_GetItem(answer.get(), 1))).list<Source>()};
+    }
+
+    Choice choose(const Match& call) override {
+        const WithGil gil;
+        const Ref answer = ask("choose", "(O)", arguments_of(call).get());
+        return {to_ints(PyTuple_GetItem(answer.get(), 0)), PyTuple_GetItem(answer.get(), 1) == Py_True};
     }
 
     Drawn draw(void* generator, int device) override {
@@ -113,6 +140,8 @@ Ref random_key(PyObject* const* args, Py_ssize_t) {
                                PyLong_AsUnsignedLongLongMask(args[1]) / 4, 0);
     return Ref::take(PyLong_FromLongLong((uint64_t(block.a) << 32 | block.b) & INT64_MAX));
 }
+
+Ref forget_choices(PyObject* const*, Py_ssize_t) { return Ref::take(PyLong_FromLongLong(++choices_era)); }
 
 }  // namespace
 
@@ -187,7 +216,8 @@ bool PythonCall::borrow_list(int i, PyObject* object) {
 }
 
 Methods call_methods() {
-    return {method<prepare_calls, 3>("prepare_calls"), method<random_key, 2>("random_key")};
+    return {method<prepare_calls, 3>("prepare_calls"), method<random_key, 2>("random_key"),
+            method<forget_choices, 0>("forget_choices")};
 }
 
 Ref Shortcut::function_of(Shortcut* shortcut) {

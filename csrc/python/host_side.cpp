@@ -143,6 +143,7 @@ class HostCall : public PythonCall {
 Ref HostSide::call(PyObject* const* arguments, bool lenient) {
     HostCall call(*this, arguments);
     if (current_mode() == Mode::checked || !call.take(arguments, lenient)) return {};
+    call.choose();
     const std::shared_ptr<const Record> found = call.find_record();
     if (!found) return call.run_python();
     {

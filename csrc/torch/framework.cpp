@@ -135,6 +135,7 @@ void connect(const std::string& library) {
     framework.upload = cuda::upload;
     framework.multiprocessors = cuda::multiprocessors;
     framework.encode_tensor_map = cuda::encode_tensor_map;
+    framework.settings = settings;
     framework.thread_count = [] {
         uint32_t count = 1;
         shim::torch_get_num_threads(&count);

@@ -36,6 +36,7 @@ constexpr int32_t cpu_device = 0, cuda_device = 1, strided_layout = 0;
       int32_t, int32_t, TensorHandle*)                                                                      \
     X(aoti_torch_aten_fill__Scalar, TensorHandle, double)                                                   \
     X(aoti_torch_copy_, TensorHandle, TensorHandle, int32_t)                                                \
+    X(aoti_torch_new_tensor_handle, TensorHandle, TensorHandle*)                                            \
     X(aoti_torch_delete_tensor_object, TensorHandle)                                                        \
     X(aoti_torch_library_init_impl, const char*, const char*, const char*, uint32_t, LibraryHandle*)        \
     X(aoti_torch_delete_library_object, LibraryHandle)                                                      \

@@ -15,6 +15,7 @@ from opweld.pytorch.module import Module, cxx
 from opweld.pytorch.op import op
 from opweld.pytorch.ragged.array import Ragged
 from opweld.pytorch.tensor_map import tensor_map
+from opweld.tuner.settings import tuning
 
 if TYPE_CHECKING:
     from opweld import cache as cache
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from opweld.frontends.registry.load import load_registry as load_registry
     from opweld.pytorch.npu.aclnn import aclnn as aclnn
     from opweld.redirection.switch import redirect as redirect
+    from opweld.tuner.report import TuningReport as TuningReport
 
 __all__ = [
     "Build",
@@ -45,11 +47,13 @@ __all__ = [
     "op",
     "skip_replay",
     "tensor_map",
+    "tuning",
     "uses_cuda_source",
 ]
 
 # Imported on first use: a public name, and the module that is or holds it.
 _LAZY = {
+    "TuningReport": "opweld.tuner.report",
     "cache": "opweld.cache",
     "diagnose": "opweld.diagnose",
     "aclnn": "opweld.pytorch.npu.aclnn",

@@ -19,7 +19,7 @@ class Build:
     """The function, with its template arguments."""
     arch: str
     values: Mapping[str, object] = field(default_factory=dict)
-    """For an op, its dtypes and template values by name."""
+    """By name: an op's dtypes and template values, or a module's tuned ones."""
     registers: int | None = None
     """Of one thread."""
     spill_bytes: int | None = None

@@ -20,8 +20,13 @@ from opweld.kernels.function import EntryFunction
 from opweld.kernels.parameters import Parameter
 from opweld.kernels.program import Program
 from opweld.kernels.targets import CPU, backend_named
-from opweld.signature.dtypes import dtype_name
+from opweld.kernels.user_warning import warn
+from opweld.signature.dtypes import DTYPES, dtype_name
+from opweld.signature.expression import Expression, read_expression
 from opweld.signature.model import Signature
+from opweld.signature.names import check_names
+from opweld.signature.reader import Reader
+from opweld.signature.tune import Tune
 from opweld.source import structs
 from opweld.source.heads import Compiled
 from opweld.source.scan import Function, scan
@@ -85,6 +90,7 @@ class OpBuilds(Builds):
         self.signature = signature
         self.program = program
         self.variants = variants
+        self._loaded: dict[tuple[Backend, Request], tuple[_native.Kernel, list[tuple[str | None, Parameter]]]] = {}
         sources = {True: program.cuda, False: program.cpu}
         self._entries = {
             is_cuda: EntryFunction.find(signature, source, entry, is_cuda, program.structs(is_cuda))
@@ -112,31 +118,41 @@ class OpBuilds(Builds):
     ) -> tuple[_native.Kernel, list[tuple[str | None, Parameter]]]:
         """The kernel, and its parameters as `parameters.bound` has them."""
         request = self._request(is_cuda, choice)
-        kernel, described, fields = self._load(backend, request, lambda head: self._names(is_cuda, head))
-        return kernel, parameters.bound(request.label, described, fields)
+        if (backend, request) not in self._loaded:  # candidates are loaded for their trials, and one again to stay
+            kernel, described, fields = self._load(backend, request, lambda head: self._names(is_cuda, head))
+            self._loaded[backend, request] = kernel, parameters.bound(request.label, described, fields)
+        return self._loaded[backend, request]
+
+    def names_taken(self, is_cuda: bool) -> set[str]:
+        """By the entry, as template parameters, parameters or their fields."""
+        heads = self._entries[is_cuda].heads if is_cuda in self._entries else []
+        names = {
+            name for head in heads for name in (*head.function.parameters, *(p.name for p in head.function.template))
+        }
+        return names | {path.rpartition(".")[2] for head in heads for paths in head.fields.values() for path in paths}
 
     def _names(self, is_cuda: bool, number: int) -> tuple[tuple[str, ...], Fields]:
         head = self._entries[is_cuda].head(self.signature, number, is_cuda)
         return head.function.parameters, head.fields
 
     def requests(self, arch: str, chosen: Choice) -> Iterator[Request]:
-        """A build for each combination of the dtypes and `variants` that `chosen` leaves open."""
+        """A build for each combination of the dtypes, `variants` and tuned values that `chosen` leaves open."""
         return (request for request, _ in self._open(arch, chosen))
 
     def compile(self, arch: str, chosen: Choice) -> list[Build]:
         """Builds those requests. Raises if no call could bind the parameters of any."""
         backend, misfits, built = backend_named(arch), [], []
-        for request, choice in (wanted := list(self._open(arch, chosen))):
-            entry = backend.build(request)
-            built.append(Build.of(request, arch, entry, choice))
-            codes, head = parameters.of_build(backend, request, entry)
+        wanted = list(self._open(arch, chosen))
+        tuned = [name for name in self.signature.tuned if name not in chosen]
+        for request, choice, build, (codes, head) in _side_by_side(backend, arch, wanted, tuned):
+            built.append(build)
             try:
                 names, fields = self._names(request.is_cuda, head)
                 flat = parameters.bound(request.label, parameters.described(codes, names, fields), fields)
                 parameters.check_bound(self.signature, choice, flat)
             except SignatureError as misfit:
                 misfits.append(misfit)
-        if len(misfits) == len(wanted):
+        if len(misfits) == len(built):
             raise misfits[0]
         return built
 
@@ -145,18 +161,21 @@ class OpBuilds(Builds):
         options: dict[str, Sequence[Any]] = {**self.signature.types, **self.variants}
         for name, value in chosen.items():
             is_dtype = dtype_name(value) in self.signature.types.get(name, ())
-            if not is_dtype and not (name in self.values and isinstance(value, int)):
+            if not is_dtype and not (name in (*self.values, *self.signature.tuned) and isinstance(value, int)):
                 raise ValueError(f"{label} has no build with {name}={value!r}")
             options[name] = [dtype_name(value) if is_dtype else value]
         is_cuda = self.program.uses_cuda(label, CPU if arch == "cpu" else 0, 0)
-        for name in self._entries[is_cuda].template_values(self.signature):
+        compiled = self._entries[is_cuda].template_values(self.signature)
+        options |= {name: values for name, values in self.signature.tune if name in compiled and name not in options}
+        for name in compiled:
             scalar = next((scalar for scalar in self.signature.scalars if scalar.name == name), None)
             if scalar and (scalar.kind == "bool" or scalar.has_default):
                 options.setdefault(name, (False, True) if scalar.kind == "bool" else (scalar.default,))
             if name not in options:
                 raise ValueError(f"{label}: give {name}=, or list its values in variants=")
-        for values in itertools.product(*options.values()):
-            choice = dict(zip(options, values, strict=True))
+        choices = [dict(zip(options, values, strict=True)) for values in itertools.product(*options.values())]
+        condition = self.signature.requires if self.signature.requirement_is_tuned else None
+        for choice in [choice for choice in choices if may_hold(condition, choice)] or choices[:1]:
             yield self._request(is_cuda, choice), choice
 
     def _request(self, is_cuda: bool, choice: Choice) -> Request:
@@ -175,6 +194,38 @@ class OpBuilds(Builds):
         )
 
 
+def may_hold(condition: Expression | None, choice: Choice) -> bool:
+    """It may if it has a name that only a call gives a value."""
+    values = {f"sizeof({name})": dtype.size for name, dtype in DTYPES.items()}
+    values |= {f"sizeof({name})": DTYPES[value].size for name, value in choice.items() if isinstance(value, str)}
+    try:
+        return condition is None or bool(condition.evaluate(values | dict(choice)))
+    except KeyError:
+        return True
+
+
+def _side_by_side(
+    backend: Backend, arch: str, wanted: Sequence[tuple[Request, Choice]], tuned: Sequence[str]
+) -> Iterator[tuple[Request, Choice, Build, tuple[Sequence[int], int]]]:
+    """Builds each, and gives what `parameters.of_build` does too. A candidate that the compiler rejects is left
+    out, with a warning, unless it has the first one's `tuned` values.
+    """
+    from opweld.toolchain import process
+
+    def build(request: Request, choice: Choice) -> tuple[Build, tuple[Sequence[int], int]]:
+        entry = backend.build(request)
+        return Build.of(request, arch, entry, choice), parameters.of_build(backend, request, entry)
+
+    with process.build_pool(process.jobs()) as pool:
+        for (request, choice), job in zip(wanted, [pool.submit(build, *each) for each in wanted], strict=True):
+            try:
+                yield request, choice, *job.result()
+            except CompileError as error:
+                if all(choice.get(name) == wanted[0][1].get(name) for name in tuned):
+                    raise
+                warn(f"the candidate {request.written_instance} does not build: {str(error).splitlines()[0]}")
+
+
 class Instance(NamedTuple):
     """A function of a module, with its template arguments as C++."""
 
@@ -185,9 +236,23 @@ class Instance(NamedTuple):
 class ModuleBuilds(Builds):
     """A module's: one for each instance that is launched or called."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(
+        self, program: Program, tune: Tune = (), requires: str | None = None, tunes_unasked: bool = True
+    ) -> None:
         super().__init__()
         self.program = program
+        self.tune = tune
+        self.requires = requires
+        self.tunes_unasked = tunes_unasked
+        self.tuners: dict[Any, Any] = {}
+        """By instance and by the tuned names that its launch has."""
+        self.requirement: Expression | None = None
+        if requires is not None:
+            reader = Reader(requires, "requires= of a module")
+            self.requirement = read_expression(reader, condition=True)
+            reader.expect("", "an operator or the end")
+            named = [name for function in self.functions for name in function.parameters]
+            check_names(reader, self.requirement, [*dict(tune), *named, *(f"{name}_numel" for name in named)], ())
         self.variants: dict[str, tuple[str, ...]] = {}
         """The template arguments that a wheel is to hold, by parameter."""
         self.named: dict[Instance, None] = {}
@@ -206,6 +271,45 @@ class ModuleBuilds(Builds):
     def defined(self, name: str, is_cuda: bool) -> list[Function]:
         return [function for function in self._functions[is_cuda] if function.answers_to(name)]
 
+    def _first(self, name: str) -> Function | None:
+        return next((function for function in self.functions if function.answers_to(name)), None)
+
+    def parameter_names(self, name: str) -> tuple[str, ...]:
+        return function.parameters if (function := self._first(name)) else ()
+
+    def tuned_parameters(self, name: str) -> list[str]:
+        """Of the function's template."""
+        template = function.template if (function := self._first(name)) else ()
+        return [parameter.name for parameter in template if parameter.name in dict(self.tune)]
+
+    def untuned_needed(self, name: str) -> int:
+        """How many template arguments an open instance must be given."""
+        template = function.template if (function := self._first(name)) else ()
+        return sum(not parameter.default and parameter.name not in dict(self.tune) for parameter in template)
+
+    def is_open(self, instance: Instance) -> bool:
+        """Whether it is tuned. One that is given more arguments than its untuned parameters takes them in order."""
+        function = self._first(instance.name) if self.tune else None
+        tuned = len(self.tuned_parameters(instance.name)) if function else 0
+        return function is not None and (not tuned or len(instance.template) <= len(function.template) - tuned)
+
+    def completed(self, instance: Instance, candidate: Mapping[str, int]) -> Instance:
+        """An open one with a candidate's values among its arguments."""
+        function, given, tuned = (
+            self._first(instance.name),
+            list(instance.template),
+            self.tuned_parameters(instance.name),
+        )
+        arguments: list[str] = []
+        for parameter in function.template if function and tuned else ():
+            if parameter.name in tuned:
+                arguments.append(str(int(candidate[tuned.pop(0)])))
+            elif given or (tuned and parameter.default):
+                arguments.append(given.pop(0) if given else " ".join(parameter.default))
+            elif not parameter.default:
+                raise CompileError(f'{instance.name} needs its template argument {parameter.name}: module["name", ...]')
+        return Instance(instance.name, (*arguments, *given))
+
     def is_host_function(self, name: str) -> bool:
         return any(not function.is_kernel for function in self.defined(name, is_cuda=True))
 
@@ -220,14 +324,26 @@ class ModuleBuilds(Builds):
         found = self.defined(instance.name, is_cuda)
         return (found[0].parameters, self._structs[is_cuda].of(found[0], instance.template)) if found else ((), {})
 
-    def compile(self, instance: Instance, arch: str) -> Build:
+    def compile(self, instance: Instance, arch: str) -> list[Build]:
         in_cpu = bool(self.defined(instance.name, is_cuda=False))
         is_called = self.is_host_function(instance.name) or (arch == "cpu" and in_cpu)
-        request = self.request(instance, is_kernel=not is_called, prefers_cuda=arch != "cpu")
-        backend = backend_named(arch)
-        codes, _ = parameters.of_build(backend, request, entry := backend.build(request))
-        parameters.check_passable(instance.name, parameters.described(codes, *self._names(instance, request.is_cuda)))
-        return Build.of(request, arch, entry, {})
+        tuned = self.tuned_parameters(instance.name) if self.is_open(instance) else []
+        choices = [
+            dict(zip(tuned, each, strict=True)) for each in itertools.product(*map(dict(self.tune).__getitem__, tuned))
+        ]
+        wanted = [
+            (
+                self.request(self.completed(instance, choice) if tuned else instance, not is_called, arch != "cpu"),
+                choice,
+            )
+            for choice in [choice for choice in choices if may_hold(self.requirement, choice)] or choices[:1]
+        ]
+        built = []
+        for request, _, build, (codes, _) in _side_by_side(backend_named(arch), arch, wanted, tuned):
+            names = self._names(Instance(instance.name, request.template), request.is_cuda)
+            parameters.check_passable(instance.name, parameters.described(codes, *names))
+            built.append(build)
+        return built
 
     def request(self, instance: Instance, is_kernel: bool, prefers_cuda: bool) -> Request:
         """A function from a header or a macro is left for the compiler to find."""
@@ -258,9 +374,10 @@ class ModuleBuilds(Builds):
 
     def listed_instances(self, function: Function) -> list[Instance]:
         """Each combination of `variants`, with and without the parameters that have defaults."""
-        listed = itertools.takewhile(lambda parameter: parameter.name in self.variants, function.template)
+        template = [parameter for parameter in function.template if parameter.name not in dict(self.tune)]
+        listed = itertools.takewhile(lambda parameter: parameter.name in self.variants, template)
         values = [self.variants[parameter.name] for parameter in listed]
-        counts = range(sum(not parameter.default for parameter in function.template), len(values) + 1)
+        counts = range(sum(not parameter.default for parameter in template), len(values) + 1)
         return [Instance(function.name, each) for count in counts for each in itertools.product(*values[:count])]
 
     def requests(self, instance: Instance) -> Iterator[tuple[Request, bool]]:

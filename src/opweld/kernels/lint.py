@@ -58,7 +58,7 @@ def _needs_another_launch(signature: Signature, code: list[tuple[str, str]]) -> 
     uncovered = {name for other in others for name in _extents(other)} - _extents(tensor)
     uncovered -= {f"{other.name}_numel" for other in others if _shape(other) == _shape(tensor)}
     if others and is_odd_one:
-        uncovered |= set(signature.integers) - _extents(tensor) - _named(tensor)
+        uncovered |= set(signature.integers) - set(signature.tuned) - _extents(tensor) - _named(tensor)
     if uncovered and (bounds := uncovered.intersection(_bounds_of_the_index(code))):
         return f"compares its thread's index with {min(bounds)}"
     if others and is_odd_one and (atomic := re.search(r"\batomic[A-Z]\w*", whole)):

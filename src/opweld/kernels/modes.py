@@ -19,6 +19,7 @@ class Mode(enum.IntEnum):
     NORMAL = 0
     EMULATE = 1
     CHECKED = 2
+    PROFILED = 3
 
 
 _lock = threading.Lock()

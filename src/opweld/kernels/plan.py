@@ -11,6 +11,7 @@ from opweld.signature.dtypes import DTYPES
 from opweld.signature.expression import BINARY, Expression, Step
 from opweld.signature.launch import Launch
 from opweld.signature.model import MULTIPROCESSORS, Scalar, Signature, Tensor
+from opweld.signature.sizing import Sizing
 
 _OPERATIONS = ("integer", "real", "name", "and", "or", *BINARY, "if")
 _KINDS = ("tensor", "ragged", "offsets", "list", "int", "float", "bool", "dtype", "generator")
@@ -51,7 +52,7 @@ class Plan:
         slots += [] if MULTIPROCESSORS in signature.own_names else [MULTIPROCESSORS]
         for variable in signature.types:
             slots += [variable, f"acc({variable})", f"sizeof({variable})", f"sizeof(acc({variable}))"]
-        slots += signature.found
+        slots += [*signature.tuned, *signature.found]
         if len(slots) > MAX_SLOTS:
             raise SignatureError(f"{signature.qualified_name} has {len(slots)} names; the limit is {MAX_SLOTS}")
         self._slot_count = len(slots)
@@ -73,8 +74,11 @@ class Plan:
                 words += [_SOURCES.index("slot"), self._slots[name], 0]
         return packed(words)
 
-    def encode(self, launch: Launch | None, key: Sequence[str]) -> bytes:
-        """`key` names the type variables and values that decide which build runs, or that a host side takes."""
+    def encode(self, launch: Launch | None, key: Sequence[str], sizing: Sizing | None = None) -> bytes:
+        """`key` names the type variables and values that decide which build runs, or that a host side takes.
+
+        `sizing` is for a signature with tuned names.
+        """
         signature = self._signature
         cooperative = Expression((Step("number", int(bool(launch and launch.cooperative))),), "")
         sizes = [*launch.grid, *launch.block, launch.shared, launch.cluster, cooperative] if launch else []
@@ -91,9 +95,11 @@ class Plan:
         words.append(len(signature.equations))
         for name, argument, dim in signature.equations:
             words += [self._slots[name], argument, dim]
-        words += self._expressions([signature.requires] if signature.requires else [])
+        is_plain = signature.requires and not signature.requirement_is_tuned
+        words += self._expressions([signature.requires] if signature.requires and is_plain else [])
         words += self._expressions(sizes)
         words += self._expressions([Expression((Step("name", name),), name) for name in key])
+        words += [self._slots[signature.tuned[0]] if sizing else -1, *self._expressions(sizing.key if sizing else [])]
         return packed(words)
 
     @staticmethod

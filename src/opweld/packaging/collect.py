@@ -18,6 +18,7 @@ from opweld.errors import Error
 from opweld.kernels import builds
 from opweld.kernels.builds import ModuleBuilds, OpBuilds
 from opweld.kernels.program import Program
+from opweld.packaging import choices
 from opweld.packaging.warning import warn
 from opweld.pytorch import handles
 from opweld.pytorch.forward.native import Declared
@@ -25,6 +26,7 @@ from opweld.pytorch.module import builds_of
 from opweld.source.text import Source
 from opweld.toolchain import bundle
 from opweld.toolchain.request import Request
+from opweld.tuner.space import Values
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,15 @@ def collect(root: Path, modules: Sequence[str]) -> Collected:
 
     for op in handles.defined().values():
         forward = op._definition.forward
+        signature = op._definition.signature
+        candidates = choices.shipped(op._candidates().tuner, signature.requires, root) if signature.tune else []
         if isinstance(forward, Declared) and is_ours(forward.program):
-            wanted += _of_op(forward.builds)
+            wanted += _of_op(forward.builds, candidates)
         elif isinstance(forward, Declared) and _is_file_in(root, sys.modules.get(op._definition.module or "")):
             warn(f"the source of {op.name} is outside the package, so the wheel has neither it nor its code")
     for module in builds.alive():
         if isinstance(module, ModuleBuilds) and is_ours(module.program):
-            wanted += _of_module(module, _mentioned(module, root, texts.values()))
+            wanted += _of_module(module, _mentioned(module, root, texts.values()), root)
     return Collected([each for each in wanted if _is_in(root, each.request.source)], files)
 
 
@@ -105,12 +109,14 @@ def _import(root: Path, names: Sequence[str]) -> None:
         shutil.rmtree(bytecode)
 
 
-def _of_op(op: OpBuilds) -> Iterator[Wanted]:
+def _of_op(op: OpBuilds, candidates: Sequence[Values]) -> Iterator[Wanted]:
+    listed = {name: values[0] for name, values in op.signature.tune if name not in op.variants}
     for arch in ["cpu"] + (["gpu"] if op.program.cuda is not None else []):
         try:
-            yield from (Wanted(request, arch == "gpu") for request in op.requests(arch, {}))
+            for chosen in [*candidates, listed] if len(listed) < len(op.signature.tune) else candidates or [{}]:
+                yield from (Wanted(request, arch == "gpu") for request in op.requests(arch, chosen))
         except ValueError:
-            unlisted = [name for name in op.values if name not in op.variants]
+            unlisted = [name for name in op.values if name not in (*op.variants, *op.signature.tuned)]
             _leave_out(op.signature.qualified_name, unlisted, "its")
 
 
@@ -143,7 +149,7 @@ def _members(text: str) -> list[tuple[str, str]]:
     return found
 
 
-def _of_module(module: ModuleBuilds, mentioned: set[str]) -> Iterator[Wanted]:
+def _of_module(module: ModuleBuilds, mentioned: set[str], root: Path) -> Iterator[Wanted]:
     """Every kernel; of the other functions, most of which are helpers, those that Python names."""
     instances = list(module.named)
     for function in module.functions:
@@ -151,7 +157,8 @@ def _of_module(module: ModuleBuilds, mentioned: set[str]) -> Iterator[Wanted]:
             continue
         instances += (listed := module.listed_instances(function))
         if not listed and not any(function.answers_to(instance.name) for instance in instances):
-            unlisted = [p.name for p in function.template if not p.default and p.name not in module.variants]
+            known = [*module.variants, *dict(module.tune)]
+            unlisted = [p.name for p in function.template if not p.default and p.name not in known]
             _leave_out(function.name, unlisted, "its module's")
 
     for name in sorted(mentioned - {"compile", *(instance.name for instance in instances)}):
@@ -159,4 +166,6 @@ def _of_module(module: ModuleBuilds, mentioned: set[str]) -> Iterator[Wanted]:
             warn(f'{name} comes from a header or a macro: to have it built, write module["{name}"] at import')
 
     for instance in dict.fromkeys(instances):
-        yield from itertools.starmap(Wanted, module.requests(instance))
+        is_open = module.is_open(instance)
+        for each in dict.fromkeys(choices.shipped_instances(module, instance, root)) if is_open else [instance]:
+            yield from itertools.starmap(Wanted, module.requests(each))

@@ -21,6 +21,7 @@ from opweld.errors import Error
 from opweld.packaging import architectures, collect, kernels, registry_project, settings
 from opweld.packaging.command import PYTHON_TAG, BuildExtension
 from opweld.packaging.warning import warn
+from opweld.tuner import store
 
 Kind = Literal["wheel", "sdist", "editable"]
 
@@ -67,7 +68,11 @@ def _build(work: Path, arch: Sequence[str], kind: Kind) -> None:
     chosen = architectures.choose(arch, given.architectures)
     distribution = _distribution()
     distribution.package_data = dict(distribution.package_data or {})
-    distribution.package_data[""] = [*distribution.package_data.get("", ()), *(f"**/*.{end}" for end in _SHIPPED)]
+    distribution.package_data[""] = [
+        *distribution.package_data.get("", ()),
+        *(f"**/*.{end}" for end in _SHIPPED),
+        f"**/*{store.SUFFIX}",
+    ]
 
     def command(name: str, **options: object) -> Any:
         distribution.get_option_dict(name).update({key: ("opweld", value) for key, value in options.items()})

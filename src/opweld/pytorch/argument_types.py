@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -35,6 +36,13 @@ def dispatch(signature: Signature, op: Any, *given: Any) -> Any:
     except RuntimeError:
         _check_types(signature, plain)
         raise
+
+
+def checked(signature: Signature, given: Sequence[Any]) -> list[Any]:
+    """The arguments as the op's kernel would get them, with no call."""
+    _check_types(signature, list(given))
+    pairs = zip(signature.arguments, given, strict=True)
+    return [_scalar(signature, item, value) if isinstance(item, Scalar) else value for item, value in pairs]
 
 
 def _scalar(signature: Signature, item: Scalar, value: Any) -> Any:

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
 import io
 import pickle
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opweld.errors import Error, SignatureError
 from opweld.kernels.build import Build
 from opweld.pytorch import private
+from opweld.pytorch.forward.interface import PlanOwner
 from opweld.pytorch.forward.native import Declared
 from opweld.pytorch.registration import DefinedSchema, Definition, Kernels
+from opweld.tuner import settings
+
+if TYPE_CHECKING:
+    from opweld.pytorch.tuning.ops import Candidates
+    from opweld.tuner.report import TuningReport
 
 _lock = threading.RLock()
 _handles: dict[str, Op] = {}
@@ -52,6 +59,29 @@ class Op:
         if not isinstance(forward, Declared):
             raise TypeError(f"{self.name} has a Python host side; compile the kernels of its ow.Module instead")
         return forward.builds.compile(arch, chosen)
+
+    def tune(self, /, *args: Any, **kwargs: Any) -> TuningReport:
+        """Tunes now for calls like `op(*args, **kwargs)`, and prints the report, which it returns. The arguments and
+        the random streams are left as they were.
+
+        `trials=` and `seconds=` set the budget, unless the op has arguments with those names.
+        """
+        from opweld.pytorch.tuning import ops
+
+        candidates = self._candidates()
+        own = self._definition.signature.own_names
+        budget = settings.budget(**{key: kwargs.pop(key) for key in {"trials", "seconds"} - own if key in kwargs})
+        return candidates.tuner.tune(ops.case_of(candidates, args, kwargs), budget)
+
+    def pinned(self, /, **values: int) -> contextlib.AbstractContextManager[None]:
+        """Within it the op takes these tuned values, and the defaults for the rest. It holds for every thread."""
+        return self._candidates().tuner.pinned(values)
+
+    def _candidates(self) -> Candidates:
+        forward = self._definition.forward
+        if not (self._definition.signature.tune and isinstance(forward, PlanOwner)):
+            raise Error(f"{self.name} has nothing to tune: define it with tune=, such as tune={{'BLOCK': (128, 256)}}")
+        return forward.candidates
 
     def __repr__(self) -> str:
         return f"<opweld op {self.signature if self._kernels else self.name}>"

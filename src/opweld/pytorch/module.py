@@ -16,6 +16,7 @@ from opweld.kernels import modes
 from opweld.kernels.build import Build
 from opweld.kernels.builds import Instance, ModuleBuilds
 from opweld.kernels.loaded import PLAIN_LAUNCH
+from opweld.kernels.parameters import Parameter
 from opweld.kernels.program import Program, Text
 from opweld.kernels.targets import CPU
 from opweld.pytorch import arrays, devices, private, tracing
@@ -23,6 +24,7 @@ from opweld.pytorch.autograd import launch_guard
 from opweld.pytorch.spreading import Spreader, device_among
 from opweld.signature.dtypes import DTYPES, dtype_name
 from opweld.signature.reader import suggestion
+from opweld.signature.tune import read_tune
 
 _native.prepare_launches(arrays.convert, tracing.refuse_if_traced)
 
@@ -49,6 +51,10 @@ class Module:
     which may use `<<<>>>`. `module["name", x.dtype, 64]` is an instance of a template. Nothing is copied, and
     autograd sees nothing. `variants` lists the instances that a wheel holds, by the names of template parameters:
     `{"T": (torch.float32, torch.float16), "BLOCK": (64, 128)}`.
+
+    The names in `tune` are chosen by measurement, as an op's are. They fill the template parameters of the same
+    names, and a launch's sizes may be expressions over them and the kernel's parameters:
+    `module.name["cdiv(n, BLOCK)", "BLOCK"](x, n)`. `requires` rules out candidates.
     """
 
     __module__ = "opweld"
@@ -59,6 +65,9 @@ class Module:
         *,
         cpu: Text | None = None,
         variants: Mapping[str, Sequence[object]] | None = None,
+        tune: Mapping[str, Sequence[int]] | None = None,
+        requires: str | None = None,
+        autotune: bool = True,
         defines: Mapping[str, object] | None = None,
         include_dirs: Iterable[Text] = (),
         flags: Iterable[str] = (),
@@ -66,7 +75,11 @@ class Module:
     ) -> None:
         if source is None and cpu is None:
             raise TypeError("a Module needs CUDA source, cpu=, or both")
-        self.__setstate__(Program.of(source, cpu, defines, include_dirs, flags, cpu_flags))
+        program = Program.of(source, cpu, defines, include_dirs, flags, cpu_flags)
+        if requires is not None and not tune:
+            raise TypeError("a module's requires= rules out candidates, so it needs tune=")
+        tuned = read_tune("a module", tune, dict(program.options.defines))
+        self.__setstate__((program, tuned, requires, bool(autotune)))
         if not isinstance(variants, Mapping | None):
             raise TypeError(f"variants is a dict such as {{'BLOCK': (64, 128)}}, not {type(variants).__name__}")
         for name, values in (variants or {}).items():
@@ -74,14 +87,15 @@ class Module:
                 raise TypeError(f"variants= gives '{name}' a tuple of dtypes or ints, got {values!r}")
             self._builds.variants[name] = tuple(_template_argument(f"variants= for {name}", value) for value in values)
 
-    def __getstate__(self) -> Program:
-        return self._builds.program
+    def __getstate__(self) -> tuple[Any, ...]:
+        builds = self._builds
+        return (builds.program, builds.tune, builds.requires, builds.tunes_unasked) if builds.tune else builds.program
 
-    def __setstate__(self, program: Program) -> None:
-        self._builds = ModuleBuilds(program)
-        self._entries: dict[Any, Entry] = {}
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._builds = ModuleBuilds(state) if isinstance(state, Program) else ModuleBuilds(*state)
+        self._entries: dict[Any, Any] = {}
 
-    def __getattr__(self, name: str) -> Entry:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         sources = [source for source in (self._builds.program.cuda, self._builds.program.cpu) if source]
@@ -92,7 +106,7 @@ class Module:
         entry = self.__dict__[name] = self[name]
         return entry
 
-    def __getitem__(self, key: Any) -> Entry:
+    def __getitem__(self, key: Any) -> Any:
         if (entry := self._entries.get(key)) is None:
             name, *template = key if isinstance(key, tuple) and key else (key,)
             if not isinstance(name, str) or "<" in name:
@@ -100,9 +114,19 @@ class Module:
                     f'a module is indexed by name, as in module["name", x.dtype], got {key!r}; '
                     "a launch is module.name[grid, block](...)"
                 )
-            entry = self._entries[key] = Entry(self, name, tuple(_template_argument(name, t) for t in template))
-            self._builds.named[entry._instance] = None
+            instance = Instance(name, tuple(_template_argument(name, t) for t in template))
+            if self._builds.is_open(instance):
+                from opweld.pytorch.tuning.launches import TunedEntry  # which most programs do without
+
+                entry = self._entries[key] = TunedEntry(self, instance)
+            else:
+                entry = self._entries[key] = Entry(self, *instance)
+            self._builds.named[instance] = None
         return entry
+
+    def _plain(self, instance: Instance) -> Entry:
+        """With all its template arguments."""
+        return self._entries.get((None, instance)) or self._entries.setdefault((None, instance), Entry(self, *instance))
 
     def __repr__(self) -> str:
         names = dict.fromkeys(function.name for function in self._builds.functions)
@@ -111,9 +135,10 @@ class Module:
     def compile(self, name: str, *template: object, arch: str = "cpu") -> list[Build]:
         """Builds into the cache without running, for `cpu` or a GPU architecture such as `sm_90`.
 
-        Each build tells its `registers`, `spill_bytes`, `shared_bytes` and `ptx`.
+        Each build tells its `registers`, `spill_bytes`, `shared_bytes` and `ptx`. A tuned template gives one
+        for each candidate.
         """
-        return [self._builds.compile(self[(name, *template)]._instance, arch)]
+        return self._builds.compile(self[(name, *template)]._instance, arch)
 
 
 class Entry:
@@ -186,6 +211,10 @@ class _Builds(devices.TorchLaunchable):
         device = self.default_device() if device is None else device
         self.on(device, mode)
         return device, *self._spreaders[device, mode].spread(arguments)
+
+    def parameters(self, device: int, mode: int) -> Sequence[Parameter]:
+        self.on(device, mode)
+        return self._spreaders[device, mode].parameters
 
     def default_device(self) -> int:
         """The current GPU if there is one."""

@@ -40,6 +40,8 @@ def op(
     requires: str | None = None,
     types: Mapping[str, Iterable[object]] | None = None,
     variants: Mapping[str, Sequence[int]] | None = None,
+    tune: Mapping[str, Sequence[int]] | None = None,
+    autotune: bool = True,
     backward: Callable[..., Mapping[str, Any]] | Literal[False] | None = None,
     jvp: Callable[..., Mapping[str, Any]] | None = None,
     batch: str | Sequence[str] | None = None,
@@ -72,6 +74,10 @@ def op(
         requires: A condition on dimensions and scalars, checked at each call.
         types: The dtypes of each type variable; `T` is the four floating ones by default.
         variants: The template values to build ahead of time.
+        tune: Values to choose by measurement, the default first: `{"BLOCK": (128, 256)}`. They serve as template
+            parameters, in the launch's sizes, `scratch` and `requires`, or as a host side's parameters.
+        autotune: The first call for a device, dtypes and size class tunes. With False, only `op.tune` and
+            `ow.tuning` do.
         backward: Picks inputs, results, dimensions, `grad_<result>` and `needs` by its parameters'
             names, and returns `{input name: gradient}`. With False, autograd does not see the op.
         jvp: Forward mode, in the same style: picks `tangent_<input>`, and returns `{result name: tangent}`.
@@ -87,7 +93,7 @@ def op(
         cpu_flags: For the host compiler.
     """
     program = Program.of(source, cpu, defines, include_dirs, flags, cpu_flags)
-    parsed = parse(signature, types, requires, dict(program.options.defines), scratch)
+    parsed = parse(signature, types, requires, dict(program.options.defines), scratch, tune)
     parsed = with_batch(with_torch_dtypes(parsed), batch)
     if jvp is not None and backward is False:
         raise SignatureError(f"{parsed.qualified_name}: with backward=False autograd does not see it, nor its jvp=")
@@ -100,6 +106,8 @@ def op(
         raise SignatureError("entry= is a function's name, and variants= a dict such as {'C': (64, 128)}")
     if not all(isinstance(choice, bool | None) for choice in (pure, capturable, replay)):
         raise SignatureError(f"{parsed.qualified_name}: replay=, pure= and capturable= are True or False")
+    if not isinstance(autotune, bool):
+        raise SignatureError(f"{parsed.qualified_name}: autotune= is True or False; the values to try go in tune=")
     if capturable and parsed.found:
         raise SignatureError(
             f"{parsed.qualified_name} cannot be capturable: only the data decides '{parsed.found[0]}', and learning "
@@ -124,7 +132,7 @@ def op(
         if replay:
             raise SignatureError(f"{parsed.qualified_name}: replay= is for a Python host side; this op runs no Python")
         launch = Launch.of(parsed, threads, grid, block, shared, dict(program.options.defines), cluster, cooperative)
-        declared = Declared(parsed, program, entry or parsed.name, launch, dict(variants or {}))
+        declared = Declared(parsed, program, entry or parsed.name, launch, dict(variants or {}), autotune)
         if kernel := declared.builds.kernel:
             lint.in_launch(parsed, kernel, launch_given, program.options.include_dirs)
         elif launch_given:
@@ -137,7 +145,7 @@ def op(
         raise SignatureError(f"{parsed.qualified_name} has no source to build; give those settings to its ow.Module")
     if scratch is not None:
         raise SignatureError(f"{parsed.qualified_name}: scratch= needs a source; a host side allocates its own")
-    return lambda function: define(HostSide(parsed, function, replay))
+    return lambda function: define(HostSide(parsed, function, replay, autotune))
 
 
 def _importable(frame: FrameType) -> str | None:

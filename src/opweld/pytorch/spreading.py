@@ -45,13 +45,13 @@ class Spreader:
 
     def __init__(self, name: str, parameters: Sequence[Parameter], device: int) -> None:
         self._name = name
-        self._parameters = parameters
+        self.parameters = parameters
         self._device = device
 
     def spread(self, arguments: Sequence[Any]) -> Iterator[Any]:
-        if len(arguments) != len(self._parameters):
-            raise TypeError(f"{self._name}: expected {len(self._parameters)} arguments, got {len(arguments)}")
-        for i, (parameter, value) in enumerate(zip(self._parameters, arguments, strict=True)):
+        if len(arguments) != len(self.parameters):
+            raise TypeError(f"{self._name}: expected {len(self.parameters)} arguments, got {len(arguments)}")
+        for i, (parameter, value) in enumerate(zip(self.parameters, arguments, strict=True)):
             about = f"{self._name}: argument {repr(parameter.name) if parameter.name else i + 1}"
             if parameter.fields and isinstance(value, dict):
                 given = self._by_path(about, parameter, value)
@@ -142,17 +142,15 @@ def _from_ctypes(about: str, parameter: Parameter, value: Any) -> bytes:
                 f"but {kind.__name__} has it as {own.size} at {own.offset}"
             )
     if (recording := _native.recording()) and (
-        _has_pointers(kind) or any(f.kind == "pointer" for f in parameter.fields)
+        has_pointers(kind) or any(f.kind == "pointer" for f in parameter.fields)
     ):
         recording.refuse(f"pass addresses in a {kind.__name__}, and not tensors in a dict")
     return bytes(value)
 
 
-def _has_pointers(kind: Any) -> bool:
+def has_pointers(kind: Any) -> bool:
     if issubclass(kind, ctypes.Structure | ctypes.Union):
-        return any(_has_pointers(field[1]) for field in kind._fields_)
+        return any(has_pointers(field[1]) for field in kind._fields_)
     return (
-        _has_pointers(kind._type_)
-        if issubclass(kind, ctypes.Array)
-        else kind._type_ == "P" or hasattr(kind, "contents")
+        has_pointers(kind._type_) if issubclass(kind, ctypes.Array) else kind._type_ == "P" or hasattr(kind, "contents")
     )

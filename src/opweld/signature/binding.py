@@ -80,7 +80,8 @@ class Binding:
             self.values.setdefault(dimension, 0)
         for tensor, value, place in tensors:
             self._check(tensor, value, place)
-        self._check_requirement()
+        if not signature.requirement_is_tuned:
+            self.check_requirement()
 
     def shape(self, tensor: Tensor, place: int | None = None) -> tuple[Any, ...]:
         sizes = [self.size(dim, f"a dimension of '{tensor.name}'") + tensor.excess for dim in tensor.dims]
@@ -194,7 +195,7 @@ class Binding:
                 f"{list(shape)}{where}, got {list(value.shape)}"
             )
 
-    def _check_requirement(self) -> None:
+    def check_requirement(self) -> None:
         """A condition on symbols waits for the real call: deciding it now would specialise the graph."""
         condition = self.signature.requires
         if condition is None:

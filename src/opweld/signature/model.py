@@ -106,6 +106,8 @@ class Signature:
     equations: tuple[Equation, ...] = ()
     batch: tuple[str, ...] = ()
     """The dimensions, and perhaps `...`, along which the op's work is independent."""
+    tune: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    """The names whose values are chosen by measurement, each with those that it may have."""
 
     @property
     def qualified_name(self) -> str:
@@ -131,9 +133,19 @@ class Signature:
 
     @cached_property
     def integers(self) -> tuple[str, ...]:
-        """The dimensions, the sizes of lists, and the ints and bools that cannot be None."""
+        """The dimensions, the sizes of lists, the ints and bools that cannot be None, and the tuned names."""
         whole = (scalar.name for scalar in self.scalars if scalar.kind in ("int", "bool") and not scalar.optional)
-        return (*self.dimensions, *whole, *(name for item in self.lists for name in self.sizes_of(item) if name))
+        sizes = (name for item in self.lists for name in self.sizes_of(item) if name)
+        return (*self.dimensions, *whole, *sizes, *self.tuned)
+
+    @cached_property
+    def tuned(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.tune)
+
+    @property
+    def requirement_is_tuned(self) -> bool:
+        """Then it is a test for candidates, and a call fails it only if they all do."""
+        return self.requires is not None and any(name in self.tuned for name in self.requires.names)
 
     @cached_property
     def lists(self) -> tuple[Tensor, ...]:
@@ -150,7 +162,7 @@ class Signature:
     @cached_property
     def own_names(self) -> frozenset[str]:
         """Those that it declares. A built-in name never takes the place of one."""
-        items = (item.name for item in (*self.arguments, *self.results, *self.scratch))
+        items = (*(item.name for item in (*self.arguments, *self.results, *self.scratch)), *self.tuned)
         return frozenset(
             (*items, *self.dimensions, *self.found, *self.types, *(f"{t.name}_numel" for t in self.tensors))
         )

@@ -13,6 +13,7 @@ from opweld.signature.expression import Expression, Step, read_expression, read_
 from opweld.signature.model import DEVICE, MAX_RANK, MULTIPROCESSORS, NUMBERS, Equation, Scalar, Signature, Tensor
 from opweld.signature.names import Names, check_names
 from opweld.signature.reader import Reader, Word, suggestion
+from opweld.signature.tune import read_tune
 
 MAX_ARGUMENTS = 60
 """Results included; a ragged one counts twice. The dispatcher itself stops at 64."""
@@ -32,11 +33,14 @@ def parse(
     requires: str | None = None,
     defines: Iterable[str] = (),
     scratch: str | None = None,
+    tune: Mapping[str, Iterable[int]] | None = None,
 ) -> Signature:
     if isinstance(text, str) and "__global__" in text:
         raise SignatureError("the signature comes first and the source second, as in ow.op(signature, source)")
     parser = _Parser(Reader(text, "the signature"), _declared_types(types), defines)
     signature = parser.signature()
+    if tune is not None:
+        signature = parser.with_tune(signature, tune)
     if scratch is not None:
         signature = parser.with_scratch(signature, Reader(scratch, f"scratch= of {signature.qualified_name}"))
     if requires is None:
@@ -125,6 +129,14 @@ class _Parser:
             check_names(reader, dim, for_results, signature.types, advice)
         return signature
 
+    def with_tune(self, signature: Signature, given: Mapping[str, Iterable[int]]) -> Signature:
+        label = signature.qualified_name
+        tune = read_tune(label, given, {*self.names.roles, *signature.own_names, *signature.integers, MULTIPROCESSORS})
+        if len(self.arguments) + len(self.results) + len(tune) > MAX_ARGUMENTS:
+            raise SignatureError(f"{label}: the limit is {MAX_ARGUMENTS} arguments, results and names in tune=")
+        self.names.roles |= {name: "in tune=" for name, _ in tune}
+        return replace(signature, tune=tune)
+
     def with_scratch(self, signature: Signature, reader: Reader) -> Signature:
         """Scratch is written as results are, and its names join the signature's."""
         self.reader = self.names.reader = reader
@@ -142,7 +154,7 @@ class _Parser:
             for dim in tensor.dims:
                 check_names(reader, dim, known, signature.types)
             scratch.append(tensor)
-            if len(self.arguments) + len(self.results) + len(scratch) > MAX_ARGUMENTS:
+            if len(self.arguments) + len(self.results) + len(signature.tune) + len(scratch) > MAX_ARGUMENTS:
                 reader.fail(f"too many tensors; the limit is {MAX_ARGUMENTS}, with arguments and results", start)
             if reader.peek().text:
                 reader.expect(",", "',' or the end")

@@ -19,7 +19,7 @@ _MOST_HEADERS = 64
 def reached(function: scan.Function, source: Source, include_dirs: Sequence[Path]) -> list[tuple[str, str]]:
     """Each piece's name and its tokens with spaces between, the function's own first. It goes by names alone."""
     pieces = defaultdict(list)
-    for text in _with_headers(source, include_dirs):
+    for text in with_headers(source, include_dirs):
         for name, words in scan.named_pieces(text):
             pieces[name].append(words)
     pieces.pop(function.name.rpartition("::")[2], None)
@@ -29,7 +29,7 @@ def reached(function: scan.Function, source: Source, include_dirs: Sequence[Path
     return [(name, " ".join(words)) for name, words in found]
 
 
-def _with_headers(source: Source, include_dirs: Sequence[Path]) -> Iterator[str]:
+def with_headers(source: Source, include_dirs: Sequence[Path]) -> Iterator[str]:
     """The text, and that of the user's own headers."""
     sources, seen = [source], set[Path]()
     for each in sources:  # grows as it goes

@@ -21,9 +21,11 @@ from opweld.pytorch.handles import Op
 from opweld.pytorch.ragged.array import Ragged
 from opweld.pytorch.tensors import bind, map_tensors, unpack
 from opweld.signature.dtypes import FP8
+from opweld.testing import _candidates
 from opweld.testing._compare import Comparison
 from opweld.toolchain import nvrtc
 from opweld.toolchain.request import Request
+from opweld.tuner import settings
 
 Tensors = dict[str, torch.Tensor]
 Layout = Callable[[torch.Tensor], torch.Tensor]
@@ -37,6 +39,7 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
     equal_nan: bool = False,
+    every_candidate: bool | None = None,
     **kwargs: Any,
 ) -> None:
     """Holds `op(*args, **kwargs)` against `reference`, which gets copies of the same arguments and writes
@@ -51,11 +54,25 @@ def check(
 
     Gradients are checked for the inputs that require them or, if none does and the op has a backward, for
     every floating input. They come from autograd through `reference`, as do the tangents for a `jvp=`.
+
+    An op with `tune=` is not tuned. Its candidates that fit the call run in checked mode too: all of them if there
+    are at most 32 or with `every_candidate=True`, else a choice in which each value appears; with False, none.
     """
+    if every_candidate is not None and isinstance(op, Op) and "every_candidate" in op._definition.signature.own_names:
+        kwargs["every_candidate"], every_candidate = every_candidate, None
+    with settings.paused():
+        _check(op, reference, _Case.of(op, args, kwargs), Comparison(rtol, atol, equal_nan), every_candidate)
+
+
+def _check(
+    op: Callable[..., Any],
+    reference: Callable[..., Any],
+    case: _Case,
+    comparison: Comparison,
+    every_candidate: bool | None,
+) -> None:
     if not callable(reference):
         raise TypeError(f"the reference is a function of the op's arguments, got {type(reference).__name__}")
-    case = _Case.of(op, args, kwargs)
-    comparison = Comparison(rtol, atol, equal_nan)
     expected = case.run(reference, case.device, torch.clone)
     name = getattr(op, "name", getattr(op, "__name__", "the op"))
 
@@ -72,6 +89,12 @@ def check(
     earlier = _checked_launches()
     with modes.checked():
         stage("in checked mode", case.device)
+        if isinstance(op, Op) and op._definition.signature.tune and every_candidate is not False:
+            given = list(case.arguments.items())
+            call = [value for _, value in given[: case.positional]], dict(given[case.positional :])
+            for candidate in _candidates.each_pinned(op, *call, every=bool(every_candidate)):
+                with candidate as values:
+                    stage(f"in checked mode with {values}", case.device)
     ran = [request for key, (request, count) in _checked_launches().items() if count > earlier.get(key, (None, 0))[1]]
     for device in case.devices():
         stage(f"on {device}", device)

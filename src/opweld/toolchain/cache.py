@@ -133,7 +133,7 @@ def _add(label: str, recipe: Mapping[str, object], build: Callable[[Path], Built
     key = _key(recipe)
     root = cache_folder.writable_folder()
     try:
-        with _lock(root / f"{key}.lock"):
+        with lock(root / f"{key}.lock"):
             if entry := _reused(label, _look_up(root / key)):
                 return entry
             with build_log.building(label, root / key):
@@ -279,12 +279,12 @@ def _discard(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _lock(path: Path) -> Iterator[None]:
+def lock(path: Path, extra_patience: float = 0) -> Iterator[None]:
     """Only saves duplicate work, so where it cannot be had the build goes on without it."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             file = stack.enter_context(path.open("ab"))
-            deadline = time.monotonic() + _PATIENCE_S
+            deadline = time.monotonic() + _PATIENCE_S + extra_patience
             while time.monotonic() < deadline:
                 try:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -13,7 +13,8 @@ from opweld.errors import ToolchainError
 
 MANIFEST = "manifest.json"
 TOTAL = "total-size"
-OURS = rf"[0-9a-f]{{32}}(\.lock|\.log|\..+\.tmp)?|{TOTAL}"
+TUNED = "-tuned"
+OURS = rf"[0-9a-f]{{32}}({TUNED}|\.lock|\.log|\..+\.tmp)?|{TOTAL}"
 """The names that the cache gives to what it writes into its folder."""
 
 _DEFAULT_LIMIT = 5 * 10**9

@@ -44,6 +44,12 @@ def run(command: Sequence[str | Path], scratch: Path | None, tools: Path | None 
             raise
 
 
+def jobs() -> int:
+    """How many builds to run at once."""
+    given = os.environ.get("MAX_JOBS", "")
+    return int(given) if given.isdigit() and int(given) else len(os.sched_getaffinity(0))
+
+
 @contextlib.contextmanager
 def build_pool(jobs: int, stops_at_an_error: bool = False) -> Iterator[ThreadPoolExecutor]:
     """Threads for builds. By default, those that have begun go on after an error, to be cached. Ctrl-C ends them."""

@@ -28,7 +28,9 @@ def parse(report: str) -> dict[str, Resources]:
     found = {}
     for part in report.split("Compiling entry function '")[1:]:
         symbol = part.partition("'")[0]
-        frame = re.search(rf"properties for {re.escape(symbol)}\s+(\d+) bytes stack frame, (\d+) bytes spill st", part)
+        frame = re.search(
+            rf"properties for {re.escape(symbol)}\n\D+(\d+) bytes stack frame, (\d+) bytes spill st", part
+        )
         if used := re.search(r"Used (\d+) registers(?:.*?(\d+) bytes smem)?", part):
             local, spilled = map(int, frame.groups()) if frame else (0, 0)
             found[symbol] = Resources(int(used[1]), spilled, local, int(used[2] or 0))

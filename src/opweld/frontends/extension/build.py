@@ -6,7 +6,6 @@ The library has no symbol of torch or of Python in it, so it runs under any vers
 from __future__ import annotations
 
 import functools
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -62,7 +61,7 @@ def _objects(extension: Extension, target: Target, verbose: bool) -> dict[Path, 
     # CUDA files come last. The others are quick to show their errors; and nvcc leaves a host stub that exits under
     # the name of each __device__ function, which the linker must not take.
     sources = sorted(extension.sources, key=lambda path: not is_cuda(path))[::-1]
-    with process.build_pool(_jobs(), stops_at_an_error=True) as pool:
+    with process.build_pool(process.jobs(), stops_at_an_error=True) as pool:
         compiled = {path: pool.submit(_object, extension, target, path, verbose) for path in sources}
         prepared = pool.submit(target.prepare)
         progress.wait(f"{extension.name} for {target}", compiled)
@@ -81,11 +80,6 @@ def _library(extension: Extension, target: Target, objects: dict[Path, cache.Cac
 
     recipe = target.link_recipe(extension) | {"objects": [entry.digests[_OBJECT] for entry in objects.values()]}
     return cache.cached(f"{extension.name} for {target}", recipe, link)
-
-
-def _jobs() -> int:
-    given = os.environ.get("MAX_JOBS", "")
-    return int(given) if given.isdigit() and int(given) else len(os.sched_getaffinity(0))
 
 
 def _require_module(extension: Extension) -> None:

@@ -50,7 +50,9 @@ def emulated(flavour: Flavour, has_cuda: bool) -> str:
     return modes.architecture() if has_cuda and flavour != Flavour.GPU else ""
 
 
-def fill(module: ModuleType, library_for: LibraryFor, first: Flavour, has_cuda: bool, cpu: str | None = None) -> None:
+def fill(
+    module: ModuleType, library_for: LibraryFor, first: Flavour, has_cuda: bool, cpu: str | None = None
+) -> None:
     """Gives `module` what the library of the flavour `first` defines, and registers its ops.
 
     Any other library is asked for at its first call. An extension with no CUDA source has no GPU flavour: its CPU

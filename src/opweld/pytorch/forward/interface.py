@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import torch
 
@@ -11,6 +11,9 @@ from opweld import _native
 from opweld.pytorch import private
 from opweld.pytorch.copies import CopyWarning
 from opweld.signature.model import Signature
+
+if TYPE_CHECKING:
+    from opweld.pytorch.tuning.ops import Candidates
 
 
 class Registered(NamedTuple):
@@ -31,6 +34,17 @@ class PlanOwner:
 
     def __init__(self, copies: CopyWarning) -> None:
         self._copies = copies
+
+    @property
+    def candidates(self) -> Candidates:
+        """For a signature with tuned names."""
+        raise NotImplementedError
+
+    @private.never_compiled
+    def choose(self, arguments: Sequence[Any]) -> tuple[tuple[int, ...], bool]:
+        from opweld.pytorch.tuning import ops  # which most programs do without
+
+        return ops.choose(self.candidates, arguments)
 
     @private.never_compiled
     def allocate(self, size: int, device: str) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -23,11 +24,18 @@ from opweld.signature.binding import Binding, Described
 from opweld.signature.dtypes import NAMES_BY_CODE
 from opweld.signature.launch import Launch
 from opweld.signature.model import MULTIPROCESSORS, Signature
+from opweld.signature.sizing import Sizing
 
 
 class Declared(PlanOwner):
     def __init__(
-        self, signature: Signature, program: Program, entry: str, launch: Launch, variants: Mapping[str, Sequence[int]]
+        self,
+        signature: Signature,
+        program: Program,
+        entry: str,
+        launch: Launch,
+        variants: Mapping[str, Sequence[int]],
+        tunes_unasked: bool = True,
     ) -> None:
         super().__init__(CopyWarning(signature, by_name_alone=False))
         self.signature = signature
@@ -35,6 +43,7 @@ class Declared(PlanOwner):
         self.entry = entry
         self.launch = launch
         self.variants = variants
+        self.tunes_unasked = tunes_unasked
         self.last_built: tuple[int, int, Choice] | None = None
         name = self.signature.qualified_name
         if self.signature.found:
@@ -44,20 +53,58 @@ class Declared(PlanOwner):
             )
         self.builds = OpBuilds(signature, program, entry, variants)
         self._plan = Plan(self.signature)
+        self.sizing = Sizing.of(signature, launch, self.builds.values) if signature.tune else None
+        for unused in (
+            tuned for tuned in signature.tuned if tuned not in self.names_used(True) | self.names_used(False)
+        ):
+            raise SignatureError(
+                f"{name}: nothing uses '{unused}' of tune=. Make it a template parameter of {entry}, as in "
+                f"template <int {unused}>, or name it in the launch's sizes"
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Declared, (self.signature, self.program, self.entry, self.launch, self.variants)
+        return Declared, (self.signature, self.program, self.entry, self.launch, self.variants, self.tunes_unasked)
+
+    @functools.cached_property
+    def candidates(self) -> Any:
+        from opweld.pytorch.tuning.forwards import DeclaredCandidates
+
+        return DeclaredCandidates(self)
+
+    def names_used(self, is_cuda: bool) -> set[str]:
+        """Those whose values make a difference to what that source does."""
+        launch = self.launch
+        sizes = [dim for tensor in self.signature.scratch for dim in tensor.dims]
+        sizes += [*launch.grid, *launch.block, launch.shared, launch.cluster] if is_cuda and self.builds.kernel else []
+        return self.builds.names_taken(is_cuda).union(*(size.names for size in sizes))
+
+    def with_signature(self, signature: Signature) -> Declared:
+        """One that shares its builds. The signature must have the same names."""
+        other = object.__new__(Declared)
+        vars(other).update(vars(self))
+        other.signature, other._plan, other.sizing = signature, Plan(signature), None
+        return other
 
     def register(self, op: Any, signature: Signature) -> Registered:
         """Makes the runtime the op's kernel."""
-        words = self._plan.encode(self.launch, [*self.signature.types, *self.builds.values])
-        is_boxed = signature.has_only_tensors_and_numbers
-        shortcut = _native.register(signature.qualified_name, words, self._plan.names, self, is_boxed)
+        shortcut = self._shortcut(is_boxed := signature.has_only_tensors_and_numbers)
         if is_boxed:
             return Registered(lambda: _native.unregister(shortcut), shortcut, under_autocast=True)
+        # torch's stable functions do not pass every kind of argument, so Python does.
+        return Registered(private.register_for_every_device(op, self._kernel(shortcut)), shortcut, under_autocast=True)
+
+    def unregistered(self) -> Callable[..., Any]:
+        """The op as a function that torch does not know."""
+        return self._kernel(self._shortcut(is_boxed=False))
+
+    def _shortcut(self, is_boxed: bool) -> Callable[..., Any]:
+        words = self._plan.encode(self.launch, [*self.signature.types, *self.builds.values], self.sizing)
+        return _native.register(self.signature.qualified_name, words, self._plan.names, self, is_boxed)
+
+    def _kernel(self, shortcut: Callable[..., Any]) -> Callable[..., Any]:
+        signature = self.signature
 
         def kernel(*given: Any) -> Any:
-            """torch's stable functions do not pass every kind of argument, so Python does."""
             arguments = signature.complete(writes.apart(signature, given) if signature.writes else given)
             results = shortcut(*arguments)
             if results is NotImplemented:
@@ -71,25 +118,26 @@ class Declared(PlanOwner):
                 )
             return results
 
-        return Registered(private.register_for_every_device(op, kernel), shortcut, under_autocast=True)
+        return kernel
 
     def build_like(self, earlier: Declared) -> None:
         """Builds what `earlier` last ran, if this op has it too, so that a bad edit fails before it replaces it."""
         if earlier.last_built is None:
             return
         device, mode, choice = earlier.last_built
+        choice = {
+            **choice,
+            **{name: values[0] for name, values in self.signature.tune if choice.get(name) not in values},
+        }
         fits = all(choice.get(variable) in dtypes for variable, dtypes in self.signature.types.items())
         fits &= all(isinstance(choice.get(name), int) for name in self.builds.values)
         if fits and (self.program.cuda or device == CPU):
-            self._load(device, mode, choice)
+            self.load(device, mode, choice)
+            self.last_built = device, mode, choice
 
-    def _load(
-        self, device: int, mode: int, choice: Choice
-    ) -> tuple[_native.Kernel, list[tuple[str | None, Parameter]]]:
+    def load(self, device: int, mode: int, choice: Choice) -> tuple[_native.Kernel, list[tuple[str | None, Parameter]]]:
         is_cuda = self.program.uses_cuda(self.signature.qualified_name, device, mode)
-        loaded = self.builds.load(devices.backend_for(device, mode), is_cuda, choice)
-        self.last_built = device, mode, choice
-        return loaded
+        return self.builds.load(devices.backend_for(device, mode), is_cuda, choice)
 
     @private.never_compiled
     def build(self, wanted: Sequence[int]) -> tuple[_native.Kernel, bytes]:
@@ -97,7 +145,8 @@ class Declared(PlanOwner):
         device, mode, *key = wanted
         choice: dict[str, Any] = dict(zip([*self.signature.types, *self.builds.values], key, strict=True))
         choice |= {variable: NAMES_BY_CODE[choice[variable]] for variable in self.signature.types}
-        kernel, parameters = self._load(device, mode, choice)
+        kernel, parameters = self.load(device, mode, choice)
+        self.last_built = device, mode, choice
         lint.after_build(self.signature, (name for name, each in parameters if name and each.can_write))
         return kernel, self._plan.sources([name for name, _ in parameters])
 
@@ -107,6 +156,7 @@ class Declared(PlanOwner):
         binding = Binding(self.signature, [_described(value) for value in given])
         info = devices.device_info(torch.empty(0, device=binding.device))
         binding.values.setdefault(MULTIPROCESSORS, info.multiprocessors)
+        binding.values |= {name: values[0] for name, values in self.signature.tune}
         held = []  # together they may be too much
         for tensor in (*self.signature.results, *self.signature.scratch):
             held.append(empty_tensor(binding, tensor))

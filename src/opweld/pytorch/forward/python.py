@@ -22,6 +22,7 @@ from opweld.pytorch.ragged.offsets import check_same_rows
 from opweld.pytorch.tensors import bind, describe, given_tensors, pack, refuse_odd_memory, unpack
 from opweld.signature.binding import Binding
 from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
+from opweld.signature.sizing import Sizing
 
 _dense_copy = functools.partial(torch.clone, memory_format=torch.contiguous_format)
 
@@ -31,40 +32,58 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 
 class HostSide(PlanOwner):
-    def __init__(self, signature: Signature, function: Callable[..., Any], replay: bool = False) -> None:
+    def __init__(
+        self, signature: Signature, function: Callable[..., Any], replay: bool = False, tunes_unasked: bool = True
+    ) -> None:
         super().__init__(CopyWarning(signature, by_name_alone=True))
         self.signature = signature
         self.replay = replay
         self.function = function
+        self.tunes_unasked = tunes_unasked
+        self.sizing = Sizing.of(signature, None, ()) if signature.tune else None
         arguments, self._results = visible(signature)
         for result in self._results:
             if result.fill is not None:
                 raise SignatureError(
                     f"{signature.qualified_name}: a host side allocates '{result.name}' itself, so it is not pre-filled"
                 )
-        offered = [*(argument.name for argument in arguments), *signature.dimensions]
+        offered = [*(argument.name for argument in arguments), *signature.dimensions, *signature.tuned]
         names = picked(self.function, offered, f"the host side of {signature.qualified_name}")
-        self._dimensions = [name for name in signature.dimensions if name in names]
+        for unused in (name for name in signature.tuned if name not in names):
+            raise SignatureError(f"the host side of {signature.qualified_name} has no parameter '{unused}' of tune=")
+        self._dimensions = [name for name in (*signature.dimensions, *signature.tuned) if name in names]
         self._names = [argument.name for argument in signature.arguments]
         self._ragged = [(tensor.name, tensor.offsets) for tensor in signature.inputs if tensor.offsets]
         self._run = self._by_position([argument for argument in arguments if argument.name in names])
         plan = Plan(signature)
-        words = plan.encode(None, self._dimensions)
+        words = plan.encode(None, self._dimensions, self.sizing)
         callbacks = self._run, self._settle, self._make_dense, self._record if replay else None
         self._quickly = _native.host_side(signature.qualified_name, words, plan.names, self, *callbacks)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return HostSide, (self.signature, self.function, self.replay)
+        return HostSide, (self.signature, self.function, self.replay, self.tunes_unasked)
+
+    @functools.cached_property
+    def candidates(self) -> Any:
+        from opweld.pytorch.tuning.forwards import HostSideCandidates
+
+        return HostSideCandidates(self)
 
     def register(self, op: Any, signature: Signature) -> Registered:
         """Makes the function the op's kernel."""
 
         def kernel(*given: Any) -> Any:
-            arguments = signature.complete(writes.apart(signature, given) if signature.writes else given)
-            results = self._quickly(*arguments)
-            return self._carefully(arguments) if results is NotImplemented else results
+            return self.call(*signature.complete(writes.apart(signature, given) if signature.writes else given))
 
         return Registered(private.register_for_every_device(op, kernel), self._quickly)
+
+    def call(self, *arguments: Any) -> Any:
+        results = self._quickly(*arguments)
+        return self._carefully(arguments) if results is NotImplemented else results
+
+    def rehearse(self, arguments: Sequence[Any], binding: Binding) -> None:
+        """Records a call and drops the record, which builds the kernels that it launches."""
+        self._record(*arguments, *(binding.values[name] for name in self._dimensions))
 
     def _by_position(self, taken: list[Tensor | Scalar]) -> Callable[..., Any]:
         """The function as the runtime calls it: flat arguments and dimensions in, flat results out."""
@@ -109,6 +128,8 @@ class HostSide(PlanOwner):
         binding = bind(self.signature, arguments)
         given = dict(zip(self._names, arguments, strict=True))
         flat = self._dense(given)
+        if self.signature.tune:
+            binding.values.update(zip(self.signature.tuned, self.choose(arguments)[0], strict=True))
         read_only = {name: x for item, name, x in given_tensors(self.signature, [*flat.values()]) if not item.in_place}
         is_checked = modes.current() is modes.Mode.CHECKED
         with checked.watching(read_only) if is_checked else contextlib.nullcontext():

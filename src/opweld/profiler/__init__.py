@@ -1,0 +1,1 @@
+"""What each line of a kernel costs a GPU, counted on the CPU. It knows no torch."""

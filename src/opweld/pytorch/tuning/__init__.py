@@ -1,0 +1,1 @@
+"""Runs, compares and times candidates on torch's tensors, for the tuner."""

@@ -1,0 +1,167 @@
+"""Runs one call again and again, so that its arguments and the random streams are afterwards as they were."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import platform
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from opweld import _native
+from opweld.kernels import modes
+from opweld.kernels.modes import Mode
+from opweld.pytorch import private
+from opweld.pytorch.copies import expecting_copies
+from opweld.pytorch.stopwatch import Stopwatch
+from opweld.tuner.space import Values
+
+Tensors = Mapping[str, torch.Tensor]
+
+POISON = 123
+"""What results hold before a candidate runs. Fresh memory may still have the right values from another."""
+
+# Relative to a value and to its tensor's typical size: room for sums in another order, not for a missing term.
+_TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+_TOLERANCES |= {torch.float8_e4m3fn: 0.125, torch.float8_e5m2: 0.25}
+_CHUNK = 1 << 24
+
+
+def device_name(device: torch.device, has_other_code: bool) -> str:
+    """`has_other_code` says whether the CPU would run other code than the CUDA source, unless told to."""
+    if device.type == "cuda" and modes.current() is not Mode.CHECKED:
+        return torch.cuda.get_device_name(device)
+    emulated = modes.architecture() or ("CUDA" if has_other_code and modes.current() is not Mode.NORMAL else "")
+    return _processor() + (f" as {emulated}" if emulated else "")
+
+
+@functools.cache
+def _processor() -> str:
+    with contextlib.suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
+        return next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return platform.machine()
+
+
+def hindrance(device: torch.device, tensors: Sequence[torch.Tensor]) -> str | None:
+    """Why a call cannot be timed now."""
+    if modes.current() in (Mode.CHECKED, Mode.PROFILED):
+        return f"it is being {modes.current().name.lower()}"
+    if device.type == "cuda" and _native.is_capturing(device.index):
+        return "a CUDA graph is being captured"
+    return "its tensors are empty" if tensors and not any(tensor.numel() for tensor in tensors) else None
+
+
+class Rehearsal:
+    """The tuner's `Runs`. A subclass says how a candidate is built and run."""
+
+    def __init__(self, device: torch.device, written: Tensors, generators: Sequence[torch.Generator]) -> None:
+        self._device = device
+        self._written = {name: _without_repeats(tensor) for name, tensor in written.items()}
+        usual = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
+        self._generators = [*generators, *usual, torch.default_generator]
+        self._expected: Tensors | None = None
+
+    def build(self, candidate: Values) -> None:
+        raise NotImplementedError
+
+    def prepared(self, candidate: Values, is_compared: bool) -> Callable[[], Tensors]:
+        """What runs it, and gives its results by name."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[Rehearsal]:
+        with torch.no_grad(), private.without_function_modes(), expecting_copies():
+            self._before = {name: tensor.clone() for name, tensor in self._written.items()}
+            self._states = [generator.get_state() for generator in self._generators]
+            self._stopwatch = Stopwatch(self._device)
+            try:
+                yield self
+            finally:
+                self._reset(self._before)
+                self._before, self._start, self._expected = {}, {}, None
+                del self._stopwatch
+
+    def difference(self, candidate: Values) -> str | None:
+        run = self.prepared(candidate, is_compared=True)
+        if self._expected is None:
+            self._start = self._before
+            self._expected = {name: tensor.clone() for name, tensor in self._outcome(run).items()}
+            self._distrust_unchanged(run)
+            return None
+        return _difference(self._outcome(run), self._expected)
+
+    def times(self, candidates: Sequence[Values], rounds: int) -> list[list[float]]:
+        runs = [self.prepared(candidate, is_compared=False) for candidate in candidates]
+        readings: list[list[Callable[[], float]]] = [[] for _ in runs]
+        for _ in range(rounds):
+            for run, own in zip(runs, readings, strict=True):
+                self._reset(self._before)
+                stop = self._stopwatch.start()
+                run()
+                own.append(stop())
+        if self._device.type == "cuda":
+            torch.cuda.current_stream(self._device).synchronize()
+        return [[read() for read in own] for own in readings]
+
+    def _outcome(self, run: Callable[[], Tensors]) -> Tensors:
+        self._reset(self._start)
+        # An allocator tends to hand out what was freed last.
+        [torch.full_like(x, POISON) for name, x in (self._expected or {}).items() if name not in self._written]
+        return {**run(), **self._written}
+
+    def _distrust_unchanged(self, run: Callable[[], Tensors]) -> None:
+        """An output that held the right values already would hide a candidate that does not write it."""
+        assert self._expected is not None
+        for name, before in self._before.items():
+            if not _difference({name: before}, {name: self._expected[name]}):
+                trusted = self._start
+                self._start = trusted | {name: torch.full_like(before, POISON if before.is_floating_point() else 0)}
+                if self._is_input(run):
+                    self._start = trusted
+
+    def _is_input(self, run: Callable[[], Tensors]) -> bool:
+        assert self._expected is not None
+        try:
+            return bool(_difference(self._outcome(run), self._expected))
+        except RuntimeError:
+            return True
+
+    def _reset(self, values: Tensors) -> None:
+        with torch.inference_mode():  # in which any tensor may be written
+            for name, tensor in self._written.items():
+                tensor.copy_(values[name])
+        for generator, state in zip(self._generators, self._states, strict=True):
+            generator.set_state(state)
+
+
+def _without_repeats(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory, with a version counter of its own, and each element of an expanded tensor once."""
+    sizes = [size if stride else min(size, 1) for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
+    return tensor.data.as_strided(sizes, tensor.stride())
+
+
+def _difference(got: Tensors, expected: Tensors) -> str | None:
+    for name, wanted in expected.items():
+        if got[name].shape != wanted.shape:
+            return f"'{name}' has the shape {list(got[name].shape)}, not {list(wanted.shape)}"
+        flat = (torch.view_as_real(x) if x.is_complex() else x for x in (got[name], wanted))
+        pairs = list(zip(*(x.reshape(-1).split(_CHUNK) for x in flat), strict=True))
+        if count := int(sum(_differing(*pair).sum() for pair in pairs)):
+            a, b, where = next((a, b, wrong.nonzero()[0, 0]) for a, b in pairs if (wrong := _differing(a, b)).any())
+            return (
+                f"{count} of {wanted.numel()} elements of '{name}' differ, as {a[where].item()} for {b[where].item()}"
+            )
+    return None
+
+
+def _differing(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    if (tolerance := _TOLERANCES.get(got.dtype)) is None:
+        return got != expected
+    a, b = (x if x.dtype == torch.float64 else x.float() for x in (got, expected))
+    # The mean of the logarithms, so that a few huge values, such as a mask's, do not hide the rest.
+    logs = b.abs().log()
+    typical = logs.where(logs.isfinite(), torch.nan).nanmean().exp().nan_to_num(0)
+    is_near = (a - b).abs() <= tolerance * (b.abs() + 2 * typical)
+    return ~((is_near & b.isfinite()) | (a == b) | (a.isnan() & b.isnan()))
