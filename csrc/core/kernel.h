@@ -15,7 +15,7 @@ constexpr int max_parameters = 128;
 constexpr int max_parameter_bytes = 4096;
 
 // Process-wide, so that autograd's threads follow the thread that set it.
-enum class Mode { normal, emulate, checked };
+enum class Mode { normal, emulate, checked, profiled };
 Mode current_mode();
 // The mode plus four times a number for the architecture that the CPU stands in for: see kernels/modes.py.
 int mode_key();

@@ -45,9 +45,16 @@ int64_t run_in_parallel(Team& team, uint64_t threads) {
     return spent;
 }
 
+void run_observed(Team& team) {
+    Observer::Blocks next{0, 0};
+    do next = team.observer->blocks_from(next.last, team.blocks);
+    while (next.first < next.last && own_block().run(team, next.first, next.last));
+}
+
 // How long the kernel took last time decides whether it is worth more threads.
 void run_independent(Team& team) {
-    if (team.blocks == 1 || team.observer) return void(own_block().run(team, 0, team.blocks));
+    if (team.observer) return run_observed(team);
+    if (team.blocks == 1) return void(own_block().run(team, 0, team.blocks));
     const emulate::Triple block = team.grid.shape.block;
     const float threads = float(team.blocks) * (block.x * block.y * block.z);
     float cost;
@@ -57,7 +64,8 @@ void run_independent(Team& team) {
     } else {
         // Reading the clock costs as much as a tiny kernel, so those are timed only now and then.
         thread_local unsigned untimed;
-        if (cost * threads < parallel_ns / 16 && ++untimed % 17) return void(own_block().run(team, 0, team.blocks));
+        if (cost * threads < parallel_ns / 16 && ++untimed % 17)
+            return void(own_block().run(team, 0, team.blocks));
         const int64_t start = now_ns();
         own_block().run(team, 0, team.blocks);
         cost = now_ns() - start;

@@ -11,6 +11,7 @@
 #include "cpu/check/checker.h"
 #include "cpu/grid.h"
 #include "cpu/interrupt.h"
+#include "cpu/profile/profiler.h"
 #include "cpu/threads.h"
 
 namespace ow::cpu {
@@ -118,7 +119,9 @@ const emulate::Runtime plain_runtime{
     },
     nullptr,
     nullptr,
-    [] { if (Block* block = Block::current()) block->made_progress(); },
+    [] {
+        if (Block* block = Block::current()) block->made_progress();
+    },
 };
 
 bool is_repeating() { return Checker::active && Checker::active->is_repeating(); }
@@ -164,6 +167,23 @@ emulate::Runtime make_checked_runtime() {
 }
 
 const emulate::Runtime checked_runtime = make_checked_runtime();
+
+// Once blocks have been left out, whatever follows would run on memory that they should have written.
+void launch_profiled(const emulate::Grid& grid) {
+    if (!Profiler::active) throw std::logic_error("a profiled library was called outside a profile");
+    const bool is_child = Block::current();
+    launch({grid}, Profiler::active);
+    if (!is_child && grid.name && Profiler::active->has_skipped())
+        throw Stopped({"its grid is too large to run whole, so any later kernel of this call is left out", "",
+                       "", grid.name});
+}
+
+const emulate::Runtime* profiled_runtime() {
+    static emulate::Runtime runtime = plain_runtime;
+    runtime.launch = launch_profiled;
+    Profiler::connect(runtime);
+    return &runtime;
+}
 
 std::atomic<void (*)(const std::string&, const std::string&)> finding_keeper;
 
@@ -227,8 +247,11 @@ Library::Library(const std::string& path, bool checked, Locate locate)
       handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)),
       locate_(std::move(locate)) {
     if (!handle_) fail(Fault::toolchain, "cannot load a library built for the CPU: ", dlerror());
+    is_profiled_ = has("ow_step_hook");
     const int version = reinterpret_cast<int (*)(const emulate::Runtime*)>(symbol("ow_attach"))(
-        checked ? &checked_runtime : &plain_runtime);
+        is_profiled_ ? profiled_runtime()
+        : checked    ? &checked_runtime
+                     : &plain_runtime);
     if (version != emulate::version)
         fail(Fault::toolchain, path, " was built for version ", version,
              " of opweld's CPU runtime, and this is version ", emulate::version, "; build it again");
@@ -267,6 +290,20 @@ void Library::call_checked(const std::string& name, const Kernel* kernel, const 
     for (const auto& [found, key] : findings.items)
         finding_keeper.load()(locate_(message(name, found)), locate_(join(name, "\n", key)));
     if (failure) raise(name, std::move(*failure));
+}
+
+void Library::call_profiled(const Kernel& kernel, const Call& call, void (*body)(void*),
+                            void* closure) const {
+    std::optional<Failure> failure;
+    if (Profiler* profiler = Profiler::active) {
+        const Turn turn(kernel.name);
+        arena::reserve();
+        const Staging arguments(kernel, call);
+        profiler->arguments = &arguments;
+        failure = attempt(kernel.name, body, closure);
+        profiler->arguments = nullptr;
+    }
+    if (failure) raise(kernel.name, std::move(*failure));
 }
 
 std::string Library::message(const std::string& name, const Failure& failure) const {

@@ -38,10 +38,11 @@ class Library {
 
     // Runs `body`, which calls into the library. Whatever stops it or is thrown in it becomes an Error that
     // begins with the kernel's name. A checked library runs on copies of the call's tensors, wherever those
-    // are: `call.parameters` is changed to point at them.
+    // are: `call.parameters` is changed to point at them. So does a profiled one, and its copies are dropped.
     template <typename Body>
     void call(const Kernel& kernel, const Call& call, Body body) const {
         const auto run = [](void* closure) { (*static_cast<Body*>(closure))(); };
+        if (is_profiled_) return call_profiled(kernel, call, run, &body);
         checked ? call_checked(kernel.name, &kernel, &call, run, &body) : call_plain(kernel.name, run, &body);
     }
 
@@ -59,11 +60,13 @@ class Library {
     void call_plain(const std::string& name, void (*body)(void*), void* closure) const;
     void call_checked(const std::string& name, const Kernel* kernel, const Call* call, void (*body)(void*),
                       void* closure) const;
+    void call_profiled(const Kernel& kernel, const Call& call, void (*body)(void*), void* closure) const;
     std::string message(const std::string& name, const Failure& failure) const;
     [[noreturn]] void raise(const std::string& name, Failure failure) const;
 
     void* handle_;
     Locate locate_;
+    bool is_profiled_;
 };
 
 // Of the launches that this thread has made.

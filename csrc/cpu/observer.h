@@ -1,4 +1,4 @@
-// What the scheduler tells checked mode. Calls come from one thread at a time.
+// What the scheduler tells checked mode or the profiler. Calls come from one thread at a time.
 #pragma once
 
 #include <functional>
@@ -17,6 +17,12 @@ class Observer {
     virtual void grid_met() {}
     // It may put a finding in place of the grid's failure, or of its success.
     virtual void grid_ended(std::optional<Failure>&) {}
+
+    // The next blocks to run, of those from `first` up to `count`. A cooperative launch does not ask.
+    struct Blocks {
+        uint64_t first, last;
+    };
+    virtual Blocks blocks_from(uint64_t first, uint64_t count) { return {first, count}; }
 
     // A seat holds one block at a time; only blocks that wait for each other have more than one.
     virtual void seat_taken(unsigned /*seat*/) {}

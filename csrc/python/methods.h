@@ -38,6 +38,7 @@ Methods extension_methods();
 Methods host_side_methods();
 Methods kernel_methods();
 Methods launch_methods();
+Methods profiling_methods();
 Methods route_methods();
 
 }  // namespace ow

@@ -49,8 +49,9 @@ Ref dtypes(PyObject* const*, Py_ssize_t) {
 Methods all_methods() {
     Methods all{method<load_torch, 1>("load_torch"), method<prepare_tensors, 0>("prepare_tensors"),
                 method<dtypes, 0>("dtypes")};
-    for (const Methods& part : {call_methods(), checking_methods(), declared_methods(), extension_methods(),
-                                host_side_methods(), kernel_methods(), launch_methods(), route_methods()})
+    for (const Methods& part :
+         {call_methods(), checking_methods(), declared_methods(), extension_methods(), host_side_methods(),
+          kernel_methods(), launch_methods(), profiling_methods(), route_methods()})
         all.insert(all.end(), part.begin(), part.end());
     all.push_back({});
     return all;

@@ -15,6 +15,7 @@ from opweld.pytorch.module import Module, cxx
 from opweld.pytorch.op import op
 from opweld.pytorch.ragged.array import Ragged
 from opweld.pytorch.tensor_map import tensor_map
+from opweld.toolchain.switches import is_on as _is_on
 from opweld.tuner.settings import tuning
 
 if TYPE_CHECKING:
@@ -26,7 +27,9 @@ if TYPE_CHECKING:
     from opweld.frontends.extension.inline import load_inline as load_inline
     from opweld.frontends.extension.load import load_extension as load_extension
     from opweld.frontends.registry.load import load_registry as load_registry
+    from opweld.profiler.report import Profile as Profile
     from opweld.pytorch.npu.aclnn import aclnn as aclnn
+    from opweld.pytorch.profiling import profile as profile
     from opweld.redirection.switch import redirect as redirect
     from opweld.tuner.report import TuningReport as TuningReport
 
@@ -53,6 +56,7 @@ __all__ = [
 
 # Imported on first use: a public name, and the module that is or holds it.
 _LAZY = {
+    "Profile": "opweld.profiler.report",
     "TuningReport": "opweld.tuner.report",
     "cache": "opweld.cache",
     "diagnose": "opweld.diagnose",
@@ -62,6 +66,7 @@ _LAZY = {
     "load_inline": "opweld.frontends.extension.inline",
     "load_registry": "opweld.frontends.registry.load",
     "ops": "opweld.ops",
+    "profile": "opweld.pytorch.profiling",
     "redirect": "opweld.redirection.switch",
     "testing": "opweld.testing",
 }
@@ -78,3 +83,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted([*__all__, *_LAZY])
+
+
+if _is_on("OPWELD_PROFILE"):
+    importlib.import_module(_LAZY["profile"]).profile_this_process()

@@ -28,7 +28,8 @@ calls = []
 @ow.op("NAMESPACE::scale(T[N] x) -> T[N] y", tune={"WAIT": (2, 0, 1)})
 def scale(x, WAIT):
     calls.append(WAIT)
-    time.sleep(WAIT / 500)
+    if WAIT:
+        time.sleep(WAIT / 500)
     return x * 2 if kernels else x
 """
 

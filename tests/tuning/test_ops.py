@@ -235,7 +235,7 @@ def test_lists_dtypes_and_ragged_arguments():
 
     xs, rows = [torch.zeros(3), torch.zeros(2, 2)], ow.Ragged.from_list([torch.ones(2), torch.ones(5)])
     report = mixed.tune(xs, rows, 2)
-    assert report.sizes == "T=float32, O=float64, B<=2, N<=8, xs_numel<=8" and type(report.best["WAY"]) is bool
+    assert report.sizes == "T=float32, O=float64, N<=8, B<=2, xs_numel<=8" and type(report.best["WAY"]) is bool
     with torch.inference_mode():
         ys = [x.clone() for x in xs]
         assert mixed(ys, rows, 2, torch.float16).values.dtype == torch.float16

@@ -16,7 +16,11 @@ namespace ow::extension {
 namespace {
 
 // As frontends/extension/module.py numbers them.
-enum class Flavour { cpu, checked, gpu, usual };
+enum class Flavour { cpu, checked, gpu, usual, profiled };
+
+// Under ow.profile() a call goes to Python, which makes it twice: see frontends/extension/profiling.py.
+enum class Pass { none, counting, real };
+thread_local Pass profile_pass;
 
 constexpr int max_arguments = 256;
 
@@ -74,6 +78,9 @@ class Invocation {
         }
         fail(ow::Fault::type, name, ": ", reasons);
     }
+
+    // Their names in a tuple, or None.
+    PyObject* keywords() const { return keywords_ ? keywords_ : Py_None; }
 
     const std::string& name;
     PyObject* const* const given;
@@ -137,11 +144,13 @@ class Callable {
         if (device == foreign_device && any_device_) return call_in(find(Flavour::usual), invocation);
         if (device == foreign_device)
             fail(ow::Fault::value, name_, ": expected tensors on the CPU or a CUDA device");
+        if (current_mode() == Mode::profiled && profile_pass == Pass::none) return profile(invocation);
         const bool checked = current_mode() == Mode::checked;
-        const Overloads& overloads = find(checked                 ? Flavour::checked
-                                          : device == no_device   ? Flavour::usual
-                                          : device == host_device ? Flavour::cpu
-                                                                  : Flavour::gpu);
+        const Overloads& overloads = find(checked                          ? Flavour::checked
+                                          : profile_pass == Pass::counting ? Flavour::profiled
+                                          : device == no_device            ? Flavour::usual
+                                          : device == host_device          ? Flavour::cpu
+                                                                           : Flavour::gpu);
         const auto run = [&] {
             return checked ? call_checked(overloads, invocation, device) : call_in(overloads, invocation);
         };
@@ -150,6 +159,13 @@ class Callable {
         if (device < 0 || checked) return run();
         const cuda::OnDevice on(device);
         return run();
+    }
+
+    PyObject* profile(const Invocation& invocation) const {
+        return Ref::take(PyObject_CallMethod(owner_.get(), "profile", "sOO", name_.c_str(),
+                                             tuple_of(invocation.given, invocation.all).get(),
+                                             invocation.keywords()))
+            .release();
     }
 
     PyObject* call_in(const Overloads& overloads, const Invocation& invocation) const {
@@ -203,7 +219,8 @@ class Callable {
 
     const Overloads& find(Flavour flavour) {
         const int arch = mode_key() / 4;
-        Overloads& kept = arch ? emulating_[4 * arch + int(flavour)] : overloads_[int(flavour)];
+        Overloads& kept =
+            arch ? emulating_[std::size(overloads_) * arch + int(flavour)] : overloads_[int(flavour)];
         if (kept.library) return kept;
         const Ref answer =
             Ref::take(PyObject_CallMethod(owner_.get(), "find", "si", name_.c_str(), int(flavour)));
@@ -219,7 +236,7 @@ class Callable {
     const std::string name_, doc_;
     const Ref owner_;
     const bool any_device_;
-    Overloads overloads_[4];
+    Overloads overloads_[5];
     std::map<int, Overloads> emulating_;  // under arch=
     Guises guises_;
 };
@@ -252,6 +269,12 @@ Ref load_extension(PyObject* const* args, Py_ssize_t) {
         Ref::take(PyCapsule_New(const_cast<cpu::Library*>(library), "opweld.library", nullptr));
     return Ref::take(PyTuple_Pack(
         2, capsule.get(), to_int(args[3]) && library->has("ow_extension_has_guises") ? Py_True : Py_False));
+}
+
+// set_profile_pass(pass), for this thread.
+Ref set_profile_pass(PyObject* const* args, Py_ssize_t) {
+    profile_pass = Pass(to_int(args[0]));
+    return Ref::share(Py_None);
 }
 
 // extension_function(name, doc, owner, module_name, any_device). Like the libraries, it is never freed.
@@ -299,6 +322,7 @@ const ow::extension::Host* ow_extension_host() { return ow::extension::loading; 
 ow::Methods ow::extension_methods() {
     using namespace extension;
     return {method<connect_extensions, 1>("connect_extensions"),
+            method<set_profile_pass, 1>("set_profile_pass"),
             method<load_extension, 6>("load_extension"),
             method<extension_function, 5>("extension_function"),
             method<find_device, 0>("device_among"),

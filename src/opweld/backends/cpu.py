@@ -20,6 +20,8 @@ class CpuBackend(NamedTuple):
     """Compiler flags that choose the instruction set."""
     emulated: str = ""
     """The GPU architecture whose macros CUDA source sees, if any."""
+    profiled: bool = False
+    """Only with `checked`."""
 
     def build(self, request: Request) -> cache.CacheEntry:
         request = request._replace(on_cpu=True)
@@ -27,11 +29,11 @@ class CpuBackend(NamedTuple):
         flags = (*given.early_macros, *given.standard, *given.host)
         flags += architectures.macros(self.emulated) if request.is_cuda else ()
         folders = host.behind_stand_ins(request.search_path) if request.is_cuda else request.search_path
-        steps = host.Steps(host.find(), folders, flags, self.checked, self.target)
+        steps = host.Steps(host.find(), folders, flags, self.checked, self.target, profiled=self.profiled)
         if request.is_cuda and not self.checked:
             steps = steps._replace(engines=engines.current())
         recipe = request.recipe() | steps.recipe() | {"unit": _unit(request)}
-        label = f"{request.label} for the CPU{', checked' if self.checked else ''}"
+        label = f"{request.label} for the CPU{', profiled' if self.profiled else ', checked' if self.checked else ''}"
         return cache.cached(label, recipe, lambda folder: _build(request, steps, folder), request.source.locate)
 
     def load(self, request: Request, entry: cache.CacheEntry) -> _native.Kernel:

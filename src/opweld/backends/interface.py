@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from opweld import _native
@@ -15,6 +16,20 @@ class Backend(Protocol):
 
     def load(self, request: Request, entry: CacheEntry) -> _native.Kernel:
         """Makes what `build` gave launchable."""
+
+
+class Intercepting(NamedTuple):
+    """A back end whose CUDA kernels are replaced once they are loaded, as the profiler's are."""
+
+    inner: Backend
+    replace: Callable[[Request, _native.Kernel, Callable[[Backend], _native.Kernel]], _native.Kernel]
+    """It is also given what loads the same function for another back end."""
+
+    def build(self, request: Request) -> CacheEntry:
+        return self.inner.build(request)
+
+    def load(self, request: Request, entry: CacheEntry) -> _native.Kernel:
+        return self.inner.load(request, entry)
 
 
 class Loaded(NamedTuple):

@@ -120,13 +120,16 @@ def run(
         typer.Argument(metavar="SCRIPT|-m MODULE|COMMAND [ARGS]...", help="What follows it is its own arguments."),
     ],
     check: Annotated[bool, typer.Option("--check", help="Run every kernel in checked mode.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="At the end, show what each kernel's lines cost.")] = False,
     skip: Skip = None,
 ) -> None:
     """Run a program with no edit: opweld builds its extensions, and with no GPU, CUDA means the CPU."""
     from opweld.redirection import launch
     from opweld.redirection.settings import Settings
 
-    launch.run(words, Settings(skip=tuple(skip or ())), check=check)
+    if check and profile:
+        raise typer.BadParameter("nothing is profiled in checked mode; run it once with each", param_hint="--profile")
+    launch.run(words, Settings(skip=tuple(skip or ())), check=check, profile=profile)
 
 
 pip = typer.Typer(help="Install other people's projects with no edit.", no_args_is_help=True)

@@ -55,6 +55,11 @@ class Builds:
         self, backend: Backend, request: Request, names: Callable[[int], tuple[tuple[str, ...], Fields]]
     ) -> tuple[_native.Kernel, list[Parameter], Fields]:
         """`names` gives those of the parameters and of their fields, for the head that was compiled."""
+        if isinstance(backend, interface.Intercepting):
+            kernel, described, fields = self._load(backend.inner, request, names)
+            if request.is_cuda:
+                kernel = backend.replace(request, kernel, lambda other: self._load(other, request, names)[0])
+            return kernel, described, fields
         if os.path.isdir(bundle := f"{request.source.file}.opweld"):  # the source came in a wheel
             from opweld.backends import prebuilt
 
@@ -64,7 +69,7 @@ class Builds:
         own, fields = names(head)
         described = parameters.described(_native.parameter_codes(kernel), own, fields)
         _native.name_parameters(kernel, *parameters.flat_names(described))
-        if getattr(backend, "checked", False):
+        if getattr(backend, "checked", False) and not getattr(backend, "profiled", False):
             self.checked.append((request, kernel))
         return kernel, described, fields
 

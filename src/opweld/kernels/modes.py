@@ -31,7 +31,10 @@ _architectures = [""]
 
 
 def current() -> Mode:
-    return max(_entered)[0] if len(_entered) > 1 else Mode.NORMAL
+    if len(_entered) == 1:
+        return Mode.NORMAL
+    modes = {mode for mode, _ in _entered}
+    return Mode.CHECKED if Mode.CHECKED in modes else max(modes)
 
 
 def architecture() -> str:
@@ -52,7 +55,7 @@ _native.set_mode(key())
 
 
 @contextlib.contextmanager
-def _in_mode(mode: Mode, arch: str) -> Iterator[None]:
+def in_mode(mode: Mode, arch: str) -> Iterator[None]:
     with _lock:
         _architectures.extend({arch} - set(_architectures))
         _entered.append((mode, arch))
@@ -65,7 +68,7 @@ def _in_mode(mode: Mode, arch: str) -> Iterator[None]:
             _native.set_mode(key())
 
 
-def _named(arch: str | None) -> str:
+def named_architecture(arch: str | None) -> str:
     if arch is not None and not (isinstance(arch, str) and arch.startswith("sm_") and is_architecture(arch)):
         raise ValueError(f"arch is a GPU architecture such as 'sm_80', got {arch!r}")
     return arch or ""
@@ -76,7 +79,7 @@ def emulate(*, arch: str | None = None) -> contextlib.AbstractContextManager[Non
 
     With an `arch` such as "sm_80", `__CUDA_ARCH__` is defined as for that GPU.
     """
-    return _in_mode(Mode.EMULATE, _named(arch))
+    return in_mode(Mode.EMULATE, named_architecture(arch))
 
 
 class _Findings(list[str]):
@@ -98,12 +101,12 @@ def checked(*, collect: bool = False, arch: str | None = None) -> Iterator[list[
     gains the message of each distinct finding. CUDA tensors are copied over and back. It holds for every thread,
     autograd's included. `arch` is as for `emulate`.
     """
-    findings, arch = _Findings(bool(collect)), _named(arch)
+    findings, arch = _Findings(bool(collect)), named_architecture(arch)
     with _lock:
         _checks[id(findings)] = findings
         _native.keep_findings(report if _collecting() is not None else None)
     try:
-        with _in_mode(Mode.CHECKED, arch):
+        with in_mode(Mode.CHECKED, arch):
             yield findings
     finally:
         with _lock:

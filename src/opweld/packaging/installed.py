@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opweld.backends.prebuilt import not_built
 from opweld.errors import CompileError, ToolchainError
@@ -19,6 +19,10 @@ from opweld.frontends.extension.gpus import gpus_here, gpus_in_use, refuse_rocm
 from opweld.frontends.extension.module import Flavour
 from opweld.toolchain import bundle, machines
 from opweld.toolchain.bundle import Binary, Bundle
+
+if TYPE_CHECKING:
+    from opweld.frontends.extension.sources import Extension
+    from opweld.toolchain.resources import Resources
 
 _behind_stubs: dict[Path, ModuleType] = {}
 """A stub may be both opened and imported, and its ops can be registered only once."""
@@ -47,12 +51,12 @@ def _filled(file: Path, name: str, is_in_dlopen: bool) -> ModuleType:
     first = Flavour.GPU if all(code.cuda for code in shelf.code) else Flavour.CPU
     filled = ModuleType(name)
     try:
-        module.fill(filled, shelf.library_for, first, shelf.recipe["has_cuda"])
+        module.fill(filled, shelf.library_for, first, shelf.recipe["has_cuda"], resources_for=shelf.resources_for)
     except ToolchainError as error:
         if not shelf.has_lent:
             raise
         shelf.obstacle = f"its code did not load ({error})"  # as when the C++ library is older than the builder's
-        module.fill(filled, shelf.library_for, first, shelf.recipe["has_cuda"])
+        module.fill(filled, shelf.library_for, first, shelf.recipe["has_cuda"], resources_for=shelf.resources_for)
     shelf.builds_aside = False
     return filled
 
@@ -73,7 +77,7 @@ class Shelf:
         if flavour == Flavour.GPU:
             refuse_rocm(self.recipe["extension"])
         gpus, usable = self._for_gpus() if flavour == Flavour.GPU else ([], machines.for_cpu(self.code))
-        reason = "a wheel has no code for checked mode" if flavour == Flavour.CHECKED else self.obstacle
+        reason = f"a wheel has no code for {flavour.name.lower()} mode" if flavour.is_instrumented else self.obstacle
         reason = "a wheel has no code for the CPU that follows arch=" if arch else reason
         if usable and not reason:
             self._held.data(usable[0])
@@ -94,21 +98,30 @@ class Shelf:
 
     def _from_source(self, flavour: Flavour, gpus: list[str]) -> Path:
         """For the CPU, `gpus` may hold the one that it stands in for."""
-        from opweld.frontends.extension import build, sources, targets
+        from opweld.frontends.extension import build, targets
 
         if flavour == Flavour.GPU and not gpus:
             raise ToolchainError("there is no GPU to build for")
-        recipe, folder = self.recipe, self._held.folder
         if self.builds_aside:
-            command = [sys.executable, "-m", __name__, str(folder), flavour.name, *gpus]
+            command = [sys.executable, "-m", __name__, str(self._held.folder), flavour.name, *gpus]
             if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
                 raise ToolchainError(done.stderr.strip())
             return Path(done.stdout.splitlines()[-1])
+        cpu = targets.Cpu(checked=flavour.is_instrumented, emulated="".join(gpus), profiled=flavour == Flavour.PROFILED)
+        return build.build(self._extension(), targets.Gpu(tuple(gpus)) if flavour == Flavour.GPU else cpu)
+
+    def resources_for(self, arch: str) -> dict[str, Resources]:
+        from opweld.frontends.extension import build
+
+        return build.gpu_resources(self._extension(), arch)
+
+    def _extension(self) -> Extension:
+        from opweld.frontends.extension.sources import Extension
+
+        recipe, folder = self.recipe, self._held.folder
         files, folders = (tuple((folder / p).resolve() for p in recipe[key]) for key in ("sources", "include_dirs"))
         cflags, cuda_cflags, ldflags = (tuple(recipe[key]) for key in ("cflags", "cuda_cflags", "ldflags"))
-        made = sources.Extension(recipe["extension"], files, cflags, cuda_cflags, ldflags, folders, recipe["has_cuda"])
-        cpu = targets.Cpu(checked=flavour == Flavour.CHECKED, emulated="".join(gpus))
-        return build.build(made, targets.Gpu(tuple(gpus)) if flavour == Flavour.GPU else cpu)
+        return Extension(recipe["extension"], files, cflags, cuda_cflags, ldflags, folders, recipe["has_cuda"])
 
 
 if __name__ == "__main__":

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from opweld import _native
-from opweld.backends.interface import Backend
+from opweld.backends.interface import Backend, Intercepting
 from opweld.errors import ToolchainError
 from opweld.kernels import modes
 from opweld.kernels.loaded import Launchable
@@ -76,10 +77,19 @@ def _gpu(index: int) -> DeviceInfo:
 
 def backend_for(device: int, key: int) -> Backend:
     mode, arch = modes.of_key(key)
+    if mode == Mode.PROFILED:
+        return Intercepting(backend_for(device, key - Mode.PROFILED + Mode.EMULATE), _profiler(arch))
     if device == CPU or mode == Mode.CHECKED:
         return backend_named("cpu", checked=mode == Mode.CHECKED, emulated=arch)
     major, minor = _gpu(device).capability
     return backend_named(f"sm_{major}{minor}", device)
+
+
+@functools.cache
+def _profiler(arch: str) -> Callable[..., _native.Kernel]:
+    from opweld.pytorch import profiling  # which most programs do without
+
+    return functools.partial(profiling.intercepted, emulated=arch)
 
 
 class TorchLaunchable(Launchable):

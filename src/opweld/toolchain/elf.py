@@ -1,4 +1,4 @@
-"""Reads the sections and symbols of a 64-bit little-endian ELF file, and makes two small changes to one."""
+"""Reads the sections, symbols and relocations of a 64-bit little-endian ELF file, and makes two small changes to one."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ _HEADER = struct.Struct("<40xQ12xHH")  # where the sections' headers are, their 
 _SECTION = struct.Struct("<II16xQQI20x")
 _SECTION_EXTENT = 24  # where its header has the offset and the size
 _SYMBOL = struct.Struct("<IBxH16x")  # name, binding and kind, section
+_RELOCATION = struct.Struct("<Q4xI8x")  # where, and the symbol's number
 _SYMBOL_TABLE, _GROUP = 2, 17
 _LARGE_INDEX = 0xFFFF
 
@@ -55,6 +56,15 @@ def symbols(image: bytes) -> Iterator[Symbol]:
         name, kind, defined_in = _SYMBOL.unpack_from(image, place)
         if defined_in and kind >> 4:
             yield Symbol(place, names.text(image, name), kind)
+
+
+def references(image: bytes, name: bytes) -> list[int]:
+    """The addresses at which a library's code refers to a symbol, if it was linked with `--emit-relocs`."""
+    table, names = _symbol_tables(image)
+    every = enumerate(_SYMBOL.iter_unpack(table.data(image)))
+    wanted = {number for number, (at, _, _) in every if names.text(image, at) == name}
+    relocations = _RELOCATION.iter_unpack(section(image, b".rela.text") or b"")
+    return sorted(address for address, symbol in relocations if symbol in wanted)
 
 
 def renamed(image: bytes, new_names: Mapping[Symbol, bytes]) -> bytes:

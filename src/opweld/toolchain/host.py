@@ -150,6 +150,8 @@ class Steps(NamedTuple):
     """Those that may run CUDA source."""
     stays_here: bool = False
     """Whether the library is for this machine alone, though its instruction set is not `NATIVE`."""
+    profiled: bool = False
+    """Only with `checked`."""
 
     @property
     def builds_on_demand(self) -> bool:
@@ -167,7 +169,7 @@ class Steps(NamedTuple):
             "compiler": self.compiler.command,
             "flags": [*self.target, *self.flags],
             "standard": self.standard,
-            "checked": self.checked,
+            "checked": "profiled" if self.profiled else self.checked,
             "engines": [*self.engines, self.builds_on_demand],
             "cpu": cpu_features() if "native" in " ".join([*self.target, *self.flags]) else platform.machine(),
             "paths": [list(map(str, each)) for each in paths],
@@ -282,15 +284,15 @@ class Steps(NamedTuple):
         """
         from opweld.toolchain import linking
 
-        return linking.link(
-            self.compiler, [*host_flags.for_linking(checked=self.checked), *objects], self.flags, (), output
-        )
+        own = host_flags.for_linking(checked=self.checked, profiled=self.profiled)
+        hook = [host_flags.STEP_HOOK] if self.profiled else []
+        return hook + linking.link(self.compiler, [*own, *objects], self.flags, (), output)
 
     def _named(self) -> list[Path]:
         return reading.named_paths([*self.compiler.words[1:], *self.flags])
 
     def own_flags(self, is_cuda: bool, is_clang: bool) -> list[str]:
-        own = host_flags.for_compiling(is_cuda=is_cuda, checked=self.checked, is_clang=is_clang)
+        own = host_flags.for_compiling(is_cuda=is_cuda, checked=self.checked, is_clang=is_clang, profiled=self.profiled)
         if self.standard > reading.OLDEST_STANDARD and self.compiler.has_cxx20:
             own.append(f"-std=c++{self.standard}")
         return own

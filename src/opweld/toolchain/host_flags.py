@@ -1,7 +1,10 @@
-"""The flags that opweld gives the host compiler, for plain and for checked builds."""
+"""The flags that opweld gives the host compiler, for plain, checked and profiled builds."""
 
 from __future__ import annotations
 
+from opweld.toolchain.request import INCLUDE
+
+STEP_HOOK = INCLUDE / "opweld" / "emulate" / "step_hook.cpp"
 _ALWAYS = (
     "-std=c++17",
     "-fPIC",
@@ -34,7 +37,8 @@ _WRAPPED = ("memcpy", "memmove", "memset", "printf", "malloc", "calloc", "free")
 _NEW_AND_DELETE = ("_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm")
 
 
-def for_compiling(*, is_cuda: bool, checked: bool, is_clang: bool) -> list[str]:
+def for_compiling(*, is_cuda: bool, checked: bool, is_clang: bool, profiled: bool = False) -> list[str]:
+    """A profiled build is a checked one that reports basic blocks, and has no checks of its own."""
     flags = [*_ALWAYS, "-ffunction-sections", *(_CHECKED if checked else ["-O3"])]
     if is_cuda:
         flags += _FOR_CUDA
@@ -43,14 +47,18 @@ def for_compiling(*, is_cuda: bool, checked: bool, is_clang: bool) -> list[str]:
     if checked:
         flags += _CHECKED_CLANG if is_clang else _CHECKED_GCC
         flags += [f"-fno-builtin-{name}" for name in _WRAPPED]
-        flags += ["-fsanitize=alignment"] if is_cuda else []
-        if is_cuda and not is_clang:  # clang also objects to mere pointer arithmetic
+        flags += ["-fsanitize=alignment"] if is_cuda and not profiled else []
+        if is_cuda and profiled:
+            flags += ["-DOW_PROFILED", f"-fsanitize-coverage={'bb,no-prune,' if is_clang else ''}trace-pc"]
+        elif is_cuda and not is_clang:  # clang also objects to mere pointer arithmetic
             flags += ["-fsanitize=bounds", "-DOW_CHECK_INDICES"]
     if not is_clang:
         flags += ["-fno-gnu-unique"]  # or two libraries would share a template's statics
     return flags
 
 
-def for_linking(*, checked: bool) -> list[str]:
+def for_linking(*, checked: bool, profiled: bool = False) -> list[str]:
     flags = ["-shared", "-Wl,-z,defs", "-Wl,--gc-sections", "-Wl,-z,noexecstack"]
+    # The relocations show where each basic block starts.
+    flags += ["-Wl,--emit-relocs", "-O2", "-fPIC", str(STEP_HOOK)] if profiled else []
     return flags + [f"-Wl,--wrap={name}" for name in (*_WRAPPED, *_NEW_AND_DELETE) if checked]

@@ -1,4 +1,4 @@
-"""From an address in a checked library to a line of source, by the library's own DWARF line table."""
+"""From an address in a checked or profiled library to a line of source, by the library's own DWARF line table."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ from opweld.toolchain import elf
 from opweld.toolchain.request import INCLUDE
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     address: int
     file: str
     line: int
+    column: int = 0
+    starts_statement: bool = False
 
 
 def name_lines(message: str, library: Path) -> str:
@@ -26,32 +28,36 @@ def name_lines(message: str, library: Path) -> str:
     if "<code " not in message:
         return message
     try:
-        functions = _functions(library)
+        functions = functions_of(library)
     except (OSError, ValueError, LookupError, struct.error) as error:
         return re.sub(r"<code \d+>", "an unknown line", message) + f" (no lines from {library}: {error})"
     return re.sub(r"<code (\d+)>", lambda match: _place(functions, int(match[1])), message)
 
 
 @functools.lru_cache(maxsize=1)
-def _functions(library: Path) -> list[list[_Row]]:
+def functions_of(library: Path) -> list[list[Row]]:
     """A call may have many findings. A library is named by its content, so its path is key enough."""
     if (table := elf.section(library.read_bytes(), b".debug_line")) is None:
         raise ValueError("it was built without a line table")
     return list(_sequences(table))
 
 
-def _place(functions: list[list[_Row]], address: int) -> str:
+def _place(functions: list[list[Row]], address: int) -> str:
     """For code inlined from a library's header, the user's last line before it: the one that called it."""
+    before = rows_before(functions, address)
+    row = next((row for row in before if not is_library(row.file)), None) or next(iter(before), None)
+    return f"{row.file}:{row.line}" if row else "an unknown line"
+
+
+def rows_before(functions: list[list[Row]], address: int) -> list[Row]:
+    """The address's own, then back to the start of its function."""
     for rows in functions:
         if rows[0].address and rows[0].address <= address < rows[-1].address:
-            before = [row for row in rows if row.address <= address and row.line]
-            users = [row for row in before if not _is_library(row.file)]
-            for row in (users or before)[-1:]:
-                return f"{row.file}:{row.line}"
-    return "an unknown line"
+            return [row for row in reversed(rows) if row.address <= address and row.line]
+    return []
 
 
-def _is_library(file: str) -> bool:
+def is_library(file: str) -> bool:
     return file.startswith((str(INCLUDE), "/usr/include/", "/usr/lib/", "<opweld>")) or "/include/c++/" in file
 
 
@@ -72,18 +78,18 @@ class _Cursor(io.BytesIO):
         return os.fsdecode(bytes(iter(lambda: self.read(1)[0], 0)))
 
 
-def _sequences(section: bytes) -> Iterator[list[_Row]]:
+def _sequences(section: bytes) -> Iterator[list[Row]]:
     """The rows of each stretch of code, the last marking its end. Reads DWARF 2 to 4."""
     units = _Cursor(section)
     while units.tell() < len(section):
         yield from _unit(_Cursor(units.read(units.unpack("<I")[0])))
 
 
-def _unit(data: _Cursor) -> Iterator[list[_Row]]:
+def _unit(data: _Cursor) -> Iterator[list[Row]]:
     version, _, step = data.unpack("<HIB")
     if version > 4:
         raise ValueError(f"its line table is DWARF {version}; build with -gdwarf-4")
-    data.read(2 if version == 4 else 1)
+    starts_by_default = bool(data.read(2 if version == 4 else 1)[-1])
     line_base, line_range, first_special = data.unpack("<bBB")
     operand_counts = data.read(first_special - 1)
     folders, files = ["", *iter(data.text, "")], [""]
@@ -91,8 +97,8 @@ def _unit(data: _Cursor) -> Iterator[list[_Row]]:
         folder, _, _ = data.number(), data.number(), data.number()
         files.append(os.path.join(folders[folder], name))
 
-    rows: list[_Row] = []
-    address, file, line = 0, 1, 1
+    rows: list[Row] = []
+    address, file, line, column, starts = 0, 1, 1, 0, starts_by_default
     for (opcode,) in iter(lambda: data.read(1), b""):
         if opcode >= first_special:
             address += (opcode - first_special) // line_range * step
@@ -100,8 +106,8 @@ def _unit(data: _Cursor) -> Iterator[list[_Row]]:
         elif opcode == 0:
             extended = data.read(data.number())
             if extended[0] == 1:
-                yield [*rows, _Row(address, "", 0)]
-                rows, address, file, line = [], 0, 1, 1
+                yield [*rows, Row(address, "", 0)]
+                rows, address, file, line, column, starts = [], 0, 1, 1, 0, starts_by_default
             elif extended[0] == 2:
                 address = int.from_bytes(extended[1:], "little")
         elif opcode == 2:
@@ -110,6 +116,10 @@ def _unit(data: _Cursor) -> Iterator[list[_Row]]:
             line += data.number(signed=True)
         elif opcode == 4:
             file = data.number()
+        elif opcode == 5:
+            column = data.number()
+        elif opcode == 6:
+            starts = not starts
         elif opcode == 8:
             address += (255 - first_special) // line_range * step
         elif opcode == 9:
@@ -118,4 +128,4 @@ def _unit(data: _Cursor) -> Iterator[list[_Row]]:
             for _ in range(operand_counts[opcode - 1]):
                 data.number()
         if opcode == 1 or opcode >= first_special:
-            rows.append(_Row(address, files[file], line))
+            rows.append(Row(address, files[file], line, column, starts))

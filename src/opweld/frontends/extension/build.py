@@ -14,9 +14,9 @@ from opweld.errors import CompileError, Error
 from opweld.frontends.extension import progress
 from opweld.frontends.extension.sources import Extension, is_cuda
 from opweld.frontends.extension.stand_ins import StandIns, Steps
-from opweld.frontends.extension.targets import Cpu, Target
+from opweld.frontends.extension.targets import Cpu, Gpu, Target
 from opweld.source import launches
-from opweld.toolchain import cache, engines, host, process
+from opweld.toolchain import cache, engines, host, process, resources
 from opweld.toolchain.diagnostics import compile_error
 from opweld.toolchain.idle_lint import IdleLint
 from opweld.toolchain.request import INCLUDE
@@ -55,6 +55,12 @@ def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
         engines.tell(f"{path.name} of {extension.name}", each.facts["engine"])
     _in_use[extension.name, target] = entry
     return entry.folder / entry.facts["library"]
+
+
+def gpu_resources(extension: Extension, arch: str) -> dict[str, resources.Resources]:
+    """What each kernel takes of such a GPU. It builds the CUDA files for one."""
+    objects = (_object(extension, Gpu((arch,)), path, False) for path in extension.sources if is_cuda(path))
+    return {symbol: used for entry in objects for symbol, used in resources.read(entry.folder).items()}
 
 
 def _objects(extension: Extension, target: Target, verbose: bool) -> dict[Path, cache.CacheEntry]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib.machinery
 import importlib.util
 import os
@@ -13,7 +14,7 @@ from typing import Any
 
 from opweld.errors import CompileError, ToolchainError
 from opweld.frontends.extension import fallback, gpus, guises, module, stand_ins, standards
-from opweld.frontends.extension.build import NeedsTorchHeaders, build
+from opweld.frontends.extension.build import NeedsTorchHeaders, build, gpu_resources
 from opweld.frontends.extension.module import Flavour
 from opweld.frontends.extension.sources import Extension, Text
 from opweld.frontends.extension.targets import LIGHT, Cpu, Gpu
@@ -78,12 +79,15 @@ def load_extension(
         return built if is_built else _library(extension, flavour, arch, verbose)
 
     loaded = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, origin=_ORIGIN))
+    resources_for = functools.partial(gpu_resources, extension)
     try:
-        module.fill(loaded, library_for, first, extension.has_cuda, cpu)
+        module.fill(loaded, library_for, first, extension.has_cuda, cpu, resources_for)
     except ToolchainError:
         if built.exists():
             raise
-        module.fill(loaded, library_for, first, extension.has_cuda, cpu)  # the cache was cleared meanwhile
+        module.fill(
+            loaded, library_for, first, extension.has_cuda, cpu, resources_for
+        )  # the cache was cleared meanwhile
     if not is_python_module:
         return str(built)
     # After torch's `load` the module can be imported, and some projects count on it.
@@ -116,7 +120,11 @@ def _library_or_cause(extension: Extension, flavour: Flavour, arch: str, verbose
 
 def _library(extension: Extension, flavour: Flavour, arch: str, verbose: bool) -> Path:
     if flavour != Flavour.GPU:
-        return build(extension, Cpu(checked=flavour == Flavour.CHECKED, emulated=arch), verbose)
+        return build(
+            extension,
+            Cpu(checked=flavour.is_instrumented, emulated=arch, profiled=flavour == Flavour.PROFILED),
+            verbose,
+        )
     gpus.refuse_rocm(extension.name)
     try:
         return build(extension, Gpu(gpu_architectures()), verbose)

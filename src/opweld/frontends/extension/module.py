@@ -20,7 +20,8 @@ from opweld.frontends.extension import bridge, classes, gradients, guises, opera
 from opweld.frontends.extension.mirrors import Mirrors
 from opweld.kernels import modes
 from opweld.kernels.user_warning import warn
-from opweld.toolchain import engines, line_table
+from opweld.toolchain import engines, line_table, resources
+from opweld.toolchain.resources import Resources
 
 _native.connect_extensions(bridge)
 
@@ -33,6 +34,11 @@ class Flavour(enum.IntEnum):
     GPU = 2
     USUAL = 3
     """For a call with no tensor, such as a setter's: the GPU's build if there is a GPU, else the CPU's."""
+    PROFILED = 4
+
+    @property
+    def is_instrumented(self) -> bool:
+        return self in (Flavour.CHECKED, Flavour.PROFILED)
 
 
 _ANY_DEVICE = ("Meta", "Auto", "CatchAll", "Composite", "ADInplace", "Functionalize")
@@ -43,6 +49,8 @@ _types: dict[tuple[str, Path], classes.Types] = {}
 
 LibraryFor = Callable[[Flavour, str], Path]
 """It is also given what `emulated` returns."""
+ResourcesFor = Callable[[str], dict[str, Resources]]
+"""Builds for a GPU architecture, and gives what each kernel takes of it."""
 
 
 def emulated(flavour: Flavour, has_cuda: bool) -> str:
@@ -50,13 +58,21 @@ def emulated(flavour: Flavour, has_cuda: bool) -> str:
     return modes.architecture() if has_cuda and flavour != Flavour.GPU else ""
 
 
-def fill(module: ModuleType, library_for: LibraryFor, first: Flavour, has_cuda: bool, cpu: str | None = None) -> None:
+def fill(
+    module: ModuleType,
+    library_for: LibraryFor,
+    first: Flavour,
+    has_cuda: bool,
+    cpu: str | None = None,
+    resources_for: ResourcesFor | None = None,
+) -> None:
     """Gives `module` what the library of the flavour `first` defines, and registers its ops.
 
     Any other library is asked for at its first call. An extension with no CUDA source has no GPU flavour: its CPU
     library takes every tensor for what it is.
     """
     libraries = _Libraries(module, library_for, has_cuda, guises.setting(cpu))
+    libraries.resources_for = resources_for
     definitions = libraries.load(first)
     if not (definitions.has_module or definitions.ops):  # an early wheel leaves this to the runtime
         for name in definitions.overloads:
@@ -132,6 +148,7 @@ class _Definitions:
 
 class _Libraries:
     mirrors = Mirrors
+    resources_for: ResourcesFor | None = None
 
     def __init__(self, module: ModuleType, library_for: LibraryFor, has_cuda: bool, cpu: str) -> None:
         self._module = module
@@ -143,6 +160,7 @@ class _Libraries:
         self._keys: dict[str, str] = {}
         """The dispatch key of each op's kernel."""
         self._trials: dict[str, guises.Trials] = collections.defaultdict(guises.Trials)
+        self._passes: dict[str, tuple[Any, ...]] = {}
         self._lock = threading.RLock()
 
     def is_filling(self, module: ModuleType) -> bool:
@@ -163,6 +181,27 @@ class _Libraries:
         if name not in definitions.overloads:
             raise Error(f"{self._name} does not define {name} in its {flavour.name} build")
         return definitions.library, definitions.has_guises, *definitions.overloads[name]
+
+    def profile(self, name: str, given: tuple[Any, ...], keywords: tuple[str, ...] | None) -> Any:
+        """The runtime hands it each call under `ow.profile()`. The last arguments are those of the keywords."""
+        from opweld.frontends.extension import profiling
+
+        if name not in self._passes:
+            origin = profiling.Origin(f"{self._name}.{name}", None, self._resources, is_kernel=False)
+            self._passes[name] = origin, self.function(name), self.function(name)
+        origin, counting, real = self._passes[name]
+
+        def prepare() -> Callable[..., Any]:
+            self.load(Flavour.PROFILED)
+            return counting
+
+        count = len(given) - len(keywords or ())
+        args, kwargs = given[:count], dict(zip(keywords or (), given[count:], strict=True))
+        return profiling.call(origin, prepare if self._has_cuda else None, real, args, kwargs)
+
+    def _resources(self, arch: str, kernel: str) -> Resources | None:
+        """Of a template, those of its most demanding instance."""
+        return max(resources.of_kernel(kernel, self.resources_for(arch)), default=None) if self.resources_for else None
 
     def try_guises(self, name: str, arguments: tuple[Any, ...], run: Callable[[int, Any], Any]) -> Any:
         if torch.jit.is_tracing():  # it would record every attempt

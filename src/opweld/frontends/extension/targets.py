@@ -38,9 +38,11 @@ class Cpu:
     """As `host.Steps` has it."""
     emulated: str = ""
     """The GPU architecture that it stands in for, if any."""
+    profiled: bool = False
+    """Only with `checked`."""
 
     def __str__(self) -> str:
-        return "the CPU" + (", checked" if self.checked else "")
+        return "the CPU" + (", profiled" if self.profiled else ", checked" if self.checked else "")
 
     def prelude(self, extension: Extension, source: Path) -> list[str]:
         if not is_cuda(source):
@@ -60,6 +62,7 @@ class Cpu:
         folders = (*extension.include_dirs, LIGHT, REMOVED)
         folders = host.behind_stand_ins(folders) if extension.has_cuda else folders
         steps = host.Steps(host.find(), folders, tuple(flags), self.checked, self.instructions, standards.usual())
+        steps = steps._replace(profiled=self.profiled and is_cuda(source))
         has_choice = is_cuda(source) and self.may_use_warps and not self.checked
         return steps._replace(engines=engines.current(), stays_here=self.stays_here) if has_choice else steps
 
@@ -84,7 +87,9 @@ class Cpu:
         """Builds what `link` will need, whatever the extension."""
 
     def _linker(self, extension: Extension) -> host.Steps:
-        return host.Steps(host.find(), flags=_link_flags(extension, _CUDA_LIBRARY), checked=self.checked)
+        return host.Steps(
+            host.find(), flags=_link_flags(extension, _CUDA_LIBRARY), checked=self.checked, profiled=self.profiled
+        )
 
 
 @dataclass(frozen=True)

@@ -49,10 +49,11 @@ def _behind_zeros(grouped: Tensor, skip: int) -> Tensor:
     replay=True,
     pure=True,
     capturable=True,
+    **planes.TUNED,
 )
-def _gather(features: Tensor, idx: Tensor, B: int, C: int, M: int) -> Tensor:
+def _gather(features: Tensor, idx: Tensor, B: int, C: int, M: int, reuse: int, waves: int) -> Tensor:
     out = features.new_empty(B, C, M)
-    planes.gather_into("gather_points", out, features, idx)
+    planes.gather_into("gather_points", out, features, idx, fitted=planes.Fitted(reuse, waves))
     return out
 
 
@@ -63,11 +64,12 @@ def _gather(features: Tensor, idx: Tensor, B: int, C: int, M: int) -> Tensor:
     replay=True,
     pure=True,
     capturable=True,
+    **planes.TUNED,
 )
-def ungather_planes(grad: Tensor, idx: Tensor, N: int, B: int, C: int) -> Tensor:
+def ungather_planes(grad: Tensor, idx: Tensor, N: int, B: int, C: int, reuse: int, waves: int) -> Tensor:
     """The gradient of a dense gather."""
     sums = grad.new_empty(B, C, N, dtype=accumulator(grad.dtype))
-    planes.scatter_into("gather_points", sums, grad, idx, clear=True)
+    planes.scatter_into("gather_points", sums, grad, idx, clear=True, fitted=planes.Fitted(reuse, waves))
     return narrowed(sums, grad.dtype)
 
 
@@ -78,10 +80,11 @@ def ungather_planes(grad: Tensor, idx: Tensor, N: int, B: int, C: int) -> Tensor
     replay=True,
     pure=True,
     capturable=True,
+    **planes.TUNED,
 )
-def _group(features: Tensor, idx: Tensor, B: int, C: int, M: int, k: int) -> Tensor:
+def _group(features: Tensor, idx: Tensor, B: int, C: int, M: int, k: int, reuse: int, waves: int) -> Tensor:
     out = features.new_empty(B, C, M, k)
-    planes.gather_into("group_points", out, features, idx)
+    planes.gather_into("group_points", out, features, idx, fitted=planes.Fitted(reuse, waves))
     return out
 
 
@@ -93,11 +96,12 @@ def _group(features: Tensor, idx: Tensor, B: int, C: int, M: int, k: int) -> Ten
     replay=True,
     pure=True,
     capturable=True,
+    **planes.TUNED,
 )
-def ungroup_planes(grad: Tensor, idx: Tensor, N: int, skip: int, B: int, C: int) -> Tensor:
+def ungroup_planes(grad: Tensor, idx: Tensor, N: int, skip: int, B: int, C: int, reuse: int, waves: int) -> Tensor:
     """The gradient of a dense grouping, whose first ``skip`` channels came from elsewhere."""
     sums = grad.new_empty(B, C - skip, N, dtype=accumulator(grad.dtype))
-    planes.scatter_into("group_points", sums, grad, idx, clear=True)
+    planes.scatter_into("group_points", sums, grad, idx, clear=True, fitted=planes.Fitted(reuse, waves))
     return narrowed(sums, grad.dtype)
 
 

@@ -52,10 +52,11 @@ def weights_for(features: Any, weight: Any) -> Any:
     replay=True,
     pure=True,
     capturable=True,
+    **planes.TUNED,
 )
-def _dense(features: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, Q: int) -> Tensor:
+def _dense(features: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, Q: int, reuse: int, waves: int) -> Tensor:
     out = features.new_empty(B, C, Q)
-    planes.gather_into("three_interpolate", out, features, idx, weight)
+    planes.gather_into("three_interpolate", out, features, idx, weight, fitted=planes.Fitted(reuse, waves))
     return out
 
 
@@ -69,11 +70,12 @@ def _dense(features: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, Q: int
     replay=True,
     pure=True,
     capturable=True,
+    **planes.TUNED,
 )
-def spread_planes(grad: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, N: int) -> Tensor:
+def spread_planes(grad: Tensor, idx: Tensor, weight: Tensor, B: int, C: int, N: int, reuse: int, waves: int) -> Tensor:
     """The gradient of a dense interpolation's features."""
     sums = weight.new_empty(B, C, N)
-    planes.scatter_into("three_interpolate", sums, grad, idx, weight, clear=True)
+    planes.scatter_into("three_interpolate", sums, grad, idx, weight, clear=True, fitted=planes.Fitted(reuse, waves))
     return narrowed(sums, grad.dtype)
 
 

@@ -65,10 +65,22 @@ def _gradients(
     replay=True,
     pure=True,
     capturable=True,
+    **planes.TUNED,
 )
-def _dense(points: Tensor, centres: Tensor, features: Tensor, idx: Tensor, B: int, C: int, M: int, k: int) -> Tensor:
+def _dense(
+    points: Tensor,
+    centres: Tensor,
+    features: Tensor,
+    idx: Tensor,
+    B: int,
+    C: int,
+    M: int,
+    k: int,
+    reuse: int,
+    waves: int,
+) -> Tensor:
     out = features.new_empty(B, 3 + C, M, k)
-    planes.gather_into("query_and_group", out, features, idx)
+    planes.gather_into("query_and_group", out, features, idx, fitted=planes.Fitted(reuse, waves))
     centre_into(out, Clouds.of(points), Clouds.of(centres), idx)
     return out
 

@@ -11,10 +11,20 @@ import torch
 
 import opweld as ow
 from opweld.ops._clouds import Clouds
+from opweld.ops._tuning import when_asked
 from opweld.ops.grouping.any_layout import accumulator, merging_lanes, run_length, sum_in_order
 from opweld.ops.grouping.indices import check_indices
 
 _kernels = ow.Module(Path("planes.cu"), cpu=Path("planes.cpp"))
+
+
+class Fitted(NamedTuple):
+    reuse: int = 3  # a tile is staged if a block's reads, times this, outnumber its points
+    waves: int = 1  # the work is split as for so many times the multiprocessors
+
+
+_USUAL = Fitted()
+TUNED = when_asked(_USUAL, reuse=(0, 24), waves=(2, 4))
 
 
 def clouds_of(features: torch.Tensor) -> Clouds:
@@ -22,7 +32,13 @@ def clouds_of(features: torch.Tensor) -> Clouds:
 
 
 def gather_into(
-    op: str, out: torch.Tensor, features: torch.Tensor, idx: torch.Tensor, weight: torch.Tensor | None = None
+    op: str,
+    out: torch.Tensor,
+    features: torch.Tensor,
+    idx: torch.Tensor,
+    weight: torch.Tensor | None = None,
+    *,
+    fitted: Fitted = _USUAL,
 ) -> None:
     """Fills the last C channels of ``out``, ``[B, skip + C, ...]``, from ``features``, ``[B, C, N]``.
 
@@ -38,7 +54,7 @@ def gather_into(
     if on_cpu:
         _kernels["gather_planes_cpu", features.dtype, idx.dtype, taps](features, idx, weight, out, B, C, N, slots, skip)
     else:
-        plan = _plan(ow.device_info(out), B, C, N, slots, taps, features.dtype, idx.dtype, False)
+        plan = _plan(ow.device_info(out), fitted, B, C, N, slots, taps, features.dtype, idx.dtype, False)
         plan.launch(features, idx, weight, out, C, N, slots, skip, *plan.split)
 
 
@@ -50,6 +66,7 @@ def scatter_into(
     weight: torch.Tensor | None = None,
     *,
     clear: bool = False,
+    fitted: Fitted = _USUAL,
 ) -> None:
     """Adds the gradient of ``gather_into``'s features to ``into``, which has the accumulator's dtype.
 
@@ -70,7 +87,7 @@ def scatter_into(
         sums = sum_in_order(grad[:, skip:].movedim(1, -1), clouds_of(into), Clouds.of(idx), weight)
         _zeroed(into, clear).add_(sums.view(B, N, C).transpose(1, 2))
     else:
-        plan = _plan(ow.device_info(into), B, C, N, slots, taps, grad.dtype, idx.dtype, True)
+        plan = _plan(ow.device_info(into), fitted, B, C, N, slots, taps, grad.dtype, idx.dtype, True)
         lanes = merging_lanes(idx.shape[2], plan.run) if idx.dim() == 3 else 1
         by_kernel = clear and plan.owns_tiles
         plan.launch(
@@ -110,15 +127,17 @@ class _Tiling(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(device: Any, *fields: Any) -> _Tiling:
+def _plan(device: Any, fitted: Fitted, *fields: Any) -> _Tiling:
     """Takes the fields of a ``_Work``, which would cost more to make than the look-up does."""
     work = _Work(*fields)
     B, C, N, slots, taps = work[:5]
-    processors, room = device.multiprocessors, device.max_shared
+    processors, room = fitted.waves * device.multiprocessors, device.max_shared
     word = 8 if room < 16 * (N + 1) or (work.adds and device.capability < (9, 0)) else 16  # bytes
     if C > 1 and word * (N + 1) <= room:
         plan = _staged_plan(work, word // work.item, processors, room)
-        if 3 * taps * min(plan.split[1], slots) >= N:  # else a block reads too little of its tile to repay staging it
+        if (
+            fitted.reuse * taps * min(plan.split[1], slots) >= N
+        ):  # else a block reads too little of its tile to repay staging it
             return plan
     width = 4 if C > 1 else 1
     tiles = B * -(-C // width)

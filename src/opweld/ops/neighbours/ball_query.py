@@ -12,15 +12,23 @@ import torch
 import opweld as ow
 from opweld.ops._clouds import POINTS_AND_QUERIES, Batch, Clouds, all_ragged, coordinates
 from opweld.ops._origins import in_float32
+from opweld.ops._tuning import when_asked
 from opweld.ops.neighbours.arguments import check_batches, squared_radius
 
 _kernels = ow.Module(Path("ball_query.cu"), cpu=Path("ball_query.cpp"))
 
-_LONGEST_SCAN = 2048  # points in a cloud, up to which brute force beats building grids
-_LONGEST_UNBOXED = 2**16
 _LEAST_CHUNK_BITS, _MOST_CHUNK_BITS = 11, 22  # a bucket has 23 bits for its length
-_CHUNKS_BITS = 6  # a cloud has up to 64 chunks, which bounds the look-ups of a search
 _CELL_WIDTH = 2.02  # in radii: the ball's diameter, and a margin for rounding
+
+
+class Fitted(NamedTuple):
+    longest_scan: int = 2048  # points in a cloud, up to which brute force beats building grids
+    longest_unboxed: int = 2**16
+    chunks_bits: int = 6  # a cloud has up to 64 chunks, which bounds the look-ups of a search
+
+
+_USUAL = Fitted()
+_TUNED = when_asked(_USUAL, longest_scan=(256, 16384), longest_unboxed=(0, 2**22), chunks_bits=(4, 8))
 
 
 def ball_query(points: Batch, centres: Batch, radius: float, k: int) -> Batch:
@@ -41,10 +49,30 @@ def ball_query(points: Batch, centres: Batch, radius: float, k: int) -> Batch:
     replay=True,
     pure=True,
     capturable=True,
+    **_TUNED,
 )
-def _dense(points: torch.Tensor, centres: torch.Tensor, radius: float, k: int, B: int, N: int, M: int) -> torch.Tensor:
+def _dense(
+    points: torch.Tensor,
+    centres: torch.Tensor,
+    radius: float,
+    k: int,
+    B: int,
+    N: int,
+    M: int,
+    longest_scan: int,
+    longest_unboxed: int,
+    chunks_bits: int,
+) -> torch.Tensor:
     idx = centres.new_empty(B, M, k, dtype=torch.int32)
-    ball_query_into(idx, Clouds(points, None, N, B), Clouds(centres, None, M, B), radius, k, marks=k)
+    ball_query_into(
+        idx,
+        Clouds(points, None, N, B),
+        Clouds(centres, None, M, B),
+        radius,
+        k,
+        marks=k,
+        fitted=Fitted(longest_scan, longest_unboxed, chunks_bits),
+    )
     return idx
 
 
@@ -55,14 +83,34 @@ def _dense(points: torch.Tensor, centres: torch.Tensor, radius: float, k: int, B
     replay=True,
     pure=True,
     capturable=True,
+    **_TUNED,
 )
-def _ragged(points: ow.Ragged, centres: ow.Ragged, radius: float, k: int, M: int) -> torch.Tensor:
+def _ragged(
+    points: ow.Ragged,
+    centres: ow.Ragged,
+    radius: float,
+    k: int,
+    M: int,
+    longest_scan: int,
+    longest_unboxed: int,
+    chunks_bits: int,
+) -> torch.Tensor:
     idx = centres.values.new_empty(M, k, dtype=torch.int32)
-    ball_query_into(idx, Clouds.of(points), Clouds.of(centres), radius, k, marks=k)
+    ball_query_into(
+        idx,
+        Clouds.of(points),
+        Clouds.of(centres),
+        radius,
+        k,
+        marks=k,
+        fitted=Fitted(longest_scan, longest_unboxed, chunks_bits),
+    )
     return idx
 
 
-def ball_query_into(idx: torch.Tensor, points: Clouds, centres: Clouds, radius: float, k: int, *, marks: int) -> None:
+def ball_query_into(
+    idx: torch.Tensor, points: Clouds, centres: Clouds, radius: float, k: int, *, marks: int, fitted: Fitted = _USUAL
+) -> None:
     """Write a ball query into ``idx``: int32, ``k`` for each centre, local to its cloud.
 
     A row with no hit gets -1 in its first ``marks`` slots and is otherwise left alone: ``k`` is opweld's
@@ -82,10 +130,10 @@ def ball_query_into(idx: torch.Tensor, points: Clouds, centres: Clouds, radius: 
     search = (values, bounds, size, *centres, limit, k, marks, idx)
     if not ow.uses_cuda_source(idx):
         _kernels["search_clouds_cpu", bound](*search, scale)
-    elif typical <= _LONGEST_SCAN:
+    elif typical <= fitted.longest_scan:
         _kernels["scan_clouds", bound][-(-queries // 32), 256](*search, queries)
     else:
-        plan = _plan_grids(points.rows, typical, ow.device_info(idx).max_shared)
+        plan = _plan_grids(points.rows, typical, ow.device_info(idx).max_shared, fitted)
         grids = (scale, *plan.layout, values.new_empty(plan.words))
         _kernels["build_grids", plan.shared > 0, plan.boxed][plan.chunks, 1024, plan.shared](values, *grids)
         _kernels["search_grids", bound, plan.boxed][-(-queries // 4), 128](*search, queries, *grids)
@@ -102,10 +150,10 @@ class _Grids(NamedTuple):
 
 
 @functools.lru_cache(64)
-def _plan_grids(rows: int, typical: int, max_shared: int) -> _Grids:
-    chunk_bits = min(max(_LEAST_CHUNK_BITS, (typical - 1).bit_length() - _CHUNKS_BITS), _MOST_CHUNK_BITS)
+def _plan_grids(rows: int, typical: int, max_shared: int, fitted: Fitted) -> _Grids:
+    chunk_bits = min(max(_LEAST_CHUNK_BITS, (typical - 1).bit_length() - fitted.chunks_bits), _MOST_CHUNK_BITS)
     chunks = -(-rows >> chunk_bits)
-    boxed = typical > _LONGEST_UNBOXED
+    boxed = typical > fitted.longest_unboxed
     counter_words = 2 if boxed else 1
     # Two buckets a point if their counters fit in shared memory, and no fewer than one for two points.
     fitting_bits = ((max_shared - 64) // (4 * counter_words)).bit_length() - 1

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 import opweld as ow
 from opweld.ops._clouds import POINTS_AND_QUERIES, Batch, Clouds, all_ragged, coordinates
 from opweld.ops._origins import in_float32
+from opweld.ops._tuning import when_asked
 from opweld.ops.neighbours.arguments import check_batches
 from opweld.ops.neighbours.box_tree import build_box_trees
 
@@ -16,9 +18,16 @@ _kernels = ow.Module(Path("three_nn.cu"), cpu=Path("three_nn.cpp"))
 
 _ALWAYS_SCAN = 128  # points in a cloud
 _MOST_SCANNED = 8192
-_MOST_SCANNED_PAIRS = 2**23
-_BUSY_THREADS = 2**16
 _BLOCK = 128
+
+
+class Fitted(NamedTuple):
+    most_scanned_pairs: int = 2**23
+    busy_threads: int = 2**16
+
+
+_USUAL = Fitted()
+_TUNED = when_asked(_USUAL, most_scanned_pairs=(0, 2**28), busy_threads=(2**14, 2**18))
 
 
 def three_nn(points: Batch, queries: Batch) -> tuple[Batch, Batch]:
@@ -38,9 +47,12 @@ def three_nn(points: Batch, queries: Batch) -> tuple[Batch, Batch]:
     replay=True,
     pure=True,
     capturable=True,
+    **_TUNED,
 )
-def _dense(points: torch.Tensor, queries: torch.Tensor, B: int, N: int, Q: int) -> tuple[torch.Tensor, torch.Tensor]:
-    return _search(Clouds(points, None, N, B), Clouds(queries, None, Q, B))
+def _dense(
+    points: torch.Tensor, queries: torch.Tensor, B: int, N: int, Q: int, most_scanned_pairs: int, busy_threads: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    return _search(Clouds(points, None, N, B), Clouds(queries, None, Q, B), Fitted(most_scanned_pairs, busy_threads))
 
 
 @ow.op(
@@ -50,14 +62,17 @@ def _dense(points: torch.Tensor, queries: torch.Tensor, B: int, N: int, Q: int) 
     replay=True,
     pure=True,
     capturable=True,
+    **_TUNED,
 )
-def _ragged(points: ow.Ragged, queries: ow.Ragged) -> tuple[torch.Tensor, torch.Tensor]:
-    return _search(Clouds.of(points), Clouds.of(queries))
+def _ragged(
+    points: ow.Ragged, queries: ow.Ragged, most_scanned_pairs: int, busy_threads: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    return _search(Clouds.of(points), Clouds.of(queries), Fitted(most_scanned_pairs, busy_threads))
 
 
-def _search(points: Clouds, queries: Clouds) -> tuple[torch.Tensor, torch.Tensor]:
+def _search(points: Clouds, queries: Clouds, fitted: Fitted) -> tuple[torch.Tensor, torch.Tensor]:
     dist2, idx = results_for(queries.values)
-    three_nn_into(dist2, idx, points, queries, missing=-1, global_indices=False)
+    three_nn_into(dist2, idx, points, queries, missing=-1, global_indices=False, fitted=fitted)
     return dist2, idx
 
 
@@ -74,6 +89,7 @@ def three_nn_into(
     *,
     missing: int,
     global_indices: bool,
+    fitted: Fitted = _USUAL,
 ) -> None:
     """Write three neighbours for each query into ``dist2`` (float32) and ``idx`` (int32).
 
@@ -93,8 +109,8 @@ def three_nn_into(
     search = (bounds, size, *queries, missing, global_indices, dist2, idx)
     if not ow.uses_cuda_source(idx):
         _kernels["search_clouds_cpu", bound](values, *search)
-    elif mean <= _ALWAYS_SCAN or (mean * total <= _MOST_SCANNED_PAIRS and points.typical_size <= _MOST_SCANNED):
-        team_bits = max(min(_BUSY_THREADS // total, mean // 8, 32), 4).bit_length() - 1
+    elif mean <= _ALWAYS_SCAN or (mean * total <= fitted.most_scanned_pairs and points.typical_size <= _MOST_SCANNED):
+        team_bits = max(min(fitted.busy_threads // total, mean // 8, 32), 4).bit_length() - 1
         _kernels["scan_clouds", bound][-(-(total << team_bits) // _BLOCK), _BLOCK](values, *search, total, team_bits)
     else:
         trees, nodes_at, levels = build_box_trees(points)

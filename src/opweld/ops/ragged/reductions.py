@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 import opweld as ow
-from opweld.ops.ragged.rows import Kind, over_rows
+from opweld.ops.ragged.rows import TUNED, Fitted, Kind, over_rows
 
 
 def _one_a_row(x: ow.Ragged) -> torch.Tensor:
@@ -18,10 +18,11 @@ def _one_a_row(x: ow.Ragged) -> torch.Tensor:
     replay=True,
     pure=True,
     capturable=True,
+    **TUNED,
 )
-def ragged_sum(x: ow.Ragged) -> torch.Tensor:
+def ragged_sum(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: int) -> torch.Tensor:
     """The sum of each row's items; 0 for an empty row."""
-    return over_rows(Kind.SUM, x, _one_a_row(x), x.values)
+    return over_rows(Kind.SUM, Fitted(least_tile, most_tile, more_resident), x, _one_a_row(x), x.values)
 
 
 @ow.op(
@@ -30,10 +31,11 @@ def ragged_sum(x: ow.Ragged) -> torch.Tensor:
     replay=True,
     pure=True,
     capturable=True,
+    **TUNED,
 )
-def ragged_mean(x: ow.Ragged) -> torch.Tensor:
+def ragged_mean(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: int) -> torch.Tensor:
     """The mean of each row's items; NaN for an empty row."""
-    return over_rows(Kind.SUM, x, _one_a_row(x), x.values, mean=True)
+    return over_rows(Kind.SUM, Fitted(least_tile, most_tile, more_resident), x, _one_a_row(x), x.values, mean=True)
 
 
 @ow.op(
@@ -42,10 +44,11 @@ def ragged_mean(x: ow.Ragged) -> torch.Tensor:
     replay=True,
     pure=True,
     capturable=True,
+    **TUNED,
 )
-def ragged_max(x: ow.Ragged) -> torch.Tensor:
+def ragged_max(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: int) -> torch.Tensor:
     """The largest of each row's items: NaN if one is, and -inf for an empty row. Ties share the gradient."""
-    return over_rows(Kind.MAX, x, _one_a_row(x), x.values)
+    return over_rows(Kind.MAX, Fitted(least_tile, most_tile, more_resident), x, _one_a_row(x), x.values)
 
 
 @ow.op(
@@ -54,10 +57,20 @@ def ragged_max(x: ow.Ragged) -> torch.Tensor:
     replay=True,
     pure=True,
     capturable=True,
+    **TUNED,
 )
-def spread(given: torch.Tensor, like: ow.Ragged, mean: bool) -> torch.Tensor:
+def spread(
+    given: torch.Tensor, like: ow.Ragged, mean: bool, least_tile: int, most_tile: int, more_resident: int
+) -> torch.Tensor:
     """Each row's `given` at every item of that row; with `mean`, divided by the row's length."""
-    return over_rows(Kind.SPREAD, like, torch.empty_like(like.values), given=given, mean=mean)
+    return over_rows(
+        Kind.SPREAD,
+        Fitted(least_tile, most_tile, more_resident),
+        like,
+        torch.empty_like(like.values),
+        given=given,
+        mean=mean,
+    )
 
 
 def _unspread(grad: ow.Ragged, mean: bool) -> torch.Tensor:
@@ -76,6 +89,17 @@ def _max_second_order(x: ow.Ragged, peaks: torch.Tensor, grad_out: ow.Ragged) ->
     replay=True,
     pure=True,
     capturable=True,
+    **TUNED,
 )
-def _max_backward(x: ow.Ragged, peaks: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
-    return over_rows(Kind.MAX_GRADIENT, x, torch.empty_like(x.values), x.values, peaks=peaks, given=given)
+def _max_backward(
+    x: ow.Ragged, peaks: torch.Tensor, given: torch.Tensor, least_tile: int, most_tile: int, more_resident: int
+) -> torch.Tensor:
+    return over_rows(
+        Kind.MAX_GRADIENT,
+        Fitted(least_tile, most_tile, more_resident),
+        x,
+        torch.empty_like(x.values),
+        x.values,
+        peaks=peaks,
+        given=given,
+    )

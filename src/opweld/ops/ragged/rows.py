@@ -12,12 +12,11 @@ from typing import NamedTuple
 import torch
 
 import opweld as ow
+from opweld.ops._tuning import when_asked
 
 _THREADS = 256
 # In items, times the lanes that lie across one.
 _LONGEST = 1024  # a row that one warp takes, however small the tile
-_LEAST_TILE = 2048
-_MOST_TILE = 65536
 _MOST_IN_AN_INT = 2**31 - 2**20  # with room to step past the end
 
 _kernels = ow.Module(
@@ -26,6 +25,15 @@ _kernels = ow.Module(
     defines={"THREADS": _THREADS, "LONGEST": _LONGEST},
 )
 _functions = ow.Module(cpu=Path("rows.cpp"))
+
+
+class Fitted(NamedTuple):
+    least_tile: int = 2048  # in the same units as _LONGEST
+    most_tile: int = 65536
+    more_resident: int = 0  # blocks for each multiprocessor, beyond those of `_resident`
+
+
+TUNED = when_asked(Fitted(), least_tile=(1024, 8192), most_tile=(16384, 262144), more_resident=(-1, 1))
 
 
 class Kind(enum.IntEnum):
@@ -63,6 +71,7 @@ class _RowLaunches(NamedTuple):
 
 def over_rows(
     kind: Kind,
+    fitted: Fitted,
     rows: ow.Ragged,
     out: torch.Tensor,
     x: torch.Tensor | None = None,
@@ -81,7 +90,7 @@ def over_rows(
         _functions["over_rows_cpu", out.dtype, kind](x, y, peaks, given, out, offsets, mean, count, width)
         return out
     items = rows.values.shape[0]
-    plan = _plan(kind, out.dtype, count, items, shape, ow.device_info(out).multiprocessors)
+    plan = _plan(kind, out.dtype, count, items, shape, ow.device_info(out).multiprocessors, fitted)
     longest = items
     if items > plan.longest_whole:
         ow.skip_replay()  # the rows choose the launches, and so the order of a sum
@@ -104,7 +113,7 @@ def _resident(kind: Kind, pack: int, narrow: bool) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _plan(
-    kind: Kind, dtype: torch.dtype, rows: int, items: int, shape: torch.Size, multiprocessors: int
+    kind: Kind, dtype: torch.dtype, rows: int, items: int, shape: torch.Size, multiprocessors: int, fitted: Fitted
 ) -> _RowLaunches:
     width = math.prod(shape[1:])
     narrow = width <= 4 and items + rows < _MOST_IN_AN_INT  # runs.h counts in ints
@@ -113,17 +122,17 @@ def _plan(
     packs = width // pack
     column_bits = min(5, (packs - 1).bit_length())
     chunks = -(-packs >> column_bits)
-    resident = _resident(kind, pack, narrow)
+    resident = _resident(kind, pack, narrow) + fitted.more_resident
 
     # Tiles that fill the GPU a whole number of times.
     steps, wave = items + rows, max(1, multiprocessors * resident // chunks)
-    most = _MOST_TILE
+    most = fitted.most_tile
     if items << column_bits < rows * _LONGEST:  # short rows: warps take long to get going, and share out well
         most *= 4 if kind in (Kind.SUM, Kind.MAX) else 2
     waves = -(-steps // (wave * (most >> column_bits)))
     if waves > 1 and kind in (Kind.SUM, Kind.MAX):
         waves = max(waves, 4)  # more blocks may fit than were asked for, which leaves a last wave part empty
-    tile = max(-(-steps // (wave * waves)), _LEAST_TILE >> column_bits)
+    tile = max(-(-steps // (wave * waves)), fitted.least_tile >> column_bits)
     tile += -tile % (_THREADS // 32)
     tiles = -(-steps // tile)
 

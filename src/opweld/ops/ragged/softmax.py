@@ -6,7 +6,7 @@ import torch
 
 import opweld as ow
 from opweld.ops.ragged.reductions import ragged_sum, spread
-from opweld.ops.ragged.rows import Kind, over_rows
+from opweld.ops.ragged.rows import TUNED, Fitted, Kind, over_rows
 
 
 @ow.op(
@@ -15,10 +15,13 @@ from opweld.ops.ragged.rows import Kind, over_rows
     replay=True,
     pure=True,
     capturable=True,
+    **TUNED,
 )
-def ragged_softmax(x: ow.Ragged) -> torch.Tensor:
+def ragged_softmax(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: int) -> torch.Tensor:
     """Softmax over the items of each row, separately for each element of an item."""
-    return over_rows(Kind.SOFTMAX, x, torch.empty_like(x.values), x.values)
+    return over_rows(
+        Kind.SOFTMAX, Fitted(least_tile, most_tile, more_resident), x, torch.empty_like(x.values), x.values
+    )
 
 
 def _second_order(weights: ow.Ragged, incoming: ow.Ragged, grad_out: ow.Ragged) -> dict[str, torch.Tensor]:
@@ -38,7 +41,17 @@ def _second_order(weights: ow.Ragged, incoming: ow.Ragged, grad_out: ow.Ragged) 
     replay=True,
     pure=True,
     capturable=True,
+    **TUNED,
 )
-def _backward(weights: ow.Ragged, incoming: ow.Ragged) -> torch.Tensor:
+def _backward(
+    weights: ow.Ragged, incoming: ow.Ragged, least_tile: int, most_tile: int, more_resident: int
+) -> torch.Tensor:
     out = torch.empty_like(weights.values)
-    return over_rows(Kind.SOFTMAX_GRADIENT, weights, out, weights.values, incoming.values)
+    return over_rows(
+        Kind.SOFTMAX_GRADIENT,
+        Fitted(least_tile, most_tile, more_resident),
+        weights,
+        out,
+        weights.values,
+        incoming.values,
+    )

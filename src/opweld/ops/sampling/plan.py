@@ -5,10 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 _POINT_BYTES = 16
-_TEAM_FROM = 1280  # points in a cloud, from which several blocks repay their talk
-_POINTS_A_BLOCK = 128
-_FEW_SAMPLES = 128
 _ONE_WARP = 512  # points in a cloud, up to which one warp is the quickest
+
+
+class Fitted(NamedTuple):
+    team_from: int = 1280  # points in a cloud, from which several blocks repay their talk
+    points_a_block: int = 128
+    few_samples: int = 128
+
+
+USUAL = Fitted()
 
 
 class Shape(NamedTuple):
@@ -51,13 +57,15 @@ class SamplingLaunch(NamedTuple):
     board: int = 0  # 64-bit words, through which the blocks of a cooperative launch talk
 
 
-def plan_small(size: int, clouds: int, samples: int, multiprocessors: int, max_shared: int) -> SamplingLaunch | None:
+def plan_small(
+    size: int, clouds: int, samples: int, multiprocessors: int, max_shared: int, fitted: Fitted
+) -> SamplingLaunch | None:
     """For clouds of at most ``size`` points. None where rounds are quicker than one sample at a time."""
     if size <= _ONE_WARP:
         warps, each = 1, 8 if size <= 256 else 16
     elif size <= 1024 and clouds > 2 * multiprocessors:
         warps, each = 1, 32
-    elif size <= 4096 and samples <= _FEW_SAMPLES:
+    elif size <= 4096 and samples <= fitted.few_samples:
         warps, each = 4 if size <= 1024 else 8 if size <= 2048 else 16, 8
     else:
         return None
@@ -74,14 +82,14 @@ def _shape_alone(typical: int, clouds_a_multiprocessor: float) -> Shape:
 
 
 def plan_rounds(
-    size: int, clouds: int, rows: int, with_nearest: bool, multiprocessors: int, max_shared: int
+    size: int, clouds: int, rows: int, with_nearest: bool, multiprocessors: int, max_shared: int, fitted: Fitted
 ) -> SamplingLaunch:
     """For clouds of at most ``size`` points each, and ``rows`` in all."""
     typical = -(-rows // clouds)
     # Past 32 blocks the talk grows faster than the work shrinks, unless there is much work.
     useful = 32 if typical < 24_000 else 64 if typical < 200_000 else 128
-    team = min(multiprocessors // clouds, typical // _POINTS_A_BLOCK, useful)
-    if typical >= _TEAM_FROM and team > 1:
+    team = min(multiprocessors // clouds, typical // fitted.points_a_block, useful)
+    if typical >= fitted.team_from and team > 1:
         shape = [shape for least, shape in TEAMS if team >= least and shape.workspace < max_shared][-1]
         team = min(team, shape.slots // shape.nominees)
     else:

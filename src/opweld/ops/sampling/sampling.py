@@ -12,12 +12,14 @@ import torch
 import opweld as ow
 from opweld.ops._clouds import POINTS, Batch, Clouds, coordinates
 from opweld.ops._origins import in_float32
-from opweld.ops.sampling.plan import SamplingLaunch, plan_rounds, plan_small
+from opweld.ops._tuning import when_asked
+from opweld.ops.sampling.plan import USUAL, Fitted, SamplingLaunch, plan_rounds, plan_small
 
 _kernels = ow.Module(Path("sampling.cu"), cpu=Path("sampling.cpp"))
 
 _LONGEST = 2**30 - 2048  # a key has 30 bits for a point's rank
 _ORIGIN_REACH = 1e-3  # as in rules.h
+_TUNED = when_asked(USUAL, team_from=(640, 2**30), points_a_block=(256, 1024), few_samples=(0, 4096))
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def sample_into(
     *,
     quotas: torch.Tensor | None = None,
     nearest: torch.Tensor | None = None,
+    fitted: Fitted = USUAL,
 ) -> None:
     """Fills ``idx`` with each cloud's samples, and never waits for the GPU.
 
@@ -61,6 +64,7 @@ def sample_into(
         quotas: int32 ``[B]``, how many samples each cloud gives.
         nearest: float32, a value a point, for rules that repeat: the originals' ``temp``. It holds the
             squared distances to start from (else 1e10), and is lowered by every sample but the last.
+        fitted: the constants that choose the kernel.
     """
     values, bounds, size, count = clouds
     samples = idx.numel()
@@ -82,7 +86,7 @@ def sample_into(
         return
     device = ow.device_info(idx)
     launch, plan = _prepare(
-        size, count, clouds.rows, each, nearest is not None, device.multiprocessors, device.max_shared
+        size, count, clouds.rows, each, nearest is not None, fitted, device.multiprocessors, device.max_shared
     )
     if plan.capacity is None:
         launch(*arguments)
@@ -94,9 +98,17 @@ def sample_into(
 
 @functools.lru_cache(64)
 def _prepare(
-    size: int, clouds: int, rows: int, samples: int, with_nearest: bool, *device: int
+    size: int,
+    clouds: int,
+    rows: int,
+    samples: int,
+    with_nearest: bool,
+    fitted: Fitted,
+    multiprocessors: int,
+    max_shared: int,
 ) -> tuple[Callable[..., None], SamplingLaunch]:
-    plan = plan_small(size, clouds, samples, *device) or plan_rounds(size, clouds, rows, with_nearest, *device)
+    plan = plan_small(size, clouds, samples, multiprocessors, max_shared, fitted)
+    plan = plan or plan_rounds(size, clouds, rows, with_nearest, multiprocessors, max_shared, fitted)
     return _kernels[plan.kernel].configure(cooperative=plan.board > 0)[plan.geometry], plan
 
 
@@ -107,10 +119,13 @@ def _prepare(
     replay=True,
     pure=True,
     capturable=True,
+    **_TUNED,
 )
-def _dense(points: torch.Tensor, m: int, B: int, N: int) -> torch.Tensor:
+def _dense(
+    points: torch.Tensor, m: int, B: int, N: int, team_from: int, points_a_block: int, few_samples: int
+) -> torch.Tensor:
     idx = points.new_empty(B, m, dtype=torch.int32)
-    sample_into(Clouds(points, None, N, B), idx)
+    sample_into(Clouds(points, None, N, B), idx, fitted=Fitted(team_from, points_a_block, few_samples))
     return idx
 
 
@@ -121,10 +136,11 @@ def _dense(points: torch.Tensor, m: int, B: int, N: int) -> torch.Tensor:
     replay=True,
     pure=True,
     capturable=True,
+    **_TUNED,
 )
-def _ragged(points: ow.Ragged, m: int, B: int) -> torch.Tensor:
+def _ragged(points: ow.Ragged, m: int, B: int, team_from: int, points_a_block: int, few_samples: int) -> torch.Tensor:
     idx = points.values.new_empty(B, m, dtype=torch.int32)
-    sample_into(Clouds.of(points), idx)
+    sample_into(Clouds.of(points), idx, fitted=Fitted(team_from, points_a_block, few_samples))
     return idx
 
 

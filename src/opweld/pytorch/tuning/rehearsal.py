@@ -13,7 +13,6 @@ import torch
 from opweld import _native
 from opweld.kernels import modes
 from opweld.kernels.modes import Mode
-from opweld.pytorch import private
 from opweld.pytorch.copies import expecting_copies
 from opweld.pytorch.stopwatch import Stopwatch
 from opweld.tuner.space import Values
@@ -72,7 +71,7 @@ class Rehearsal:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[Rehearsal]:
-        with torch.no_grad(), private.without_function_modes(), expecting_copies():
+        with torch.no_grad(), expecting_copies():
             self._before = {name: tensor.clone() for name, tensor in self._written.items()}
             self._states = [generator.get_state() for generator in self._generators]
             self._stopwatch = Stopwatch(self._device)
@@ -148,7 +147,7 @@ def _difference(got: Tensors, expected: Tensors) -> str | None:
             return f"'{name}' has the shape {list(got[name].shape)}, not {list(wanted.shape)}"
         flat = (torch.view_as_real(x) if x.is_complex() else x for x in (got[name], wanted))
         pairs = list(zip(*(x.reshape(-1).split(_CHUNK) for x in flat), strict=True))
-        if count := int(sum(_differing(*pair).sum() for pair in pairs)):
+        if wanted.numel() and (count := int(sum(_differing(*pair).sum() for pair in pairs))):
             a, b, where = next((a, b, wrong.nonzero()[0, 0]) for a, b in pairs if (wrong := _differing(a, b)).any())
             return (
                 f"{count} of {wanted.numel()} elements of '{name}' differ, as {a[where].item()} for {b[where].item()}"
@@ -160,8 +159,8 @@ def _differing(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     if (tolerance := _TOLERANCES.get(got.dtype)) is None:
         return got != expected
     a, b = (x if x.dtype == torch.float64 else x.float() for x in (got, expected))
-    # The mean of the logarithms, so that a few huge values, such as a mask's, do not hide the rest.
-    logs = b.abs().log()
-    typical = logs.where(logs.isfinite(), torch.nan).nanmean().exp().nan_to_num(0)
-    is_near = (a - b).abs() <= tolerance * (b.abs() + 2 * typical)
+    sizes = b.abs().nan_to_num(0, posinf=0)
+    # Not the largest, which may be a mask's and hide all the rest.
+    typical = sizes.where((sizes > 0) & (sizes < sizes.max()), torch.nan).nanmean().nan_to_num(0, posinf=0)
+    is_near = (a - b).abs() <= tolerance * (sizes + typical)
     return ~((is_near & b.isfinite()) | (a == b) | (a.isnan() & b.isnan()))

@@ -4,7 +4,7 @@
 
 #include "opweld/emulate/library.h"
 
-#define OW_UNWATCHED __attribute__((no_sanitize("thread", "alignment")))
+#define OW_UNWATCHED __attribute__((no_sanitize("thread", "alignment"))) OW_UNPROFILED
 #define OW_CALLER __builtin_return_address(0)
 // The compiler adds its calls late, when it would have dropped these as unused. They have names of our own
 // in C++, as it knows the real ones with other types.
@@ -107,12 +107,27 @@ OW_ACCESSES(2)
 OW_ACCESSES(4)
 OW_ACCESSES(8)
 OW_ACCESSES(16)
+#ifdef OW_PROFILED
+// A struct that is less aligned than it is large, as float3 is: a GPU moves it word by word.
+OW_UNWATCHED static void report_parts(char* address, size_t bytes, Access access, const void* code) {
+    const size_t alignment = size_t(address) | bytes | (bytes > 16 && bytes % 16 == 0 ? 16 : 4);
+    const size_t part = alignment & -alignment;
+    for (size_t done = 0; done < bytes; done += part) report(address + done, part, access, code);
+}
+OW_HOOK(void, __tsan_read_range, char* address, size_t bytes) {
+    report_parts(address, bytes, Access::read, OW_CALLER);
+}
+OW_HOOK(void, __tsan_write_range, char* address, size_t bytes) {
+    report_parts(address, bytes, Access::write, OW_CALLER);
+}
+#else
 OW_HOOK(void, __tsan_read_range, void* address, size_t bytes) {
     report(address, bytes, Access::read, OW_CALLER);
 }
 OW_HOOK(void, __tsan_write_range, void* address, size_t bytes) {
     report_struct_store(address, bytes, OW_CALLER);
 }
+#endif
 OW_HOOK(void, __tsan_init, void) {}
 OW_HOOK(void, __tsan_vptr_read, void*) {}
 OW_HOOK(void, __tsan_vptr_update, void*, void*) {}

@@ -11,9 +11,19 @@
 #define OW_EXPORT extern "C" __attribute__((__visibility__("default"), __used__))
 #endif
 
+// A profiled build is a checked one that also reports each basic block. Older compilers cannot exempt any.
+#if defined(OW_PROFILED) && defined(__clang__)
+#define OW_UNPROFILED __attribute__((__no_sanitize__("coverage")))
+#elif defined(OW_PROFILED) && __has_attribute(no_sanitize_coverage)
+#define OW_UNPROFILED __attribute__((__no_sanitize_coverage__))
+#else
+#define OW_UNPROFILED
+#endif
+
 // For functions that touch only opweld's own state. In checked mode each of their accesses would cost a call.
 #ifdef OW_CHECKED
-#define OW_UNCHECKED inline __attribute__((noinline, __no_sanitize__("thread", "alignment", "bounds")))
+#define OW_UNCHECKED \
+    inline __attribute__((noinline, __no_sanitize__("thread", "alignment", "bounds"))) OW_UNPROFILED
 #else
 #define OW_UNCHECKED OW_INLINE
 #endif

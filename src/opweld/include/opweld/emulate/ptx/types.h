@@ -116,7 +116,10 @@ using e5m2x2 = Pair<e5m2>;
 // A vector of registers, or an instruction's results.
 template <typename T, int Count>
 struct Several {
-    T at[Count];
+#ifdef OW_PROFILED  // so that it counts as one access
+    alignas((sizeof(T) * Count | 16) & -(sizeof(T) * Count | 16))
+#endif
+        T at[Count];
 };
 
 template <typename T>

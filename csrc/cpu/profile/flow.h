@@ -1,0 +1,67 @@
+// The places that a kernel's threads pass, in the order in which a warp takes them.
+//
+// Lanes that have parted run again together as soon as they can: those that are least far go first. So each
+// place comes after all that lead to it, and a loop's next round after all of its body.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+namespace ow::cpu {
+
+class Flow {
+  public:
+    static constexpr uint32_t start = 0;
+
+    // An instruction, and the place from which its function was called.
+    struct Place {
+        const void* code;
+        uint32_t caller;
+
+        bool operator==(const Place& other) const { return code == other.code && caller == other.caller; }
+        bool operator<(const Place& other) const {
+            return code != other.code ? code < other.code : caller < other.caller;
+        }
+    };
+
+    // The number of the place that a thread comes to from `from`.
+    uint32_t go(uint32_t from, Place to) {
+        for (const Edge& edge : nodes_[from].edges)
+            if (edge.place == to) return edge.node;
+        return add_edge(from, to);
+    }
+
+    // Call it after `go`, and before `rank`.
+    void order();
+
+    // The lanes with the lowest go first.
+    uint32_t rank(uint32_t from, uint32_t to) const {
+        return nodes_[from].rank < nodes_[to].rank ? nodes_[to].rank : nodes_[to].rank_again;
+    }
+
+    size_t size() const { return nodes_.size(); }
+    const void* code(uint32_t node) const { return nodes_[node].code; }
+
+  private:
+    struct Edge {
+        Place place;
+        uint32_t node;
+    };
+    struct Node {
+        const void* code;
+        std::vector<Edge> edges;
+        std::vector<uint32_t> sources;
+        uint32_t rank, rank_again;  // the second is for coming back to the head of a loop
+    };
+
+    uint32_t add_edge(uint32_t from, Place to);
+    std::vector<uint32_t> reverse_postorder() const;
+
+    std::vector<Node> nodes_{1};
+    std::map<Place, uint32_t> numbers_;
+    bool is_ordered_ = false;
+};
+
+}  // namespace ow::cpu

@@ -1,0 +1,186 @@
+"""Gathers what the launches of one `ow.profile()` cost."""
+
+from __future__ import annotations
+
+import collections
+import linecache
+import statistics
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from opweld import _native
+from opweld.errors import Error
+from opweld.profiler.counts import Grid, Place, Tally
+from opweld.profiler.model import KernelProfile, Line
+from opweld.source.text import INLINE, Source
+from opweld.toolchain.resources import Resources
+
+_LAUNCHES_FOLLOWED = 4
+"""Of a function in one shape."""
+_SHAPES_FOLLOWED = 8
+_SECONDS_A_FUNCTION = 5
+_LONGEST_GAP = 8
+"""Lines that did not run are shown where they lie between two that did, up to so many."""
+
+_counting = threading.RLock()
+
+
+class Origin(NamedTuple):
+    """An op's entry, a module's function or an extension's."""
+
+    label: str
+    source: Source | None
+    resources: Callable[[str, str], Resources | None]
+    """From an architecture and a kernel's name, which is empty for the entry itself. It builds for that GPU."""
+    is_kernel: bool
+
+
+@dataclass
+class Seen:
+    """One kernel in one grid."""
+
+    origin: Origin
+    first: Grid
+    resources: Resources | None = None
+    tally: Tally = field(default_factory=Tally)
+    launches: int = 0
+    seconds: list[float] = field(default_factory=list)
+    peak_bandwidth: float | None = None
+    tensor_bytes: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+class Session:
+    def __init__(self, arch: Callable[[], str]) -> None:
+        """`arch` is asked only once a kernel has run, as it may start CUDA."""
+        self._arch = arch
+        self.notes: dict[str, None] = {}
+        self._seen: dict[tuple[object, ...], Seen] = {}
+        self._calls: dict[Origin, dict[Hashable, tuple[int, list[Seen]]]] = collections.defaultdict(dict)
+        """By the call's shape: how often it was followed, and what it launched the last time."""
+        self._spent: dict[Origin, float] = collections.defaultdict(float)
+
+    def count(self, origin: Origin, shape: Hashable, prepare: Callable[[], Callable[[], object]]) -> list[Seen]:
+        """Follows a call, unless enough like it have been. `prepare` builds, and gives what runs it on copies.
+
+        Returns its kernels if it was followed. Nothing that goes wrong here stops the real call.
+        """
+        with _counting:
+            calls = self._calls[origin]
+            followed, launched = calls.get(shape, (0, []))
+            if shape not in calls and len(calls) == _SHAPES_FOLLOWED:
+                self.notes[
+                    f"{origin.label} was called in more than {_SHAPES_FOLLOWED} shapes; later ones are left out."
+                ] = None
+                return []
+            is_followed = followed < (_LAUNCHES_FOLLOWED if self._spent[origin] < _SECONDS_A_FUNCTION else 1)
+            if is_followed:
+                launched = [seen for grid in self._follow(origin, prepare) if (seen := self._add(origin, grid))]
+                calls[shape] = followed + 1 if launched else _LAUNCHES_FOLLOWED, launched
+            for seen in launched:
+                seen.launches += 1
+            return launched if is_followed else []
+
+    def _follow(self, origin: Origin, prepare: Callable[[], Callable[[], object]]) -> list[Grid]:
+        try:
+            run = prepare()
+        except Error as error:
+            self.notes[f"{origin.label} is left out, as it does not build for the CPU: {_first_line(error)}"] = None
+            return []
+        started = time.monotonic()
+        grids, failure = _counted(run, runs_all=not origin.is_kernel)
+        if origin.is_kernel and any(grid.has_stalled for grid in grids):
+            grids, failure = _counted(run, runs_all=True)
+        self._spent[origin] += time.monotonic() - started
+        if failure:
+            self.notes[f"{origin.label} was not followed to its end: {_first_line(failure)}"] = None
+        return [grid for grid in grids if grid.counts]
+
+    def _add(self, origin: Origin, grid: Grid) -> Seen | None:
+        key = grid.library, grid.kernel, grid.grid, grid.block, grid.shared
+        if key not in self._seen:
+            if sum(other[:2] == key[:2] for other in self._seen) == _SHAPES_FOLLOWED:
+                self.notes[f"{grid.kernel} has more than {_SHAPES_FOLLOWED} grids; later ones are left out."] = None
+                return None
+            seen = self._seen[key] = Seen(origin, grid)
+            try:
+                seen.resources = origin.resources(self._arch(), grid.kernel)
+            except Error as error:
+                seen.notes.append(f"There are no figures for {self._arch()}: {_first_line(error)}")
+        seen = self._seen[key]
+        seen.tally.add(grid)
+        if (
+            grid.is_cut
+            and (note := "Its threads were followed for a part of their way, so totals are too low.") not in seen.notes
+        ):
+            seen.notes.append(note)
+        return seen
+
+    def kernels(self) -> list[KernelProfile]:
+        with _counting:
+            return [self._profile(seen) for seen in self._seen.values()]
+
+    def _profile(self, seen: Seen) -> KernelProfile:
+        grid, counts = seen.first, seen.tally.by_line()
+        name = grid.kernel or seen.origin.label
+        shown = _shown(counts, seen.origin.source)
+        lines = [Line.of(name, *shown[place], counts[place]) for place in counts]
+        notes = list(seen.notes)
+        if left_out := sorted({shown[place][1] for place in seen.tally.left_out if place in shown}):
+            notes.append(f"The accesses of CUDA's libraries are not counted: line {', '.join(map(str, left_out))}.")
+        return KernelProfile(
+            name,
+            grid.grid,
+            grid.block,
+            grid.shared,
+            seen.launches,
+            grid.followed,
+            lines,
+            {(file, number): text for file, number, text in shown.values()},
+            self._arch(),
+            seen.resources,
+            statistics.median_low(seen.seconds) if seen.seconds else None,
+            seen.peak_bandwidth,
+            seen.tensor_bytes,
+            notes,
+        )
+
+
+def _counted(run: Callable[[], object], runs_all: bool) -> tuple[list[Grid], Exception | None]:
+    failure = None
+    _native.begin_profile(runs_all)
+    try:
+        run()
+    except Exception as error:
+        failure = error.with_traceback(None)
+    finally:
+        grids = _native.end_profile()
+    return [Grid(*fields) for fields in grids], failure
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].removesuffix(". Run it under ow.checked() to find the line")
+
+
+def _shown(counted: Iterable[Place], source: Source | None) -> Mapping[Place, tuple[str, int, str]]:
+    """For those lines and the ones around them: the user's own file and line, and the text."""
+    numbers: dict[str, list[int]] = collections.defaultdict(list)
+    for file, number in counted:
+        last = numbers[file][-1] if numbers[file] else -_LONGEST_GAP
+        numbers[file] += range(last + 1 if number - last <= _LONGEST_GAP else number, number + 1)
+    shown = {}
+    for file, wanted in numbers.items():
+        is_own = source is not None and file == source.name
+        linecache.checkcache(file)
+        texts = source.text.split("\n") if source and is_own else linecache.getlines(file)
+        while wanted[-1] < len(texts) and texts[wanted[-1]].strip() == "}":
+            wanted.append(wanted[-1] + 1)
+        places = "\n".join(f"{file}:{number}" for number in wanted)
+        places = source.locate(places) if source and file == INLINE else places
+        for number, place in zip(wanted, places.split("\n"), strict=True):
+            name, _, own = place.rpartition(":")
+            shown[file, number] = name, int(own), "".join(texts[number - 1 : number]).rstrip().expandtabs(4)
+    return shown
