@@ -5,8 +5,9 @@ from __future__ import annotations
 import bisect
 import collections
 import functools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -72,14 +73,19 @@ class Access:
     memory_bytes: int = 0
 
 
-class Statement(NamedTuple):
-    executions: float
-    lanes: float
+@dataclass
+class LineCounts:
+    executions: float = 0
+    lanes: float = 0
+    """Summed over those."""
+    accesses: list[Access] = field(default_factory=list)
 
 
-class LineCounts(NamedTuple):
-    statements: list[Statement]
-    accesses: list[Access]
+class _Copy(NamedTuple):
+    """A line's code, in one of the places where the compiler has put it."""
+
+    place: Place
+    address: int
 
 
 class Tally:
@@ -89,7 +95,8 @@ class Tally:
         self.launches = 0
         self.left_out: set[Place] = set()
         """The lines whose accesses are a library's."""
-        self._statements: dict[tuple[Place, int], Statement] = {}
+        self._steps: dict[_Copy, dict[int, tuple[float, float]]] = collections.defaultdict(dict)
+        """The executions and lanes of each of its basic blocks."""
         self._accesses: dict[tuple[Place, int, bool], Access] = {}
 
     def add(self, grid: Grid) -> None:
@@ -99,9 +106,9 @@ class Tally:
             if count.use:
                 self._add_access(code, count)
                 continue
-            for key in code.statements_after(count.code):
-                executions, lanes = self._statements.get(key, (0, 0))
-                self._statements[key] = Statement(executions + count.requests, lanes + count.lanes)
+            for copy in code.copies_after(count.code):
+                executions, lanes = self._steps[copy].get(count.code, (0, 0))
+                self._steps[copy][count.code] = executions + count.requests, lanes + count.lanes
 
     def _add_access(self, code: _Code, count: Count) -> None:
         rows = line_table.rows_before(code.functions, count.code - 1)
@@ -119,9 +126,11 @@ class Tally:
 
     def by_line(self) -> dict[Place, LineCounts]:
         """For an average launch."""
-        lines: dict[Place, LineCounts] = collections.defaultdict(lambda: LineCounts([], []))
-        for (place, _), (executions, lanes) in self._statements.items():
-            lines[place].statements.append(Statement(executions / self.launches, lanes / self.launches))
+        lines: dict[Place, LineCounts] = collections.defaultdict(LineCounts)
+        for (place, _), blocks in self._steps.items():
+            executions, lanes = max(blocks.values(), key=lambda pair: (pair[0], -pair[1]))
+            lines[place].executions += executions / self.launches
+            lines[place].lanes += lanes / self.launches
         for (place, _, _), access in self._accesses.items():
             lines[place].accesses.append(_summed([access], self.launches))
         return dict(sorted(lines.items()))
@@ -134,26 +143,36 @@ def _summed(accesses: Sequence[Access], launches: int) -> Access:
 
 
 class _Code:
-    """Where a library's basic blocks and the user's statements begin."""
+    """Which lines of the user's each basic block of a library has code for."""
 
     def __init__(self, library: Path) -> None:
         self.functions = line_table.functions_of(library)
         # A relocation lies just inside its call, which is a block's first instruction.
         self._blocks = [address - 1 for address in elf.references(library.read_bytes(), b"__sanitizer_cov_trace_pc")]
-        self._statements: dict[int, set[tuple[Place, int]]] = collections.defaultdict(set)
+        self._copies: dict[int, set[_Copy]] = collections.defaultdict(set)
         for rows in (rows for rows in self.functions if rows[0].address):
-            for block, row in self._in_blocks(rows):
-                self._statements[block].add(((row.file, row.line), row.column))
+            self._read(rows)
 
-    def _in_blocks(self, rows: Sequence[line_table.Row]) -> Iterator[tuple[int, line_table.Row]]:
-        first = bisect.bisect_left(self._blocks, rows[0].address - 1)
-        if first < len(self._blocks) and self._blocks[first] < rows[-1].address:
-            for row in (row for row in rows if row.starts_statement and not line_table.is_library(row.file)):
-                yield max(bisect.bisect_right(self._blocks, row.address) - 1, first), row
+    def _read(self, rows: Sequence[line_table.Row]) -> None:
+        """A function that was inlined twice has its lines twice. A copy of one begins as the first did."""
+        first_columns: dict[Place, int] = {}
+        latest: dict[Place, _Copy] = {}
+        before: Place | None = None
+        for row, following in itertools.pairwise(rows):
+            if row.address == following.address or not row.line or line_table.is_library(row.file):
+                continue
+            place = row.file, row.line
+            if first_columns.setdefault(place, row.column) == row.column and place != before:
+                latest[place] = _Copy(place, row.address)
+            before = place
+            first, last = (bisect.bisect_right(self._blocks, at) - 1 for at in (row.address, following.address - 1))
+            for block in range(max(first, 0), last + 1):
+                if self._blocks[block] >= rows[0].address - 1:  # or else this is the function's prologue
+                    self._copies[block].add(latest[place])
 
-    def statements_after(self, return_address: int) -> Iterable[tuple[Place, int]]:
-        """Those of the block that made this call, each with its column."""
-        return self._statements.get(bisect.bisect_left(self._blocks, return_address - 1) - 1, ())
+    def copies_after(self, return_address: int) -> Iterable[_Copy]:
+        """Those of the block that made this call."""
+        return self._copies.get(bisect.bisect_left(self._blocks, return_address - 1) - 1, ())
 
 
 @functools.lru_cache(maxsize=8)

@@ -34,12 +34,10 @@ class Line:
 
     @staticmethod
     def of(kernel: str, file: str, line: int, text: str, counts: LineCounts) -> Line:
-        statements, accesses = counts
-        executions = max([s.executions for s in statements] or [access.requests for access in accesses])
-        lanes = [(access.lanes, access.requests) for access in accesses] or [
-            (s.lanes, s.executions) for s in statements
-        ]
-        active = sum(pair[0] for pair in lanes) / sum(pair[1] for pair in lanes)
+        accesses = counts.accesses
+        executions = counts.executions or max(access.requests for access in accesses)
+        lanes, requests = sum(access.lanes for access in accesses), sum(access.requests for access in accesses)
+        active = lanes / requests if accesses else counts.lanes / executions
         sectors = [round(a.cost / a.requests, 4) for a in accesses if a.space == "global"]
         ways = [round(a.cost / a.least_cost, 4) for a in accesses if a.space == "shared"]
         worst = max(sectors, default=None), max(ways, default=None)

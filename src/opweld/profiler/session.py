@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import linecache
+import re
 import statistics
 import threading
 import time
@@ -24,6 +25,7 @@ _SHAPES_FOLLOWED = 8
 _SECONDS_A_FUNCTION = 5
 _LONGEST_GAP = 8
 """Lines that did not run are shown where they lie between two that did, up to so many."""
+_HEAD = r"__global__|__device__"
 
 _counting = threading.RLock()
 
@@ -176,6 +178,12 @@ def _shown(counted: Iterable[Place], source: Source | None) -> Mapping[Place, tu
         is_own = source is not None and file == source.name
         linecache.checkcache(file)
         texts = source.text.split("\n") if source and is_own else linecache.getlines(file)
+        heads = (
+            n
+            for n in range(wanted[0], max(wanted[0] - _LONGEST_GAP, 0), -1)
+            if re.search(_HEAD, "".join(texts[n - 1 : n]))
+        )
+        wanted[:0] = range(next(heads, wanted[0]), wanted[0])
         while wanted[-1] < len(texts) and texts[wanted[-1]].strip() == "}":
             wanted.append(wanted[-1] + 1)
         places = "\n".join(f"{file}:{number}" for number in wanted)

@@ -20,7 +20,6 @@ class Row(NamedTuple):
     file: str
     line: int
     column: int = 0
-    starts_statement: bool = False
 
 
 def name_lines(message: str, library: Path) -> str:
@@ -89,7 +88,7 @@ def _unit(data: _Cursor) -> Iterator[list[Row]]:
     version, _, step = data.unpack("<HIB")
     if version > 4:
         raise ValueError(f"its line table is DWARF {version}; build with -gdwarf-4")
-    starts_by_default = bool(data.read(2 if version == 4 else 1)[-1])
+    data.read(2 if version == 4 else 1)
     line_base, line_range, first_special = data.unpack("<bBB")
     operand_counts = data.read(first_special - 1)
     folders, files = ["", *iter(data.text, "")], [""]
@@ -98,7 +97,7 @@ def _unit(data: _Cursor) -> Iterator[list[Row]]:
         files.append(os.path.join(folders[folder], name))
 
     rows: list[Row] = []
-    address, file, line, column, starts = 0, 1, 1, 0, starts_by_default
+    address, file, line, column = 0, 1, 1, 0
     for (opcode,) in iter(lambda: data.read(1), b""):
         if opcode >= first_special:
             address += (opcode - first_special) // line_range * step
@@ -107,7 +106,7 @@ def _unit(data: _Cursor) -> Iterator[list[Row]]:
             extended = data.read(data.number())
             if extended[0] == 1:
                 yield [*rows, Row(address, "", 0)]
-                rows, address, file, line, column, starts = [], 0, 1, 1, 0, starts_by_default
+                rows, address, file, line, column = [], 0, 1, 1, 0
             elif extended[0] == 2:
                 address = int.from_bytes(extended[1:], "little")
         elif opcode == 2:
@@ -118,8 +117,6 @@ def _unit(data: _Cursor) -> Iterator[list[Row]]:
             file = data.number()
         elif opcode == 5:
             column = data.number()
-        elif opcode == 6:
-            starts = not starts
         elif opcode == 8:
             address += (255 - first_special) // line_range * step
         elif opcode == 9:
@@ -128,4 +125,4 @@ def _unit(data: _Cursor) -> Iterator[list[Row]]:
             for _ in range(operand_counts[opcode - 1]):
                 data.number()
         if opcode == 1 or opcode >= first_special:
-            rows.append(Row(address, files[file], line, column, starts))
+            rows.append(Row(address, files[file], line, column))
