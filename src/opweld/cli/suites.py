@@ -25,6 +25,7 @@ IN_CLONE = (
     "neighbours",
     "ragged",
     "sampling",
+    "tuning",
 )
 NAMES = tuple(sorted(INSTALLED + IN_CLONE))
 
