@@ -18,6 +18,7 @@ from opweld.cli.bench.harness import gpu_time
 TILES = {"ROWS": (32, 16, 64, 128), "COLUMNS": (32, 16, 64, 128), "WARPS": (8, 2, 4, 16)}
 BLOCKS = {"BM": (64, 32, 128), "BN": (64, 32, 128), "BK": (8, 16, 32), "TM": (4, 2, 8), "TN": (4, 2, 8)}
 _SOURCES: dict[str, Any] = {"source": Path("tunable.cu"), "cpu": Path("tunable.cpp")}
+tl: Any = None  # Triton looks for its language among the globals
 
 transpose = ow.op(
     "opweld_bench::transpose(float32[H, W] x) -> float32[W, H] y",
@@ -43,9 +44,10 @@ def _with_opweld(x: torch.Tensor) -> Callable[[], torch.Tensor]:
 
 
 def _with_triton(x: torch.Tensor) -> Callable[[], torch.Tensor]:
-    global tl  # Triton looks for it among the globals
-    import triton
-    import triton.language as tl
+    global tl
+    import triton.language
+
+    tl = triton.language
 
     @triton.jit
     def start(x):  # type: ignore[no-untyped-def]

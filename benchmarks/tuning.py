@@ -83,8 +83,8 @@ def _beside_every_candidate(settings: Settings) -> Table:
     ]
     for name, op, arguments, expected in cases[: 1 if settings.quick else None]:
         report = _quietly(partial(op.tune, *arguments))
-        every = _quietly(partial(op.tune, *arguments, trials=10**6, seconds=10**6)).trials
-        every = [trial.values for trial in every if trial.status == "ok"]
+        exhaustive = _quietly(partial(op.tune, *arguments, trials=10**6, seconds=10**6))
+        every = [trial.values for trial in exhaustive.trials if trial.status == "ok"]
 
         def seconds(values: dict[str, int], op: ow.Op = op, arguments: Any = arguments) -> float:
             with op.pinned(**values):

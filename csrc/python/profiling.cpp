@@ -68,9 +68,9 @@ Ref end_profile(PyObject* const*, Py_ssize_t) {
         for (const cpu::Counts& c : grid.counts) {
             const Ref stride =
                 c.stride == cpu::irregular ? Ref::share(Py_None) : Ref::take(PyLong_FromLongLong(c.stride));
-            append(counts, Py_BuildValue("niiiddddOOn", c.code, int(c.use), c.is_shared, c.bytes, c.requests,
-                                         c.lanes, c.units, c.least, stride.get(), from_string(c.memory).get(),
-                                         c.memory_bytes));
+            append(counts, Py_BuildValue("niiidddddOOn", c.code, int(c.use), c.is_shared, c.bytes, c.requests,
+                                         c.lanes, c.units, c.least, c.conflicts, stride.get(),
+                                         from_string(c.memory).get(), c.memory_bytes));
         }
         const auto [blocks, threads, shared, is_cooperative, is_tail] = grid.shape;
         append(grids, Py_BuildValue("OO(III)(III)nniiO", from_string(grid.library).get(),

@@ -55,6 +55,16 @@ __global__ void branches(const float* x, float* y, int* counter) {
     if (lane == 0) printf("block %d\n", atomicAdd(counter, 1));
 }
 
+// A lane takes four neighbours, which a GPU loads at once.
+__global__ void runs(float* y, int apart) {
+    __shared__ float staged[1024];
+    for (int i = threadIdx.x; i < 1024; i += 32) staged[i] = i;
+    __syncthreads();
+    float sum = 0;
+    for (int i = 0; i < 4; ++i) sum += staged[threadIdx.x * apart + i];  // run
+    y[threadIdx.x] = sum;
+}
+
 // Later blocks do more.
 __global__ void triangle(const float* x, float* y) {
     float sum = 0;

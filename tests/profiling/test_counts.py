@@ -73,6 +73,14 @@ def test_a_struct_that_is_not_aligned_moves_word_by_word():
     assert named(report, "staged").bank_ways == 4
 
 
+@pytest.mark.parametrize(("apart", "ways", "conflicts"), [(4, 4, 0), (8, 8, 4), (32, 32, 28), (6, 2, 4)])
+def test_neighbouring_loads_count_as_one_wide_load_if_they_are_aligned(apart, ways, conflicts):
+    with ow.profile() as report:
+        kernels.runs[1, 32](torch.empty(32), apart)
+    assert (named(report, "run").bank_ways, report.kernels[0].bank_conflicts) == (ways, conflicts)
+    assert len(report.findings) == bool(conflicts)
+
+
 def test_lanes_part_and_meet_again_and_the_kernel_takes_effect_once(capfd):
     y, counter = torch.zeros(65), torch.zeros(1, dtype=torch.int32)
     with ow.profile() as report:

@@ -140,8 +140,8 @@ for x in torch.ones(4), torch.ones(9):
     assert torch.equal(y, x) and torch.equal(shipped.copy(x), x)
     if TUNES:
         break
-print([tuner._found[each] and tuner._found[each].fastest[0]
-       for tuner in (shipped.copy._candidates().tuner, *shipped.kernels._builds.tuners.values()) for each in tuner._found])
+tuners = shipped.copy._candidates().tuner, *shipped.kernels._builds.tuners.values()
+print([kept and kept.fastest[0] for tuner in tuners for kept in tuner._found.values()])
 """
 
 

@@ -86,7 +86,7 @@ def test_compile_gives_a_build_for_each_candidate():
 
 def test_mistakes():
     kernels, x = module(), torch.ones(4)
-    with pytest.raises(ow.SignatureError, match="'BLOK' is not a dimension or a scalar.*BLOCK"):
+    with pytest.raises(ow.SignatureError, match=r"'BLOK' is not a dimension or a scalar.*BLOCK"):
         kernels.twice[1, "BLOK"]
     with pytest.raises(TypeError, match="an int or an expression in a string"):
         kernels.twice[lambda: 1, 32]

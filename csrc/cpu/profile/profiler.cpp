@@ -81,7 +81,8 @@ void Profiler::grid_ended(std::optional<Failure>& failure) {
     GridProfile& grid = grids_.back();
     for (Counts& counts : counts_) {
         const double share = double(size_of(grid.shape.grid)) / covered_;  // 1, unless it was stopped
-        for (double* sum : {&counts.requests, &counts.lanes, &counts.units, &counts.least}) *sum *= share;
+        for (double* sum : {&counts.requests, &counts.lanes, &counts.units, &counts.least, &counts.conflicts})
+            *sum *= share;
         if (counts.requests) grid.counts.push_back(std::move(counts));
     }
     grid.is_cut |= failure.has_value();
@@ -219,6 +220,7 @@ void Profiler::play_all() {
 
 void Profiler::play(unsigned warp) {
     flow_.order();
+    widening_.clear();
     counts_.resize(2 * flow_.size());
     Thread* const threads = &seat_->threads[warp * 32];
     const unsigned lanes = std::min<size_t>(32, seat_->threads.size() - warp * 32);
@@ -256,6 +258,17 @@ void Profiler::play(unsigned warp) {
     }
 }
 
+void Profiler::count_conflicts(const Request& request, Widening::Part part) {
+    const double weight = seat_->weight;
+    counts_[2 * part.node + 1].conflicts += weight * part.conflicts;
+    const Widening::Wide* wide = widening_.add(request, part);
+    if (!wide) return;
+    const Cost cost = shared_cost(wide->request);
+    const double share = double(cost.units - cost.least) / wide->count;
+    for (const Widening::Part* each = wide->parts; each != wide->parts + wide->count; ++each)
+        counts_[2 * each->node + 1].conflicts += weight * (share - each->conflicts);
+}
+
 void Profiler::count(uint32_t node, const Request& request, bool is_shared) {
     Counts& counts = counts_[2 * node + is_shared];
     const bool is_first = !counts.requests;
@@ -265,6 +278,7 @@ void Profiler::count(uint32_t node, const Request& request, bool is_shared) {
     if (request.use == Use::none) return;
     const Cost cost = is_shared ? shared_cost(request) : global_cost(request);
     counts.units += weight * cost.units, counts.least += weight * cost.least;
+    if (is_shared) count_conflicts(request, {node, cost.units - cost.least});
     if (!is_first && cost.units - cost.least <= counts.excess) return;
     counts.use = request.use, counts.is_shared = is_shared, counts.bytes = request.bytes;
     counts.excess = cost.units - cost.least, counts.stride = stride_of(request);

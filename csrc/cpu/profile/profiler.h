@@ -12,6 +12,7 @@
 #include "cpu/profile/memory.h"
 #include "cpu/profile/request.h"
 #include "cpu/profile/sample.h"
+#include "cpu/profile/widening.h"
 
 namespace ow::cpu {
 
@@ -22,6 +23,7 @@ struct Counts {
     bool is_shared;
     unsigned bytes;
     double requests, lanes, units, least;
+    double conflicts;  // in shared memory, once narrow accesses have been widened
     // These are of its worst request.
     unsigned excess;
     int64_t stride;
@@ -105,6 +107,7 @@ class Profiler final : public Observer {
     void play(unsigned warp);
     void play_all();
     void count(uint32_t node, const Request& request, bool is_shared);
+    void count_conflicts(const Request& request, Widening::Part part);
 
     const bool runs_all_;
     const int64_t started_ns_;
@@ -117,6 +120,7 @@ class Profiler final : public Observer {
     bool follows_all_;
     Sample sample_{1};
     Flow flow_;
+    Widening widening_;
     std::vector<Counts> counts_;  // two for each place: in global memory and in shared
     std::vector<std::unique_ptr<Seat>> seats_;
     Seat* seat_ = nullptr;

@@ -33,6 +33,7 @@ class Count(NamedTuple):
     lanes: float
     units: float
     least: float
+    conflicts: float
     stride: int | None
     memory: str
     memory_bytes: int
@@ -68,6 +69,8 @@ class Access:
     cost: float
     """Sectors of global memory, or passes over the banks of shared memory."""
     least_cost: float
+    waste: float
+    """The cost beyond the least. In shared memory it counts neighbouring accesses as one, as a GPU's compiler would."""
     stride: int | None
     """In bytes from lane to lane, at its worst request. None if they are scattered."""
     memory_bytes: int = 0
@@ -119,7 +122,8 @@ class Tally:
             return
         kind: Any = _USES[count.use]
         space: Any = "shared" if count.is_shared else "global"
-        totals = count.requests, count.lanes, count.units, count.least
+        waste = count.conflicts if count.is_shared else count.units - count.least
+        totals = count.requests, count.lanes, count.units, count.least, waste
         access = Access(kind, space, count.memory, count.bytes, *totals, count.stride, count.memory_bytes)
         key = (row.file, row.line), count.code, count.is_shared
         self._accesses[key] = _summed([self._accesses[key], access], 1) if key in self._accesses else access
@@ -138,7 +142,7 @@ class Tally:
 
 def _summed(accesses: Sequence[Access], launches: int) -> Access:
     worst = max(accesses, key=lambda access: access.cost / access.least_cost)
-    names = "requests", "lanes", "cost", "least_cost"
+    names = "requests", "lanes", "cost", "least_cost", "waste"
     return replace(worst, **{name: sum(getattr(access, name) for access in accesses) / launches for name in names})
 
 

@@ -16,7 +16,7 @@ from opweld.profiler.model import SECTOR_BYTES, KernelProfile, Line
 
 _STATEMENT = 0.5
 _LEAST_SHARE = 0.01
-_LEAST_WASTE = 1.2
+_LEAST_WASTE = 0.2
 _FEW_LANES = 24
 _LOW_OCCUPANCY = 0.2
 _USUAL_STACK = 64  # bytes; sinf and its kin have a small table there
@@ -43,9 +43,9 @@ def _of_lines(kernel: KernelProfile) -> Iterator[_Finding]:
     has_one_file = len({line.file for line in kernel.lines}) == 1
     for line in kernel.lines:
         place = f"line {line.line}" + ("" if has_one_file else f" of {os.path.basename(line.file)}")
-        for access in (access for access in line.accesses if access.cost >= _LEAST_WASTE * access.least_cost):
+        for access in (access for access in line.accesses if access.waste >= _LEAST_WASTE * access.least_cost):
             words = _of_global(access) if access.space == "global" else _of_shared(access)
-            yield _Finding(access.cost - access.least_cost, f"{place} {words}")
+            yield _Finding(access.waste, f"{place} {words}")
     if (threads := math.prod(kernel.block)) <= _FEW_LANES:
         idle = sum(map(_idle_cycles, kernel.lines))
         yield _Finding(idle, f"a block of {threads} threads leaves {32 - threads} lanes of its warp idle")

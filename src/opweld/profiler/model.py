@@ -86,7 +86,7 @@ class KernelProfile:
     @property
     def bank_conflicts(self) -> int:
         """Passes over shared memory beyond the fewest."""
-        return round(sum(a.cost - a.least_cost for a in self.accesses if a.space == "shared"))
+        return round(sum(a.waste for a in self.accesses if a.space == "shared"))
 
     @property
     def occupancy(self) -> Occupancy | None:

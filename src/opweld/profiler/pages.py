@@ -12,7 +12,7 @@ from opweld.profiler.model import KernelProfile
 
 _COLUMNS = ("line", "sectors", "ways", "lanes", "executions")
 _NOTHING = "No CUDA kernel was profiled."
-_WASTEFUL = 1.5
+_WASTEFUL = 0.5
 
 
 class _Row(NamedTuple):
@@ -67,7 +67,8 @@ def _summary(kernel: KernelProfile) -> Iterator[str]:
     sample = (
         f", judging by {kernel.followed_blocks} of its {blocks:,} blocks" if kernel.followed_blocks < blocks else ""
     )
-    yield f"A launch reads {_size(kernel.bytes_read)} and writes {_size(kernel.bytes_written)} of global memory{sample}."
+    read, written = _size(kernel.bytes_read), _size(kernel.bytes_written)
+    yield f"A launch reads {read} and writes {written} of global memory{sample}."
     if used := kernel.resources:
         shared = used.shared_bytes + kernel.dynamic_shared_bytes
         held = f", occupancy {kernel.occupancy.share:.0%}" if kernel.occupancy else ""
@@ -100,5 +101,5 @@ def _rows(kernel: KernelProfile) -> Iterator[_Row]:
         figures = (
             "" if x is None else figure(x) for x in (line.sectors_per_request, line.bank_ways, line.active_lanes)
         )
-        is_costly = any(access.cost >= _WASTEFUL * access.least_cost for access in line.accesses)
+        is_costly = any(access.waste >= _WASTEFUL * access.least_cost for access in line.accesses)
         yield _Row([str(number), *figures, f"{line.executions:,}"], text, is_costly)

@@ -1,4 +1,4 @@
-"""Reads the sections, symbols and relocations of a 64-bit little-endian ELF file, and makes two small changes to one."""
+"""Reads a 64-bit little-endian ELF file's sections, symbols and relocations, and makes two small changes to one."""
 
 from __future__ import annotations
 

@@ -32,8 +32,10 @@ class Case(Protocol):
     unused: Collection[str]
     """The tuned names that make no difference on this device."""
     is_deterministic: bool
-    hindrance: str | None
-    """Why nothing can be timed now."""
+
+    @property
+    def hindrance(self) -> str | None:
+        """Why nothing can be timed now."""
 
     def obstacle(self, candidate: Values) -> str | None:
         """Why it does not fit this call."""

@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import math
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -176,7 +176,7 @@ def _shapes(name: str, index: int, value: Any) -> list[Any]:
 
 
 class _LaunchCase:
-    unused = ()
+    unused: Collection[str] = ()
 
     def __init__(self, launch: TunedLaunch, arguments: Sequence[Any]) -> None:
         tracing.refuse_if_traced(launch.name)
