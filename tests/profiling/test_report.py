@@ -103,6 +103,14 @@ def test_a_fault_is_the_real_launch_s_to_raise():
     assert "fails was not followed to its end" in report.notes[0]
 
 
+def test_memory_behind_an_address_is_written_once():
+    source = "__global__ void bump(const int64_t* table) { *(float*)table[0] += 1; }"
+    x = torch.zeros(1)
+    with ow.profile() as report:
+        ow.Module(source).bump[1, 1](torch.tensor([x.data_ptr()]))
+    assert x == 1 and "writes to memory that is no argument's" in report.notes[0]
+
+
 @pytest.mark.parametrize(
     ("arch", "threads", "registers", "shared", "blocks", "share", "limit"),
     [

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 
 #include "core/error.h"
 #include "cpu/team.h"
@@ -18,7 +19,21 @@ constexpr size_t seat_bytes = 4 << 20, margin = 1024;
 
 char* seat_start(unsigned seat) { return reinterpret_cast<char*>(shared_memory().start) + seat * seat_bytes; }
 
+std::mutex allocating;  // host code may have threads
+auto& allocations = *new std::map<const void*, size_t, std::greater<>>;
+
 }  // namespace
+
+void note_allocation(const void* start, size_t bytes) {
+    const std::lock_guard lock(allocating);
+    bytes ? void(allocations[start] = bytes) : void(allocations.erase(start));
+}
+
+bool is_allocated(const void* address) {
+    const std::lock_guard lock(allocating);
+    const auto found = allocations.lower_bound(address);
+    return found != allocations.end() && Span(found->first, found->second).holds(address);
+}
 
 Span shared_memory() {
     static const Span all = [] {

@@ -44,6 +44,10 @@ class ProfiledLibrary {
     std::vector<Variable> variables_;  // the dynamic one first
 };
 
+// What profiled libraries have allocated for themselves. Zero bytes say that it is freed.
+void note_allocation(const void* start, size_t bytes);
+bool is_allocated(const void* address);
+
 // The shared memory of all seats.
 Span shared_memory();
 unsigned shared_address(const void* pointer);

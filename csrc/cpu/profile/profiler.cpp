@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/block.h"
+#include "cpu/check/allocations.h"
 #include "cpu/check/arena.h"
 #include "cpu/grid.h"
 #include "cpu/lanes.h"
@@ -45,7 +46,15 @@ void Profiler::connect(emulate::Runtime& runtime) {
         if (active && active->thread_) active->access(static_cast<const char*>(address), bytes, access, code);
         return false;
     };
-    runtime.event = [](emulate::Event, const void*, int64_t, int64_t, const void*) {};
+    runtime.event = [](emulate::Event event, const void* address, int64_t bytes, int64_t, const void*) {
+        if (event == emulate::Event::allocated || event == emulate::Event::freeing)
+            note_allocation(address, bytes);
+    };
+    runtime.allocate = [](size_t bytes, size_t, const char*, bool) {
+        void* memory = allocations::unwatched(bytes);
+        return note_allocation(memory, bytes), memory;
+    };
+    runtime.release = [](void* memory) { note_allocation(memory, 0), allocations::release(memory); };
     runtime.is_repeating = [] { return true; };  // the real launch will print
     runtime.undefined = [](const char*, unsigned, emulate::Place) { return uint64_t(0); };
     runtime.device_variable = [](void*, size_t, size_t, const char*) -> void* { return nullptr; };
@@ -192,6 +201,9 @@ void Profiler::access(const char* address, size_t bytes, Access access, const vo
         access == Access::read || access == Access::volatile_read || access == Access::atomic_read;
     const Use use = loads ? Use::load : access < Access::atomic_read ? Use::store : Use::atomic;
     if (use == Use::store) idle_yields_ = 0;
+    if (!loads && arguments && arena::slot_of(address) >= arena::slots && !shared_memory().holds(address) &&
+        !is_allocated(address))
+        stop({"it writes to memory that is no argument's, which must not happen twice"});
     // What a GPU does in one atomic may be a load and a compare-and-swap here. Such a load is dropped.
     std::vector<Event>& trace = thread_->trace;
     for (size_t back = 1; use == Use::atomic && back <= std::min<size_t>(trace.size(), 4); ++back)

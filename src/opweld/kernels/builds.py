@@ -29,7 +29,7 @@ from opweld.signature.reader import Reader
 from opweld.signature.tune import Tune
 from opweld.source import structs
 from opweld.source.heads import Compiled
-from opweld.source.scan import Function, scan
+from opweld.source.scan import Function, TemplateParameter, scan
 from opweld.source.structs import Fields, Structs
 from opweld.source.text import Source
 from opweld.toolchain.request import Options, Request
@@ -279,34 +279,33 @@ class ModuleBuilds(Builds):
     def _first(self, name: str) -> Function | None:
         return next((function for function in self.functions if function.answers_to(name)), None)
 
+    def _template(self, name: str) -> tuple[TemplateParameter, ...]:
+        found = self._first(name)
+        return found.template if found else ()
+
     def parameter_names(self, name: str) -> tuple[str, ...]:
-        return function.parameters if (function := self._first(name)) else ()
+        found = self._first(name)
+        return found.parameters if found else ()
 
     def tuned_parameters(self, name: str) -> list[str]:
         """Of the function's template."""
-        template = function.template if (function := self._first(name)) else ()
-        return [parameter.name for parameter in template if parameter.name in dict(self.tune)]
+        return [parameter.name for parameter in self._template(name) if parameter.name in dict(self.tune)]
 
     def untuned_needed(self, name: str) -> int:
         """How many template arguments an open instance must be given."""
-        template = function.template if (function := self._first(name)) else ()
-        return sum(not parameter.default and parameter.name not in dict(self.tune) for parameter in template)
+        return sum(not each.default and each.name not in dict(self.tune) for each in self._template(name))
 
     def is_open(self, instance: Instance) -> bool:
         """Whether it is tuned. One that is given more arguments than its untuned parameters takes them in order."""
-        function = self._first(instance.name) if self.tune else None
-        tuned = len(self.tuned_parameters(instance.name)) if function else 0
-        return function is not None and (not tuned or len(instance.template) <= len(function.template) - tuned)
+        if not self.tune or self._first(instance.name) is None:
+            return False
+        tuned = len(self.tuned_parameters(instance.name))
+        return not tuned or len(instance.template) <= len(self._template(instance.name)) - tuned
 
     def completed(self, instance: Instance, candidate: Mapping[str, int]) -> Instance:
         """An open one with a candidate's values among its arguments."""
-        function, given, tuned = (
-            self._first(instance.name),
-            list(instance.template),
-            self.tuned_parameters(instance.name),
-        )
-        arguments: list[str] = []
-        for parameter in function.template if function and tuned else ():
+        given, tuned, arguments = list(instance.template), self.tuned_parameters(instance.name), list[str]()
+        for parameter in self._template(instance.name) if tuned else ():
             if parameter.name in tuned:
                 arguments.append(str(int(candidate[tuned.pop(0)])))
             elif given or (tuned and parameter.default):

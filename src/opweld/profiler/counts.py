@@ -143,7 +143,8 @@ class Tally:
 def _summed(accesses: Sequence[Access], launches: int) -> Access:
     worst = max(accesses, key=lambda access: access.cost / access.least_cost)
     names = "requests", "lanes", "cost", "least_cost", "waste"
-    return replace(worst, **{name: sum(getattr(access, name) for access in accesses) / launches for name in names})
+    sums: dict[str, Any] = {name: sum(getattr(access, name) for access in accesses) / launches for name in names}
+    return replace(worst, **sums)
 
 
 class _Code:

@@ -11,6 +11,7 @@ from typing import Any
 from opweld import _native
 from opweld.errors import KernelError
 from opweld.frontends.jittor.unit import Unit
+from opweld.kernels import modes
 from opweld.kernels.builds import GlueBuilds
 from opweld.kernels.function import MAX_PARAMETERS
 from opweld.kernels.modes import Mode
@@ -40,6 +41,8 @@ class UnitKernels(devices.TorchLaunchable):
             raise KernelError(self._unit.locate(str(error))) from None
 
     def load(self, device: int, mode: int) -> _native.Kernel:
+        if modes.of_key(mode)[0] == Mode.PROFILED:  # it may keep state, so it cannot be run twice
+            return self.on(device)
         if mode == Mode.EMULATE or (mode == Mode.CHECKED and not self._names):
             return self.on(device)
         return self._glue.load(devices.backend_for(device, mode), self._names)

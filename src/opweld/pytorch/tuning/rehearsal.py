@@ -60,6 +60,9 @@ class Rehearsal:
         self._written = {name: _without_repeats(tensor) for name, tensor in written.items()}
         usual = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
         self._generators = [*generators, *usual, torch.default_generator]
+        self._before: Tensors = {}
+        self._start: Tensors = {}
+        """What the written tensors hold when a run begins whose results are compared."""
         self._expected: Tensors | None = None
 
     def build(self, candidate: Values) -> None:
@@ -111,12 +114,14 @@ class Rehearsal:
         return {**run(), **self._written}
 
     def _distrust_unchanged(self, run: Callable[[], Tensors]) -> None:
-        """An output that held the right values already would hide a candidate that does not write it."""
+        """An output that held the right values already would hide a candidate that does not write it. So it starts
+        with its first element throughout, which is harmless if it turns out to be an input, such as indices.
+        """
         assert self._expected is not None
         for name, before in self._before.items():
-            if not _difference({name: before}, {name: self._expected[name]}):
+            if before.numel() and not _difference({name: before}, {name: self._expected[name]}):
                 trusted = self._start
-                self._start = trusted | {name: torch.full_like(before, POISON if before.is_floating_point() else 0)}
+                self._start = trusted | {name: before[(0,) * before.dim()].expand_as(before)}
                 if self._is_input(run):
                     self._start = trusted
 
@@ -124,7 +129,7 @@ class Rehearsal:
         assert self._expected is not None
         try:
             return bool(_difference(self._outcome(run), self._expected))
-        except RuntimeError:
+        except Exception:
             return True
 
     def _reset(self, values: Tensors) -> None:
@@ -145,6 +150,8 @@ def _difference(got: Tensors, expected: Tensors) -> str | None:
     for name, wanted in expected.items():
         if got[name].shape != wanted.shape:
             return f"'{name}' has the shape {list(got[name].shape)}, not {list(wanted.shape)}"
+        if wanted.itemsize > 1 and torch.equal(got[name], wanted):
+            continue
         flat = (torch.view_as_real(x) if x.is_complex() else x for x in (got[name], wanted))
         pairs = list(zip(*(x.reshape(-1).split(_CHUNK) for x in flat), strict=True))
         if wanted.numel() and (count := int(sum(_differing(*pair).sum() for pair in pairs))):
