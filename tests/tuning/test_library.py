@@ -7,6 +7,14 @@ import torch
 
 import opweld as ow
 from opweld import ops
+from opweld.tuner import store
+
+
+@pytest.fixture(autouse=True)
+def no_cached_choices(monkeypatch):
+    """Other tests share the cache, and count on the defaults."""
+    monkeypatch.setattr(store, "cached", lambda subject: [])
+    monkeypatch.setattr(store, "add_to_cache", lambda kept: None)
 
 
 def test_it_tunes_only_when_asked(monkeypatch, tmp_path):
