@@ -8,8 +8,9 @@ import opweld as ow
 from opweld.source.code import Code
 from opweld.source.ptx import calls, parse, statements, table
 from opweld.source.ptx.operands import Register
+from opweld.toolchain import host
 
-from . import matrix_cases
+from . import hopper_cases, matrix_cases
 from . import scalar_cases as scalar
 
 EVERY = scalar.expanded(*(getattr(scalar, name) for name in scalar.GROUPS))
@@ -53,6 +54,7 @@ INTEGERS = {
     "cvt.sat.s8.s32 R, r": lambda r: clamp(signed(r[0]), -128, 127),
     "vsub.s32.s32.u32 R, r.h1, r.b0": lambda r: signed(r[0] >> 16, 16) - r[1] % 256,
     "vadd.u32.u32.u32 R.b1, r, r, r": lambda r: r[2] & ~0xFF00 | (r[0] + r[1]) % 256 << 8,
+    "vmad.u32.u32.u32.sat R, r.b1, r.h1, r": lambda r: max((r[0] >> 8 & 255) * (r[1] >> 16) + signed(r[2]), 0),
     "{ .reg .b16 a, b; mov.b32 {a, b}, r; mov.b32 R, {b, a}; }": lambda r: r[0] << 16 | r[0] >> 16,
     "{ .reg .pred q<2>; setp.lt.s32 q0|q1, r, r; @q0 mov.b32 R, 5; @q1 mov.b32 R, 7; }": (
         lambda r: 5 if signed(r[0]) < signed(r[1]) else 7
@@ -103,8 +105,11 @@ def test_instructions_give_what_python_and_torch_do(engine):
         torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True, msg=lambda text: f"{case}: {text}")  # noqa: B023
 
 
-def test_each_row_of_the_table_is_held_against_a_gpu():
-    sources = [scalar.source(EVERY), matrix_cases.SOURCE, matrix_cases.KERNELS.read_text()]
+def test_each_row_of_the_table_is_held_against_a_gpu(tmp_path):
+    sources = [scalar.source(EVERY), matrix_cases.SOURCE, matrix_cases.KERNELS.read_text(), hopper_cases.SOURCE]
+    steps = host.Steps(host.find())
+    steps.preprocess(hopper_cases.KERNELS, tmp_path / "expanded", [])
+    sources.append((tmp_path / "expanded").read_text().partition("unsigned aligned_shared")[2])
     scope = {name: Register(name, 1) for name in ("given0", "p")}
     used = {
         calls.form_of(item, scope).row
@@ -126,5 +131,6 @@ def test_the_engines_agree_on_every_case(group, monkeypatch):
     for engine in ("fibers", "warps"):
         monkeypatch.setenv("OPWELD_CPU_ENGINE", engine)
         found.append(scalar.results(cases))
-    wrong = [(case, a != b, a, b) for case, a, b in zip(cases, *found, strict=True) if ".f64" not in case]
+    differ = scalar.differ_as_reals if "REAL" in group[:4] else lambda case, a, b: a != b
+    wrong = [(case, differ(case, a, b), a, b) for case, a, b in zip(cases, *found, strict=True)]
     assert not "\n".join(scalar.report(*each, ("fibers", "warps")) for each in wrong if np.any(each[1]))

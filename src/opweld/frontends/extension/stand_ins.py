@@ -5,17 +5,19 @@ Each holds the light headers for what the real one reaches, less those that the 
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from opweld.frontends.extension import dispatch_macros, gaps, schemas, shipped
 from opweld.frontends.extension.sources import Extension, is_cuda
 from opweld.frontends.extension.targets import LIGHT, REMOVED
 from opweld.toolchain import host, implied_headers, nvcc
+from opweld.toolchain.flags import OLDEST_STANDARD
 
 MADE_FROM = (*(Path(str(each.__file__)) for each in (dispatch_macros, schemas, shipped)), Path(__file__), schemas.FILE)
 _UNKNOWN_NAME = (
@@ -41,13 +43,16 @@ _CONTAINERS = r"(c10|at|torch)::(List|Dict)$|IValue$|SmallVector|DimVector|(make
 _EXTRAS = (
     r"C10_THROW_ERROR|RECORD_FUNCTION|AT_PRIVATE_CASE|promoteTypes|get_default_dtype|InferenceMode|detail::scalar_type"
     r"|GRAIN_SIZE|set_num_threads|parallel_reduce|torch::(cuda|utils)$|divup$|infer_size$|expand_outplace"
+    r"|canCast|c10::convert|Reduction::|autocast::|native::\w+_like|empty_cuda|borrow_from"
+    r"|init_num_threads|autograd::grad$|check_device$"
 )
+_LOGGING = r"[DV]?LOG(_IF)?$|(TORCH_)?D?CHECK(_(EQ|NE|LT|LE|GT|GE|NOTNULL))?$|FLAGS_caffe2"
 _IN_MODULE_H = "arg|module_?|literals|call_guard|gil_scoped_release|none|overload_cast"
 _PARTS = (
     _Part("c10/util/complex.h", r"complex$|k?Complex[FDH]|AT_\w*COMPLEX", "complex.h"),
     _Part("c10/util/Float8_e4m3fn.h", r"k?Float8_|AT_FLOAT8", "float8.h"),
-    _Part("c10/util/Logging.h", r"[DV]?LOG(_IF)?$|(TORCH_)?D?CHECK(_(EQ|NE|LT|LE|GT|GE|NOTNULL))?$", "logging.h"),
-    _Part("ATen/TensorUtils.h", r"TensorArg|CheckedFrom|check(DeviceType|Backend|_dim_size)", "arguments.h"),
+    _Part("c10/util/Logging.h", _LOGGING, "logging.h"),
+    _Part("ATen/TensorUtils.h", r"TensorArg|CheckedFrom|check(DeviceType|Backend|Layout|_dim_size)", "arguments.h"),
     _Part("ATen/Context.h", r"globalContext|manual_seed|hasCUDA", "context.h"),
     _Part("ATen/core/Tensor.h", r"from_blob$|(torch|at)::tensor$", "blob.h"),
     _Part("ATen/core/Tensor.h", r"TH\w+Blas_", "blas.h"),
@@ -95,8 +100,8 @@ _PARTS = (
     _Part("ATen/CollapseDims.h", r"collapse_dims"),
 )
 _STANDARD_NAMES = {
-    "algorithm": r"(stable_|partial_)?sort|(min|max|minmax)_element|nth_element|(find|count|copy|remove)(_if)?|transform"
-    r"|for_each|(all|any|none)_of|clamp|reverse|unique|upper_bound|binary_search|initializer_list|shuffle",
+    "algorithm": r"(stable_|partial_)?sort|(min|max|minmax)_element|nth_element|(find|count|copy|remove)(_if)?"
+    r"|transform|for_each|(all|any|none)_of|clamp|reverse|unique|upper_bound|binary_search|initializer_list|shuffle",
     "numeric": r"accumulate|iota|partial_sum|inner_product|(in|ex)clusive_scan|gcd|lcm",
     "sstream": r"[io]?stringstream",
     "iostream": r"cout|cerr|clog",
@@ -109,7 +114,7 @@ _HALF_NAMES = {"cuda_fp16.h": r"__half\w*|__\w+2half\w*|half2", "cuda_bf16.h": r
 # These give little in torch too, and so save the time that reading at::Tensor takes.
 _SMALL = {"c10/util/Half.h": "half.h", "c10/util/BFloat16.h": "half.h", "ATen/cuda/Atomic.cuh": "atomics.h"}
 _MOVED = {"ATen/CUDAGeneratorImpl.h": "ATen/cuda/CUDAGeneratorImpl.h", "Python.h": "pybind11/pybind11.h"}
-_HELPERS = r"ATen/native/.*|ATen/cuda/.*\.cuh|c10/util/.*"
+_HELPERS = r"ATen/native/.*|ATen/cuda/.*\.cuh|ATen/\w+Utils\.h|c10/util/.*"
 """Mostly inline code, so a source that misses a name which one of them declares is tried with the real header."""
 _COMMENT_OR_STRING = r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"' + r"|'(?:\\.|[^'\\\n])'"
 _MISSED = (
@@ -131,6 +136,7 @@ class StandIns:
         self._signalled: set[_Part] = set()
         self._scanned: set[_Part] = set()
         self._borrowed: list[_Part] = []
+        self._implied: list[str] = []
         alone = replace(extension, sources=(source,), include_dirs=(*extension.include_dirs, REMOVED))
         self._own_texts = [each.text for each in alone.texts.values()]
         for text in self._own_texts:
@@ -138,22 +144,28 @@ class StandIns:
 
     def compile(self, steps: Steps, attempt: Callable[[list[str], Steps], _Result]) -> _Result:
         """`attempt` is given the headers to include first. It is tried again while its errors ask for more."""
-        folders = (*steps.include_dirs, self._folder)
-        steps = (
-            steps._replace(include_dirs=folders)
-            if isinstance(steps, host.Steps)
-            else replace(steps, include_dirs=folders)
-        )
+        steps = _changed(steps, include_dirs=(*steps.include_dirs, self._folder))
+        try:
+            return self._compile(steps, attempt)
+        except host.Rejected as error:
+            # Most sources were written for C++17, and may define their own `lerp`, or name a variable `concept`.
+            if steps.standard > OLDEST_STANDARD and not any(re.match("--?std", flag) for flag in steps.flags):
+                with contextlib.suppress(host.Rejected):
+                    return self._compile(_changed(steps, standard=OLDEST_STANDARD), attempt)
+            raise error
+
+    def _compile(self, steps: Steps, attempt: Callable[[list[str], Steps], _Result]) -> _Result:
         own_fault: host.Rejected | None = None
         while True:
             try:
                 for name, text in self._files().items():
                     (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
                     (self._folder / name).write_text(text + "\n", encoding="utf-8", errors="surrogateescape")
-                return attempt([_STANDARD] if self._is_wide else self._standard_headers(), steps)
+                wide = [_STANDARD] if self._is_wide else []
+                return attempt([*wide, *self._standard_headers(), *self._implied], steps)
             except host.Rejected as error:
                 own_fault = own_fault if self._borrowed else error
-                if self._learn(error.log) or self._borrow(error.log):
+                if self._imply(error.log) or self._learn(error.log) or self._borrow(error.log):
                     continue
                 if self._is_wide or not re.search(_UNKNOWN_NAME, error.log):
                     raise own_fault if own_fault and gaps.begins_in_torch(error.log) else error from None
@@ -173,6 +185,11 @@ class StandIns:
         words = "".join(f"\n{word}" for word in self._words)
         return [header for header, sign in signs.items() if re.search(f"\n(?:{sign})$", words, re.MULTILINE)]
 
+    def _imply(self, log: str) -> bool:
+        before = self._implied
+        self._implied = before or [name for name, sign in implied_headers.DROPPED_CUB.items() if re.search(sign, log)]
+        return self._implied != before
+
     def _learn(self, log: str) -> bool:
         """Adds what a compiler missed, as macros can hide a name or a header. Returns whether anything was new."""
         before = self._files()
@@ -187,7 +204,7 @@ class StandIns:
         return self._files() != before
 
     def _borrow(self, log: str) -> bool:
-        """Takes the real helper headers that declare names which the compiler missed. Returns whether there were any."""
+        """Takes the real helper headers that declare what the compiler missed. Returns whether there were any."""
         missed = set(_missed(log)) - gaps.light_words()
         taken = {part.real for part in (*self._borrowed, *_PARTS)}
         reached = set[str]().union(*map(self._reach, self._headers)) - taken
@@ -255,6 +272,10 @@ class StandIns:
         light += ["atomics.h"] if "ATen/cuda/Atomic.cuh" in reach else []
         files: list[Path | str] = [f"opweld/light/{each}" for each in light]
         return [*files, *map(_file, self._parts(name)), *([_THC] if name.startswith("TH") else [])]
+
+
+def _changed(steps: Steps, **changes: Any) -> Steps:
+    return steps._replace(**changes) if isinstance(steps, host.Steps) else replace(steps, **changes)
 
 
 def _errors(log: str) -> str:

@@ -10,6 +10,9 @@
 #define CUDART_VERSION 13000
 #define CUDA_VERSION 13000
 #define CUDARTAPI
+// NVIDIA's guards, by which other headers tell that the runtime is there.
+#define __CUDA_RUNTIME_H__
+#define __DRIVER_TYPES_H__
 #ifndef OW_ARCH
 #define OW_ARCH 0  // 90 under ow.emulate(arch="sm_90")
 #endif
@@ -28,6 +31,8 @@ enum cudaError {
     cudaErrorNotReady = 600,
     cudaErrorIllegalAddress = 700,
     cudaErrorLaunchOutOfResources = 701,
+    cudaErrorAssert = 710,
+    cudaErrorMisalignedAddress = 716,
     cudaErrorLaunchFailure = 719,
     cudaErrorNotSupported = 801,
     cudaErrorUnknown = 999,
@@ -50,15 +55,25 @@ enum cudaDeviceAttr {
     cudaDevAttrMaxSharedMemoryPerBlock = 8,
     cudaDevAttrWarpSize = 10,
     cudaDevAttrMaxRegistersPerBlock = 12,
+    cudaDevAttrClockRate = 13,
+    cudaDevAttrGpuOverlap = 15,
     cudaDevAttrMultiProcessorCount = 16,
+    cudaDevAttrIntegrated = 18,
+    cudaDevAttrComputeMode = 20,
+    cudaDevAttrMemoryClockRate = 36,
+    cudaDevAttrGlobalMemoryBusWidth = 37,
     cudaDevAttrL2CacheSize = 38,
     cudaDevAttrMaxThreadsPerMultiProcessor = 39,
     cudaDevAttrComputeCapabilityMajor = 75,
     cudaDevAttrComputeCapabilityMinor = 76,
     cudaDevAttrMaxSharedMemoryPerMultiprocessor = 81,
+    cudaDevAttrMaxRegistersPerMultiprocessor = 82,
     cudaDevAttrCooperativeLaunch = 95,
     cudaDevAttrMaxSharedMemoryPerBlockOptin = 97,
+    cudaDevAttrMaxBlocksPerMultiprocessor = 106,
+    cudaDevAttrMemoryPoolsSupported = 115,
 };
+enum cudaComputeMode { cudaComputeModeDefault, cudaComputeModeExclusive, cudaComputeModeProhibited };
 enum cudaFuncAttribute {
     cudaFuncAttributeMaxDynamicSharedMemorySize = 8,
     cudaFuncAttributePreferredSharedMemoryCarveout = 9,
@@ -95,12 +110,14 @@ struct cudaDeviceProp {
     int maxThreadsDim[3] = {1024, 1024, 64};
     int maxGridSize[3] = {2147483647, 65535, 65535};
     int multiProcessorCount = ow::emulate::multiprocessors;
-    int cooperativeLaunch = 1;
+    int cooperativeLaunch = 1, computeMode = cudaComputeModeDefault;
     int major = OW_ARCH / 10, minor = OW_ARCH % 10;
     size_t totalConstMem = 64 * 1024, memPitch = 2147483647, textureAlignment = 512;
     int regsPerBlock = 65536, regsPerMultiprocessor = 65536, maxBlocksPerMultiProcessor = 16;
     int clockRate = 1000000, memoryClockRate = 1000000, memoryBusWidth = 64;
     int concurrentKernels = 0, unifiedAddressing = 1, managedMemory = 1, canMapHostMemory = 1, integrated = 1;
+    int pageableMemoryAccess = 0, concurrentManagedAccess = 1, memoryPoolsSupported = 1, asyncEngineCount = 0;
+    int persistingL2CacheMaxSize = 0, accessPolicyMaxWindowSize = 0;
 };
 
 namespace ow::emulate {
@@ -140,7 +157,8 @@ inline cudaError_t launch_erased(const void* address, const Shape& shape, void**
     while (kernel && kernel->address != address) kernel = kernel->next;
     if (!kernel)
         runtime->fail(0, "cudaLaunchKernel was given an address of no known kernel. On the CPU, ",
-                      "write (void*)kernel with the kernel's own name, in a .cu file", place);
+                      "write (void*)kernel with the kernel's own name, and for a template in a .cu file",
+                      place);
     kernel->launch(*kernel, parameters, shape, place);
     return cudaSuccess;
 }
@@ -257,6 +275,9 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
         case cudaDevAttrMaxRegistersPerBlock: *value = all.regsPerBlock; break;
         case cudaDevAttrL2CacheSize: *value = all.l2CacheSize; break;
         case cudaDevAttrMaxSharedMemoryPerBlock: *value = all.sharedMemPerBlock; break;
+        case cudaDevAttrClockRate: *value = all.clockRate; break;
+        case cudaDevAttrIntegrated: *value = all.integrated; break;
+        case cudaDevAttrComputeMode: *value = all.computeMode; break;
         case cudaDevAttrWarpSize: *value = all.warpSize; break;
         case cudaDevAttrMultiProcessorCount: *value = all.multiProcessorCount; break;
         case cudaDevAttrMaxThreadsPerMultiProcessor: *value = all.maxThreadsPerMultiProcessor; break;
@@ -265,6 +286,12 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
         case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = all.sharedMemPerMultiprocessor; break;
         case cudaDevAttrCooperativeLaunch: *value = all.cooperativeLaunch; break;
         case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = all.sharedMemPerBlockOptin; break;
+        case cudaDevAttrGpuOverlap: *value = all.asyncEngineCount; break;
+        case cudaDevAttrMemoryClockRate: *value = all.memoryClockRate; break;
+        case cudaDevAttrGlobalMemoryBusWidth: *value = all.memoryBusWidth; break;
+        case cudaDevAttrMaxRegistersPerMultiprocessor: *value = all.regsPerMultiprocessor; break;
+        case cudaDevAttrMaxBlocksPerMultiprocessor: *value = all.maxBlocksPerMultiProcessor; break;
+        case cudaDevAttrMemoryPoolsSupported: *value = all.memoryPoolsSupported; break;
         default: return ow::emulate::refuse(cudaErrorInvalidValue);
             // clang-format on
     }
@@ -331,3 +358,4 @@ OW_LAUNCH(cudaLaunchCooperativeKernel, true)
 #undef OW_LAUNCH
 
 #include "opweld/emulate/host_extras.h"
+#include "opweld/emulate/host_hints.h"
