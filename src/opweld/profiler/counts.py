@@ -20,6 +20,7 @@ Place = tuple[str, int]
 _USES = (None, "load", "store", "atomic")
 # These stand in for NVIDIA's libraries and copy engines, and reach memory in another order than those do.
 _UNLIKE_A_GPU = tuple(str(INCLUDE / path) for path in ("cpu/mma.h", "cpu/libraries/", "cpu/cooperative_groups/memcpy"))
+_UNLIKE_A_GPU += tuple(str(INCLUDE / "opweld/emulate/ptx" / name) for name in ("tensor_copies.h", "warpgroups.h"))
 
 
 class Count(NamedTuple):

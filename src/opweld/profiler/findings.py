@@ -20,6 +20,7 @@ _LEAST_WASTE = 0.2
 _FEW_LANES = 24
 _LOW_OCCUPANCY = 0.2
 _USUAL_STACK = 64  # bytes; sinf and its kin have a small table there
+_HALF_THE_BANKS = 64  # bytes
 _VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
 
 
@@ -77,15 +78,15 @@ def _of_global(access: Access) -> str:
 
 
 def _of_shared(access: Access) -> str:
-    conflict = (
-        f"{_VERBS[access.kind]} {access.memory} with a {figure(access.cost / access.least_cost)}-way bank conflict"
-    )
+    ways, stride = figure(access.cost / access.least_cost), abs(access.stride or 0)
+    article = "an" if ways.partition(".")[0] in ("8", "11", "18") else "a"
+    conflict = f"{_VERBS[access.kind]} {access.memory} with {article} {ways}-way bank conflict"
     if access.kind == "atomic":
         return f"{conflict}: atomics on one bank take turns. Combine a warp's values first"
-    if access.stride and abs(access.stride) > access.bytes:
-        apart = f"its lanes are {abs(access.stride)} bytes apart"
-        remedy = "Pad each row by one element" if abs(access.stride) >= 64 else "Let them take neighbouring elements"
-        return f"{conflict}: {apart}. {remedy}"
+    if stride and stride % _HALF_THE_BANKS == 0:
+        return f"{conflict}: its lanes are {stride} bytes apart. Pad each row by one element"
+    if access.bytes < stride < _HALF_THE_BANKS:
+        return f"{conflict}: its lanes are {stride} bytes apart. Let them take neighbouring elements"
     return f"{conflict}. Pad or swizzle it, so that a warp's words lie in different banks"
 
 

@@ -26,6 +26,8 @@ _SECONDS_A_FUNCTION = 5
 _LONGEST_GAP = 8
 """Lines that did not run are shown where they lie between two that did, up to so many."""
 _HEAD = r"__global__|__device__"
+_VARIABLE = r"^[\w\s]*(?:__shared__|__constant__|__device__(?![^;=]*\())[^;]*;\s*(?://|$)"
+"""Its declaration has code only on the CPU."""
 
 _counting = threading.RLock()
 
@@ -130,9 +132,12 @@ class Session:
         name = grid.kernel or seen.origin.label
         shown = _shown(counts, seen.origin.source)
         lines = [Line.of(name, *shown[place], counts[place]) for place in counts]
+        lines = [line for line in lines if line.accesses or not re.search(_VARIABLE, line.text)]
         notes = list(seen.notes)
         if left_out := sorted({shown[place][1] for place in seen.tally.left_out if place in shown}):
-            notes.append(f"The accesses of CUDA's libraries are not counted: line {', '.join(map(str, left_out))}.")
+            notes.append(
+                f"The accesses of libraries, wgmma and tensor copies are not counted: line {', '.join(map(str, left_out))}."
+            )
         return KernelProfile(
             name,
             grid.grid,

@@ -48,8 +48,9 @@ def for_compiling(*, is_cuda: bool, checked: bool, is_clang: bool, profiled: boo
         flags += _CHECKED_CLANG if is_clang else _CHECKED_GCC
         flags += [f"-fno-builtin-{name}" for name in _WRAPPED]
         flags += ["-fsanitize=alignment"] if is_cuda and not profiled else []
+        flags += ["-DOW_PROFILED"] if profiled else []
         if is_cuda and profiled:
-            flags += ["-DOW_PROFILED", f"-fsanitize-coverage={'bb,no-prune,' if is_clang else ''}trace-pc"]
+            flags += [f"-fsanitize-coverage={'bb,no-prune,' if is_clang else ''}trace-pc"]
         elif is_cuda and not is_clang:  # clang also objects to mere pointer arithmetic
             flags += ["-fsanitize=bounds", "-DOW_CHECK_INDICES"]
     if not is_clang:

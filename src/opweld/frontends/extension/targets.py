@@ -62,7 +62,7 @@ class Cpu:
         folders = (*extension.include_dirs, LIGHT, REMOVED)
         folders = host.behind_stand_ins(folders) if extension.has_cuda else folders
         steps = host.Steps(host.find(), folders, tuple(flags), self.checked, self.instructions, standards.usual())
-        steps = steps._replace(profiled=self.profiled and is_cuda(source))
+        steps = steps._replace(profiled=self.profiled)
         has_choice = is_cuda(source) and self.may_use_warps and not self.checked
         return steps._replace(engines=engines.current(), stays_here=self.stays_here) if has_choice else steps
 
