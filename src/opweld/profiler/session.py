@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import linecache
 import re
 import statistics
@@ -174,26 +175,25 @@ def _first_line(error: Exception) -> str:
 
 def _shown(counted: Iterable[Place], source: Source | None) -> Mapping[Place, tuple[str, int, str]]:
     """For those lines and the ones around them: the user's own file and line, and the text."""
-    numbers: dict[str, list[int]] = collections.defaultdict(list)
-    for file, number in counted:
-        last = numbers[file][-1] if numbers[file] else -_LONGEST_GAP
-        numbers[file] += range(last + 1 if number - last <= _LONGEST_GAP else number, number + 1)
     shown = {}
-    for file, wanted in numbers.items():
-        is_own = source is not None and file == source.name
+    for file, places in itertools.groupby(counted, lambda place: place[0]):
         linecache.checkcache(file)
-        texts = source.text.split("\n") if source and is_own else linecache.getlines(file)
-        heads = (
-            n
-            for n in range(wanted[0], max(wanted[0] - _LONGEST_GAP, 0), -1)
-            if re.search(_HEAD, "".join(texts[n - 1 : n]))
-        )
-        wanted[:0] = range(next(heads, wanted[0]), wanted[0])
-        while wanted[-1] < len(texts) and texts[wanted[-1]].strip() == "}":
-            wanted.append(wanted[-1] + 1)
-        places = "\n".join(f"{file}:{number}" for number in wanted)
-        places = source.locate(places) if source and file == INLINE else places
-        for number, place in zip(wanted, places.split("\n"), strict=True):
+        held = source.text.split("\n") if source and file == source.name else linecache.getlines(file)
+        texts = {number: text.rstrip().expandtabs(4) for number, text in enumerate(held, 1)}
+        wanted = _with_surroundings([number for _, number in places], texts)
+        named = "\n".join(f"{file}:{number}" for number in wanted)
+        named = source.locate(named) if source and file == INLINE else named
+        for number, place in zip(wanted, named.split("\n"), strict=True):
             name, _, own = place.rpartition(":")
-            shown[file, number] = name, int(own), "".join(texts[number - 1 : number]).rstrip().expandtabs(4)
+            shown[file, number] = name, int(own), texts.get(number, "")
     return shown
+
+
+def _with_surroundings(numbers: list[int], texts: Mapping[int, str]) -> list[int]:
+    """With short gaps, and the heads and closing braces of functions."""
+    wanted = set(numbers)
+    for before, number in itertools.pairwise([-_LONGEST_GAP, *numbers]):
+        heads = (n for n in range(number, number - _LONGEST_GAP, -1) if re.search(_HEAD, texts.get(n, "")))
+        wanted.update(range(before if number - before <= _LONGEST_GAP else next(heads, number), number))
+        wanted.update(itertools.takewhile(lambda n: texts.get(n, "").strip() == "}", itertools.count(number + 1)))
+    return sorted(wanted)
