@@ -106,9 +106,10 @@ def test_checked_mode_finds_nothing(n):
 @pytest.fixture
 def boxed(monkeypatch):
     """Buckets get boxes, as they do in clouds too large for the reference."""
+    monkeypatch.setattr(module, "_plan_grids", module._plan_grids.__wrapped__)
 
     def query(points, centres, radius, k):
-        """Not the op, which could replay a record from before the patches."""
+        """Not the op, which could replay a record from before a test's patches."""
         idx = centres.new_empty(*centres.shape[:2], k, dtype=torch.int32)
         module.ball_query_into(
             idx, Clouds.of(points), Clouds.of(centres), radius, k, marks=k, fitted=module.Fitted(longest_unboxed=0)

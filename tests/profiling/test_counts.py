@@ -52,7 +52,14 @@ def passes(where, size):
     return sum(max(Counter(word % 32 for word in each).values()) for each in words) / len(words)
 
 
-@pytest.mark.parametrize(("name", "size"), [("short", 2), ("float", 4), ("double", 8), ("float4", 16)])
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("float", 4),
+        ("float4", 16),
+        *(pytest.param(*pair, marks=pytest.mark.long) for pair in [("short", 2), ("double", 8)]),
+    ],
+)
 def test_any_addresses(name, size):
     draw, x, y = random.Random(size), torch.zeros(4096), torch.zeros(128)
     patterns = [[lane // repeat * stride for lane in range(32)] for stride in (1, 2, 8, 17, 32) for repeat in (1, 2)]
@@ -66,6 +73,7 @@ def test_any_addresses(name, size):
         assert named(report, "staged").bank_ways == pytest.approx(passes(where, size), abs=1e-3), where
 
 
+@pytest.mark.long
 def test_a_struct_that_is_not_aligned_moves_word_by_word():
     with ow.profile() as report:
         kernels["gather", ow.cxx("Loose")][1, 32](torch.zeros(4096), torch.arange(32).int(), torch.zeros(128))
@@ -102,6 +110,7 @@ def test_a_sample_of_a_large_grid_gives_its_totals():
     assert named(report, "summed").executions == pytest.approx(y[:, 0].sum().item(), rel=0.01)
 
 
+@pytest.mark.long
 def test_blocks_that_wait_for_each_other():
     with ow.profile() as report:
         kernels.chain[2000, 1](done := torch.zeros(2000, dtype=torch.int32))

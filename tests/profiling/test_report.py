@@ -155,6 +155,7 @@ assert torch.equal(total, x.T)
 """
 
 
+@pytest.mark.long
 def test_opweld_run_profiles_each_kernel_of_an_extension(tmp_path):
     (tmp_path / "columns.cu").write_text(EXTENSION)
     (tmp_path / "train.py").write_text(SCRIPT)

@@ -52,6 +52,7 @@ def test_too_few_registers_show_as_spills():
 
 
 @pytest.mark.skipif(not toolkits.nvcc_candidates(), reason="needs nvcc")
+@pytest.mark.long
 def test_a_kernel_beside_host_code_is_told_by_nvcc():
     module = ow.Module(STAGED + "void run(float* x) { hungry<<<1, 1>>>(x, 1); }".join([HUNGRY, ""]))
     (build,) = module.compile("staged", torch.float32, 48, arch="sm_80")

@@ -110,6 +110,7 @@ print(len(ops.calls), ops.calls[-1])
 """
 
 
+@pytest.mark.long
 def test_of_two_ranks_one_tunes_and_both_take_its_choice(project):
     def rank(_):
         return subprocess.run([sys.executable, "-c", RANK], cwd=project, capture_output=True, text=True, timeout=200)

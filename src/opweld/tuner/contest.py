@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -18,7 +17,7 @@ from opweld.tuner.space import Space, Values, written
 
 _FIRST_LOOK_S = 0.003
 # Each heat takes at most so many candidates, no slower than the leader by this factor, for these rounds and seconds.
-_HEATS = ((12, 1.5, 10, 0.5), (4, 1.1, 40, 0.5))
+_HEATS = ((64, 3.0, 3, 1.0), (12, 1.5, 10, 0.5), (4, 1.1, 40, 0.5))
 _DEFAULTS_EDGE = 1.01
 """Another candidate has to beat the default by more than noise."""
 
@@ -60,7 +59,7 @@ class Contest:
                     progress(len(self._trials), total)
                 count = min(step, total - len(self._trials)) if time.monotonic() < deadline else 0
                 batch = search.rest(count) if tries_all or not count else search.propose(count)
-        return [*self._ranked(), *(trial for trial in self._trials if not trial.seconds), *self._skipped]
+        return [*self._ranked(deadline), *(trial for trial in self._trials if not trial.seconds), *self._skipped]
 
     def _try(self, candidate: Values, build: Future[None]) -> Trial:
         try:
@@ -86,15 +85,17 @@ class Contest:
         except RuntimeError:
             raise Error(f"the candidate {written(candidate)} left the device unusable: {error}") from error
 
-    def _ranked(self) -> list[Trial]:
-        """The fastest are timed again, in turns, so that a lucky first look does not decide."""
+    def _ranked(self, deadline: float) -> list[Trial]:
+        """The fastest are timed again, in turns, so that a lucky or unlucky first look does not decide."""
         ranked = sorted((trial for trial in self._trials if trial.seconds), key=self._score)
         for most, slack, rounds, seconds in _HEATS:
-            close = itertools.takewhile(lambda t: self._score(t) <= slack * self._score(ranked[0]), ranked[:most])  # noqa: B023
-            heat = list(close)
-            heat += [trial for trial in ranked[len(heat) :] if trial.values == self._default]
-            if len(heat) > 1:
-                rounds = max(2, min(rounds, int(seconds / sum(map(self._score, heat)))))
+            limit = slack * self._score(ranked[0])
+            heat = [
+                t for i, t in enumerate(ranked) if (i < most and self._score(t) <= limit) or t.values == self._default
+            ]
+            cost = sum(map(self._score, heat))
+            fewest = 2 if time.monotonic() + 2 * cost < deadline else 0
+            if len(heat) > 1 and (rounds := max(fewest, min(rounds, int(seconds / cost)))):
                 times = self._runs.times([trial.values for trial in heat], rounds)
                 again = [replace(trial, seconds=_typical(each)) for trial, each in zip(heat, times, strict=True)]
                 first, *others = sorted(again, key=self._score)
