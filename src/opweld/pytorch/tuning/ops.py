@@ -83,8 +83,6 @@ class OpCase:
         self.arguments = arguments
         self.binding = bind(forward.signature, arguments)
         self.where = torch.device(self.binding.device)
-        if self.where.type not in ("cpu", "cuda"):
-            raise ValueError(f"{forward.tuner.name} is tuned on the CPU or a CUDA device, got {self.where}")
         self._info = devices.device_info(torch.empty(0, device=self.where))
         self.binding.values.setdefault(MULTIPROCESSORS, self._info.multiprocessors)
         self._launch, self.unused, has_other_code = forward.on(self.where)

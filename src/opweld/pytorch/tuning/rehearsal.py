@@ -30,6 +30,8 @@ _CHUNK = 1 << 24
 
 def device_name(device: torch.device, has_other_code: bool) -> str:
     """`has_other_code` says whether the CPU would run other code than the CUDA source, unless told to."""
+    if device.type not in ("cpu", "cuda"):
+        return device.type
     if device.type == "cuda" and modes.current() is not Mode.CHECKED:
         return torch.cuda.get_device_name(device)
     emulated = modes.architecture() or ("CUDA" if has_other_code and modes.current() is not Mode.NORMAL else "")
@@ -45,6 +47,8 @@ def _processor() -> str:
 
 def hindrance(device: torch.device, tensors: Sequence[torch.Tensor]) -> str | None:
     """Why a call cannot be timed now."""
+    if device.type not in ("cpu", "cuda"):
+        return f"its tensors are on {device}"
     if modes.current() in (Mode.CHECKED, Mode.PROFILED):
         return f"it is being {modes.current().name.lower()}"
     if device.type == "cuda" and _native.is_capturing(device.index):
