@@ -246,7 +246,8 @@ TILED = """
 template <int TILE>
 __global__ void flip(const float* x, float* y) {
     static_assert(TILE != 8, "eight is unlucky");
-    __shared__ float tile[TILE];
+    __shared__ float tile[TILE == 1 ? 20000 : TILE];  // too much for a GPU
+    if (TILE == 1) tile[blockIdx.x + 1] = 0, y[blockIdx.x] = tile[int(x[0] > 99) + blockIdx.x + 1];
     tile[threadIdx.x] = x[blockIdx.x * TILE + threadIdx.x];
     if (TILE != 4) __syncthreads();
     const float other = tile[TILE - 1 - threadIdx.x];
@@ -260,8 +261,11 @@ def flip(*tiles, **keywords):
 
 
 def test_check_finds_the_race_of_one_candidate():
-    op, x = flip(2, 4), torch.randn(16)
-    with pytest.raises(ow.KernelError, match=r"(?s)race on .*tile.*The candidate was TILE=4"):
+    op, x = flip(2, 1, 4), torch.randn(16)
+    with (
+        pytest.raises(ow.KernelError, match=r"(?s)race on .*tile.*The candidate was TILE=4"),
+        pytest.warns(UserWarning, match="is not checked with TILE=1: it has 80000 bytes"),
+    ):
         ow.testing.check(op, torch.clone, x)
     ow.testing.check(op, torch.clone, x, every_candidate=False)
 

@@ -136,9 +136,8 @@ class Session:
         lines = [line for line in lines if line.accesses or not re.search(_VARIABLE, line.text)]
         notes = list(seen.notes)
         if left_out := sorted({shown[place][1] for place in seen.tally.left_out if place in shown}):
-            notes.append(
-                f"The accesses of libraries, wgmma and tensor copies are not counted: line {', '.join(map(str, left_out))}."
-            )
+            listed = ", ".join(map(str, left_out))
+            notes.append(f"The accesses of libraries, wgmma and tensor copies are not counted: line {listed}.")
         return KernelProfile(
             name,
             grid.grid,

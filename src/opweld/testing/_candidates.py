@@ -6,14 +6,16 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from opweld.errors import CompileError, KernelError
+from opweld.errors import CompileError, KernelError, ToolchainError
 from opweld.kernels.user_warning import warn
+from opweld.pytorch.forward.native import Declared
 from opweld.pytorch.handles import Op
 from opweld.pytorch.tuning import ops
 from opweld.toolchain import process
 from opweld.tuner.space import Values, written
 
 _FEW = 32
+_MOST_STATIC_SHARED = 48 << 10
 
 
 def each_pinned(
@@ -28,12 +30,23 @@ def each_pinned(
     space = forward.tuner.space.fixing({name: default[name] for name in case.unused})
     fitting = [candidate for candidate in space.candidates() if not case.obstacle(candidate)]
     chosen = fitting if every or len(fitting) <= _FEW else _covering(fitting)
+
+    def build(candidate: Values) -> None:
+        binding, declared = case.bound(candidate), op._definition.forward
+        if isinstance(declared, Declared) and declared.builds.kernel:
+            # Tuning would skip what a GPU cannot run, and that shows only when it is built for one.
+            values = {name: binding.values[name] for name in declared.builds.values}
+            with contextlib.suppress(ToolchainError):
+                (built,) = op.compile("sm_90", **binding.dtypes, **values)
+                if (built.shared_bytes or 0) > _MOST_STATIC_SHARED:
+                    raise CompileError(f"it has {built.shared_bytes} bytes of static shared memory, too much for a GPU")
+        forward.build_candidate(binding, case.arguments, candidate)
+
     with process.build_pool(process.jobs()) as pool:
-        builds = [pool.submit(forward.build_candidate, case.bound(each), case.arguments, each) for each in chosen]
-        errors = [build.exception() for build in builds]
+        errors = [job.exception() for job in [pool.submit(build, candidate) for candidate in chosen]]
     for candidate, error in zip(chosen, errors, strict=True):
         if isinstance(error, CompileError):
-            warn(f"{op.name} does not build with {written(candidate)}: {str(error).splitlines()[0]}")
+            warn(f"{op.name} is not checked with {written(candidate)}: {str(error).splitlines()[0]}")
         else:
             yield _pinned(op, candidate)
 

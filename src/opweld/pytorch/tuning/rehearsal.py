@@ -125,7 +125,7 @@ class Rehearsal:
         for name, before in self._before.items():
             if before.numel() and not _difference({name: before}, {name: self._expected[name]}):
                 trusted = self._start
-                self._start = trusted | {name: before[(0,) * before.dim()].expand_as(before)}
+                self._start = {**trusted, name: before[(0,) * before.dim()].expand_as(before)}
                 if self._is_input(run):
                     self._start = trusted
 
