@@ -5,14 +5,15 @@
 
 namespace c10 {
 
-#define OW_KEYS(X)                                                                                        \
-    X(CatchAll)                                                                                           \
-    X(CPU)                                                                                                \
-    X(CUDA)                                                                                               \
-    X(HIP) X(XPU) X(MPS) X(XLA) X(Meta) X(PrivateUse1) X(QuantizedCPU) X(QuantizedCUDA) X(SparseCPU)      \
-        X(SparseCUDA) X(BackendSelect) X(ADInplaceOrView) X(Autograd) X(AutogradCPU) X(AutogradCUDA)      \
-            X(AutogradOther) X(AutogradPrivateUse1) X(Autocast) X(AutocastCPU) X(AutocastCUDA)            \
-                X(AutocastXPU) X(Functionalize) X(CompositeImplicitAutograd) X(CompositeExplicitAutograd) \
+#define OW_KEYS(X)                                                                                          \
+    X(CatchAll)                                                                                             \
+    X(CPU)                                                                                                  \
+    X(CUDA)                                                                                                 \
+    X(HIP)                                                                                                  \
+    X(XPU) X(MPS) X(XLA) X(Meta) X(PrivateUse1) X(QuantizedCPU) X(QuantizedCUDA) X(SparseCPU) X(SparseCUDA) \
+        X(BackendSelect) X(ADInplaceOrView) X(Autograd) X(AutogradCPU) X(AutogradCUDA) X(AutogradOther)     \
+            X(AutogradPrivateUse1) X(Autocast) X(AutocastCPU) X(AutocastCUDA) X(AutocastXPU)                \
+                X(Functionalize) X(CompositeImplicitAutograd) X(CompositeExplicitAutograd)                  \
                     X(CompositeExplicitAutogradNonFunctional)
 #define OW_EACH(Name) Name,
 enum class DispatchKey { OW_KEYS(OW_EACH) };
