@@ -6,7 +6,6 @@ The library has no symbol of torch or of Python in it, so it runs under any vers
 from __future__ import annotations
 
 import functools
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -15,9 +14,9 @@ from opweld.errors import CompileError, Error
 from opweld.frontends.extension import progress
 from opweld.frontends.extension.sources import Extension, is_cuda
 from opweld.frontends.extension.stand_ins import StandIns, Steps
-from opweld.frontends.extension.targets import Cpu, Target
+from opweld.frontends.extension.targets import Cpu, Gpu, Target
 from opweld.source import launches
-from opweld.toolchain import cache, engines, host, process
+from opweld.toolchain import cache, engines, host, process, resources
 from opweld.toolchain.diagnostics import compile_error
 from opweld.toolchain.idle_lint import IdleLint
 from opweld.toolchain.request import INCLUDE
@@ -59,11 +58,17 @@ def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
     return entry.folder / entry.facts["library"]
 
 
+def gpu_resources(extension: Extension, arch: str) -> dict[str, resources.Resources]:
+    """What each kernel takes of such a GPU. It builds the CUDA files for one."""
+    objects = (_object(extension, Gpu((arch,)), path, False) for path in extension.sources if is_cuda(path))
+    return {symbol: used for entry in objects for symbol, used in resources.read(entry.folder).items()}
+
+
 def _objects(extension: Extension, target: Target, verbose: bool) -> dict[Path, cache.CacheEntry]:
     # CUDA files come last. The others are quick to show their errors; and nvcc leaves a host stub that exits under
     # the name of each __device__ function, which the linker must not take.
     sources = sorted(extension.sources, key=lambda path: not is_cuda(path))[::-1]
-    with process.build_pool(_jobs(), stops_at_an_error=True) as pool:
+    with process.build_pool(process.jobs(), stops_at_an_error=True) as pool:
         compiled = {path: pool.submit(_object, extension, target, path, verbose) for path in sources}
         prepared = pool.submit(target.prepare)
         is_slower = isinstance(target, Cpu) and not target.checked and engines.current().lacks_warps
@@ -83,11 +88,6 @@ def _library(extension: Extension, target: Target, objects: dict[Path, cache.Cac
 
     recipe = target.link_recipe(extension) | {"objects": [entry.digests[_OBJECT] for entry in objects.values()]}
     return cache.cached(f"{extension.name} for {target}", recipe, link)
-
-
-def _jobs() -> int:
-    given = os.environ.get("MAX_JOBS", "")
-    return int(given) if given.isdigit() and int(given) else len(os.sched_getaffinity(0))
 
 
 def _require_module(extension: Extension) -> None:
