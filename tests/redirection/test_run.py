@@ -16,7 +16,7 @@ import torch, sitecustomize
 from opweld.kernels import modes
 
 def ask(_):
-    return [torch.ones(1, device="cuda").is_cuda, modes.current().name]
+    return [torch.ones(1, device="cuda").is_cuda, modes.current().name, modes.architecture()]
 
 if __name__ == "__main__":
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -30,8 +30,8 @@ def test_a_script_runs_as_under_python_and_so_do_its_children(command, tmp_path)
     (tmp_path / "sitecustomize.py").write_text("IS_THEIRS = True")
     path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
     words = ["train.py", "--check", "--", "-m", "--help"]
-    done = command("-m", "opweld", "run", "--check", *words, cwd=tmp_path, status=1, PYTHONPATH=path)
-    assert json.loads(done.stdout) == [words, False, True, [True, "CHECKED"], [True, "CHECKED"]]
+    done = command("-m", "opweld", "run", "--check", "--arch", "sm_80", *words, cwd=tmp_path, status=1, PYTHONPATH=path)
+    assert json.loads(done.stdout) == [words, False, True, *[[True, "CHECKED", "sm_80"]] * 2]
     assert done.stderr.count('  File "') == 1 and done.stderr.endswith("ValueError: the end\n")
 
 

@@ -121,15 +121,19 @@ def run(
     ],
     check: Annotated[bool, typer.Option("--check", help="Run every kernel in checked mode.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="At the end, show what each kernel's lines cost.")] = False,
+    arch: Annotated[str, typer.Option(help="On the CPU, take the branches of this GPU, such as sm_80.")] = "",
     skip: Skip = None,
 ) -> None:
     """Run a program with no edit: opweld builds its extensions, and with no GPU, CUDA means the CPU."""
     from opweld.redirection import launch
     from opweld.redirection.settings import Settings
+    from opweld.toolchain.request import is_architecture
 
+    if arch and not (arch.startswith("sm_") and is_architecture(arch)):
+        raise typer.BadParameter(f"it is a GPU architecture such as sm_80, not {arch!r}", param_hint="--arch")
     if check and profile:
         raise typer.BadParameter("nothing is profiled in checked mode; run it once with each", param_hint="--profile")
-    launch.run(words, Settings(skip=tuple(skip or ())), check=check, profile=profile)
+    launch.run(words, Settings(skip=tuple(skip or ())), check=check, profile=profile, arch=arch)
 
 
 pip = typer.Typer(help="Install other people's projects with no edit.", no_args_is_help=True)

@@ -1,9 +1,10 @@
-"""Which code runs on which tensors: `emulate()`, `checked()` and OPWELD_CHECK."""
+"""Which code runs on which tensors: `emulate()`, `checked()`, OPWELD_EMULATE and OPWELD_CHECK."""
 
 from __future__ import annotations
 
 import contextlib
 import enum
+import os
 import threading
 from collections.abc import Iterator
 
@@ -25,9 +26,20 @@ class Mode(enum.IntEnum):
 _lock = threading.Lock()
 _entered: list[tuple[Mode, str]] = [(Mode.NORMAL, "")]
 """Each with the architecture that it names, if any."""
+_architectures = [""]
+
+
+def named_architecture(arch: str | None, setting: str = "arch") -> str:
+    if arch is not None and not (isinstance(arch, str) and arch.startswith("sm_") and is_architecture(arch)):
+        raise ValueError(f"{setting} is a GPU architecture such as 'sm_80', got {arch!r}")
+    return arch or ""
+
+
+if _emulated := named_architecture(os.environ.get("OPWELD_EMULATE") or None, "OPWELD_EMULATE"):
+    _entered.append((Mode.EMULATE, _emulated))
+    _architectures.append(_emulated)
 if switches.is_on("OPWELD_CHECK"):
     _entered.append((Mode.CHECKED, ""))
-_architectures = [""]
 
 
 def current() -> Mode:
@@ -66,12 +78,6 @@ def in_mode(mode: Mode, arch: str) -> Iterator[None]:
         with _lock:
             del _entered[max(i for i, each in enumerate(_entered) if each == (mode, arch))]
             _native.set_mode(key())
-
-
-def named_architecture(arch: str | None) -> str:
-    if arch is not None and not (isinstance(arch, str) and arch.startswith("sm_") and is_architecture(arch)):
-        raise ValueError(f"arch is a GPU architecture such as 'sm_80', got {arch!r}")
-    return arch or ""
 
 
 def emulate(*, arch: str | None = None) -> contextlib.AbstractContextManager[None]:

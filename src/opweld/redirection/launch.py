@@ -13,10 +13,11 @@ from opweld.errors import Error
 from opweld.redirection.settings import Settings
 
 
-def run(words: Sequence[str], settings: Settings, *, check: bool, profile: bool = False) -> NoReturn:
+def run(words: Sequence[str], settings: Settings, *, check: bool, profile: bool = False, arch: str = "") -> NoReturn:
     command = _command(words)
     environment = os.environ | settings.variables() | ({"OPWELD_CHECK": "1"} if check else {})
     environment |= {"OPWELD_PROFILE": "1"} if profile else {}
+    environment |= {"OPWELD_EMULATE": arch} if arch else {}
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execve(command[0], command, environment)

@@ -1,6 +1,6 @@
 // PTX's video instructions, which work on a byte or a half of each operand, or on all of them side by side.
 //
-// Those on one part follow an H100, which departs from the PTX manual where the comments say so.
+// Those on one part follow an H200, which departs from the PTX manual where the comments say so.
 #pragma once
 
 #include "opweld/emulate/ptx/bits.h"
