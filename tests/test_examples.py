@@ -22,6 +22,7 @@ def test_it_runs(example, tmp_path):
     assert run(example, cwd=tmp_path).strip()
 
 
+@pytest.mark.long
 def test_four_ranks_on_a_cold_cache_compile_once(tmp_path):
     log, compiler = tmp_path / "log", tmp_path / "c++"
     compiler.write_text(f'#!/bin/sh\necho "$@" >> {shlex.quote(str(log))}\nexec {os.environ.get("CXX", "c++")} "$@"\n')

@@ -35,9 +35,9 @@ def test_a_block_beyond_the_launch_bounds(device):
 
 def test_static_shared_memory_ends_where_nvrtc_ends_it():
     x = torch.zeros(2, dtype=torch.int32)
-    kernels.compile("two_arrays", 4096, arch="sm_90")
+    kernels.compile("two_arrays", 4096, arch="sm_80")
     with pytest.raises(ow.CompileError, match="too much shared data"):
-        kernels.compile("two_arrays", 4097, arch="sm_90")
+        kernels.compile("two_arrays", 4097, arch="sm_80")
     with ow.checked():
         kernels["two_arrays", 4096][1, 2, 179 * 1024](x)
         with pytest.raises(ow.KernelError, match="49156 bytes of static shared memory, and a GPU allows 49152"):

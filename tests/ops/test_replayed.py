@@ -238,7 +238,13 @@ def test_point_cloud_ops(name, is_ragged, dtype, where, monkeypatch):
 
 @each_dtype
 @pytest.mark.parametrize("name", [*ONE_LAYOUT, *LAYERS])
-def test_other_ops_and_layers(name, dtype, where, monkeypatch):
+def test_other_ops_and_layers(name, dtype, where, monkeypatch, request):
+    if (
+        request.node.callspec.params["where"] == "emulated"
+        and dtype != torch.float32
+        and not request.config.getoption("--long")
+    ):
+        pytest.skip("long: run with --long")
     assert_replayed((ONE_LAYOUT | LAYERS)[name], Inputs(where, dtype), monkeypatch)
 
 

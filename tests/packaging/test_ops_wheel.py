@@ -10,6 +10,7 @@ import torch
 import opweld as ow
 from opweld import _native
 from opweld.backends.cuda import CudaBackend
+from opweld.kernels import parameters
 from opweld.toolchain import bundle, host, machines, nvrtc
 
 HERE = Path(__file__).parent
@@ -151,7 +152,9 @@ def test_a_gpu_gets_machine_code_or_else_ptx(package, monkeypatch, gpu, chosen):
     monkeypatch.setattr(machines, "driver_version", lambda: 99000)
     monkeypatch.setattr(_native, "load_cuda", lambda label, parameters, image, *rest: image)
     monkeypatch.setattr(_native, "name_parameters", lambda *arguments: None)
-    assert load_shift(package, gpu).startswith(chosen)
+    monkeypatch.setattr(parameters, "described", lambda *arguments: [])
+    monkeypatch.setattr(_native, "parameter_codes", lambda kernel: None)
+    assert load_shift(package, gpu)[0].startswith(chosen)
 
 
 def test_no_code_for_this_gpu_names_both_architectures(package, monkeypatch):

@@ -92,6 +92,7 @@ def test_damage_is_an_error(module_file):
         load(module_file)
 
 
+@pytest.mark.long
 def test_an_editable_install_replaces_what_torch_built_there(project, pip, tmp_path):
     venv.create(tmp_path / "env")
     (packages,) = (tmp_path / "env/lib").glob("*/site-packages")

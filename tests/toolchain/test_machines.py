@@ -155,7 +155,7 @@ def test_rocm(gpus, write, script, monkeypatch, tmp_path):
     source = write("a.cu", f"#define V 5\n{MODULE}".replace("[]", "[](at::Tensor)"))
     assert ow.load_extension("on_rocm", source).v(torch.ones(1)) == 5
     with pytest.raises(ow.ToolchainError, match="ROCm is not supported"):
-        load._library(SimpleNamespace(name="on_rocm"), Flavour.GPU, verbose=False)
+        load._library(SimpleNamespace(name="on_rocm"), Flavour.GPU, "", verbose=False)
     assert for_wheels.choose().names == ()
     assert all(finding.found for finding in ow.diagnose.findings() if finding.needed)
     assert not (tmp_path / "ran").exists()

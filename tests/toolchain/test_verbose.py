@@ -134,6 +134,7 @@ def test_a_jittor_op(capsys):
     assert " -shared " in lines[-1]
 
 
+@pytest.mark.long
 def test_a_wheel_is_built_and_loaded(tmp_path):
     def python(*arguments, cwd):
         done = subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)

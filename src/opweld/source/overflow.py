@@ -108,8 +108,10 @@ def _store(code: Code, equals: int, signs: set[str], only_real: set[str]) -> Non
     if signs.isdisjoint(words[value.start : value.stop]) or words[value.stop - 1] == ">":
         return  # a null pointer, or the name of a function, would not survive the comma
     is_array = words[equals - 1] == "]" and words[first - 1] == ","
-    is_chain = any(words[i] == "=" for i in code.level(value.start, value.stop))
-    if not (is_array or is_chain) and _NO_CONVERSION.isdisjoint(words[code.lead[equals] : equals]):
+    is_declarator = any(words[i] == "(" and words[i + 1] in ("*", "&") for i in range(first, equals))  # T (*p)[2]
+    outer = [words[i] for i in code.level(value.start, value.stop)]
+    is_whole = "=" not in outer and outer.count("?") == outer.count(":")
+    if is_whole and not (is_array or is_declarator) and _NO_CONVERSION.isdisjoint(words[code.lead[equals] : equals]):
         _wrap(code, f"decltype({code.spelling(first, equals)})", value)
 
 

@@ -167,7 +167,7 @@ class StandIns:
                 own_fault = own_fault if self._borrowed else error
                 if self._imply(error.log) or self._learn(error.log) or self._borrow(error.log):
                     continue
-                if self._is_wide or not re.search(_UNKNOWN_NAME, error.log):
+                if self._is_wide or not re.search(_UNKNOWN_NAME, error.log) or "std::lerp" in error.log:
                     raise own_fault if own_fault and gaps.begins_in_torch(error.log) else error from None
                 self._is_wide = True
             finally:

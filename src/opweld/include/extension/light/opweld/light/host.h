@@ -21,7 +21,8 @@ constexpr bool is_checked = false;
 struct Object;
 
 // A device is a CUDA ordinal, or one of these.
-constexpr int cpu_device = -1, current_cuda_device = -2, unset = -3, meta_device = -4;
+constexpr int cpu_device = -1, current_cuda_device = -2, unset = -3;
+constexpr int meta_device = -4;
 
 // What a CPU tensor says it is where CUDA code runs on the CPU: see frontends/extension/guises.py.
 enum class Guise { both, cpu, cuda, both_named_cpu };
