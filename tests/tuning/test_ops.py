@@ -13,8 +13,9 @@ __global__ void bump(const float* x, float* total, float* y, float* seen, int64_
                      ow::Random generator) {
     const int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i == 0) {
-        for (volatile int round = 0; round < WORK; round = round + 1) {}
-        *seen = SEEN;
+        float level = x[0];  // a result depends on it, since ptxas drops an empty loop, even a volatile one
+        for (int round = 0; round < WORK; ++round) level = level / 2 + 1;
+        *seen = SEEN + (level > 1e30f);
     }
     if (i >= N - SKIP) return;
     total[i] += x[i];
