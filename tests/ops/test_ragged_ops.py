@@ -271,7 +271,7 @@ def test_builds_for_gpus(arch, dtype, narrow):
         rows._kernels.compile("over_rows", dtype, kind, 1 if narrow else 4, narrow, 3, arch=arch)
     padding._pad.compile(arch, T=dtype)
     for name in ("unpad", "clear"):
-        padding._kernels.compile(name, torch.int32 if narrow else torch.int16, not narrow, arch=arch)
+        padding._kernels.compile(name, torch.int32 if narrow else torch.int16, not narrow, *padding.Fitted(), arch=arch)
 
 
 @pytest.mark.gpu

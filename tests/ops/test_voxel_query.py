@@ -126,4 +126,4 @@ def test_cuda_graph():
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_the_kernel_compiles(arch):
-    module._kernels.compile("search_voxels", torch.float64, torch.float32, arch=arch)
+    module._kernels.compile("search_voxels", torch.float64, torch.float32, 4, arch=arch)

@@ -45,12 +45,51 @@ def ragged_ops(device):
     ).backward()
 
 
-@pytest.mark.parametrize(("work", "count"), [(point_ops, 8), (ragged_ops, 6)])
+def ragged_grouping(device):
+    def ragged(values, *counts):
+        return ow.Ragged.from_counts(values.to(device), counts)
+
+    points, centres = ragged(torch.rand(500, 3), 200, 300), ragged(torch.rand(90, 3), 50, 40)
+    features = points.with_values(torch.randn(500, 8, device=device, requires_grad=True))
+    idx = centres.with_values(torch.randint(200, (90, 3), device=device).int())
+    grouped, mixed = ops.group_points(features, idx), ops.three_interpolate(features, idx, centres)
+    (grouped.values.sum() + mixed.values.sum()).backward()
+
+
+def padding(device):
+    """One row is so much longer than the padded ones that a launch of its own clears it."""
+    rows = ow.Ragged.from_list([torch.randn(n, 3, device=device) for n in (3, 0, 9000, *range(60))])
+    ops.padded_to_ragged(ops.ragged_to_padded(rows, length=50), rows)
+
+
+def marching_squares(device):
+    field = torch.randn(150, 250, device=device, requires_grad=True)
+    ops.marching_squares(field).sum().backward()
+
+
+def voxel_query(device):
+    points, voxels = torch.rand(400, 3, device=device), torch.randint(9, (37, 4), device=device)
+    voxels[:, 0] = 0
+    grid = torch.randint(-400, 400, (1, 9, 9, 9), device=device)
+    ops.voxel_query(points, points[:37], voxels, grid, 3, 0.4, 16)
+
+
+@pytest.mark.parametrize(
+    ("work", "count", "candidates"),
+    [
+        (point_ops, 8, 9),
+        (ragged_ops, 6, 9),
+        (ragged_grouping, 4, 3),
+        (padding, 2, 3),
+        (marching_squares, 2, 9),
+        (voxel_query, 1, 9),
+    ],
+)
 @pytest.mark.parametrize(
     "device", [pytest.param("cpu", marks=pytest.mark.long), pytest.param("cuda", marks=pytest.mark.gpu)]
 )
-def test_every_candidate_gives_the_default_s_results(work, count, device):
+def test_every_candidate_gives_the_default_s_results(work, count, candidates, device):
     with ow.emulate() if device == "cpu" else contextlib.nullcontext(), ow.tuning(seconds=3600) as reports:
         work(device)
-    assert len(reports) == count and all(len(report.trials) >= 9 for report in reports)
+    assert len(reports) == count and all(len(report.trials) >= candidates for report in reports)
     assert [(report.name, trial) for report in reports for trial in report.trials if trial.status != "ok"] == []

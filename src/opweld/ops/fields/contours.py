@@ -7,7 +7,9 @@ from pathlib import Path
 import torch
 
 import opweld as ow
-from opweld.ops.fields.marching_squares import THREADS, TYPES, March, as_floats, pull_back
+from opweld.ops.fields.marching_squares import TYPES, March, as_floats, pull_back
+
+_THREADS = 128
 
 _kernels = ow.Module(Path("contours.cu"), cpu=Path("contours.cpp"))
 # A field, its height, width and level, its segments' names and their number: the first arguments of both linkers.
@@ -51,7 +53,7 @@ def _contours(field: torch.Tensor, level: float, H: int, W: int) -> tuple[ow.Rag
 
 def _join_by_jumping(named: _Named, segments: torch.Tensor) -> tuple[torch.Tensor, ...]:
     field, *_, names, count = named
-    launch = -(-count // THREADS), THREADS
+    launch = -(-count // _THREADS), _THREADS
     places = names.new_empty((count, 4), dtype=torch.int32)
     _kernels["link", field.dtype][launch](*named, places)
     spare, jump = torch.empty_like(places), _kernels.jump[launch]

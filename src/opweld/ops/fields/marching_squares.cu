@@ -69,8 +69,8 @@ __device__ __forceinline__ unsigned transposed(unsigned bits) {
 }
 
 // A warp owns a sheet. Each lane has 32 values in flight, then trades bits until it holds 32 in a row.
-template <typename T>
-__global__ void __launch_bounds__(THREADS)
+template <typename T, int Threads>
+__global__ void __launch_bounds__(Threads)
     classify(const T* values, int64_t size, int width, T level, int64_t* memory) {
     struct alignas(16) Four {
         T at[4];
@@ -132,11 +132,11 @@ __device__ __forceinline__ void settle(const Field<T>& field, int64_t sheet, uns
 
 // A block owns a book, and a thread a word in each of a few sheets. The last block to finish posts the total,
 // as mailbox.py asks.
-template <typename T>
-__global__ void __launch_bounds__(COUNTERS, (sizeof(T) == 4 ? kMostThreads : 1024) / COUNTERS)
+template <typename T, int Counters>
+__global__ void __launch_bounds__(Counters, (sizeof(T) == 4 ? kMostThreads : 1024) / Counters)
     count(const T* values, int64_t size, int height, int width, T level, int64_t* memory, int64_t mailbox,
           int64_t stamp) {
-    constexpr int kWords = 1024 / COUNTERS;
+    constexpr int kWords = 1024 / Counters;
     __shared__ uint2 kept[1024];
     __shared__ unsigned doubts[1024], of_sheet[32];
     const Scratch scratch(memory, size);
@@ -148,7 +148,7 @@ __global__ void __launch_bounds__(COUNTERS, (sizeof(T) == 4 ? kMostThreads : 102
 
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-        const int word = threadIdx.x + i * COUNTERS, under = word + width / 32;
+        const int word = threadIdx.x + i * Counters, under = word + width / 32;
         const Marks here = marks(word), next = marks(word + 1), below = marks(under),
                     after = marks(under + 1);
         const unsigned a = here.inside, b = __funnelshift_r(a, next.inside, 1);
@@ -162,7 +162,7 @@ __global__ void __launch_bounds__(COUNTERS, (sizeof(T) == 4 ? kMostThreads : 102
         doubts[word] = doubtful;
     }
 #pragma unroll 1
-    for (int word = threadIdx.x; word < 1024; word += COUNTERS) {
+    for (int word = threadIdx.x; word < 1024; word += Counters) {
         const int64_t sheet = (first + word) >> 5;
         __syncwarp();
         if (__any_sync(kAll, doubts[word])) settle(field, sheet, doubts[word], kept + (word & -32));
@@ -189,12 +189,12 @@ __global__ void __launch_bounds__(COUNTERS, (sizeof(T) == 4 ? kMostThreads : 102
 
 // A warp owns a sheet. It lists the sheet's segments, then writes them side by side, a lane for each. Any of
 // the three results may be null.
-template <typename T>
-__global__ void __launch_bounds__(THREADS)
+template <typename T, int Threads>
+__global__ void __launch_bounds__(Threads)
     emit(const T* values, int64_t size, int height, int width, T level, int64_t* memory, int64_t room,
          float* segments, int64_t* names, int64_t* offsets) {
     // An entry is twice its cell's place in the sheet, plus 1 for the cell's second segment.
-    __shared__ uint16_t lists[THREADS / 32][2048];
+    __shared__ uint16_t lists[Threads / 32][2048];
     const Scratch scratch(memory, size);
     const Field<T> field = {values, height, width, level};
     const int64_t mine = own_word(), sheet = mine >> 5, book = sheet >> 5;

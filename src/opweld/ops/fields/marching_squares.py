@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 import opweld as ow
+from opweld.ops._tuning import when_asked
 from opweld.ops.fields import mailbox
 
-THREADS = 128
-_COUNTERS = 512  # threads in a block that counts
 _SPAN = 256  # words of 64 cells that the CPU counts together
 TYPES = {"T": ("float32", "float64")}
 _LONGEST_SIDE = 2**24  # float32 holds every coordinate up to this
@@ -22,8 +22,17 @@ _LARGEST = {dtype: torch.finfo(dtype).max for dtype in (torch.float32, torch.flo
 _kernels = ow.Module(
     Path("marching_squares.cu"),
     cpu=Path("marching_squares.cpp"),
-    defines={"THREADS": THREADS, "SPAN": _SPAN, "COUNTERS": _COUNTERS, "COUNT_BITS": mailbox.COUNT_BITS},
+    defines={"SPAN": _SPAN, "COUNT_BITS": mailbox.COUNT_BITS},
 )
+
+
+class Fitted(NamedTuple):
+    threads: int = 128
+    counters: int = 512  # threads in a block that counts
+
+
+_USUAL = Fitted()
+_TUNED = when_asked(_USUAL, threads=(64, 256), counters=(256, 1024))
 
 
 def marching_squares(field: torch.Tensor, level: float = 0.0) -> torch.Tensor | ow.Ragged:
@@ -62,7 +71,7 @@ class _Passes:
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool) -> _Passes:
+def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool, threads: int, counters: int) -> _Passes:
     sizes = size, height, width = shape.numel(), shape[-2], shape[-1]
     if max(height, width) > _LONGEST_SIDE:
         raise ValueError(f"a field to contour has sides of at most {_LONGEST_SIDE}, got {height} x {width}")
@@ -71,25 +80,27 @@ def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool) -> _Passes:
         return _Passes(sizes, 3 + 2 * words + words // _SPAN, _kernels["count_cpu", dtype], _kernels["emit_cpu", dtype])
     sheets = -(-size // 1024)
     books = -(-sheets // 32)
-    a_warp_a_sheet = -(-32 * sheets // THREADS), THREADS
+    a_warp_a_sheet = -(-32 * sheets // threads), threads
     return _Passes(
         sizes,
         3 + 65 * sheets + books + books // 32,
-        _kernels["count", dtype][books, _COUNTERS],
-        _kernels["emit", dtype][a_warp_a_sheet],
-        _kernels["classify", dtype][a_warp_a_sheet],
+        _kernels["count", dtype, counters][books, counters],
+        _kernels["emit", dtype, threads][a_warp_a_sheet],
+        _kernels["classify", dtype, threads][a_warp_a_sheet],
     )
 
 
 class March:
     """Starts to count the segments of one field or a batch, into `scratch[0]`; `emit` then writes them."""
 
-    def __init__(self, field: torch.Tensor, level: float) -> None:
+    def __init__(
+        self, field: torch.Tensor, level: float, threads: int = _USUAL.threads, counters: int = _USUAL.counters
+    ) -> None:
         dtype = field.dtype
         if not abs(level) <= _LARGEST[dtype]:
             raise ValueError(f"the level of a contour must be finite in {dtype}, got {level}")
         self.uses_cuda = ow.uses_cuda_source(field)
-        self._plan = plan = _plan(field.shape, dtype, self.uses_cuda)
+        self._plan = plan = _plan(field.shape, dtype, self.uses_cuda, threads, counters)
         self.scratch = scratch = field.new_empty(plan.scratch, dtype=torch.int64)
         self._ticket = mailbox.NO_TICKET
         size, height, width = plan.sizes
@@ -143,9 +154,10 @@ class March:
     types=TYPES,
     backward=lambda field, level, grad_segments: {"field": pull_back(field, level, grad_segments)},
     pure=True,
+    **_TUNED,
 )
-def _single(field: torch.Tensor, level: float) -> torch.Tensor:
-    return March(field, level).segments()
+def _single(field: torch.Tensor, level: float, threads: int, counters: int) -> torch.Tensor:
+    return March(field, level, threads, counters).segments()
 
 
 @ow.op(
@@ -153,9 +165,10 @@ def _single(field: torch.Tensor, level: float) -> torch.Tensor:
     types=TYPES,
     backward=lambda field, level, grad_segments: {"field": pull_back(field, level, grad_segments.values)},
     pure=True,
+    **_TUNED,
 )
-def _batch(field: torch.Tensor, level: float, B: int) -> ow.Ragged:
-    march = March(field, level)
+def _batch(field: torch.Tensor, level: float, B: int, threads: int, counters: int) -> ow.Ragged:
+    march = March(field, level, threads, counters)
     offsets = march.scratch.new_empty(B + 1)
     return ow.Ragged(march.segments(offsets), offsets, check=False)
 
@@ -165,16 +178,19 @@ def _batch(field: torch.Tensor, level: float, B: int) -> ow.Ragged:
     types=TYPES,
     pure=True,
     capturable=True,
+    **_TUNED,
 )
-def pull_back(field: torch.Tensor, level: float, grad: torch.Tensor, E: int, W: int) -> torch.Tensor:
+def pull_back(
+    field: torch.Tensor, level: float, grad: torch.Tensor, E: int, W: int, threads: int, counters: int
+) -> torch.Tensor:
     """`grad` may run on past the last segment. Finding the segments again is cheaper than a result of zeros."""
-    march = March(field, level)
+    march = March(field, level, threads, counters)
     names = march.scratch.new_empty(E)
     march.emit(E, names=names)
     out = torch.zeros_like(field)
     arguments = (field, W, level, names, march.scratch, E, grad, out)
     if march.uses_cuda:
-        _kernels["pull_back", field.dtype][-(-4 * E // THREADS), THREADS](*arguments)
+        _kernels["pull_back", field.dtype][-(-4 * E // threads), threads](*arguments)
     else:
         _kernels["pull_back_cpu", field.dtype](*arguments)
     return out

@@ -119,10 +119,11 @@ def _ragged_gradient(grad_out: ow.Ragged, idx: ow.Ragged, features: ow.Ragged, N
     replay=True,
     pure=True,
     capturable=True,
+    **rows.TUNED,
 )
-def _gather_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int) -> Tensor:
+def _gather_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int, block: int) -> Tensor:
     out = features.values.new_empty(M, C)
-    rows.gather_into("gather_points", out, Clouds.of(features), Clouds.of(idx))
+    rows.gather_into("gather_points", out, Clouds.of(features), Clouds.of(idx), block=block)
     return out
 
 
@@ -133,10 +134,11 @@ def _gather_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int) -> Tenso
     replay=True,
     pure=True,
     capturable=True,
+    **rows.TUNED,
 )
-def _group_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int, k: int) -> Tensor:
+def _group_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int, k: int, block: int) -> Tensor:
     out = features.values.new_empty(M, C, k)
-    rows.gather_into("group_points", out, Clouds.of(features), Clouds.of(idx))
+    rows.gather_into("group_points", out, Clouds.of(features), Clouds.of(idx), block=block)
     return out
 
 
@@ -149,11 +151,16 @@ def _group_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int, k: int) -
     replay=True,
     pure=True,
     capturable=True,
+    **rows.TUNED,
 )
-def group_rows(features: Tensor, point_bounds: Tensor, idx: Tensor, query_bounds: Tensor, C: int, k: int) -> Tensor:
+def group_rows(
+    features: Tensor, point_bounds: Tensor, idx: Tensor, query_bounds: Tensor, C: int, k: int, block: int
+) -> Tensor:
     """Grouping for a ragged or a stacked batch, in plain tensors."""
     out = features.new_empty(idx.shape[0], C, k)
-    rows.gather_into("group_points", out, rows.clouds_of(features, point_bounds), rows.clouds_of(idx, query_bounds))
+    rows.gather_into(
+        "group_points", out, rows.clouds_of(features, point_bounds), rows.clouds_of(idx, query_bounds), block=block
+    )
     return out
 
 
@@ -168,11 +175,14 @@ def group_rows(features: Tensor, point_bounds: Tensor, idx: Tensor, query_bounds
     replay=True,
     pure=True,
     capturable=True,
+    **rows.TUNED,
 )
 def ungroup_rows(
-    grad: Tensor, point_bounds: Tensor, idx: Tensor, query_bounds: Tensor, N: int, skip: int, C: int
+    grad: Tensor, point_bounds: Tensor, idx: Tensor, query_bounds: Tensor, N: int, skip: int, C: int, block: int
 ) -> Tensor:
     """The gradient of ``group_rows``, whose first ``skip`` channels came from elsewhere."""
     sums = grad.new_zeros(N, C - skip, dtype=accumulator(grad.dtype))
-    rows.scatter_into("group_points", rows.clouds_of(sums, point_bounds), grad, rows.clouds_of(idx, query_bounds))
+    rows.scatter_into(
+        "group_points", rows.clouds_of(sums, point_bounds), grad, rows.clouds_of(idx, query_bounds), block=block
+    )
     return narrowed(sums, grad.dtype)

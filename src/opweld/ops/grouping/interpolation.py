@@ -121,10 +121,11 @@ def _rows_backward(
     replay=True,
     pure=True,
     capturable=True,
+    **rows.TUNED,
 )
-def _ragged(features: ow.Ragged, idx: ow.Ragged, weight: ow.Ragged, Q: int, C: int) -> Tensor:
+def _ragged(features: ow.Ragged, idx: ow.Ragged, weight: ow.Ragged, Q: int, C: int, block: int) -> Tensor:
     out = features.values.new_empty(Q, C)
-    rows.gather_into("three_interpolate", out, Clouds.of(features), Clouds.of(idx), weight.values)
+    rows.gather_into("three_interpolate", out, Clouds.of(features), Clouds.of(idx), weight.values, block=block)
     return out
 
 
@@ -138,14 +139,15 @@ _OFFSETS = "int64[B]? point_bounds = None, int64[B]? query_bounds = None"
     replay=True,
     pure=True,
     capturable=True,
+    **rows.TUNED,
 )
 def interpolate_rows(
-    features: Tensor, idx: Tensor, weight: Tensor, point_bounds: Tensor | None, query_bounds: Tensor | None
+    features: Tensor, idx: Tensor, weight: Tensor, point_bounds: Tensor | None, query_bounds: Tensor | None, block: int
 ) -> Tensor:
     """Interpolation for a ragged batch in plain tensors; without bounds, for one cloud."""
     out = features.new_empty(idx.shape[0], features.shape[1])
     points, queries = rows.clouds_of(features, point_bounds), rows.clouds_of(idx, query_bounds)
-    rows.gather_into("three_interpolate", out, points, queries, weight)
+    rows.gather_into("three_interpolate", out, points, queries, weight, block=block)
     return out
 
 
@@ -159,13 +161,20 @@ def interpolate_rows(
     replay=True,
     pure=True,
     capturable=True,
+    **rows.TUNED,
 )
 def _spread_rows(
-    grad: Tensor, idx: Tensor, weight: Tensor, N: int, point_bounds: Tensor | None, query_bounds: Tensor | None
+    grad: Tensor,
+    idx: Tensor,
+    weight: Tensor,
+    N: int,
+    point_bounds: Tensor | None,
+    query_bounds: Tensor | None,
+    block: int,
 ) -> Tensor:
     sums = weight.new_zeros(N, grad.shape[1])
     points, queries = rows.clouds_of(sums, point_bounds), rows.clouds_of(idx, query_bounds)
-    rows.scatter_into("three_interpolate", points, grad, queries, weight)
+    rows.scatter_into("three_interpolate", points, grad, queries, weight, block=block)
     return narrowed(sums, grad.dtype)
 
 

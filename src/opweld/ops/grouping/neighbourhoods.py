@@ -93,9 +93,11 @@ def _rows_backward(
     )
 
 
-def _group_rows(points: Clouds, centres: Clouds, features: Tensor, idx: Tensor) -> Tensor:
+def _group_rows(points: Clouds, centres: Clouds, features: Tensor, idx: Tensor, block: int) -> Tensor:
     out = features.new_empty(idx.shape[0], 3 + features.shape[1], idx.shape[1])
-    rows.gather_into("query_and_group", out, points._replace(values=features), centres._replace(values=idx))
+    rows.gather_into(
+        "query_and_group", out, points._replace(values=features), centres._replace(values=idx), block=block
+    )
     centre_into(out, points, centres, idx)
     return out
 
@@ -110,9 +112,10 @@ def _group_rows(points: Clouds, centres: Clouds, features: Tensor, idx: Tensor) 
     replay=True,
     pure=True,
     capturable=True,
+    **rows.TUNED,
 )
-def _ragged(points: ow.Ragged, centres: ow.Ragged, features: ow.Ragged, idx: ow.Ragged) -> Tensor:
-    return _group_rows(Clouds.of(points), Clouds.of(centres), features.values, idx.values)
+def _ragged(points: ow.Ragged, centres: ow.Ragged, features: ow.Ragged, idx: ow.Ragged, block: int) -> Tensor:
+    return _group_rows(Clouds.of(points), Clouds.of(centres), features.values, idx.values, block=block)
 
 
 @ow.op(
@@ -123,9 +126,18 @@ def _ragged(points: ow.Ragged, centres: ow.Ragged, features: ow.Ragged, idx: ow.
     replay=True,
     pure=True,
     capturable=True,
+    **rows.TUNED,
 )
 def group_around_stacked(
-    points: Tensor, point_bounds: Tensor, centres: Tensor, query_bounds: Tensor, features: Tensor, idx: Tensor
+    points: Tensor,
+    point_bounds: Tensor,
+    centres: Tensor,
+    query_bounds: Tensor,
+    features: Tensor,
+    idx: Tensor,
+    block: int,
 ) -> Tensor:
     """``query_and_group`` after its query, for clouds with a count each."""
-    return _group_rows(Clouds.stacked(points, point_bounds), Clouds.stacked(centres, query_bounds), features, idx)
+    return _group_rows(
+        Clouds.stacked(points, point_bounds), Clouds.stacked(centres, query_bounds), features, idx, block=block
+    )

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 import opweld as ow
 from opweld.ops._clouds import Clouds
+from opweld.ops._tuning import when_asked
 from opweld.ops.grouping.any_layout import merging_lanes, run_length, sum_in_order
 from opweld.ops.grouping.indices import check_indices
 
 _kernels = ow.Module(Path("rows.cu"), cpu=Path("rows.cpp"))
 
-_BLOCK = 256
+
+class Fitted(NamedTuple):
+    block: int = 256  # the most that rows.cu is built for
+
+
+_USUAL = Fitted()
+TUNED = when_asked(_USUAL, block=(64, 128))
 
 
 def clouds_of(values: torch.Tensor, bounds: torch.Tensor | None) -> Clouds:
@@ -22,7 +30,14 @@ def clouds_of(values: torch.Tensor, bounds: torch.Tensor | None) -> Clouds:
     return Clouds(values, bounds, values.shape[0], clouds)
 
 
-def gather_into(op: str, out: torch.Tensor, features: Clouds, idx: Clouds, weight: torch.Tensor | None = None) -> None:
+def gather_into(
+    op: str,
+    out: torch.Tensor,
+    features: Clouds,
+    idx: Clouds,
+    weight: torch.Tensor | None = None,
+    block: int = _USUAL.block,
+) -> None:
     """Fills the last C channels of ``out``, ``[M, skip + C]`` or ``[M, skip + C, k]``, from ``[N, C]`` features.
 
     ``idx`` is ``[M]`` or ``[M, k]``; or ``[M, 3]`` like ``weight``, if that is given.
@@ -39,11 +54,18 @@ def gather_into(op: str, out: torch.Tensor, features: Clouds, idx: Clouds, weigh
         _kernels[("gather_rows_cpu", *types)](*arguments)
         return
     run, width = run_length(k), run_length(C)
-    blocks = -(-idx.size * (k // run) * (C // width) // _BLOCK)
-    _kernels[("gather_rows", *types, run, width)][blocks, _BLOCK](*arguments)
+    blocks = -(-idx.size * (k // run) * (C // width) // block)
+    _kernels[("gather_rows", *types, run, width)][blocks, block](*arguments)
 
 
-def scatter_into(op: str, into: Clouds, grad: torch.Tensor, idx: Clouds, weight: torch.Tensor | None = None) -> None:
+def scatter_into(
+    op: str,
+    into: Clouds,
+    grad: torch.Tensor,
+    idx: Clouds,
+    weight: torch.Tensor | None = None,
+    block: int = _USUAL.block,
+) -> None:
     """Adds the gradient of ``gather_into``'s features to ``into``, which has the accumulator's dtype."""
     if on_cpu := not ow.uses_cuda_source(grad):
         check_indices(op, into, idx)
@@ -61,5 +83,5 @@ def scatter_into(op: str, into: Clouds, grad: torch.Tensor, idx: Clouds, weight:
         # Without Hopper's vector atomics, neighbouring threads had better add to neighbouring channels.
         vectors = grad.dtype != torch.float64 and ow.device_info(grad).capability[0] not in (7, 8)
         run, width = run_length(k), run_length(C) if vectors else 1
-        blocks = -(-idx.size * (k // run) * (C // width) // _BLOCK)
-        _kernels[("scatter_rows", *types, run, width)][blocks, _BLOCK](*arguments, merging_lanes(k, run))
+        blocks = -(-idx.size * (k // run) * (C // width) // block)
+        _kernels[("scatter_rows", *types, run, width)][blocks, block](*arguments, merging_lanes(k, run))

@@ -1,15 +1,14 @@
 // Voxel query. A warp owns a centre and walks its window 32 voxels a step, in the order of the result. Most
-// voxels are empty, so the time goes in waiting for them: four steps' loads are in flight at once.
+// voxels are empty, so the time goes in waiting for them: several steps' loads are in flight at once.
 #include "../clouds.h"
 #include "warp.h"
 #include "window.h"
 
-template <typename U, typename V>
+template <typename U, typename V, int InFlight>
 __global__ void search_voxels(const U* points, int64_t rows, const V* centres, const int* centre_voxels,
                               int64_t queries, const int* point_indices, int batches, int depth, int height,
                               int width, int reach_z, int reach_y, int reach_x, float limit, int k, int marks,
                               int* idx) {
-    constexpr int kInFlight = 4;
     const int64_t query = warp::number();
     if (query >= queries) return;
     const auto centre = clouds::load_point(centres, query);
@@ -29,11 +28,11 @@ __global__ void search_voxels(const U* points, int64_t rows, const V* centres, c
         const int64_t step = (int64_t(step_z) * height + step_y) * width + step_x;
         const int64_t next_line = width - columns, next_plane = int64_t(height - lines) * width;
         for (int64_t left = int64_t(zs.length) * lines * columns; left > 0 && !row.full();
-             left -= 32 * kInFlight) {
-            const int own_left = int(min(left, int64_t(32 * kInFlight))) - int(lane);
-            int index[kInFlight], highest = -1;
+             left -= 32 * InFlight) {
+            const int own_left = int(min(left, int64_t(32 * InFlight))) - int(lane);
+            int index[InFlight], highest = -1;
 #pragma unroll
-            for (int u = 0; u < kInFlight; ++u) {
+            for (int u = 0; u < InFlight; ++u) {
                 index[u] = 32 * u < own_left ? point_indices[at] : -1;
                 at += step;
                 x += step_x;
@@ -42,18 +41,18 @@ __global__ void search_voxels(const U* points, int64_t rows, const V* centres, c
                 if (y >= lines) y -= lines, at += next_plane;
             }
 #pragma unroll
-            for (int u = 0; u < kInFlight; ++u) highest = max(highest, index[u]);
+            for (int u = 0; u < InFlight; ++u) highest = max(highest, index[u]);
             if (__all_sync(warp::kAll, highest < 0)) continue;
             assert(highest < rows && "voxel_query: an entry of point_indices is out of range");
-            bool hit[kInFlight];
+            bool hit[InFlight];
 #pragma unroll
-            for (int u = 0; u < kInFlight; ++u) {
+            for (int u = 0; u < InFlight; ++u) {
                 const bool occupied = index[u] >= 0 && index[u] < rows;
                 hit[u] = occupied &&
                          clouds::squared_distance(clouds::load_point(points, index[u]), centre) <= limit;
             }
 #pragma unroll
-            for (int u = 0; u < kInFlight; ++u) row.append(hit[u], index[u]);
+            for (int u = 0; u < InFlight; ++u) row.append(hit[u], index[u]);
         }
     }
     row.finish(marks);

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 import opweld as ow
 from opweld.ops._clouds import POINTS_AND_QUERIES, coordinates
+from opweld.ops._tuning import when_asked
 from opweld.ops.neighbours.arguments import squared_radius
 
 _kernels = ow.Module(Path("voxel_query.cu"), cpu=Path("voxel_query.cpp"))
 
 _INT32_MAX = 2**31 - 1
 _FLOAT32_MAX = torch.finfo(torch.float32).max
+
+
+class Fitted(NamedTuple):
+    warps: int = 4  # in a block
+    in_flight: int = 4  # steps whose loads a warp waits for together
+
+
+_USUAL = Fitted()
 
 
 def voxel_query(
@@ -57,6 +67,7 @@ def _narrowed(indices: torch.Tensor) -> torch.Tensor:
     replay=True,
     pure=True,
     capturable=True,
+    **when_asked(_USUAL, warps=(2, 8), in_flight=(2, 8)),
 )
 def _search(
     points: torch.Tensor,
@@ -69,9 +80,12 @@ def _search(
     radius: float,
     k: int,
     M: int,
+    warps: int,
+    in_flight: int,
 ) -> torch.Tensor:
     idx = centre_voxels.new_empty(M, k)
-    voxel_query_into(idx, points, centres, centre_voxels, point_indices, (reach_z, reach_y, reach_x), radius, marks=k)
+    reach, fitted = (reach_z, reach_y, reach_x), Fitted(warps, in_flight)
+    voxel_query_into(idx, points, centres, centre_voxels, point_indices, reach, radius, marks=k, fitted=fitted)
     return idx
 
 
@@ -85,6 +99,7 @@ def voxel_query_into(
     radius: float,
     *,
     marks: int,
+    fitted: Fitted = _USUAL,
 ) -> None:
     """Write a voxel query into ``idx``, int32 ``[M, k]``.
 
@@ -98,7 +113,8 @@ def voxel_query_into(
     if queries == 0 or k == 0:
         return
     if ow.uses_cuda_source(idx):
-        search = _kernels["search_voxels", points.dtype, centres.dtype][-(-queries // 4), 128]
+        launch = -(-queries // fitted.warps), 32 * fitted.warps
+        search = _kernels["search_voxels", points.dtype, centres.dtype, fitted.in_flight][launch]
     else:
         search = _kernels["search_voxels_cpu", points.dtype, centres.dtype]
     grid = (point_indices, *point_indices.shape)

@@ -5,18 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 import opweld as ow
+from opweld.ops._tuning import when_asked
 
 _TYPES = {"T": ("float16", "bfloat16", "float32", "float64", "bool", "uint8", "int8", "int16", "int32", "int64")}
-_THREADS = 128
-_TILE = 8192  # bytes
 _MOST_UNCLEARED = 2**16  # bytes of a result, whose zeros one block writes sooner than another launch would
 _UNITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
-_kernels = ow.Module(Path("unpadding.cu"), cpu=Path("padding.cpp"), defines={"THREADS": _THREADS, "TILE": _TILE})
+_kernels = ow.Module(Path("unpadding.cu"), cpu=Path("padding.cpp"))
+
+
+class Fitted(NamedTuple):
+    threads: int = 128
+    tile: int = 8192  # bytes
 
 
 def ragged_to_padded(x: ow.Ragged, pad: float = 0, length: int | None = None) -> torch.Tensor:
@@ -80,6 +85,9 @@ _pad = ow.op(
     Path("padding.cu"),
     cpu=Path("padding.cpp"),
     threads="cdiv(padded_numel * sizeof(T), 16)",
+    block="block",
+    tune={"block": (256, 128, 512)},
+    autotune=False,
     types=_TYPES,
     backward=lambda x, grad_padded: {"x": padded_to_ragged(grad_padded, x)},
 )
@@ -92,8 +100,9 @@ _pad = ow.op(
     replay=True,
     pure=True,
     capturable=True,
+    **when_asked(Fitted(), threads=(64, 256), tile=(4096, 16384)),
 )
-def _unpad(padded: torch.Tensor, rows: ow.Ragged, B: int, N: int, L: int) -> torch.Tensor:
+def _unpad(padded: torch.Tensor, rows: ow.Ragged, B: int, N: int, L: int, threads: int, tile: int) -> torch.Tensor:
     out = padded.new_empty(N, *padded.shape[2:])
     if not (L and out.numel()):
         return out.zero_()
@@ -108,7 +117,8 @@ def _unpad(padded: torch.Tensor, rows: ow.Ragged, B: int, N: int, L: int) -> tor
     if out.nbytes > _MOST_UNCLEARED and N > L:
         ow.skip_replay()  # the rows choose the launches
         is_cleared = (rows.longest or N) > L
+    template = (_UNITS[unit], is_huge, threads, tile)
     if is_cleared:
-        _kernels["clear", _UNITS[unit], is_huge][-(-32 * out.nbytes // (_TILE * _THREADS)), _THREADS](*arguments)
-    _kernels["unpad", _UNITS[unit], is_huge][-(-padded.nbytes // _TILE), _THREADS](padded, *arguments, is_cleared)
+        _kernels[("clear", *template)][-(-32 * out.nbytes // (tile * threads)), threads](*arguments)
+    _kernels[("unpad", *template)][-(-padded.nbytes // tile), threads](padded, *arguments, is_cleared)
     return out

@@ -7,8 +7,6 @@
 
 #include "../occupancy.h"
 
-constexpr int kVectors = TILE / 16 / THREADS;  // for each thread
-
 // Places in 32 bits take half the instructions, and this kernel has few to spare.
 template <bool IsHuge>
 using Count = std::conditional_t<IsHuge, uint64_t, uint32_t>;
@@ -44,29 +42,30 @@ __device__ __forceinline__ void each_item(const Rows<Index>& rows, const U* padd
 
 // Zeroes what lies past the padded length, in the rows that end in this block's tile. Inlined, it would make
 // `unpad` spill registers.
-template <typename U, typename Index>
+template <int Threads, int TileBytes, typename U, typename Index>
 __device__ __noinline__ void clear_tails(const int64_t* offsets, Index count, Index width, Index span,
                                          U* to) {
-    constexpr Index kTile = TILE / sizeof(U);
+    constexpr Index kTile = TileBytes / sizeof(U);
     const Rows<Index> rows = {offsets, count, width, span};
     const Index first = blockIdx.x * kTile;
 #pragma unroll 1
     for (Index row = first / span; row < min((first + kTile) / span, count); ++row)
 #pragma unroll 1
-        for (Index at = rows.begin(row) + span + threadIdx.x; at < rows.begin(row + 1); at += THREADS)
+        for (Index at = rows.begin(row) + span + threadIdx.x; at < rows.begin(row + 1); at += Threads)
             to[at] = {};
 }
 
-template <typename U, bool IsHuge>
-__global__ void __launch_bounds__(THREADS, IsHuge || sizeof(U) < 4 ? 8 : kMostThreads / THREADS)
+template <typename U, bool IsHuge, int Threads, int TileBytes>
+__global__ void __launch_bounds__(Threads, (IsHuge || sizeof(U) < 4 ? 1024 : kMostThreads) / Threads)
     unpad(const void* padded, const int64_t* offsets, Count<IsHuge> count, Count<IsHuge> width,
           Count<IsHuge> span, void* out, bool is_cleared) {
     using Index = Count<IsHuge>;
-    constexpr unsigned kCount = 16 / sizeof(U), kTile = TILE / sizeof(U);
-    __shared__ uint4 staged[TILE / 16 + 1];
+    constexpr unsigned kCount = 16 / sizeof(U), kTile = TileBytes / sizeof(U);
+    constexpr int kVectors = TileBytes / 16 / Threads;  // for each thread
+    __shared__ uint4 staged[TileBytes / 16 + 1];
     const Rows<Index> rows = {offsets, count, width, span};
     const Index first = blockIdx.x * Index(kTile), units = count * span;
-    const auto own = [=](int v) { return first + (v * THREADS + threadIdx.x) * kCount; };
+    const auto own = [=](int v) { return first + (v * Threads + threadIdx.x) * kCount; };
     const U* from = static_cast<const U*>(padded);
     U* to = static_cast<U*>(out);
 
@@ -96,15 +95,15 @@ __global__ void __launch_bounds__(THREADS, IsHuge || sizeof(U) < 4 ? 8 : kMostTh
 #pragma unroll 1
         for (int v = 0; v < kVectors; ++v)
             each_item(rows, from, own(v), [&](Index place, U unit) { to[place] = unit; });
-        if (!is_cleared) clear_tails(offsets, count, width, span, to);
+        if (!is_cleared) clear_tails<Threads, TileBytes>(offsets, count, width, span, to);
         return;
     }
 
     const Index origin = begin - begin % kCount;
     const unsigned low = begin - origin, high = end - origin;
     U* const staged_units = reinterpret_cast<U*>(staged);
-    for (int v = 0; v < kVectors; ++v) staged[v * THREADS + threadIdx.x] = {};
-    if (threadIdx.x == 0) staged[TILE / 16] = {};
+    for (int v = 0; v < kVectors; ++v) staged[v * Threads + threadIdx.x] = {};
+    if (threadIdx.x == 0) staged[TileBytes / 16] = {};
     __syncthreads();
     unsigned across_rows = 0;
 #pragma unroll
@@ -122,7 +121,7 @@ __global__ void __launch_bounds__(THREADS, IsHuge || sizeof(U) < 4 ? 8 : kMostTh
                   [&](Index place, U unit) { staged_units[place - origin] = unit; });
     __syncthreads();
 #pragma unroll 1
-    for (unsigned at = threadIdx.x * kCount; at < high; at += THREADS * kCount) {
+    for (unsigned at = threadIdx.x * kCount; at < high; at += Threads * kCount) {
         if (at >= low && at + kCount <= high) {
             *reinterpret_cast<uint4*>(to + origin + at) = staged[at / kCount];
         } else {
@@ -136,14 +135,14 @@ __global__ void __launch_bounds__(THREADS, IsHuge || sizeof(U) < 4 ? 8 : kMostTh
 // If the host expects such rows, this goes first and zeroes those stretches sooner than their tiles would: a
 // warp for each tile's worth of the result. Any such stretch that meets the warp's share holds one of its
 // ends.
-template <typename U, bool IsHuge>
+template <typename U, bool IsHuge, int Threads, int TileBytes>
 __global__ void clear(const int64_t* offsets, Count<IsHuge> count, Count<IsHuge> width, Count<IsHuge> span,
                       void* out) {
     using Index = Count<IsHuge>;
-    constexpr Index kCount = 16 / sizeof(U), kTile = TILE / sizeof(U);
+    constexpr Index kCount = 16 / sizeof(U), kTile = TileBytes / sizeof(U);
     const Rows<Index> rows = {offsets, count, width, span};
     const unsigned lane = threadIdx.x % 32;
-    const Index begin = (blockIdx.x * Index(THREADS / 32) + threadIdx.x / 32) * kTile;
+    const Index begin = (blockIdx.x * Index(Threads / 32) + threadIdx.x / 32) * kTile;
     const Index end = min(begin + kTile, rows.begin(count));
     if (begin >= end) return;
 
