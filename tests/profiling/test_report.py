@@ -64,6 +64,12 @@ def test_with_no_name_for_it_it_is_printed(capsys):
     assert not capsys.readouterr().out and str(report) == "No CUDA kernel was profiled."
 
 
+def test_a_gpu_that_the_compiler_does_not_know_gets_a_note():
+    with ow.profile(arch="sm_999") as report:
+        ow.Module("__global__ void clear(float* x) { x[0] = 0; }").clear[1, 1](torch.ones(1))
+    assert "There are no figures for sm_999" in str(report)
+
+
 def test_checked_mode_goes_on_checking():
     with ow.checked(), ow.profile() as report, pytest.raises(ow.KernelError, match="out-of-bounds"):
         ow.Module("__global__ void over(float* x) { x[1] = 0; }").over[1, 1](torch.ones(1))

@@ -115,6 +115,9 @@ class Session:
                 seen.resources = origin.resources(self._arch(), grid.kernel)
             except Error as error:
                 seen.notes.append(f"There are no figures for {self._arch()}: {_first_line(error)}")
+            else:
+                if seen.resources is None:
+                    seen.notes.append(f"There are no figures for {self._arch()}: the compiler may not know that GPU.")
         seen = self._seen[key]
         seen.tally.add(grid)
         if (
