@@ -90,3 +90,32 @@ def test_torchs_load_and_its_private_kin(tmp_path, monkeypatch):
         ]
         assert [each.twice(torch.ones(1, device="cuda")).item() for each in modules] == [2] * 4
     assert list(tmp_path.rglob("*.so")) == []
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, tensors say where they are")
+def test_python_that_branches_on_the_device_afterwards_gets_the_kernels_results():
+    text = """
+    #include <torch/extension.h>
+    __global__ void two(float* x) { *x = 2; }
+    torch::Tensor made(torch::Tensor x) {
+        auto out = x.clone();
+        if (x.is_cuda()) two<<<1, 1>>>(out.data_ptr<float>());
+        else *out.data_ptr<float>() = 1;
+        return out;
+    }
+    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("first", &made), m.def("second", &made); }"""
+    module = ow.load_inline("branching", "", text)
+
+    def demanding(x):
+        y = module.first(x)
+        if not y.is_cuda:
+            raise ValueError
+        return y.item()
+
+    def branching(x):
+        y = module.second(x)
+        return (y / 2 if x.is_cuda else y).item()
+
+    with ow.redirect():
+        x = torch.zeros(1, device="cuda")
+        assert (demanding(x), branching(x)) == (1, 1)

@@ -147,6 +147,11 @@ class _Attempt:
             self.error = None
 
 
+def caller_expects_kernels() -> bool:
+    """`opweld run` replaces this, as it tells Python that the tensors are on a GPU."""
+    return False
+
+
 class Trials:
     """Of one function."""
 
@@ -155,6 +160,7 @@ class Trials:
 
     def run(self, wanted: str, arguments: tuple[Any, ...], run: Callable[[int, Any], Any]) -> tuple[Any, Guise | None]:
         """The result, and the guise for later calls of this kind if that is settled. `wanted` is one of SETTINGS."""
+        wanted = "kernels" if wanted == SETTINGS[0] and caller_expects_kernels() else wanted
         order = (Guise.CUDA, Guise.BOTH, Guise.CPU) if wanted == "kernels" else (Guise.CPU, Guise.CUDA, Guise.BOTH)
         refused: dict[Guise, _Attempt] = {}
         for guise in (*order, Guise.BOTH_NAMED_CPU):

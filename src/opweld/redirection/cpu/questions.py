@@ -10,11 +10,14 @@ import ast
 import dis
 import enum
 import functools
+import itertools
 import linecache
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from types import CodeType, FrameType
+from typing import TypeGuard
 
 from opweld.redirection.patches import is_insider
 
@@ -38,6 +41,42 @@ def answer(frame: FrameType, attribute: str) -> Answer:
             _known.clear()
         known = _known[key] = _work_out(frame, attribute), frame.f_code  # held, so that its id stays its own
     return known[0]
+
+
+def branches_later() -> bool:
+    """Whether the function that is calling an extension, or its caller in that file, goes on to an `if x.is_cuda`.
+
+    It will be told "on the GPU", and will then treat the results as the kernels' results.
+    """
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_insider(frame))
+    nearest = list(itertools.islice(frames, 2))
+    for frame in nearest:
+        code = frame.f_code
+        if code.co_filename == nearest[0].f_code.co_filename and code.co_name != "<module>":
+            lines = {line for *_, line in code.co_lines() if line and line > frame.f_lineno}
+            if "is_cuda" in code.co_names and not lines.isdisjoint(_branches(_source(frame))):
+                return True
+    return False
+
+
+def _branches(source: str) -> Iterator[int]:
+    """The lines where `is_cuda` chooses between two ways that both go on."""
+    for statement in ast.walk(_parsed(source)):
+        if isinstance(statement, ast.If | ast.IfExp) and not any(_demands(statement)):
+            yield from (node.lineno for node in ast.walk(statement.test) if _is_cuda(node))
+
+
+def _is_cuda(node: ast.AST) -> TypeGuard[ast.Attribute]:
+    return isinstance(node, ast.Attribute) and node.attr == "is_cuda"
+
+
+def _parsed(source: str) -> ast.AST:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python gave them when it compiled the file
+            return ast.parse(source)
+    except (SyntaxError, ValueError):
+        return ast.parse("")
 
 
 def _work_out(frame: FrameType, attribute: str) -> Answer:
@@ -72,12 +111,7 @@ def _source(frame: FrameType) -> str:
 @functools.lru_cache(64)
 def _reads(source: str) -> dict[tuple[str, int], list[tuple[ast.Attribute, Answer]]]:
     """By attribute and line."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python gave them when it compiled the file
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return {}
+    tree = _parsed(source)
     parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
     demands = {node: wanted for statement in ast.walk(tree) for node, wanted in _demands(statement)}
     found: dict[tuple[str, int], list[tuple[ast.Attribute, Answer]]] = {}

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils import _device
 
+from opweld.frontends.extension import guises
 from opweld.redirection.cpu import questions
 from opweld.redirection.cpu.names import CPU, Either, is_gpu, on_cpu
 from opweld.redirection.cpu.questions import Answer
@@ -52,6 +53,7 @@ def apply(patches: Patches) -> None:
         patches.set(Tensor, name, _Method(getattr(Tensor, name), method))
     patches.set(Tensor, "is_cuda", _IsCuda())
     patches.set(Tensor, "device", _Device())
+    patches.set(guises, "caller_expects_kernels", questions.branches_later)
 
     patches.wrap(torch._C._nn, "_parse_to", _with_first_on_cpu)
     patches.wrap(torch, "set_default_device", _with_first_on_cpu)
