@@ -127,10 +127,7 @@ def run(
     """Run a program with no edit: opweld builds its extensions, and with no GPU, CUDA means the CPU."""
     from opweld.redirection import launch
     from opweld.redirection.settings import Settings
-    from opweld.toolchain.request import is_architecture
 
-    if arch and not (arch.startswith("sm_") and is_architecture(arch)):
-        raise typer.BadParameter(f"it is a GPU architecture such as sm_80, not {arch!r}", param_hint="--arch")
     if check and profile:
         raise typer.BadParameter("nothing is profiled in checked mode; run it once with each", param_hint="--profile")
     launch.run(words, Settings(skip=tuple(skip or ())), check=check, profile=profile, arch=arch)
