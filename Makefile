@@ -15,7 +15,7 @@ demo: $(INSTALLED)
 # Calls are tested once more with the shortcut past torch's dispatcher closed.
 test: lint
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
-	OMP_WAIT_POLICY=passive OPWELD_SHORTCUT=0 $(BIN)/pytest -n 2 --dist loadfile tests/dispatch -k "not (stand_in_or_is_named or disk_cache)" $(ARGS)
+	OMP_WAIT_POLICY=passive OPWELD_SHORTCUT=0 $(BIN)/pytest -n 2 --dist loadfile tests/dispatch -k "not (stand_in_or_is_named or inductor or fork_and_spawn)" $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -64,6 +64,7 @@ for word in sys.argv[1:]:
 """
 
 
+@pytest.mark.long
 def test_a_changed_backward_is_not_served_from_the_disk_cache(python, tmp_path):
     environment = {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "inductor"}
     assert python(STALE, 1, **environment).split() == ["2.0", "0"]

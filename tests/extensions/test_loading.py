@@ -168,6 +168,7 @@ def test_cuda_source_beyond_the_light_headers_needs_a_gpu(tmp_path, line, cause,
 
 
 @pytest.mark.skipif(not cpp_extension.is_ninja_available(), reason="torch's own build needs ninja")
+@pytest.mark.long
 def test_the_fallback_has_the_removed_names(tmp_path):
     text = """#include <ATen/ATen.h>
     #include <torch/library.h>

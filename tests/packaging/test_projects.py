@@ -26,6 +26,7 @@ def project(tmp_path):
     return tmp_path / "my-ops"
 
 
+@pytest.mark.long
 def test_pip_builds_a_new_project_in_isolation_and_fetches_nothing(project, pip, run_with_no_compiler, tmp_path):
     init = project / "my_ops/__init__.py"  # one dtype of the four, to save time
     init.write_text(init.read_text().replace("T[...]", "float32[...]"))

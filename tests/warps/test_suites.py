@@ -19,10 +19,11 @@ WHOLE = ["emulator", "device", "ops"]
     [
         pytest.param("fibers", WAITING, id="fibers-part"),
         pytest.param("warps", PLAIN, id="warps-part"),
-        pytest.param("fibers", WHOLE, id="fibers-whole", marks=pytest.mark.long),
-        pytest.param("warps", WHOLE, id="warps-whole", marks=pytest.mark.long),
+        pytest.param("fibers", WHOLE, id="fibers-whole"),
+        pytest.param("warps", WHOLE, id="warps-whole"),
     ],
 )
+@pytest.mark.long
 def test_with_an_engine_forced(name, paths):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not gpu", "-k", "not checked"]
     environment = os.environ | {"OPWELD_CPU_ENGINE": name}
