@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import io
-import json
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 
 import opweld as ow
-from opweld.cli.bench.harness import Settings, Table, gpu_time, ratio, require_equal, wall_times
+from opweld.cli.bench.harness import Settings, Table, gpu_time, ratio, require_equal, times_in_new_process, wall_times
 
 from . import _tunable
 
@@ -49,16 +47,7 @@ def _first_call(route: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         caches = {name: os.path.join(scratch, name) for name in ("OPWELD_CACHE_DIR", "TRITON_CACHE_DIR")}
         environment = {name: value for name, value in os.environ.items() if not name.startswith("OPWELD_TUNE")}
-        # Not as a script, whose folder would come first in the path: it has a jittor.py.
-        script = f"import runpy; runpy.run_path({_tunable.__file__!r}, run_name='__main__')"
-        command = [sys.executable, "-c", script, route]
-        done = subprocess.run(command, env=environment | caches, capture_output=True, text=True)
-    if done.returncode:
-        raise ow.Error(f"{route} did not run: {done.stderr[-1000:]}")
-    times = json.loads(done.stdout.splitlines()[-1])
-    if not times["equal"]:
-        raise ow.Error(f"{route} gave a wrong result")
-    return times
+        return times_in_new_process(Path(_tunable.__file__), route, environment=environment | caches)
 
 
 def _beside_every_candidate(settings: Settings) -> Table:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from opweld import _native
 from opweld.errors import KernelError
 from opweld.toolchain import switches
-from opweld.toolchain.request import is_architecture
+from opweld.toolchain.request import is_real_architecture
 
 
 class Mode(enum.IntEnum):
@@ -30,7 +30,7 @@ _architectures = [""]
 
 
 def named_architecture(arch: str | None, setting: str = "arch") -> str:
-    if arch is not None and not (isinstance(arch, str) and arch.startswith("sm_") and is_architecture(arch)):
+    if arch is not None and not is_real_architecture(arch):
         raise ValueError(f"{setting} is a GPU architecture such as 'sm_80', got {arch!r}")
     return arch or ""
 

@@ -11,11 +11,11 @@ from typing import NoReturn
 
 from opweld.errors import Error
 from opweld.redirection.settings import Settings
-from opweld.toolchain.request import is_architecture
+from opweld.toolchain.request import is_real_architecture
 
 
 def run(words: Sequence[str], settings: Settings, *, check: bool, profile: bool = False, arch: str = "") -> NoReturn:
-    if arch and not (arch.startswith("sm_") and is_architecture(arch)):
+    if arch and not is_real_architecture(arch):
         raise Error(f"--arch is a GPU architecture such as sm_80, not {arch!r}")
     command = _command(words)
     environment = os.environ | settings.variables() | ({"OPWELD_CHECK": "1"} if check else {})

@@ -38,6 +38,11 @@ def is_architecture(name: str) -> bool:
     return kind in ("sm", "compute") and number.isascii() and number.isdigit() and len(number) in (2, 3)
 
 
+def is_real_architecture(name: object) -> bool:
+    """Whether it names a GPU, as `sm_90` does, and not PTX."""
+    return isinstance(name, str) and name.startswith("sm_") and is_architecture(name)
+
+
 class Options(NamedTuple):
     """The user's settings for the compilers."""
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,7 +11,7 @@ from pathlib import Path
 
 import opweld as ow
 
-from .harness import Settings, Table, ratio
+from .harness import Settings, Table, ratio, times_in_new_process
 
 
 def run(settings: Settings) -> Iterator[Table]:
@@ -54,13 +52,4 @@ def _try(route: str, device: str, folder: Path) -> dict[str, float]:
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     environment["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), os.path.dirname(sys.executable)])  # for ninja
     # By path, so that opweld is not imported before its import is timed.
-    script = f"import runpy; runpy.run_path({str(Path(__file__).with_name('_first_call.py'))!r}, run_name='__main__')"
-    done = subprocess.run(
-        [sys.executable, "-c", script, route, device], env=environment, capture_output=True, text=True
-    )
-    if done.returncode:
-        raise ow.Error(f"{route} did not run: {(done.stderr.strip().splitlines() or ['no output'])[-1]}")
-    times = json.loads(done.stdout.splitlines()[-1])
-    if not times["equal"]:
-        raise ow.Error(f"{route} gave a wrong result")
-    return times
+    return times_in_new_process(Path(__file__).with_name("_first_call.py"), route, device, environment=environment)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import json
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -127,3 +130,16 @@ def gpu_time(work: Work, graph: bool = True, seconds: float = 0.03) -> float:
             run()
     repeats = max(3, min(30, int(seconds / (once * calls))))
     return statistics.median(timed(captured.replay if graph else run) for _ in range(repeats)) / calls
+
+
+def times_in_new_process(file: Path, route: str, *more: str, environment: Mapping[str, str]) -> dict[str, float]:
+    """Runs the file, whose last line of output is its times as JSON, with `equal` for whether its result was right."""
+    # Not as a script, whose folder would come first in the path: that of the benchmarks has a jittor.py.
+    script = f"import runpy; runpy.run_path({str(file)!r}, run_name='__main__')"
+    done = subprocess.run([sys.executable, "-c", script, route, *more], env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise ow.Error(f"{route} did not run: {(done.stderr.strip().splitlines() or ['no output'])[-1]}")
+    times: dict[str, float] = json.loads(done.stdout.splitlines()[-1])
+    if not times["equal"]:
+        raise ow.Error(f"{route} gave a wrong result")
+    return times
