@@ -58,11 +58,20 @@ def demo(
     radius: Annotated[float | None, typer.Option(help="Of the ball query. By default it suits the cloud.")] = None,
     columns: Annotated[int | None, typer.Option(help="The float32 in each row of a .bin, x y z first.", min=3)] = None,
     frames: Annotated[int | None, typer.Option(help="Of the metaballs.", min=1)] = None,
+    solid: Annotated[bool, typer.Option("--3d", help="Metaballs in space: write a mesh and its picture.")] = False,
 ) -> None:
     """Sample, query and group a point cloud beside plain PyTorch, or contour bouncing bubbles."""
     if radius is not None and not 0 < radius < math.inf:
         raise typer.BadParameter(f"expected a positive number, got {radius}", param_hint="--radius")
-    if scan == "metaballs":
+    if solid and scan != "metaballs":
+        raise typer.BadParameter("it goes with `opweld demo metaballs`", param_hint="--3d")
+    if solid and frames:
+        raise typer.BadParameter("--3d writes one mesh, and has no frames", param_hint="--frames")
+    if solid:
+        from opweld.cli import mesh_demo
+
+        mesh_demo.run(chosen_device(device), output)
+    elif scan == "metaballs":
         from opweld.cli import metaballs_demo
 
         metaballs_demo.run(chosen_device(device), output, frames)

@@ -17,14 +17,19 @@ INSTALLED = ("builds", "calls")
 IN_CLONE = (
     "backbone",
     "barriers",
+    "boxes",
+    "detector",
     "extensions",
     "fields",
     "forms",
+    "graphs",
     "grouping",
     "jittor",
+    "nearest",
     "neighbours",
     "ragged",
     "sampling",
+    "surfaces",
     "tuning",
 )
 NAMES = tuple(sorted(INSTALLED + IN_CLONE))

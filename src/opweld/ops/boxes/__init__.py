@@ -1,0 +1,1 @@
+"""Rotated boxes: overlaps, suppression, and the points inside them."""

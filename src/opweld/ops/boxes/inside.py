@@ -1,0 +1,3 @@
+"""Not written yet."""
+
+points_in_boxes = NotImplemented

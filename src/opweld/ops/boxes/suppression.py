@@ -1,0 +1,3 @@
+"""Not written yet."""
+
+nms_rotated = NotImplemented

@@ -1,0 +1,3 @@
+"""Not written yet."""
+
+knn = NotImplemented
