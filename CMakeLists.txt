@@ -33,3 +33,12 @@ set_target_properties(_native PROPERTIES PREFIX "" SUFFIX ".abi3.so")
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030A0000)
 target_link_libraries(_native PRIVATE runtime Python::Module Threads::Threads ${CMAKE_DL_LIBS})
 install(TARGETS _native DESTINATION opweld)
+
+# export_library links it with the ops' plans and code, by whichever compiler the user has.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/standalone/*.cpp)
+add_library(standalone STATIC ${sources} $<TARGET_OBJECTS:runtime>)
+configure(standalone)
+set_target_properties(standalone PROPERTIES PREFIX "_")
+target_compile_options(runtime PRIVATE -fno-lto)
+target_compile_options(standalone PRIVATE -fno-lto)
+install(TARGETS standalone DESTINATION opweld)

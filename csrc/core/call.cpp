@@ -64,15 +64,18 @@ void OpCall::choose_tuned() {
     if (chosen.lasts && settings) plan_.choices.add(key, end, std::move(chosen.values));
 }
 
+void OpCall::count_multiprocessors() {
+    if (plan_.multiprocessors_slot < 0) return;
+    const bool is_emulated = device_ == host_device || current_mode() == Mode::checked;
+    slots_[plan_.multiprocessors_slot] =
+        Value::of(is_emulated ? emulated_multiprocessors : framework.multiprocessors(device_));
+}
+
 void OpCall::run() {
     check_memory();
     choose();
     const Variant& variant = plan_.variant(device_, slots_);
-    if (plan_.multiprocessors_slot >= 0) {
-        const bool is_emulated = device_ == host_device || current_mode() == Mode::checked;
-        slots_[plan_.multiprocessors_slot] =
-            Value::of(is_emulated ? emulated_multiprocessors : framework.multiprocessors(device_));
-    }
+    count_multiprocessors();
     for (int i = plan_.arguments; i < count_; ++i) {
         int64_t sizes[max_rank];
         const int rank = shape(i, sizes);

@@ -43,6 +43,12 @@ class OpCall : public Match {
     TensorHandle result(int r) const { return handles_[plan_.arguments + r]; }
     TensorHandle take_result(int r) { return std::exchange(handles_[plan_.arguments + r], nullptr); }
 
+  protected:
+    // Gives the name `multiprocessors` its value, if a size has it.
+    void count_multiprocessors();
+    // False if a size has no value.
+    bool measure(Geometry& geometry) const;
+
   private:
     class Replay;
 
@@ -52,7 +58,6 @@ class OpCall : public Match {
     TensorHandle allocate_or_throw(const int64_t* sizes, int rank, int32_t dtype) const;
     void keep_fresh(int i, TensorHandle tensor);
     void fill(const View& view, Fill value) const;
-    bool measure(Geometry& geometry) const;
     Argument argument(const Variant& variant, int parameter);
     Argument other_argument(int i);
     Argument stride(int i, int axis) const;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace ow {
@@ -26,6 +27,19 @@ class Words {
         std::vector<int64_t> numbers;
         for (int64_t count = next(); count > 0; --count) numbers.push_back(next());
         return numbers;
+    }
+
+    // A length, then as many bytes, padded to whole words.
+    std::string text() {
+        const size_t length = next();
+        return bytes_.substr(std::exchange(position_, position_ + (length + 7) / 8 * 8), length);
+    }
+
+    // A count, then as many texts.
+    std::vector<std::string> texts() {
+        std::vector<std::string> texts;
+        for (int64_t count = next(); count > 0; --count) texts.push_back(text());
+        return texts;
     }
 
     // A count, then as many items.

@@ -40,7 +40,8 @@ struct Framework {
 
     // Runs a long wait, having let go of any lock that the thread waited for may need.
     void (*wait)(void (*body)()) = [](void (*body)()) { body(); };
-    // Whether the handler of Ctrl-C makes the caller stop, so that a launch should too.
+    // Whether the handler of Ctrl-C makes the caller stop, so that a launch should too. With null, the
+    // handler is left as it is.
     bool (*interrupt_stops)() = [] { return false; };
 };
 

@@ -228,6 +228,14 @@ bool check_geometry(const std::string& name, const Geometry& g) {
 
 std::string triple(const int64_t* v) { return join("(", v[0], ", ", v[1], ", ", v[2], ")"); }
 
+bool is_within_limits(const Geometry& geometry) {
+    try {
+        return check_geometry({}, geometry), true;
+    } catch (const Error&) {
+        return false;
+    }
+}
+
 int mode_key() { return mode.load(std::memory_order_relaxed); }
 
 Mode current_mode() { return Mode(mode_key() % 4); }

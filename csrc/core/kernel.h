@@ -47,6 +47,9 @@ struct Geometry {
     bool cooperative = false;
 };
 
+// Whether a launch would take it, leaving aside what the device and the kernel allow.
+bool is_within_limits(const Geometry& geometry);
+
 // A grid or a block, for an error.
 std::string triple(const int64_t* sizes);
 

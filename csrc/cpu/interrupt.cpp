@@ -143,7 +143,7 @@ void allow_in_library_of(const void* address) {
     dl_iterate_phdr(visit, const_cast<void*>(address));
 }
 
-Launch::Launch() : on_main_thread_(thread_id() == process) {
+Launch::Launch() : on_main_thread_(framework.interrupt_stops && thread_id() == process) {
     if (!on_main_thread_) return;
     arm();
     takes_part = true;

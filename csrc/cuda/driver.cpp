@@ -78,6 +78,12 @@ int device_attribute(int device, int attribute) {
     return value;
 }
 
+std::string model_name(int device) {
+    char name[256] = "";
+    if (driver().cuDeviceGetName) driver().cuDeviceGetName(name, sizeof name - 1, device_handle(device));
+    return name;
+}
+
 int multiprocessors(int device) {
     constexpr int device_multiprocessors = 16, resource_multiprocessors = 1;
     static std::atomic<int> whole[max_devices];

@@ -59,6 +59,8 @@ struct Resource {
 #define OW_LATER_FUNCTIONS(X)                                                                \
     X(cuTensorMapEncodeTiled, void*, int, unsigned, void*, const uint64_t*, const uint64_t*, \
       const unsigned*, const unsigned*, int, int, int, int)                                  \
+    X(cuDriverGetVersion, int*)                                                              \
+    X(cuDeviceGetName, char*, int, int)                                                      \
     X(cuStreamGetGreenCtx, void*, void**)                                                    \
     X(cuGreenCtxGetDevResource, void*, Resource*, int)
 
@@ -79,6 +81,8 @@ std::string describe(int status);
 void check(int status, const char* action);
 
 int device_attribute(int device, int attribute);
+// Such as "NVIDIA H100 PCIe".
+std::string model_name(int device);
 
 // How many multiprocessors the current stream may use: fewer than the device has in a green context.
 int multiprocessors(int device);

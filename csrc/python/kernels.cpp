@@ -13,6 +13,12 @@ Ref wrap(std::shared_ptr<Kernel> kernel) {
     return capsule_of(new std::shared_ptr<Kernel>(std::move(kernel)));
 }
 
+std::vector<abi::Parameter> parameters_in(PyObject* codes) {
+    std::vector<abi::Parameter> parameters;
+    for (const unsigned code : to_ints(codes)) parameters.push_back({code});
+    return parameters;
+}
+
 // load_cpu(name, path, has_grid, checked, locate)
 Ref load_cpu(PyObject* const* args, Py_ssize_t) {
     auto library =
@@ -22,9 +28,7 @@ Ref load_cpu(PyObject* const* args, Py_ssize_t) {
 
 // load_cuda(name, codes, image, symbol, device, launches=False)
 Ref load_cuda(PyObject* const* args, Py_ssize_t count) {
-    std::vector<abi::Parameter> parameters;
-    for (const unsigned code : to_ints(args[1])) parameters.push_back({code});
-    return wrap(cuda::load_kernel(to_string(args[0]), std::move(parameters), to_string(args[2]),
+    return wrap(cuda::load_kernel(to_string(args[0]), parameters_in(args[1]), to_string(args[2]),
                                   to_string(args[3]), to_int(args[4]), count > 5 && to_int(args[5])));
 }
 
@@ -32,6 +36,23 @@ Ref load_cuda(PyObject* const* args, Py_ssize_t count) {
 Ref load_cuda_library(PyObject* const* args, Py_ssize_t) {
     auto library = std::make_unique<cpu::Library>(to_string(args[1]), false, locating_with(args[3]));
     return wrap(nvcc::load_kernel(to_string(args[0]), std::move(library), to_int(args[2])));
+}
+
+// Takes arguments as a kernel does whose code is for another machine.
+class DescribedKernel : public Kernel {
+  public:
+    using Kernel::Kernel;
+
+  private:
+    void run(const Call&) override {
+        fail(Fault::runtime, name, " is built for export, and cannot run here");
+    }
+};
+
+// described_kernel(name, codes, has_grid)
+Ref described_kernel(PyObject* const* args, Py_ssize_t) {
+    return wrap(
+        std::make_shared<DescribedKernel>(to_string(args[0]), parameters_in(args[1]), to_int(args[2])));
 }
 
 // multiprocessors(device)
@@ -94,6 +115,7 @@ Methods kernel_methods() {
     return {method<load_cpu, 5>("load_cpu"),
             method<load_cuda, 5>("load_cuda"),
             method<load_cuda_library, 4>("load_cuda_library"),
+            method<described_kernel, 3>("described_kernel"),
             method<multiprocessors, 1>("multiprocessors"),
             method<is_capturing, 1>("is_capturing"),
             method<name_parameters, 1>("name_parameters"),

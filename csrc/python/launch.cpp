@@ -174,7 +174,8 @@ Ref launch(PyObject* const* args, Py_ssize_t count, std::optional<int> spread_fo
     else if (!arguments.placed)
         arguments.device = to_int(Ref::take(PyObject_CallMethod(args[1], "default_device", nullptr)).get());
     const Ref key = Ref::take(PyLong_FromLong(256 * mode_key() + arguments.device));
-    const Ref capsule = Ref::take(PyObject_GetItem(args[1], key.get()));
+    const Ref capsule = Ref::take(recording ? PyObject_CallMethod(args[1], "to_record", "O", key.get())
+                                            : PyObject_GetItem(args[1], key.get()));
     Kernel& kernel = *kernel_in(capsule.get());
     if (kernel.needs_spreading() && !spread_for) return spread_and_launch(args, count, false);
     for (const int i : arguments.read_only)

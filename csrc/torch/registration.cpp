@@ -13,6 +13,7 @@ constexpr size_t max_ops = 4096;
 
 // An op keeps its index for life.
 std::atomic<Plan*> plans[max_ops];
+std::atomic<Call> calls[max_ops];
 
 // Takes over what the word holds.
 TensorHandle tensor_in(uint64_t word, bool optional) {
@@ -20,10 +21,7 @@ TensorHandle tensor_in(uint64_t word, bool optional) {
         uint64_t* box = reinterpret_cast<uint64_t*>(word);
         if (!box) return nullptr;
         word = *box;
-        if (shim::torch_delete_stable_ivalue)
-            shim::torch_delete_stable_ivalue(box);
-        else
-            delete box;
+        shim::free_box(box);
     }
     const auto tensor = reinterpret_cast<TensorHandle>(word);
     bool defined;
@@ -32,27 +30,12 @@ TensorHandle tensor_in(uint64_t word, bool optional) {
     return defined ? tensor : nullptr;
 }
 
-// Takes the arguments off the stack, and leaves the results there.
-void call(Plan& plan, uint64_t* stack) {
-    OpCall call(plan);
-    for (int i = 0; i < plan.arguments; ++i) {
-        const Item& item = plan.items[i];
-        Value value = Value::of(item.kind == Item::Kind::boolean ? stack[i] & 1 : stack[i]);
-        if (item.kind == Item::Kind::real) value.kind = Value::Kind::real;
-        item.is_scalar() ? call.set_scalar(i, value) : call.give(i, tensor_in(stack[i], item.optional));
-    }
-    if (!call.match()) call.explain();
-    call.copy_what_is_overwritten();
-    call.run();
-    for (int r = 0; r < plan.results; ++r) stack[r] = reinterpret_cast<uint64_t>(call.take_result(r));
-}
-
 __attribute__((noinline)) void enter(uint64_t* stack, uint64_t arguments, uint64_t results, size_t index) {
     try {
         Plan& plan = *plans[index].load(std::memory_order_acquire);
         if (arguments != uint64_t(plan.arguments) || results != uint64_t(plan.results))
             fail(Fault::runtime, plan.name, " was redefined during this call");
-        call(plan, stack);
+        calls[index].load(std::memory_order_relaxed)(plan, stack);
     } catch (const std::exception&) {
         if (rethrow_for_caller) rethrow_for_caller();
         throw;
@@ -81,9 +64,24 @@ size_t index_of(const std::string& name) {
 
 }  // namespace
 
-Registration::Registration(Plan& plan) {
+void call_plainly(Plan& plan, uint64_t* stack) {
+    OpCall call(plan);
+    for (int i = 0; i < plan.arguments; ++i) {
+        const Item& item = plan.items[i];
+        Value value = Value::of(item.kind == Item::Kind::boolean ? stack[i] & 1 : stack[i]);
+        if (item.kind == Item::Kind::real) value.kind = Value::Kind::real;
+        item.is_scalar() ? call.set_scalar(i, value) : call.give(i, tensor_in(stack[i], item.optional));
+    }
+    if (!call.match()) call.explain();
+    call.copy_what_is_overwritten();
+    call.run();
+    for (int r = 0; r < plan.results; ++r) stack[r] = reinterpret_cast<uint64_t>(call.take_result(r));
+}
+
+Registration::Registration(Plan& plan, Call call) {
     const std::string space = plan.name.substr(0, plan.name.find(':'));
     const size_t index = index_of(plan.name);
+    calls[index] = call;
     plans[index] = &plan;
     // One kernel for every device, and for a call with no tensor at all.
     if (shim::aoti_torch_library_init_impl(space.c_str(), "CompositeExplicitAutograd", "opweld", 0,

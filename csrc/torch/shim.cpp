@@ -13,7 +13,7 @@ void* handle;
 void* find(const char* name) { return dlsym(handle, name); }
 
 void load(const std::string& library) {
-    handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    handle = dlopen(library.empty() ? nullptr : library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
     if (!handle) fail(Fault::toolchain, "torch's library ", library, " is not loaded; import torch first");
 #define OW_FIND(name) (name = reinterpret_cast<decltype(name)>(find(#name)))
 #define OW_REQUIRE(name, ...) \
@@ -25,6 +25,9 @@ void load(const std::string& library) {
     wrap_for_python =
         reinterpret_cast<decltype(wrap_for_python)>(find("_Z16THPVariable_WrapON2at10TensorBaseE"));
     OW_FIND(torch_delete_stable_ivalue);
+    OW_FIND(torch_new_stable_ivalue);
+    OW_FIND(torch_new_generator_handle);
+    OW_FIND(torch_delete_generator);
     OW_FIND(aoti_torch_get_current_cuda_stream);
 }
 

@@ -11,6 +11,7 @@ struct _object;  // PyObject
 namespace ow::shim {
 
 using LibraryHandle = struct OpaqueLibrary*;
+using ListHandle = struct OpaqueList*;
 using BoxedKernel = void (*)(uint64_t* stack, uint64_t arguments, uint64_t results);
 
 // The torch version whose stack conventions the boxed kernels follow.
@@ -39,6 +40,12 @@ constexpr int32_t cpu_device = 0, cuda_device = 1, strided_layout = 0;
     X(aoti_torch_new_tensor_handle, TensorHandle, TensorHandle*)                                            \
     X(aoti_torch_delete_tensor_object, TensorHandle)                                                        \
     X(aoti_torch_library_init_impl, const char*, const char*, const char*, uint32_t, LibraryHandle*)        \
+    X(aoti_torch_library_init_fragment, const char*, const char*, uint32_t, LibraryHandle*)                 \
+    X(aoti_torch_library_def, LibraryHandle, const char*)                                                   \
+    X(torch_call_dispatcher, const char*, const char*, uint64_t*, uint64_t)                                 \
+    X(torch_list_size, ListHandle, size_t*)                                                                 \
+    X(torch_list_get_item, ListHandle, size_t, uint64_t*)                                                   \
+    X(torch_delete_list, ListHandle)                                                                        \
     X(aoti_torch_delete_library_object, LibraryHandle)                                                      \
     X(torch_library_impl, LibraryHandle, const char*, BoxedKernel, uint64_t)                                \
     X(torch_parallel_for, int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*), void*)              \
@@ -48,6 +55,10 @@ constexpr int32_t cpu_device = 0, cuda_device = 1, strided_layout = 0;
 OW_SHIM_FUNCTIONS(OW_DECLARE)
 // Null before torch 2.13, where plain delete frees an optional's box.
 OW_DECLARE(torch_delete_stable_ivalue, uint64_t*)
+// Null before torch 2.13, which passes a kernel no generator but None.
+OW_DECLARE(torch_new_stable_ivalue, uint64_t**)
+OW_DECLARE(torch_new_generator_handle, void*, void**)
+OW_DECLARE(torch_delete_generator, void*)
 // Null in a build of torch without CUDA.
 OW_DECLARE(aoti_torch_get_current_cuda_stream, int32_t, void**)
 #undef OW_DECLARE
@@ -66,7 +77,13 @@ Function* find_function(const char* name) {
     return reinterpret_cast<Function*>(find(name));
 }
 
-// Finds the functions through `library`, a loaded library that depends on torch's.
+// Frees the box of an optional argument, but not what it holds.
+inline void free_box(uint64_t* box) {
+    torch_delete_stable_ivalue ? void(torch_delete_stable_ivalue(box)) : delete box;
+}
+
+// Finds the functions through `library`, a loaded library that depends on torch's; empty for the program
+// itself.
 void load(const std::string& library);
 
 }  // namespace ow::shim

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from opweld.frontends.extension.inline import load_inline as load_inline
     from opweld.frontends.extension.load import load_extension as load_extension
     from opweld.frontends.registry.load import load_registry as load_registry
+    from opweld.packaging.export.library import export_library as export_library
     from opweld.profiler.report import Profile as Profile
     from opweld.pytorch.npu.aclnn import aclnn as aclnn
     from opweld.pytorch.profiling import profile as profile
@@ -62,6 +63,7 @@ _LAZY = {
     "diagnose": "opweld.diagnose",
     "aclnn": "opweld.pytorch.npu.aclnn",
     "compat": "opweld.compat",
+    "export_library": "opweld.packaging.export.library",
     "load_extension": "opweld.frontends.extension.load",
     "load_inline": "opweld.frontends.extension.inline",
     "load_registry": "opweld.frontends.registry.load",

@@ -31,6 +31,7 @@ MAY_INCLUDE = {
     "cuda": {"core"},
     "nvcc": {"core", "cpu", "cuda"},
     "torch": {"core", "cuda"},
+    "standalone": {"core", "cuda", "nvcc", "torch"},
 }
 
 

@@ -115,6 +115,30 @@ def build(
     print(build(project, output, arch or (), "sdist" if sdist else "editable" if editable else "wheel"))
 
 
+@app.command()
+def export(
+    program: Annotated[Path, typer.Argument(help="A .pt2 file from torch.export.save.", exists=True, dir_okay=False)],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, the program's name with .so.")
+    ] = None,
+    arch: Annotated[list[str] | None, typer.Option(help="A GPU architecture such as 9.0; give it for each.")] = None,
+    modules: Annotated[
+        list[str] | None,
+        typer.Option("--import", metavar="MODULE", help="A module or .py file that defines its ops; give it for each."),
+    ] = None,
+    examples: Annotated[
+        Path | None,
+        typer.Option(
+            help="For dynamic shapes: a list of tuples of inputs, from torch.save.", exists=True, dir_okay=False
+        ),
+    ] = None,
+) -> None:
+    """Write a saved program's ops as one shared library for libtorch. It runs with no Python and no compiler."""
+    from opweld.cli import export
+
+    print(export.run(program, output or program.with_suffix(".so"), arch or (), modules or (), examples))
+
+
 Skip = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="An extension of a setup.py to leave unbuilt; give it for each."),

@@ -124,9 +124,13 @@ class OpBuilds(Builds):
         """The kernel, and its parameters as `parameters.bound` has them."""
         request = self._request(is_cuda, choice)
         if (backend, request) not in self._loaded:  # candidates are loaded for their trials, and one again to stay
-            kernel, described, fields = self._load(backend, request, lambda head: self._names(is_cuda, head))
+            kernel, described, fields = self._load(backend, request, lambda head: self.names(is_cuda, head))
             self._loaded[backend, request] = kernel, parameters.bound(request.label, described, fields)
         return self._loaded[backend, request]
+
+    def template_values(self, is_cuda: bool) -> list[str]:
+        """Those of `values` that this source has."""
+        return self._entries[is_cuda].template_values(self.signature)
 
     def names_taken(self, is_cuda: bool) -> set[str]:
         """By the entry, as template parameters, parameters or their fields."""
@@ -136,23 +140,23 @@ class OpBuilds(Builds):
         }
         return names | {path.rpartition(".")[2] for head in heads for paths in head.fields.values() for path in paths}
 
-    def _names(self, is_cuda: bool, number: int) -> tuple[tuple[str, ...], Fields]:
+    def names(self, is_cuda: bool, number: int) -> tuple[tuple[str, ...], Fields]:
         head = self._entries[is_cuda].head(self.signature, number, is_cuda)
         return head.function.parameters, head.fields
 
     def requests(self, arch: str, chosen: Choice) -> Iterator[Request]:
         """A build for each combination of the dtypes, `variants` and tuned values that `chosen` leaves open."""
-        return (request for request, _ in self._open(arch, chosen))
+        return (request for request, _ in self.choices(arch, chosen))
 
     def compile(self, arch: str, chosen: Choice) -> list[Build]:
         """Builds those requests. Raises if no call could bind the parameters of any."""
         backend, misfits, built = backend_named(arch), [], []
-        wanted = list(self._open(arch, chosen))
+        wanted = list(self.choices(arch, chosen))
         tuned = [name for name in self.signature.tuned if name not in chosen]
         for request, choice, build, (codes, head) in _side_by_side(backend, arch, wanted, tuned):
             built.append(build)
             try:
-                names, fields = self._names(request.is_cuda, head)
+                names, fields = self.names(request.is_cuda, head)
                 flat = parameters.bound(request.label, parameters.described(codes, names, fields), fields)
                 parameters.check_bound(self.signature, choice, flat)
             except SignatureError as misfit:
@@ -161,7 +165,8 @@ class OpBuilds(Builds):
             raise misfits[0]
         return built
 
-    def _open(self, arch: str, chosen: Choice) -> Iterator[tuple[Request, Choice]]:
+    def choices(self, arch: str, chosen: Choice) -> Iterator[tuple[Request, Choice]]:
+        """As `requests`, each with its dtypes and values."""
         label = self.signature.qualified_name
         options: dict[str, Sequence[Any]] = {**self.signature.types, **self.variants}
         for name, value in chosen.items():
@@ -318,13 +323,13 @@ class ModuleBuilds(Builds):
         return any(not function.is_kernel for function in self.defined(name, is_cuda=True))
 
     def load(self, backend: Backend, instance: Instance, request: Request) -> tuple[_native.Kernel, list[Parameter]]:
-        return self._load(backend, request, lambda _: self._names(instance, request.is_cuda))[:2]
+        return self._load(backend, request, lambda _: self.names(instance, request.is_cuda))[:2]
 
     @cached_property
     def _structs(self) -> dict[bool, Structs]:
         return {is_cuda: self.program.structs(is_cuda) for is_cuda, found in self._functions.items() if found}
 
-    def _names(self, instance: Instance, is_cuda: bool) -> tuple[tuple[str, ...], Fields]:
+    def names(self, instance: Instance, is_cuda: bool) -> tuple[tuple[str, ...], Fields]:
         found = self.defined(instance.name, is_cuda)
         return (found[0].parameters, self._structs[is_cuda].of(found[0], instance.template)) if found else ((), {})
 
@@ -344,7 +349,7 @@ class ModuleBuilds(Builds):
         ]
         built = []
         for request, _, build, (codes, _) in _side_by_side(backend_named(arch), arch, wanted, tuned):
-            names = self._names(Instance(instance.name, request.template), request.is_cuda)
+            names = self.names(Instance(instance.name, request.template), request.is_cuda)
             parameters.check_passable(instance.name, parameters.described(codes, *names))
             built.append(build)
         return built
@@ -372,7 +377,7 @@ class ModuleBuilds(Builds):
                 f"{source.place(found[0].line)}: {name} is not a template, but was given "
                 f"<{', '.join(template)}>; a launch is {name}[grid, block](...)"
             )
-        glue = structs.glue(self._names(instance, is_cuda)[1])
+        glue = structs.glue(self.names(instance, is_cuda)[1])
         entry, compiled = found[0].name if found else name, Compiled(source.text + glue, template) if glue else None
         return Request(name, source, program.options, entry, template, is_kernel, is_cuda, compiled=compiled)
 

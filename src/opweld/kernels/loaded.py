@@ -27,6 +27,10 @@ class Launchable(dict[int, Any]):
     def on(self, device: int, mode: int = Mode.NORMAL) -> _native.Kernel:
         return self[256 * mode + device]
 
+    def to_record(self, key: int) -> _native.Kernel:
+        """For a launch by a host side that is being recorded."""
+        return self[key]
+
     def caller(self, name: str) -> Callable[..., None]:
         """For a host function, which has no grid."""
         return partial(_native.launch, name, self, PLAIN_LAUNCH, None)

@@ -55,7 +55,7 @@ class Plan:
         slots += [*signature.tuned, *signature.found]
         if len(slots) > MAX_SLOTS:
             raise SignatureError(f"{signature.qualified_name} has {len(slots)} names; the limit is {MAX_SLOTS}")
-        self._slot_count = len(slots)
+        self.slot_names = [name or "" for name in slots]
         self._slots = {name: i for i, name in enumerate(slots) if name}
 
     def sources(self, parameters: Sequence[str | None]) -> bytes:
@@ -83,7 +83,7 @@ class Plan:
         cooperative = Expression((Step("number", int(bool(launch and launch.cooperative))),), "")
         sizes = [*launch.grid, *launch.block, launch.shared, launch.cluster, cooperative] if launch else []
         named = {name for size in (*sizes, *(dim for t in signature.scratch for dim in t.dims)) for name in size.names}
-        words: Words = [self._slot_count, len(signature.found), len(signature.arguments), len(signature.results)]
+        words: Words = [len(self.slot_names), len(signature.found), len(signature.arguments), len(signature.results)]
         words.append(self._slots[MULTIPROCESSORS] if MULTIPROCESSORS in named - signature.own_names else -1)
         words.append(len(signature.types))
         for variable, dtypes in signature.types.items():
@@ -101,6 +101,9 @@ class Plan:
         words += self._expressions([Expression((Step("name", name),), name) for name in key])
         words += [self._slots[signature.tuned[0]] if sizing else -1, *self._expressions(sizing.key if sizing else [])]
         return packed(words)
+
+    def expression(self, expression: Expression) -> bytes:
+        return packed(self._expressions([expression])[1:])
 
     @staticmethod
     def _slot_name(item: Tensor | Scalar) -> str:

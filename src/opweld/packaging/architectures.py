@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from opweld.errors import Error
+from opweld.errors import Error, ToolchainError
 from opweld.frontends.extension.gpus import gpus_here
+from opweld.kernels.user_warning import warn
 from opweld.packaging import destination
-from opweld.toolchain import architectures, machines, nvcc, toolkits
+from opweld.toolchain import architectures, machines, nvcc, nvrtc, toolkits
 
 _LIST = "TORCH_CUDA_ARCH_LIST"
 _USUAL = ("8.0", "9.0")
@@ -64,6 +65,19 @@ def choose(flag: Sequence[str] = (), setting: Sequence[str] = (), *, is_in_place
             return Architectures(names, True, is_local and not (names and destination.may_be_copied()))
     usual = () if torch.version.hip or is_local else _USUAL
     return Architectures(_parse(gpus_here() or usual, "this machine"), False, is_local)
+
+
+def choose_for_a_library(given: Sequence[object]) -> Architectures:
+    """As for a wheel, which may run anywhere."""
+    for origin, listed in (("arch", " ".join(map(str, given))), (_LIST, os.environ.get(_LIST, ""))):
+        if words := architectures.words_of(listed):
+            return Architectures(_parse(words, origin), True)
+    usual = Architectures(_parse(gpus_here() or (() if torch.version.hip else _USUAL), "this machine"), False)
+    try:
+        return usual.within(nvrtc.find().architectures) if usual.names else usual
+    except ToolchainError as error:
+        warn(f"GPU code is left out: {error}")
+        return Architectures((), False)
 
 
 def _parse(words: Sequence[str], origin: str) -> tuple[str, ...]:

@@ -22,7 +22,7 @@ from opweld.toolchain.request import Request
 
 
 @dataclass(frozen=True)
-class _Job:
+class Job:
     request: Request
     backend: CpuBackend | CudaBackend | NvccBackend
     targets: tuple[str, ...]
@@ -39,11 +39,11 @@ class _Stored:
 
 def write_bundles(root: Path, collected: Collected, architectures: Architectures) -> int:
     """`root` holds the wheel's files. Returns the number of functions that have code."""
-    functions: dict[tuple[str, str], dict[tuple[str, ...], _Job]] = {}
+    functions: dict[tuple[str, str], dict[tuple[str, ...], Job]] = {}
     for each in collected.wanted:
         request = each.request
         key = json.dumps([prebuilt.identity(request), prebuilt.include_dirs(request)], default=str)
-        jobs = _gpu_jobs(request, architectures) if each.on_gpu else _cpu_jobs(request, architectures)
+        jobs = gpu_jobs(request, architectures) if each.on_gpu else cpu_jobs(request, architectures)
         functions.setdefault((os.path.realpath(request.source.file), key), {}).update({j.targets: j for j in jobs})
 
     # Even an empty bundle lets the error on a machine with no compiler say that the wheel lacks the function.
@@ -62,11 +62,11 @@ def write_bundles(root: Path, collected: Collected, architectures: Architectures
     return len(started)
 
 
-def _cpu_jobs(request: Request, architectures: Architectures) -> list[_Job]:
-    return [_Job(request, CpuBackend(target=flags), (level,)) for level, flags in architectures.cpu_levels.items()]
+def cpu_jobs(request: Request, architectures: Architectures) -> list[Job]:
+    return [Job(request, CpuBackend(target=flags), (level,)) for level, flags in architectures.cpu_levels.items()]
 
 
-def _gpu_jobs(request: Request, architectures: Architectures) -> list[_Job]:
+def gpu_jobs(request: Request, architectures: Architectures) -> list[Job]:
     def names_of(chosen: Architectures) -> tuple[str, ...]:
         # Code that launches from the device has to be linked, which leaves no PTX.
         return chosen.machine_code if launches.launches_from_device(request.source.text) else chosen.names
@@ -77,7 +77,7 @@ def _gpu_jobs(request: Request, architectures: Architectures) -> list[_Job]:
         if request.has_host_code:
             architectures, cuda = architectures.for_nvcc()
             names = names_of(architectures)
-            return [_Job(request, NvccBackend(names, for_wheel=True), names, cuda)] if names else []
+            return [Job(request, NvccBackend(names, for_wheel=True), names, cuda)] if names else []
         found = nvrtc.find()
         names = names_of(architectures.within(found.architectures))
         major, minor = found.version
@@ -85,7 +85,7 @@ def _gpu_jobs(request: Request, architectures: Architectures) -> list[_Job]:
             if machines.number_of(name) not in found.architectures:
                 known = ", ".join(f"sm_{number}" for number in found.architectures)
                 raise ToolchainError(f"NVRTC {major}.{minor} cannot build for {name}; it knows {known}")
-        return [_Job(request, CudaBackend(name), (name,), major * 1000 + minor * 10) for name in names]
+        return [Job(request, CudaBackend(name), (name,), major * 1000 + minor * 10) for name in names]
     except ToolchainError as error:
         if architectures.were_asked_for:
             raise
@@ -93,7 +93,7 @@ def _gpu_jobs(request: Request, architectures: Architectures) -> list[_Job]:
         return []
 
 
-def _build(root: Path, folder: Path, job: _Job) -> _Stored | CompileError:
+def _build(root: Path, folder: Path, job: Job) -> _Stored | CompileError:
     source, options = job.request.source, job.request.options
     if source.name != INLINE:  # errors name the file as the wheel has it, now and when the code runs
         source = replace(source, name=os.path.relpath(source.name, root))
@@ -105,7 +105,7 @@ def _build(root: Path, folder: Path, job: _Job) -> _Stored | CompileError:
     return _Stored(_store(folder, job, entry), [name for name in entry.read if name.startswith(str(root))])
 
 
-def _store(folder: Path, job: _Job, entry: cache.CacheEntry) -> bundle.Binary | None:
+def _store(folder: Path, job: Job, entry: cache.CacheEntry) -> bundle.Binary | None:
     if entry.facts.get("is_idle"):  # built from source where it is called, it warns
         return None
     file, image = entry.folder / entry.facts.get("library", nvrtc.IMAGE), None
@@ -116,7 +116,7 @@ def _store(folder: Path, job: _Job, entry: cache.CacheEntry) -> bundle.Binary | 
     return bundle.store(folder, file, job.targets, job.cuda, image)
 
 
-def _sound(results: list[tuple[_Job, _Stored | CompileError]]) -> list[tuple[_Job, _Stored]]:
+def _sound(results: list[tuple[Job, _Stored | CompileError]]) -> list[tuple[Job, _Stored]]:
     """A function may be beyond the CPU, or a level of it, as inline PTX and intrinsics are. Other failures count."""
     built = [(job, result) for job, result in results if isinstance(result, _Stored)]
     for job, result in results:
@@ -128,7 +128,7 @@ def _sound(results: list[tuple[_Job, _Stored | CompileError]]) -> list[tuple[_Jo
     return built
 
 
-def _item(root: Path, folder: Path, built: list[tuple[_Job, _Stored]]) -> bundle.Item:
+def _item(root: Path, folder: Path, built: list[tuple[Job, _Stored]]) -> bundle.Item:
     def relative(path: Path) -> str:
         return os.path.relpath(path, folder.parent)
 

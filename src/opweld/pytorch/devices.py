@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -13,8 +14,10 @@ from opweld import _native
 from opweld.backends.interface import Backend, Intercepting
 from opweld.errors import ToolchainError
 from opweld.kernels import modes
+from opweld.kernels.builds import Instance, ModuleBuilds
 from opweld.kernels.loaded import Launchable
 from opweld.kernels.modes import Mode
+from opweld.kernels.parameters import Parameter
 from opweld.kernels.targets import CPU, backend_named
 from opweld.pytorch import private
 from opweld.pytorch.ragged.array import Ragged
@@ -33,8 +36,23 @@ class DeviceInfo:
     """Bytes of shared memory that one block can have."""
 
 
+class Elsewhere(Protocol):
+    """A device of another machine, for which a host side is being recorded. Its tensors are on the CPU."""
+
+    is_gpu: bool
+    model: str
+
+    def info(self) -> DeviceInfo: ...
+
+    def load(self, builds: ModuleBuilds, instance: Instance, is_kernel: bool) -> tuple[_native.Kernel, list[Parameter]]:
+        """The kernel takes arguments, but cannot run."""
+
+
+elsewhere: ContextVar[Elsewhere | None] = ContextVar("elsewhere", default=None)
+
+
 @functools.cache
-def _emulated(arch: str) -> DeviceInfo:
+def emulated_info(arch: str) -> DeviceInfo:
     return DeviceInfo(4, divmod(number_of(arch), 10) if arch else (0, 0), 227 * 1024)
 
 
@@ -42,8 +60,9 @@ def device_info(tensor: torch.Tensor | Ragged) -> DeviceInfo:
     """The limits of whatever would run a kernel on this tensor now, for a host side to size its launches."""
     index = _device_index(tensor, "device_info")
     if index == CPU or modes.current() == Mode.CHECKED:
-        return _emulated(modes.architecture())
-    whole = _gpu(index)
+        other = elsewhere.get()
+        return other.info() if other else emulated_info(modes.architecture())
+    whole = gpu_info(index)
     usable = _native.multiprocessors(index)
     if (recording := _native.recording()) is not None:
         recording.depend_on(usable)
@@ -52,7 +71,10 @@ def device_info(tensor: torch.Tensor | Ragged) -> DeviceInfo:
 
 def uses_cuda_source(tensor: torch.Tensor | Ragged) -> bool:
     """For a host side: whether to launch its CUDA kernels on this tensor, rather than call its `cpu=` code."""
-    return _device_index(tensor, "uses_cuda_source") != CPU or modes.current() is not Mode.NORMAL
+    if _device_index(tensor, "uses_cuda_source") != CPU:
+        return True
+    other = elsewhere.get()
+    return other.is_gpu if other else modes.current() is not Mode.NORMAL
 
 
 def _device_index(tensor: torch.Tensor | Ragged, asker: str) -> int:
@@ -68,7 +90,7 @@ def _part(whole: DeviceInfo, multiprocessors: int) -> DeviceInfo:
 
 
 @functools.cache
-def _gpu(index: int) -> DeviceInfo:
+def gpu_info(index: int) -> DeviceInfo:
     if torch.version.hip:
         raise ToolchainError("this torch is built for AMD GPUs, and ROCm is not supported. Kernels run on CPU tensors")
     gpu: Any = torch.cuda.get_device_properties(index)
@@ -81,7 +103,7 @@ def backend_for(device: int, key: int) -> Backend:
         return Intercepting(backend_for(device, key - Mode.PROFILED + Mode.EMULATE), _profiler(arch))
     if device == CPU or mode == Mode.CHECKED:
         return backend_named("cpu", checked=mode == Mode.CHECKED, emulated=arch)
-    major, minor = _gpu(device).capability
+    major, minor = gpu_info(device).capability
     return backend_named(f"sm_{major}{minor}", device)
 
 

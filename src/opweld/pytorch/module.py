@@ -204,9 +204,18 @@ class _Builds(devices.TorchLaunchable):
         self._spreaders[device, mode] = Spreader(request.label, parameters, device)
         return kernel
 
+    def to_record(self, key: int) -> _native.Kernel:
+        other = devices.elsewhere.get()
+        return self._for(other)[0] if other else self[key]
+
+    def _for(self, other: devices.Elsewhere) -> tuple[_native.Kernel, list[Parameter]]:
+        return other.load(self._entry._module._builds, self._entry._instance, self._is_kernel)
+
     @private.never_compiled
     def spread(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         """The runtime asks for it: the device, then an argument for each parameter and each field."""
+        if other := devices.elsewhere.get():
+            return CPU, *Spreader(self._entry._name, self._for(other)[1], CPU).spread(arguments)
         device, mode = device_among(arguments), modes.key()
         device = self.default_device() if device is None else device
         self.on(device, mode)
@@ -218,6 +227,8 @@ class _Builds(devices.TorchLaunchable):
 
     def default_device(self) -> int:
         """The current GPU if there is one."""
+        if devices.elsewhere.get():
+            return CPU
         is_cuda = self._is_kernel or self._entry._module._builds.is_host_function(self._entry._name)
         on_gpu = is_cuda and modes.current() == modes.Mode.NORMAL and torch.cuda.is_available()
         return torch.cuda.current_device() if on_gpu else CPU

@@ -61,7 +61,7 @@ def for_gpus(code: Sequence[Binary], gpus: Sequence[str], driver: int) -> list[B
     def fitting(each: Binary, gpu: str) -> list[tuple[bool, int]]:
         # A driver runs the machine code of its whole major version, but compiles no PTX newer than itself.
         known = {"sm": driver // 1000 >= each.cuda // 1000, "compute": driver >= each.cuda}
-        targets = [target for target in each.targets if known.get(target.split("_")[0]) and _runs_on(target, gpu)]
+        targets = [target for target in each.targets if known.get(target.split("_")[0]) and runs_on(target, gpu)]
         return [(target.startswith("sm_"), number_of(target)) for target in targets]
 
     usable = [each for each in code if each.cuda and all(fitting(each, gpu) for gpu in gpus)]
@@ -91,7 +91,7 @@ def driver_version() -> int:
     return version.value
 
 
-def _runs_on(target: str, gpu: str) -> bool:
+def runs_on(target: str, gpu: str) -> bool:
     built, found = number_of(target), number_of(gpu)
     if target.endswith("a"):
         return built == found

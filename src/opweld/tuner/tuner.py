@@ -51,10 +51,15 @@ class Tuner:
         """Where its choices are committed."""
         return store.file_beside(self._file)
 
+    @property
+    def pin(self) -> Mapping[str, int] | None:
+        """The values that are pinned now."""
+        return list(self._pins.values())[-1] if self._pins else None
+
     def choose(self, case: Case) -> tuple[Values, bool]:
         """The values for a call, and whether they last: they do not if it would have been tuned, but cannot be now."""
-        if self._pins:
-            return self.first_fitting(case, self.space.fixing(list(self._pins.values())[-1])), True
+        if (pin := self.pin) is not None:
+            return self.first_fitting(case, self.space.fixing(pin)), True
         if case.is_deterministic:
             return self.first_fitting(case, self.space), True
         subject = Subject(self.name, case.device, case.size_class)

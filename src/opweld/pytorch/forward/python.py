@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
@@ -23,6 +23,9 @@ from opweld.pytorch.tensors import bind, describe, given_tensors, pack, refuse_o
 from opweld.signature.binding import Binding
 from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
 from opweld.signature.sizing import Sizing
+
+if TYPE_CHECKING:
+    from opweld.pytorch.forward.recording import Recording
 
 _dense_copy = functools.partial(torch.clone, memory_format=torch.contiguous_format)
 
@@ -110,15 +113,21 @@ class HostSide(PlanOwner):
         """Takes what `_run` does. None if the function asks not to be replayed."""
         from opweld.pytorch.forward.recording import Recording  # which most programs do without
 
-        count = len(self._names)
-        recording = Recording(self.signature, given[:count])
+        arguments, dimensions = given[: len(self._names)], given[len(self._names) :]
+        values = dict(zip(self._dimensions, dimensions, strict=True))
+        return self.record(Recording(self.signature, arguments), arguments, values)
+
+    def record(
+        self, recording: Recording, arguments: Sequence[Any], values: Mapping[str, Any]
+    ) -> tuple[Any, ...] | None:
+        """The record's words, then its kernels. `values` has the dimensions and the tuned names."""
         try:
             with recording.running():
-                returned = self._run(*recording.arguments, *given[count:])
+                returned = self._run(*recording.arguments, *(values[name] for name in self._dimensions))
         except Skipped:
             return None
         results = self._tensors(returned)
-        bind(self.signature, given[:count]).accept([describe(result) for result in results])
+        bind(self.signature, arguments).accept([describe(result) for result in results])
         return recording.encode(results)
 
     def _carefully(self, arguments: tuple[Any, ...]) -> Any:

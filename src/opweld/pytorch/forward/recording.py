@@ -118,7 +118,7 @@ class Recording(torch.overrides.TorchFunctionMode):
         self._fail(f"cannot {what}: with replay=True it {_ONLY}. Do that in a kernel, or leave replay=True out")
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, keywords = _name_of(func), kwargs or {}
+        name, keywords = name_of(func), kwargs or {}
         kind = _KINDS.get(name)
         if kind is _DESCRIPTIONS:
             return func(*args, **keywords)
@@ -203,7 +203,7 @@ class Recording(torch.overrides.TorchFunctionMode):
         raise self._refusal
 
 
-def _name_of(func: Callable[..., Any]) -> str:
+def name_of(func: Callable[..., Any]) -> str:
     """An attribute arrives as its descriptor's `__get__`. An op under `torch.ops` has its full name."""
     name = getattr(func, "__name__", "")
     if name == "__get__":

@@ -13,6 +13,7 @@ import torch
 from opweld import _native
 from opweld.kernels import modes
 from opweld.kernels.modes import Mode
+from opweld.pytorch import devices
 from opweld.pytorch.copies import expecting_copies
 from opweld.pytorch.stopwatch import Stopwatch
 from opweld.tuner.space import Values
@@ -30,6 +31,8 @@ _CHUNK = 1 << 24
 
 def device_name(device: torch.device, has_other_code: bool) -> str:
     """`has_other_code` says whether the CPU would run other code than the CUDA source, unless told to."""
+    if other := devices.elsewhere.get():
+        return other.model if other.is_gpu else _processor()
     if device.type not in ("cpu", "cuda"):
         return device.type
     if device.type == "cuda" and modes.current() is not Mode.CHECKED:

@@ -1,0 +1,1 @@
+"""`export_library`: ops as one shared library that needs no Python."""
