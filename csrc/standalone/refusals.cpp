@@ -128,6 +128,8 @@ void Call::refuse_kinds(const std::vector<Given>& tensors) const {
             fail(Fault::value, about, op_.stored.types[i], ", with ", is_open ? "at least " : "", named,
                  named == 1 ? " dimension" : " dimensions", ", got shape ",
                  shape_text(view.sizes, view.rank));
+        if (plan_.items[i].kind == Item::Kind::offsets && !view.numel)
+            fail(Fault::value, about, "the rows' offsets, from 0 to the number of values, but is empty");
     }
     for (const TypeVariable& variable : plan_.variables) {
         const uint64_t code = slots_[variable.slot].integer;
