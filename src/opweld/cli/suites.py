@@ -18,6 +18,7 @@ IN_CLONE = (
     "backbone",
     "barriers",
     "boxes",
+    "deploy",
     "detector",
     "extensions",
     "fields",
