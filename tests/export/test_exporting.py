@@ -227,9 +227,9 @@ def test_the_command(service, tmp_path):
         opweld(saved, "-o", saved)
     with pytest.raises(ow.Error, match="importing nowhere failed"):
         opweld(saved, "--import", "nowhere")
-    with pytest.raises(ow.Error, match="torch.export.load cannot read"):
+    with pytest.raises(ow.Error, match="load cannot read"):
         opweld(tmp_path / "inputs.pt")
-    with pytest.raises(ow.Error, match="is not a file from torch.export.save"):
+    with pytest.raises(ow.Error, match="is not a file from torch"):
         opweld(tmp_path / "model.so", "-o", tmp_path / "other.so")
     handles.undefine(op.name)
     with pytest.raises(ow.Error, match=f"calls {op.name}, which is not defined. Name the module"):

@@ -97,9 +97,8 @@ def _built(forward: Declared, sides: Sequence[DeclaredSide], gpus_were_asked_for
         raise (failures[1] or failures[0])[0]
     for device, side, failed in zip(_DEVICES, sides, failures, strict=True):
         if failed:
-            warn(
-                f"{len(failed)} of {len(side.functions)} builds of {name} for {device} are left out: {summary(failed[0])}"
-            )
+            count = f"{len(failed)} of {len(side.functions)}"
+            warn(f"{count} builds of {name} for {device} are left out: {summary(failed[0])}")
     return [side.stored() for side in sides]
 
 

@@ -26,7 +26,7 @@ def link(contents: bytes, path: Path) -> None:
         folder = Path(name).absolute()
         (folder / "opweld.contents").write_bytes(contents)
         symbols = ["-Xlinker", f"--version-script={_HERE / 'symbols.map'}"]
-        inputs = [_RUNTIME, "-I", folder, _HERE / "contents.S", "-ldl", "-pthread"]
+        inputs: list[str | Path] = [_RUNTIME, "-I", folder, _HERE / "contents.S", "-ldl", "-pthread"]
         try:
             host.find().run([*_FLAGS, *symbols, *inputs, "-o", folder / "library"], folder)
         except Rejected as error:
