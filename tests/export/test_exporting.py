@@ -210,14 +210,20 @@ def test_what_cannot_go_is_refused(export, tmp_path, words):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_name_that_hides_a_module_is_a_warning(tmp_path):
+    (tmp_path / "ops.py").touch()
+    with pytest.warns(UserWarning, match=r"would import .* in place of"):
+        ow.export_library(filling(unique("f")), tmp_path / "ops.so", (X,), arch="cpu")
+
+
 def test_the_command(service, tmp_path):
     def opweld(*words):
         return CliRunner().invoke(app, ["export", *map(str, words), "--arch", "cpu"], catch_exceptions=False).output
 
     op, saved = filling(unique("f")), tmp_path / "model.pt2"
     torch.export.save(torch.export.export(Model(op), (torch.ones(4),)), saved)
-    assert opweld(saved) == f"{tmp_path / 'model.so'}\n"
-    assert service.load(tmp_path / "model.so") == ""
+    assert opweld(saved) == f"{tmp_path / 'libmodel.so'}\n"
+    assert service.load(tmp_path / "libmodel.so") == ""
     assert service(op, X).tolist() == [1, 1, 1]
 
     torch.save([(torch.ones(9),)], tmp_path / "inputs.pt")
@@ -230,7 +236,7 @@ def test_the_command(service, tmp_path):
     with pytest.raises(ow.Error, match="load cannot read"):
         opweld(tmp_path / "inputs.pt")
     with pytest.raises(ow.Error, match="is not a file from torch"):
-        opweld(tmp_path / "model.so", "-o", tmp_path / "other.so")
+        opweld(tmp_path / "libmodel.so", "-o", tmp_path / "other.so")
     handles.undefine(op.name)
     with pytest.raises(ow.Error, match=f"calls {op.name}, which is not defined. Name the module"):
         opweld(saved)

@@ -119,7 +119,7 @@ def build(
 def export(
     program: Annotated[Path, typer.Argument(help="A .pt2 file from torch.export.save.", exists=True, dir_okay=False)],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="By default, the program's name with .so.")
+        Path | None, typer.Option("--output", "-o", help="By default, libNAME.so beside NAME.pt2.")
     ] = None,
     arch: Annotated[list[str] | None, typer.Option(help="A GPU architecture such as 9.0; give it for each.")] = None,
     modules: Annotated[
@@ -136,7 +136,9 @@ def export(
     """Write a saved program's ops as one shared library for libtorch. It runs with no Python and no compiler."""
     from opweld.cli import export
 
-    print(export.run(program, output or program.with_suffix(".so"), arch or (), modules or (), examples))
+    print(
+        export.run(program, output or program.with_name(f"lib{program.stem}.so"), arch or (), modules or (), examples)
+    )
 
 
 Skip = Annotated[

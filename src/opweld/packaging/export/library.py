@@ -38,7 +38,7 @@ def export_library(
 
     Args:
         ops: An op, an `ExportedProgram`, or a function or model that calls ops; or a list of those.
-        path: The file to write, such as `"ops.so"`.
+        path: The file to write, such as `"libops.so"`.
         examples: A list of calls, each a tuple of arguments; for several `ops`, a dict with such a list for each.
             A declared op takes any shapes, and needs none. An op with `replay=True` takes only the shapes, dtypes
             and scalars of its examples. A function or model is called with them, to find the ops that it uses.
@@ -46,7 +46,9 @@ def export_library(
     """
     target = Path(path)
     if target.is_dir():
-        raise IsADirectoryError(f"{target} is a folder; name the library's file, such as {target / 'ops.so'}")
+        raise IsADirectoryError(f"{target} is a folder; name the library's file, such as {target / 'libops.so'}")
+    if target.suffix == ".so" and (module := target.with_suffix(".py")).exists():
+        warn(f"Python would import {target} in place of {module}; name it lib{target.name}")
     chosen = architectures.choose_for_a_library([arch] if isinstance(arch, str | float) else arch or ())
     with settings.paused():
         found = calls.collect(ops, examples)
