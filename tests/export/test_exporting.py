@@ -1,5 +1,6 @@
 """What may be exported, what is refused, and libraries beside each other."""
 
+import functools
 import subprocess
 import uuid
 
@@ -77,6 +78,31 @@ def test_a_dynamic_program_takes_the_shapes_of_its_examples(service, export):
         service(op, torch.ones(8))
     assert service.load(export(program, [(torch.ones(9),)])) == ""
     assert [len(service(op, torch.ones(n))) for n in (3, 8)] == [3, 8]
+
+
+def test_ops_are_found_in_branches_and_where_they_write(service, export):
+    op = filling(unique("f"))
+
+    @ow.op(f"{unique('clear')}(float32[N]! x) -> ()", replay=True)
+    def clear(x):
+        x.zero_()
+
+    class Branching(torch.nn.Module):
+        def forward(self, x):
+            clear(y := x + 1)
+            return torch.cond(x.sum() > 0, lambda a: op(a), lambda a: op(a[:1]).repeat(3), (y,))
+
+    assert service.load(export(torch.export.export(Branching(), (X,)).run_decompositions({}))) == ""
+    assert [service(op, X[:n]).sum() for n in (1, 3)] == [1, 3]
+    assert service.ask("call", clear.name, X)[1][0].tolist() == [0, 0, 0]
+
+
+def test_a_function_may_write_its_example_and_define_its_op(service, export):
+    name, x = unique("f"), torch.ones(3)
+    made = functools.cache(lambda: filling(name))
+    path = export(lambda x: made()(x.zero_()), (x,))
+    assert x.tolist() == [1, 1, 1]
+    assert service.load(path) == "" and service(name, X).tolist() == [1, 1, 1]
 
 
 def test_two_libraries_share_an_op_only_if_it_is_the_same(service, export):

@@ -203,17 +203,6 @@ def is_making_a_graph() -> bool:
     return module in sys.modules and _need(module, "get_proxy_mode")() is not None
 
 
-def watching_ops(note: Callable[[Any, Sequence[Any], dict[str, Any]], None]) -> Any:
-    """A context in which `note(op, args, kwargs)` hears of each op before it runs, but not of those that it calls."""
-
-    class Watcher(_need("torch.utils._python_dispatch", "TorchDispatchMode")):  # type: ignore[misc]
-        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            note(op, args, kwargs or {})
-            return op(*args, **(kwargs or {}))
-
-    return Watcher()
-
-
 # Tensors.
 
 register_pytree = _find("torch.utils._pytree", "register_pytree_node") or (lambda *_, **__: None)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -116,6 +118,29 @@ def _copied(value: Any) -> Any:
     return value.detach().clone() if isinstance(value, torch.Tensor) else value
 
 
+@contextlib.contextmanager
+def _watching(note: Callable[[Op, Arguments], None]) -> Iterator[None]:
+    """Hears of this thread's calls just before the ops' kernels, so also inside compiled code and `torch.cond`."""
+    thread, key = threading.get_ident(), torch.DispatchKey.BackendSelect
+
+    def kernel(op: Op, keys: Any, *given: Any) -> Any:
+        if threading.get_ident() == thread:
+            note(op, op._definition.signature.complete(given))
+        return op.torch_op.redispatch(keys.remove(key), *given)
+
+    with contextlib.ExitStack() as stack:
+        for op in handles.defined().values():
+            library = torch.library.Library(op._definition.signature.namespace, "FRAGMENT")
+            stack.callback(private.destroy, library)
+            library.impl(
+                op.torch_op,
+                private.never_compiled(lambda *given, op=op: kernel(op, *given)),
+                key.name,
+                with_keyset=True,
+            )
+        yield
+
+
 def _apply(function: Callable[..., Any], example: Any) -> None:
     function(**example) if isinstance(example, Mapping) else function(*example)
 
@@ -141,15 +166,13 @@ class _Calls:
             except _Flat as taken:
                 self._add(op, taken.args[0])
 
-    def add_function(self, function: Callable[..., Any], examples: Sequence[Any]) -> None:
-        def note(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-            if op := self._ours(target):
-                self._add(op, _in_order(op, args, kwargs))
-
-        for example in examples:
-            copy = _copied(example)
-            with torch.no_grad(), private.watching_ops(note):
-                _apply(function, copy)
+    def add_function(self, function: Callable[..., Any], examples: Sequence[Any], is_again: bool = False) -> None:
+        copies, before = _copied(examples), handles.defined().keys()
+        with torch.no_grad(), _watching(self._add):
+            for example in copies:
+                _apply(function, example)
+        if handles.defined().keys() - before and not is_again:  # it defined ops, which were not watched
+            self.add_function(function, examples, is_again=True)
 
     def add_program(self, program: torch.export.ExportedProgram, examples: Sequence[Any]) -> None:
         """Shapes that are fixed are read from its graph. For the others it is run."""
