@@ -65,6 +65,19 @@ def test_a_host_side_is_told_that_its_tensors_are_on_a_gpu(stored, needs_nvrtc):
     assert [r.multiprocessors for r in only.sides[1].examples[0].records if not r.model] == [0]
 
 
+def test_a_path_that_is_only_faster_in_python_is_recorded(stored):
+    calls = []
+
+    @ow.op("exported::faster(float32[N] x) -> float32[N] out", replay=True)
+    def op(x):
+        ow.skip_replay(unless_exporting=True)
+        calls.append(x)
+        return torch.zeros_like(x)
+
+    assert [op(torch.ones(2)).sum() for _ in range(3)] == [0, 0, 0] and len(calls) == 3
+    assert stored(op, (torch.empty(5),), "cpu")[0][0].sides[0].examples[0].records
+
+
 def test_a_host_side_that_needs_python_on_a_named_gpu_is_refused(stored, needs_nvrtc):
     @ow.op("exported::skips(float32[N] x) -> float32[N] out", replay=True)
     def op(x):

@@ -115,7 +115,7 @@ def _unpad(padded: torch.Tensor, rows: ow.Ragged, B: int, N: int, L: int, thread
     arguments = (rows.offsets, B, item // unit, L * item // unit, out)
     is_cleared = False
     if out.nbytes > _MOST_UNCLEARED and N > L:
-        ow.skip_replay()  # the rows choose the launches
+        ow.skip_replay(unless_exporting=True)  # the rows choose the launches
         is_cleared = (rows.longest or N) > L
     template = (_UNITS[unit], is_huge, threads, tile)
     if is_cleared:

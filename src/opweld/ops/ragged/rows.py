@@ -93,7 +93,7 @@ def over_rows(
     plan = _plan(kind, out.dtype, count, items, shape, ow.device_info(out).multiprocessors, fitted)
     longest = items
     if items > plan.longest_whole:
-        ow.skip_replay()  # the rows choose the launches, and so the order of a sum
+        ow.skip_replay(unless_exporting=True)  # the rows choose the launches, and so the order of a sum
         longest = rows.longest or items
     if longest <= plan.longest_whole:
         plan.uncut(x, y, peaks, given, out, offsets, None, mean, *plan.sizes)

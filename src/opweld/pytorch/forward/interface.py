@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import torch
 
 from opweld import _native
-from opweld.pytorch import private
+from opweld.pytorch import devices, private
 from opweld.pytorch.copies import CopyWarning
 from opweld.signature.model import Signature
 
@@ -61,10 +61,11 @@ class Skipped(BaseException):
     """Ends a recording. No `except Exception` of the host side's stops it."""
 
 
-def skip_replay() -> None:
+def skip_replay(*, unless_exporting: bool = False) -> None:
     """In a host side with `replay=True`: calls like this one are not replayed, and run the function each time.
 
-    Call it on a path that reads values or needs torch's own ops, before it does.
+    Call it on a path that reads values or needs torch's own ops, before it does. With `unless_exporting`, the path
+    is only faster for running in Python, as when it asks for `Ragged.longest`; `ow.export_library` then records it.
     """
-    if _native.recording() is not None:
+    if _native.recording() is not None and not (unless_exporting and devices.elsewhere.get()):
         raise Skipped
