@@ -1,6 +1,9 @@
 // Builds box_tree.h's tree from the top down. A box's points are counting-sorted along their widest axis and
 // cut into four slabs of equal count, which searches as well as a k-d tree. The sort need not be exact: boxes
 // are measured afterwards, so a poor cut costs time and never an answer.
+//
+// A launch may build the trees of two batches. Where blockIdx.y is 1 it reads `others`, and all that it writes
+// lies `second_at` floats further on.
 #include "box_tree.h"
 #include "warp.h"
 
@@ -13,9 +16,9 @@ constexpr int kBins = 1 << capacity_bits(kBlockLevel), kItems = kBins / kThreads
 constexpr int kSampleBits = 5, kSamples = 1 << kSampleBits;
 constexpr int kSlices = 16;  // blocks that share the cutting of a larger box
 
-__device__ __forceinline__ float4 no_point() {
+__device__ __forceinline__ float4 no_point(int index = 0x7fffffff) {
     const float nan = __uint_as_float(0x7fc00000u);
-    return make_float4(nan, nan, nan, __int_as_float(0x7fffffff));
+    return make_float4(nan, nan, nan, __int_as_float(index));
 }
 
 // One box of one cloud's tree.
@@ -65,7 +68,7 @@ struct Members {
         if (i >= length) return no_point();
         if (stride == 4) return reinterpret_cast<const float4*>(values)[i];
         const clouds::Point p = clouds::load_point(values, i);
-        return clouds::is_finite(p) ? make_float4(p.x, p.y, p.z, __int_as_float(i)) : no_point();
+        return clouds::is_finite(p) ? make_float4(p.x, p.y, p.z, __int_as_float(i)) : no_point(i);
     }
 };
 
@@ -220,8 +223,12 @@ __device__ __forceinline__ void sort_slice(const Members& members, int slice, fl
 // measures it.
 template <typename Bound>
 __global__ void __launch_bounds__(kThreads)
-    cut_large(const float* points, const Bound* bounds, int size, int count, int numbers, int level,
-              const float* cut, float* recut, float* trees, int64_t nodes_at) {
+    cut_large(const float* points, const Bound* bounds, int size, const float* others, const Bound* other_bounds, int other_size, int count, int numbers, int level,
+              const float* cut, float* recut, float* trees, int64_t nodes_at, int64_t second_at) {
+    if (blockIdx.y) {
+        points = others, bounds = other_bounds, size = other_size;
+        cut += second_at, recut += second_at, trees += second_at;
+    }
     const int slice = blockIdx.x % (kSlices + 1);
     for (int number = blockIdx.x / (kSlices + 1); number < numbers; number += gridDim.x / (kSlices + 1)) {
         const Place place = Place::numbered(number, level, bounds, size, count);
@@ -242,7 +249,7 @@ __global__ void __launch_bounds__(kThreads)
 // a position.
 template <typename Bound>
 __global__ void __launch_bounds__(kThreads)
-    cut_small(const float* points, const Bound* bounds, int size, int count, float* cut, int64_t nodes_at) {
+    cut_small(const float* points, const Bound* bounds, int size, const float* others, const Bound* other_bounds, int other_size, int count, float* cut, int64_t nodes_at, int64_t second_at) {
     constexpr int kMostBoxes = kBins >> capacity_bits(1), kTeam = 8;
     __shared__ int4 counters[kThreads];
     __shared__ int totals[32];
@@ -251,6 +258,7 @@ __global__ void __launch_bounds__(kThreads)
     __shared__ Box warp_boxes[32];
     int* bins = reinterpret_cast<int*>(counters);
     const int t = threadIdx.x;
+    if (blockIdx.y) points = others, bounds = other_bounds, size = other_size, cut += second_at;
     const Place place = Place::numbered(blockIdx.x, kBlockLevel, bounds, size, count);
     if (!place.exists()) return;
     const Members members(points, cut, place);

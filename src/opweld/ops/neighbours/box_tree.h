@@ -1,14 +1,14 @@
-// A tree of boxes over a cloud, four children to a box: box_tree.cu builds it and three_nn.cu searches it.
+// A tree of boxes over a cloud, four children to a box: box_tree.cu builds it, and few_nearest.cu and many_nearest.cu search it.
 // The points are reordered so that box b of level l holds those from b * capacity(l) on. Level 0 is the
 // leaves.
 #pragma once
 
 #include "../clouds.h"
+#include "key.h"
 
 namespace box_tree {
 
 constexpr int kLeafBits = 4, kLeaf = 1 << kLeafBits;
-constexpr uint32_t kInfinityBits = 0x7f800000u;
 
 // A box of this level holds 2^capacity_bits points, unless it is the level's last.
 __device__ __forceinline__ constexpr int capacity_bits(int level) { return kLeafBits + 2 * level; }
@@ -33,11 +33,24 @@ struct alignas(16) Box {
         lowest_index = min(lowest_index, other.lowest_index);
     }
 
-    // A point is (x, y, z, index). One that is not finite is all NaN, which the minima and maxima pass over.
+    // A point is (x, y, z, index). One that is not finite has NaN for all three, which the minima and maxima pass over.
     __device__ __forceinline__ void include(float4 p) {
         include(Box{{p.x, p.y, p.z}, {p.x, p.y, p.z}, __float_as_int(p.w), 0});
     }
+
+    // No point inside has a lesser key.
+    __device__ __forceinline__ Key key_from(clouds::Point q) const {
+        const Box box = *this;
+        const auto gap = [&](int axis, float at) {
+            return fmaxf(fmaxf(box.low[axis] - at, at - box.high[axis]), 0.0f);
+        };
+        return Key::of(clouds::squared_length(gap(0, q.x), gap(1, q.y), gap(2, q.z)), box.lowest_index);
+    }
 };
+
+__device__ __forceinline__ Key key_of_point(float4 p, clouds::Point q) {
+    return Key::of(clouds::squared_distance({p.x, p.y, p.z}, q), __float_as_int(p.w));
+}
 
 // Where one cloud's tree is. Its leaves are whole, the last one padded with NaN. Its families are a heap,
 // whose root is the one family of level `top`, and which has at most 7/12 of a family a leaf, and one more.
@@ -56,6 +69,21 @@ struct Layout {
 
     __device__ __forceinline__ int64_t slot(int level, int box) const {
         return 4 * root + (4 * (0x55555555 & ((1 << 2 * (top - level)) - 1)) + box);
+    }
+};
+
+// Queries that have trees of their own are taken in the order of their leaves, so that neighbouring threads
+// walk the same boxes.
+struct Query {
+    clouds::Point point;
+    int64_t row;
+
+    __device__ __forceinline__ static Query at(int64_t turn, const float* queries, const float* their_trees,
+                                               clouds::Span span, int cloud) {
+        const int64_t place = turn - span.begin;
+        if (!their_trees || place < 0 || place >= span.length) return {clouds::load_point(queries, turn), turn};
+        const float4 p = reinterpret_cast<const float4*>(their_trees)[Layout(span, cloud).first_point + place];
+        return {{p.x, p.y, p.z}, span.begin + __float_as_int(p.w)};
     }
 };
 

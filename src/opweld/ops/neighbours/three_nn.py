@@ -2,32 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import NamedTuple
-
 import torch
 
 import opweld as ow
 from opweld.ops._clouds import POINTS_AND_QUERIES, Batch, Clouds, all_ragged, coordinates
-from opweld.ops._origins import in_float32
-from opweld.ops._tuning import when_asked
-from opweld.ops.neighbours.arguments import check_batches
-from opweld.ops.neighbours.box_tree import build_box_trees
-
-_kernels = ow.Module(Path("three_nn.cu"), cpu=Path("three_nn.cpp"))
-
-_ALWAYS_SCAN = 128  # points in a cloud
-_MOST_SCANNED = 8192
-_BLOCK = 128
-
-
-class Fitted(NamedTuple):
-    most_scanned_pairs: int = 2**23
-    busy_threads: int = 2**16
-
-
-_USUAL = Fitted()
-_TUNED = when_asked(_USUAL, most_scanned_pairs=(0, 2**28), busy_threads=(2**14, 2**18))
+from opweld.ops.neighbours.nearest import TUNED, USUAL, Fitted, nearest_into
 
 
 def three_nn(points: Batch, queries: Batch) -> tuple[Batch, Batch]:
@@ -47,7 +26,7 @@ def three_nn(points: Batch, queries: Batch) -> tuple[Batch, Batch]:
     replay=True,
     pure=True,
     capturable=True,
-    **_TUNED,
+    **TUNED,
 )
 def _dense(
     points: torch.Tensor, queries: torch.Tensor, B: int, N: int, Q: int, most_scanned_pairs: int, busy_threads: int
@@ -62,7 +41,7 @@ def _dense(
     replay=True,
     pure=True,
     capturable=True,
-    **_TUNED,
+    **TUNED,
 )
 def _ragged(
     points: ow.Ragged, queries: ow.Ragged, most_scanned_pairs: int, busy_threads: int
@@ -89,7 +68,7 @@ def three_nn_into(
     *,
     missing: int,
     global_indices: bool,
-    fitted: Fitted = _USUAL,
+    fitted: Fitted = USUAL,
 ) -> None:
     """Write three neighbours for each query into ``dist2`` (float32) and ``idx`` (int32).
 
@@ -98,21 +77,4 @@ def three_nn_into(
     does. Both batches have the same layout. The caller, a host side, vouches for shapes, and that all is
     contiguous.
     """
-    check_batches("three_nn", points, queries)
-    total = queries.rows
-    if total == 0 or queries.clouds == 0:
-        return
-    if points.values.dtype == torch.float64 or queries.values.dtype == torch.float64:
-        points, queries = in_float32(points, queries)
-    values, bounds, size, clouds = points
-    bound, mean = points.bounds_dtype, points.rows // clouds
-    search = (bounds, size, *queries, missing, global_indices, dist2, idx)
-    if not ow.uses_cuda_source(idx):
-        _kernels["search_clouds_cpu", bound](values, *search)
-    elif mean <= _ALWAYS_SCAN or (mean * total <= fitted.most_scanned_pairs and points.typical_size <= _MOST_SCANNED):
-        team_bits = max(min(fitted.busy_threads // total, mean // 8, 32), 4).bit_length() - 1
-        _kernels["scan_clouds", bound][-(-(total << team_bits) // _BLOCK), _BLOCK](values, *search, total, team_bits)
-    else:
-        trees, nodes_at, levels = build_box_trees(points)
-        stacks = levels * _BLOCK * 4  # a box a level may wait
-        _kernels["search_boxes", bound][-(-4 * total // _BLOCK), _BLOCK, stacks](*search, total, trees, nodes_at)
+    nearest_into("three_nn", dist2, idx, points, queries, 3, fitted, missing=missing, global_indices=global_indices)

@@ -21,6 +21,16 @@ __device__ __forceinline__ int inclusive_sum(int value) {
     return value;
 }
 
+__device__ __forceinline__ unsigned least(unsigned value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_min_sync(kAll, value);
+#else
+#pragma unroll
+    for (int step = 1; step < 32; step *= 2) value = min(value, __shfl_xor_sync(kAll, value, step));
+    return value;
+#endif
+}
+
 // Each lane owns a run of items, and `ends` is the inclusive sum of their lengths: whose are these items?
 // The compiler keeps shuffles in order, so the searches are interleaved here for their latencies to overlap.
 template <int Count>

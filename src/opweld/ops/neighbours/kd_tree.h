@@ -1,23 +1,19 @@
-// three_nn on the CPU. The points go into a k-d tree, and the queries are split by the same planes, so that
-// those in one leaf walk the tree together, eight to a vector: its unpredictable branches are paid once for
-// hundreds.
+// The CPU's index for nearest neighbours in 3-D. The points go into a k-d tree, and the queries are split by
+// the same planes, so that those in one leaf walk the tree together, eight to a vector: its unpredictable
+// branches are paid once for hundreds.
+#pragma once
+
 #include <algorithm>
 #include <memory>
 #include <vector>
 
-#include "lanes.h"
-#include "rows.h"
+#include "best.h"
 #include "scratch.h"
 
-namespace {
-
-using lanes::Floats;
-using lanes::Ints;
+namespace nearest {
 
 constexpr int kLeaf = 32;   // the most points in a leaf, and
 constexpr int kGroup = 32;  // the most packets in a group: each has a bit in a word
-constexpr float kFar = __builtin_inff();
-constexpr int kFarBits = 0x7f800000;
 
 struct alignas(16) Item {
     float at[3];
@@ -25,7 +21,7 @@ struct alignas(16) Item {
 };
 
 // The finite points among [low, high), in order. Returns how many.
-int gather_finite(const float* points, int low, int high, Item* items) {
+inline int gather_finite(const float* points, int low, int high, Item* items) {
     int count = 0;
     for (int i = low; i < high; ++i) {
         const clouds::Point p = clouds::load_point(points, i);
@@ -37,7 +33,7 @@ int gather_finite(const float* points, int low, int high, Item* items) {
 
 // Copies the items below a plane to the front of `to` and the rest to its back, with no branch. Returns how
 // many were below.
-int split(const Item* from, int count, int axis, float plane, Item* to) {
+inline int split(const Item* from, int count, int axis, float plane, Item* to) {
     Item* front = to;
     Item* back = to + count - 1;
     for (int i = 0; i < count; ++i) {
@@ -73,31 +69,26 @@ struct Box {
     }
 };
 
-// Eight queries and the best three of each. Distances are kept as their bits, which order as they do.
+// Eight queries and the best of each.
+template <int K>
 struct Packet {
     Floats at[3];
-    Ints distance[3], index[3];
+    Best<K> best;
 
     // Lanes from `count` on repeat the first query.
-    void start(const Item* queries, int count) {
+    void start(const Item* queries, int count, int k) {
         for (int lane = 0; lane < lanes::kWidth; ++lane) {
             for (int axis = 0; axis < 3; ++axis) at[axis][lane] = queries[lane < count ? lane : 0].at[axis];
         }
-        for (int j = 0; j < 3; ++j) {
-            distance[j] = Ints{} + kFarBits;
-            index[j] = Ints{} - 1;
-        }
+        best.start(k);
     }
-
-    // A true comparison is -1, so a lower index takes one off the distance and wins the tie.
-    Ints beats(Ints d, Ints i, int j) const { return d + (i < index[j]) < distance[j]; }
 
     bool reaches(const Box& box) const {
         const auto gap = [&](int axis) {
             return lanes::max(lanes::max(box.low[axis] - at[axis], at[axis] - box.high[axis]), Floats{});
         };
-        return lanes::signs(
-            beats(Ints(lanes::squared_length(gap(0), gap(1), gap(2))), Ints{} + box.lowest_index, 2));
+        const Ints distance = Ints(lanes::squared_length(gap(0), gap(1), gap(2)));
+        return lanes::signs(beats(distance, Ints{} + box.lowest_index, best.bar(), best.bar_index()));
     }
 
     Ints distance_to(const Item& p) const {
@@ -107,26 +98,22 @@ struct Packet {
     // The lanes whose neighbours could lie beyond a plane.
     Ints crossing(float plane, int axis) const {
         const Floats gap = at[axis] - plane;
-        return Ints(gap * gap) <= distance[2];
+        return Ints(gap * gap) <= best.bar();
     }
 
-    // For a leaf at a distance, most of whose points no lane wants.
-    void offer_near(const Item* items, int count) {
+    // Most points of a leaf at a distance are wanted by no lane, and are found out before any branch.
+    void offer(const Item* items, int count, bool is_home) {
+        if (K == 1 || (K == 3 && is_home)) {
+            for (int i = 0; i < count; ++i) best.offer(distance_to(items[i]), items[i].index);
+            return;
+        }
         unsigned near = 0;
         for (int i = count - 1; i >= 0; --i)
-            near = 2 * near + (lanes::signs(distance_to(items[i]) > distance[2]) != 0xff);
-        for (; near; near &= near - 1) offer(items[__builtin_ctz(near)]);
-    }
-
-    void offer(const Item& p) {
-        const Ints d = distance_to(p), i = Ints{} + p.index;
-        const Ints first = beats(d, i, 0), second = beats(d, i, 1), third = beats(d, i, 2);
-        index[2] = second ? index[1] : third ? i : index[2];
-        index[1] = first ? index[0] : second ? i : index[1];
-        index[0] = first ? i : index[0];
-        distance[2] = lanes::max(distance[1], lanes::min(distance[2], d));
-        distance[1] = lanes::max(distance[0], lanes::min(distance[1], d));
-        distance[0] = lanes::min(distance[0], d);
+            near = 2 * near + (lanes::signs(distance_to(items[i]) > best.bar()) != 0xff);
+        for (; near; near &= near - 1) {
+            const Item& p = items[__builtin_ctz(near)];
+            best.offer(distance_to(p), p.index);
+        }
     }
 };
 
@@ -140,19 +127,19 @@ class Tree {
         build(items_.get(), spare.get(), 0, count);
     }
 
-    // Calls report(queries, count, packet) until every query is answered. Both arrays are used up.
-    template <typename Report>
-    void search(Item* queries, Item* spare, int count, const Report& report, int n = 0) const {
+    // Calls report(query, best, lane) for each query. Both arrays are used up, and `packets` is room for kGroup.
+    template <int K, typename Report>
+    void search(Item* queries, Item* spare, int count, Packet<K>* packets, int k, const Report& report, int n = 0) const {
         const Node& node = nodes_[n];
         if (node.axis < 0) {
             constexpr int kMost = kGroup * lanes::kWidth;
             for (int first = 0; first < count; first += kMost)
-                search_group(queries + first, std::min(count - first, kMost), report, n);
+                search_group(queries + first, std::min(count - first, kMost), packets, k, report, n);
             return;
         }
         const int below = split(queries, count, node.axis, node.plane, spare);
-        if (below > 0) search(spare, queries, below, report, n + 1);
-        if (below < count) search(spare + below, queries + below, count - below, report, node.upper);
+        if (below > 0) search(spare, queries, below, packets, k, report, n + 1);
+        if (below < count) search(spare + below, queries + below, count - below, packets, k, report, node.upper);
     }
 
   private:
@@ -199,19 +186,19 @@ class Tree {
         return n;
     }
 
-    template <typename Report>
-    void search_group(const Item* queries, int count, const Report& report, int home) const {
-        Packet packets[kGroup];
+    template <int K, typename Report>
+    void search_group(const Item* queries, int count, Packet<K>* packets, int k, const Report& report, int home) const {
         const int size = (count - 1) / lanes::kWidth + 1;
         const auto members = [=](int p) { return std::min(count - p * lanes::kWidth, lanes::kWidth); };
-        for (int p = 0; p < size; ++p) packets[p].start(queries + p * lanes::kWidth, members(p));
+        for (int p = 0; p < size; ++p) packets[p].start(queries + p * lanes::kWidth, members(p), k);
         walk(packets, size, home);
-        for (int p = 0; p < size; ++p) report(queries + p * lanes::kWidth, members(p), packets[p]);
+        for (int i = 0; i < count; ++i) report(queries[i].index, packets[i / lanes::kWidth].best, i % lanes::kWidth);
     }
 
     // Searches the packets' own leaf, then the other child of each of its ancestors. A node is tried by the
     // packets that reached its parent.
-    void walk(Packet* packets, int size, int home) const {
+    template <int K>
+    void walk(Packet<K>* packets, int size, int home) const {
         const unsigned all = ~0u >> (32 - size);
         struct Visit {
             int node;
@@ -232,13 +219,11 @@ class Tree {
                 continue;
             }
             for (; near; near &= near - 1) {
-                Packet packet = packets[__builtin_ctz(near)];
-                if (visit.node == home) {
-                    for (int i = node.begin; i < node.end; ++i) packet.offer(items_[i]);
-                } else {
-                    packet.offer_near(&items_[node.begin], node.end - node.begin);
-                }
-                packets[__builtin_ctz(near)] = packet;
+                constexpr bool kFitsRegisters = K == 1 || K == 3;
+                std::conditional_t<kFitsRegisters, Packet<K>, Packet<K>&> packet = packets[__builtin_ctz(near)];
+                for (int i = node.begin; i < node.end; i += kLeaf)
+                    packet.offer(&items_[i], std::min(node.end - i, kLeaf), visit.node == home);
+                if constexpr (kFitsRegisters) packets[__builtin_ctz(near)] = packet;
             }
             if (height > 0) {
                 visit = stack[--height];
@@ -259,43 +244,4 @@ class Tree {
     std::vector<Node> nodes_;
 };
 
-}  // namespace
-
-template <typename Bound>
-void search_clouds_cpu(const float* points, const Bound* bounds, int size, const float* queries,
-                       const Bound* query_bounds, int query_size, int count, int missing, bool global_indices,
-                       float* dist2, int* idx) {
-    for_each_cloud(count, [&](int cloud, QueryLoop loop) {
-        const clouds::Span span = clouds::span_of(bounds, size, cloud);
-        const clouds::Span own = clouds::span_of(query_bounds, query_size, cloud);
-        if (own.length == 0) return;
-        const Tree tree(points + 3 * span.begin, span.length,
-                        own.length <= 64 ? std::max(span.length, 1) : kLeaf);
-        const int base = global_indices ? int(span.begin) : 0;
-        const auto report = [&](const Item* members, int members_count, const Packet& packet) {
-            for (int lane = 0; lane < members_count; ++lane) {
-                const int64_t slot = 3 * (own.begin + members[lane].index);
-                for (int j = 0; j < 3; ++j) {
-                    dist2[slot + j] = Floats(packet.distance[j])[lane];
-                    idx[slot + j] = base + (packet.index[j][lane] < 0 ? missing : packet.index[j][lane]);
-                }
-            }
-        };
-        // Slices bound the scratch space, yet are long enough to fill the lanes at most leaves.
-        const int slice =
-            int(std::min<int64_t>(std::max<int64_t>(1 << 15, 2 * int64_t(span.length)), 1 << 29));
-        loop(own.length, 1024, [&](int low, int high) {
-            const int room = std::min(slice, high - low);
-            const std::unique_ptr<Item[]> items = scratch<Item>(2 * size_t(room));
-            for (int start = low; start < high; start += room) {
-                const int end = std::min(start + room, high);
-                const int finite = gather_finite(queries + 3 * own.begin, start, end, items.get());
-                if (finite < end - start) {
-                    std::fill(dist2 + 3 * (own.begin + start), dist2 + 3 * (own.begin + end), kFar);
-                    std::fill(idx + 3 * (own.begin + start), idx + 3 * (own.begin + end), base + missing);
-                }
-                tree.search(items.get(), items.get() + room, finite, report);
-            }
-        });
-    });
-}
+}  // namespace nearest

@@ -1,0 +1,112 @@
+// Eight queries, one to a lane, and the nearest points to each so far. Distances are kept as their bits,
+// which order as they do.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "lanes.h"
+
+namespace nearest {
+
+using lanes::Floats;
+using lanes::Ints;
+
+constexpr float kFar = __builtin_inff();
+constexpr int kFarBits = 0x7f800000;
+
+// A true comparison is -1, so a lower index takes one off the distance and wins the tie.
+inline Ints beats(Ints distance, Ints index, Ints other_distance, Ints other_index) {
+    return distance + (index < other_index) < other_distance;
+}
+
+// Keeps k neighbours in order, for k up to K. The first K - k places hold keys that nothing beats.
+template <int K>
+class Best {
+  public:
+    void start(int k) {
+        for (int j = 0; j < K; ++j) {
+            distance_[j] = Ints{} + (j < K - k ? -1 : kFarBits);
+            index_[j] = Ints{} - 1;
+        }
+    }
+
+    // What a point must beat to get in.
+    Ints bar() const { return distance_[K - 1]; }
+    Ints bar_index() const { return index_[K - 1]; }
+
+    void offer(Ints d, int index) {
+        const Ints i = Ints{} + index;
+        Ints here = beats(d, i, distance_[K - 1], index_[K - 1]);
+#pragma GCC unroll 64
+        for (int j = K - 1; j > 0; --j) {
+            const Ints before = beats(d, i, distance_[j - 1], index_[j - 1]);
+            index_[j] = before ? index_[j - 1] : here ? i : index_[j];
+            distance_[j] = lanes::max(distance_[j - 1], lanes::min(distance_[j], d));
+            here = before;
+        }
+        index_[0] = here ? i : index_[0];
+        distance_[0] = lanes::min(distance_[0], d);
+    }
+
+    // An absent neighbour's index is -1.
+    void write(int lane, int k, float* dist2, int* idx) const {
+        for (int j = 0; j < k; ++j) {
+            dist2[j] = Floats(distance_[K - k + j])[lane];
+            idx[j] = index_[K - k + j][lane];
+        }
+    }
+
+  private:
+    Ints distance_[K], index_[K];
+};
+
+// For any k. Each lane collects what beats its bar, and drops the worse ones when it has half as many again.
+template <>
+class Best<0> {
+  public:
+    void start(int k) {
+        k_ = k;
+        bar_ = Ints{} + kFarBits;
+        bar_index_ = Ints{} - 1;
+        for (std::vector<uint64_t>& keys : keys_) keys.clear();
+    }
+
+    Ints bar() const { return bar_; }
+    Ints bar_index() const { return bar_index_; }
+
+    void offer(Ints d, int index) {
+        for (unsigned left = lanes::signs(beats(d, Ints{} + index, bar_, bar_index_)); left; left &= left - 1) {
+            const int lane = __builtin_ctz(left);
+            keys_[lane].push_back(uint64_t(d[lane]) << 32 | index);
+            if (keys_[lane].size() == k_ + k_ / 2) trim(lane);
+        }
+    }
+
+    void write(int lane, int k, float* dist2, int* idx) {
+        std::vector<uint64_t>& keys = keys_[lane];
+        if (keys.size() > k_) trim(lane);
+        std::sort(keys.begin(), keys.end());
+        for (size_t j = 0; j < size_t(k); ++j) {
+            const uint64_t key = j < keys.size() ? keys[j] : uint64_t(kFarBits) << 32 | ~0u;
+            const int bits = int(key >> 32);
+            __builtin_memcpy(dist2 + j, &bits, sizeof bits);
+            idx[j] = int(key);
+        }
+    }
+
+  private:
+    void trim(int lane) {
+        std::vector<uint64_t>& keys = keys_[lane];
+        std::nth_element(keys.begin(), keys.begin() + (k_ - 1), keys.end());
+        keys.resize(k_);
+        bar_[lane] = int(keys.back() >> 32);
+        bar_index_[lane] = int(keys.back());
+    }
+
+    Ints bar_, bar_index_;
+    size_t k_;
+    std::vector<uint64_t> keys_[lanes::kWidth];
+};
+
+}  // namespace nearest

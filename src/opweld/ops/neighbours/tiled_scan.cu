@@ -1,0 +1,121 @@
+// The nearest points in any dimension, by brute force. It is tiled like a matrix product: a block passes a
+// cloud through shared memory, a warp owns eight queries, and a lane measures four points against each. The
+// distances go from registers straight into the queries' shortlists, and are never stored.
+#include "../clouds.h"
+#include "shortlist.h"
+
+constexpr int kBlock = 256;
+constexpr int kOwnQueries = 8, kQueries = kBlock / 32 * kOwnQueries;
+constexpr int kOwnPoints = 4, kPoints = 32 * kOwnPoints;
+constexpr int kAxes = 32;         // in shared memory at a time
+constexpr int kRow = kAxes / 4 + 1;  // an odd number of float4, against bank conflicts
+
+// Copies 2^width_bits axes of `rows` points, padded with zeros. Axes 0 and 1 change places, because a squared
+// distance starts with axis 1.
+template <int Capacity>
+__device__ __forceinline__ void stage(float4 (&tile)[Capacity][kRow], const float* from, int rows, int dims,
+                                      int first_axis, int width_bits) {
+    const int column = threadIdx.x & ((1 << width_bits) - 1), step = kBlock >> width_bits;
+    const int axis = first_axis + column < 2 ? 1 - column : first_axis + column;
+#pragma unroll 8
+    for (int row = threadIdx.x >> width_bits; row < Capacity; row += step) {
+        reinterpret_cast<float*>(tile[row])[column] =
+            row < rows && axis < dims ? from[int64_t(row) * dims + axis] : 0.0f;
+    }
+}
+
+__device__ __forceinline__ float with_axis(float sum, float p, float q) { return __fmaf_rn(p - q, p - q, sum); }
+
+// gridDim.y blocks share a cloud's points, and each writes a part's results: [total, gridDim.y, k].
+template <int Rows>
+__global__ void __launch_bounds__(kBlock, 2)
+    scan_tiles(const float* points, const int64_t* bounds, int size, const float* queries,
+               const int64_t* query_bounds, int query_size, int count, int k, float* dist2, int* idx, int dims) {
+    __shared__ float4 point_tile[kPoints][kRow], query_tile[kQueries][kRow];
+    // A ragged cloud's blocks are numbered from its first row over kQueries, plus its own number.
+    const int each = (query_size + kQueries - 1) / kQueries;
+    const auto first_block = [&](int cloud) {
+        if (!query_bounds) return cloud * each;
+        return int(clouds::span_of(query_bounds, query_size, cloud).begin / kQueries) + cloud;
+    };
+    int cloud = query_bounds ? 0 : blockIdx.x / each;
+    for (int step = query_bounds ? 1 << (31 - __clz(count)) : 0; step > 0; step /= 2) {
+        if (cloud + step < count && first_block(cloud + step) <= int(blockIdx.x)) cloud += step;
+    }
+    const clouds::Span span = clouds::span_of(bounds, size, cloud);
+    const clouds::Span own = clouds::span_of(query_bounds, query_size, cloud);
+    const int64_t skipped = (int64_t(blockIdx.x) - first_block(cloud)) * kQueries;
+    if (skipped < 0 || skipped >= own.length) return;
+    const int64_t first_query = own.begin + skipped;
+    const int rows = min(int(own.length - skipped), kQueries), first_row = threadIdx.x / 32 * kOwnQueries;
+    const int mine = min(rows - first_row, kOwnQueries);
+
+    Shortlist<Rows> lists[kOwnQueries];
+    int done = 0;
+    do {
+#pragma unroll 1
+        for (int j = 0; j < mine; ++j) lists[j].start(done, k);
+        for (int first = blockIdx.y * kPoints; first < span.length; first += gridDim.y * kPoints) {
+            float sums[kOwnQueries][kOwnPoints] = {};
+            for (int axis = 0; axis < dims; axis += kAxes) {
+                const int quads = (min(dims - axis, kAxes) + 3) / 4, width_bits = 34 - __clz(quads - 1);
+                __syncthreads();
+                stage(point_tile, points + (span.begin + first) * dims, span.length - first, dims, axis,
+                      width_bits);
+                stage(query_tile, queries + first_query * dims, rows, dims, axis, width_bits);
+                __syncthreads();
+                for (int quad = 0; quad < (mine > 0 ? quads : 0); ++quad) {
+                    float4 p[kOwnPoints];
+#pragma unroll
+                    for (int i = 0; i < kOwnPoints; ++i) p[i] = point_tile[32 * i + warp::lane()][quad];
+#pragma unroll
+                    for (int j = 0; j < kOwnQueries; ++j) {
+                        const float4 q = query_tile[first_row + j][quad];
+#pragma unroll
+                        for (int i = 0; i < kOwnPoints; ++i) {
+                            const float sum = with_axis(with_axis(sums[j][i], p[i].x, q.x), p[i].y, q.y);
+                            sums[j][i] = with_axis(with_axis(sum, p[i].z, q.z), p[i].w, q.w);
+                        }
+                    }
+                }
+            }
+            // The sums move up a place each turn, so that this loop is compiled once and they stay in
+            // registers.
+#pragma unroll 1
+            for (int j = 0; j < mine; ++j) {
+                Shortlist<Rows> list = lists[j];
+#pragma unroll
+                for (int i = 0; i < kOwnPoints; ++i) {
+                    const int index = first + 32 * i + warp::lane();
+                    list.offer(index < span.length ? Key::of(sums[0][i], index) : Key::none());
+#pragma unroll
+                    for (int later = 1; later < kOwnQueries; ++later) sums[later - 1][i] = sums[later][i];
+                }
+                lists[j] = list;
+            }
+        }
+#pragma unroll 1
+        for (int j = 0; j < mine; ++j) {
+            const int64_t slot = ((first_query + first_row + j) * gridDim.y + blockIdx.y) * k + done;
+            lists[j].write(dist2 + slot, idx + slot);
+        }
+    } while (Rows == kMostRows && k - (done += Shortlist<Rows>::kCapacity) > 0);
+}
+
+// A warp picks a query's k nearest from the `found` that its parts hold.
+template <int Rows>
+__global__ void merge_parts(const float* part_dist2, const int* part_idx, int found, int k, float* dist2, int* idx,
+                            int64_t total) {
+    const int64_t query = warp::number();
+    if (query >= total) return;
+    Shortlist<Rows> list;
+    int done = 0;
+    do {
+        list.start(done, k);
+        for (int first = 0; first < found; first += 32) {
+            const int64_t slot = query * found + first + warp::lane();
+            list.offer(first + warp::lane() < found ? Key::of(part_dist2[slot], part_idx[slot]) : Key::none());
+        }
+        list.write(dist2 + query * k + done, idx + query * k + done);
+    } while (Rows == kMostRows && k - (done += list.kCapacity) > 0);
+}
