@@ -37,6 +37,11 @@ class Clouds(NamedTuple):
         return cls(values, counts, values.shape[0], counts.shape[0])
 
     @property
+    def dims(self) -> int:
+        """How many coordinates a point has."""
+        return self.values.shape[-1]
+
+    @property
     def rows(self) -> int:
         """How many rows all the clouds have together."""
         return self.size * self.clouds if self.bounds is None else self.size

@@ -1,7 +1,7 @@
-"""Rounds float64 clouds to float32, in which the searches compute, without losing their detail.
+"""Brings clouds to the form in which the searches compute: float32, with three dimensions or more.
 
-At map coordinates float32 has steps of half a metre. So each cloud is first moved to an origin of its own, which
-is found on the device. The caller, a host side, vouches for shapes, and that all is contiguous.
+At map coordinates float32 has steps of half a metre. So a float64 cloud is first moved to an origin of its own,
+which is found on the device. The caller, a host side, vouches for shapes, and that all is contiguous.
 """
 
 from __future__ import annotations
@@ -22,16 +22,28 @@ _BLOCK = 256
 def in_float32(points: Clouds, *queries: Clouds, hidden: float = 0) -> list[Clouds]:
     """The points and the queries, moved alike. Points whose squared length was under ``hidden`` become NaN.
 
-    A row of queries may hold several points.
+    Points have one dimension or more, and three if any are to be hidden. A row of queries may hold several.
     """
-    origins = points.values.new_empty(points.clouds, 3, dtype=torch.float64)
-    _kernels["find_origins", points.values.dtype, points.bounds_dtype][points.clouds, _WITNESSES](*points[:3], origins)
+    dims = points.dims
+    origins = points.values.new_empty(points.clouds, dims, dtype=torch.float64)
+    find = _kernels["find_origins", points.values.dtype, points.bounds_dtype]
+    find[points.clouds, _WITNESSES](*points[:3], dims, origins)
 
     def moved(batch: Clouds) -> Clouds:
         out = torch.empty_like(batch.values, dtype=torch.float32)
         kernel = _kernels["move_points", batch.values.dtype, batch.bounds_dtype]
-        total = out.numel() // 3
-        kernel[-(-total // _BLOCK), _BLOCK](*batch, total, total // max(batch.rows, 1), origins, hidden, out)
+        total = out.numel() // dims
+        kernel[-(-total // _BLOCK), _BLOCK](*batch, dims, total, total // max(batch.rows, 1), origins, hidden, out)
         return batch._replace(values=out)
 
     return [moved(batch) for batch in (points, *queries)]
+
+
+def in_three_dimensions(batch: Clouds) -> Clouds:
+    """float32 points of one or two dimensions, padded with zeros, which change no distance. Others as they are."""
+    if batch.dims >= 3:
+        return batch
+    out = batch.values.new_empty(*batch.values.shape[:-1], 3)
+    total = out.numel() // 3
+    _kernels.pad_points[-(-total // _BLOCK), _BLOCK](batch.values, batch.dims, total, out)
+    return batch._replace(values=out)

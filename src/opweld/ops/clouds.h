@@ -41,6 +41,15 @@ CLOUDS_INLINE float squared_distance(PointOf<U> a, PointOf<V> b) {
     return squared_length(float(a.x - b.x), float(a.y - b.y), float(a.z - b.z));
 }
 
+// In more dimensions each further difference is added in turn, so a sum so far never exceeds the whole.
+CLOUDS_INLINE float add_square(float sum, float difference) {
+#ifdef __CUDA_ARCH__
+    return __fmaf_rn(difference, difference, sum);
+#else
+    return __builtin_fmaf(difference, difference, sum);
+#endif
+}
+
 // Zero times a coordinate is NaN unless the coordinate is finite.
 CLOUDS_INLINE bool is_finite(Point p) { return p.x * 0.0f + p.y * 0.0f + p.z * 0.0f == 0.0f; }
 
