@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,9 +12,18 @@ from hypothesis import strategies as st
 
 import opweld as ow
 from opweld.cli import scenes
+from opweld.ops.neighbours import nearest
 
 SCANS = ["kitti_000008_fov.bin", "kitti_000000.bin", "kitti_000001.bin", "nuscenes_sweep.pcd.bin"]
 TARGETS = ["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)]
+# For as few queries as a test can afford, the CUDA source chooses brute force: "tree" overrules it.
+ROUTES = [
+    ("cpu", "chosen"),
+    ("emulated", "chosen"),
+    ("emulated", "tree"),
+    pytest.param("cuda", "chosen", marks=pytest.mark.gpu),
+    pytest.param("cuda", "tree", marks=pytest.mark.gpu),
+]
 
 
 def device_of(target):
@@ -30,6 +40,18 @@ def run(target, op, *args):
     with running_on(target):
         results = op(*moved)
     return tuple(r.to("cpu") for r in results) if isinstance(results, tuple) else results.to("cpu")
+
+
+def run_by(target, route, op, *args):
+    if route == "chosen":
+        return run(target, op, *args)
+    # The default dtype is part of a record's key, so the other route's launches are not replayed.
+    torch.set_default_dtype(torch.float64)
+    try:
+        with mock.patch.object(nearest, "_MOST_SCANNED", -1):
+            return run(target, op, *args)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 @functools.cache

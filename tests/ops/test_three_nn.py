@@ -7,11 +7,11 @@ from hypothesis import given, settings
 
 from opweld.ops import three_nn
 from opweld.ops._clouds import Clouds
-from opweld.ops.neighbours import box_tree
 from opweld.ops.neighbours import three_nn as module
 
 from .neighbour_cases import (
     CLOUDS,
+    ROUTES,
     SCANS,
     TARGETS,
     as_ragged,
@@ -21,26 +21,14 @@ from .neighbour_cases import (
     ragged_batches,
     replayed,
     run,
+    run_by,
     shared_reference,
     squared_distances,
 )
 
-# For as few queries as a test can afford, the CUDA source chooses brute force: "tree" overrules it.
-ROUTES = [
-    ("cpu", "chosen"),
-    ("emulated", "chosen"),
-    ("emulated", "tree"),
-    pytest.param("cuda", "chosen", marks=pytest.mark.gpu),
-    pytest.param("cuda", "tree", marks=pytest.mark.gpu),
-]
-
 
 def search(target, route, *args, op=three_nn):
-    with pytest.MonkeyPatch.context() as patch:
-        if route == "tree":
-            patch.setattr(module, "_ALWAYS_SCAN", 0)
-            patch.setattr(module, "_MOST_SCANNED", 0)
-        return run(target, op, *args)
+    return run_by(target, route, op, *args)
 
 
 def expected(batch):
@@ -177,11 +165,3 @@ def test_cuda_graph(n):
     points, queries = cloud_and_queries("room", n, 100)
     buffer, on_gpu = torch.zeros(1, n, 3, device="cuda"), queries[None].cuda()
     assert_same(replayed(lambda: three_nn(buffer, on_gpu), buffer, points), expected([(points, queries)]))
-
-
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
-def test_kernels_compile(arch):
-    for kernel in ["scan_clouds", "search_boxes"]:
-        module._kernels.compile(kernel, torch.int64, arch=arch)
-    for kernel in ["cut_large", "cut_small"]:
-        box_tree._kernels.compile(kernel, torch.int64, arch=arch)

@@ -47,7 +47,9 @@ def _backward(grad_dist2: Batch, points: Batch, queries: Batch, idx: Batch) -> d
     capturable=True,
     **TUNED,
 )
-def _dense(points: Tensor, queries: Tensor, k: int, most_scanned_pairs: int, busy_threads: int) -> tuple[Tensor, Tensor]:
+def _dense(
+    points: Tensor, queries: Tensor, k: int, most_scanned_pairs: int, busy_threads: int
+) -> tuple[Tensor, Tensor]:
     return _search(Clouds.of(points), Clouds.of(queries), k, Fitted(most_scanned_pairs, busy_threads))
 
 

@@ -54,7 +54,7 @@ def nearest_into(
 ) -> None:
     """Writes ``k`` neighbours for each query. Stacked batches and the last two arguments are for three_nn alone."""
     check_batches(op, points, queries)
-    total, dims = queries.rows, points.values.shape[-1]
+    total, dims = queries.rows, points.dims
     if total == 0 or queries.clouds == 0 or k == 0:
         return
     if points.values.dtype == torch.float64 or queries.values.dtype == torch.float64:
@@ -90,7 +90,7 @@ def nearest_both_ways(op: str, a: Clouds, b: Clouds, fitted: Fitted) -> tuple[to
         [side.values.new_empty(side.values.shape[:-1], dtype=dtype) for dtype in (torch.float32, torch.int32)]
         for side in (a, b)
     )
-    together = a.values.shape[-1] == 3 and a.values.dtype == torch.float32 and a.rows and b.rows and a.clouds
+    together = a.dims == 3 and a.values.dtype == torch.float32 and a.rows and b.rows and a.clouds
     if together and not ow.uses_cuda_source(a.values):
         _few["search_both_ways_cpu"](*a[:3], *from_a, *b[:3], *from_b, a.clouds)
     elif together and _trees_pay(a, b, fitted) and _trees_pay(b, a, fitted):
@@ -128,6 +128,6 @@ def _scan_tiles(
     # Too few queries to fill the GPU share their clouds out in parts, each much longer than its results.
     parts = max(min(fitted.busy_threads // (blocks * _TILE_BLOCK), points.typical_size // max(_TILE_POINTS, 8 * k)), 1)
     found = (dist2, idx) if parts == 1 else (dist2.new_empty(total, parts * k), idx.new_empty(total, parts * k))
-    _tiled["scan_tiles", rows][(blocks, parts), _TILE_BLOCK](*points[:3], *queries, k, *found, points.values.shape[-1])
+    _tiled["scan_tiles", rows][(blocks, parts), _TILE_BLOCK](*points[:3], *queries, k, *found, points.dims)
     if parts > 1:
         _tiled["merge_parts", rows][-(-32 * total // _BLOCK), _BLOCK](*found, parts * k, k, dist2, idx, total)

@@ -4,10 +4,12 @@
 #include "../clouds.h"
 #include "shortlist.h"
 
+using clouds::add_square;
+
 constexpr int kBlock = 256;
 constexpr int kOwnQueries = 8, kQueries = kBlock / 32 * kOwnQueries;
 constexpr int kOwnPoints = 4, kPoints = 32 * kOwnPoints;
-constexpr int kAxes = 32;         // in shared memory at a time
+constexpr int kAxes = 32;            // in shared memory at a time
 constexpr int kRow = kAxes / 4 + 1;  // an odd number of float4, against bank conflicts
 
 // Copies 2^width_bits axes of `rows` points, padded with zeros. Axes 0 and 1 change places, because a squared
@@ -24,13 +26,12 @@ __device__ __forceinline__ void stage(float4 (&tile)[Capacity][kRow], const floa
     }
 }
 
-__device__ __forceinline__ float with_axis(float sum, float p, float q) { return __fmaf_rn(p - q, p - q, sum); }
-
 // gridDim.y blocks share a cloud's points, and each writes a part's results: [total, gridDim.y, k].
 template <int Rows>
 __global__ void __launch_bounds__(kBlock, 2)
     scan_tiles(const float* points, const int64_t* bounds, int size, const float* queries,
-               const int64_t* query_bounds, int query_size, int count, int k, float* dist2, int* idx, int dims) {
+               const int64_t* query_bounds, int query_size, int count, int k, float* dist2, int* idx,
+               int dims) {
     __shared__ float4 point_tile[kPoints][kRow], query_tile[kQueries][kRow];
     // A ragged cloud's blocks are numbered from its first row over kQueries, plus its own number.
     const int each = (query_size + kQueries - 1) / kQueries;
@@ -73,8 +74,8 @@ __global__ void __launch_bounds__(kBlock, 2)
                         const float4 q = query_tile[first_row + j][quad];
 #pragma unroll
                         for (int i = 0; i < kOwnPoints; ++i) {
-                            const float sum = with_axis(with_axis(sums[j][i], p[i].x, q.x), p[i].y, q.y);
-                            sums[j][i] = with_axis(with_axis(sum, p[i].z, q.z), p[i].w, q.w);
+                            const float sum = add_square(add_square(sums[j][i], p[i].x - q.x), p[i].y - q.y);
+                            sums[j][i] = add_square(add_square(sum, p[i].z - q.z), p[i].w - q.w);
                         }
                     }
                 }
@@ -104,8 +105,8 @@ __global__ void __launch_bounds__(kBlock, 2)
 
 // A warp picks a query's k nearest from the `found` that its parts hold.
 template <int Rows>
-__global__ void merge_parts(const float* part_dist2, const int* part_idx, int found, int k, float* dist2, int* idx,
-                            int64_t total) {
+__global__ void merge_parts(const float* part_dist2, const int* part_idx, int found, int k, float* dist2,
+                            int* idx, int64_t total) {
     const int64_t query = warp::number();
     if (query >= total) return;
     Shortlist<Rows> list;
@@ -114,7 +115,8 @@ __global__ void merge_parts(const float* part_dist2, const int* part_idx, int fo
         list.start(done, k);
         for (int first = 0; first < found; first += 32) {
             const int64_t slot = query * found + first + warp::lane();
-            list.offer(first + warp::lane() < found ? Key::of(part_dist2[slot], part_idx[slot]) : Key::none());
+            list.offer(first + warp::lane() < found ? Key::of(part_dist2[slot], part_idx[slot])
+                                                    : Key::none());
         }
         list.write(dist2 + query * k + done, idx + query * k + done);
     } while (Rows == kMostRows && k - (done += list.kCapacity) > 0);
