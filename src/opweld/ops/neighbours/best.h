@@ -1,4 +1,4 @@
-// Eight queries, one to a lane, and the nearest points to each so far. Distances are kept as their bits,
+// The nearest points so far to each of eight queries, one to a lane. Distances are kept as their bits,
 // which order as they do.
 #pragma once
 
@@ -35,8 +35,7 @@ class Best {
     Ints bar() const { return distance_[K - 1]; }
     Ints bar_index() const { return index_[K - 1]; }
 
-    void offer(Ints d, int index) {
-        const Ints i = Ints{} + index;
+    void offer(Ints d, Ints i) {
         Ints here = beats(d, i, distance_[K - 1], index_[K - 1]);
 #pragma GCC unroll 64
         for (int j = K - 1; j > 0; --j) {
@@ -75,10 +74,10 @@ class Best<0> {
     Ints bar() const { return bar_; }
     Ints bar_index() const { return bar_index_; }
 
-    void offer(Ints d, int index) {
-        for (unsigned left = lanes::signs(beats(d, Ints{} + index, bar_, bar_index_)); left; left &= left - 1) {
+    void offer(Ints d, Ints i) {
+        for (unsigned left = lanes::signs(beats(d, i, bar_, bar_index_)); left; left &= left - 1) {
             const int lane = __builtin_ctz(left);
-            keys_[lane].push_back(uint64_t(d[lane]) << 32 | index);
+            keys_[lane].push_back(uint64_t(d[lane]) << 32 | i[lane]);
             if (keys_[lane].size() == k_ + k_ / 2) trim(lane);
         }
     }

@@ -1,24 +1,18 @@
-// The CPU's index for nearest neighbours in 3-D. The points go into a k-d tree, and the queries are split by
-// the same planes, so that those in one leaf walk the tree together, eight to a vector: its unpredictable
-// branches are paid once for hundreds.
+// The CPU's index for nearest neighbours in 3-D: a k-d tree. Queries that lie together walk it together,
+// eight to a vector, so that its unpredictable branches are paid once for many. They are grouped by splitting
+// them at the tree's own planes, or, if they have a tree too, by its leaves.
 #pragma once
 
 #include <algorithm>
 #include <memory>
 #include <vector>
 
-#include "best.h"
+#include "packet.h"
 #include "scratch.h"
 
 namespace nearest {
 
-constexpr int kLeaf = 32;   // the most points in a leaf, and
 constexpr int kGroup = 32;  // the most packets in a group: each has a bit in a word
-
-struct alignas(16) Item {
-    float at[3];
-    int index;
-};
 
 // The finite points among [low, high), in order. Returns how many.
 inline int gather_finite(const float* points, int low, int high, Item* items) {
@@ -34,88 +28,18 @@ inline int gather_finite(const float* points, int low, int high, Item* items) {
 // Copies the items below a plane to the front of `to` and the rest to its back, with no branch. Returns how
 // many were below.
 inline int split(const Item* from, int count, int axis, float plane, Item* to) {
-    Item* front = to;
-    Item* back = to + count - 1;
-    for (int i = 0; i < count; ++i) {
-        const bool below = from[i].at[axis] < plane;
-        *front = *back = from[i];
-        front += below;
-        back += below - 1;
+    int64_t below = 0;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) {
+        const bool is_below = from[i].at[axis] < plane;
+        Corner whole;  // or the compiler copies field by field
+        __builtin_memcpy(&whole, from + i, sizeof whole);
+        __builtin_memcpy(to + below, &whole, sizeof whole);
+        __builtin_memcpy(to + below + count - 1 - i, &whole, sizeof whole);
+        below += is_below;
     }
-    return int(front - to);
+    return int(below);
 }
-
-struct Box {
-    float low[3] = {kFar, kFar, kFar}, high[3] = {-kFar, -kFar, -kFar};
-    int lowest_index = 0x7fffffff;  // lets a search skip duplicates that would lose the tie
-
-    void include(const float* other_low, const float* other_high, int index) {
-        for (int axis = 0; axis < 3; ++axis) {
-            low[axis] = lanes::min(low[axis], other_low[axis]);
-            high[axis] = lanes::max(high[axis], other_high[axis]);
-        }
-        lowest_index = lanes::min(lowest_index, index);
-    }
-
-    static Box around(const Item* items, int count, int stride = 1) {
-        Box box;
-        for (int i = 0; i < count; i += stride) box.include(items[i].at, items[i].at, items[i].index);
-        return box;
-    }
-
-    int widest_axis() const {
-        const float x = high[0] - low[0], y = high[1] - low[1], z = high[2] - low[2];
-        return z > x && z > y ? 2 : y > x;
-    }
-};
-
-// Eight queries and the best of each.
-template <int K>
-struct Packet {
-    Floats at[3];
-    Best<K> best;
-
-    // Lanes from `count` on repeat the first query.
-    void start(const Item* queries, int count, int k) {
-        for (int lane = 0; lane < lanes::kWidth; ++lane) {
-            for (int axis = 0; axis < 3; ++axis) at[axis][lane] = queries[lane < count ? lane : 0].at[axis];
-        }
-        best.start(k);
-    }
-
-    bool reaches(const Box& box) const {
-        const auto gap = [&](int axis) {
-            return lanes::max(lanes::max(box.low[axis] - at[axis], at[axis] - box.high[axis]), Floats{});
-        };
-        const Ints distance = Ints(lanes::squared_length(gap(0), gap(1), gap(2)));
-        return lanes::signs(beats(distance, Ints{} + box.lowest_index, best.bar(), best.bar_index()));
-    }
-
-    Ints distance_to(const Item& p) const {
-        return Ints(lanes::squared_length(p.at[0] - at[0], p.at[1] - at[1], p.at[2] - at[2]));
-    }
-
-    // The lanes whose neighbours could lie beyond a plane.
-    Ints crossing(float plane, int axis) const {
-        const Floats gap = at[axis] - plane;
-        return Ints(gap * gap) <= best.bar();
-    }
-
-    // Most points of a leaf at a distance are wanted by no lane, and are found out before any branch.
-    void offer(const Item* items, int count, bool is_home) {
-        if (K == 1 || (K == 3 && is_home)) {
-            for (int i = 0; i < count; ++i) best.offer(distance_to(items[i]), items[i].index);
-            return;
-        }
-        unsigned near = 0;
-        for (int i = count - 1; i >= 0; --i)
-            near = 2 * near + (lanes::signs(distance_to(items[i]) > best.bar()) != 0xff);
-        for (; near; near &= near - 1) {
-            const Item& p = items[__builtin_ctz(near)];
-            best.offer(distance_to(p), p.index);
-        }
-    }
-};
 
 class Tree {
   public:
@@ -127,9 +51,13 @@ class Tree {
         build(items_.get(), spare.get(), 0, count);
     }
 
-    // Calls report(query, best, lane) for each query. Both arrays are used up, and `packets` is room for kGroup.
+    int finite_points() const { return nodes_[0].end; }
+    int nodes() const { return int(nodes_.size()); }
+
+    // Calls report(query, best, lane) for each query. Both arrays are used up; `packets` is room for kGroup.
     template <int K, typename Report>
-    void search(Item* queries, Item* spare, int count, Packet<K>* packets, int k, const Report& report, int n = 0) const {
+    void search(Item* queries, Item* spare, int count, Packet<K>* packets, int k, const Report& report,
+                int n = 0) const {
         const Node& node = nodes_[n];
         if (node.axis < 0) {
             constexpr int kMost = kGroup * lanes::kWidth;
@@ -139,7 +67,20 @@ class Tree {
         }
         const int below = split(queries, count, node.axis, node.plane, spare);
         if (below > 0) search(spare, queries, below, packets, k, report, n + 1);
-        if (below < count) search(spare + below, queries + below, count - below, packets, k, report, node.upper);
+        if (below < count)
+            search(spare + below, queries + below, count - below, packets, k, report, node.upper);
+    }
+
+    // Likewise for the points in the leaves among nodes [low, high) of `queries`, which may be this tree.
+    template <int K, typename Report>
+    void search(const Tree& queries, int low, int high, Packet<K>* packets, int k,
+                const Report& report) const {
+        for (int n = low; n < high; ++n) {
+            const Node& leaf = queries.nodes_[n];
+            if (leaf.axis >= 0 || leaf.end == leaf.begin) continue;
+            const int home = &queries == this ? n : leaf_at(0.5f * leaf.box.low + 0.5f * leaf.box.high);
+            search_group(&queries.items_[leaf.begin], leaf.end - leaf.begin, packets, k, report, home);
+        }
     }
 
   private:
@@ -162,13 +103,18 @@ class Tree {
             return n;
         }
         // The mean of a sample is a good plane for little work. Where it is not, the median bounds the depth.
-        const int stride = 1 + count / 16;
-        int axis = Box::around(from + begin, count, stride).widest_axis(), samples = 0;
-        double sum = 0;
-        for (int i = begin; i < end; i += stride, ++samples) sum += from[i].at[axis];
-        float plane = float(sum / samples);
+        constexpr int kSamples = 16;
+        Box sampled;
+        Corner mean = {};
+        for (int64_t i = 0; i < kSamples; ++i) {
+            const Item& item = from[begin + (2 * i + 1) * count / (2 * kSamples)];
+            sampled.include(item);
+            mean += item.corner() * (1.0f / kSamples);
+        }
+        int axis = sampled.widest_axis();
+        float plane = mean[axis];
         int below = split(from + begin, count, axis, plane, to + begin);
-        if (std::min(below, count - below) <= count / 8) {
+        if (std::min(below, count - below) <= count / 16) {
             axis = Box::around(to + begin, count).widest_axis();
             below = count / 2;
             std::nth_element(to + begin, to + begin + below, to + end, [axis](const Item& a, const Item& b) {
@@ -178,7 +124,7 @@ class Tree {
         }
         const int lower = build(to, from, begin, begin + below), upper = build(to, from, begin + below, end);
         Box box = nodes_[lower].box;
-        box.include(nodes_[upper].box.low, nodes_[upper].box.high, nodes_[upper].box.lowest_index);
+        box.include(nodes_[upper].box);
         nodes_[n] = {box, axis, plane, upper, begin, end, 0, 0};
         nodes_[lower].parent = nodes_[upper].parent = n;
         nodes_[lower].sibling = upper;
@@ -186,17 +132,25 @@ class Tree {
         return n;
     }
 
-    template <int K, typename Report>
-    void search_group(const Item* queries, int count, Packet<K>* packets, int k, const Report& report, int home) const {
-        const int size = (count - 1) / lanes::kWidth + 1;
-        const auto members = [=](int p) { return std::min(count - p * lanes::kWidth, lanes::kWidth); };
-        for (int p = 0; p < size; ++p) packets[p].start(queries + p * lanes::kWidth, members(p), k);
-        walk(packets, size, home);
-        for (int i = 0; i < count; ++i) report(queries[i].index, packets[i / lanes::kWidth].best, i % lanes::kWidth);
+    int leaf_at(Corner at) const {
+        int n = 0;
+        while (nodes_[n].axis >= 0) n = at[nodes_[n].axis] < nodes_[n].plane ? n + 1 : nodes_[n].upper;
+        return n;
     }
 
-    // Searches the packets' own leaf, then the other child of each of its ancestors. A node is tried by the
-    // packets that reached its parent.
+    template <int K, typename Report>
+    void search_group(const Item* queries, int count, Packet<K>* packets, int k, const Report& report,
+                      int home) const {
+        const int size = (count - 1) / lanes::kWidth + 1;
+        for (int p = 0; p < size; ++p)
+            packets[p].start(queries + p * lanes::kWidth, count - p * lanes::kWidth, k);
+        walk(packets, size, home);
+        for (int i = 0; i < count; ++i)
+            report(queries[i].index, packets[i / lanes::kWidth].best, i % lanes::kWidth);
+    }
+
+    // Searches one leaf, then the other child of each of its ancestors. A node is tried by the packets that
+    // reached its parent.
     template <int K>
     void walk(Packet<K>* packets, int size, int home) const {
         const unsigned all = ~0u >> (32 - size);
@@ -204,14 +158,13 @@ class Tree {
             int node;
             unsigned packets;
         };
-        Visit stack[192];  // a child has at most 7/8 of its parent's points
+        Visit stack[400];  // a child has at most 15/16 of its parent's points
         int height = 0;
         for (Visit visit = {home, all};;) {
             const Node& node = nodes_[visit.node];
-            const Box box = node.box;
             unsigned near = 0;
             for (unsigned left = visit.packets; left; left &= left - 1)
-                near |= left & -left & -unsigned(packets[__builtin_ctz(left)].reaches(box));
+                near |= left & -left & -unsigned(packets[__builtin_ctz(left)].reaches(node.box));
             if (near && node.axis >= 0) {
                 const bool lower_first = packets[__builtin_ctz(near)].at[node.axis][0] <= node.plane;
                 stack[height++] = {lower_first ? node.upper : visit.node + 1, near};
@@ -219,11 +172,10 @@ class Tree {
                 continue;
             }
             for (; near; near &= near - 1) {
-                constexpr bool kFitsRegisters = K == 1 || K == 3;
-                std::conditional_t<kFitsRegisters, Packet<K>, Packet<K>&> packet = packets[__builtin_ctz(near)];
-                for (int i = node.begin; i < node.end; i += kLeaf)
-                    packet.offer(&items_[i], std::min(node.end - i, kLeaf), visit.node == home);
-                if constexpr (kFitsRegisters) packets[__builtin_ctz(near)] = packet;
+                for (int i = node.begin; i < node.end; i += kLeaf) {
+                    packets[__builtin_ctz(near)].offer(&items_[i], std::min(node.end - i, kLeaf),
+                                                       visit.node == home);
+                }
             }
             if (height > 0) {
                 visit = stack[--height];
@@ -232,9 +184,10 @@ class Tree {
             for (Ints crossing = {}; !lanes::signs(crossing);) {
                 if (home == 0) return;
                 visit = {nodes_[home].sibling, all};
+                const float side = visit.node > home ? 1.0f : -1.0f;
                 home = nodes_[home].parent;
                 for (int p = 0; p < size; ++p)
-                    crossing |= packets[p].crossing(nodes_[home].plane, nodes_[home].axis);
+                    crossing |= packets[p].crossing(nodes_[home].plane, nodes_[home].axis, side);
             }
         }
     }

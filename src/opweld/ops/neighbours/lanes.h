@@ -8,6 +8,7 @@ namespace lanes {
 constexpr int kWidth = 8;
 using Floats = float __attribute__((vector_size(4 * kWidth)));
 using Ints = int __attribute__((vector_size(4 * kWidth)));
+using Words = unsigned __attribute__((vector_size(4 * kWidth)));
 
 inline Floats load(const float* from) {
     Floats v;

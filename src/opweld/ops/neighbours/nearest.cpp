@@ -1,10 +1,16 @@
 // The nearest points on the CPU: through kd_tree.h's tree in 3-D, else by brute force. K is as in best.h.
+#include <optional>
+
 #include "kd_tree.h"
 #include "rows.h"
 
 using namespace nearest;
 
 namespace {
+
+// Points cost least when only the nearest is wanted, so its leaves are larger.
+template <int K>
+constexpr int kLeafFor = K == 1 ? kLeaf : kLeaf / 2;
 
 // Where one cloud's answers go. `base` is added to each index, and `missing` stands for an absent one.
 struct Results {
@@ -26,11 +32,25 @@ struct Results {
     }
 };
 
+// For `count` queries that have a tree.
+template <int K>
+void search_leaves(const Tree& tree, const Tree& queries, int count, const Results& results, QueryLoop loop) {
+    if (queries.finite_points() < count) results.clear(0, count);
+    loop(queries.nodes(), 128, [&](int low, int high) {
+        Packet<K> packets[kLeaf / lanes::kWidth];
+        tree.search(queries, low, high, packets, results.k, results);
+    });
+}
+
 template <int K>
 void search_cloud(const float* points, int length, const float* queries, int count, const Results& results,
                   QueryLoop loop) {
     if (count == 0) return;
-    const Tree tree(points, length, count <= 64 && K == 3 ? std::max(length, 1) : kLeaf);
+    if (points == queries && length == count) {
+        const Tree tree(points, length, kLeafFor<K>);
+        return search_leaves<K>(tree, tree, count, results, loop);
+    }
+    const Tree tree(points, length, count <= 64 ? std::max(length, 1) : kLeafFor<K>);
     // Slices bound the scratch space, yet are long enough to fill the lanes at most leaves.
     const int slice = int(std::min<int64_t>(std::max<int64_t>(1 << 15, 2 * int64_t(length)), 1 << 29));
     loop(count, 1024, [&](int low, int high) {
@@ -63,7 +83,8 @@ void scan_cloud(const float* points, int length, const float* queries, int count
         for (Best<K>& own : best) own.start(results.k);
         for (int low = 0; low < length; low += kPoints) {
             const float* rows[kPoints];
-            for (int i = 0; i < kPoints; ++i) rows[i] = points + int64_t(std::min(low + i, length - 1)) * dims;
+            for (int i = 0; i < kPoints; ++i)
+                rows[i] = points + int64_t(std::min(low + i, length - 1)) * dims;
             Floats sums[kPoints][kVectors] = {};
             const auto add = [&](size_t axis) {
 #pragma GCC unroll 8
@@ -87,7 +108,7 @@ void scan_cloud(const float* points, int length, const float* queries, int count
             }
             for (near &= (1u << std::min(length - low, kPoints) * kVectors) - 1; near; near &= near - 1) {
                 const int pair = __builtin_ctz(near);
-                best[pair % kVectors].offer(distances[pair], low + pair / kVectors);
+                best[pair % kVectors].offer(distances[pair], Ints{} + (low + pair / kVectors));
             }
         }
         for (int j = 0; j < held; ++j) results(first + j, best[j / lanes::kWidth], j % lanes::kWidth);
@@ -103,20 +124,35 @@ void search_clouds_cpu(const float* points, const Bound* bounds, int size, const
     for_each_cloud(count, [&](int cloud, QueryLoop loop) {
         const clouds::Span span = clouds::span_of(bounds, size, cloud);
         const clouds::Span own = clouds::span_of(query_bounds, query_size, cloud);
-        search_cloud<K>(points + 3 * span.begin, span.length, queries + 3 * own.begin, own.length,
-                        {dist2 + k * own.begin, idx + k * own.begin, k, missing, global_indices ? int(span.begin) : 0}, loop);
+        search_cloud<K>(
+            points + 3 * span.begin, span.length, queries + 3 * own.begin, own.length,
+            {dist2 + k * own.begin, idx + k * own.begin, k, missing, global_indices ? int(span.begin) : 0},
+            loop);
     });
 }
 
 void search_both_ways_cpu(const float* a, const int64_t* a_bounds, int a_size, float* a_dist2, int* a_idx,
-                          const float* b, const int64_t* b_bounds, int b_size, float* b_dist2, int* b_idx, int count) {
-    search_clouds_cpu<1>(b, b_bounds, b_size, a, a_bounds, a_size, count, 1, a_dist2, a_idx, -1, false);
-    search_clouds_cpu<1>(a, a_bounds, a_size, b, b_bounds, b_size, count, 1, b_dist2, b_idx, -1, false);
+                          const float* b, const int64_t* b_bounds, int b_size, float* b_dist2, int* b_idx,
+                          int count) {
+    for_each_cloud(count, [&](int cloud, QueryLoop loop) {
+        const clouds::Span spans[] = {clouds::span_of(a_bounds, a_size, cloud),
+                                      clouds::span_of(b_bounds, b_size, cloud)};
+        std::optional<Tree> trees[2];
+        loop(2, 1, [&](int low, int high) {
+            for (int side = low; side < high; ++side)
+                trees[side].emplace((side ? b : a) + 3 * spans[side].begin, spans[side].length, kLeafFor<1>);
+        });
+        search_leaves<1>(*trees[1], *trees[0], spans[0].length,
+                         {a_dist2 + spans[0].begin, a_idx + spans[0].begin, 1, -1, 0}, loop);
+        search_leaves<1>(*trees[0], *trees[1], spans[1].length,
+                         {b_dist2 + spans[1].begin, b_idx + spans[1].begin, 1, -1, 0}, loop);
+    });
 }
 
 template <int K>
 void scan_clouds_cpu(const float* points, const int64_t* bounds, int size, const float* queries,
-                     const int64_t* query_bounds, int query_size, int count, int k, float* dist2, int* idx, int dims) {
+                     const int64_t* query_bounds, int query_size, int count, int k, float* dist2, int* idx,
+                     int dims) {
     for_each_cloud(count, [&](int cloud, QueryLoop loop) {
         const clouds::Span span = clouds::span_of(bounds, size, cloud);
         const clouds::Span own = clouds::span_of(query_bounds, query_size, cloud);
