@@ -13,9 +13,9 @@ SOURCE = """
 template <int WORK, typename T>
 __global__ void add(const T* x, T* total, int n) {
     const int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i == 0)
-        for (volatile int round = 0; round < WORK; round = round + 1) {}
-    if (i < n) total[i] += x[i];
+    float level = x[0];  // a result depends on it, since ptxas drops an empty loop, even a volatile one
+    for (int round = 0; round < (i == 0 ? WORK : 0); ++round) level = level / 2 + 1;
+    if (i < n) total[i] += x[i] + T(level > 1e30f);
 }
 __global__ void twice(const float* x, float* y, int n) {
     const int i = blockIdx.x * blockDim.x + threadIdx.x;

@@ -12,19 +12,42 @@ constexpr int kOwnPoints = 4, kPoints = 32 * kOwnPoints;
 constexpr int kAxes = 32;            // in shared memory at a time
 constexpr int kRow = kAxes / 4 + 1;  // an odd number of float4, against bank conflicts
 
-// Copies 2^width_bits axes of `rows` points, padded with zeros. Axes 0 and 1 change places, because a squared
-// distance starts with axis 1.
-template <int Capacity>
-__device__ __forceinline__ void stage(float4 (&tile)[Capacity][kRow], const float* from, int rows, int dims,
-                                      int first_axis, int width_bits) {
-    const int column = threadIdx.x & ((1 << width_bits) - 1), step = kBlock >> width_bits;
-    const int axis = first_axis + column < 2 ? 1 - column : first_axis + column;
-#pragma unroll 8
-    for (int row = threadIdx.x >> width_bits; row < Capacity; row += step) {
-        reinterpret_cast<float*>(tile[row])[column] =
-            row < rows && axis < dims ? from[int64_t(row) * dims + axis] : 0.0f;
-    }
+// Four axes of a point, padded with zeros.
+__device__ __forceinline__ float4 load_quad(const float* from, int axes) {
+    return make_float4(from[0], axes > 1 ? from[1] : 0.0f, axes > 2 ? from[2] : 0.0f,
+                       axes > 3 ? from[3] : 0.0f);
 }
+
+// One thread's share of a tile of points, on its way to shared memory.
+template <int Capacity>
+struct Share {
+    static constexpr int kQuads = kAxes / 4, kStep = kBlock / kQuads;
+    float4 quads[Capacity / kStep];
+
+    __device__ __forceinline__ void load(const float* points, int rows, int dims, int first_axis) {
+        const int axis = first_axis + threadIdx.x % kQuads * 4;
+        const bool is_aligned = dims % 4 == 0 && reinterpret_cast<uintptr_t>(points) % sizeof(float4) == 0;
+#pragma unroll
+        for (int i = 0; i < Capacity / kStep; ++i) {
+            const int row = threadIdx.x / kQuads + i * kStep;
+            quads[i] = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
+            if (row >= rows || axis >= dims) continue;
+            const float* from = points + int64_t(row) * dims + axis;
+            quads[i] = is_aligned ? *reinterpret_cast<const float4*>(from) : load_quad(from, dims - axis);
+        }
+    }
+
+    // Axes 0 and 1 change places, because a squared distance starts with axis 1.
+    __device__ __forceinline__ void store(float4 (&tile)[Capacity][kRow], int first_axis) const {
+        const int quad = threadIdx.x % kQuads;
+#pragma unroll
+        for (int i = 0; i < Capacity / kStep; ++i) {
+            const float4 v = quads[i];
+            tile[threadIdx.x / kQuads + i * kStep][quad] =
+                first_axis + quad ? v : make_float4(v.y, v.x, v.z, v.w);
+        }
+    }
+};
 
 // gridDim.y blocks share a cloud's points, and each writes a part's results: [total, gridDim.y, k].
 template <int Rows>
@@ -59,11 +82,14 @@ __global__ void __launch_bounds__(kBlock, 2)
         for (int first = blockIdx.y * kPoints; first < span.length; first += gridDim.y * kPoints) {
             float sums[kOwnQueries][kOwnPoints] = {};
             for (int axis = 0; axis < dims; axis += kAxes) {
-                const int quads = (min(dims - axis, kAxes) + 3) / 4, width_bits = 34 - __clz(quads - 1);
+                const int quads = (min(dims - axis, kAxes) + 3) / 4;
+                Share<kPoints> of_points;
+                Share<kQueries> of_queries;
+                of_points.load(points + (span.begin + first) * dims, span.length - first, dims, axis);
+                of_queries.load(queries + first_query * dims, rows, dims, axis);
                 __syncthreads();
-                stage(point_tile, points + (span.begin + first) * dims, span.length - first, dims, axis,
-                      width_bits);
-                stage(query_tile, queries + first_query * dims, rows, dims, axis, width_bits);
+                of_points.store(point_tile, axis);
+                of_queries.store(query_tile, axis);
                 __syncthreads();
                 for (int quad = 0; quad < (mine > 0 ? quads : 0); ++quad) {
                     float4 p[kOwnPoints];
