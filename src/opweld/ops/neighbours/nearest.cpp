@@ -121,6 +121,9 @@ template <int K, typename Bound>
 void search_clouds_cpu(const float* points, const Bound* bounds, int size, const float* queries,
                        const Bound* query_bounds, int query_size, int count, int k, float* dist2, int* idx,
                        int missing, bool global_indices) {
+    const size_t bytes = sizeof(float) * k * query_size * (query_bounds ? 1 : count);
+    prefer_huge_pages(dist2, bytes);
+    prefer_huge_pages(idx, bytes);
     for_each_cloud(count, [&](int cloud, QueryLoop loop) {
         const clouds::Span span = clouds::span_of(bounds, size, cloud);
         const clouds::Span own = clouds::span_of(query_bounds, query_size, cloud);
