@@ -80,13 +80,14 @@ class Shortlist {
     }
 
     __device__ __forceinline__ void insert(Key key) {
-        Key carried = {0, 0};
+        Key carried;  // the last key of the row above
 #pragma unroll
         for (int row = 0; row < Rows; ++row) {
             const Key rotated = from_lane(keys_[row], (warp::lane() + 31) % 32);
-            const Key before = warp::lane() ? rotated : carried;
+            const Key before = row == 0 || warp::lane() ? rotated : carried;
+            const bool shifts = (key < before) & (row > 0 || warp::lane());
+            if (key < keys_[row]) keys_[row] = shifts ? before : key;
             carried = rotated;
-            if (key < keys_[row]) keys_[row] = key < before ? before : key;
         }
     }
 

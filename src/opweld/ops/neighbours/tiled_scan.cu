@@ -18,7 +18,7 @@ __device__ __forceinline__ float4 load_quad(const float* from, int axes) {
                        axes > 3 ? from[3] : 0.0f);
 }
 
-// One thread's share of a tile of points, on its way to shared memory.
+// One thread's share of a tile of points, on its way to shared memory. Rows past the end are at infinity.
 template <int Capacity>
 struct Share {
     static constexpr int kQuads = kAxes / 4, kStep = kBlock / kQuads;
@@ -30,7 +30,7 @@ struct Share {
 #pragma unroll
         for (int i = 0; i < Capacity / kStep; ++i) {
             const int row = threadIdx.x / kQuads + i * kStep;
-            quads[i] = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
+            quads[i] = make_float4(row < rows ? 0.0f : __uint_as_float(kInfinityBits), 0.0f, 0.0f, 0.0f);
             if (row >= rows || axis >= dims) continue;
             const float* from = points + int64_t(row) * dims + axis;
             quads[i] = is_aligned ? *reinterpret_cast<const float4*>(from) : load_quad(from, dims - axis);
@@ -72,7 +72,8 @@ __global__ void __launch_bounds__(kBlock, 2)
     if (skipped < 0 || skipped >= own.length) return;
     const int64_t first_query = own.begin + skipped;
     const int rows = min(int(own.length - skipped), kQueries), first_row = threadIdx.x / 32 * kOwnQueries;
-    const int mine = min(rows - first_row, kOwnQueries);
+    // The shuffle tells the compiler that the warp does not diverge.
+    const int mine = __shfl_sync(warp::kAll, min(rows - first_row, kOwnQueries), 0);
 
     Shortlist<Rows> lists[kOwnQueries];
     int done = 0;
@@ -113,8 +114,7 @@ __global__ void __launch_bounds__(kBlock, 2)
                 Shortlist<Rows> list = lists[j];
 #pragma unroll
                 for (int i = 0; i < kOwnPoints; ++i) {
-                    const int index = first + 32 * i + warp::lane();
-                    list.offer(index < span.length ? Key::of(sums[0][i], index) : Key::none());
+                    list.offer(Key::of(sums[0][i], first + 32 * i + warp::lane()));
 #pragma unroll
                     for (int later = 1; later < kOwnQueries; ++later) sums[later - 1][i] = sums[later][i];
                 }
