@@ -12,6 +12,7 @@ from opweld.pytorch.devices import device_info, uses_cuda_source
 from opweld.pytorch.forward.interface import skip_replay
 from opweld.pytorch.handles import Op
 from opweld.pytorch.module import Module, cxx
+from opweld.pytorch.onnx.loop import onnx_loop
 from opweld.pytorch.op import op
 from opweld.pytorch.ragged.array import Ragged
 from opweld.pytorch.tensor_map import tensor_map
@@ -47,6 +48,7 @@ __all__ = [
     "cxx",
     "device_info",
     "emulate",
+    "onnx_loop",
     "op",
     "skip_replay",
     "tensor_map",

@@ -15,6 +15,7 @@ from opweld.pytorch.autograd.backward import Backward
 from opweld.pytorch.autograd.jvp import Jvp
 from opweld.pytorch.forward.native import Declared
 from opweld.pytorch.forward.python import HostSide
+from opweld.pytorch.onnx.stand_in import StandIn
 from opweld.pytorch.registration import Definition
 from opweld.pytorch.tensors import with_torch_dtypes
 from opweld.signature.batch import with_batch
@@ -44,6 +45,7 @@ def op(
     autotune: bool = True,
     backward: Callable[..., Mapping[str, Any]] | Literal[False] | None = None,
     jvp: Callable[..., Mapping[str, Any]] | None = None,
+    onnx: Callable[..., Any] | None = None,
     batch: str | Sequence[str] | None = None,
     pure: bool | None = None,
     capturable: bool | None = None,
@@ -81,6 +83,7 @@ def op(
         backward: Picks inputs, results, dimensions, `grad_<result>` and `needs` by its parameters'
             names, and returns `{input name: gradient}`. With False, autograd does not see the op.
         jvp: Forward mode, in the same style: picks `tangent_<input>`, and returns `{result name: tangent}`.
+        onnx: Stands for the op in an ONNX export: a function of its arguments, made of torch's own ops.
         batch: The dimensions along which the work is independent, such as `"B"` or `"..."`. vmap then launches
             once, and a DTensor may stay sharded along them.
         pure: Equal arguments give equal results, so torch.compile may merge or repeat calls. True by default for
@@ -101,6 +104,7 @@ def op(
         raise SignatureError(f"{parsed.qualified_name} takes a Generator, so it cannot be pure")
     tangent = None if jvp is None else Jvp(parsed, jvp)
     gradient = backward if backward is None or backward is False else Backward(parsed, backward)
+    stand_in = None if onnx is None else StandIn(parsed, onnx)
     module = _importable(sys._getframe(1))
     if not isinstance(variants, Mapping | None) or not isinstance(entry, str | None):
         raise SignatureError("entry= is a function's name, and variants= a dict such as {'C': (64, 128)}")
@@ -116,7 +120,7 @@ def op(
 
     def define(forward: Declared | HostSide) -> handles.Op:
         return handles.define(
-            Definition(parsed, forward, gradient, module, pure=pure, capturable=capturable, jvp=tangent)
+            Definition(parsed, forward, gradient, module, pure=pure, capturable=capturable, jvp=tangent, onnx=stand_in)
         )
 
     sizes = {"threads": threads, "grid": grid, "block": block, "shared": shared}

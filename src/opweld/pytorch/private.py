@@ -11,6 +11,7 @@ import functools
 import importlib
 import operator
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -382,6 +383,86 @@ def replace_functional(wrapper: torch.Tensor, value: torch.Tensor) -> None:
     _need("torch", "_functionalize_replace")(wrapper, value)
     _need("torch", "_functionalize_commit_update")(wrapper)
     _need("torch", "_functionalize_sync")(wrapper)
+
+
+# The ONNX exporters.
+
+FunctionalMode: Any = _find("torch._subclasses.functional_tensor", "FunctionalTensorMode")
+_get_trace, _set_trace = _in_c("_get_tracing_state"), _in_c("_set_tracing_state")
+_EXPORTER, _OLD_EXPORTER = "torch.onnx._internal.exporter", "torch.onnx._internal.torchscript_exporter"
+
+
+def is_exporting_to_onnx() -> bool:
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
+
+
+def onnx_translations() -> Any:
+    """The default exporter's registry, if this thread is within its decomposition. torch hands it to no hook."""
+    if not is_exporting_to_onnx() or f"{_EXPORTER}._registration" not in sys.modules:
+        return None
+    kind = _need(f"{_EXPORTER}._registration", "ONNXRegistry")
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if "registry" in frame.f_code.co_varnames and isinstance(found := frame.f_locals.get("registry"), kind):
+            return found
+    return None
+
+
+def add_onnx_translation(registry: Any, op: Any, translation: Callable[..., Any]) -> None:
+    """`registry.register_op`, for a function that ONNX could give no signature."""
+    entry = _need(f"{_EXPORTER}._registration", "OnnxDecompMeta")
+    registry._register(op, entry(translation, op, None, skip_signature_inference=True))
+
+
+def add_onnx_node(kind: str, *inputs: Any, **attributes: Any) -> Sequence[Any]:
+    """Within a translation. Returns the node's outputs."""
+    return _need(f"{_EXPORTER}._torchlib.ops.hop", "call_op")(kind, *inputs, **attributes)
+
+
+def while_loop() -> Any:
+    """The op behind `torch.while_loop`, which takes what the body reads as arguments and so needs no Dynamo."""
+    return _need("torch._higher_order_ops.while_loop", "while_loop_op")
+
+
+def graph_tracer() -> Any:
+    """What `make_fx` is recording this thread's calls with, or None."""
+    mode = _need("torch.fx.experimental.proxy_tensor", "get_proxy_mode")()
+    return mode and mode.tracer
+
+
+def without_dispatch_modes() -> contextlib.AbstractContextManager[Any]:
+    return _need("torch.utils._python_dispatch", "_disable_current_modes")()
+
+
+def onnx_symbolic(name: str) -> Callable[..., Any] | None:
+    """The function by which the TorchScript exporter would translate an op."""
+    group = _need(f"{_OLD_EXPORTER}.registration", "registry").get_function_group(name)
+    return group and group.get(_need(f"{_OLD_EXPORTER}._globals", "GLOBALS").export_onnx_opset_version)
+
+
+def add_onnx_fallback(name: str, symbolic: Callable[..., Any]) -> None:
+    """Any other function that the program registers for the op, before or after, comes first."""
+    registry = _find(f"{_OLD_EXPORTER}.registration", "registry")
+    if registry and registry.get_function_group(name) is None:
+        registry.register(name, 1, symbolic)
+
+
+def trace_in_progress() -> tuple[Any, Callable[[torch.Tensor], Any], Callable[[torch.Tensor, Any], None]]:
+    """The graph of `torch.jit.trace`, and how to get and set the value that stands for a tensor in it."""
+    return _get_trace().graph(), _need("torch._C", "_get_value_trace"), _need("torch._C", "_set_value_trace")
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """`torch.jit.trace` sees nothing within it, so sizes are plain numbers."""
+    if not torch.jit.is_tracing():
+        yield
+        return
+    trace = _get_trace()
+    _set_trace(None)
+    try:
+        yield
+    finally:
+        _set_trace(trace)
 
 
 # The shortcut past the dispatcher.

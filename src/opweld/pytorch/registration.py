@@ -19,6 +19,9 @@ from opweld.pytorch.forward.forwarded import Forwarded
 from opweld.pytorch.forward.interface import Forward
 from opweld.pytorch.forward.native import Declared
 from opweld.pytorch.gate import gate_of
+from opweld.pytorch.onnx import decomposition
+from opweld.pytorch.onnx.stand_in import StandIn
+from opweld.pytorch.onnx.torchscript import Tracing
 from opweld.pytorch.writes import InPlace
 from opweld.signature.model import Signature
 
@@ -35,6 +38,7 @@ class Definition(NamedTuple):
     capturable: bool | None = None
     """As `ow.op` has them. None holds for a kernel, and not for host code, which may do anything."""
     jvp: Jvp | None = None
+    onnx: StandIn | None = None
 
     @property
     def is_pure(self) -> bool:
@@ -116,10 +120,13 @@ class Kernels:
         for key in private.AUTOCAST_KEYS:
             library.impl(name, functools.partial(transforms.autocast, signature, op), key)
         private.register_fake(library, name, fake)
+        decomposition.register(library, signature, op, definition.onnx)
+        tracing = Tracing(signature, op, definition.onnx)
+        tracing.register(library)
         if definition.npu:
             library.impl(name, definition.npu, "PrivateUse1")
         self._gate = gate_of(signature.qualified_name, registered)
-        route: Callable[..., Any] = functools.partial(argument_types.dispatch, signature, op)
+        route = tracing.before(functools.partial(argument_types.dispatch, signature, op))
         schema.lead(None)
         if self._gate and (shortcut := self._forward.shortcut):
             autograd.gate_is_open = self._gate

@@ -1,0 +1,1 @@
+"""ONNX export: an op's `onnx=` takes its place in each of torch's two exporters."""

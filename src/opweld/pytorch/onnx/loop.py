@@ -1,0 +1,80 @@
+"""`ow.onnx_loop`: a loop that neither exporter unrolls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from opweld.pytorch import private
+from opweld.pytorch.onnx import torchscript
+from opweld.pytorch.tensors import unpack
+
+
+def onnx_loop(
+    count: int | torch.Tensor,
+    body: Callable[..., Any],
+    state: Sequence[torch.Tensor],
+    fixed: Sequence[torch.Tensor] = (),
+) -> tuple[torch.Tensor, ...]:
+    """For an op's `onnx=`: `for i in range(count): state = body(i, *state, *fixed)`, as one Loop of ONNX.
+
+    Args:
+        count: A number, a size, or an integer tensor with no dimensions.
+        body: Returns the next state, of the same shapes and dtypes. `i` is an int64 tensor with no dimensions. It
+            writes to no argument, and takes every tensor and size that it reads from its arguments.
+        state: One tensor or more.
+        fixed: The other tensors that the body reads.
+
+    Returns:
+        The last state.
+    """
+    for name, tensors in (("state", state), ("fixed", fixed)):
+        if not isinstance(tensors, tuple | list) or not all(isinstance(each, torch.Tensor) for each in tensors):
+            raise TypeError(f"onnx_loop: {name} must be a tuple of tensors")
+    if not state:
+        raise ValueError("onnx_loop: state must hold a tensor or more")
+    size = len(state)
+
+    def step(i: torch.Tensor, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        stepped = unpack(body(i, *tensors))
+        with private.untraced():
+            if not _is_like(stepped, tensors[:size]):
+                raise ValueError(
+                    f"onnx_loop: the body must return {_shown(tensors[:size])}, like its state; got {_shown(stepped)}"
+                )
+        return _apart(stepped)
+
+    zero = state[0].new_zeros((), dtype=torch.int64)
+    if torch.jit.is_tracing():
+        return tuple(torchscript.loop(zero + count, lambda *now: step(*now, *fixed), state))
+    if private.is_faking():
+        return private.while_loop()(
+            lambda i, *tensors: i < tensors[-1],
+            lambda i, *tensors: (i + 1, *step(i, *tensors[:-1])),
+            (zero, *_apart(state)),
+            (*_apart(fixed), zero + count),
+        )[1:]
+    for i in range(count):
+        state = step(zero + i, *state, *fixed)
+    return tuple(state)
+
+
+def _apart(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    """torch's loop takes no tensors that share memory or change their strides. The copies do not reach the file."""
+    return tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors)
+
+
+def _is_like(stepped: Sequence[Any], state: Sequence[torch.Tensor]) -> bool:
+    return len(stepped) == len(state) and all(
+        isinstance(new, torch.Tensor)
+        and (new.dtype, new.dim()) == (old.dtype, old.dim())
+        and all(private.holds(a == b) for a, b in zip(new.shape, old.shape, strict=True))
+        for new, old in zip(stepped, state, strict=True)
+    )
+
+
+def _shown(values: Sequence[Any]) -> str:
+    shown = (f"{v.dtype}{list(v.shape)}" if isinstance(v, torch.Tensor) else type(v).__name__ for v in values)
+    return ", ".join(shown) or "nothing"

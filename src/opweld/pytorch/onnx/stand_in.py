@@ -1,0 +1,141 @@
+"""An op's `onnx=`: the function of torch's own ops that is exported in its place."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from opweld.errors import Error, SignatureError
+from opweld.pytorch import private
+from opweld.pytorch.callbacks import picked, visible
+from opweld.pytorch.ragged.array import Ragged, unchecked
+from opweld.pytorch.tensors import bind, describe, given_tensors, map_tensors, pack, unpack
+from opweld.signature.binding import Binding
+from opweld.signature.model import DEVICE, Signature, Tensor
+
+
+def missing(name: str) -> Error:
+    return Error(
+        f"{name} cannot be exported to ONNX. Add onnx= to its ow.op: a function of the op's arguments, made of "
+        "torch's own ops, that gives its results. If the op is not yours, call it inside an op that has onnx="
+    )
+
+
+class StandIn:
+    def __init__(self, signature: Signature, function: Callable[..., Any]) -> None:
+        self._signature = signature
+        self._function = function
+        self._about = f"the onnx= of {signature.qualified_name}"
+        if not callable(function):
+            raise SignatureError(f"{self._about} must be a function, got {function!r}")
+        arguments, self._results = visible(signature)
+        self._arguments = [argument.name for argument in arguments]
+        offered = [*self._arguments, *signature.dimensions]
+        is_in_order = _takes_in_order(function, self._arguments, offered)
+        self._names = None if is_in_order else picked(function, offered, self._about)
+
+    def __call__(self, arguments: Sequence[Any]) -> Any:
+        """Takes and gives what the op does in the dispatcher, and writes to the same arguments."""
+        signature = self._signature
+        with private.untraced():
+            binding = bind(signature, [_plain(*pair) for pair in zip(signature.arguments, arguments, strict=True)])
+        # The TorchScript exporter follows a copy into a view, but loses other writes to one.
+        copies = map_tensors(signature, arguments, lambda item, x: x.clone() if item.in_place else x)
+        given = self._by_name(copies, binding)
+        if self._names is None:
+            returned = unpack(self._function(*(given[name] for name in self._arguments)))
+        else:
+            returned = unpack(self._function(**{name: given[name] for name in self._names}))
+
+        count, targets = len(self._results), _written(signature, arguments)
+        new_values = returned[count:] or _written(signature, copies)
+        if len(returned) < count or len(new_values) != len(targets):
+            expected = ", ".join(result.name for result in self._results) or "nothing"
+            instead = ", or that and the new value of each tensor that is written in place" if targets else ""
+            raise TypeError(f"{self._about} must return {expected}{instead}; got {len(returned)} values")
+        results = self._checked(self._flattened(returned[:count]), binding)
+        for target, value in zip(targets, new_values, strict=True):
+            self._write(target, value.values if isinstance(value, Ragged) else value)
+        return pack(results)
+
+    def _by_name(self, arguments: Sequence[Any], binding: Binding) -> dict[str, Any]:
+        signature = self._signature
+        given = dict(zip((argument.name for argument in signature.arguments), arguments, strict=True))
+        wanted = [name for name in self._names or () if name not in given]
+        given |= {name: self._dimension(name, arguments, binding) for name in wanted}
+        for tensor in signature.inputs:
+            if tensor.offsets and given[tensor.name] is not None:
+                given[tensor.name] = unchecked(given[tensor.name], given[tensor.offsets])
+        if signature.takes_device:
+            given[DEVICE] = torch.device(binding.device)
+        return given
+
+    def _dimension(self, name: str, arguments: Sequence[Any], binding: Binding) -> Any:
+        """The TorchScript exporter would take a number for a constant, so it is read from a tensor anew."""
+        if not torch.jit.is_tracing():
+            return binding.values[name]
+        for item, _, tensor in given_tensors(self._signature, arguments):
+            for place, dim in enumerate(item.dims):
+                if dim.name == name:
+                    return tensor.shape[item.axis(place)] - item.excess
+        raise Error(f"{self._about} takes '{name}', which no tensor has alone. Work it out from a tensor's shape")
+
+    def _flattened(self, returned: Sequence[Any]) -> list[Any]:
+        flat = []
+        for result, value in zip(self._results, returned, strict=True):
+            if result.offsets != f"{result.name}_offsets":
+                flat.append(value.values if result.offsets and isinstance(value, Ragged) else value)
+            elif isinstance(value, Ragged):
+                flat += [value.values, value.offsets]
+            else:
+                raise TypeError(f"{self._about} must give an ow.Ragged for '{result.name}', got {type(value).__name__}")
+        return flat
+
+    def _checked(self, values: Sequence[Any], binding: Binding) -> list[torch.Tensor]:
+        """The results as the op gives them: of its dtypes and shapes, contiguous, and views of nothing."""
+        results = []
+        for result, value in zip(self._signature.results, values, strict=True):
+            if not isinstance(value, torch.Tensor):
+                raise TypeError(f"{self._about} must give a tensor for '{result.name}', got {type(value).__name__}")
+            dtype = getattr(torch, result.resolve(binding.dtypes))
+            cast = value.to(dtype) if value.dtype != dtype and torch.can_cast(value.dtype, dtype) else value
+            results.append(cast.clone(memory_format=torch.contiguous_format))
+        try:
+            with private.untraced():
+                binding.accept([describe(result) for result in results])
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{self._about} does not give the op's results. {error}") from None
+        return results
+
+    def _write(self, target: torch.Tensor, value: Any) -> None:
+        with private.untraced():
+            if not isinstance(value, torch.Tensor) or value.shape != target.shape:
+                got = list(value.shape) if isinstance(value, torch.Tensor) else type(value).__name__
+                raise ValueError(f"{self._about} must give a new value of shape {list(target.shape)}, got {got}")
+        target.copy_(value)
+
+
+def _takes_in_order(function: Callable[..., Any], arguments: Sequence[str], offered: Sequence[str]) -> bool:
+    """Whether it takes all the arguments by position, as one with names of its own must."""
+    try:
+        declared = inspect.signature(function)
+        bound = declared.bind(*arguments).arguments
+    except ValueError:  # such as torch.mul, which does not tell
+        return True
+    except TypeError:
+        return False
+    return all(bound.get(name) == name for name in declared.parameters if name in offered) and not any(
+        parameter.kind == parameter.VAR_KEYWORD and not bound for parameter in declared.parameters.values()
+    )
+
+
+def _plain(item: Any, value: Any) -> Any:
+    """The TorchScript exporter holds a scalar that varies in a tensor."""
+    return value.item() if isinstance(value, torch.Tensor) and not isinstance(item, Tensor) else value
+
+
+def _written(signature: Signature, arguments: Sequence[Any]) -> list[torch.Tensor]:
+    return [value for item, _, value in given_tensors(signature, arguments) if item.in_place]

@@ -1,0 +1,108 @@
+"""The exporter of `dynamo=False`. It traces real calls, so the stand-in runs in the op's place."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from opweld.errors import Error
+from opweld.pytorch import argument_types, private
+from opweld.pytorch.onnx.stand_in import StandIn, missing
+from opweld.signature.model import Signature
+
+_has_stand_in: dict[str, bool] = {}
+"""For each op that a trace has recorded."""
+
+
+class Tracing:
+    """An op's kernel for the dispatcher's Tracer key, which only `torch.jit.trace` and this exporter reach."""
+
+    def __init__(self, signature: Signature, op: Any, stand_in: StandIn | None) -> None:
+        self._signature = signature
+        self._op = op
+        self._stand_in = stand_in
+        self._exported_name = signature.qualified_name.removesuffix("_")  # as the exporter looks an op up
+
+    def register(self, library: torch.library.Library) -> None:
+        self._record = torch.library.get_kernel(self._op, "Tracer")
+        library.impl(self._signature.name, self._kernel, "Tracer", with_keyset=True)
+
+    def before(self, dispatch: Callable[..., Any]) -> Callable[..., Any]:
+        """Wraps a call by name. A traced size is a tensor, which the dispatcher would make a constant of."""
+        if self._stand_in is None:
+            return dispatch
+
+        @private.never_compiled
+        def keeping_sizes(*given: Any) -> Any:
+            if not (torch.jit.is_tracing() and self._takes_over()):
+                return dispatch(*given)
+            with private.untraced():
+                checked = argument_types.checked(self._signature, given)
+            kept = [old if isinstance(old, torch.Tensor) else new for old, new in zip(given, checked, strict=True)]
+            return self._in_its_place(kept) if any(map(operator.is_not, kept, checked)) else dispatch(*given)
+
+        return keeping_sizes
+
+    @private.never_compiled
+    def _kernel(self, keyset: Any, *arguments: Any) -> Any:
+        if self._takes_over():
+            return self._in_its_place(self._signature.complete(arguments))
+        # It is an error only if the exporter comes to the op, which a Function with a symbolic of its own may hide.
+        _has_stand_in[self._signature.qualified_name] = self._stand_in is not None
+        private.add_onnx_fallback(self._exported_name, _refuse)
+        return self._record.call_boxed(keyset, *arguments)
+
+    def _takes_over(self) -> bool:
+        """The program's own symbolic function for the op comes first."""
+        if self._stand_in is None or not private.is_exporting_to_onnx():
+            return False
+        return private.onnx_symbolic(self._exported_name) in (None, _refuse)
+
+    def _in_its_place(self, arguments: Sequence[Any]) -> Any:
+        assert self._stand_in
+        with torch.no_grad():
+            return self._stand_in(arguments)
+
+
+def _refuse(context: Any, *_: Any, **__: Any) -> NoReturn:
+    name = context.original_node.kind()
+    if _has_stand_in.get(name):
+        raise Error(f"TorchScript holds {name} itself. Give torch.onnx.export the module before it is traced")
+    raise missing(name)
+
+
+def loop(trips: torch.Tensor, step: Callable[..., Sequence[torch.Tensor]], state: Sequence[torch.Tensor]) -> list[Any]:
+    """Traces the first step as the block of a loop, then takes all the steps unseen, for the example's results."""
+    graph, value_of, trace_as = private.trace_in_progress()
+
+    def add(kind: str, *inputs: Any, outputs: int = 1) -> Any:
+        return graph.insertNode(graph.create(kind, inputs, outputs))
+
+    def traced_as(value: Any, tensor: torch.Tensor) -> torch.Tensor:
+        with private.untraced():
+            tensor = tensor.clone()
+        value.inferTypeFrom(tensor)
+        trace_as(tensor, value)
+        return tensor
+
+    integer, always = graph.insertConstant(0).type(), graph.insertConstant(True)
+    count = add("aten::Int", value_of(trips)).output().setType(integer)
+    node = add("prim::Loop", count, always, *map(value_of, state), outputs=len(state))
+    block, after = node.addBlock(), graph.insertPoint()
+    with private.untraced():
+        zero = torch.zeros_like(trips)
+    graph.setInsertPoint(block)
+    try:
+        index = traced_as(add("prim::NumToTensor", block.addInputToBlock().setType(integer)).output(), zero)
+        stepped = step(index, *(traced_as(block.addInputToBlock(), tensor) for tensor in state))
+        for value in (always, *map(value_of, stepped)):
+            block.registerOutput(value)
+    finally:
+        graph.setInsertPoint(after)
+    with private.untraced():
+        for i in range(int(trips)):
+            state = step(zero + i, *state)
+    return [traced_as(value, tensor) for value, tensor in zip(node.outputs(), state, strict=True)]

@@ -1,0 +1,71 @@
+"""What the default exporter lacks for a stand-in: constants that appear so late, and in torch 2.10 a loop."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from onnxscript import ir
+
+from opweld.pytorch import private
+
+_library = torch.library.Library("_opweld", "FRAGMENT")
+_library.define("constant(str digits, int[] shape, ScalarType dtype, Device device) -> Tensor")
+
+
+def _constant(digits: str, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.tensor(list(bytes.fromhex(digits)), dtype=torch.uint8, device=device).view(dtype).reshape(shape)
+
+
+_library.impl("constant", _constant, "CompositeExplicitAutograd")
+private.register_fake(_library, "constant", lambda _, shape, dtype, device: torch.empty(shape, dtype=dtype, device=device))
+
+
+def add_to(registry: Any) -> None:
+    for op, translation in ((torch.ops._opweld.constant.default, _as_constant), (private.while_loop(), _as_loop)):
+        if not registry.is_registered(op):
+            private.add_onnx_translation(registry, op, translation)
+
+
+@contextlib.contextmanager
+def constants_inline() -> Iterator[None]:
+    """The program has no place for a new tensor by now, so each that is traced within becomes a call."""
+    tracer = private.graph_tracer()
+    before = tracer and next(reversed(tracer.graph.nodes), None)
+    yield
+    for node in itertools.takewhile(lambda node: node is not before, reversed(tracer.graph.nodes)) if tracer else ():
+        tensor = getattr(tracer.root, node.target, None) if node.op == "get_attr" else None
+        if isinstance(tensor, torch.Tensor):
+            with private.without_dispatch_modes():
+                digits = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes().hex()
+            node.op, node.target = "call_function", torch.ops._opweld.constant.default
+            node.args = (digits, list(tensor.shape), tensor.dtype, tensor.device)
+
+
+def _as_constant(digits: str, shape: Sequence[int], dtype: int, device: str) -> Any:
+    from onnx import TensorProto
+
+    tensor = TensorProto(dims=shape, data_type=dtype, raw_data=bytes.fromhex(digits))
+    return private.add_onnx_node("Constant", value=ir.serde.deserialize_tensor(tensor))[0]
+
+
+def _as_loop(condition: Any, body: Any, state: Sequence[Any], fixed: Sequence[Any]) -> Any:
+    """`condition` and `body` are functions of the ONNX model."""
+
+    def value(role: str, dtype: Any, shape: Any) -> Any:
+        return ir.Value(name=f"{body.name}_{role}", type=ir.TensorType(dtype), shape=shape)
+
+    def call(function: Any, inputs: Sequence[Any]) -> Any:
+        outputs = [value(f"{function.name}_{i}", out.dtype, out.shape) for i, out in enumerate(function.outputs)]
+        return ir.Node(function.domain, function.name, [*inputs, *fixed], outputs=outputs)
+
+    unread = [value("trip", ir.DataType.INT64, ir.Shape([])), value("goes_on", ir.DataType.BOOL, ir.Shape([]))]
+    before = [value(f"state_{i}", given.dtype, given.shape) for i, given in enumerate(state)]
+    step = call(body, before)
+    test = call(condition, step.outputs)
+    graph = ir.Graph([*unread, *before], [*test.outputs, *step.outputs], nodes=[step, test], name=body.name)
+    (begins,) = private.add_onnx_node(condition.name, *state, *fixed, _domain=condition.domain)
+    return private.add_onnx_node("Loop", None, begins, *state, _num_outputs=len(state), body=graph)
