@@ -11,7 +11,11 @@ import opweld as ow
 
 
 def _extension_function(
-    extension: str, signature: str, returns: int | str | None = None, requires: str | None = None
+    extension: str,
+    signature: str,
+    returns: int | str | None = None,
+    requires: str | None = None,
+    onnx: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Makes a host side a function of an extension: it writes into its arguments, unseen by autograd.
 
@@ -25,6 +29,7 @@ def _extension_function(
             f"{extension}::{host_side.__name__}({signature}) -> {results}",
             requires=requires,
             backward=False,
+            onnx=onnx,
             replay=True,
             pure=True,
             capturable=True,

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import opweld as ow
+from opweld.compat import _onnx
 from opweld.ops._clouds import POINTS, POINTS_AND_QUERIES, Clouds
 from opweld.ops.neighbours.ball_query import ball_query_into
 from opweld.ops.neighbours.three_nn import results_for, three_nn_into
@@ -21,6 +22,7 @@ def _sample(xyz: Tensor, npoint: int, rules: Rules) -> Tensor:
 @ow.op(
     "pointnet2_batch::farthest_point_sample(U[B, N, 3] xyz, int npoint) -> int32[B, npoint] idx",
     types=POINTS,
+    onnx=_onnx.samples_by(OPENPCDET_BATCH),
     replay=True,
     pure=True,
     capturable=True,
@@ -32,6 +34,7 @@ def sample_as_openpcdet(xyz: Tensor, npoint: int) -> Tensor:
 @ow.op(
     "pointnet2_ops::furthest_point_sample(U[B, N, 3] xyz, int npoint) -> int32[B, npoint] idx",
     types=POINTS,
+    onnx=_onnx.samples_by(POINTNET2_OPS),
     replay=True,
     pure=True,
     capturable=True,
@@ -44,6 +47,7 @@ def sample_as_pointnet2_ops(xyz: Tensor, npoint: int) -> Tensor:
     "pointnet2_batch::ball_query(V[B, M, 3] new_xyz, U[B, N, 3] xyz, float radius, int nsample)"
     " -> int32[B, M, nsample] idx",
     types=POINTS_AND_QUERIES,
+    onnx=_onnx.batch_balls,
     replay=True,
     pure=True,
     capturable=True,
@@ -57,6 +61,7 @@ def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int, B: int
 @ow.op(
     "pointnet2_batch::three_nn(V[B, N, 3] unknown, U[B, M, 3] known) -> (float32[B, N, 3] dist2, int32[B, N, 3] idx)",
     types=POINTS_AND_QUERIES,
+    onnx=_onnx.batch_nearest,
     replay=True,
     pure=True,
     capturable=True,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
+from opweld.compat import _onnx
 from opweld.compat._calling import batch_function
 from opweld.ops._clouds import Clouds
 from opweld.ops.grouping import planes
@@ -25,7 +26,11 @@ __all__ = [
 ]
 
 
-@batch_function("int b, int n, int m, float32[b, n, 3] points, float32[b, n]! temp, int32[b, m]! idx", returns=1)
+@batch_function(
+    "int b, int n, int m, float32[b, n, 3] points, float32[b, n]! temp, int32[b, m]! idx",
+    returns=1,
+    onnx=_onnx.batch_sampling,
+)
 def farthest_point_sampling_wrapper(points: Tensor, temp: Tensor, idx: Tensor) -> None:
     """Samples each cloud, starting from the squared distances in ``temp``, and lowers them."""
     sample_into(Clouds.of(points), idx, OPENPCDET_BATCH, nearest=temp)
@@ -38,6 +43,7 @@ furthest_point_sampling_wrapper = farthest_point_sampling_wrapper
     "int b, int n, int m, float radius, int nsample, float32[b, m, 3] new_xyz, float32[b, n, 3] xyz,"
     " int32[b, m, nsample]! idx",
     returns=1,
+    onnx=_onnx.batch_balls,
 )
 def ball_query_wrapper(radius: float, nsample: int, new_xyz: Tensor, xyz: Tensor, idx: Tensor) -> None:
     """Finds each centre's first points, padded with the very first. An empty ball's row is left as it is."""
@@ -46,7 +52,8 @@ def ball_query_wrapper(radius: float, nsample: int, new_xyz: Tensor, xyz: Tensor
 
 @batch_function(
     "int b, int n, int m, float32[b, n, 3] unknown, float32[b, m, 3] known, float32[b, n, 3]! dist2,"
-    " int32[b, n, 3]! idx"
+    " int32[b, n, 3]! idx",
+    onnx=_onnx.batch_nearest,
 )
 def three_nn_wrapper(unknown: Tensor, known: Tensor, dist2: Tensor, idx: Tensor) -> None:
     """Finds the three nearest known points. A missing one is infinitely far, at index 0."""
@@ -56,6 +63,7 @@ def three_nn_wrapper(unknown: Tensor, known: Tensor, dist2: Tensor, idx: Tensor)
 @batch_function(
     "int b, int c, int n, int npoints, float32[b, c, n] points, int32[b, npoints] idx, float32[b, c, npoints]! out",
     returns=1,
+    onnx=_onnx.batch_gather,
 )
 def gather_points_wrapper(points: Tensor, idx: Tensor, out: Tensor) -> None:
     """Copies the indexed points' features."""
@@ -76,6 +84,7 @@ def gather_points_grad_wrapper(grad_out: Tensor, idx: Tensor, grad_points: Tenso
     "int b, int c, int n, int npoints, int nsample, float32[b, c, n] points, int32[b, npoints, nsample] idx,"
     " float32[b, c, npoints, nsample]! out",
     returns=1,
+    onnx=_onnx.batch_gather,
 )
 def group_points_wrapper(points: Tensor, idx: Tensor, out: Tensor) -> None:
     """Copies the indexed points' features."""
@@ -94,7 +103,8 @@ def group_points_grad_wrapper(grad_out: Tensor, idx: Tensor, grad_points: Tensor
 
 @batch_function(
     "int b, int c, int m, int n, float32[b, c, m] points, int32[b, n, 3] idx, float32[b, n, 3] weight,"
-    " float32[b, c, n]! out"
+    " float32[b, c, n]! out",
+    onnx=_onnx.batch_interpolation,
 )
 def three_interpolate_wrapper(points: Tensor, idx: Tensor, weight: Tensor, out: Tensor) -> None:
     """Sums three weighted points for each of ``n`` queries."""

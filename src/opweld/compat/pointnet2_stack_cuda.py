@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
+from opweld.compat import _onnx
 from opweld.compat._calling import stack_function
 from opweld.compat._stacked import stacked
 from opweld.compat._vector_pool import (
@@ -40,6 +41,7 @@ __all__ = [
 @stack_function(
     "float32[N, 3] points, float32[N]! temp, int32[B] xyz_batch_cnt, int32[M]! idx, int32[B] num_sampled_points",
     returns=1,
+    onnx=_onnx.stack_sampling,
 )
 def stack_farthest_point_sampling_wrapper(
     points: Tensor, temp: Tensor, xyz_batch_cnt: Tensor, idx: Tensor, num_sampled_points: Tensor
@@ -54,6 +56,7 @@ def stack_farthest_point_sampling_wrapper(
     "int B, int M, float radius, int nsample, float32[M, 3] new_xyz, int32[B] new_xyz_batch_cnt, float32[N, 3] xyz,"
     " int32[B] xyz_batch_cnt, int32[M, nsample]! idx",
     returns=1,
+    onnx=_onnx.stack_balls,
 )
 def ball_query_wrapper(
     radius: float,
@@ -74,6 +77,7 @@ def ball_query_wrapper(
     " float32[M, 3] new_xyz, float32[N, 3] xyz, int32[M, 4] new_coords, int32[B, R1, R2, R3] point_indices,"
     " int32[M, nsample]! idx",
     returns=1,
+    onnx=_onnx.voxels,
 )
 def voxel_query_wrapper(
     radius: float,
@@ -92,7 +96,8 @@ def voxel_query_wrapper(
 
 @stack_function(
     "float32[N, 3] unknown, int32[B] unknown_batch_cnt, float32[M, 3] known, int32[B] known_batch_cnt,"
-    " float32[N, 3]! dist2, int32[N, 3]! idx"
+    " float32[N, 3]! dist2, int32[N, 3]! idx",
+    onnx=_onnx.stack_nearest,
 )
 def three_nn_wrapper(
     unknown: Tensor, unknown_batch_cnt: Tensor, known: Tensor, known_batch_cnt: Tensor, dist2: Tensor, idx: Tensor
@@ -107,6 +112,7 @@ def three_nn_wrapper(
     "int B, int M, int C, int nsample, float32[N, C] features, int32[B] features_batch_cnt, int32[M, nsample] idx,"
     " int32[B] idx_batch_cnt, float32[M, C, nsample]! out",
     returns=1,
+    onnx=_onnx.stack_groups,
 )
 def group_points_wrapper(
     features: Tensor, features_batch_cnt: Tensor, idx: Tensor, idx_batch_cnt: Tensor, out: Tensor
@@ -129,7 +135,9 @@ def group_points_grad_wrapper(
     rows.scatter_into("group_points_grad_wrapper", points, grad_out, stacked(idx, idx_batch_cnt, "idx_batch_cnt"))
 
 
-@stack_function("float32[M, C] features, int32[N, 3] idx, float32[N, 3] weight, float32[N, C]! out")
+@stack_function(
+    "float32[M, C] features, int32[N, 3] idx, float32[N, 3] weight, float32[N, C]! out", onnx=_onnx.stack_interpolation
+)
 def three_interpolate_wrapper(features: Tensor, idx: Tensor, weight: Tensor, out: Tensor) -> None:
     """Sums three weighted points for each query, by global index."""
     points, queries = rows.clouds_of(features, None), rows.clouds_of(idx, None)

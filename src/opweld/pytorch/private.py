@@ -389,6 +389,8 @@ def replace_functional(wrapper: torch.Tensor, value: torch.Tensor) -> None:
 
 FunctionalMode: Any = _find("torch._subclasses.functional_tensor", "FunctionalTensorMode")
 _get_trace, _set_trace = _in_c("_get_tracing_state"), _in_c("_set_tracing_state")
+_key_named = _in_c("_parse_dispatch_key")
+TRACER_KEY: Any = _key_named("Tracer") if _key_named else None
 _EXPORTER, _OLD_EXPORTER = "torch.onnx._internal.exporter", "torch.onnx._internal.torchscript_exporter"
 
 
@@ -449,6 +451,14 @@ def add_onnx_fallback(name: str, symbolic: Callable[..., Any]) -> None:
 def trace_in_progress() -> tuple[Any, Callable[[torch.Tensor], Any], Callable[[torch.Tensor, Any], None]]:
     """The graph of `torch.jit.trace`, and how to get and set the value that stands for a tensor in it."""
     return _get_trace().graph(), _need("torch._C", "_get_value_trace"), _need("torch._C", "_set_value_trace")
+
+
+def retrace(tensor: torch.Tensor, new: torch.Tensor) -> None:
+    """Writes to a traced tensor, which from now on stands for the new value. The trace holds no write."""
+    _, value_of, trace_as = trace_in_progress()
+    with untraced():
+        tensor.copy_(new)
+    trace_as(tensor, value_of(new))
 
 
 @contextlib.contextmanager

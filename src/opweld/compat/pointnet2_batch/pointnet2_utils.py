@@ -89,9 +89,10 @@ class GroupAll(nn.Module):
         self.use_xyz = use_xyz
 
     def forward(self, xyz: Tensor, new_xyz: Tensor | None, features: Tensor | None = None) -> Tensor:
+        places = xyz.transpose(1, 2)
         if features is None:
-            return xyz.mT[:, :, None]
-        return (torch.cat([xyz.mT, features], 1) if self.use_xyz else features)[:, :, None]
+            return places[:, :, None]
+        return (torch.cat([places, features], 1) if self.use_xyz else features)[:, :, None]
 
 
 furthest_point_sample = farthest_point_sample

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import opweld as ow
+from opweld.compat import _onnx
 from opweld.compat._calling import function_class
 from opweld.compat._stacked import stacked
 from opweld.compat.pointnet2_batch.pointnet2_utils import (
@@ -58,6 +59,10 @@ def stack_farthest_point_sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: int 
     if isinstance(npoint, int) and npoint >= 0:  # nothing to copy to the device, or to wait for
         clouds = xyz_batch_cnt.shape[0]
         return _sample(xyz, xyz_batch_cnt, xyz.new_full((clouds,), npoint, dtype=torch.int32), npoint * clouds)
+    if isinstance(npoint, Tensor) and (torch.jit.is_tracing() or torch.compiler.is_exporting()):
+        wanted = npoint.to(xyz.device, torch.int32).expand(xyz_batch_cnt.shape[0])
+        total = wanted.sum()  # a trace would keep the example's, if it were read
+        return _sample(xyz, xyz_batch_cnt, wanted, total if torch.jit.is_tracing() else total.item())
     wanted = torch.as_tensor(npoint, dtype=torch.int32)
     wanted = wanted if wanted.dim() else wanted.repeat(len(xyz_batch_cnt))
     listed = wanted.tolist()
@@ -70,6 +75,7 @@ def stack_farthest_point_sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: int 
     "pointnet2_stack::stack_farthest_point_sample(U[N, 3] xyz, int32[B] xyz_batch_cnt, int32[B] npoint,"
     " int total) -> int32[total] idx",
     types=POINTS,
+    onnx=_onnx.stack_samples,
     replay=True,
     pure=True,
     capturable=True,
@@ -85,6 +91,7 @@ def _sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: Tensor, total: int) -> T
     " V[M, 3] new_xyz, int32[B] new_xyz_batch_cnt) -> int32[M, nsample] idx",
     types=POINTS_AND_QUERIES,
     requires="nsample > 0",
+    onnx=_onnx.stack_balls,
     replay=True,
     pure=True,
     capturable=True,
@@ -128,6 +135,7 @@ def three_nn(
     "pointnet2_stack::three_nn(V[N, 3] unknown, int32[B] unknown_batch_cnt, U[M, 3] known, int32[B] known_batch_cnt)"
     " -> (float32[N, 3] dist2, int32[N, 3] idx)",
     types=POINTS_AND_QUERIES,
+    onnx=_onnx.stack_nearest,
     replay=True,
     pure=True,
     capturable=True,

@@ -10,6 +10,7 @@ from opweld.ops._clouds import Batch, Clouds, all_ragged
 from opweld.ops.grouping import planes, rows
 from opweld.ops.grouping.any_layout import accumulator
 from opweld.ops.grouping.copies import narrowed
+from opweld.ops.onnx import grouping as onnx
 
 INDICES = {"I": ("int32", "int64")}
 INDICES_AND_BOUNDS = {**INDICES, "O": ("int32", "int64")}  # bounds are counts or offsets: see rows.clouds_of
@@ -46,6 +47,7 @@ def _behind_zeros(grouped: Tensor, skip: int) -> Tensor:
     "opweld::gather_points(T[B, C, N] features, I[B, M] idx) -> T[B, C, M] out",
     types=INDICES,
     backward=lambda grad_out, idx, N: {"features": ungather_planes(grad_out, idx, N)},
+    onnx=onnx.gather,
     replay=True,
     pure=True,
     capturable=True,
@@ -77,6 +79,7 @@ def ungather_planes(grad: Tensor, idx: Tensor, N: int, B: int, C: int, reuse: in
     "opweld::group_points(T[B, C, N] features, I[B, M, k] idx) -> T[B, C, M, k] out",
     types=INDICES,
     backward=lambda grad_out, idx, N: {"features": ungroup_planes(grad_out, idx, N, 0)},
+    onnx=onnx.gather,
     replay=True,
     pure=True,
     capturable=True,
@@ -116,6 +119,7 @@ def _ragged_gradient(grad_out: ow.Ragged, idx: ow.Ragged, features: ow.Ragged, N
     "opweld::gather_points_ragged(T[B, *N, C] features, I[B, *M] idx) -> T[B, *M, C] out",
     types=INDICES,
     backward=_ragged_gradient,
+    onnx=onnx.gather_ragged,
     replay=True,
     pure=True,
     capturable=True,
@@ -131,6 +135,7 @@ def _gather_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int, block: i
     "opweld::group_points_ragged(T[B, *N, C] features, I[B, *M, k] idx) -> T[B, *M, C, k] out",
     types=INDICES,
     backward=_ragged_gradient,
+    onnx=onnx.gather_ragged,
     replay=True,
     pure=True,
     capturable=True,
@@ -148,6 +153,7 @@ def _group_ragged(features: ow.Ragged, idx: ow.Ragged, M: int, C: int, k: int, b
     backward=lambda grad_out, point_bounds, idx, query_bounds, N: {
         "features": ungroup_rows(grad_out, point_bounds, idx, query_bounds, N, 0)
     },
+    onnx=onnx.gather_rows,
     replay=True,
     pure=True,
     capturable=True,

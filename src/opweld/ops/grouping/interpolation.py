@@ -16,6 +16,7 @@ from opweld.ops.grouping import planes, rows
 from opweld.ops.grouping.any_layout import accumulator, weight_gradient
 from opweld.ops.grouping.copies import narrowed
 from opweld.ops.grouping.grouping import INDICES
+from opweld.ops.onnx import grouping as onnx
 
 _BATCHES = (Tensor, ow.Ragged)
 
@@ -49,6 +50,7 @@ def weights_for(features: Any, weight: Any) -> Any:
         "features": spread_planes(grad_out, idx, weight, N) if "features" in needs else None,
         "weight": _dot_planes(features, idx, grad_out) if "weight" in needs else None,
     },
+    onnx=onnx.interpolate,
     replay=True,
     pure=True,
     capturable=True,
@@ -118,6 +120,7 @@ def _rows_backward(
     backward=lambda grad_out, features, idx, weight, needs: _rows_backward(
         grad_out.values, features.values, features.offsets, idx.values, idx.offsets, weight.values, needs
     ),
+    onnx=onnx.interpolate_ragged,
     replay=True,
     pure=True,
     capturable=True,
@@ -136,6 +139,7 @@ _OFFSETS = "int64[B]? point_bounds = None, int64[B]? query_bounds = None"
     f"opweld::interpolate_rows(T[N, C] features, I[Q, 3] idx, acc(T)[Q, 3] weight, {_OFFSETS}) -> T[Q, C] out",
     types=INDICES,
     backward=_rows_backward,
+    onnx=onnx.interpolate_rows,
     replay=True,
     pure=True,
     capturable=True,

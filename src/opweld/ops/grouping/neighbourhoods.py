@@ -14,6 +14,7 @@ from opweld.ops.grouping import planes, rows
 from opweld.ops.grouping.any_layout import accumulator, centre_into
 from opweld.ops.grouping.grouping import ungroup_planes, ungroup_rows
 from opweld.ops.neighbours.ball_query import ball_query
+from opweld.ops.onnx import grouping as onnx
 
 
 def query_and_group(points: Batch, centres: Batch, radius: float, k: int, features: Batch | None = None) -> Batch:
@@ -62,6 +63,7 @@ def _gradients(
     backward=lambda grad_out, idx, N, needs: _gradients(
         grad_out, idx, lambda grad, skip: ungroup_planes(grad, idx, N, skip), needs
     ),
+    onnx=onnx.around,
     replay=True,
     pure=True,
     capturable=True,
@@ -109,6 +111,7 @@ def _group_rows(points: Clouds, centres: Clouds, features: Tensor, idx: Tensor, 
     backward=lambda grad_out, points, idx, N, needs: _rows_backward(
         grad_out.values, points.offsets, idx.values, idx.offsets, N, needs
     ),
+    onnx=onnx.around_ragged,
     replay=True,
     pure=True,
     capturable=True,
@@ -123,6 +126,7 @@ def _ragged(points: ow.Ragged, centres: ow.Ragged, features: ow.Ragged, idx: ow.
     " int32[B] query_bounds, T[N, C] features, int32[M, k] idx) -> T[M, 3 + C, k] out",
     types=POINTS_AND_QUERIES,
     backward=_rows_backward,
+    onnx=onnx.around_rows,
     replay=True,
     pure=True,
     capturable=True,

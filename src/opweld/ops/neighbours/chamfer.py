@@ -8,6 +8,7 @@ import opweld as ow
 from opweld.ops._clouds import POINTS, Batch, Clouds, all_ragged
 from opweld.ops.neighbours.distances import comparable, distance_gradients
 from opweld.ops.neighbours.nearest import TUNED, Fitted, nearest_both_ways
+from opweld.ops.onnx import neighbours as onnx
 
 
 def chamfer(a: Batch, b: Batch) -> tuple[Batch, Batch]:
@@ -35,6 +36,7 @@ def _backward(
     types=POINTS,
     backward=_backward,
     batch="B",
+    onnx=onnx.chamfer,
     replay=True,
     pure=True,
     capturable=True,
@@ -49,6 +51,7 @@ def _dense(a: Tensor, b: Tensor, most_scanned_pairs: int, busy_threads: int) -> 
     " -> (float32[B, *N] dist2_a, int32[B, *N] idx_a, float32[B, *M] dist2_b, int32[B, *M] idx_b)",
     types=POINTS,
     backward=_backward,
+    onnx=onnx.chamfer_ragged,
     replay=True,
     pure=True,
     capturable=True,

@@ -11,6 +11,7 @@ import opweld as ow
 from opweld.ops._clouds import POINTS, Batch, Clouds, all_ragged
 from opweld.ops.neighbours.distances import comparable, distance_gradients
 from opweld.ops.neighbours.nearest import TUNED, Fitted, nearest_into
+from opweld.ops.onnx import neighbours as onnx
 
 _MOST_NEIGHBOURS = 2**30
 
@@ -42,6 +43,7 @@ def _backward(grad_dist2: Batch, points: Batch, queries: Batch, idx: Batch) -> d
     types=POINTS,
     backward=_backward,
     batch="B",
+    onnx=onnx.knn,
     replay=True,
     pure=True,
     capturable=True,
@@ -58,6 +60,7 @@ def _dense(
     " -> (float32[B, *Q, k] dist2, int32[B, *Q, k] idx)",
     types=POINTS,
     backward=_backward,
+    onnx=onnx.knn_ragged,
     replay=True,
     pure=True,
     capturable=True,

@@ -7,6 +7,7 @@ import torch
 import opweld as ow
 from opweld.ops._clouds import POINTS_AND_QUERIES, Batch, Clouds, all_ragged, coordinates
 from opweld.ops.neighbours.nearest import TUNED, USUAL, Fitted, nearest_into
+from opweld.ops.onnx import neighbours as onnx
 
 
 def three_nn(points: Batch, queries: Batch) -> tuple[Batch, Batch]:
@@ -23,6 +24,7 @@ def three_nn(points: Batch, queries: Batch) -> tuple[Batch, Batch]:
 @ow.op(
     "opweld::three_nn(U[B, N, 3] points, V[B, Q, 3] queries) -> (float32[B, Q, 3] dist2, int32[B, Q, 3] idx)",
     types=POINTS_AND_QUERIES,
+    onnx=onnx.knn,
     replay=True,
     pure=True,
     capturable=True,
@@ -38,6 +40,7 @@ def _dense(
     "opweld::three_nn_ragged(U[B, *N, 3] points, V[B, *Q, 3] queries)"
     " -> (float32[B, *Q, 3] dist2, int32[B, *Q, 3] idx)",
     types=POINTS_AND_QUERIES,
+    onnx=onnx.knn_ragged,
     replay=True,
     pure=True,
     capturable=True,

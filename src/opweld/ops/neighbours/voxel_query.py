@@ -12,6 +12,7 @@ import opweld as ow
 from opweld.ops._clouds import POINTS_AND_QUERIES, coordinates
 from opweld.ops._tuning import when_asked
 from opweld.ops.neighbours.arguments import squared_radius
+from opweld.ops.onnx import neighbours as onnx
 
 _kernels = ow.Module(Path("voxel_query.cu"), cpu=Path("voxel_query.cpp"))
 
@@ -64,6 +65,7 @@ def _narrowed(indices: torch.Tensor) -> torch.Tensor:
     " -> int32[M, k] idx",
     types=POINTS_AND_QUERIES,
     requires="k >= 0",
+    onnx=onnx.voxel_query,
     replay=True,
     pure=True,
     capturable=True,

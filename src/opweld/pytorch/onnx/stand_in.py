@@ -115,7 +115,17 @@ class StandIn:
             if not isinstance(value, torch.Tensor) or value.shape != target.shape:
                 got = list(value.shape) if isinstance(value, torch.Tensor) else type(value).__name__
                 raise ValueError(f"{self._about} must give a new value of shape {list(target.shape)}, got {got}")
-        target.copy_(value)
+        if not torch.jit.is_tracing():
+            target.copy_(value)
+        elif private.base_of(target) is None:
+            private.retrace(target, value.to(target.dtype))
+        elif _is_a_traced_slice(target):
+            target.copy_(value)
+        else:
+            raise Error(
+                f"{self._signature.qualified_name} writes to a view that the TorchScript exporter cannot follow. "
+                "Export with dynamo=True, or pass a whole tensor or a slice of one"
+            )
 
 
 def _takes_in_order(function: Callable[..., Any], arguments: Sequence[str], offered: Sequence[str]) -> bool:
@@ -130,6 +140,14 @@ def _takes_in_order(function: Callable[..., Any], arguments: Sequence[str], offe
     return all(bound.get(name) == name for name in declared.parameters if name in offered) and not any(
         parameter.kind == parameter.VAR_KEYWORD and not bound for parameter in declared.parameters.values()
     )
+
+
+def _is_a_traced_slice(view: torch.Tensor) -> bool:
+    value_of = private.trace_in_progress()[1]
+    value = value_of(view)
+    while value.node().kind() in ("aten::slice", "aten::select"):
+        value = value.node().inputsAt(0)
+    return value.unique() == value_of(private.base_of(view)).unique()
 
 
 def _plain(item: Any, value: Any) -> Any:

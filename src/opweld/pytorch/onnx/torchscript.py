@@ -27,8 +27,9 @@ class Tracing:
         self._exported_name = signature.qualified_name.removesuffix("_")  # as the exporter looks an op up
 
     def register(self, library: torch.library.Library) -> None:
-        self._record = torch.library.get_kernel(self._op, "Tracer")
-        library.impl(self._signature.name, self._kernel, "Tracer", with_keyset=True)
+        if private.TRACER_KEY is not None:
+            self._record = torch.library.get_kernel(self._op, private.TRACER_KEY)
+            library.impl(self._signature.name, self._kernel, "Tracer", with_keyset=True)
 
     def before(self, dispatch: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps a call by name. A traced size is a tensor, which the dispatcher would make a constant of."""

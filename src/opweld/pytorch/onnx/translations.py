@@ -21,7 +21,9 @@ def _constant(digits: str, shape: Sequence[int], dtype: torch.dtype, device: tor
 
 
 _library.impl("constant", _constant, "CompositeExplicitAutograd")
-private.register_fake(_library, "constant", lambda _, shape, dtype, device: torch.empty(shape, dtype=dtype, device=device))
+private.register_fake(
+    _library, "constant", lambda _, shape, dtype, device: torch.empty(shape, dtype=dtype, device=device)
+)
 
 
 def add_to(registry: Any) -> None:

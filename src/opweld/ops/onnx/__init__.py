@@ -1,0 +1,5 @@
+"""The operators once more in torch's own ops: what their ``onnx=`` puts into an exported model.
+
+Both exporters must be able to follow these, at sizes other than the example's. So nothing branches on a size that
+may vary, and sizes meet in ``+``, ``*`` and ``//`` alone: under the TorchScript exporter they are tensors.
+"""

@@ -1,0 +1,35 @@
+"""Sizes, which are numbers, symbols or traced tensors, as the exporter has it."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def count_to(size: Any, like: Tensor) -> Tensor:
+    """int64, from 0."""
+    return torch.arange(size, dtype=torch.int64, device=like.device)
+
+
+def smaller(size: Any, other: Any) -> Any:
+    if isinstance(size, Tensor) or isinstance(other, Tensor):
+        return torch.where(size < other, size, other)
+    return torch.sym_min(size, other)
+
+
+def fixed(size: Any) -> int | None:
+    """A size that the file may take for a constant, such as the number of coordinates. None if it is to vary."""
+    if isinstance(size, torch.SymInt):
+        return None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        return int(size)
+
+
+def lengthened(tensor: Tensor, dim: int, by: Any, fill: float) -> Tensor:
+    """With more items at the end of ``dim``."""
+    shape = [by if axis == dim else size for axis, size in enumerate(tensor.shape)]
+    return torch.cat([tensor, tensor.new_full(shape, fill)], dim)
