@@ -410,9 +410,9 @@ def onnx_translations() -> Any:
 
 
 def add_onnx_translation(registry: Any, op: Any, translation: Callable[..., Any]) -> None:
-    """`registry.register_op`, for a function that ONNX could give no signature."""
+    """`registry.register_op`, for a function that ONNX could give no signature. It comes before any other."""
     entry = _need(f"{_EXPORTER}._registration", "OnnxDecompMeta")
-    registry._register(op, entry(translation, op, None, skip_signature_inference=True))
+    registry._register(op, entry(translation, op, None, is_custom=True, skip_signature_inference=True))
 
 
 def add_onnx_node(kind: str, *inputs: Any, **attributes: Any) -> Sequence[Any]:
@@ -426,9 +426,8 @@ def while_loop() -> Any:
 
 
 def graph_tracer() -> Any:
-    """What `make_fx` is recording this thread's calls with, or None."""
-    mode = _need("torch.fx.experimental.proxy_tensor", "get_proxy_mode")()
-    return mode and mode.tracer
+    """What `make_fx` is recording this thread's calls with."""
+    return _need("torch.fx.experimental.proxy_tensor", "get_proxy_mode")().tracer
 
 
 def without_dispatch_modes() -> contextlib.AbstractContextManager[Any]:

@@ -28,7 +28,8 @@ def _rule(
     signature: Signature, stand_in: StandIn | None, mode: Any, op: Any, types: Any, given: Sequence[Any], keywords: Any
 ) -> Any:
     registry = private.onnx_translations()
-    if registry is None or registry.is_registered(op):  # such as by custom_translation_table=
+    # custom_translation_table= comes first. A run that makes no graph only looks for writes, and the op is quicker.
+    if registry is None or registry.is_registered(op) or not private.is_making_a_graph():
         return mode.__torch_dispatch__(op, types, given, keywords)
     if stand_in is None:
         raise missing(signature.qualified_name)

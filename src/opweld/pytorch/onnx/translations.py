@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from onnxscript import ir
 
 from opweld.pytorch import private
+
+_DROPPED = 1.001e-8  # with room for rounding
 
 _library = torch.library.Library("_opweld", "FRAGMENT")
 _library.define("constant(str digits, int[] shape, ScalarType dtype, Device device) -> Tensor")
@@ -27,18 +30,24 @@ private.register_fake(
 
 
 def add_to(registry: Any) -> None:
-    for op, translation in ((torch.ops._opweld.constant.default, _as_constant), (private.while_loop(), _as_loop)):
-        if not registry.is_registered(op):
-            private.add_onnx_translation(registry, op, translation)
+    """The registry serves one export."""
+    constant, add = torch.ops._opweld.constant.default, torch.ops.aten.add.Tensor
+    if registry.is_registered(constant):
+        return
+    private.add_onnx_translation(registry, constant, _as_constant)
+    if not registry.is_registered(private.while_loop()):
+        private.add_onnx_translation(registry, private.while_loop(), _as_loop)
+    usual = next(entry.onnx_function for entry in registry.get_decomps(add) if not entry.is_complex)
+    private.add_onnx_translation(registry, add, functools.partial(_keeping_small_terms, usual))
 
 
 @contextlib.contextmanager
 def constants_inline() -> Iterator[None]:
     """The program has no place for a new tensor by now, so each that is traced within becomes a call."""
     tracer = private.graph_tracer()
-    before = tracer and next(reversed(tracer.graph.nodes), None)
+    before = next(reversed(tracer.graph.nodes), None)
     yield
-    for node in itertools.takewhile(lambda node: node is not before, reversed(tracer.graph.nodes)) if tracer else ():
+    for node in itertools.takewhile(lambda node: node is not before, reversed(tracer.graph.nodes)):
         tensor = getattr(tracer.root, node.target, None) if node.op == "get_attr" else None
         if isinstance(tensor, torch.Tensor):
             with private.without_dispatch_modes():
@@ -52,6 +61,18 @@ def _as_constant(digits: str, shape: Sequence[int], dtype: int, device: str) -> 
 
     tensor = TensorProto(dims=shape, data_type=dtype, raw_data=bytes.fromhex(digits))
     return private.add_onnx_node("Constant", value=ir.serde.deserialize_tensor(tensor))[0]
+
+
+def _keeping_small_terms(add: Callable[..., Any], a: Any, b: Any, **keywords: Any) -> Any:
+    """ONNX Script's optimizer drops a term of up to 1e-8, unless it has a dimension.
+
+    PointNet++ weights neighbours by `1 / (distance + 1e-8)`, so each point that was sampled would give NaN.
+    """
+    source = b.producer().meta.get("node") if isinstance(b, ir.Value) and b.producer() else None
+    term = source.args[0] if source and source.target is torch.ops.aten.scalar_tensor.default else b  # for float64
+    if isinstance(term, float) and 0 < abs(term) <= _DROPPED and isinstance(a, ir.Value) and a.shape:
+        (b,) = private.add_onnx_node("Constant", value=ir.tensor([term], dtype=a.dtype))
+    return add(a, b, **keywords)
 
 
 def _as_loop(condition: Any, body: Any, state: Sequence[Any], fixed: Sequence[Any]) -> Any:
