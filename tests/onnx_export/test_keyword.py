@@ -71,7 +71,7 @@ bare_ = ow.op("exported::bare_(T[...]! x) -> ()")(lambda x: x.add_(1) is None or
 def everything(x):
     row, other, table = x[:, 0] * 1, x[:, 1] * 1, x * 1
     total = swap_(row, other)
-    add_(table[:, 2], row)
+    add_(table, x)
     return (
         *(scale(row), scale(row, a=3), torch.ops.exported.scale(other), *extremes(x), total, row, other, table),
         *(positive(row) * 2, weigh(x, x.shape[0] // 2), halve(x, 3), halve(x, x.shape[0] - 1)),
@@ -139,6 +139,26 @@ def test_wrong_results_are_named(exporter, function, message):
 def test_without_it_the_error_says_to_add_it(exporter, op):
     with pytest.raises(Exception, match=f"{op.name} cannot be exported to ONNX. Add onnx="):
         Exported(lambda x: (op(y := x * 2), y)[op is bare_], [torch.ones(3)], exporter=exporter)
+
+
+@pytest.mark.long
+def test_a_write_to_a_view():
+    Exported(lambda x: add_((y := x * 2)[:, 1], x[:, 0]) or y, [torch.randn(3, 3)], ["B."]).check(torch.randn(5, 3))
+
+
+def test_a_function_around_a_write_is_followed():
+    def through(op):
+        class Around(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                op(y := torch.ones_like(x), x)
+                return y
+
+        return Exported(Around.apply, [torch.ones(3)], ["N"], "torchscript")
+
+    through(add_).check(torch.randn(5))
+    with pytest.raises(ow.Error, match="Add onnx="):
+        through(lambda y, x: bare_(y))
 
 
 def test_what_the_torchscript_exporter_cannot_follow_is_an_error():

@@ -42,7 +42,7 @@ class StandIn:
         signature = self._signature
         with private.untraced():
             binding = bind(signature, [_plain(*pair) for pair in zip(signature.arguments, arguments, strict=True)])
-        # The TorchScript exporter follows a copy into a view, but loses other writes to one.
+        # It may return one argument as the new value of another, so it never sees the tensors that are written.
         copies = map_tensors(signature, arguments, lambda item, x: x.clone() if item.in_place else x)
         given = self._by_name(copies, binding)
         if self._names is None:
@@ -119,12 +119,10 @@ class StandIn:
             target.copy_(value)
         elif private.base_of(target) is None:
             private.retrace(target, value.to(target.dtype))
-        elif _is_a_traced_slice(target):
-            target.copy_(value)
         else:
             raise Error(
-                f"{self._signature.qualified_name} writes to a view that the TorchScript exporter cannot follow. "
-                "Export with dynamo=True, or pass a whole tensor or a slice of one"
+                f"{self._signature.qualified_name} writes to a view, which the TorchScript exporter cannot follow. "
+                "Export with dynamo=True, or pass a tensor that is no view"
             )
 
 
@@ -140,14 +138,6 @@ def _takes_in_order(function: Callable[..., Any], arguments: Sequence[str], offe
     return all(bound.get(name) == name for name in declared.parameters if name in offered) and not any(
         parameter.kind == parameter.VAR_KEYWORD and not bound for parameter in declared.parameters.values()
     )
-
-
-def _is_a_traced_slice(view: torch.Tensor) -> bool:
-    value_of = private.trace_in_progress()[1]
-    value = value_of(view)
-    while value.node().kind() in ("aten::slice", "aten::select"):
-        value = value.node().inputsAt(0)
-    return value.unique() == value_of(private.base_of(view)).unique()
 
 
 def _plain(item: Any, value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from opweld.errors import Error
-from opweld.pytorch import argument_types, private
+from opweld.pytorch import argument_types, private, writes
 from opweld.pytorch.onnx.stand_in import StandIn, missing
 from opweld.signature.model import Signature
 
@@ -54,18 +54,36 @@ class Tracing:
         # It is an error only if the exporter comes to the op, which a Function with a symbolic of its own may hide.
         _has_stand_in[self._signature.qualified_name] = self._stand_in is not None
         private.add_onnx_fallback(self._exported_name, _refuse)
-        return self._record.call_boxed(keyset, *arguments)
+        results = self._record.call_boxed(keyset, *arguments)
+        if self._signature.writes and private.is_exporting_to_onnx() and not self._has_own_symbolic():
+            for _, tensor in writes.written(self._signature, arguments):
+                with torch.no_grad():
+                    private.retrace(tensor, _Written.apply(tensor, self._signature.qualified_name))
+        return results
 
     def _takes_over(self) -> bool:
-        """The program's own symbolic function for the op comes first."""
-        if self._stand_in is None or not private.is_exporting_to_onnx():
-            return False
-        return private.onnx_symbolic(self._exported_name) in (None, _refuse)
+        return self._stand_in is not None and private.is_exporting_to_onnx() and not self._has_own_symbolic()
+
+    def _has_own_symbolic(self) -> bool:
+        """Whether the program has told the exporter how to translate the op."""
+        return private.onnx_symbolic(self._exported_name) not in (None, _refuse)
 
     def _in_its_place(self, arguments: Sequence[Any]) -> Any:
         assert self._stand_in
         with torch.no_grad():
             return self._stand_in(arguments)
+
+
+class _Written(torch.autograd.Function):
+    """Marks what an op with no stand-in wrote. The exporter would drop the write, and say nothing."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, name: str) -> torch.Tensor:
+        return tensor.clone()
+
+    @staticmethod
+    def symbolic(graph: Any, tensor: Any, name: str) -> NoReturn:
+        raise missing(name)
 
 
 def _refuse(context: Any, *_: Any, **__: Any) -> NoReturn:
