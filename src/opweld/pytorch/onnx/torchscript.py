@@ -16,6 +16,11 @@ from opweld.signature.model import Signature
 _has_stand_in: dict[str, bool] = {}
 """For each op that a trace has recorded."""
 
+# Marks what an op with no stand-in wrote. The exporter would drop the write, and say nothing.
+_library = torch.library.Library("_opweld", "FRAGMENT")
+_library.define("written(Tensor tensor, str op) -> Tensor")
+_library.impl("written", lambda tensor, _: tensor.clone(), "CompositeExplicitAutograd")
+
 
 class Tracing:
     """An op's kernel for the dispatcher's Tracer key, which only `torch.jit.trace` and this exporter reach."""
@@ -56,9 +61,10 @@ class Tracing:
         private.add_onnx_fallback(self._exported_name, _refuse)
         results = self._record.call_boxed(keyset, *arguments)
         if self._signature.writes and private.is_exporting_to_onnx() and not self._has_own_symbolic():
+            private.add_onnx_fallback("_opweld::written", _refuse_write)
             for _, tensor in writes.written(self._signature, arguments):
                 with torch.no_grad():
-                    private.retrace(tensor, _Written.apply(tensor, self._signature.qualified_name))
+                    private.retrace(tensor, torch.ops._opweld.written(tensor, self._signature.qualified_name))
         return results
 
     def _takes_over(self) -> bool:
@@ -74,23 +80,15 @@ class Tracing:
             return self._stand_in(arguments)
 
 
-class _Written(torch.autograd.Function):
-    """Marks what an op with no stand-in wrote. The exporter would drop the write, and say nothing."""
-
-    @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, name: str) -> torch.Tensor:
-        return tensor.clone()
-
-    @staticmethod
-    def symbolic(graph: Any, tensor: Any, name: str) -> NoReturn:
-        raise missing(name)
-
-
 def _refuse(context: Any, *_: Any, **__: Any) -> NoReturn:
     name = context.original_node.kind()
     if _has_stand_in.get(name):
         raise Error(f"TorchScript holds {name} itself. Give torch.onnx.export the module before it is traced")
     raise missing(name)
+
+
+def _refuse_write(context: Any, tensor: Any, name: Any) -> NoReturn:
+    raise missing(name.node().s("value"))
 
 
 def loop(trips: torch.Tensor, step: Callable[..., Sequence[torch.Tensor]], state: Sequence[torch.Tensor]) -> list[Any]:
