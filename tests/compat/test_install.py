@@ -75,3 +75,33 @@ def test_installing_too_late_is_an_error(checkout):
     importlib.import_module("pointnet2_stack_cuda")
     with pytest.raises(ow.Error, match="pointnet2_stack_cuda is already imported"):
         compat.install()
+
+
+@pytest.mark.parametrize(
+    ("names", "error", "words"),
+    [
+        (("pointnet2", "iou3d"), ValueError, "no drop-in named 'iou3d'; choose among pointnet2, iou3d_nms"),
+        ((["pointnet2"],), TypeError, "takes names"),
+        ((False,), TypeError, "takes names"),
+    ],
+)
+def test_a_wrong_name_installs_nothing(names, error, words):
+    before = list(sys.meta_path)
+    with pytest.raises(error, match=words):
+        compat.install(*names)
+    assert sys.meta_path == before
+
+
+def test_only_the_chosen_drop_ins_are_found_and_calls_add_up():
+    modules = ("pointnet2_batch_cuda", "iou3d_nms_cuda", "roiaware_pool3d_cuda", "torch_cluster")
+
+    def found():
+        return [sys.meta_path[0].find_spec(name, None) is not None for name in modules]
+
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not type(finder).__module__.startswith("opweld.compat")]
+    compat.install("iou3d_nms")
+    assert found() == [False, True, False, False]
+    compat.install()
+    assert found() == [True, True, False, False]
+    compat.install("torch_cluster", "roiaware_pool3d")
+    assert found() == [True] * 4
