@@ -82,6 +82,11 @@ def install(*names: str, python_layer: bool = True) -> None:
     sys.meta_path[:] = [_Finder({**earlier, **asked}), *others]
 
 
+def stand_in(name: str, *, python_layer: bool) -> str | None:
+    """The module of opweld that can take the place of the whole of OpenPCDet's or pointnet2_ops' `name`."""
+    return _stand_in(name, dict.fromkeys(("pointnet2", "iou3d_nms"), python_layer))
+
+
 def _stand_in(name: str, chosen: Mapping[str, bool]) -> str | None:
     """The module of opweld that takes the place of `name`. `chosen` maps drop-ins to their `python_layer`."""
     if name.startswith(_PACKAGE):
