@@ -1,16 +1,28 @@
-"""Stand-ins for the PointNet++ extensions of OpenPCDet and pointnet2_ops, with their names and their results.
+"""Stand-ins for the extensions of OpenPCDet, pointnet2_ops and PyTorch Geometric, with their names and results.
 
 Importing it defines all their ops, so that a saved program finds those that it holds.
 """
 
-from opweld.compat import pointnet2_batch, pointnet2_batch_cuda, pointnet2_ops, pointnet2_stack, pointnet2_stack_cuda
+from opweld.compat import (
+    iou3d_nms_cuda,
+    iou3d_nms_utils,
+    pointnet2_batch,
+    pointnet2_batch_cuda,
+    pointnet2_ops,
+    pointnet2_stack,
+    pointnet2_stack_cuda,
+    roiaware_pool3d_cuda,
+)
 from opweld.compat._aliases import install
 
 __all__ = [
     "install",
+    "iou3d_nms_cuda",
+    "iou3d_nms_utils",
     "pointnet2_batch",
     "pointnet2_batch_cuda",
     "pointnet2_ops",
     "pointnet2_stack",
     "pointnet2_stack_cuda",
+    "roiaware_pool3d_cuda",
 ]

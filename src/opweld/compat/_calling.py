@@ -50,6 +50,8 @@ def _positional(op: ow.Op, returns: int | str | None) -> Callable[..., Any]:
 
 batch_function = functools.partial(_extension_function, "pointnet2_batch_cuda")
 stack_function = functools.partial(_extension_function, "pointnet2_stack_cuda")
+iou3d_function = functools.partial(_extension_function, "iou3d_nms_cuda", returns=1)
+roiaware_function = functools.partial(_extension_function, "roiaware_pool3d_cuda", returns=1)
 
 
 def function_class(name: str, function: Callable[..., Any]) -> type:

@@ -1,0 +1,97 @@
+// Overlaps of boxes on the CPU. A row's disc is tested against eight columns at a time, and the pairs that are left
+// have their areas computed four at a time.
+#include <algorithm>
+#include <vector>
+
+#include "../neighbours/lanes.h"
+#include "../vectors.h"
+#include "areas.h"
+
+namespace {
+
+using namespace boxes;
+using Doubles = simd::Vectors<double>::Vector;
+
+constexpr int kWidth = 512, kHeight = 128;  // of a tile
+
+// A tile's columns.
+template <typename T, int Rule>
+class Columns {
+  public:
+    Columns(const T* rows, int columns, int count) : count_(count) {
+        for (int i = 0; i < count; ++i) {
+            boxes_[i] = footprint_of<Rule>(rows + int64_t(i) * columns);
+            heights_[i] = height_of(rows + int64_t(i) * columns);
+            const Disc disc = disc_of<Rule>(boxes_[i], 0, i);
+            x_[i] = disc.x, y_[i] = disc.y, reach_[i] = disc.reach;
+        }
+        for (int i = count; i % lanes::kWidth; ++i) x_[i] = y_[i] = reach_[i] = NAN;
+    }
+
+    void measure_row(int measure, const T* row, T* out) const {
+        const Footprint a = footprint_of<Rule>(row);
+        const Disc disc = disc_of<Rule>(a, 0, 0);
+        int near[kWidth + lanes::kWidth], found = 0;
+        for (int i = 0; i < count_; i += lanes::kWidth) {
+            const lanes::Ints meeting = meet(lanes::load(x_ + i), lanes::load(y_ + i), lanes::load(reach_ + i), disc);
+            found += lanes::compress(lanes::Ints{0, 1, 2, 3, 4, 5, 6, 7} + i, lanes::signs(meeting), near + found);
+        }
+        std::fill_n(out, count_, T(0));
+        if constexpr (Rule == kExact) {
+            for (int i = 0; i < found; i += 4) measure_four(measure, a, height_of(row), near + i, found - i, out);
+        } else {
+            for (const int* i = near; i < near + found; ++i)
+                out[*i] = measure_pair<Rule>(measure, a, boxes_[*i], height_of(row), heights_[*i]);
+        }
+    }
+
+  private:
+    static OW_INLINE FootprintOf<Doubles> together(const Footprint& p, const Footprint& q, const Footprint& r,
+                                                   const Footprint& s) {
+        const auto of = [&](double Footprint::* field) { return Doubles{p.*field, q.*field, r.*field, s.*field}; };
+        return {of(&Footprint::x),   of(&Footprint::y),      of(&Footprint::cos),
+                of(&Footprint::sin), of(&Footprint::half_x), of(&Footprint::half_y)};
+    }
+
+    OW_INLINE void measure_four(int measure, const Footprint& a, Height height, const int* near, int left,
+                                T* out) const {
+        const auto box = [&](int lane) -> const Footprint& { return boxes_[near[lane < left ? lane : 0]]; };
+        const auto own = together(a, a, a, a), seen = seen_from(own, together(box(0), box(1), box(2), box(3)));
+        const Doubles common = common_area<Rule>(own, seen, area_bound<Rule>(own, seen));
+        for (int lane = 0; lane < std::min(left, 4); ++lane)
+            out[near[lane]] =
+                measured<Rule>(measure, common[lane], a.area(), box(lane).area(), height, heights_[near[lane]]);
+    }
+
+    int count_;
+    Footprint boxes_[kWidth];
+    Height heights_[kWidth];
+    float x_[kWidth], y_[kWidth], reach_[kWidth];
+};
+
+}  // namespace
+
+template <typename T, int Rule>
+void overlap_tiles_cpu(const T* a, int64_t n, int a_columns, const T* b, int64_t m, int b_columns, int measure,
+                       T* out, int64_t matrices) {
+    const int64_t across = (m + kWidth - 1) / kWidth, height = across == 1 ? kHeight : 4 * kHeight;
+    const int64_t down = (n + height - 1) / height;
+    const int64_t grain = 1 + 16384 / (std::min(n, height) * std::min<int64_t>(m, kWidth));
+    ow::parallel_for(0, matrices * down * across, grain, [&](int64_t low, int64_t high) {
+        for (int64_t tile = low; tile < high; ++tile) {
+            const int64_t left = tile % across * kWidth, top = tile / across % down * height;
+            const int64_t matrix = tile / across / down;
+            const Columns<T, Rule> columns(b + (matrix * m + left) * b_columns, b_columns,
+                                           std::min<int64_t>(m - left, kWidth));
+            for (int64_t row = matrix * n + top; row < matrix * n + std::min(top + height, n); ++row)
+                columns.measure_row(measure, a + row * a_columns, out + row * m + left);
+        }
+    });
+}
+
+template <typename T, int Rule>
+void overlap_pairs_cpu(const T* a, const T* b, int64_t n, int measure, T* out) {
+    ow::parallel_for(0, n, 512, [&](int64_t low, int64_t high) {
+        for (int64_t row = low; row < high; ++row) out[row] = measure_rows<Rule>(measure, a + 7 * row, b + 7 * row);
+    });
+}
