@@ -19,7 +19,9 @@ from .neighbour_cases import TARGETS, run
 def points_near(boxes, n, seed=0):
     generator = torch.Generator().manual_seed(seed)
     chosen = boxes[torch.randint(len(boxes), (n,), generator=generator)] if len(boxes) else boxes.new_ones(n, 7)
-    return chosen[:, :3] + 0.3 * chosen[:, 3:6].abs().clamp(min=1e-30) * torch.randn(n, 3, generator=generator)
+    along, across, up = (0.3 * chosen[:, 3:6] * torch.randn(n, 3, generator=generator)).T
+    cos, sin = chosen[:, 6].cos(), chosen[:, 6].sin()
+    return chosen[:, :3] + torch.stack([along * cos - across * sin, along * sin + across * cos, up], 1)
 
 
 def shapely_first(points, boxes):

@@ -146,6 +146,9 @@ __device__ bool is_suppressed(const Footprint* footprints, const volatile int* s
             is_measured = true;
         }
         if (__any_sync(kAll, is_rival && state == kKept)) return true;
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
+        __nanosleep(20);
+#endif
         if (is_rival) state = states[other];
         is_rival = is_rival && state != kGone;
     }
