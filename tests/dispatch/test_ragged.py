@@ -48,6 +48,38 @@ def test_it_behaves_as_a_list_of_lists(rows, cut):
     assert pickle.loads(pickle.dumps(ragged)).tolist() == rows
 
 
+@pytest.mark.parametrize("lengths", [[], [3], [0, 2, 0, 0, 1]])
+def test_from_a_batch_vector(device, lengths):
+    batch = torch.tensor([row for row, n in enumerate(lengths) for _ in range(n)], dtype=torch.int32, device=device)
+    values = torch.randn(len(batch), 2, device=device)
+    assert ow.Ragged.from_batch(values, batch).lengths.tolist() == lengths
+    rows = ow.Ragged.from_batch(values, batch, len(lengths) + 2)
+    assert rows.lengths.tolist() == [*lengths, 0, 0] and rows.values is values
+
+
+@pytest.mark.parametrize(
+    ("batch", "rows", "message"),
+    [
+        ([0, 2, 1], None, "sorted, but 1 at index 2 follows 2"),
+        ([-1, 0, 0], None, "from 0 up, got -1"),
+        ([0, 1, 2], 2, "below batch_size, which is 2; got 2"),
+        ([0, 1], None, "each of 3 values, got 2"),
+        ([0.0, 1.0, 1.0], None, "integers"),
+        ([0, 0, 0], -1, "zero or more"),
+    ],
+)
+def test_bad_batch_vectors(device, batch, rows, message):
+    with pytest.raises(ValueError, match=message):
+        ow.Ragged.from_batch(torch.zeros(3, device=device), torch.tensor(batch, device=device), rows)
+
+
+def test_a_batch_vector_under_compile():
+    lengths = torch.compile(lambda x, b: ow.Ragged.from_batch(x, b, 3).lengths, fullgraph=True, backend="aot_eager")
+    assert lengths(torch.zeros(3), torch.tensor([0, 2, 2])).tolist() == [1, 0, 2]
+    with pytest.raises(RuntimeError, match="sorted"):
+        lengths(torch.zeros(3), torch.tensor([0, 2, 1]))
+
+
 def test_only_trailing_pads_are_dropped():
     padded = torch.tensor([[0, 1, 0, 2, 0], [0, 0, 0, 0, 0]])
     assert ow.Ragged.from_padded(padded, pad=0).tolist() == [[0, 1, 0, 2], []]

@@ -184,6 +184,7 @@ def test_any_floating_dtype_and_layout_is_computed_in_float32(device, dtype):
         ({"radius": math.nan}, "radius must be zero or more"),
         ({"k": -1}, r"\bk\b"),
         ({"points": torch.zeros(1, 4, 2)}, "points"),
+        ({"pad": "last"}, 'pad must be "first" or "none"'),
         ({"points": torch.zeros(1, 4, 3, dtype=torch.int64)}, "floating dtype"),
         ({"points": [[0.0, 0.0, 0.0]]}, "must be a tensor"),
         ({"centres": torch.zeros(2, 4, 3)}, "centres"),

@@ -88,6 +88,37 @@ def test_bfloat16_results_round_to_nearest_even(device):
     torch.testing.assert_close(got.cpu(), pairs.float().sum(1).bfloat16(), rtol=0, atol=0, equal_nan=True)
 
 
+def compare_integers(lengths, item, dtype, device):
+    limits = torch.iinfo(dtype)
+    shift = 20 if dtype == torch.int64 else 0  # so that a sum fits, though float64 would round it
+    values = torch.randint(limits.min >> shift, limits.max >> shift, (sum(lengths), *item))
+    values[::2] = -values[::2].abs() if limits.min else values[::2]
+    x, parts = ow.Ragged.from_counts(values.to(device, dtype), lengths), values.split(lengths)
+    total, peak = ops.ragged_sum(x), ops.ragged_max(x)
+    assert (total.dtype, peak.dtype) == (torch.int64, dtype)
+    assert total.tolist() == [part.sum(0).tolist() for part in parts]
+    assert peak.tolist() == [(part.amax(0) if len(part) else torch.full(item, limits.min)).tolist() for part in parts]
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.int8, torch.uint8, torch.uint32])
+@pytest.mark.parametrize("item", [(), (2,), (3,), (4,), (7,), (4, 10)])
+def test_integers_are_exact(device, dtype, item):
+    compare_integers(MIXED, item, dtype, device)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "item"), [(torch.int32, ()), pytest.param(torch.int64, (7,), marks=pytest.mark.long)], ids=str
+)
+def test_integers_in_checked_mode(dtype, item):
+    with ow.checked():
+        compare_integers([0, 3, 9000, 1, 700, *range(20)], item, dtype, "cpu")
+
+
+def test_a_sum_of_booleans_counts_them(device):
+    x = ow.Ragged.from_list([[True, False, True], [], [False]]).to(device)
+    assert (ops.ragged_sum(x).tolist(), ops.ragged_max(x).tolist()) == ([2, 0, 0], [True, False, False])
+
+
 def test_halves_are_summed_in_float32(where):
     ones = ow.Ragged.from_counts(torch.ones(70000, dtype=torch.float16, device=where), [5000, 65000])
     assert ops.ragged_sum(ones).tolist() == [5000, 64992]

@@ -215,7 +215,7 @@ def test_an_empty_batch(device):
         (torch.zeros(1, 4, 3, dtype=torch.int32), 1, TypeError, "floating"),
         ([[0.0, 0.0, 0.0]], 1, TypeError, "tensor"),
         (torch.zeros(4, 3), 1, ValueError, "points"),
-        (torch.zeros(1, 4, 4), 1, ValueError, "points"),
+        (torch.zeros(1, 4, 0), 1, ValueError, "D >= 1"),
         (torch.zeros(1, 4, 3), -1, ValueError, "-1"),
     ],
 )

@@ -60,6 +60,12 @@ class Clouds(NamedTuple):
         return torch.int64 if self.bounds is None else self.bounds.dtype
 
 
+def as_ragged(batch: torch.Tensor) -> ow.Ragged:
+    """A dense ``[B, N, ...]`` batch as ``B`` rows of ``N`` items. It never waits for the GPU."""
+    offsets = torch.arange(batch.shape[0] + 1, device=batch.device) * batch.shape[1]
+    return ow.Ragged(batch.flatten(0, 1), offsets, check=False)
+
+
 def coordinates(batch: Batch, op: str, name: str) -> Batch:
     """Argument ``name`` of ``op`` as a search takes it: float32 or float64, with no gradient."""
     if isinstance(batch, torch.Tensor):

@@ -50,6 +50,12 @@ CLOUDS_INLINE float add_square(float sum, float difference) {
 #endif
 }
 
+// For four coordinates at once: any type with x, y, z and w.
+template <typename Quad>
+CLOUDS_INLINE float add_squares(float sum, Quad a, Quad b) {
+    return add_square(add_square(add_square(add_square(sum, a.x - b.x), a.y - b.y), a.z - b.z), a.w - b.w);
+}
+
 // Zero times a coordinate is NaN unless the coordinate is finite.
 CLOUDS_INLINE bool is_finite(Point p) { return p.x * 0.0f + p.y * 0.0f + p.z * 0.0f == 0.0f; }
 

@@ -1,4 +1,4 @@
-// 32 bytes of floats or doubles at once on any CPU, through the compiler's vector extensions.
+// 32 bytes of floats, doubles or int64s at once on any CPU, through the compiler's vector extensions.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -18,6 +18,13 @@ template <>
 struct Lanes<double> {
     typedef double Vector __attribute__((vector_size(32)));
     typedef int64_t Mask __attribute__((vector_size(32)));
+    static constexpr Mask kIndex = {0, 1, 2, 3};
+};
+
+template <>
+struct Lanes<int64_t> {
+    typedef int64_t Vector __attribute__((vector_size(32)));
+    using Mask = Vector;
     static constexpr Mask kIndex = {0, 1, 2, 3};
 };
 
@@ -43,6 +50,8 @@ struct Vectors {
         Vector v;
         if constexpr (sizeof(T) == sizeof(Number)) {
             __builtin_memcpy(&v, from, sizeof v);
+        } else if constexpr (__is_same(T, int32_t)) {
+            v = Vector{from[0], from[1], from[2], from[3]};
         } else {
             Halves halves;
             __builtin_memcpy(&halves, from, sizeof halves);

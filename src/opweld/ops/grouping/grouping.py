@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import Batch, Clouds, all_ragged
+from opweld.ops._clouds import Batch, Clouds, all_ragged, as_ragged
 from opweld.ops.grouping import planes, rows
 from opweld.ops.grouping.any_layout import accumulator
 from opweld.ops.grouping.copies import narrowed
@@ -15,14 +15,19 @@ INDICES = {"I": ("int32", "int64")}
 INDICES_AND_BOUNDS = {**INDICES, "O": ("int32", "int64")}  # bounds are counts or offsets: see rows.clouds_of
 
 
-def gather_points(features: Batch, idx: Batch) -> Batch:
+def gather_points(features: Batch, idx: Tensor | ow.Ragged) -> Batch:
     """The features of the points that ``idx`` names; -1 gives zeros. Differentiable in ``features``.
 
     ``[B, C, N]`` features and ``[B, M]`` indices give ``[B, C, M]``. Ragged ``[B, *N, C]`` and ``[B, *M]`` give
-    ``[B, *M, C]``. Indices are int32 or int64, and local to their cloud.
+    ``[B, *M, C]``; so do they with dense ``[B, M]`` indices, such as sampling's. Indices are int32 or int64, and local
+    to their cloud.
     """
     if isinstance(features, Tensor) and isinstance(idx, Tensor):
         return _gather(features, idx)
+    if isinstance(features, ow.Ragged) and isinstance(idx, Tensor):
+        if idx.dim() != 2:
+            raise ValueError(f"gather_points: idx must be ragged or [B, M], got {list(idx.shape)}")
+        idx = as_ragged(idx)
     return (_gather_ragged if all_ragged("gather_points", features=features, idx=idx) else _gather)(features, idx)
 
 

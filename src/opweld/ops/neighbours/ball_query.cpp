@@ -1,6 +1,9 @@
 // Ball query on the CPU. A stable counting sort into a hashed grid leaves each bucket in index order, so a
 // search tests eight points at a time and leaves a bucket at the k-th lowest hit so far, however dense the
 // cloud is. On the way there it passes over runs of points by their boxes.
+//
+// `Wide` points have more than three coordinates. The grid and the boxes hold the first three, whose distance
+// is no more than the whole.
 #include <memory>
 #include <vector>
 
@@ -30,25 +33,65 @@ struct Run {
     }
 };
 
+// A point's first three coordinates, and where any others are.
+struct Located : Point {
+    const float* rest;
+};
+
+template <bool Wide>
+struct Points {
+    const float* values;
+    int64_t dims;
+
+    Located operator[](int64_t i) const {
+        const float* p = values + (Wide ? dims : 3) * i;
+        return {{p[0], p[1], p[2]}, p + 3};
+    }
+};
+
 // Points with their indices, eight to a pair of cache lines.
+template <bool Wide>
 class Octets {
   public:
     // Slots from `length` on, to the end of its run, are in no ball.
-    explicit Octets(int length) : octets_(scratch<Octet>((length / kRunSlots + 1) * kRun)) {
+    Octets(int length, int64_t dims)
+        : more_(dims - 3), octets_(scratch<Octet>((length / kRunSlots + 1) * kRun)) {
+        if (Wide) rest_ = scratch<lanes::Floats>((length / kRunSlots + 1) * kRun * more_);
         for (int slot = length; slot <= (length | (kRunSlots - 1)); ++slot)
-            set(slot, {__builtin_nanf(""), 0, 0}, 0);
+            set(slot, {{__builtin_nanf(""), 0, 0}, nullptr}, 0);
     }
 
-    void set(unsigned slot, Point p, int index) {
+    void set(unsigned slot, Located p, int index) {
         Octet& octet = octets_[slot / kWidth];
         const int lane = slot % kWidth;
         octet.x[lane] = p.x, octet.y[lane] = p.y, octet.z[lane] = p.z, octet.index[lane] = index;
+        for (int64_t axis = 0; Wide && axis < more_; ++axis)
+            rest_[slot / kWidth * more_ + axis][lane] = p.rest ? p.rest[axis] : 0;
     }
 
-    // Which of an octet's points are in range.
-    unsigned hits(size_t octet, Point centre, float limit) const {
-        const Octet& at = octets_[octet];
-        return lanes::signs(lanes::squared_length(at.x - centre.x, at.y - centre.y, at.z - centre.z) < limit);
+    // Which points of N octets are in range. A long sum is dropped once it is out of range for them all.
+    template <int N>
+    __attribute__((always_inline)) uint64_t hits(size_t first, Located centre, float limit) const {
+        constexpr int kAxesATest = 16;
+        lanes::Floats sums[N];
+#pragma GCC unroll 8
+        for (int n = 0; n < N; ++n) {
+            const Octet& at = octets_[first + n];
+            sums[n] = lanes::squared_length(at.x - centre.x, at.y - centre.y, at.z - centre.z);
+        }
+        for (int64_t axis = 0;;) {
+            for (const int64_t end = lanes::min(axis + kAxesATest, more_); Wide && axis < end; ++axis) {
+#pragma GCC unroll 8
+                for (int n = 0; n < N; ++n) {
+                    const lanes::Floats difference = rest_[(first + n) * more_ + axis] - centre.rest[axis];
+                    sums[n] = lanes::fused(difference, difference, sums[n]);
+                }
+            }
+            uint64_t near = 0;
+#pragma GCC unroll 8
+            for (int n = 0; n < N; ++n) near |= uint64_t(lanes::signs(sums[n] < limit)) << kWidth * n;
+            if (!Wide || axis == more_ || !near) return near;
+        }
     }
 
     const lanes::Ints& indices(int octet) const { return octets_[octet].index; }
@@ -81,61 +124,65 @@ class Octets {
         lanes::Floats x, y, z;
         lanes::Ints index;
     };
+    int64_t more_;  // coordinates after the third
     std::unique_ptr<Octet[]> octets_;
+    std::unique_ptr<lanes::Floats[]> rest_;  // each octet's
 };
 
 // What is asked of each centre, and where the answers go.
+template <bool Wide>
 struct Query {
-    const float* centres;
+    Points<Wide> centres;
     float limit;
     int k, marks;
+    bool repeats;
     int* idx;
-
-    // search(centre, row) returns how many hits it put in the row.
-    template <typename Search>
-    void answer(int low, int high, const Search& search) const {
-        for (int64_t i = low; i < high; ++i)
-            finish_row(idx + i * k, search(clouds::load_point(centres, i), idx + i * k), k, marks);
-    }
 };
 
 // Brute force, for when a grid would not repay its building.
+template <bool Wide>
 class Scan {
   public:
-    Scan(const float* points, int length) : length_(length), octets_(length) {
-        for (int i = 0; i < length; ++i) octets_.set(i, clouds::load_point(points, i), i);
+    Scan(Points<Wide> points, int length) : length_(length), octets_(length, points.dims) {
+        for (int i = 0; i < length; ++i) octets_.set(i, points[i], i);
     }
 
-    void answer(const Query& query, int low, int high) const {
-        query.answer(low, high,
-                     [&](Point centre, int* row) { return search(centre, query.limit, query.k, row); });
+    // Wide centres go in groups, which share each run of points while it is in the nearest cache.
+    void answer(const Query<Wide>& query, int low, int high) const {
+        constexpr int kGroup = Wide ? 32 : 1;
+        const int k = query.k;
+        for (int64_t begin = low; begin < high; begin += kGroup) {
+            const int members = Wide ? lanes::min<int>(kGroup, high - begin) : 1;
+            Located centres[kGroup];
+            for (int c = 0; c < members; ++c) centres[c] = query.centres[begin + c];
+            int found[kGroup] = {}, open = members;
+            for (size_t first = 0; first * kWidth < length_ && open; first += kRun) {
+                for (int c = 0; c < members; ++c) {
+                    if (found[c] == k) continue;
+                    int* row = query.idx + (begin + c) * k;
+                    uint64_t hits = octets_.template hits<kRun>(first, centres[c], query.limit);
+                    for (; hits && found[c] < k; hits &= hits - 1)
+                        row[found[c]++] = first * kWidth + __builtin_ctzll(hits);
+                    open -= found[c] == k;
+                }
+            }
+            for (int c = 0; c < members; ++c)
+                finish_row(query.idx + (begin + c) * k, found[c], k, query.marks, query.repeats);
+        }
     }
 
   private:
-    int search(Point centre, float limit, int k, int* row) const {
-        int found = 0;
-        for (size_t first = 0; first * kWidth < length_; first += kRun) {
-            uint64_t hits = 0;
-            for (int j = 0; j < kRun; ++j)
-                hits |= uint64_t(octets_.hits(first + j, centre, limit)) << kWidth * j;
-            for (; hits; hits &= hits - 1) {
-                row[found++] = first * kWidth + __builtin_ctzll(hits);
-                if (found == k) return found;
-            }
-        }
-        return found;
-    }
-
     size_t length_;
-    Octets octets_;
+    Octets<Wide> octets_;
 };
 
+template <bool Wide>
 class Grid {
   public:
-    Grid(const float* points, int length, double scale, QueryLoop loop)
+    Grid(Points<Wide> points, int length, double scale, QueryLoop loop)
         : scale_(scale),
           bucket_bits_(30 - __builtin_clz(length | 64)),
-          octets_(length),
+          octets_(length, points.dims),
           runs_(new Run[length / kRunSlots + 1]),
           starts_((size_t(1) << bucket_bits_) + 3) {
         const int bits = bucket_bits_;
@@ -143,7 +190,7 @@ class Grid {
         const std::unique_ptr<uint32_t[]> buckets = scratch<uint32_t>(length);
         loop(length, 8192, [=, to = buckets.get()](int low, int high) {
             for (int i = low; i < high; ++i) {
-                const Point p = clouds::load_point(points, i);
+                const Point p = points[i];
                 const uint32_t bucket = cells::bucket(cells::containing(p, scale), bits);
                 to[i] = clouds::is_finite(p) ? bucket : nowhere;
             }
@@ -151,24 +198,25 @@ class Grid {
         // Counted two places up and placed one place up, the counters end as each bucket's start.
         for (int i = 0; i < length; ++i) ++starts_[buckets[i] + 2];
         for (uint32_t b = 2; b < nowhere + 2; ++b) starts_[b] += starts_[b - 1];
-        for (int i = 0; i < length; ++i)
-            octets_.set(starts_[buckets[i] + 1]++, clouds::load_point(points, i), i);
+        for (int i = 0; i < length; ++i) octets_.set(starts_[buckets[i] + 1]++, points[i], i);
         for (uint32_t b = 0; b < nowhere; ++b) {
             for (int run = (starts_[b] + kRunSlots - 1) / kRunSlots; run < starts_[b + 1] / kRunSlots; ++run)
                 runs_[run] = octets_.run_from(run * kRun);
         }
     }
 
-    void answer(const Query& query, int low, int high) const {
+    void answer(const Query<Wide>& query, int low, int high) const {
         const std::unique_ptr<int[]> fresh(new int[size_t(query.k) + kWidth]);
-        query.answer(low, high, [&](Point centre, int* row) {
-            return search(centre, query.limit, query.k, row, fresh.get());
-        });
+        for (int64_t i = low; i < high; ++i) {
+            int* row = query.idx + i * query.k;
+            const int found = search(query.centres[i], query.limit, query.k, row, fresh.get());
+            finish_row(row, found, query.k, query.marks, query.repeats);
+        }
     }
 
   private:
     // `fresh` has room for k + 8 indices.
-    int search(Point centre, float limit, int k, int* row, int* fresh) const {
+    int search(Located centre, float limit, int k, int* row, int* fresh) const {
         if (!clouds::is_finite(centre)) return 0;
         const cells::Neighbourhood around(centre, scale_);
         unsigned begins[8], ends[8];
@@ -196,8 +244,8 @@ class Grid {
                 const lanes::Ints indices = octets_.indices(octet);
                 own &= octet == last ? 0xffu >> -ends[b] % kWidth : 0xffu;
                 const unsigned wanted = lanes::signs(indices < bar);
-                count += lanes::compress(indices, octets_.hits(octet, centre, limit) & own & wanted,
-                                         fresh + count);
+                count += lanes::compress(
+                    indices, octets_.template hits<1>(octet, centre, limit) & own & wanted, fresh + count);
                 if ((octet == last) | (count >= k) | ((own & ~wanted) != 0)) break;
             }
             found = merge(row, found, fresh, count, k);
@@ -220,28 +268,31 @@ class Grid {
 
     double scale_;
     int bucket_bits_;
-    Octets octets_;
+    Octets<Wide> octets_;
     std::unique_ptr<Run[]> runs_;
     std::vector<int> starts_;
 };
 
 }  // namespace
 
-template <typename Bound>
+template <typename Bound, bool Wide>
 void search_clouds_cpu(const float* points, const Bound* bounds, int size, const float* centres,
                        const Bound* centre_bounds, int centre_size, int count, float limit, int k, int marks,
-                       int* idx, double scale) {
+                       bool repeats, int* idx, double scale, int64_t dims) {
+    constexpr int kMostGridded = 8;  // dimensions; in more, three of them rule out too few points
     for_each_cloud(count, [&](int cloud, QueryLoop loop) {
         const clouds::Span span = clouds::span_of(bounds, size, cloud);
         const clouds::Span own = clouds::span_of(centre_bounds, centre_size, cloud);
         if (own.length == 0) return;
-        const Query query = {centres + 3 * own.begin, limit, k, marks, idx + own.begin * k};
-        if (span.length <= 1024 || own.length <= 16) {
-            const Scan scan(points + 3 * span.begin, span.length);
-            loop(own.length, 1 + (1 << 17) / (span.length + 64),
+        const Query<Wide> query = {
+            {centres + dims * own.begin, dims}, limit, k, marks, repeats, idx + own.begin * k};
+        const Points<Wide> members = {points + dims * span.begin, dims};
+        if (span.length <= 1024 || own.length <= 16 || dims > kMostGridded) {
+            const Scan<Wide> scan(members, span.length);
+            loop(own.length, Wide ? 32 : 1 + (1 << 17) / (span.length + 64),
                  [&](int low, int high) { scan.answer(query, low, high); });
         } else {
-            const Grid grid(points + 3 * span.begin, span.length, scale, loop);
+            const Grid<Wide> grid(members, span.length, scale, loop);
             loop(own.length, 64, [&](int low, int high) { grid.answer(query, low, high); });
         }
     });

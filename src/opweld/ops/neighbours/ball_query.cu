@@ -1,5 +1,9 @@
 // Ball query: the k lowest indices within a radius. Small clouds take `scan_clouds` alone; large ones take
-// `build_grids`, then `search_grids`. `limit` is the squared radius.
+// `build_grids`, then `search_grids`. `limit` is the squared radius. A short row `repeats` its first index,
+// or is filled with -1.
+//
+// `Wide` points have more than three coordinates, and `scan_wide` is their brute force. Grids hold the first
+// three, whose distance is no more than the whole.
 #include "cells.h"
 #include "warp.h"
 
@@ -8,6 +12,11 @@ using clouds::Span;
 
 constexpr int kTile = 1024;  // points that a block takes between two barriers
 constexpr int kScanWarps = 8;
+
+__device__ __forceinline__ void finish(warp::Row row, int marks, bool repeats) {
+    if (!repeats) row.first = -1;
+    row.finish(marks);
+}
 
 // The position of the set bit that has `rank` set bits below it.
 __device__ __forceinline__ int select_bit(unsigned bits, int rank) {
@@ -45,7 +54,7 @@ template <typename Bound>
 __global__ void __launch_bounds__(32 * kScanWarps)
     scan_clouds(const float* points, const Bound* bounds, int size, const float* centres,
                 const Bound* centre_bounds, int centre_size, int count, float limit, int k, int marks,
-                int* idx, int64_t queries) {
+                bool repeats, int* idx, int64_t queries) {
     constexpr int kRows = 32 / kScanWarps;
     __shared__ float4 tile[kTile * 3 / 4];
     __shared__ unsigned words[32][33];
@@ -105,7 +114,104 @@ __global__ void __launch_bounds__(32 * kScanWarps)
         }
 #pragma unroll
         for (int r = 0; r < kRows; ++r) {
-            if (own_warp + r * kScanWarps < active) rows[r].finish(marks);
+            if (own_warp + r * kScanWarps < active) finish(rows[r], marks, repeats);
+        }
+        query += active;
+    }
+}
+
+// Brute force in any dimension. A block owns 32 centres and walks their cloud 256 points at a time, whose
+// coordinates pass through shared memory 4 * QUADS axes at a time. A warp owns four centres, and a lane eight
+// of the points, so twelve 16-byte loads feed 256 additions.
+template <typename Bound, int QUADS>
+__global__ void __launch_bounds__(32 * kScanWarps, 2)
+    scan_wide(const float* points, const Bound* bounds, int size, const float* centres,
+              const Bound* centre_bounds, int centre_size, int count, float limit, int k, int marks,
+              bool repeats, int* idx, int64_t queries, int dims) {
+    constexpr int kRows = 32 / kScanWarps, kEach = 8, kPoints = 32 * kEach, kAxes = 4 * QUADS;
+    constexpr int kRowsATurn = 32 * kScanWarps / kAxes;
+    // The points, then the centres. Rows of an odd length keep clear of each other's banks.
+    __shared__ float4 tile[kPoints + 32][QUADS | 1];
+    const int lane = warp::lane(), own_warp = threadIdx.x / 32;
+    const int64_t block_end = min(queries, (blockIdx.x + int64_t(1)) * 32);
+
+    // The first two axes change places and zeros follow the last, after which a distance is one chain of
+    // additions. Rows past `length` are zeros.
+    const auto stage = [&](auto& values, const float* source, int length, int first_axis) {
+        const int axis = first_axis + threadIdx.x % kAxes, row = threadIdx.x / kAxes;
+        source += int64_t(row) * dims + (axis < 2 ? 1 - axis : axis);
+#pragma unroll
+        for (int turn = 0; turn < sizeof(values) / sizeof(float);
+             ++turn, source += int64_t(kRowsATurn) * dims)
+            values[turn] = axis < dims && row + turn * kRowsATurn < length ? *source : 0;
+    };
+    const auto place = [&](const auto& values, int first_row) {
+#pragma unroll
+        for (int turn = 0; turn < sizeof(values) / sizeof(float); ++turn) {
+            const int row = first_row + threadIdx.x / kAxes + turn * kRowsATurn;
+            if (row < kPoints + 32) reinterpret_cast<float*>(tile[row])[threadIdx.x % kAxes] = values[turn];
+        }
+    };
+
+    // One turn for each cloud that the 32 centres belong to.
+    for (int64_t query = blockIdx.x * int64_t(32); query < block_end;) {
+        const int cloud = clouds::cloud_of(centre_bounds, centre_size, count, query);
+        const Span span = clouds::span_of(bounds, size, cloud),
+                   own = clouds::span_of(centre_bounds, centre_size, cloud);
+        const int active = int(max(query + 1, min(block_end, own.begin + own.length)) - query);
+        warp::Row rows[kRows];
+#pragma unroll
+        for (int r = 0; r < kRows; ++r) rows[r] = {idx + (query + own_warp * kRows + r) * k, k};
+
+        // The next stage is on its way from global memory while this one is added up.
+        float next_points[kPoints / kRowsATurn], next_centres[(32 + kRowsATurn - 1) / kRowsATurn];
+        const auto fetch = [&](int start, int first_axis) {
+            stage(next_points, points + (span.begin + start) * dims, span.length - start, first_axis);
+            stage(next_centres, centres + query * dims, active, first_axis);
+        };
+        fetch(0, 0);
+        bool done = false;
+        for (int start = 0; start < span.length; start += kPoints) {
+            if (__syncthreads_and(done)) break;
+            float sums[kRows][kEach] = {};
+            for (int first_axis = 0; first_axis < dims; first_axis += kAxes) {
+                if (first_axis) __syncthreads();
+                place(next_points, 0), place(next_centres, kPoints);
+                __syncthreads();
+                const bool is_last = first_axis + kAxes >= dims;
+                fetch(is_last ? start + kPoints : start, is_last ? 0 : first_axis + kAxes);
+#pragma unroll 1
+                for (int quad = 0; quad < QUADS && first_axis + 4 * quad < dims; ++quad) {
+                    float4 c[kRows];
+#pragma unroll
+                    for (int r = 0; r < kRows; ++r) c[r] = tile[kPoints + own_warp * kRows + r][quad];
+#pragma unroll
+                    for (int i = 0; i < kEach; ++i) {
+                        const float4 p = tile[32 * i + lane][quad];
+#pragma unroll
+                        for (int r = 0; r < kRows; ++r) sums[r][i] = clouds::add_squares(sums[r][i], p, c[r]);
+                    }
+                }
+            }
+            done = true;
+#pragma unroll
+            for (int r = 0; r < kRows; ++r) {
+                if (own_warp * kRows + r >= active) continue;
+                unsigned hits = 0;
+#pragma unroll
+                for (int i = 0; i < kEach; ++i) hits |= unsigned(sums[r][i] < limit) << i;
+                if (__any_sync(warp::kAll, hits)) {
+#pragma unroll 1
+                    for (int index = start + lane; index < start + kPoints && !rows[r].full();
+                         index += 32, hits /= 2)
+                        rows[r].append(hits & 1 && index < span.length, index);
+                }
+                done &= rows[r].full();
+            }
+        }
+#pragma unroll
+        for (int r = 0; r < kRows; ++r) {
+            if (own_warp * kRows + r < active) finish(rows[r], marks, repeats);
         }
         query += active;
     }
@@ -144,8 +250,9 @@ struct alignas(8) Bucket {
 // order of their tile, which lets a search leave it early. The counters, then any slabs, are in shared
 // memory, or else end `scratch`.
 template <bool Shared, bool Boxed>
-__global__ void __launch_bounds__(kTile) build_grids(const float* points, double scale, int64_t rows,
-                                                     int chunk_bits, int bucket_bits, float* scratch) {
+__global__ void __launch_bounds__(kTile)
+    build_grids(const float* points, int dims, double scale, int64_t rows, int chunk_bits, int bucket_bits,
+                float* scratch) {
     extern __shared__ int shared_counters[];
     __shared__ int placed;
     const int64_t first_row = int64_t(blockIdx.x) << chunk_bits;
@@ -156,7 +263,7 @@ __global__ void __launch_bounds__(kTile) build_grids(const float* points, double
     int* spill = reinterpret_cast<int*>(ranges + (int64_t(gridDim.x) << bucket_bits));
     int* counters = Shared ? shared_counters : spill + (Boxed ? 2 : 1) * first_bucket;
     const auto load = [&](int i) {
-        return i < length ? clouds::load_point(points, first_row + i)
+        return i < length ? clouds::load_point(points + (first_row + i) * dims, 0)
                           : Point{__int_as_float(0x7fc00000), 0, 0};
     };
     const auto counter = [&](Point p) {
@@ -219,11 +326,27 @@ struct Lowest {
 };
 
 // One centre's ball, among the indices of its cloud from `next` on.
+template <bool Wide>
 struct Ball {
     Point centre;
     float limit;
     Span span;
     int next;
+    const float *points, *whole_centre;
+    int dims;
+
+    // `p` is the first three coordinates in a row of the batch.
+    __device__ __forceinline__ bool holds(Point p, int64_t row) const {
+        float sum = clouds::squared_distance(p, centre);
+        if (Wide && sum < limit) {
+#pragma unroll
+            for (int axis = 3; axis < MOST_GRIDDED; ++axis) {
+                if (axis < dims)
+                    sum = clouds::add_square(sum, points[row * dims + axis] - whole_centre[axis]);
+            }
+        }
+        return sum < limit;
+    }
 };
 
 // The points of 32 buckets, one a lane, as a single list that the warp works through.
@@ -240,9 +363,14 @@ struct Candidates {
           offset(start - (ends - length)),
           chunk_start(chunk_start) {}
 
+    // A point keeps the low 32 bits of its row, and lies within a chunk of the cloud.
+    static __device__ __forceinline__ int64_t row_of(float4 p, Span span) {
+        return span.begin + int(__float_as_uint(p.w) - uint32_t(span.begin));
+    }
+
     // Tests the next `Count` points a lane, with all their loads in flight together.
-    template <int Count>
-    __device__ __forceinline__ void test(const Ball& ball, Lowest& lowest) {
+    template <int Count, bool Wide>
+    __device__ __forceinline__ void test(const Ball<Wide>& ball, Lowest& lowest) {
         int items[Count], owners[Count], indices[Count];
         float4 p[Count];
         bool hits[Count], any = false;
@@ -256,7 +384,7 @@ struct Candidates {
 #pragma unroll
         for (int u = 0; u < Count; ++u, cursor += 32) {
             indices[u] = int(__float_as_uint(p[u].w) - uint32_t(ball.span.begin));
-            hits[u] = (clouds::squared_distance({p[u].x, p[u].y, p[u].z}, ball.centre) < ball.limit) &
+            hits[u] = ball.holds({p[u].x, p[u].y, p[u].z}, Wide ? row_of(p[u], ball.span) : 0) &
                       (cursor + warp::lane() < total) & (indices[u] >= ball.next);
             any |= hits[u];
         }
@@ -279,12 +407,12 @@ struct Candidates {
 // in them out evenly over the lanes. Once it has enough hits, the highest is a bar at which it abandons
 // buckets, and then the chunks. So a full ball costs little however dense the cloud is, and a sparse one a
 // look-up for each chunk. The launch bounds ask for 64 registers: with fewer, the loads no longer overlap.
-template <typename Bound, bool Boxed>
+template <typename Bound, bool Boxed, bool Wide = false>
 __global__ void __launch_bounds__(128, 8)
     search_grids(const float* points, const Bound* bounds, int size, const float* centres,
                  const Bound* centre_bounds, int centre_size, int count, float limit, int k, int marks,
-                 int* idx, int64_t queries, double scale, int64_t rows, int chunk_bits, int bucket_bits,
-                 const float* scratch) {
+                 bool repeats, int* idx, int64_t queries, int dims, double scale, int64_t rows,
+                 int chunk_bits, int bucket_bits, const float* scratch) {
     const float4* sorted = reinterpret_cast<const float4*>(scratch);
     const auto* ranges = reinterpret_cast<const Bucket<Boxed>*>(sorted + rows);
     const int64_t query = warp::number();
@@ -292,14 +420,17 @@ __global__ void __launch_bounds__(128, 8)
     const int lane = warp::lane();
     const Span span =
         clouds::span_of(bounds, size, clouds::cloud_of(centre_bounds, centre_size, count, query));
-    Ball ball{clouds::load_point(centres, query), limit, span, 0};
+    if (!Wide) dims = 3;  // so that the compiler knows
+    Ball<Wide> ball{
+        clouds::load_point(centres + query * dims, 0), limit, span, 0, points, centres + query * dims, dims};
     warp::Row row{idx + query * k, k};
 
     // Read the cloud itself for as long as hits come thick and fast.
     for (; ball.next < span.length && !row.full() && ball.next / 32 <= row.found; ball.next += 32) {
         const int i = ball.next + lane;
-        const Point p = clouds::load_point(points, span.begin + min(i, span.length - 1));
-        row.append(i < span.length && clouds::squared_distance(p, ball.centre) < limit, i);
+        const int64_t at = span.begin + min(i, span.length - 1);
+        const Point p = clouds::load_point(points + at * dims, 0);
+        row.append(i < span.length && ball.holds(p, at), i);
     }
     if (!clouds::is_finite(ball.centre)) ball.next = span.length;
 
@@ -332,5 +463,5 @@ __global__ void __launch_bounds__(128, 8)
         row.append(lowest.best < span.length, lowest.best);
         ball.next = lowest.bar + 1;
     }
-    row.finish(marks);
+    finish(row, marks, repeats);
 }

@@ -26,8 +26,8 @@ void for_each_cloud(int count, const Body& body) {
     }
 }
 
-// Pads with the first hit; with no hit, writes -1 to the first `marks` slots.
-inline void finish_row(int* row, int found, int k, int marks) {
-    const int padding = found ? row[0] : -1, end = found || marks > k ? k : marks;
+// Pads with the first hit if it `repeats`, else with -1; with no hit, writes -1 to the first `marks` slots.
+inline void finish_row(int* row, int found, int k, int marks, bool repeats = true) {
+    const int padding = found && repeats ? row[0] : -1, end = found || marks > k ? k : marks;
     for (int slot = found; slot < end; ++slot) row[slot] = padding;
 }

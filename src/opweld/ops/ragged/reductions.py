@@ -7,9 +7,62 @@ import torch
 import opweld as ow
 from opweld.ops.ragged.rows import TUNED, Fitted, Kind, over_rows
 
+_INTEGERS = {"I": ("int32", "int64")}
+# Those that the kernels do not take, and the type that holds their values.
+_WIDER = dict.fromkeys((torch.bool, torch.int8, torch.uint8, torch.int16, torch.uint16), torch.int32)
+_WIDER[torch.uint32] = torch.int64
 
-def _one_a_row(x: ow.Ragged) -> torch.Tensor:
-    return x.values.new_empty(x.offsets.shape[0] - 1, *x.values.shape[1:])
+
+def ragged_sum(x: ow.Ragged) -> torch.Tensor:
+    """The sum of each row's items; 0 for an empty row. That of integers is int64, as in torch."""
+    if not _holds_integers(x):
+        return _sum(x)
+    return _sum_integers(x.to(_WIDER.get(x.dtype, x.dtype)))
+
+
+def ragged_max(x: ow.Ragged) -> torch.Tensor:
+    """The largest of each row's items: NaN if one is. Ties share the gradient.
+
+    An empty row gives -inf, or the least integer of the dtype.
+    """
+    if not _holds_integers(x):
+        return _max(x)
+    if x.dtype not in _WIDER:
+        return _max_integers(x)
+    least = 0 if x.dtype == torch.bool else torch.iinfo(x.dtype).min
+    return _max_integers(x.to(_WIDER[x.dtype])).clamp(min=least).to(x.dtype)
+
+
+def _holds_integers(x: object) -> bool:
+    return isinstance(x, ow.Ragged) and (x.dtype in (torch.int32, torch.int64) or x.dtype in _WIDER)
+
+
+def _one_a_row(x: ow.Ragged, dtype: torch.dtype | None = None) -> torch.Tensor:
+    return x.values.new_empty(x.offsets.shape[0] - 1, *x.values.shape[1:], dtype=dtype)
+
+
+@ow.op(
+    "opweld::ragged_sum_integers(I[B, *N, ...] x) -> int64[B, ...] out",
+    types=_INTEGERS,
+    replay=True,
+    pure=True,
+    capturable=True,
+    **TUNED,
+)
+def _sum_integers(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: int) -> torch.Tensor:
+    return over_rows(Kind.SUM, Fitted(least_tile, most_tile, more_resident), x, _one_a_row(x, torch.int64), x.values)
+
+
+@ow.op(
+    "opweld::ragged_max_integers(I[B, *N, ...] x) -> I[B, ...] out",
+    types=_INTEGERS,
+    replay=True,
+    pure=True,
+    capturable=True,
+    **TUNED,
+)
+def _max_integers(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: int) -> torch.Tensor:
+    return over_rows(Kind.MAX, Fitted(least_tile, most_tile, more_resident), x, _one_a_row(x), x.values)
 
 
 @ow.op(
@@ -20,8 +73,7 @@ def _one_a_row(x: ow.Ragged) -> torch.Tensor:
     capturable=True,
     **TUNED,
 )
-def ragged_sum(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: int) -> torch.Tensor:
-    """The sum of each row's items; 0 for an empty row."""
+def _sum(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: int) -> torch.Tensor:
     return over_rows(Kind.SUM, Fitted(least_tile, most_tile, more_resident), x, _one_a_row(x), x.values)
 
 
@@ -46,8 +98,7 @@ def ragged_mean(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: in
     capturable=True,
     **TUNED,
 )
-def ragged_max(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: int) -> torch.Tensor:
-    """The largest of each row's items: NaN if one is, and -inf for an empty row. Ties share the gradient."""
+def _max(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: int) -> torch.Tensor:
     return over_rows(Kind.MAX, Fitted(least_tile, most_tile, more_resident), x, _one_a_row(x), x.values)
 
 

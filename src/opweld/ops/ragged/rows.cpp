@@ -22,14 +22,15 @@ enum Go { kWhole, kReduce, kFinish };
 
 template <typename T, int K>
 struct Rows {
-    using A = ow::acc_t<T>;
+    using A = typename Wider<T>::type;
+    using Out = typename Result<T, K>::type;
     using S = simd::Vectors<A>;
     using Vector = typename S::Vector;
-    using R = Rule<K, Vector, S>;
+    using R = Rule<K, Vector, S, T>;
     static constexpr int kLanes = S::kLanes;
 
     const T *x, *y, *peaks, *given;
-    T* out;
+    Out* out;
     Path path;
     int64_t width, elements;
     bool mean;
@@ -77,7 +78,7 @@ struct Rows {
         const Vector closed =
             R::close(peak, total, R::kReadsGiven ? S::all(A(given[row])) : Vector{}, mean, path.length(row));
         if constexpr (!R::kMaps)
-            out[row] = T(closed[0]);
+            out[row] = Out(closed[0]);
         else if constexpr (IsShort)
             S::store(out + begin, R::map_at_peak(xs(begin), ys(begin), peak, closed), own_end - begin);
         else
@@ -190,8 +191,9 @@ inline int64_t first_row_from(const Path& path, int64_t step) {
 }  // namespace ragged
 
 template <typename T, int K>
-void over_rows_cpu(const T* x, const T* y, const T* peaks, const T* given, T* out, const int64_t* offsets,
-                   bool mean, int64_t rows, int64_t width) {
+void over_rows_cpu(const T* x, const T* y, const T* peaks, const T* given,
+                   typename ragged::Result<T, K>::type* out, const int64_t* offsets, bool mean, int64_t rows,
+                   int64_t width) {
     using namespace ragged;
     using Work = Rows<T, K>;
     constexpr int64_t kTileElements = 16384, kLeastTile = 64;
@@ -199,7 +201,7 @@ void over_rows_cpu(const T* x, const T* y, const T* peaks, const T* given, T* ou
     const int64_t tiles = (offsets[rows] + rows + tile - 1) / tile;
     const Path path = {offsets, rows, tile};
     const Work work = {x, y, peaks, given, out, path, width, offsets[rows] * width, mean};
-    prefer_huge_pages(out, (Work::R::kMaps ? work.elements : rows * width) * sizeof(T));
+    prefer_huge_pages(out, (Work::R::kMaps ? work.elements : rows * width) * sizeof(*out));
     const Buffer<int64_t> cut(2 * tiles);  // each slot's row, or -1
     const Buffer<typename Work::A> states(path.is_cut(offsets[rows]) ? 2 * tiles * 2 * width : 0);
     const auto state = [&](int64_t slot) { return states.at + slot * 2 * width; };

@@ -114,9 +114,10 @@ struct Layout<T, K, V, true> {
 // slot's states.
 template <typename T, int K, int V, bool IsNarrow, int Resident>
 __global__ void __launch_bounds__(THREADS, Resident)
-    over_rows(int stage, int64_t whole_tiles, const T* x, const T* y, const T* peaks, const T* given, T* out,
-              const int64_t* offsets, int64_t* scratch, bool mean, int64_t rows, int64_t items, int width,
-              int column_bits, unsigned chunks, int64_t tile, int64_t tiles, float rows_a_step) {
+    over_rows(int stage, int64_t whole_tiles, const T* x, const T* y, const T* peaks, const T* given,
+              typename ragged::Result<T, K>::type* out, const int64_t* offsets, int64_t* scratch, bool mean,
+              int64_t rows, int64_t items, int width, int column_bits, unsigned chunks, int64_t tile,
+              int64_t tiles, float rows_a_step) {
     using namespace ragged;
     using C = typename Layout<T, K, V, IsNarrow>::type;
     using Item = typename C::Item;
@@ -127,7 +128,8 @@ __global__ void __launch_bounds__(THREADS, Resident)
     const Path path = {offsets, rows, tile};
     const C columns = {{reinterpret_cast<const Item*>(x) + column, reinterpret_cast<const Item*>(y) + column,
                         reinterpret_cast<const Item*>(peaks) + column,
-                        reinterpret_cast<const Item*>(given) + column, reinterpret_cast<Item*>(out) + column,
+                        reinterpret_cast<const Item*>(given) + column,
+                        reinterpret_cast<Pack<typename C::Out, V>*>(out) + column,
                         reinterpret_cast<typename C::State*>(scratch + 2 * tiles) + column, items, width,
                         mean, column < width}};
     const Team<true> block = {int(threadIdx.x >> column_bits), THREADS >> column_bits, column_bits};

@@ -84,13 +84,13 @@ def over_rows(
     shape, offsets = out.shape, rows.offsets
     if 0 in shape:
         return out
-    count = offsets.shape[0] - 1
+    count, dtype = offsets.shape[0] - 1, rows.dtype
     if not ow.uses_cuda_source(out):
         width = math.prod(shape[1:])
-        _functions["over_rows_cpu", out.dtype, kind](x, y, peaks, given, out, offsets, mean, count, width)
+        _functions["over_rows_cpu", dtype, kind](x, y, peaks, given, out, offsets, mean, count, width)
         return out
     items = rows.values.shape[0]
-    plan = _plan(kind, out.dtype, count, items, shape, ow.device_info(out).multiprocessors, fitted)
+    plan = _plan(kind, dtype, count, items, shape, ow.device_info(out).multiprocessors, fitted)
     longest = items
     if items > plan.longest_whole:
         ow.skip_replay()  # the rows choose the launches, and so the order of a sum
@@ -150,7 +150,9 @@ def _plan(
         launches = [launch(_Stage.REDUCE), launch(_Stage.MERGE_AND_APPLY, whole_rows=True)]
     else:
         launches = [launch(_Stage.REDUCE), launch(_Stage.MERGE), launch(_Stage.APPLY, whole_rows=True)]
-    state = width * (2 if dtype == torch.float64 else 1)  # a peak and a total for each column
+    state = width * (
+        2 if dtype in (torch.float64, torch.int32, torch.int64) else 1
+    )  # a peak and a total for each column
     return _RowLaunches(
         2 * tile if items < _MOST_IN_AN_INT else -1,  # a block counts its row's items in an int
         launch(_Stage.UNCUT, whole_rows=True),

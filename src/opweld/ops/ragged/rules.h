@@ -9,8 +9,35 @@ namespace ragged {
 // As Kind in rows.py.
 enum Kind { kSum, kMax, kSoftmax, kSpread, kMaxGradient, kSoftmaxGradient };
 
+// The type in which items are combined. Integers have only sums and maxima, and those are exact.
+template <typename T>
+struct Wider {
+    using type = ow::acc_t<T>;
+};
+template <>
+struct Wider<int32_t> {
+    using type = int64_t;
+};
+
+template <typename T>
+constexpr bool kIsInteger = false;
+template <>
+inline constexpr bool kIsInteger<int32_t> = true;
+template <>
+inline constexpr bool kIsInteger<int64_t> = true;
+
+// A result has its items' type, but a sum of integers is int64.
+template <typename T, int K>
+struct Result {
+    using type = T;
+};
+template <>
+struct Result<int32_t, kSum> {
+    using type = int64_t;
+};
+
 // `Maths` has what the two kinds of device spell differently. Its `larger` is NaN if either is.
-template <int K, typename Value, typename Maths>
+template <int K, typename Value, typename Maths, typename T>
 struct Rule {
     using Number = decltype(Maths::lowest());
     static constexpr bool kPeaks = K == kMax || K == kSoftmax;
@@ -23,7 +50,13 @@ struct Rule {
     static constexpr bool kReadsPeak = K == kMaxGradient;
 
     // Softmax starts from a finite peak, so that a run of -inf adds 0 rather than NaN.
-    static OW_INLINE Value no_peak() { return Value{} + (K == kMax ? -Maths::infinity() : Maths::lowest()); }
+    static OW_INLINE Value no_peak() {
+        if constexpr (kIsInteger<T>) {
+            return Value{} + Number(~0ull << (8 * sizeof(T) - 1));
+        } else {
+            return Value{} + (K == kMax ? -Maths::infinity() : Maths::lowest());
+        }
+    }
 
     // Softmax meets a NaN again in its terms, so it can take the cheaper maximum.
     static OW_INLINE Value raise(Value peak, Value x) {
@@ -46,7 +79,7 @@ struct Rule {
 
     // The row's result, or the factor that `map` needs.
     static OW_INLINE Value close(Value peak, Value total, Value given, bool mean, int64_t length) {
-        if constexpr (K == kSum) return mean ? total / Number(length) : total;
+        if constexpr (K == kSum && !kIsInteger<T>) return mean ? total / Number(length) : total;
         if constexpr (K == kMax) return peak;
         if constexpr (K == kSoftmax) return Maths::reciprocal(total);
         if constexpr (K == kSpread) return mean ? given / Number(length) : given;

@@ -13,7 +13,7 @@ template <typename T, int K, int V,
           int N = (V == 1  ? 16
                    : V < 4 ? 8
                            : 4) /
-                  (sizeof(T) == 8 ? 2 : 1)>
+                  (sizeof(typename Wider<T>::type) == 8 ? 2 : 1)>
 struct Runs : Columns<T, K, V, N> {
     using Base = Columns<T, K, V, N>;
     using A = typename Base::A;

@@ -103,9 +103,10 @@ struct Team {
 // counts packs. strides.h and runs.h add the ways to read and write items.
 template <typename T, int K, int V, int N>
 struct Columns {
-    using A = ow::acc_t<T>;
-    using R = Rule<K, A, Maths<A>>;
+    using A = typename Wider<T>::type;
+    using R = Rule<K, A, Maths<A>, T>;
     using Item = Pack<T, V>;
+    using Out = typename Result<T, K>::type;
 
     struct State {
         A peak[V], total[V];
@@ -117,7 +118,7 @@ struct Columns {
     };
 
     const Item *x, *y, *peaks, *given;
-    Item* out;
+    Pack<Out, V>* out;
     State* partial;
     int64_t items;
     int width;
@@ -126,7 +127,13 @@ struct Columns {
     // It raises no peak and adds nothing.
     static __device__ __forceinline__ Item filler() {
         Item item;
-        for (int v = 0; v < V; ++v) item.at[v] = T(R::kPeaks ? -Maths<float>::infinity() : 0.f);
+        for (int v = 0; v < V; ++v) {
+            if constexpr (kIsInteger<T>) {
+                item.at[v] = R::kPeaks ? T(R::no_peak()) : 0;
+            } else {
+                item.at[v] = T(R::kPeaks ? -Maths<float>::infinity() : 0.f);
+            }
+        }
         return item;
     }
 
@@ -178,8 +185,8 @@ struct Columns {
     }
 
     __device__ __forceinline__ void write_row(const State& state, int64_t row) const {
-        Item result;
-        for (int v = 0; v < V; ++v) result.at[v] = T(state.total[v]);
+        Pack<Out, V> result;
+        for (int v = 0; v < V; ++v) result.at[v] = Out(state.total[v]);
         if (active) out[row * width] = result;
     }
 

@@ -119,7 +119,7 @@ struct Block {
         }
         if (tid < COLUMNS) shared.column_top[tid] = 0;
         if (tid == 0) shared.next[SLOTS].x = kEnd;
-        if (tid == 0 && member == 0 && done) job.idx[0] = job.first_index;
+        if (tid == 0 && member == 0 && done) job.idx[0] = job.first_index + job.start;
         __syncthreads();
     }
 

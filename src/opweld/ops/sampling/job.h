@@ -7,15 +7,24 @@ namespace sampling {
 
 __device__ __forceinline__ Point point_of(float4 p) { return {p.x, p.y, p.z}; }
 
+// The index of a cloud's first sample. An empty cloud has none, so any will do.
+__device__ __forceinline__ int start_of(const int64_t* starts, int which, Span cloud) {
+    if (!starts || cloud.length == 0) return 0;
+    const bool in_range = starts[which] >= 0 && starts[which] < cloud.length;
+    assert(in_range && "farthest_point_sample: start is out of range");
+    return in_range ? int(starts[which]) : 0;
+}
+
 struct Job {
     const float* points;
     float* nearest;  // may be null
     int32_t* idx;
     int length, samples, lanes, rules;
-    int first_index, filler;
+    int start, first_index, filler;
+    float ceiling;  // where distances start if `nearest` is null
 
-    __device__ __forceinline__ Job(const float* points, Span cloud, int32_t* idx, Span result, int lanes,
-                                   int rules, float* nearest)
+    __device__ __forceinline__ Job(const float* points, Span cloud, int32_t* idx, Span result, int start,
+                                   int lanes, int rules, float ceiling, float* nearest)
         : points(points + 3 * cloud.begin),
           nearest(nearest ? nearest + cloud.begin : nullptr),
           idx(idx + result.begin),
@@ -23,12 +32,14 @@ struct Job {
           samples(result.length),
           lanes(lanes),
           rules(rules),
+          start(start),
           first_index(rules & kGlobal ? int(cloud.begin) : 0),
-          filler(no_sample(cloud, rules)) {}
+          filler(no_sample(cloud, rules)),
+          ceiling(ceiling) {}
 
     // The first sample, if it is finite. If not, the search itself finds where to start.
     __device__ __forceinline__ Point first_point() const {
-        return length ? clouds::load_point(points, 0) : Point{kInfinity, 0, 0};
+        return length ? clouds::load_point(points, start) : Point{kInfinity, 0, 0};
     }
 
     // The point in a place of the result. The clamp is for results that overlap because their counts are
@@ -39,9 +50,9 @@ struct Job {
 
     // A point, which may lie past the cloud's end, and its distance before any sample.
     __device__ __forceinline__ float4 load(int index) const {
-        const bool wanted = index < length && (index > 0 || rules & kRepeat);
+        const bool wanted = index < length && (index != start || rules & kRepeat);
         const Point p = wanted ? clouds::load_point(points, index) : Point{0, 0, 0};
-        const float given = wanted && nearest ? nearest[index] : far(rules);
+        const float given = wanted && nearest ? nearest[index] : ceiling;
         return make_float4(p.x, p.y, p.z, wanted ? first_distance(p, given, rules) : kNever);
     }
 };

@@ -52,9 +52,10 @@ class SamplingLaunch(NamedTuple):
 
     kernel: tuple[str | int, ...]  # its name and template arguments
     geometry: tuple[int, int, int]  # blocks, threads, and bytes of shared memory
-    capacity: int | None = None  # for `sample`: points that a block can keep in shared memory
+    capacity: int | None = None  # points that a block can keep in shared memory
     spilled: int = 0  # points of global scratch, for blocks that have more
     board: int = 0  # 64-bit words, through which the blocks of a cooperative launch talk
+    tables: int = 0  # for `sample_wide`: float4s of global scratch, for candidates too long for shared memory
 
 
 def plan_small(
@@ -71,6 +72,29 @@ def plan_small(
         return None
     shared = 32 * warps * each * _POINT_BYTES
     return SamplingLaunch(("sample_small", warps, each), (clouds, 32 * warps, shared)) if shared < max_shared else None
+
+
+def plan_wide(
+    size: int, clouds: int, rows: int, dims: int, multiprocessors: int, max_shared: int, fitted: Fitted
+) -> SamplingLaunch:
+    """For clouds in more than three dimensions. The constants are those of wide.cu."""
+    typical, quads = -(-rows // clouds), -(-dims // 4)
+    team = max(1, min(multiprocessors // clouds, typical // max(256, 8 * fitted.points_a_block // quads), 128))
+    blocks, share = clouds * team, -(-typical // team)
+    table, room = 32 * (quads | 1) * _POINT_BYTES, max_shared - 8192
+    fits = table <= room
+    table, point = table if fits else 0, quads * _POINT_BYTES + 4
+    most = share if typical == size else size
+    capacity = min(most, 2 * share, (room - table) // point)
+    capacity = capacity if capacity >= share else 0  # it would only keep other blocks off the multiprocessor
+    return SamplingLaunch(
+        ("sample_wide", team > 1, fits),
+        (blocks, 256, table + capacity * point),
+        capacity,
+        spilled=0 if most <= capacity else rows + blocks,
+        board=64 * blocks if team > 1 else 0,
+        tables=0 if fits else blocks * 32 * (quads | 1),
+    )
 
 
 def _shape_alone(typical: int, clouds_a_multiprocessor: float) -> Shape:

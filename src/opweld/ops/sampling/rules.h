@@ -58,13 +58,10 @@ CLOUDS_INLINE bool may_pick(Point p, int rules) {
            !(rules & kSkipOrigin && clouds::squared_length(p.x, p.y, p.z) < kOriginReach);
 }
 
-// Where distances start if the caller gives none. The originals' callers all give 1e10.
-CLOUDS_INLINE float far(int rules) { return rules & kRepeat ? 1e10f : kInfinity; }
-
 // The caller's own value for a point, with NaN and -0 made to order as integers.
 CLOUDS_INLINE float given_distance(float nearest) { return nearest == nearest ? nearest + 0.0f : kInfinity; }
 
-// A point's distance before any sample; `nearest` is the caller's own value for it, or `far`.
+// A point's distance before any sample; `nearest` is the caller's own value for it, or the ceiling.
 CLOUDS_INLINE float first_distance(Point p, float nearest, int rules) {
     return may_pick(p, rules) ? given_distance(nearest) : kNever;
 }

@@ -17,6 +17,7 @@
 
 #include "judges.h"
 #include "serial.h"
+#include "team.h"
 
 namespace sampling {
 
@@ -72,49 +73,18 @@ __device__ __forceinline__ void run_rounds(Block& block, Judge& judge) {
     block.save_distances();
 }
 
-constexpr int kPointsABlock = 128;  // with fewer, more blocks only add talk
-
-struct Team {
-    int cloud, first_block, size, member;
-};
-
-// Shares the grid out among ragged clouds by their lengths, which only the device knows. A block that is not
-// needed gets a cloud of -1. Every block runs the same sums, so teams are whole whatever the bounds hold.
-__device__ __forceinline__ Team find_team(const int64_t* offsets, const int32_t* counts, int size, int clouds,
-                                          int largest, int* wanted) {
-    if (clouds == 1 || (!offsets && !counts)) {
-        const int blocks = gridDim.x / clouds, cloud = blockIdx.x / blocks;
-        return {cloud, cloud * blocks, blocks, int(blockIdx.x) - cloud * blocks};
-    }
-#pragma unroll 1
-    for (int cloud = threadIdx.x; cloud < clouds; cloud += blockDim.x) {
-        const int length = cloud_span(offsets, counts, size, cloud).length;
-        const int share = 1 + int(float(length) / size * (gridDim.x - clouds));
-        wanted[cloud] = min(min(share, largest), 1 + length / kPointsABlock);
-    }
-    __syncthreads();
-    Team team = {-1, 0, 0, 0};
-#pragma unroll 1
-    for (int cloud = 0, first = 0; cloud < clouds && first <= int(blockIdx.x); ++cloud) {
-        const int blocks = min(wanted[cloud], int(gridDim.x) - first - (clouds - 1 - cloud));
-        if (int(blockIdx.x) < first + blocks) team = {cloud, first, blocks, int(blockIdx.x) - first};
-        first += blocks;
-    }
-    return team;
-}
-
 }  // namespace sampling
 
 // With no NOMINEES each block has a cloud to itself. Otherwise the launch is cooperative, `board` is zeroed,
 // and dense clouds share the grid evenly, at most SLOTS / NOMINEES blocks each. A block with more than
-// `capacity` points keeps them in `spill`. `quotas` and `m` address the result as `counts` and `size` do the
-// points. One warp takes a cloud of up to ONE_WARP points, as in `sample_small`: only the device knows which
-// of a ragged batch's are that short. NEAREST says whether `nearest` is given.
+// `capacity` points keeps them in `spill`. `places`, `quotas` and `m` address the result as `offsets`,
+// `counts` and `size` do the points. One warp takes a cloud of up to ONE_WARP points, as in `sample_small`:
+// only the device knows which of a ragged batch's are that short. NEAREST says whether `nearest` is given.
 template <int THREADS, int SLOTS, int COLUMNS, int NOMINEES, int ONE_WARP, bool NEAREST>
 __global__ void __launch_bounds__(THREADS, NOMINEES ? 1 : (ONE_WARP ? 512 : 1024) / THREADS)
     sample(const float* points, const int64_t* offsets, const int32_t* counts, int size, int clouds,
-           int32_t* idx, const int32_t* quotas, int m, int lanes, int rules, float* nearest, int64_t* board,
-           float* spill, int capacity) {
+           int32_t* idx, const int64_t* places, const int32_t* quotas, int m, const int64_t* starts,
+           int lanes, int rules, float ceiling, float* nearest, int64_t* board, float* spill, int capacity) {
     using namespace sampling;
     using Own = Block<THREADS, SLOTS, COLUMNS>;
     using Judge = Together<Own, NOMINEES ? NOMINEES : 1>;
@@ -133,7 +103,8 @@ __global__ void __launch_bounds__(THREADS, NOMINEES ? 1 : (ONE_WARP ? 512 : 1024
         if (team.cloud < 0) return;
     }
     const Span cloud = cloud_span(offsets, counts, size, team.cloud);
-    const Job job(points, cloud, idx, clouds::span_of(quotas, m, team.cloud), lanes, rules, nearest);
+    const Job job(points, cloud, idx, cloud_span(places, quotas, m, team.cloud),
+                  start_of(starts, team.cloud, cloud), lanes, rules, ceiling, nearest);
     if (job.samples == 0) return;
     if constexpr (ONE_WARP > 0) {
         if (job.length <= ONE_WARP) {
@@ -159,11 +130,13 @@ __global__ void __launch_bounds__(THREADS, NOMINEES ? 1 : (ONE_WARP ? 512 : 1024
 template <int WARPS, int EACH>
 __global__ void __launch_bounds__(32 * WARPS)
     sample_small(const float* points, const int64_t* offsets, const int32_t* counts, int size, int clouds,
-                 int32_t* idx, const int32_t* quotas, int m, int lanes, int rules, float* nearest) {
+                 int32_t* idx, const int64_t* places, const int32_t* quotas, int m, const int64_t* starts,
+                 int lanes, int rules, float ceiling, float* nearest) {
     using namespace sampling;
     extern __shared__ float4 memory[];
     __shared__ uint64_t warp_best[2][WARPS];
-    const Job job(points, cloud_span(offsets, counts, size, blockIdx.x), idx,
-                  clouds::span_of(quotas, m, blockIdx.x), lanes, rules, nearest);
+    const Span cloud = cloud_span(offsets, counts, size, blockIdx.x);
+    const Job job(points, cloud, idx, cloud_span(places, quotas, m, blockIdx.x),
+                  start_of(starts, blockIdx.x, cloud), lanes, rules, ceiling, nearest);
     if (job.samples) sample_serially<WARPS, EACH>(job, memory, warp_best);
 }

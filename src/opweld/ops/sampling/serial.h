@@ -59,7 +59,7 @@ __device__ __forceinline__ void sample_serially(const Job& job, float4* by_rank,
     sync_warps<WARPS>();
 
     int done = clouds::is_finite(sample), filler = job.filler;
-    if (done && tid == 0) job.idx[0] = job.first_index;
+    if (done && tid == 0) job.idx[0] = job.first_index + job.start;
 #pragma unroll 1
     for (; done < job.samples; ++done) {
         int best[4] = {-1, -1, -1, -1};  // the bits of distances order as they do

@@ -5,6 +5,9 @@
 // next sample, so it only notes the samples that it is owed, and its distance becomes a bound. When no leaf
 // is left above the horizon, that sinks a little, and the leaves it uncovers are fetched together and paid at
 // once.
+//
+// `Wide` points have more than three coordinates. The boxes hold the first three, whose distance is no more
+// than the whole. They give no upper bound, so such a cloud is never lowered lazily.
 #pragma once
 
 #include <vector>
@@ -25,18 +28,36 @@ struct Best {
     int rank;
 };
 
+struct Cloud {
+    const float* points;
+    int length;
+    int64_t dims;
+    const float* nearest;  // the distances to start from; if null, they start at `ceiling`
+    float ceiling;
+
+    const float* point(int index) const { return points + dims * index; }
+
+    bool is_finite(int index) const {
+        bool finite = true;
+        for (int64_t axis = 0; axis < dims; ++axis) finite &= point(index)[axis] * 0 == 0;
+        return finite;
+    }
+};
+
+template <bool Wide>
 class Tree {
   public:
-    // Never picks the points before `skip`; `nearest` may be null. Few samples do not repay building a tree,
-    // and get one long leaf.
-    Tree(const float* points, const float* nearest, int length, int samples, TieOrder order, int rules,
-         int skip)
-        : nearest(nearest), order(order), rules(rules), skip(skip) {
-        const bool flat = samples < kFewSamples || length < kFewPoints, lazy = !flat && length >= kLazyFrom;
-        Curve curve(points, length, !flat);
+    // Never picks the point `skip`. Few samples do not repay building a tree, and get one long leaf.
+    Tree(const Cloud& cloud, int samples, TieOrder order, int rules, int skip)
+        : cloud(cloud), order(order), rules(rules), skip(skip) {
+        const int length = cloud.length;
+        const bool flat = samples < kFewSamples || length < kFewPoints;
+        const bool lazy = !Wide && !flat && length >= kLazyFrom;
+        Curve curve(Wide ? first_three().get() : cloud.points, length, !flat);
         leaf_size = flat ? length : lazy ? kLazyLeaf : kLeaf;
         octets.reserve(flat ? length / kWidth + 1 : length / 6);
         prefer_huge_pages(octets.data(), octets.capacity() * sizeof(Octet));
+        if (Wide) rest.reserve(octets.capacity() * (cloud.dims - 3));
         add_node(curve, curve.whole());
         if (lazy) {
             horizon = __builtin_bit_cast(int, kInfinity);
@@ -46,15 +67,17 @@ class Tree {
 
     Best best() {
         Best best = best_of(nodes[0]);
-        for (; best.distance < horizon && horizon > 0; best = best_of(nodes[0])) {
+        for (; !Wide && best.distance < horizon && horizon > 0; best = best_of(nodes[0])) {
             const int uncovered = sink_to(lanes::max(best.distance, step) - step);
             step = uncovered > kInCache ? step - step / 4 : lanes::min(step + step / 4 + 1, kHalving);
         }
         return best;
     }
 
-    void apply(Point sample) {
-        if (horizon > 0) {
+    // `whole` has all of the sample's coordinates, and is read only if they are more than three.
+    void apply(Point sample, const float* whole) {
+        if (Wide) sample_rest = whole + 3;
+        if (!Wide && horizon > 0) {
             applied.push_back(sample);
             lower<true>(0, everywhere(sample));
         } else {
@@ -78,7 +101,7 @@ class Tree {
     }
 
     void save_distances(float* to) {
-        if (horizon > 0) sink_to(0);
+        if (!Wide && horizon > 0) sink_to(0);
         for (const Octet& octet : octets) {
             for (int i = 0; i < kWidth; ++i) {
                 if (octet.distance[i] >= 0) to[order.index(octet.rank[i])] = Floats(octet.distance)[i];
@@ -114,11 +137,13 @@ class Tree {
         int sample[kMostOwed];  // in `applied`
     };
 
-    const float* nearest;
+    const Cloud cloud;
     const TieOrder order;
     const int rules, skip;
     int leaf_size, taken = -1;
     std::vector<Octet> octets;
+    std::vector<Floats> rest;  // each octet's coordinates after the third
+    const float* sample_rest = nullptr;
     std::vector<Node> nodes;
     int horizon = 0, step = kHalving / 8;  // in the bits of a distance; at 0 nothing is owed
     std::vector<Point> applied;
@@ -126,6 +151,16 @@ class Tree {
     std::vector<int> due, due_nodes;  // children to mend: leaves, and nodes, each after those inside it
 
     static Coordinates everywhere(Point p) { return {Floats{} + p.x, Floats{} + p.y, Floats{} + p.z}; }
+
+    // NaN for a point of which any coordinate is not finite.
+    std::unique_ptr<float[]> first_three() const {
+        std::unique_ptr<float[]> xyz = scratch<float>(3 * size_t(cloud.length));
+        for (int i = 0; i < cloud.length; ++i) {
+            std::copy_n(cloud.point(i), 3, &xyz[3 * size_t(i)]);
+            if (!cloud.is_finite(i)) xyz[3 * size_t(i)] = __builtin_nanf("");
+        }
+        return xyz;
+    }
 
     static Best best_of(const Node& node) {
         const Ints top = across(node.distance, lanes::max<Ints>);
@@ -140,15 +175,39 @@ class Tree {
         return {top[0], across(rank, lanes::min<Ints>)[0]};
     }
 
+    // N octets at once, so that none of their long sums waits for another. Returns the largest distances
+    // left.
+    template <int N>
+    __attribute__((always_inline)) Ints lower_octets(Octet* some, const Coordinates& sample,
+                                                     Ints farthest) const {
+        Floats sums[N];
+        for (int n = 0; n < N; ++n) {
+            const Coordinates& at = some[n].at;
+            sums[n] = lanes::squared_length(at.x - sample.x, at.y - sample.y, at.z - sample.z);
+        }
+        if constexpr (Wide) {
+            const int64_t more = cloud.dims - 3;
+            const Floats* own = &rest[(some - octets.data()) * more];
+            for (int64_t axis = 0; axis < more; ++axis) {
+#pragma GCC unroll 4
+                for (int n = 0; n < N; ++n) {
+                    const Floats difference = own[n * more + axis] - sample_rest[axis];
+                    sums[n] = lanes::fused(difference, difference, sums[n]);
+                }
+            }
+        }
+        for (int n = 0; n < N; ++n) {
+            some[n].distance = lanes::min(some[n].distance, Ints(sums[n]));
+            farthest = lanes::max(farthest, some[n].distance);
+        }
+        return farthest;
+    }
+
     Best lower(Octet* leaf, int count, const Coordinates& sample) const {
         Ints farthest = Ints{} - 1;
-        for (int i = 0; i < count; ++i) {
-            const Coordinates& at = leaf[i].at;
-            const Floats to_sample = lanes::squared_length(at.x - sample.x, at.y - sample.y, at.z - sample.z);
-            const Ints distance = lanes::min(leaf[i].distance, Ints(to_sample));
-            leaf[i].distance = distance;
-            farthest = lanes::max(farthest, distance);
-        }
+        int i = 0;
+        for (; Wide && i + 4 <= count; i += 4) farthest = lower_octets<4>(leaf + i, sample, farthest);
+        for (; i < count; ++i) farthest = lower_octets<1>(leaf + i, sample, farthest);
         return best_of(leaf, count, farthest);
     }
 
@@ -308,18 +367,23 @@ class Tree {
             Floats columns[4];
             curve.transpose(begin, part.end, columns);
             const Ints indices = Curve::indices(columns[3]);
-            Octet octet = {{columns[0], columns[1], columns[2]}, Ints(Floats{} + far(rules)), indices};
-            if (nearest) {
+            Octet octet = {{columns[0], columns[1], columns[2]}, Ints(Floats{} + cloud.ceiling), indices};
+            if (cloud.nearest) {
                 for (int i = 0; i < kWidth; ++i)
-                    octet.distance[i] = __builtin_bit_cast(int, given_distance(nearest[indices[i]]));
+                    octet.distance[i] = __builtin_bit_cast(int, given_distance(cloud.nearest[indices[i]]));
             }
             if (order.bits) {
                 for (int i = 0; i < kWidth; ++i) octet.rank[i] = order.rank(indices[i]);
             }
             if (rules & kSkipOrigin)
                 octet.distance |= lanes::squared_length(octet.at.x, octet.at.y, octet.at.z) < kOriginReach;
-            octet.distance |= (Ints{0, 1, 2, 3, 4, 5, 6, 7} >= part.end - begin) | (indices < skip);
+            octet.distance |= (Ints{0, 1, 2, 3, 4, 5, 6, 7} >= part.end - begin) | (indices == skip);
             octets.push_back(octet);
+            for (int64_t axis = 3; Wide && axis < cloud.dims; ++axis) {
+                Floats column;
+                for (int i = 0; i < kWidth; ++i) column[i] = cloud.point(indices[i])[axis];
+                rest.push_back(column);
+            }
         }
         const Octet* leaf = &octets[first];
         low = high = leaf[0].at;

@@ -18,6 +18,7 @@ from opweld.pytorch.ragged.offsets import (
     integers,
     longest_row,
     offsets_of,
+    offsets_of_batch,
     read_with_longest,
     with_longest,
 )
@@ -83,6 +84,18 @@ class Ragged:
             got = f"a count of {int(counts.min())}" if counts.min() < 0 else f"a sum of {total}"
             raise ValueError(f"counts must be from 0 up and add up to {len(values)}, the number of values; got {got}")
         return unchecked(values, offsets)
+
+    @staticmethod
+    def from_batch(values: torch.Tensor, batch: torch.Tensor | Sequence[int], batch_size: int | None = None) -> Ragged:
+        """Value `i` is in row `batch[i]`, as in PyTorch Geometric. `batch` is sorted, and may skip rows.
+
+        There are `batch_size` rows; by default, up to the last that has a value.
+        """
+        _check_values(values)
+        batch = integers(batch, "batch", values.device)
+        if batch.shape[0] != values.shape[0]:
+            raise ValueError(f"batch must have a number for each of {values.shape[0]} values, got {batch.shape[0]}")
+        return unchecked(values, offsets_of_batch(batch, batch_size))
 
     @staticmethod
     def from_padded(

@@ -62,13 +62,46 @@ def with_longest(offsets: torch.Tensor, longest: int | None) -> torch.Tensor:
 
 def read_with_longest(offsets: torch.Tensor, *numbers: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
     """Brings the numbers to the host, and in the same wait notes the longest row."""
-    if offsets.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing():
+    *read, longest = _read(*numbers, _longest(offsets))
+    return with_longest(offsets, longest), read
+
+
+def _is_captured(tensor: torch.Tensor) -> bool:
+    return tensor.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing()
+
+
+def _read(*numbers: torch.Tensor) -> list[int]:
+    if _is_captured(numbers[0]):
         raise Error(
             "checking a Ragged's rows waits for the GPU, which a CUDA graph cannot capture. "
             "Make the Ragged before the capture, or use Ragged(values, offsets, check=False)"
         )
-    *read, longest = torch.stack([*numbers, _longest(offsets)]).tolist()
-    return with_longest(offsets, longest), read
+    return torch.stack(numbers).tolist()
+
+
+def offsets_of_batch(batch: torch.Tensor, rows: int | None) -> torch.Tensor:
+    """From each item's row number, checked in one wait; or in a graph, given `rows`, by a device assertion."""
+    rows = rows if rows is None or isinstance(rows, int) else operator.index(rows)
+    if rows is not None and rows < 0:
+        raise ValueError(f"batch_size must be zero or more, got {rows}")
+    batch = batch.contiguous()
+    if batch.shape[0] == 0:
+        return batch.new_zeros((rows or 0) + 1)
+    descents = batch[1:] < batch[:-1]
+    if rows is not None and (torch.compiler.is_compiling() or _is_captured(batch)):
+        is_sound = ~descents.any() & (batch[0] >= 0) & (batch[-1] < rows)
+        private.assert_on_device(is_sound, "batch must be sorted, and hold numbers from 0 to below batch_size")
+        return torch.searchsorted(batch, torch.arange(rows + 1, device=batch.device))
+    first, last, descends = _read(batch[0], batch[-1], descents.sum())
+    if descends:
+        at = int(descents.nonzero()[0])
+        raise ValueError(f"batch must be sorted, but {batch[at + 1]} at index {at + 1} follows {batch[at]}")
+    if first < 0:
+        raise ValueError(f"batch must hold numbers from 0 up, got {first}")
+    if rows is not None and last >= rows:
+        raise ValueError(f"batch must hold numbers below batch_size, which is {rows}; got {last}")
+    rows = last + 1 if rows is None else rows
+    return torch.searchsorted(batch, torch.arange(rows + 1, device=batch.device))
 
 
 def _longest(offsets: torch.Tensor) -> torch.Tensor:
