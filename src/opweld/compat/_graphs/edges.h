@@ -1,0 +1,31 @@
+// A search's table of neighbours, read as edges. A row holds its hits, then -1s.
+#pragma once
+
+#include "../../ops/clouds.h"
+
+struct Hits {
+    int64_t first;  // the first row of the points' cloud, from which the indices count
+    int count;      // of edges
+    int own;        // the slot that holds the query's own row and is passed over; else one past the edges
+
+    CLOUDS_INLINE int64_t point(const int32_t* row, int edge) const {
+        return first + row[edge + (edge >= own)];
+    }
+};
+
+// At most `most` of a row of `k`. The point in the query's own row counts only with `loops`.
+CLOUDS_INLINE Hits hits_of(const int32_t* row, int k, int most, bool loops, int64_t query, int64_t first) {
+    int found = k;
+    for (int low = row[k - 1] < 0 ? 0 : k; low < found;) {
+        const int middle = low + (found - low) / 2;
+        if (row[middle] < 0) {
+            found = middle;
+        } else {
+            low = middle + 1;
+        }
+    }
+    int own = loops ? found : 0;
+    while (own < found && first + row[own] != query) ++own;
+    const int count = found - (own < found);
+    return {first, count < most ? count : most, own};
+}

@@ -1,0 +1,37 @@
+"""``torch_cluster.fps``."""
+
+import torch
+from torch import Tensor
+
+from opweld.compat._graphs.arguments import numbers, points
+
+
+def fps(
+    src: Tensor,
+    batch: Tensor | None = None,
+    ratio: Tensor | float | None = None,
+    random_start: bool = True,
+    batch_size: int | None = None,
+    ptr: Tensor | list[int] | None = None,
+) -> Tensor:
+    """The rows of ``src`` that farthest point sampling picks: ceil(ratio × n) of each cloud of n, cloud by cloud.
+
+    ``ratio`` is 0.5 by default; a tensor may have one for each cloud. ``batch`` is each row's cloud, sorted, and
+    ``batch_size`` the number of clouds; the offsets ``ptr`` take the place of both. Without ``random_start``, a
+    cloud starts at its first row.
+    """
+    share, shares = 0.5, torch.jit.annotate(Tensor | None, None)
+    # Whether n times the ratio is a whole number can depend on the precision, so that is the original's.
+    in_float64 = src.is_cuda and src.dtype == torch.float64
+    if isinstance(ratio, Tensor):
+        shares = ratio.detach().flatten().to(src.device, torch.float64)
+        in_float64 = ratio.dtype == torch.float64 and (src.is_cuda or ratio.dim() > 0)
+    elif ratio is not None:
+        share = float(ratio)
+    if isinstance(ptr, Tensor):
+        batch = ptr
+    elif ptr is not None:
+        batch = torch.tensor(ptr)
+    return torch.ops.opweld_graphs.fps(
+        points(src), numbers(batch, src), ptr is not None, batch_size, share, shares, in_float64, random_start
+    )
