@@ -99,7 +99,7 @@ def run(settings: Settings) -> Iterator[Table]:
         return placed(torch.randn(clouds, n, dims, generator=torch.Generator().manual_seed(0)))
 
     def coloured(clouds: Tensor, more: int) -> Tensor:
-        return torch.cat([clouds, placed(features(*clouds.shape[:2], more) / 4)], 2)
+        return torch.cat([clouds, placed(features(len(clouds), clouds.shape[1], more) / 4)], 2)
 
     full = placed(full[None, ::shrink])
     large, small = (
@@ -107,8 +107,12 @@ def run(settings: Settings) -> Iterator[Table]:
     )
     deep = features(32 // shrink, 1024, 64)
     in_three = [
-        *(Case(*scan, step) for *scan, step in (("subsets", small, 2), ("subsets", large, 4), ("full", full, 32))),
-        *(Case(*scan, 1, k) for *scan, k in (("subsets", small, 20), ("subsets", large, 16), ("full", full, 16))),
+        Case("subsets", small, 2),
+        Case("subsets", large, 4),
+        Case("full", full, 32),
+        Case("subsets", small, 1, 20),
+        Case("subsets", large, 1, 16),
+        Case("full", full, 1, 16),
         Case("subsets", small, 2, _K, 2.0),
         Case("subsets", large, 4, _K, 0.5),
         Case("full", full, 1, _K, 0.5),

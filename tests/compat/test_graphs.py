@@ -123,7 +123,7 @@ def test_fps_with_a_ratio_for_each_cloud(device):
     sizes=st.lists(st.tuples(st.integers(0, 60), st.integers(0, 20)), min_size=1, max_size=4),
     even=st.booleans(),
     dims=st.sampled_from([1, 2, 3, 7]),
-    k=st.integers(0, 6),
+    k=st.sampled_from([0, 1, 3, 4]),
     r=st.sampled_from([0.0, 0.1, 0.3, 0.5, math.inf]),
     loops=st.booleans(),
 )

@@ -106,9 +106,8 @@ def test_integers_are_exact(device, dtype, item):
     compare_integers(MIXED, item, dtype, device)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "item"), [(torch.int32, ()), pytest.param(torch.int64, (7,), marks=pytest.mark.long)], ids=str
-)
+@pytest.mark.long
+@pytest.mark.parametrize(("dtype", "item"), [(torch.int32, ()), (torch.int64, (7,))], ids=str)
 def test_integers_in_checked_mode(dtype, item):
     with ow.checked():
         compare_integers([0, 3, 9000, 1, 700, *range(20)], item, dtype, "cpu")

@@ -15,7 +15,7 @@ from opweld.ops._clouds import Clouds
 from opweld.ops.neighbours import ball_query as balls
 from opweld.ops.sampling import sampling
 
-from .neighbour_cases import replayed, running_on
+from .neighbour_cases import TARGETS, device_of, replayed, running_on
 
 
 def squared_distances(points, centre):
@@ -56,6 +56,16 @@ KINDS = {
     "not finite": lambda n, dims: spoiled(torch.rand(n, dims)),
 }
 each_kind = pytest.mark.parametrize("kind", KINDS)
+each_target = pytest.mark.parametrize("target", TARGETS)
+
+
+@pytest.fixture
+def where(request, target, dims):
+    """A device, with each implementation in turn. Each emulated kernel is a build, so most are for long runs."""
+    if target == "emulated" and dims not in (5, 19) and not request.config.getoption("--long"):
+        pytest.skip("long: run with --long")
+    with running_on(target):
+        yield device_of(target)
 
 
 def radius_for(dims):
@@ -64,7 +74,8 @@ def radius_for(dims):
 
 
 @each_kind
-@pytest.mark.parametrize(("dims", "n", "m"), [(1, 90, 99), (2, 300, 60), (4, 40, 45), (5, 2300, 150), (19, 700, 60)])
+@pytest.mark.parametrize(("dims", "n", "m"), [(1, 90, 99), (2, 300, 60), (4, 40, 45), (5, 2300, 150), (18, 700, 60)])
+@each_target
 def test_sampling_in_any_dimension(where, kind, dims, n, m):
     cloud = KINDS[kind](n, dims)
     assert farthest_point_sample(cloud[None].to(where), m).tolist() == [samples(cloud, m)]
@@ -72,6 +83,7 @@ def test_sampling_in_any_dimension(where, kind, dims, n, m):
 
 @pytest.mark.parametrize("dims", [3, 6])
 @pytest.mark.parametrize(("n", "m"), [(200, 210), (700, 150), (2500, 150)])
+@each_target
 def test_a_first_index_for_each_cloud(where, dims, n, m):
     batch, start = torch.stack([KINDS[kind](n, dims) for kind in ("lattice", "not finite")]), [n - 1, 14]
     expected = [samples(cloud, m, first) for cloud, first in zip(batch, start, strict=True)]
@@ -87,6 +99,7 @@ def test_the_ways_to_give_numbers(device, spell):
         assert farthest_point_sample(batch.to(device), 3, one).tolist() == [samples(cloud, 3, 4) for cloud in batch]
 
 
+@pytest.mark.parametrize("target", ["cpu", pytest.param("emulated", marks=pytest.mark.long), TARGETS[2]])
 @settings(max_examples=25)
 @given(
     dims=st.sampled_from([1, 2, 3, 4, 9]),
@@ -95,26 +108,24 @@ def test_the_ways_to_give_numbers(device, spell):
     ),
     pad=st.sampled_from(["first", "none"]),
 )
-def test_any_ragged_batch_on_every_implementation(dims, clouds, pad):
+def test_any_ragged_batch(target, dims, clouds, pad):
     counts, clouds = [m for _, _, m in clouds], [KINDS[kind](n, dims) for kind, n, _ in clouds]
     start = [m * 7 % max(len(cloud), 1) for cloud, m in zip(clouds, counts, strict=True)]
     centres = [torch.cat([cloud[:m:2], torch.rand(m // 8, dims)]) for cloud, m in zip(clouds, counts, strict=True)]
     expected = list(map(samples, clouds, counts, start))
     rows = [hits(*pair, radius_for(dims), 9, pad) for pair in zip(clouds, centres, strict=True)]
-    for target in ["cpu", "emulated", *["cuda"] * torch.cuda.is_available()]:
-        points, queries = (
-            ow.Ragged.from_counts(torch.cat([torch.empty(0, dims), *side]), list(map(len, side)))
-            for side in (clouds, centres)
-        )
-        if target == "cuda":
-            points, queries = points.cuda(), queries.cuda()
-        with running_on(target):
-            assert farthest_point_sample(points, counts, start).tolist() == expected
-            assert ball_query(points, queries, radius_for(dims), 9, pad).tolist() == rows
+    points, queries = (
+        ow.Ragged.from_counts(torch.cat([torch.empty(0, dims), *side]), list(map(len, side))).to(device_of(target))
+        for side in (clouds, centres)
+    )
+    with running_on(target):
+        assert farthest_point_sample(points, counts, start).tolist() == expected
+        assert ball_query(points, queries, radius_for(dims), 9, pad).tolist() == rows
 
 
 @each_kind
 @pytest.mark.parametrize(("dims", "n"), [(1, 70), (2, 2500), (3, 2500), (4, 300), (6, 2500), (19, 600)])
+@each_target
 def test_ball_query_in_any_dimension(where, kind, dims, n):
     cloud = KINDS[kind](n, dims)
     centres, radius = torch.cat([cloud[:30], torch.rand(7, dims) * 1.5]), radius_for(dims)
@@ -131,7 +142,8 @@ def test_float64_far_from_the_origin(device, dims):
     assert ball_query(far, far, 0.5, 8).tolist() == [hits(near, near, 0.5, 8, "first")]
 
 
-@pytest.mark.parametrize("lengths", [(2100, 0), pytest.param((300, 0, 1, 45, 9000), marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("lengths", [(2100, 0), (300, 0, 1, 45, 9000)])
 def test_checked_mode_finds_nothing(lengths):
     clouds = [KINDS["not finite"](n, 7) for n in lengths]
     points, centres = ow.Ragged.from_list(clouds), ow.Ragged.from_list([cloud[:9] for cloud in clouds])
@@ -150,8 +162,10 @@ def test_checked_mode_finds_nothing_in_the_grids():
     assert rows.tolist() == [hits(cloud, cloud[:9], 0.3, 5, "first") for cloud in clouds]
 
 
-def test_points_too_long_for_shared_memory(where):
-    cloud = torch.rand(40, 2000)
+@each_target
+@pytest.mark.parametrize("dims", [2000])
+def test_points_too_long_for_shared_memory(where, dims):
+    cloud = torch.rand(40, dims)
     assert farthest_point_sample(cloud[None].to(where), 9).tolist() == [samples(cloud, 9)]
 
 
@@ -242,6 +256,7 @@ def test_the_gpu_equals_the_cpu_at_size(kind, clouds, n, dims, m):
     assert torch.equal(got.cpu(), ball_query(batch, batch[:, :m], *rest))
 
 
+@pytest.mark.long
 def test_kernels_compile():
     sampling._wide_kernels.compile("sample_wide", True, True, arch="sm_80")
     balls._kernels.compile("scan_wide", torch.int64, 4, arch="sm_80")

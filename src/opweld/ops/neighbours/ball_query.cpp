@@ -148,7 +148,7 @@ class Scan {
     }
 
     // Wide centres go in groups, which share each run of points while it is in the nearest cache.
-    void answer(const Query<Wide>& query, int low, int high) const {
+    void answer(const Query<Wide> query, int low, int high) const {
         constexpr int kGroup = Wide ? 32 : 1;
         const int k = query.k;
         for (int64_t begin = low; begin < high; begin += kGroup) {
@@ -160,9 +160,13 @@ class Scan {
                 for (int c = 0; c < members; ++c) {
                     if (found[c] == k) continue;
                     int* row = query.idx + (begin + c) * k;
-                    uint64_t hits = octets_.template hits<kRun>(first, centres[c], query.limit);
-                    for (; hits && found[c] < k; hits &= hits - 1)
-                        row[found[c]++] = first * kWidth + __builtin_ctzll(hits);
+                    int count = found[c];
+                    for (uint64_t hits = octets_.template hits<kRun>(first, centres[c], query.limit); hits;
+                         hits &= hits - 1) {
+                        row[count++] = first * kWidth + __builtin_ctzll(hits);
+                        if (count == k) break;
+                    }
+                    found[c] = count;
                     open -= found[c] == k;
                 }
             }
@@ -205,7 +209,7 @@ class Grid {
         }
     }
 
-    void answer(const Query<Wide>& query, int low, int high) const {
+    void answer(const Query<Wide> query, int low, int high) const {
         const std::unique_ptr<int[]> fresh(new int[size_t(query.k) + kWidth]);
         for (int64_t i = low; i < high; ++i) {
             int* row = query.idx + i * query.k;
@@ -216,7 +220,8 @@ class Grid {
 
   private:
     // `fresh` has room for k + 8 indices.
-    int search(Located centre, float limit, int k, int* row, int* fresh) const {
+    __attribute__((always_inline)) int search(const Located centre, float limit, int k, int* row,
+                                              int* fresh) const {
         if (!clouds::is_finite(centre)) return 0;
         const cells::Neighbourhood around(centre, scale_);
         unsigned begins[8], ends[8];
