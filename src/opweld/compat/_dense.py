@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import opweld as ow
+from opweld.compat._ahead import building_ahead
 from opweld.ops._clouds import POINTS, POINTS_AND_QUERIES, Clouds
 from opweld.ops.neighbours.ball_query import ball_query_into
 from opweld.ops.neighbours.three_nn import results_for, three_nn_into
@@ -14,7 +15,8 @@ from opweld.ops.sampling.sampling import OPENPCDET_BATCH, POINTNET2_OPS, Rules, 
 
 def _sample(xyz: Tensor, npoint: int, rules: Rules) -> Tensor:
     idx = xyz.new_empty(xyz.shape[0], npoint, dtype=torch.int32)
-    sample_into(Clouds.of(xyz), idx, rules)
+    with building_ahead(xyz, with_temp=False):
+        sample_into(Clouds.of(xyz), idx, rules)
     return idx
 
 

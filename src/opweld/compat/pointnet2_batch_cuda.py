@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
+from opweld.compat._ahead import building_ahead
 from opweld.compat._calling import batch_function
 from opweld.ops._clouds import Clouds
 from opweld.ops.grouping import planes
@@ -28,7 +29,8 @@ __all__ = [
 @batch_function("int b, int n, int m, float32[b, n, 3] points, float32[b, n]! temp, int32[b, m]! idx", returns=1)
 def farthest_point_sampling_wrapper(points: Tensor, temp: Tensor, idx: Tensor) -> None:
     """Samples each cloud, starting from the squared distances in ``temp``, and lowers them."""
-    sample_into(Clouds.of(points), idx, OPENPCDET_BATCH, nearest=temp)
+    with building_ahead(points, with_temp=True):
+        sample_into(Clouds.of(points), idx, OPENPCDET_BATCH, nearest=temp)
 
 
 furthest_point_sampling_wrapper = farthest_point_sampling_wrapper

@@ -1,0 +1,81 @@
+"""On a cold cache, builds a PointNet++ detector's kernels side by side, and not each as its layer is reached.
+
+Such a model begins by sampling. If its first sampling on a GPU is slow, its kernel is being built, so the others
+are likely to be missing too. They are only compiled into the cache: no other thread touches the GPU.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from torch import float32, int32, int64
+
+import opweld as ow
+from opweld.ops.boxes import suppression
+from opweld.ops.boxes.arguments import MARGIN
+from opweld.ops.grouping import any_layout, planes
+from opweld.ops.neighbours import ball_query, box_tree, nearest
+from opweld.ops.sampling import plan, sampling
+
+_SLOW = 0.05  # seconds; a kernel from the cache takes less
+_seen: set[tuple[int, int]] = set()
+
+
+def usual_kernels(with_temp: bool) -> list[tuple[ow.Module, tuple[object, ...]]]:
+    """Those of PointRCNN's inference, in the order of their first use."""
+
+    def gather(*template: int) -> tuple[ow.Module, tuple[object, ...]]:
+        return planes._kernels, ("gather_planes", float32, int32, *template)
+
+    return [
+        gather(1, 4, 2, True),
+        gather(1, 1, 4, False),
+        (ball_query._kernels, ("build_grids", True, False)),
+        (ball_query._kernels, ("search_grids", int64, False, False)),
+        gather(1, 4, 1, False),
+        gather(1, 1, 1, False),
+        (any_layout._kernels, ("centre_neighbours", float32, int64, 4, float32, float32)),
+        gather(1, 4, 4, True),
+        (sampling._kernels, ("sample", *plan.ALONE, with_temp)),
+        (ball_query._kernels, ("scan_clouds", int64)),
+        (sampling._kernels, ("sample_small", 1, 8)),
+        (nearest._few, ("scan_clouds", 3, int64)),
+        gather(3, 4, 4, True),
+        (box_tree._kernels, ("cut_small", int64)),
+        (nearest._few, ("search_boxes", 3, int64)),
+        (suppression._kernels, ("place", float32, float32, MARGIN)),
+        (suppression._kernels, ("decide", float32, MARGIN, suppression.USUAL.threads)),
+        (suppression._kernels, ("collect",)),
+        (sampling._kernels, ("sample_small", 1, 16)),
+    ]
+
+
+@contextlib.contextmanager
+def building_ahead(points: torch.Tensor, *, with_temp: bool) -> Iterator[None]:
+    """Around a launch that samples ``points``."""
+    capability = ow.device_info(points).capability if points.is_cuda else (0, 0)
+    if capability == (0, 0) or capability in _seen:
+        yield
+        return
+    _seen.add(capability)
+    timer = threading.Timer(_SLOW, _build, ("sm_{}{}".format(*capability), with_temp))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _build(arch: str, with_temp: bool) -> None:
+    """A build that fails is left for the call that needs it to report. None starts once Python is exiting."""
+    given = os.environ.get("MAX_JOBS", "")
+    spare = (int(given) if given.isdigit() and int(given) else len(os.sched_getaffinity(0))) - 1
+    if spare:
+        with contextlib.suppress(RuntimeError), ThreadPoolExecutor(spare, "opweld-build") as pool:
+            for module, instance in usual_kernels(with_temp):
+                pool.submit(module.compile, *instance, arch=arch)
