@@ -28,11 +28,16 @@ class Exported:
     def __init__(self, function, example, axes=(), exporter="dynamo", **options):
         self.model, self.device = Model(function), example[0].device
         self.names = [f"input{i}" for i in range(len(example))]
-        axes = [{i: f"{name}_{a}" for i, a in enumerate(text) if a != "."} for name, text in zip(self.names, axes, strict=False)]
+        axes = [
+            {i: f"{name}_{a}" for i, a in enumerate(text) if a != "."}
+            for name, text in zip(self.names, axes, strict=False)
+        ]
         example = tuple(x.clone() for x in example)
         if exporter == "torchscript":
             file, axes = io.BytesIO(), dict(zip(self.names, axes, strict=False))
-            torch.onnx.export(self.model, example, file, dynamo=False, input_names=self.names, dynamic_axes=axes, **options)
+            torch.onnx.export(
+                self.model, example, file, dynamo=False, input_names=self.names, dynamic_axes=axes, **options
+            )
             self.proto = onnx.load_from_string(file.getvalue())
         else:
             shapes = (tuple(dict.fromkeys(each, torch.export.Dim.DYNAMIC) for each in axes),) if axes else None

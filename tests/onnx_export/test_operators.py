@@ -68,7 +68,13 @@ def ragged_inputs(counts, own_counts):
 
 def test_ragged(exporter, device):
     model = Exported(ragged, on(device, ragged_inputs([20, 9], [4, 6])), ["N.", "B", "M.", "B", "N."], exporter)
-    for counts in [([1], [1]), ([0, 40, 0, 0, 3, 0], [2, 0, 0, 9, 30, 0]), ([600, 5], [3, 500]), ([0], [2]), ([3], [0])]:
+    for counts in [
+        ([1], [1]),
+        ([0, 40, 0, 0, 3, 0], [2, 0, 0, 9, 30, 0]),
+        ([600, 5], [3, 500]),
+        ([0], [2]),
+        ([3], [0]),
+    ]:
         points, *rest = ragged_inputs(*counts)
         model.check(points, *rest)
         model.check(spoiled(points), *rest)

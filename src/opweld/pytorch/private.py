@@ -7,6 +7,7 @@ Otherwise the shortcut past the dispatcher is closed, or what needs the name rai
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import importlib
 import operator
@@ -402,17 +403,33 @@ def onnx_translations() -> Any:
     """The default exporter's registry, if this thread is within its decomposition. torch hands it to no hook."""
     if not is_exporting_to_onnx() or f"{_EXPORTER}._registration" not in sys.modules:
         return None
-    kind = _need(f"{_EXPORTER}._registration", "ONNXRegistry")
+    return _callers_variable("registry", _need(f"{_EXPORTER}._registration", "ONNXRegistry"))
+
+
+def node_in_translation() -> torch.fx.Node:
+    """Within a translation, the node that it is for."""
+    return _callers_variable("node", torch.fx.Node) or _Lost(f"the node of {_EXPORTER}._core")()
+
+
+def _callers_variable(name: str, kind: type) -> Any:
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        if "registry" in frame.f_code.co_varnames and isinstance(found := frame.f_locals.get("registry"), kind):
+        if name in frame.f_code.co_varnames and isinstance(found := frame.f_locals.get(name), kind):
             return found
     return None
 
 
 def add_onnx_translation(registry: Any, op: Any, translation: Callable[..., Any]) -> None:
-    """`registry.register_op`, for a function that ONNX could give no signature. It comes before any other."""
+    """`registry.register_op`, for a function that ONNX could give no signature."""
     entry = _need(f"{_EXPORTER}._registration", "OnnxDecompMeta")
-    registry._register(op, entry(translation, op, None, is_custom=True, skip_signature_inference=True))
+    registry._register(op, entry(translation, op, None, skip_signature_inference=True))
+
+
+def wrap_onnx_translations(registry: Any, op: Any, wrap: Callable[[Any], Callable[..., Any]]) -> None:
+    """The exporter chooses among an op's translations as before, and then calls `wrap(chosen)`."""
+    entries = registry.functions.get(op.name(), [])
+    entries[:] = map(copy.copy, entries)  # some outlive the registry
+    for entry in entries:
+        entry.onnx_function = wrap(entry.onnx_function)
 
 
 def add_onnx_node(kind: str, *inputs: Any, **attributes: Any) -> Sequence[Any]:

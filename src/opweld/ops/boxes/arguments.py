@@ -20,7 +20,10 @@ def kernels_of(name: str) -> ow.Module:
     """No compiler may fuse a product and a sum of its own accord, or devices would differ."""
     source = Path(__file__).with_name(name)
     return ow.Module(
-        source.with_suffix(".cu"), cpu=source.with_suffix(".cpp"), flags=["-fmad=false"], cpu_flags=["-ffp-contract=off"]
+        source.with_suffix(".cu"),
+        cpu=source.with_suffix(".cpp"),
+        flags=["-fmad=false"],
+        cpu_flags=["-ffp-contract=off"],
     )
 
 

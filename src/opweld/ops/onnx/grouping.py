@@ -8,11 +8,8 @@ import torch
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops.onnx.sizes import count_to, fixed
+from opweld.ops.onnx.sizes import OUT_OF_RANGE, count_to, fixed
 from opweld.ops.onnx.spans import Spans
-
-OUT_OF_RANGE = 2**31 - 1
-"""Stands for a wrong index, so that the runtime refuses it where it would have read another cloud."""
 
 
 def gather(features: Tensor, idx: Tensor) -> Tensor:

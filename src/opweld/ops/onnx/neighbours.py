@@ -1,4 +1,4 @@
-"""The neighbour searches, by brute force. Indices are int64, with -1 for none."""
+"""The neighbour searches, by brute force. -1 is the index of none."""
 
 from __future__ import annotations
 
@@ -10,34 +10,34 @@ from torch import Tensor
 
 import opweld as ow
 from opweld.ops.neighbours.arguments import squared_radius
-from opweld.ops.onnx.grouping import OUT_OF_RANGE
 from opweld.ops.onnx.pairs import finite_or, in_parts, planes_of, squared_distances
-from opweld.ops.onnx.sizes import count_to, lengthened, smaller
+from opweld.ops.onnx.sizes import OUT_OF_RANGE, count_to, lengthened, smaller
 from opweld.ops.onnx.spans import Spans
 
 _FLOAT32_MAX = torch.finfo(torch.float32).max
 
 
-def ball_query(points: Tensor, centres: Tensor, radius: float, k: int) -> Tensor:
+def ball_query(points: Tensor, centres: Tensor, radius: float, k: int, *, repeats: bool = True) -> Tensor:
     limit = squared_radius("ball_query", float(radius))
 
     def search(centres: Tensor, slots: Tensor, *planes: Tensor) -> list[Tensor]:
         return [_first(squared_distances(planes, centres) < limit, slots.shape[0])]
 
     (idx,) = _against_all(search, points, centres, k, [torch.int32])
-    return _padded_with_first(idx)
+    return _padded_with_first(idx) if repeats else idx
 
 
 def ball_query_rows(
-    points: Tensor, bounds: Tensor, centres: Tensor, own_bounds: Tensor, radius: float, k: int
+    points: Tensor, bounds: Tensor, centres: Tensor, own_bounds: Tensor, radius: float, k: int, repeats: bool = True
 ) -> Tensor:
     """For clouds end to end, with offsets or counts."""
     own = Spans.of(own_bounds)
-    return own.unpadded(ball_query(Spans.of(bounds).padded(points), own.padded(centres), radius, k), centres.shape[0])
+    idx = ball_query(Spans.of(bounds).padded(points), own.padded(centres), radius, k, repeats=repeats)
+    return own.unpadded(idx, centres.shape[0])
 
 
-def ball_query_ragged(points: ow.Ragged, centres: ow.Ragged, radius: float, k: int) -> Tensor:
-    return ball_query_rows(points.values, points.offsets, centres.values, centres.offsets, radius, k)
+def ball_query_ragged(points: ow.Ragged, centres: ow.Ragged, radius: float, k: int, *, repeats: bool) -> Tensor:
+    return ball_query_rows(points.values, points.offsets, centres.values, centres.offsets, radius, k, repeats)
 
 
 def knn(points: Tensor, queries: Tensor, k: int = 3) -> tuple[Tensor, Tensor]:

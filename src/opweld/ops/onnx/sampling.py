@@ -9,7 +9,7 @@ from torch import Tensor
 
 import opweld as ow
 from opweld.ops.onnx.pairs import finite_or, is_finite, planes_of, squared_distances
-from opweld.ops.onnx.sizes import count_to, lengthened
+from opweld.ops.onnx.sizes import OUT_OF_RANGE, count_to, lengthened
 from opweld.ops.onnx.spans import Spans
 
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 # As in sampling/rules.h.
 _NEVER = -1.0
-_ORIGINALS_FAR = 1e10
 _ORIGIN_REACH = 1e-3
 
 
@@ -27,16 +26,30 @@ class Samples(NamedTuple):
     """Each point's squared distance to the samples but the last; negative for one that cannot be picked."""
 
 
-def dense(points: Tensor, m: int) -> Tensor:
-    points = lengthened(points, 1, 1, torch.nan)  # so that no cloud is empty
+def dense(points: Tensor, m: int, start: Tensor | None = None) -> Tensor:
+    return _each_once(lengthened(points, 1, 1, torch.nan), points.shape[1], m, start)  # so that no cloud is empty
+
+
+def ragged(points: ow.Ragged, m: int, start: Tensor | None = None) -> Tensor:
+    clouds = Spans.of(points.offsets)
+    return _each_once(clouds.padded(points.values), clouds.counts, m, start)
+
+
+def counted(points: ow.Ragged, places: Tensor, total: int, start: Tensor | None) -> Tensor:
+    wanted = Spans.of(places)
+    return wanted.unpadded(ragged(points, wanted.places().shape[0], start), total)
+
+
+def _each_once(points: Tensor, lengths: Any, m: Any, start: Tensor | None) -> Tensor:
     is_real = is_finite(points)
     nearest = torch.where(is_real, torch.full_like(points[..., 0], torch.inf), _NEVER)
-    idx = _sample(points, nearest, nearest.argmax(1, keepdim=True), m, repeat=False).idx
+    first = nearest.argmax(1, keepdim=True)
+    if start is not None:
+        lengths = torch.zeros_like(start) + lengths
+        start = torch.where(lengths == 0, 0, torch.where((start >= 0) & (start < lengths), start, OUT_OF_RANGE))
+        first = torch.where(nearest.gather(1, start[:, None]) > 0, start[:, None], first)
+    idx = _sample(points, nearest, first, m, repeat=False).idx
     return torch.where(count_to(m, idx) < is_real.long().sum(1, keepdim=True), idx, -1)
-
-
-def ragged(points: ow.Ragged, m: int) -> Tensor:
-    return dense(Spans.of(points.offsets).padded(points.values), m)
 
 
 def as_originals(
@@ -48,7 +61,7 @@ def as_originals(
     if rules.skip_origin:
         may_pick = is_real & ((points * points).sum(-1) >= _ORIGIN_REACH)
     if temp is None:
-        nearest = torch.full_like(points[..., 0], _ORIGINALS_FAR)
+        nearest = torch.full_like(points[..., 0], rules.ceiling)
     else:
         nearest = lengthened(torch.where(temp == temp, temp, torch.inf), 1, 1, 0)
     order = _tie_order(points, rules.lanes)

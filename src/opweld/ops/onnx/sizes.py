@@ -8,6 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+OUT_OF_RANGE = 2**31 - 1
+"""Stands for a wrong index, so that the runtime refuses it where it would have read another cloud."""
+
 
 def count_to(size: Any, like: Tensor) -> Tensor:
     """int64, from 0."""
@@ -16,7 +19,7 @@ def count_to(size: Any, like: Tensor) -> Tensor:
 
 def smaller(size: Any, other: Any) -> Any:
     if isinstance(size, Tensor) or isinstance(other, Tensor):
-        return torch.where(size < other, size, other)
+        return size + (other - size) * (other < size)
     return torch.sym_min(size, other)
 
 

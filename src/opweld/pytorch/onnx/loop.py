@@ -17,6 +17,7 @@ def onnx_loop(
     body: Callable[..., Any],
     state: Sequence[torch.Tensor],
     fixed: Sequence[torch.Tensor] = (),
+    until: Callable[..., torch.Tensor] | None = None,
 ) -> tuple[torch.Tensor, ...]:
     """For an op's `onnx=`: `for i in range(count): state = body(i, *state, *fixed)`, as one Loop of ONNX.
 
@@ -26,6 +27,7 @@ def onnx_loop(
             writes to no argument, and takes every tensor and size that it reads from its arguments.
         state: One tensor or more.
         fixed: The other tensors that the body reads.
+        until: Takes the state before each step, and ends the loop if it returns true: a tensor with no dimensions.
 
     Returns:
         The last state.
@@ -46,17 +48,26 @@ def onnx_loop(
                 )
         return _apart(stepped)
 
+    def goes_on(*now: torch.Tensor) -> torch.Tensor | None:
+        return None if until is None else until(*now).logical_not()
+
+    def test(i: torch.Tensor, *tensors: torch.Tensor) -> torch.Tensor:
+        also = goes_on(*tensors[:size])
+        return i < tensors[-1] if also is None else (i < tensors[-1]) & also
+
     zero = state[0].new_zeros((), dtype=torch.int64)
     if torch.jit.is_tracing():
-        return tuple(torchscript.loop(zero + count, lambda *now: step(*now, *fixed), state))
+        return tuple(torchscript.loop(zero + count, lambda *now: step(*now, *fixed), goes_on, state))
     if private.is_faking():
         return private.while_loop()(
-            lambda i, *tensors: i < tensors[-1],
+            test,
             lambda i, *tensors: (i + 1, *step(i, *tensors[:-1])),
             (zero, *_apart(state)),
             (*_apart(fixed), zero + count),
         )[1:]
     for i in range(count):
+        if until is not None and until(*state):
+            break
         state = step(zero + i, *state, *fixed)
     return tuple(state)
 

@@ -91,7 +91,12 @@ def _refuse_write(context: Any, tensor: Any, name: Any) -> NoReturn:
     raise missing(name.node().s("value"))
 
 
-def loop(trips: torch.Tensor, step: Callable[..., Sequence[torch.Tensor]], state: Sequence[torch.Tensor]) -> list[Any]:
+def loop(
+    trips: torch.Tensor,
+    step: Callable[..., Sequence[torch.Tensor]],
+    goes_on: Callable[..., torch.Tensor | None],
+    state: Sequence[torch.Tensor],
+) -> list[Any]:
     """Traces the first step as the block of a loop, then takes all the steps unseen, for the example's results."""
     graph, value_of, trace_as = private.trace_in_progress()
 
@@ -105,9 +110,13 @@ def loop(trips: torch.Tensor, step: Callable[..., Sequence[torch.Tensor]], state
         trace_as(tensor, value)
         return tensor
 
+    def condition(tensors: Sequence[torch.Tensor]) -> Any:
+        holds = goes_on(*tensors)
+        return always if holds is None else add("aten::Bool", value_of(holds)).output().setType(always.type())
+
     integer, always = graph.insertConstant(0).type(), graph.insertConstant(True)
     count = add("aten::Int", value_of(trips)).output().setType(integer)
-    node = add("prim::Loop", count, always, *map(value_of, state), outputs=len(state))
+    node = add("prim::Loop", count, condition(state), *map(value_of, state), outputs=len(state))
     block, after = node.addBlock(), graph.insertPoint()
     with private.untraced():
         zero = torch.zeros_like(trips)
@@ -115,11 +124,13 @@ def loop(trips: torch.Tensor, step: Callable[..., Sequence[torch.Tensor]], state
     try:
         index = traced_as(add("prim::NumToTensor", block.addInputToBlock().setType(integer)).output(), zero)
         stepped = step(index, *(traced_as(block.addInputToBlock(), tensor) for tensor in state))
-        for value in (always, *map(value_of, stepped)):
+        for value in (condition(stepped), *map(value_of, stepped)):
             block.registerOutput(value)
     finally:
         graph.setInsertPoint(after)
     with private.untraced():
         for i in range(int(trips)):
+            if (holds := goes_on(*state)) is not None and not holds:
+                break
             state = step(zero + i, *state)
     return [traced_as(value, tensor) for value, tensor in zip(node.outputs(), state, strict=True)]

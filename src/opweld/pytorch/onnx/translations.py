@@ -1,19 +1,18 @@
-"""What the default exporter lacks for a stand-in: constants that appear so late, and in torch 2.10 a loop."""
+"""What the default exporter lacks for a stand-in: constants that appear so late, and parts of a loop."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from onnxscript import ir
 
+from opweld.errors import Error
 from opweld.pytorch import private
-
-_DROPPED = 1.001e-8  # with room for rounding
+from opweld.pytorch.onnx import repairs
 
 _library = torch.library.Library("_opweld", "FRAGMENT")
 _library.define("constant(str digits, int[] shape, ScalarType dtype, Device device) -> Tensor")
@@ -31,14 +30,14 @@ private.register_fake(
 
 def add_to(registry: Any) -> None:
     """The registry serves one export."""
-    constant, add = torch.ops._opweld.constant.default, torch.ops.aten.add.Tensor
+    constant = torch.ops._opweld.constant.default
     if registry.is_registered(constant):
         return
-    private.add_onnx_translation(registry, constant, _as_constant)
-    if not registry.is_registered(private.while_loop()):
-        private.add_onnx_translation(registry, private.while_loop(), _as_loop)
-    usual = next(entry.onnx_function for entry in registry.get_decomps(add) if not entry.is_complex)
-    private.add_onnx_translation(registry, add, functools.partial(_keeping_small_terms, usual))
+    lacking = {constant: _as_constant, private.while_loop(): _as_loop, torch.ops.aten.sym_stride.int: _as_stride}
+    for op, translation in lacking.items():
+        if not registry.is_registered(op):
+            private.add_onnx_translation(registry, op, translation)
+    repairs.add_to(registry)
 
 
 @contextlib.contextmanager
@@ -63,20 +62,17 @@ def _as_constant(digits: str, shape: Sequence[int], dtype: int, device: str) -> 
     return private.add_onnx_node("Constant", value=ir.serde.deserialize_tensor(tensor))[0]
 
 
-def _keeping_small_terms(add: Callable[..., Any], a: Any, b: Any, **keywords: Any) -> Any:
-    """ONNX Script's optimizer drops a term of up to 1e-8, unless it has a dimension.
-
-    PointNet++ weights neighbours by `1 / (distance + 1e-8)`, so each point that was sampled would give NaN.
-    """
-    source = b.producer().meta.get("node") if isinstance(b, ir.Value) and b.producer() else None
-    term = source.args[0] if source and source.target is torch.ops.aten.scalar_tensor.default else b  # for float64
-    if isinstance(term, float) and 0 < abs(term) <= _DROPPED and isinstance(a, ir.Value) and a.shape:
-        (b,) = private.add_onnx_node("Constant", value=ir.tensor([term], dtype=a.dtype))
-    return add(a, b, **keywords)
+def _as_stride(tensor: Any, dim: int) -> Any:
+    """torch may find a loop's size in a stride."""
+    example: Any = private.node_in_translation().all_input_nodes[0].meta["val"]
+    if not example.is_contiguous():
+        raise Error("ONNX has no strides. Make the tensors that a loop reads contiguous")
+    (later,) = private.add_onnx_node("Shape", tensor, start=dim + 1)
+    return private.add_onnx_node("ReduceProd", later, keepdims=0)[0]
 
 
 def _as_loop(condition: Any, body: Any, state: Sequence[Any], fixed: Sequence[Any]) -> Any:
-    """`condition` and `body` are functions of the ONNX model."""
+    """torch 2.10 has no translation. `condition` and `body` are functions of the ONNX model."""
 
     def value(role: str, dtype: Any, shape: Any) -> Any:
         return ir.Value(name=f"{body.name}_{role}", type=ir.TensorType(dtype), shape=shape)

@@ -1,0 +1,47 @@
+"""Two faults of the default exporter that most models with point operators would meet."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from onnxscript import ir
+
+from opweld.pytorch import private
+
+_DROPPED = 1.001e-8  # with room for rounding
+
+
+def add_to(registry: Any) -> None:
+    aten = torch.ops.aten
+    repairs = {aten.add.Tensor: _keep_small_term, aten.index.Tensor: _widen, aten.index_put.default: _widen}
+    for op, repair in repairs.items():
+        private.wrap_onnx_translations(registry, op, lambda usual, repair=repair: functools.partial(repair, usual))
+
+
+def _keep_small_term(add: Callable[..., Any], a: Any, b: Any, **keywords: Any) -> Any:
+    """ONNX Script's optimizer drops a term of up to 1e-8, unless it has a dimension.
+
+    PointNet++ weights neighbours by `1 / (distance + 1e-8)`, so each point that was sampled would give NaN.
+    """
+    term = private.node_in_translation().args[1]
+    if isinstance(term, torch.fx.Node) and term.target is torch.ops.aten.scalar_tensor.default:  # unless float32
+        term = term.args[0]
+    if isinstance(term, float) and 0 < abs(term) <= _DROPPED and isinstance(a, ir.Value) and a.shape:
+        (b,) = private.add_onnx_node("Constant", value=ir.tensor([term], dtype=a.dtype))
+    return add(a, b, **keywords)
+
+
+def _widen(index: Callable[..., Any], tensor: Any, indices: Sequence[Any], *rest: Any, **keywords: Any) -> Any:
+    """It would hand int32 indices to operators that take int64 alone."""
+
+    def widened(value: Any) -> Any:
+        if value is None or value.dtype != ir.DataType.INT32:
+            return value
+        (wide,) = private.add_onnx_node("Cast", value, to=int(ir.DataType.INT64))
+        wide.dtype, wide.shape = ir.DataType.INT64, value.shape
+        return wide
+
+    return index(tensor, [widened(value) for value in indices], *rest, **keywords)
