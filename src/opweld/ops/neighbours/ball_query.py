@@ -14,6 +14,7 @@ from opweld.ops._clouds import POINTS_AND_QUERIES, Batch, Clouds, all_ragged, co
 from opweld.ops._origins import in_float32, in_three_dimensions
 from opweld.ops._tuning import when_asked
 from opweld.ops.neighbours.arguments import check_batches, squared_radius
+from opweld.ops.onnx import neighbours as onnx
 
 _MOST_GRIDDED = 6  # dimensions on the GPU; in more, the three that a grid holds rule out too few points
 
@@ -58,6 +59,7 @@ def _define(name: str, ragged: bool, repeats: bool) -> Any:
         f" -> int32[B, {star}M, k] idx",
         types=POINTS_AND_QUERIES,
         requires="k >= 0 and D >= 1",
+        onnx=functools.partial(onnx.ball_query_ragged if ragged else onnx.ball_query, repeats=repeats),
         replay=True,
         pure=True,
         capturable=True,

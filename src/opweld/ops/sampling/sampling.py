@@ -15,6 +15,7 @@ import opweld as ow
 from opweld.ops._clouds import POINTS, Clouds, as_ragged, coordinates
 from opweld.ops._origins import in_float32, in_three_dimensions
 from opweld.ops._tuning import when_asked
+from opweld.ops.onnx import sampling as onnx
 from opweld.ops.sampling.arguments import is_one_number, places_of, starts_of
 from opweld.ops.sampling.plan import USUAL, Fitted, SamplingLaunch, plan_rounds, plan_small, plan_wide
 
@@ -143,6 +144,7 @@ def _prepare(
     "opweld::farthest_point_sample(U[B, N, D] points, int m) -> int32[B, m] idx",
     types=POINTS,
     requires="m >= 0 and D >= 1",
+    onnx=onnx.dense,
     replay=True,
     pure=True,
     capturable=True,
@@ -160,6 +162,7 @@ def _dense(
     "opweld::farthest_point_sample_ragged(U[B, *N, D] points, int m) -> int32[B, m] idx",
     types=POINTS,
     requires="m >= 0 and D >= 1",
+    onnx=onnx.ragged,
     replay=True,
     pure=True,
     capturable=True,
@@ -175,6 +178,7 @@ def _ragged(points: ow.Ragged, m: int, B: int, team_from: int, points_a_block: i
     "opweld::farthest_point_sample_from(U[B, N, D] points, int m, int64[B] start) -> int32[B, m] idx",
     types=POINTS,
     requires="m >= 0 and D >= 1",
+    onnx=onnx.dense,
     replay=True,
     pure=True,
     capturable=True,
@@ -192,6 +196,7 @@ def _dense_from(
     "opweld::farthest_point_sample_from_ragged(U[B, *N, D] points, int m, int64[B] start) -> int32[B, m] idx",
     types=POINTS,
     requires="m >= 0 and D >= 1",
+    onnx=onnx.ragged,
     replay=True,
     pure=True,
     capturable=True,
@@ -210,6 +215,7 @@ def _ragged_from(
     " -> int32[total] idx",
     types=POINTS,
     requires="D >= 1",
+    onnx=onnx.counted,
     replay=True,
     pure=True,
     capturable=True,
