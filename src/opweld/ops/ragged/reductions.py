@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 import opweld as ow
+from opweld.ops.onnx import rows as onnx
 from opweld.ops.ragged.rows import TUNED, Fitted, Kind, over_rows
 
 _INTEGERS = {"I": ("int32", "int64")}
@@ -68,6 +69,7 @@ def _max_integers(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: 
 @ow.op(
     "opweld::ragged_sum(T[B, *N, ...] x) -> T[B, ...] out",
     backward=lambda x, grad_out: {"x": spread(grad_out, x, False)},
+    onnx=onnx.total,
     replay=True,
     pure=True,
     capturable=True,
@@ -80,6 +82,7 @@ def _sum(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: int) -> t
 @ow.op(
     "opweld::ragged_mean(T[B, *N, ...] x) -> T[B, ...] out",
     backward=lambda x, grad_out: {"x": spread(grad_out, x, True)},
+    onnx=onnx.mean,
     replay=True,
     pure=True,
     capturable=True,
@@ -93,6 +96,7 @@ def ragged_mean(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: in
 @ow.op(
     "opweld::ragged_max(T[B, *N, ...] x) -> T[B, ...] out",
     backward=lambda x, out, grad_out: {"x": _max_backward(x, out, grad_out)},
+    onnx=onnx.maximum,
     replay=True,
     pure=True,
     capturable=True,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 import opweld as ow
+from opweld.ops.onnx import rows as onnx
 from opweld.ops.ragged.reductions import ragged_sum, spread
 from opweld.ops.ragged.rows import TUNED, Fitted, Kind, over_rows
 
@@ -12,6 +13,7 @@ from opweld.ops.ragged.rows import TUNED, Fitted, Kind, over_rows
 @ow.op(
     "opweld::ragged_softmax(T[B, *N, ...] x) -> T[B, *N, ...] out",
     backward=lambda out, grad_out: {"x": _backward(out, grad_out)},
+    onnx=onnx.softmax,
     replay=True,
     pure=True,
     capturable=True,
