@@ -7,21 +7,32 @@ from typing import Any
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops.boxes.arguments import FLOATS, MARGIN, UPRIGHT
-from opweld.ops.boxes.overlaps import IOU_3D, IOU_BEV, overlaps_into, paired_overlaps_into
+from opweld.ops.boxes.arguments import FLOATS, IOU_3D, IOU_BEV, MARGIN, UPRIGHT
+from opweld.ops.boxes.overlaps import overlaps_into, paired_overlaps_into
 from opweld.ops.boxes.suppression import suppress_dense
+from opweld.ops.onnx import boxes as onnx
 
 _REPLAYED: dict[str, Any] = {"replay": True, "pure": True, "capturable": True}
 
 
-@ow.op("iou3d_nms::iou(T[N, 7] boxes_a, T[M, 7] boxes_b, bool in_3d) -> T[N, M] iou", types={"T": FLOATS}, **_REPLAYED)
+@ow.op(
+    "iou3d_nms::iou(T[N, 7] boxes_a, T[M, 7] boxes_b, bool in_3d) -> T[N, M] iou",
+    types={"T": FLOATS},
+    onnx=lambda a, b, in_3d: onnx.overlaps(a, b, IOU_3D if in_3d else IOU_BEV, MARGIN),
+    **_REPLAYED,
+)
 def iou(boxes_a: Tensor, boxes_b: Tensor, in_3d: bool, N: int, M: int) -> Tensor:
     out = boxes_a.new_empty(N, M)
     overlaps_into(out, boxes_a, boxes_b, IOU_3D if in_3d else IOU_BEV, MARGIN)
     return out
 
 
-@ow.op("iou3d_nms::paired_iou_3d(T[N, 7] boxes_a, T[N, 7] boxes_b) -> T[N] iou", types={"T": FLOATS}, **_REPLAYED)
+@ow.op(
+    "iou3d_nms::paired_iou_3d(T[N, 7] boxes_a, T[N, 7] boxes_b) -> T[N] iou",
+    types={"T": FLOATS},
+    onnx=lambda a, b: onnx.paired_overlaps(a, b, IOU_3D, MARGIN),
+    **_REPLAYED,
+)
 def paired_iou_3d(boxes_a: Tensor, boxes_b: Tensor, N: int) -> Tensor:
     out = boxes_a.new_empty(N)
     paired_overlaps_into(out, boxes_a, boxes_b, IOU_3D, MARGIN)
@@ -49,6 +60,9 @@ def nms_padded(boxes: Tensor, scores: Tensor | None, thresh: float, upright: boo
 @ow.op(
     "iou3d_nms::nms(T[N, 7] boxes, S[N] scores, float thresh, bool upright) -> int64[?K] keep",
     types={"T": FLOATS, "S": FLOATS},
+    onnx=lambda boxes, scores, thresh, upright, N: onnx.nms(
+        boxes, scores, max(thresh, 0), 1 if thresh < 0 else N, UPRIGHT if upright else MARGIN
+    ),
     pure=True,
 )
 def nms(boxes: Tensor, scores: Tensor, thresh: float, upright: bool) -> Tensor:

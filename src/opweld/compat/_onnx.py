@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from opweld.ops.onnx import grouping, neighbours, sampling
+from opweld.ops.onnx.boxes import points_in_boxes
 from opweld.ops.onnx.sizes import count_to
 from opweld.ops.onnx.spans import Spans
 from opweld.ops.sampling.sampling import OPENPCDET_BATCH, OPENPCDET_STACK, Rules
@@ -105,6 +106,11 @@ def stack_groups(features: Tensor, features_batch_cnt: Tensor, idx: Tensor, idx_
 
 def stack_interpolation(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     return grouping.interpolate_rows(features, idx, weight)
+
+
+def first_boxes(boxes: Tensor, points: Tensor, idx: Tensor) -> Tensor:
+    found = points_in_boxes(points, boxes, margin=1e-5)
+    return torch.where(found < 0, idx, found)
 
 
 def stack_samples(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: Tensor, total: Any) -> Tensor:

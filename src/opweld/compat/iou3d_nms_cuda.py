@@ -7,8 +7,9 @@ from torch import Tensor
 
 from opweld.compat import _boxes
 from opweld.compat._calling import iou3d_function
-from opweld.ops.boxes.arguments import MARGIN
-from opweld.ops.boxes.overlaps import AREA, IOU_BEV, overlaps_into, paired_overlaps_into
+from opweld.ops.boxes.arguments import AREA, IOU_BEV, MARGIN
+from opweld.ops.boxes.overlaps import overlaps_into, paired_overlaps_into
+from opweld.ops.onnx import boxes as onnx
 
 __all__ = [
     "boxes_aligned_iou_bev_cpu",
@@ -25,25 +26,25 @@ _MATRIX = "float32[N, 7] boxes_a, float32[M, 7] boxes_b, float32[N, M]! out"
 _PAIRS = "float32[N, 7] boxes_a, float32[N, 7] boxes_b, float32[...]! out"
 
 
-@iou3d_function(_MATRIX)
+@iou3d_function(_MATRIX, onnx=lambda boxes_a, boxes_b: onnx.overlaps(boxes_a, boxes_b, AREA, MARGIN))
 def boxes_overlap_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, out: Tensor) -> None:
     """The area that each box of one set has in common with each of the other, from above."""
     overlaps_into(out, boxes_a, boxes_b, AREA, MARGIN)
 
 
-@iou3d_function(_MATRIX)
+@iou3d_function(_MATRIX, onnx=lambda boxes_a, boxes_b: onnx.overlaps(boxes_a, boxes_b, IOU_BEV, MARGIN))
 def boxes_iou_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, out: Tensor) -> None:
     """The IoU of each box of one set with each of the other, from above."""
     overlaps_into(out, boxes_a, boxes_b, IOU_BEV, MARGIN)
 
 
-@iou3d_function(_PAIRS)
+@iou3d_function(_PAIRS, onnx=lambda a, b, out: onnx.paired_overlaps(a, b, AREA, MARGIN).view_as(out))
 def boxes_aligned_overlap_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, out: Tensor) -> None:
     """The area that the two boxes of each row have in common, from above. ``out`` is ``[N]`` or ``[N, 1]``."""
     _pairs_into(out, boxes_a, boxes_b, AREA)
 
 
-@iou3d_function(_PAIRS)
+@iou3d_function(_PAIRS, onnx=lambda a, b, out: onnx.paired_overlaps(a, b, IOU_BEV, MARGIN).view_as(out))
 def boxes_aligned_iou_bev_cpu(boxes_a: Tensor, boxes_b: Tensor, out: Tensor) -> None:
     """The IoU of the two boxes of each row, from above. ``out`` is ``[N]`` or ``[N, 1]``."""
     _pairs_into(out, boxes_a, boxes_b, IOU_BEV)

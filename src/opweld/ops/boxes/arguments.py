@@ -11,6 +11,8 @@ from opweld.ops._clouds import Batch, Clouds
 
 # Whose results to give, as in box.h.
 EXACT, MARGIN, UPRIGHT = range(3)
+# What to make of two boxes' common area, as in areas.h.
+AREA, IOU_BEV, IOU_3D = range(3)
 
 FLOATS = ("float32", "float64")
 LONGEST = 2**30

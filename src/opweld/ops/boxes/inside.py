@@ -12,6 +12,7 @@ from opweld.ops._clouds import Batch, Clouds, all_ragged, coordinates
 from opweld.ops._tuning import when_asked
 from opweld.ops.boxes.arguments import FLOATS, LONGEST, alike, check_count, kernels_of
 from opweld.ops.boxes.grid import sort_into_lists
+from opweld.ops.onnx import boxes as onnx
 
 _kernels = kernels_of("inside")
 
@@ -48,6 +49,7 @@ def points_in_boxes(points: Batch, boxes: Batch) -> Batch:
 @ow.op(
     "opweld::points_in_boxes(T[B, N, point_columns] points, T[B, M, box_columns] boxes) -> int32[B, N] idx",
     batch="B",
+    onnx=onnx.points_in_boxes,
     **_DECLARED,
 )
 def _dense(points: Tensor, boxes: Tensor, B: int, N: int, most_scanned_pairs: int) -> Tensor:
@@ -58,6 +60,7 @@ def _dense(points: Tensor, boxes: Tensor, B: int, N: int, most_scanned_pairs: in
 
 @ow.op(
     "opweld::points_in_boxes_ragged(T[B, *N, point_columns] points, T[B, *M, box_columns] boxes) -> int32[B, *N] idx",
+    onnx=onnx.points_in_boxes_ragged,
     **_DECLARED,
 )
 def _ragged(points: ow.Ragged, boxes: ow.Ragged, N: int, most_scanned_pairs: int) -> Tensor:

@@ -6,12 +6,10 @@ from torch import Tensor
 
 import opweld as ow
 from opweld.ops._clouds import coordinates
-from opweld.ops.boxes.arguments import EXACT, FLOATS, alike, kernels_of
+from opweld.ops.boxes.arguments import EXACT, FLOATS, IOU_3D, IOU_BEV, alike, kernels_of
+from opweld.ops.onnx import boxes as onnx
 
 _kernels = kernels_of("overlaps")
-
-# What to make of two boxes' common area, as in areas.h.
-AREA, IOU_BEV, IOU_3D = range(3)
 
 _THREADS, _SIDE, _MOST_PAIRS = 256, 128, 8192  # as in overlaps.cu
 
@@ -43,6 +41,7 @@ def _matrix_op(name: str, measure: int) -> ow.Op:
         types={"T": FLOATS},
         requires="a_columns >= 7 and b_columns >= 7",
         batch="...",
+        onnx=lambda a, b: onnx.overlaps(a, b, measure),
         replay=True,
         pure=True,
         capturable=True,

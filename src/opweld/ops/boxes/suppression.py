@@ -13,6 +13,7 @@ from opweld.ops._clouds import Batch, Clouds, all_ragged, coordinates
 from opweld.ops._tuning import when_asked
 from opweld.ops.boxes.arguments import EXACT, FLOATS, LONGEST, check_count, kernels_of
 from opweld.ops.boxes.grid import Lists, sort_into_lists
+from opweld.ops.onnx import boxes as onnx
 
 _kernels = kernels_of("suppression")
 
@@ -67,6 +68,7 @@ def nms_rotated(
     batch="...",
     replay=True,
     capturable=True,
+    onnx=onnx.nms_padded,
     **_DECLARED,
     **_TUNED,
 )
@@ -89,6 +91,7 @@ def _padded(
     " -> (int64[B, max_keep] keep, int64[B] counts)",
     replay=True,
     capturable=True,
+    onnx=onnx.nms_padded_ragged,
     **_DECLARED,
 )
 def _padded_ragged(boxes: ow.Ragged, scores: ow.Ragged, threshold: float, max_keep: int, B: int) -> tuple[Tensor, ...]:
@@ -99,6 +102,7 @@ def _padded_ragged(boxes: ow.Ragged, scores: ow.Ragged, threshold: float, max_ke
 
 @ow.op(
     "opweld::nms_rotated(T[N, columns] boxes, S[N] scores, float threshold, int max_keep) -> int64[?K] keep",
+    onnx=onnx.nms,
     **_DECLARED,
 )
 def _single(boxes: Tensor, scores: Tensor, threshold: float, max_keep: int, N: int) -> Tensor:
@@ -109,6 +113,7 @@ def _single(boxes: Tensor, scores: Tensor, threshold: float, max_keep: int, N: i
 @ow.op(
     "opweld::nms_rotated_batch(T[B, N, columns] boxes, S[B, N] scores, float threshold, int max_keep)"
     " -> int64[B, *?K] keep",
+    onnx=onnx.nms_batch,
     **_DECLARED,
 )
 def _batch(boxes: Tensor, scores: Tensor, threshold: float, max_keep: int, N: int) -> ow.Ragged:
@@ -118,6 +123,7 @@ def _batch(boxes: Tensor, scores: Tensor, threshold: float, max_keep: int, N: in
 @ow.op(
     "opweld::nms_rotated_ragged(T[B, *N, columns] boxes, S[B, *N] scores, float threshold, int max_keep)"
     " -> int64[B, *?K] keep",
+    onnx=onnx.nms_ragged,
     **_DECLARED,
 )
 def _ragged(boxes: ow.Ragged, scores: ow.Ragged, threshold: float, max_keep: int, B: int, N: int) -> ow.Ragged:
