@@ -29,7 +29,7 @@ class Clouds(NamedTuple):
         if isinstance(batch, torch.Tensor):
             shape = batch.shape
             return cls(batch, None, shape[1], shape[0])
-        return cls(batch.values, batch.offsets, batch.values.shape[0], len(batch))
+        return cls(batch.values, batch.offsets, batch.values.shape[0], batch.offsets.shape[0] - 1)
 
     @classmethod
     def stacked(cls, values: torch.Tensor, counts: torch.Tensor) -> Clouds:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -36,6 +36,9 @@ def starts_of(start: Any, clouds: Clouds) -> torch.Tensor:
 
 def places_of(m: Any, clouds: Clouds) -> tuple[torch.Tensor, int]:
     """The offsets of each cloud's samples, and their total. Counts on a GPU take one wait."""
+    if isinstance(m, torch.Tensor) and torch.jit.is_tracing():  # it would keep numbers that were read
+        places = torch.nn.functional.pad(_checked(m, "m", clouds), (1, 0)).cumsum(0)
+        return places, cast(int, places[-1])
     if isinstance(m, torch.Tensor) and (m.is_cuda or torch.compiler.is_compiling()):
         counts = torch.nn.functional.pad(_checked(m, "m", clouds), (1, 0))
         if _is_capturing(counts.device):
