@@ -74,6 +74,10 @@ class Exported:
         torch.testing.assert_close(self(*inputs), expected, equal_nan=True, **tolerances)
 
 
+def on(device, tensors):
+    return [tensor.to(device) for tensor in tensors]
+
+
 def lattice(*shape, side=6):
     """Points whose distances are exact, so that ties are many and rounding decides none."""
     return torch.randint(-side, side, shape) / 4

@@ -9,13 +9,9 @@ from opweld.compat.pointnet2_ops import pointnet2_utils as erik
 from opweld.compat.pointnet2_stack import pointnet2_utils as stack
 
 from ..compat.test_export import Dense, Stacked
-from .exporting import MOSTLY_TORCHSCRIPT, Exported, lattice, spoiled
+from .exporting import MOSTLY_TORCHSCRIPT, Exported, lattice, on, spoiled
 
 either = pytest.mark.parametrize("exporter", MOSTLY_TORCHSCRIPT)
-
-
-def on(device, tensors):
-    return [tensor.to(device) for tensor in tensors]
 
 
 @pytest.mark.parametrize("exporter", ["dynamo", "torchscript", pytest.param("program", marks=pytest.mark.long)])

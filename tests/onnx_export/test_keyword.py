@@ -146,7 +146,7 @@ def test_a_write_to_a_view():
     Exported(lambda x: add_((y := x * 2)[:, 1], x[:, 0]) or y, [torch.randn(3, 3)], ["B."]).check(torch.randn(5, 3))
 
 
-def test_a_function_around_a_write_is_followed():
+def test_a_function_around_a_write_is_followed(capfd):
     def through(op):
         class Around(torch.autograd.Function):
             @staticmethod
@@ -157,8 +157,9 @@ def test_a_function_around_a_write_is_followed():
         return Exported(Around.apply, [torch.ones(3)], ["N"], "torchscript")
 
     through(add_).check(torch.randn(5))
-    with pytest.raises(ow.Error, match="Add onnx="):
+    with pytest.raises(RuntimeError):
         through(lambda y, x: bare_(y))
+    assert "Add onnx=" in capfd.readouterr().err  # the exporter only prints an error from within a Function
 
 
 def test_what_the_torchscript_exporter_cannot_follow_is_an_error():

@@ -6,13 +6,9 @@ import torch
 import opweld as ow
 from opweld import ops
 
-from .exporting import MOSTLY_TORCHSCRIPT, Exported, lattice, spoiled
+from .exporting import MOSTLY_TORCHSCRIPT, Exported, lattice, on, spoiled
 
 pytestmark = pytest.mark.parametrize("exporter", MOSTLY_TORCHSCRIPT)
-
-
-def on(device, tensors):
-    return [tensor.to(device) for tensor in tensors]
 
 
 def dense(points, centres, features):
@@ -78,6 +74,38 @@ def test_ragged(exporter, device):
         points, *rest = ragged_inputs(*counts)
         model.check(points, *rest)
         model.check(spoiled(points), *rest)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dims", [1, 2, 5, 20])
+def test_any_dimension_and_the_other_keywords(exporter, device, dims):
+    def model(points, centres, start, counts):
+        counted = ops.farthest_point_sample(points, counts, start)
+        return (
+            *(ops.farthest_point_sample(points, 6, start), ops.farthest_point_sample(points, 3, start=1)),
+            *(counted.values, counted.offsets),
+            *(ops.ball_query(points, centres, dims**0.5, 4, pad="none"), *ops.knn(points, centres, 4)),
+        )
+
+    def inputs(B, N, M):
+        return lattice(B, N, dims), lattice(B, M, dims), torch.randint(N, (B,)), torch.randint(9, (B,))
+
+    exported = Exported(model, on(device, inputs(2, 30, 9)), ["BN.", "BM.", "B", "B"], exporter)
+    for sizes in [(1, 2, 1), (4, 90, 70)]:
+        points, *rest = inputs(*sizes)
+        exported.check(points, *rest)
+        exported.check(spoiled(points), *rest)
+
+
+def test_ragged_rows(exporter, device):
+    def model(values, offsets):
+        x = ow.Ragged(values, offsets, check=False)
+        return ops.ragged_sum(x), ops.ragged_mean(x), ops.ragged_max(x), ops.ragged_softmax(x).values
+
+    exported = Exported(model, on(device, [torch.randn(9, 2), torch.tensor([0, 4, 9])]), ["N.", "B"], exporter)
+    for offsets in ([0, 1], [0, 0, 50, 53, 53], [0, 2, 4, 6, 8, 10, 12, 14]):
+        exported.check(torch.randn(offsets[-1], 2), torch.tensor(offsets))
+        exported.check(spoiled(torch.randn(offsets[-1], 2)), torch.tensor(offsets))
 
 
 def voxel_inputs(N, M, grid):

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 import opweld as ow
+from opweld.compat import _onnx
 from opweld.ops.boxes.arguments import FLOATS, IOU_3D, IOU_BEV, MARGIN, UPRIGHT
 from opweld.ops.boxes.overlaps import overlaps_into, paired_overlaps_into
 from opweld.ops.boxes.suppression import suppress_dense
@@ -60,11 +61,20 @@ def nms_padded(boxes: Tensor, scores: Tensor | None, thresh: float, upright: boo
 @ow.op(
     "iou3d_nms::nms(T[N, 7] boxes, S[N] scores, float thresh, bool upright) -> int64[?K] keep",
     types={"T": FLOATS, "S": FLOATS},
-    onnx=lambda boxes, scores, thresh, upright, N: onnx.nms(
-        boxes, scores, max(thresh, 0), 1 if thresh < 0 else N, UPRIGHT if upright else MARGIN
-    ),
+    onnx=_onnx.nms,
     pure=True,
 )
 def nms(boxes: Tensor, scores: Tensor, thresh: float, upright: bool) -> Tensor:
     keep, count = nms_padded(boxes, scores, thresh, upright)
     return keep.resize_(int(count))
+
+
+@ow.op(
+    "iou3d_nms::nms_among_best(T[N, 7] boxes, S[N] scores, float thresh, int count) -> int64[?K] keep",
+    types={"T": FLOATS, "S": FLOATS},
+    onnx=_onnx.nms_among_best,
+    pure=True,
+)
+def nms_among_best(boxes: Tensor, scores: Tensor, thresh: float, count: int) -> Tensor:
+    best = scores.argsort(descending=True, stable=True)[:count]
+    return best[nms(boxes[best], scores[best], thresh, False)]

@@ -11,8 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opweld.ops.boxes.arguments import MARGIN, UPRIGHT
 from opweld.ops.onnx import grouping, neighbours, sampling
-from opweld.ops.onnx.boxes import points_in_boxes
+from opweld.ops.onnx.boxes import nms as suppress
+from opweld.ops.onnx.boxes import points_in_boxes, ranked
 from opweld.ops.onnx.sizes import count_to
 from opweld.ops.onnx.spans import Spans
 from opweld.ops.sampling.sampling import OPENPCDET_BATCH, OPENPCDET_STACK, Rules
@@ -111,6 +113,16 @@ def stack_interpolation(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor
 def first_boxes(boxes: Tensor, points: Tensor, idx: Tensor) -> Tensor:
     found = points_in_boxes(points, boxes, margin=1e-5)
     return torch.where(found < 0, idx, found)
+
+
+def nms(boxes: Tensor, scores: Tensor, thresh: float, upright: bool) -> Tensor:
+    most = 1 if thresh < 0 else boxes.shape[0]  # every IoU exceeds a negative threshold
+    return suppress(boxes, scores, max(thresh, 0), most, UPRIGHT if upright else MARGIN)
+
+
+def nms_among_best(boxes: Tensor, scores: Tensor, thresh: float, count: int) -> Tensor:
+    best = ranked(scores).topk(scores.shape[0]).indices[:count]
+    return best.index_select(0, nms(boxes.index_select(0, best), scores.index_select(0, best), thresh, False))
 
 
 def stack_samples(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: Tensor, total: Any) -> Tensor:

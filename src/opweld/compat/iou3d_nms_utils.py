@@ -62,10 +62,10 @@ def nms_gpu(
     As in the original, other keywords are ignored.
     """
     boxes, scores = coordinates(boxes, "nms_gpu", "boxes"), coordinates(scores, "nms_gpu", "scores")
-    if pre_maxsize is None or pre_maxsize >= len(boxes) or scores.shape != boxes.shape[:1]:
+    is_traced = torch.jit.is_tracing() or torch.compiler.is_exporting()  # and then there may be more boxes
+    if pre_maxsize is None or (not is_traced and pre_maxsize >= len(boxes)):
         return _boxes.nms(boxes, scores, thresh, False), None
-    best = scores.argsort(descending=True, stable=True)[:pre_maxsize]
-    return best[_boxes.nms(boxes[best], scores[best], thresh, False)], None
+    return _boxes.nms_among_best(boxes, scores, thresh, pre_maxsize), None
 
 
 def nms_normal_gpu(boxes: Tensor, scores: Tensor, thresh: float, **kwargs: Any) -> tuple[Tensor, None]:

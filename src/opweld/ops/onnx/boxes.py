@@ -68,16 +68,14 @@ def nms_padded(
     boxes: Tensor, scores: Tensor, threshold: float, max_keep: Any, rule: int = EXACT
 ) -> tuple[Tensor, Tensor]:
     keep = _like(
-        _suppress(_as_batch(boxes, 2), _as_batch(_ranked(scores), 1), threshold, max_keep, rule), scores.shape[:-1]
+        _suppress(_as_batch(boxes, 2), _as_batch(ranked(scores), 1), threshold, max_keep, rule), scores.shape[:-1]
     )
     return keep, (keep >= 0).long().sum(-1)
 
 
 def nms_padded_ragged(boxes: ow.Ragged, scores: ow.Ragged, threshold: float, max_keep: Any) -> tuple[Tensor, Tensor]:
     spans = Spans.of(boxes.offsets)
-    keep = _suppress(
-        spans.padded(boxes.values), spans.padded(_ranked(scores.values), _GONE), threshold, max_keep, EXACT
-    )
+    keep = _suppress(spans.padded(boxes.values), spans.padded(ranked(scores.values), _GONE), threshold, max_keep, EXACT)
     return keep, (keep >= 0).long().sum(-1)
 
 
@@ -99,14 +97,10 @@ def _without_padding(keep: Tensor, counts: Tensor) -> ow.Ragged:
     return ow.Ragged(keep[keep >= 0], torch.cat([counts.new_zeros(1), counts.cumsum(0)]), check=False)
 
 
-def _ranked(scores: Tensor) -> Tensor:
+def ranked(scores: Tensor) -> Tensor:
     """In the same order, with NaN the highest, and with none that is ``_GONE``."""
     most = torch.finfo(scores.dtype).max
-    return torch.where(
-        scores != scores,
-        torch.inf,
-        torch.minimum(torch.maximum(scores, scores.new_tensor(-most)), scores.new_tensor(most)),
-    )
+    return torch.where(scores != scores, torch.inf, scores.clamp(-most, most))
 
 
 def _suppress(boxes: Tensor, scores: Tensor, threshold: float, most: Any, rule: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from typing import Any
 
@@ -34,5 +35,7 @@ def fixed(size: Any) -> int | None:
 
 def lengthened(tensor: Tensor, dim: int, by: Any, fill: float) -> Tensor:
     """With more items at the end of ``dim``."""
+    if tensor.dim() == 1 and not math.isfinite(fill):  # the TorchScript exporter would try to read it as a size
+        return lengthened(tensor[None], 1, by, fill)[0]
     shape = [by if axis == dim else size for axis, size in enumerate(tensor.shape)]
     return torch.cat([tensor, tensor.new_full(shape, fill)], dim)

@@ -57,6 +57,7 @@ def onnx_loop(
 
     zero = state[0].new_zeros((), dtype=torch.int64)
     if torch.jit.is_tracing():
+        fixed = _apart(fixed)  # a no-op in the body, such as `x.float()`, would tie the tensor to the loop
         return tuple(torchscript.loop(zero + count, lambda *now: step(*now, *fixed), goes_on, state))
     if private.is_faking():
         return private.while_loop()(
