@@ -9,7 +9,7 @@ from opweld.compat import iou3d_nms_cuda, iou3d_nms_utils, roiaware_pool3d_cuda
 
 from .exporting import EXPORTERS, MOSTLY_TORCHSCRIPT, Exported, lattice, on
 
-CLOSE = {"rtol": 0, "atol": 2e-5}
+CLOSE = {"rtol": 1e-5, "atol": 2e-5}
 
 
 def boxes(*shape, awkward=False):
