@@ -11,7 +11,11 @@ import opweld as ow
 
 
 def _extension_function(
-    extension: str, signature: str, returns: int | str | None = None, requires: str | None = None
+    extension: str,
+    signature: str,
+    returns: int | str | None = None,
+    requires: str | None = None,
+    onnx: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Makes a host side a function of an extension: it writes into its arguments, unseen by autograd.
 
@@ -25,6 +29,7 @@ def _extension_function(
             f"{extension}::{host_side.__name__}({signature}) -> {results}",
             requires=requires,
             backward=False,
+            onnx=onnx,
             replay=True,
             pure=True,
             capturable=True,
@@ -50,6 +55,8 @@ def _positional(op: ow.Op, returns: int | str | None) -> Callable[..., Any]:
 
 batch_function = functools.partial(_extension_function, "pointnet2_batch_cuda")
 stack_function = functools.partial(_extension_function, "pointnet2_stack_cuda")
+iou3d_function = functools.partial(_extension_function, "iou3d_nms_cuda", returns=1)
+roiaware_function = functools.partial(_extension_function, "roiaware_pool3d_cuda", returns=1)
 
 
 def function_class(name: str, function: Callable[..., Any]) -> type:

@@ -29,7 +29,7 @@ class Clouds(NamedTuple):
         if isinstance(batch, torch.Tensor):
             shape = batch.shape
             return cls(batch, None, shape[1], shape[0])
-        return cls(batch.values, batch.offsets, batch.values.shape[0], len(batch))
+        return cls(batch.values, batch.offsets, batch.values.shape[0], batch.offsets.shape[0] - 1)
 
     @classmethod
     def stacked(cls, values: torch.Tensor, counts: torch.Tensor) -> Clouds:
@@ -58,6 +58,12 @@ class Clouds(NamedTuple):
     def bounds_dtype(self) -> torch.dtype:
         """The template argument of a kernel that takes all three layouts."""
         return torch.int64 if self.bounds is None else self.bounds.dtype
+
+
+def as_ragged(batch: torch.Tensor) -> ow.Ragged:
+    """A dense ``[B, N, ...]`` batch as ``B`` rows of ``N`` items. It never waits for the GPU."""
+    offsets = torch.arange(batch.shape[0] + 1, device=batch.device) * batch.shape[1]
+    return ow.Ragged(batch.flatten(0, 1), offsets, check=False)
 
 
 def coordinates(batch: Batch, op: str, name: str) -> Batch:
