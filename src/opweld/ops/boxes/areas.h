@@ -19,12 +19,22 @@ CLOUDS_INLINE Real shared_length(Real offset, Real p, Real q) {
     return higher(lower(2 * lower(p, q), p + q - magnitude(offset)), Real{});
 }
 
+// With the margin around it.
+template <int Rule, typename Real>
+CLOUDS_INLINE FootprintOf<Real> widened(FootprintOf<Real> box) {
+    if constexpr (Rule == kMargin) {
+        box.half_x = magnitude(box.half_x) + kCornerMargin<Rule>;
+        box.half_y = magnitude(box.half_y) + kCornerMargin<Rule>;
+    }
+    return box;
+}
+
 // No less than the common area: each box against the other's bounds along its own axes. It is zero for boxes
 // that are apart, and exact for parallel ones. Here and below, b is as a sees it.
 template <int Rule, typename Real>
 CLOUDS_INLINE Real area_bound(const FootprintOf<Real>& a, const FootprintOf<Real>& b) {
-    const auto widened = [](Real half) { return Rule == kMargin ? magnitude(half) + kCornerMargin<Rule> : half; };
-    const Real aw = widened(a.half_x), ah = widened(a.half_y), bw = widened(b.half_x), bh = widened(b.half_y);
+    const Real aw = widened<Rule>(a).half_x, ah = widened<Rule>(a).half_y;
+    const Real bw = widened<Rule>(b).half_x, bh = widened<Rule>(b).half_y;
     const Real c = magnitude(b.cos), s = magnitude(b.sin);
     return lower(shared_length(b.x, aw, c * bw + s * bh) * shared_length(b.y, ah, s * bw + c * bh),
                  shared_length(b.x * b.cos + b.y * b.sin, bw, c * aw + s * ah) *
@@ -63,13 +73,16 @@ class Outline {
         sum_x_ += x, sum_y_ += y;
     }
 
-    CLOUDS_INLINE float area() {
+    // Zero if they lie along a line to within `rounding`: divided by a union's floor, noise would be a large IoU.
+    CLOUDS_INLINE float area(float rounding) {
         if (count_ < 3) return 0;
         const float mean_x = sum_x_ / count_, mean_y = sum_y_ / count_;
+        float extent = 0;
 #pragma unroll 1
         for (int i = 0; i < count_; ++i) {
             const float x = points_[i].x - mean_x, y = points_[i].y - mean_y;
             const float rise = y / higher(fabsf(x) + fabsf(y), 1e-30f), angle = x < 0 ? 2 - rise : rise;
+            extent = higher(extent, fabsf(x) + fabsf(y));
             int to = i;
 #pragma unroll 1
             for (; to > 0 && points_[to - 1].angle > angle; --to) points_[to] = points_[to - 1];
@@ -79,7 +92,7 @@ class Outline {
         Point last = points_[count_ - 1];
 #pragma unroll 1
         for (int i = 0; i < count_; last = points_[i++]) twice += last.x * points_[i].y - last.y * points_[i].x;
-        return 0.5f * fabsf(twice);
+        return fabsf(twice) > 4 * extent * rounding ? 0.5f * fabsf(twice) : 0;
     }
 
   private:
@@ -119,7 +132,7 @@ CLOUDS_INLINE double margin_area(const Footprint& a, const Footprint& b) {
             outline.add(along * w, across * h);
         px = qx, py = qy;
     }
-    return outline.area();
+    return outline.area(0x1p-22f * (fabsf(w) + fabsf(h) + fabsf(bw) + fabsf(bh)));
 }
 
 template <int Rule, typename Real>

@@ -1,16 +1,14 @@
 // Overlaps of boxes on the CPU. A row's disc is tested against eight columns at a time, and the pairs that are left
 // have their areas computed four at a time.
 #include <algorithm>
-#include <vector>
 
 #include "../neighbours/lanes.h"
-#include "../vectors.h"
 #include "areas.h"
+#include "fours.h"
 
 namespace {
 
 using namespace boxes;
-using Doubles = simd::Vectors<double>::Vector;
 
 constexpr int kWidth = 512, kHeight = 128;  // of a tile
 
@@ -46,21 +44,13 @@ class Columns {
     }
 
   private:
-    static OW_INLINE FootprintOf<Doubles> together(const Footprint& p, const Footprint& q, const Footprint& r,
-                                                   const Footprint& s) {
-        const auto of = [&](double Footprint::* field) { return Doubles{p.*field, q.*field, r.*field, s.*field}; };
-        return {of(&Footprint::x),   of(&Footprint::y),      of(&Footprint::cos),
-                of(&Footprint::sin), of(&Footprint::half_x), of(&Footprint::half_y)};
-    }
-
     OW_INLINE void measure_four(int measure, const Footprint& a, Height height, const int* near, int left,
                                 T* out) const {
-        const auto box = [&](int lane) -> const Footprint& { return boxes_[near[lane < left ? lane : 0]]; };
-        const auto own = together(a, a, a, a), seen = seen_from(own, together(box(0), box(1), box(2), box(3)));
+        const Four own = repeated(a), seen = seen_from(own, gathered(boxes_, near, left));
         const Doubles common = common_area<Rule>(own, seen, area_bound<Rule>(own, seen));
         for (int lane = 0; lane < std::min(left, 4); ++lane)
             out[near[lane]] =
-                measured<Rule>(measure, common[lane], a.area(), box(lane).area(), height, heights_[near[lane]]);
+                measured<Rule>(measure, common[lane], a.area(), seen.area()[lane], height, heights_[near[lane]]);
     }
 
     int count_;

@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <numeric>
 #include <type_traits>
+#include <utility>
 
 #include "../neighbours/scratch.h"
 #include "areas.h"
 #include "disc_lists.h"
+#include "fours.h"
 
 namespace {
 
@@ -37,6 +39,24 @@ std::vector<int> by_falling_score(const S* scores, int count) {
     return order;
 }
 
+// Whether any of up to four kept boxes suppresses `own`. Their areas are estimated together, from above, which
+// leaves few for the test that every device makes.
+template <typename T, int Rule>
+bool any_suppresses(const Footprint* footprints, const int* kept, int count, const Footprint& own, double threshold) {
+    const double share = share_for(threshold);
+    const Four a = gathered(footprints, kept, count), b = seen_from(a, repeated(own));
+    const Doubles needed = share * (a.area() + b.area());
+    auto is_rival = area_bound<Rule>(a, b) > needed;
+    if (!(is_rival[0] | is_rival[1] | is_rival[2] | is_rival[3])) return false;
+    if (Rule != kUpright && share > 0.01) is_rival &= exact_area(widened<Rule>(a), widened<Rule>(b)) > needed;
+    for (int lane = 0; lane < count; ++lane) {
+        if (!is_rival[lane]) continue;
+        const Rivals<Rule, T> rivals(footprints[kept[lane]], own);
+        if (rivals.may_share(share) && rivals.exceed(threshold)) return true;
+    }
+    return false;
+}
+
 // Returns how many it wrote to `keep`.
 template <typename T, typename S, int Rule>
 int suppress_cloud(const T* rows, int columns, const S* scores, int count, double threshold, int most,
@@ -59,11 +79,12 @@ int suppress_cloud(const T* rows, int columns, const S* scores, int count, doubl
 
     DiscLists kept_discs(discs.get(), count);
     const auto is_suppressed = [&](int own, int since) {
-        const auto suppresses = [&](int other) {
-            const Rivals<Rule, T> rivals(footprints[other], footprints[own]);
-            return rivals.may_share(share) && rivals.exceed(threshold);
+        int near[4], waiting = 0;
+        const auto test = [&] {
+            return any_suppresses<T, Rule>(footprints.get(), near, std::exchange(waiting, 0), footprints[own], threshold);
         };
-        return kept_discs.any(discs[own], [&](int other) { return other >= since; }, suppresses);
+        const auto note = [&](int other) { return near[waiting++] = other, waiting == 4 && test(); };
+        return kept_discs.any(discs[own], [&](int other) { return other >= since; }, note) || (waiting && test());
     };
     int kept = 0;
     bool is_gone[kRun] = {};
