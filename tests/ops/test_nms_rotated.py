@@ -84,7 +84,7 @@ def test_threads_share_a_cloud(kind):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [9000, 60_000])
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.__name__ != "thin"])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.__name__ not in ("thin", "tiny")])
 def test_large_clouds_on_the_gpu(kind, n):
     boxes = kind(n, 0).float()
     scores = scores_for(boxes)

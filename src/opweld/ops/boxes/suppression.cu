@@ -131,20 +131,20 @@ class Walk {
     bool has_more_ = true;
 };
 
-// Whether any lane's `other` is kept and suppresses box `own`. Areas are computed once a rival is known to be kept,
-// or after `patience` looks, since a rival that turns out to overlap too little need not be waited for.
+// Whether any lane's `other` is kept and suppresses box `own`. An area is computed once its rival is known to be
+// kept. Only a warp that has waited for long computes it sooner, so that a chain of boxes does not also wait for
+// a chain of areas.
 template <typename T, int Rule>
 __device__ bool is_suppressed(const Footprint* footprints, const volatile int* states, int own, int other,
-                              double threshold, double share, int patience) {
+                              double threshold, double share) {
+    constexpr int kLongWait = 32;  // looks at a state
     int state = other < 0 ? kGone : states[other];
     if (__all_sync(kAll, state == kGone)) return false;
     const Rivals<Rule, T> rivals(footprints[state == kGone ? own : other], footprints[own]);
     bool is_rival = state != kGone && rivals.may_share(share), is_measured = false;
-    while (__any_sync(kAll, is_rival)) {
-        if (!is_measured && (patience-- <= 0 || __any_sync(kAll, is_rival && state == kKept))) {
-            is_rival = is_rival && rivals.exceed(threshold);
-            is_measured = true;
-        }
+    for (unsigned looks = 0; __any_sync(kAll, is_rival); ++looks) {
+        if (is_rival && !is_measured && (state == kKept || looks >= kLongWait))
+            is_rival = rivals.exceed(threshold), is_measured = true;
         if (__any_sync(kAll, is_rival && state == kKept)) return true;
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
         __nanosleep(20);
@@ -158,7 +158,7 @@ __device__ bool is_suppressed(const Footprint* footprints, const volatile int* s
 template <typename T, int Rule, int Threads>
 __global__ __launch_bounds__(Threads, 1024 / Threads) void decide(
     const double* footprints, const float* discs, const int64_t* offsets, int size, int count, int total,
-    double threshold, int most, int patience, const float* listed, const int* spans, const float* usual_reach,
+    double threshold, int most, const float* listed, const int* spans, const float* usual_reach,
     int buckets, int* board) {
     __shared__ int queues[Threads / 32][Walk::kRoom];
     __shared__ int ticket;
@@ -184,7 +184,7 @@ __global__ __launch_bounds__(Threads, 1024 / Threads) void decide(
         const double share = share_for(threshold);
         while (!is_gone && !walk.is_over())
             is_gone = is_suppressed<T, Rule>(reinterpret_cast<const Footprint*>(footprints), states, own,
-                                             walk.next(), threshold, share, patience);
+                                             walk.next(), threshold, share);
     }
     if (threadIdx.x % 32) return;
     states[own] = is_gone ? kGone : kKept;

@@ -20,14 +20,13 @@ _BLOCK = 256
 
 
 class Fitted(NamedTuple):
-    most_counted: int = 20_000  # boxes in a cloud, up to which counting ranks them sooner than a sort
-    most_scanned: int = 24_000  # and up to which a grid does not repay its building
-    threads: int = 256
-    patience: int = 2
+    most_counted: int = 18_000  # boxes in a cloud, up to which counting ranks them sooner than a sort
+    most_scanned: int = 18_000  # and up to which a grid does not repay its building
+    threads: int = 64
 
 
 USUAL = Fitted()
-_TUNED = when_asked(USUAL, most_counted=(0,), most_scanned=(0, 100_000), threads=(64, 128), patience=(0, 16))
+_TUNED = when_asked(USUAL, most_counted=(0,), most_scanned=(0, 100_000), threads=(128, 256))
 _DECLARED: dict[str, Any] = {
     "types": {"T": FLOATS, "S": FLOATS},
     "requires": f"columns >= 7 and threshold >= 0 and 0 <= max_keep <= {LONGEST}",
@@ -78,9 +77,8 @@ def _padded(
     most_counted: int,
     most_scanned: int,
     threads: int,
-    patience: int,
 ) -> tuple[Tensor, Tensor]:
-    fitted = Fitted(most_counted, most_scanned, threads, patience)
+    fitted = Fitted(most_counted, most_scanned, threads)
     return suppress_dense(boxes, scores, threshold, max_keep, EXACT, fitted)
 
 
@@ -182,7 +180,7 @@ def _suppress_into(
     )
     lists = sort_into_lists(discs, boxes) if has_grid else Lists()
     _kernels["decide", values.dtype, rule, fitted.threads][-(-32 * total // fitted.threads), fitted.threads](
-        footprints, discs, offsets, size, clouds, total, threshold, most, fitted.patience, *lists, board
+        footprints, discs, offsets, size, clouds, total, threshold, most, *lists, board
     )
     collectors = 1024 if boxes.typical_size > 2048 else 128
     _kernels.collect[clouds, collectors](board, sources, offsets, size, most, is_padded, keep, counts)
