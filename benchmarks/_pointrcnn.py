@@ -64,7 +64,8 @@ def inference(model: torch.nn.Module, clouds: Tensor) -> Callable[[], list[Tenso
 
     @torch.no_grad()
     def infer() -> list[Tensor]:
-        found, _ = model(batch := {"batch_size": len(clouds), "points": points})
+        batch: dict[str, Any] = {"batch_size": len(clouds), "points": points}
+        found, _ = model(batch)
         return [batch["rois"], *(result for cloud in found for result in cloud.values())]
 
     return infer

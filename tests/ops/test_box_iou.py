@@ -29,7 +29,7 @@ def test_against_shapely(kind, dtype):
 @settings(max_examples=25)
 @given(kinds, seeds, st.sampled_from([0, 1, 5, 129, 530]), st.sampled_from([0, 1, 3, 33, 130, 600]))
 def test_every_device_gives_the_same_bits(target, kind, seed, n, m):
-    boxes = kind(max(n, m), seed).float()
+    boxes = kind(max(n, m), seed)
     for op, _ in OPS:
         assert torch.equal(run(target, op, boxes[:n], boxes[:m]), op(boxes[:n], boxes[:m]))
 

@@ -52,7 +52,11 @@ def test_against_shapely(device, kind, dtype):
 
 @pytest.mark.parametrize("target", TARGETS)
 @settings(max_examples=20)
-@given(kinds, seeds, st.lists(st.tuples(st.sampled_from([0, 1, 40, 300]), st.sampled_from([0, 1, 17, 300])), min_size=1, max_size=4))
+@given(
+    kinds,
+    seeds,
+    st.lists(st.tuples(st.sampled_from([0, 1, 40, 300]), st.sampled_from([0, 1, 17, 300])), min_size=1, max_size=4),
+)
 def test_ragged_batches_and_the_grid(target, kind, seed, sizes):
     boxes = [kind(m, seed).float() for _, m in sizes]
     points = [points_near(own, n, seed) for own, (n, _) in zip(boxes, sizes, strict=True)]

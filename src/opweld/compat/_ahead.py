@@ -11,6 +11,7 @@ import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 from torch import float32, int32, int64
@@ -26,10 +27,10 @@ _SLOW = 0.05  # seconds; a kernel from the cache takes less
 _seen: set[tuple[int, int]] = set()
 
 
-def usual_kernels(with_temp: bool) -> list[tuple[ow.Module, tuple[object, ...]]]:
+def usual_kernels(with_temp: bool) -> list[tuple[ow.Module, tuple[Any, ...]]]:
     """Those of PointRCNN's inference, in the order of their first use."""
 
-    def gather(*template: int) -> tuple[ow.Module, tuple[object, ...]]:
+    def gather(*template: int) -> tuple[ow.Module, tuple[Any, ...]]:
         return planes._kernels, ("gather_planes", float32, int32, *template)
 
     return [

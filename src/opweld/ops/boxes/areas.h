@@ -73,7 +73,8 @@ class Outline {
         sum_x_ += x, sum_y_ += y;
     }
 
-    // Zero if they lie along a line to within `rounding`: divided by a union's floor, noise would be a large IoU.
+    // Zero if they lie along a line to within `rounding`: divided by a union's floor, noise would be a large
+    // IoU.
     CLOUDS_INLINE float area(float rounding) {
         if (count_ < 3) return 0;
         const float mean_x = sum_x_ / count_, mean_y = sum_y_ / count_;
@@ -91,7 +92,8 @@ class Outline {
         float twice = 0;
         Point last = points_[count_ - 1];
 #pragma unroll 1
-        for (int i = 0; i < count_; last = points_[i++]) twice += last.x * points_[i].y - last.y * points_[i].x;
+        for (int i = 0; i < count_; last = points_[i++])
+            twice += last.x * points_[i].y - last.y * points_[i].x;
         return fabsf(twice) > 4 * extent * rounding ? 0.5f * fabsf(twice) : 0;
     }
 
@@ -104,7 +106,8 @@ class Outline {
     float sum_x_ = 0, sum_y_ = 0;
 };
 
-// OpenPCDet's area, in float32: that of the edges' crossings, and the corners within a margin of the other box.
+// OpenPCDet's area, in float32: that of the edges' crossings, and the corners within a margin of the other
+// box.
 CLOUDS_INLINE double margin_area(const Footprint& a, const Footprint& b) {
     constexpr float margin = kCornerMargin<kMargin>;
     const float x = b.x, y = b.y, cos = b.cos, sin = b.sin, w = a.half_x, h = a.half_y;
@@ -182,7 +185,8 @@ CLOUDS_INLINE double share_for(double threshold) {
     return safe / (1 + safe);
 }
 
-// Whether a box suppresses a later one, in a cheap step and a dear one. The IoU is rounded to T, as in a matrix.
+// Whether a box suppresses a later one, in a cheap step and a dear one. The IoU is rounded to T, as in a
+// matrix.
 template <int Rule, typename T>
 class Rivals {
   public:

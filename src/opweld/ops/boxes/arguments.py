@@ -13,14 +13,17 @@ from opweld.ops._clouds import Batch, Clouds
 EXACT, MARGIN, UPRIGHT = range(3)
 
 FLOATS = ("float32", "float64")
-LONGEST = 2**30
+MOST_BOXES = 2**29
 
 
 def kernels_of(name: str) -> ow.Module:
     """No compiler may fuse a product and a sum of its own accord, or devices would differ."""
     source = Path(__file__).with_name(name)
     return ow.Module(
-        source.with_suffix(".cu"), cpu=source.with_suffix(".cpp"), flags=["-fmad=false"], cpu_flags=["-ffp-contract=off"]
+        source.with_suffix(".cu"),
+        cpu=source.with_suffix(".cpp"),
+        flags=["-fmad=false"],
+        cpu_flags=["-ffp-contract=off"],
     )
 
 
@@ -30,5 +33,5 @@ def alike(a: Batch, b: Batch) -> tuple[Batch, Batch]:
 
 
 def check_count(op: str, boxes: Clouds) -> None:
-    if max(boxes.rows, boxes.clouds) >= LONGEST // 2:
+    if max(boxes.rows, boxes.clouds) >= MOST_BOXES:
         raise ValueError(f"{op}: a batch must have fewer than 2²⁹ boxes and clouds, got {boxes.rows} in {boxes.clouds}")

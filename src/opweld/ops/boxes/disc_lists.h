@@ -30,16 +30,18 @@ class DiscLists {
         pack.index[pack.count++] = disc.index;
     }
 
-    // Whether `found(index)` holds for a disc that meets this one and is `wanted(index)`. Lists are walked from
-    // their newest discs, and left at one that is not wanted: no older one may be.
+    // Whether `found(index)` holds for a disc that meets this one and is `wanted(index)`. Lists are walked
+    // from their newest discs, and left at one that is not wanted: no older one may be.
     template <typename Wanted, typename Found>
     bool any(Disc disc, Wanted wanted, Found found) const {
         if (disc.is_nowhere()) return false;
         const auto is_wanted = [&](const Pack& pack) { return wanted(pack.index[pack.count - 1]); };
         const auto search = [&](const Pack& pack) {
-            const lanes::Ints meeting = meet(lanes::load(pack.x), lanes::load(pack.y), lanes::load(pack.reach), disc);
+            const lanes::Ints meeting =
+                meet(lanes::load(pack.x), lanes::load(pack.y), lanes::load(pack.reach), disc);
             for (unsigned bits = lanes::signs(meeting) & lanes::first(pack.count); bits; bits &= bits - 1)
-                if (const int index = pack.index[__builtin_ctz(bits)]; wanted(index) && found(index)) return true;
+                if (const int index = pack.index[__builtin_ctz(bits)]; wanted(index) && found(index))
+                    return true;
             return false;
         };
         if (grid_.is_oversized(disc)) {

@@ -10,7 +10,9 @@ using Doubles = simd::Vectors<double>::Vector;
 using Four = FootprintOf<Doubles>;
 
 OW_INLINE Four together(const Footprint& p, const Footprint& q, const Footprint& r, const Footprint& s) {
-    const auto of = [&](double Footprint::* field) { return Doubles{p.*field, q.*field, r.*field, s.*field}; };
+    const auto of = [&](double Footprint::* field) {
+        return Doubles{p.*field, q.*field, r.*field, s.*field};
+    };
     return {of(&Footprint::x),   of(&Footprint::y),      of(&Footprint::cos),
             of(&Footprint::sin), of(&Footprint::half_x), of(&Footprint::half_y)};
 }

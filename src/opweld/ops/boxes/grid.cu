@@ -1,5 +1,5 @@
-// Sorts discs into the lists of grid.h. Between `choose_lists` and `fill_lists` the host sorts by list, stably,
-// so each list is in the order of the discs.
+// Sorts discs into the lists of grid.h. Between `choose_lists` and `fill_lists` the host sorts by list,
+// stably, so each list is in the order of the discs.
 #include "grid.h"
 
 using namespace boxes;
@@ -41,8 +41,8 @@ __global__ void choose_lists(const float* discs, const int64_t* offsets, int siz
 }
 
 // `spans` starts as zeros, and gets each list's beginning and end in `listed`.
-__global__ void fill_lists(const float* discs, const int* lists, const int64_t* order, int rows, float* listed,
-                           int* spans) {
+__global__ void fill_lists(const float* discs, const int* lists, const int64_t* order, int rows,
+                           float* listed, int* spans) {
     const int at = blockIdx.x * blockDim.x + threadIdx.x;
     if (at >= rows) return;
     reinterpret_cast<Disc*>(listed)[at] = reinterpret_cast<const Disc*>(discs)[order[at]];

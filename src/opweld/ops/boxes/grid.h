@@ -41,11 +41,14 @@ class Grid {
         return is_oversized(disc) ? buckets_ + cloud_ : bucket(cell(disc.x), cell(disc.y));
     }
 
-    // The lists that hold all that a disc meets, unless it is oversized itself; its own first, and -1 for none.
+    // The lists that hold all that a disc meets, unless it is oversized itself; its own first, and -1 for
+    // none.
     CLOUDS_INLINE void lists_around(Disc disc, int (&lists)[kAround]) const {
         const double span = (double(disc.reach) + usual_) * 1.0001;
-        const int64_t x = cell(disc.x), y = cell(disc.y), left = cell(disc.x - span), low = cell(disc.y - span);
-        const int64_t next_x = left < x ? left : cell(disc.x + span), next_y = low < y ? low : cell(disc.y + span);
+        const int64_t x = cell(disc.x), y = cell(disc.y), left = cell(disc.x - span),
+                      low = cell(disc.y - span);
+        const int64_t next_x = left < x ? left : cell(disc.x + span),
+                      next_y = low < y ? low : cell(disc.y + span);
         lists[0] = bucket(x, y);
         lists[1] = next_x == x ? -1 : bucket(next_x, y);
         lists[2] = next_y == y ? -1 : bucket(x, next_y);

@@ -1,4 +1,5 @@
-// Points in boxes on the CPU. A point is tested against eight boxes' discs at a time, in a grid if they are many.
+// Points in boxes on the CPU. A point is tested against eight boxes' discs at a time, in a grid if they are
+// many.
 #include <optional>
 
 #include "disc_lists.h"
@@ -42,16 +43,17 @@ class Solids {
 
 // With a margin, as in OpenPCDet, a point in no box keeps what `idx` had.
 template <typename T>
-void search_boxes_cpu(const T* points, int point_columns, const int64_t* point_offsets, int point_size, int count,
-                      int64_t total, const T* rows, int columns, const int64_t* offsets, int size, double margin,
-                      int* idx) {
+void search_boxes_cpu(const T* points, int point_columns, const int64_t* point_offsets, int point_size,
+                      int count, int64_t total, const T* rows, int columns, const int64_t* offsets, int size,
+                      double margin, int* idx) {
     ow::parallel_for(0, total, 4096, [&](int64_t own, int64_t high) {
         while (own < high) {
             const int cloud = clouds::cloud_of(point_offsets, point_size, count, own);
             const clouds::Span mine = clouds::span_of(point_offsets, point_size, cloud);
             const clouds::Span span = clouds::span_of(offsets, size, cloud);
             const Solids solids(rows + span.begin * columns, columns, span.length, margin);
-            for (const int64_t end = lower(higher(mine.begin + mine.length, own + 1), high); own < end; ++own) {
+            for (const int64_t end = lower(higher(mine.begin + mine.length, own + 1), high); own < end;
+                 ++own) {
                 const T* point = points + own * point_columns;
                 const int found = solids.first_holding(point[0], point[1], point[2]);
                 if (found >= 0 || margin == 0) idx[own] = found;
@@ -61,7 +63,8 @@ void search_boxes_cpu(const T* points, int point_columns, const int64_t* point_o
 }
 
 // For each box a row of `mask`, with 1 for each point that it holds and 0 for the others.
-void mark_points_cpu(const float* points, int64_t total, const float* rows, int64_t count, double margin, int* mask) {
+void mark_points_cpu(const float* points, int64_t total, const float* rows, int64_t count, double margin,
+                     int* mask) {
     ow::parallel_for(0, count, 1 + 32768 / (total + 1), [&](int64_t low, int64_t high) {
         for (int64_t row = low; row < high; ++row) {
             const Solid solid = Solid::of(rows + 7 * row, margin);

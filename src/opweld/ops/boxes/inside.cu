@@ -1,5 +1,5 @@
-// The first box that holds each point. A thread owns a point, and tests a box only if the box's disc holds it.
-// With a margin, as in OpenPCDet, a point in no box keeps what `idx` had.
+// The first box that holds each point. A thread owns a point, and tests a box only if the box's disc holds
+// it. With a margin, as in OpenPCDet, a point in no box keeps what `idx` had.
 #include "grid.h"
 #include "solid.h"
 
@@ -10,14 +10,16 @@ constexpr int kThreads = 256;
 // For few boxes: a block keeps them in shared memory, a cloud after another if its points are of several.
 template <typename T>
 __global__ __launch_bounds__(kThreads) void scan_boxes(const T* points, int point_columns,
-                                                       const int64_t* point_offsets, int point_size, int count,
-                                                       int64_t total, const T* rows, int columns,
-                                                       const int64_t* offsets, int size, double margin, int* idx) {
+                                                       const int64_t* point_offsets, int point_size,
+                                                       int count, int64_t total, const T* rows, int columns,
+                                                       const int64_t* offsets, int size, double margin,
+                                                       int* idx) {
     __shared__ Solid solids[kThreads];
     __shared__ Disc discs[kThreads];
     const int64_t first = blockIdx.x * int64_t(kThreads), last = lower(first + kThreads, total) - 1;
     const int64_t own = lower(first + threadIdx.x, last);
-    const T x = points[own * point_columns], y = points[own * point_columns + 1], z = points[own * point_columns + 2];
+    const T x = points[own * point_columns], y = points[own * point_columns + 1],
+            z = points[own * point_columns + 2];
     const Disc disc = disc_of_point(x, y);
     int found = -1;
     for (int64_t next = first; next <= last;) {
@@ -51,7 +53,8 @@ __global__ __launch_bounds__(kThreads) void scan_boxes(const T* points, int poin
 }
 
 template <typename T>
-__global__ void make_solids(const T* rows, int columns, int total, double margin, double* solids, float* discs) {
+__global__ void make_solids(const T* rows, int columns, int total, double margin, double* solids,
+                            float* discs) {
     const int row = blockIdx.x * blockDim.x + threadIdx.x;
     if (row >= total) return;
     const Solid solid = Solid::of(rows + int64_t(row) * columns, margin);
@@ -67,7 +70,8 @@ __global__ void search_lists(const T* points, int point_columns, const int64_t* 
                              const int* spans, const float* usual_reach, int buckets) {
     const int64_t own = blockIdx.x * int64_t(blockDim.x) + threadIdx.x;
     if (own >= total) return;
-    const T x = points[own * point_columns], y = points[own * point_columns + 1], z = points[own * point_columns + 2];
+    const T x = points[own * point_columns], y = points[own * point_columns + 1],
+            z = points[own * point_columns + 2];
     const Disc disc = disc_of_point(x, y);
     const int cloud = clouds::cloud_of(point_offsets, point_size, count, own);
     const clouds::Span span = clouds::span_of(offsets, size, cloud);

@@ -10,7 +10,7 @@ from torch import Tensor
 import opweld as ow
 from opweld.ops._clouds import Batch, Clouds, all_ragged, coordinates
 from opweld.ops._tuning import when_asked
-from opweld.ops.boxes.arguments import FLOATS, LONGEST, alike, check_count, kernels_of
+from opweld.ops.boxes.arguments import FLOATS, alike, check_count, kernels_of
 from opweld.ops.boxes.grid import sort_into_lists
 
 _kernels = kernels_of("inside")
@@ -26,7 +26,7 @@ class Fitted(NamedTuple):
 _USUAL = Fitted()
 _DECLARED: dict[str, Any] = {
     "types": {"T": FLOATS},
-    "requires": f"point_columns >= 3 and box_columns >= 7 and N <= {LONGEST}",
+    "requires": f"point_columns >= 3 and box_columns >= 7 and N <= {2**30}",
     "replay": True,
     "pure": True,
     "capturable": True,

@@ -1,5 +1,5 @@
-// Overlaps of boxes on the CPU. A row's disc is tested against eight columns at a time, and the pairs that are left
-// have their areas computed four at a time.
+// Overlaps of boxes on the CPU. A row's disc is tested against eight columns at a time, and the pairs that
+// are left have their areas computed four at a time.
 #include <algorithm>
 
 #include "../neighbours/lanes.h"
@@ -31,12 +31,15 @@ class Columns {
         const Disc disc = disc_of<Rule>(a, 0, 0);
         int near[kWidth + lanes::kWidth], found = 0;
         for (int i = 0; i < count_; i += lanes::kWidth) {
-            const lanes::Ints meeting = meet(lanes::load(x_ + i), lanes::load(y_ + i), lanes::load(reach_ + i), disc);
-            found += lanes::compress(lanes::Ints{0, 1, 2, 3, 4, 5, 6, 7} + i, lanes::signs(meeting), near + found);
+            const lanes::Ints meeting =
+                meet(lanes::load(x_ + i), lanes::load(y_ + i), lanes::load(reach_ + i), disc);
+            found +=
+                lanes::compress(lanes::Ints{0, 1, 2, 3, 4, 5, 6, 7} + i, lanes::signs(meeting), near + found);
         }
         std::fill_n(out, count_, T(0));
         if constexpr (Rule == kExact) {
-            for (int i = 0; i < found; i += 4) measure_four(measure, a, height_of(row), near + i, found - i, out);
+            for (int i = 0; i < found; i += 4)
+                measure_four(measure, a, height_of(row), near + i, found - i, out);
         } else {
             for (const int* i = near; i < near + found; ++i)
                 out[*i] = measure_pair<Rule>(measure, a, boxes_[*i], height_of(row), heights_[*i]);
@@ -49,8 +52,8 @@ class Columns {
         const Four own = repeated(a), seen = seen_from(own, gathered(boxes_, near, left));
         const Doubles common = common_area<Rule>(own, seen, area_bound<Rule>(own, seen));
         for (int lane = 0; lane < std::min(left, 4); ++lane)
-            out[near[lane]] =
-                measured<Rule>(measure, common[lane], a.area(), seen.area()[lane], height, heights_[near[lane]]);
+            out[near[lane]] = measured<Rule>(measure, common[lane], a.area(), seen.area()[lane], height,
+                                             heights_[near[lane]]);
     }
 
     int count_;
@@ -62,8 +65,8 @@ class Columns {
 }  // namespace
 
 template <typename T, int Rule>
-void overlap_tiles_cpu(const T* a, int64_t n, int a_columns, const T* b, int64_t m, int b_columns, int measure,
-                       T* out, int64_t matrices) {
+void overlap_tiles_cpu(const T* a, int64_t n, int a_columns, const T* b, int64_t m, int b_columns,
+                       int measure, T* out, int64_t matrices) {
     const int64_t across = (m + kWidth - 1) / kWidth, height = across == 1 ? kHeight : 4 * kHeight;
     const int64_t down = (n + height - 1) / height;
     const int64_t grain = 1 + 16384 / (std::min(n, height) * std::min<int64_t>(m, kWidth));
@@ -82,6 +85,7 @@ void overlap_tiles_cpu(const T* a, int64_t n, int a_columns, const T* b, int64_t
 template <typename T, int Rule>
 void overlap_pairs_cpu(const T* a, const T* b, int64_t n, int measure, T* out) {
     ow::parallel_for(0, n, 512, [&](int64_t low, int64_t high) {
-        for (int64_t row = low; row < high; ++row) out[row] = measure_rows<Rule>(measure, a + 7 * row, b + 7 * row);
+        for (int64_t row = low; row < high; ++row)
+            out[row] = measure_rows<Rule>(measure, a + 7 * row, b + 7 * row);
     });
 }

@@ -1,6 +1,6 @@
 // Overlaps of boxes. A block owns a tile of the matrix, and first turns its rows' and columns' boxes into
-// footprints. Most pairs are far apart, and cost a test of two discs and a store. The others are queued, so that
-// their areas are computed by full warps.
+// footprints. Most pairs are far apart, and cost a test of two discs and a store. The others are queued, so
+// that their areas are computed by full warps.
 #include "areas.h"
 
 using namespace boxes;

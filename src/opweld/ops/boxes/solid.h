@@ -5,8 +5,8 @@
 
 namespace boxes {
 
-// With no margin, a box holds its surface. With one, the rule is OpenPCDet's: the sides move out by the margin and
-// are left out, and heights are subtracted in float32.
+// With no margin, a box holds its surface. With one, the rule is OpenPCDet's: the sides move out by the
+// margin and are left out, and heights are subtracted in float32.
 struct Solid {
     Footprint from_above;
     Height height;
@@ -34,6 +34,8 @@ struct Solid {
     }
 };
 
-CLOUDS_INLINE Disc disc_of_point(double x, double y) { return x * 0 + y * 0 == 0 ? disc_at(x, y, 0, 0) : nowhere(0); }
+CLOUDS_INLINE Disc disc_of_point(double x, double y) {
+    return x * 0 + y * 0 == 0 ? disc_at(x, y, 0, 0) : nowhere(0);
+}
 
 }  // namespace boxes

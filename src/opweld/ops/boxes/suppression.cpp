@@ -1,6 +1,6 @@
-// Greedy suppression on the CPU. Only kept boxes enter the grid, so a box is compared with the kept ones around it
-// and no others. Threads share the clouds of a batch; or, in one cloud, they test a run of boxes against all that
-// were kept before it, and one thread then settles those that are left among themselves.
+// Greedy suppression on the CPU. Only kept boxes enter the grid, so a box is compared with the kept ones
+// around it and no others. Threads share the clouds of a batch; or, in one cloud, they test a run of boxes
+// against all that were kept before it, and one thread then settles those that are left among themselves.
 #include <algorithm>
 #include <numeric>
 #include <type_traits>
@@ -17,7 +17,8 @@ using namespace boxes;
 
 constexpr int kRun = 2048;
 
-// The indices by falling score, NaNs first, and the lowest first among equals: a radix sort, a byte at a time.
+// The indices by falling score, NaNs first, and the lowest first among equals: a radix sort, a byte at a
+// time.
 template <typename S>
 std::vector<int> by_falling_score(const S* scores, int count) {
     std::vector<int> order(count), other(count);
@@ -39,10 +40,11 @@ std::vector<int> by_falling_score(const S* scores, int count) {
     return order;
 }
 
-// Whether any of up to four kept boxes suppresses `own`. Their areas are estimated together, from above, which
-// leaves few for the test that every device makes.
+// Whether any of up to four kept boxes suppresses `own`. Their areas are estimated together, from above,
+// which leaves few for the test that every device makes.
 template <typename T, int Rule>
-bool any_suppresses(const Footprint* footprints, const int* kept, int count, const Footprint& own, double threshold) {
+bool any_suppresses(const Footprint* footprints, const int* kept, int count, const Footprint& own,
+                    double threshold) {
     const double share = share_for(threshold);
     const Four a = gathered(footprints, kept, count), b = seen_from(a, repeated(own));
     const Doubles needed = share * (a.area() + b.area());
@@ -81,16 +83,20 @@ int suppress_cloud(const T* rows, int columns, const S* scores, int count, doubl
     const auto is_suppressed = [&](int own, int since) {
         int near[4], waiting = 0;
         const auto test = [&] {
-            return any_suppresses<T, Rule>(footprints.get(), near, std::exchange(waiting, 0), footprints[own], threshold);
+            return any_suppresses<T, Rule>(footprints.get(), near, std::exchange(waiting, 0), footprints[own],
+                                           threshold);
         };
         const auto note = [&](int other) { return near[waiting++] = other, waiting == 4 && test(); };
-        return kept_discs.any(discs[own], [&](int other) { return other >= since; }, note) || (waiting && test());
+        return kept_discs.any(
+                   discs[own], [&](int other) { return other >= since; }, note) ||
+               (waiting && test());
     };
     int kept = 0;
     bool is_gone[kRun] = {};
     for (int begin = 0; begin < count && kept < most; begin += kRun) {
         const int end = std::min(begin + kRun, count);
-        if (is_threaded && begin) for_each(begin, end, [&](int i) { is_gone[i - begin] = is_suppressed(i, 0); });
+        if (is_threaded && begin)
+            for_each(begin, end, [&](int i) { is_gone[i - begin] = is_suppressed(i, 0); });
         for (int i = begin; i < end && kept < most; ++i) {
             if (is_gone[i - begin] || is_suppressed(i, is_threaded ? begin : 0)) continue;
             kept_discs.add(discs[i]);

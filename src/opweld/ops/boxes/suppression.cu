@@ -1,10 +1,10 @@
-// Greedy suppression with no mask. `place` puts the boxes in the order of their scores, `decide` settles each, and
-// `collect` lists the kept ones.
+// Greedy suppression with no mask. `place` puts the boxes in the order of their scores, `decide` settles
+// each, and `collect` lists the kept ones.
 //
-// In `decide` a warp owns a box. It looks for earlier boxes whose discs meet its own, drops those that are gone or
-// that a cheap bound rules out, and stops at the first kept one that overlaps it enough. If such a rival is not
-// decided yet, it waits. Blocks take their boxes in order, so whatever is waited for is running, and boxes far
-// from each other never wait for each other.
+// In `decide` a warp owns a box. It looks for earlier boxes whose discs meet its own, drops those that are
+// gone or that a cheap bound rules out, and stops at the first kept one that overlaps it enough. If such a
+// rival is not decided yet, it waits. Blocks take their boxes in order, so whatever is waited for is running,
+// and boxes far from each other never wait for each other.
 #include "areas.h"
 #include "grid.h"
 
@@ -41,12 +41,12 @@ __device__ int rank_by_counting(const S* scores, int length, int index, int lane
     return warp_sum(before);
 }
 
-// With `scores`, a warp finds a box's place. Otherwise a thread fills a place, with the row that `order` names, or
-// else with its own. It also clears the board.
+// With `scores`, a warp finds a box's place. Otherwise a thread fills a place, with the row that `order`
+// names, or else with its own. It also clears the board.
 template <typename T, typename S, int Rule>
 __global__ void place(const T* rows, int columns, const int64_t* offsets, int size, int count, int total,
-                      const S* scores, const int64_t* order, double threshold, double* footprints, float* discs,
-                      int* sources, int* board) {
+                      const S* scores, const int64_t* order, double threshold, double* footprints,
+                      float* discs, int* sources, int* board) {
     const int64_t thread = blockIdx.x * int64_t(blockDim.x) + threadIdx.x;
     if (thread < total + 1 + 2 * count) board[thread] = 0;
     if ((scores ? thread / 32 : thread) >= total) return;
@@ -131,9 +131,9 @@ class Walk {
     bool has_more_ = true;
 };
 
-// Whether any lane's `other` is kept and suppresses box `own`. An area is computed once its rival is known to be
-// kept. Only a warp that has waited for long computes it sooner, so that a chain of boxes does not also wait for
-// a chain of areas.
+// Whether any lane's `other` is kept and suppresses box `own`. An area is computed once its rival is known to
+// be kept. Only a warp that has waited for long computes it sooner, so that a chain of boxes does not also
+// wait for a chain of areas.
 template <typename T, int Rule>
 __device__ bool is_suppressed(const Footprint* footprints, const volatile int* states, int own, int other,
                               double threshold, double share) {
@@ -156,10 +156,12 @@ __device__ bool is_suppressed(const Footprint* footprints, const volatile int* s
 }
 
 template <typename T, int Rule, int Threads>
-__global__ __launch_bounds__(Threads, 1024 / Threads) void decide(
-    const double* footprints, const float* discs, const int64_t* offsets, int size, int count, int total,
-    double threshold, int most, const float* listed, const int* spans, const float* usual_reach,
-    int buckets, int* board) {
+__global__ __launch_bounds__(Threads,
+                             1024 / Threads) void decide(const double* footprints, const float* discs,
+                                                         const int64_t* offsets, int size, int count,
+                                                         int total, double threshold, int most,
+                                                         const float* listed, const int* spans,
+                                                         const float* usual_reach, int buckets, int* board) {
     __shared__ int queues[Threads / 32][Walk::kRoom];
     __shared__ int ticket;
     int* const next_ticket = board + total;
@@ -195,8 +197,8 @@ __global__ __launch_bounds__(Threads, 1024 / Threads) void decide(
     atomicExch(&tally->last_ticket, atomicAdd(next_ticket, 0));
 }
 
-// A block owns a cloud, and each warp a stretch of it. The cloud's indices go to a row of `keep` that is `most`
-// long if `is_padded`, or else lies where its boxes do; the rest of the row gets -1.
+// A block owns a cloud, and each warp a stretch of it. The cloud's indices go to a row of `keep` that is
+// `most` long if `is_padded`, or else lies where its boxes do; the rest of the row gets -1.
 __global__ void collect(const int* states, const int* sources, const int64_t* offsets, int size, int most,
                         bool is_padded, int64_t* keep, int64_t* counts) {
     __shared__ int kept_by[32];

@@ -11,7 +11,7 @@ from torch import Tensor
 import opweld as ow
 from opweld.ops._clouds import Batch, Clouds, all_ragged, coordinates
 from opweld.ops._tuning import when_asked
-from opweld.ops.boxes.arguments import EXACT, FLOATS, LONGEST, check_count, kernels_of
+from opweld.ops.boxes.arguments import EXACT, FLOATS, MOST_BOXES, check_count, kernels_of
 from opweld.ops.boxes.grid import Lists, sort_into_lists
 
 _kernels = kernels_of("suppression")
@@ -29,14 +29,14 @@ USUAL = Fitted()
 _TUNED = when_asked(USUAL, most_counted=(0,), most_scanned=(0, 100_000), threads=(128, 256))
 _DECLARED: dict[str, Any] = {
     "types": {"T": FLOATS, "S": FLOATS},
-    "requires": f"columns >= 7 and threshold >= 0 and 0 <= max_keep <= {LONGEST}",
+    "requires": "columns >= 7 and threshold >= 0 and max_keep >= 0",
     "pure": True,
 }
 
 
 def nms_rotated(
     boxes: Batch, scores: Batch, threshold: float, max_keep: int | None = None, *, padded: bool = False
-) -> Tensor | ow.Ragged:
+) -> Batch:
     """The int64 indices of the boxes that greedy suppression keeps, by falling score.
 
     A box goes if its ``box_iou_bev`` with a kept one exceeds ``threshold``. The lowest index wins a tie, and a NaN
@@ -57,7 +57,7 @@ def nms_rotated(
             raise ValueError("nms_rotated: padded=True needs max_keep, which is the length of the result")
         return (_padded_ragged if is_ragged else _padded)(boxes, scores, threshold, max_keep)[0]
     op = _ragged if is_ragged else _batch if isinstance(boxes, Tensor) and boxes.dim() == 3 else _single
-    return op(boxes, scores, threshold, LONGEST if max_keep is None else max_keep)
+    return op(boxes, scores, threshold, MOST_BOXES if max_keep is None else max_keep)
 
 
 @ow.op(
@@ -120,7 +120,7 @@ def _batch(boxes: Tensor, scores: Tensor, threshold: float, max_keep: int, N: in
 )
 def _ragged(boxes: ow.Ragged, scores: ow.Ragged, threshold: float, max_keep: int, B: int, N: int) -> ow.Ragged:
     keep, counts = boxes.offsets.new_empty(N), boxes.offsets.new_empty(B)
-    _suppress_into(keep, counts, Clouds.of(boxes), scores.values, threshold, max_keep, is_padded=False)
+    _suppress_into(keep, counts, Clouds.of(boxes), scores.values, threshold, min(max_keep, N), is_padded=False)
     return _without_padding(keep, counts)
 
 
@@ -171,7 +171,7 @@ def _suppress_into(
         ow.skip_replay()
     if scores is not None and boxes.typical_size > fitted.most_counted:
         ow.skip_replay()
-        scores, order = None, _by_falling_score(scores, boxes)
+        order, scores = _by_falling_score(scores, boxes), None
     footprints, discs = values.new_empty(total, 6, dtype=torch.float64), values.new_empty(total, 4, dtype=torch.float32)
     sources, board = (values.new_empty(length, dtype=torch.int32) for length in (total, total + 1 + 2 * clouds))
     threads = max(len(board), 0 if scores is None else 32 * total)
