@@ -3,9 +3,13 @@
 import math
 
 import numpy as np
+import pytest
 import shapely
 import torch
 from hypothesis import strategies as st
+
+EMULATED, CUDA = pytest.param("emulated", marks=pytest.mark.long), pytest.param("cuda", marks=pytest.mark.gpu)
+TARGETS = ["cpu", EMULATED, CUDA]
 
 
 def _uniform(n, seed, low, high):
@@ -111,7 +115,7 @@ def shapely_iou(a, b, in_3d=False):
     near = np.hypot(*(b[columns, :2] - a[rows, :2]).T) <= reach / 2
     rows, columns, unit = rows[near], columns[near], reach[near]
     p, q = a[rows], b[columns]
-    outlines = corners(p), corners(q) + (q - p)[:, None, :2]
+    outlines = corners(p), corners(q) + (q[:, None, :2] - p[:, None, :2])
     first, second = (shapely.polygons(outline / unit[:, None, None]) for outline in outlines)
     common = shapely.area(shapely.intersection(first, second, grid_size=2.0**-46)) * unit**2
     sizes = p[:, 3] * p[:, 4], q[:, 3] * q[:, 4]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import opweld as ow
 from opweld.ops import box_iou_3d, box_iou_bev
 
-from .box_cases import KINDS, clustered, kinds, lattice, seeds, shapely_iou
+from .box_cases import CUDA, EMULATED, KINDS, clustered, kinds, lattice, seeds, shapely_iou
 from .neighbour_cases import run
 
 OPS = [(box_iou_bev, False), (box_iou_3d, True)]
@@ -25,7 +25,7 @@ def test_against_shapely(kind, dtype):
         torch.testing.assert_close(iou.double(), shapely_iou(boxes[:30], boxes, in_3d), atol=tolerance, rtol=0)
 
 
-@pytest.mark.parametrize("target", ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("target", [EMULATED, CUDA])
 @settings(max_examples=25)
 @given(kinds, seeds, st.sampled_from([0, 1, 5, 129, 530]), st.sampled_from([0, 1, 3, 33, 130, 600]))
 def test_every_device_gives_the_same_bits(target, kind, seed, n, m):
@@ -34,7 +34,7 @@ def test_every_device_gives_the_same_bits(target, kind, seed, n, m):
         assert torch.equal(run(target, op, boxes[:n], boxes[:m]), op(boxes[:n], boxes[:m]))
 
 
-def test_known_values(where):
+def test_known_values(device):
     others = [
         ([0, 0, 0, 2, 2, 2, 0], 1, 1),
         ([0, 0, 1, 2, 2, 2, math.pi], 1, 1 / 3),
@@ -47,7 +47,7 @@ def test_known_values(where):
         ([0, 0, math.nan, 2, 2, 2, 0], 1, 0),
         ([0, 0, 0, -2, -2, 2, 0], 0, 0),
     ]
-    boxes, *expected = (torch.tensor(column, device=where).float() for column in zip(*others, strict=True))
+    boxes, *expected = (torch.tensor(column, device=device).float() for column in zip(*others, strict=True))
     for (op, _), values in zip(OPS, expected, strict=True):
         torch.testing.assert_close(op(boxes[:1], boxes)[0], values, atol=0, rtol=2e-7)
 

@@ -9,8 +9,8 @@ import opweld as ow
 from opweld.ops import box_iou_bev, nms_rotated
 from opweld.ops.boxes import suppression
 
-from .box_cases import KINDS, chain, clustered, greedy, kinds, of_all_sizes, scattered, seeds, shapely_iou
-from .neighbour_cases import TARGETS, run
+from .box_cases import KINDS, TARGETS, chain, clustered, greedy, kinds, of_all_sizes, scattered, seeds, shapely_iou
+from .neighbour_cases import run
 
 THRESHOLDS = [0, 0.01, 0.1, 1 / 3, 0.5, 0.85, 1, math.inf]
 AS_FOR_MANY = suppression.Fitted(most_counted=0, most_scanned=0)
@@ -94,6 +94,7 @@ def test_large_clouds_on_the_gpu(kind, n):
 
 
 @pytest.mark.parametrize("max_keep", [None, 5])
+@pytest.mark.parametrize("where", TARGETS, indirect=True)
 def test_batches(where, max_keep):
     clouds = [clustered(n, n).float() for n in (70, 0, 1, 70, 0)]
     scores = [scores_for(boxes) for boxes in clouds]
@@ -106,6 +107,7 @@ def test_batches(where, max_keep):
         assert padded.tolist() == [row + [-1] * ((max_keep or 80) - len(row)) for row in wanted]
 
 
+@pytest.mark.parametrize("where", TARGETS, indirect=True)
 def test_a_ragged_batch_with_a_grid(where, monkeypatch):
     clouds = [of_all_sizes(n, n).float() for n in (0, 150, 0, 1, 70)]
     scores = [scores_for(boxes) for boxes in clouds]

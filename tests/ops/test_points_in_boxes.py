@@ -12,8 +12,8 @@ from opweld.ops import points_in_boxes
 from opweld.ops._clouds import Clouds
 from opweld.ops.boxes import inside
 
-from .box_cases import KINDS, clustered, corners, is_sound, kinds, of_all_sizes, seeds
-from .neighbour_cases import TARGETS, run
+from .box_cases import KINDS, TARGETS, clustered, corners, is_sound, kinds, of_all_sizes, seeds
+from .neighbour_cases import run
 
 
 def points_near(boxes, n, seed=0):
@@ -65,6 +65,7 @@ def test_ragged_batches_and_the_grid(target, kind, seed, sizes):
         assert run(target, op, ow.Ragged.from_list(points), ow.Ragged.from_list(boxes)).tolist() == alone
 
 
+@pytest.mark.parametrize("where", TARGETS, indirect=True)
 def test_a_box_holds_its_surface(where):
     boxes = torch.tensor([[9, 9, 9, 0, 0, 0, 1], [0, 0, 0, 4, 2, 2, 0], [0, 0, 0, 6, 2, 2, math.pi / 2]], device=where)
     above = 1 + 2**-23

@@ -13,14 +13,15 @@ struct Census {
 
     static CLOUDS_INLINE int octave_of(int reach_bits) { return reach_bits >> 23; }
 
-    // The largest reach within two octaves of those that 31 discs in 32 have, as bits.
+    // As bits: the largest reach within two octaves of those that 31 discs in 32 have; or within five, while
+    // that leaves many out, since an oversized disc is tested against all the others.
     CLOUDS_INLINE int usual_reach() const {
-        int total = 0, below = 0, spare = 2, reach = 0;
+        int total = 0, below = 0, past = 0, reach = 0;
         for (int octave = 0; octave < kOctaves; ++octave) total += counts[octave];
-        for (int octave = 0; octave < kOctaves && spare >= 0; ++octave) {
+        for (int octave = 0; octave < kOctaves && past <= (total - below > 256 ? 5 : 2); ++octave) {
             reach = higher(reach, largest[octave]);
             below += counts[octave];
-            spare -= below >= total - total / 32;
+            past += below >= total - total / 32;
         }
         return reach;
     }
