@@ -13,14 +13,15 @@ struct Census {
 
     static CLOUDS_INLINE int octave_of(int reach_bits) { return reach_bits >> 23; }
 
-    // The largest reach within two octaves of those that 31 discs in 32 have, as bits.
+    // As bits: the largest reach within two octaves of those that 31 discs in 32 have; or within five, while
+    // that leaves many out, since an oversized disc is tested against all the others.
     CLOUDS_INLINE int usual_reach() const {
-        int total = 0, below = 0, spare = 2, reach = 0;
+        int total = 0, below = 0, past = 0, reach = 0;
         for (int octave = 0; octave < kOctaves; ++octave) total += counts[octave];
-        for (int octave = 0; octave < kOctaves && spare >= 0; ++octave) {
+        for (int octave = 0; octave < kOctaves && past <= (total - below > 256 ? 5 : 2); ++octave) {
             reach = higher(reach, largest[octave]);
             below += counts[octave];
-            spare -= below >= total - total / 32;
+            past += below >= total - total / 32;
         }
         return reach;
     }
@@ -41,11 +42,14 @@ class Grid {
         return is_oversized(disc) ? buckets_ + cloud_ : bucket(cell(disc.x), cell(disc.y));
     }
 
-    // The lists that hold all that a disc meets, unless it is oversized itself; its own first, and -1 for none.
+    // The lists that hold all that a disc meets, unless it is oversized itself; its own first, and -1 for
+    // none.
     CLOUDS_INLINE void lists_around(Disc disc, int (&lists)[kAround]) const {
         const double span = (double(disc.reach) + usual_) * 1.0001;
-        const int64_t x = cell(disc.x), y = cell(disc.y), left = cell(disc.x - span), low = cell(disc.y - span);
-        const int64_t next_x = left < x ? left : cell(disc.x + span), next_y = low < y ? low : cell(disc.y + span);
+        const int64_t x = cell(disc.x), y = cell(disc.y), left = cell(disc.x - span),
+                      low = cell(disc.y - span);
+        const int64_t next_x = left < x ? left : cell(disc.x + span),
+                      next_y = low < y ? low : cell(disc.y + span);
         lists[0] = bucket(x, y);
         lists[1] = next_x == x ? -1 : bucket(next_x, y);
         lists[2] = next_y == y ? -1 : bucket(x, next_y);
