@@ -1,1 +1,1 @@
-"""Scalar fields on a grid, and their contours."""
+"""Scalar fields on a grid, and their contours and surfaces."""

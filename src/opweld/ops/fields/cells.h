@@ -5,6 +5,8 @@
 // (x + 1, y), (x + 1, y + 1) and (x, y + 1); side s joins corner s to the next.
 #pragma once
 
+#include "crossing.h"
+
 namespace cells {
 
 // A segment runs from the side where it enters the cell to the side where it leaves, with the inside on its
@@ -49,11 +51,6 @@ OW_INLINE uint64_t crossed(uint64_t a, uint64_t b, uint64_t c, uint64_t d) {
 // Of those, the saddles.
 OW_INLINE uint64_t saddles(uint64_t a, uint64_t b, uint64_t c, uint64_t d) {
     return (a ^ b) & (b ^ c) & (c ^ d);
-}
-
-template <typename T>
-OW_INLINE bool is_finite(T value) {
-    return value - value == 0;
 }
 
 // Two quotients from 0 to 1, if there is a quicker way to them than `/` and it rounds the same.
@@ -148,12 +145,7 @@ struct Field {
         return cell + (side != 3) + (side != 0) * width;
     }
 
-    // How far from a to b the level lies. An infinite end pushes it to the other.
-    OW_INLINE T fraction(T a, T b) const {
-        if (is_finite(b - a)) return (level - a) / (b - a);
-        if (is_finite(a) && is_finite(b)) return (level / 2 - a / 2) / (b / 2 - a / 2);
-        return is_finite(a) ? T(0) : is_finite(b) ? T(1) : T(0.5);
-    }
+    OW_INLINE T fraction(T a, T b) const { return crossing::fraction(a, b, level); }
 
     OW_INLINE Corners<T> corners(const T* at) const { return {at[0], at[1], at[width + 1L], at[width]}; }
     OW_INLINE Corners<T> corners(int64_t cell) const { return corners(values + cell); }

@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 
 import opweld as ow
-from opweld.ops.fields.marching_squares import TYPES, March, as_floats, pull_back
+from opweld.ops.fields.arguments import TYPES, as_floats
+from opweld.ops.fields.marching_squares import March, pull_back
 
 _THREADS = 128
 
@@ -22,7 +23,7 @@ def contours(field: torch.Tensor, level: float = 0.0) -> ow.Ragged:
     Lines come in the order of their first segments. A closed one starts at its earliest segment and ends with
     its first point again; an open one ends at the field's edge or beside a NaN. It waits for a GPU.
     """
-    return _contours(as_floats("contours", field, (2,)), level)[0]
+    return _contours(as_floats("contours", field, "HW"), level)[0]
 
 
 def _backward(field: torch.Tensor, level: float, ends: torch.Tensor, grad_lines: ow.Ragged) -> dict[str, torch.Tensor]:

@@ -35,8 +35,8 @@ def ticket(tensor: torch.Tensor) -> tuple[int, int]:
     return _slots()[0] + 8 * (serial % _SLOTS), serial % _STAMPS + 1 << COUNT_BITS
 
 
-def collect(ticket: tuple[int, int], copy: torch.Tensor) -> int:
-    """The count. The kernel also leaves it in `copy[0]`, for a long wait or one that ends in a device's error."""
+def collect(ticket: tuple[int, int], copy: torch.Tensor, at: int = 0) -> int:
+    """The count. The kernel also leaves it in `copy[at]`, for a long wait or one that ends in a device's error."""
     address, stamp = ticket
     if address:
         first, contents = _slots()
@@ -44,4 +44,4 @@ def collect(ticket: tuple[int, int], copy: torch.Tensor) -> int:
         for _ in range(_LOOKS):
             if 0 <= (count := contents[slot] - stamp) < limit:
                 return count
-    return int(copy[0])
+    return int(copy[at])

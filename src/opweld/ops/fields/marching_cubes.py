@@ -1,3 +1,173 @@
-"""Not written yet."""
+"""The mesh on which a field in space crosses a level."""
 
-marching_cubes = NotImplemented
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+import opweld as ow
+from opweld.ops._tuning import when_asked
+from opweld.ops.fields import cube_cases, mailbox
+from opweld.ops.fields.arguments import TYPES, as_floats, check_level, check_sides
+
+_BOOK = 512  # words of 64 points that are counted together
+_MOST_VERTICES = 2**31 - 1
+
+_kernels = ow.Module(Path("marching_cubes.cu"), cpu=Path("marching_cubes.cpp"), defines={"BOOK": _BOOK, "UNROLL": 2, "EMIT_THREADS": 1024, "COUNT_BLOCKS": 2})
+
+
+class Fitted(NamedTuple):
+    threads: int = 128
+    warps: int = 16384  # a small field is shared among about so many
+
+
+_TUNED = when_asked(Fitted(), threads=(64, 256), warps=(4096, 65536))
+
+
+def marching_cubes(
+    field: torch.Tensor, level: float = 0.0
+) -> tuple[torch.Tensor, torch.Tensor] | tuple[ow.Ragged, ow.Ragged]:
+    """The surface where `field`, `[D, H, W]`, crosses `level`: float32 `[V, 3]` vertices (x, y, z), and int32
+    `[F, 3]` faces.
+
+    Vertices are shared, and the mesh is closed except at the grid's border. Normals point out of the inside: values
+    >= level, which a NaN is not. A batch `[B, D, H, W]` gives two Raggeds with a row for each field, whose faces
+    count from that field's first vertex. It waits for a GPU, to learn `V` and `F`.
+    """
+    field = as_floats("marching_cubes", field, "DHW", "BDHW")
+    return (_single if field.dim() == 3 else _batch)(field, level)
+
+
+@functools.cache
+def _table(device: torch.device) -> torch.Tensor:
+    return torch.tensor(cube_cases.table(), dtype=torch.int16, device=device)
+
+
+@dataclass(frozen=True, slots=True)
+class _Passes:
+    grid: tuple[int, int, int, int]
+    """The number of values, the depth, the height and the width."""
+    scratch: int
+    """In int64s."""
+    count: Callable[..., None]
+    find_offsets: Callable[..., None]
+    emit: Callable[..., None]
+    pull_back: Callable[..., None]
+    classify: Callable[..., None] | None = None
+    span: tuple[int, ...] = ()
+    """The words that a warp owns: a last argument, on a GPU."""
+
+
+@functools.lru_cache(maxsize=64)
+def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool, fitted: Fitted) -> _Passes:
+    size, depth, height, width = shape.numel(), *shape[-3:]
+    words = (size + 32) // 2048 * 32 + 32
+    books = -(-words // _BOOK)
+    sizes = (size, depth, height, width), 6 + 7 * words + 2 * books
+    if not uses_cuda:
+        count, emit, pull_back = (_kernels[f"{name}_cpu", dtype] for name in ("count", "emit", "pull_back"))
+        return _Passes(*sizes, count, _kernels.find_offsets_cpu, emit, pull_back)
+    threads = fitted.threads
+    span = min(1 << (words // fitted.warps).bit_length(), 32)
+    a_warp_a_span = -(-32 * words // span // threads), threads
+    return _Passes(
+        *sizes,
+        _kernels.count[books, _BOOK],
+        _kernels.find_offsets[shape[:-3].numel() // threads + 1, threads],
+        _kernels["emit", dtype, threads][a_warp_a_span],
+        _kernels["pull_back", dtype][a_warp_a_span],
+        _kernels["classify", dtype, threads][-(-2 * words // threads), threads],
+        (span,),
+    )
+
+
+def _has_cells(field: torch.Tensor, level: float) -> bool:
+    """Also checks the arguments."""
+    check_level(level, field.dtype)
+    check_sides(*field.shape[-3:])
+    return field.numel() > 0 and min(field.shape[-3:]) > 1
+
+
+def _counted(field: torch.Tensor, level: float, plan: _Passes, *tickets: tuple[int, int]) -> torch.Tensor:
+    """The `Index` of cubes.h. A GPU posts the numbers of vertices and faces to the two tickets."""
+    index = field.new_empty(plan.scratch, dtype=torch.int64)
+    if plan.classify:
+        plan.classify(field, plan.grid[0], level, index)
+        plan.count(*plan.grid, index, *tickets[0], *tickets[1])
+    else:
+        plan.count(field, level, *plan.grid, index)
+    return index
+
+
+def _mesh(field: torch.Tensor, level: float, fitted: Fitted, *offsets: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """For a batch it also fills `offsets`, those of the vertices and of the faces."""
+    if not _has_cells(field, level):
+        for each in offsets:
+            each.zero_()
+        return field.new_empty((0, 3), dtype=torch.float32), field.new_empty((0, 3), dtype=torch.int32)
+    plan = _plan(field.shape, field.dtype, ow.uses_cuda_source(field), fitted)
+    tickets = mailbox.ticket(field), mailbox.ticket(field)
+    index = _counted(field, level, plan, *tickets)
+    if offsets:
+        plan.find_offsets(*plan.grid, index, len(field), *offsets)
+    arguments = (field, level, *plan.grid, index, _table(field.device), offsets[0] if offsets else None)
+    V, F = mailbox.collect(tickets[0], index, 0), mailbox.collect(tickets[1], index, 1)
+    if V > _MOST_VERTICES:
+        raise ValueError(
+            f"marching_cubes: the surface has {V} vertices, but int32 faces can number only {_MOST_VERTICES}. "
+            "Pass the field, or the batch, in parts"
+        )
+    vertices, faces = field.new_empty((V, 3), dtype=torch.float32), field.new_empty((F, 3), dtype=torch.int32)
+    if V:
+        plan.emit(*arguments, vertices, faces, *plan.span)
+    return vertices, faces
+
+
+@ow.op(
+    "opweld::marching_cubes(T[D, H, W] field, float level) -> (float32[?V, 3] vertices, int32[?F, 3] faces)",
+    types=TYPES,
+    backward=lambda field, level, grad_vertices: {"field": _pull_back(field, level, grad_vertices)},
+    pure=True,
+    **_TUNED,
+)
+def _single(field: torch.Tensor, level: float, threads: int, warps: int) -> tuple[torch.Tensor, ...]:
+    return _mesh(field, level, Fitted(threads, warps))
+
+
+@ow.op(
+    "opweld::marching_cubes_batch(T[B, D, H, W] field, float level)"
+    " -> (float32[B, *?V, 3] vertices, int32[B, *?F, 3] faces)",
+    types=TYPES,
+    backward=lambda field, level, grad_vertices: {"field": _pull_back(field, level, grad_vertices.values)},
+    pure=True,
+    **_TUNED,
+)
+def _batch(field: torch.Tensor, level: float, B: int, threads: int, warps: int) -> tuple[ow.Ragged, ...]:
+    offsets = [field.new_empty(B + 1, dtype=torch.int64) for _ in range(2)]
+    mesh = _mesh(field, level, Fitted(threads, warps), *offsets)
+    return tuple(ow.Ragged(values, rows, check=False) for values, rows in zip(mesh, offsets, strict=True))
+
+
+@ow.op(
+    "opweld::marching_cubes_backward(T[..., D, H, W] field, float level, float32[V, 3] grad) -> T[..., D, H, W] out",
+    types=TYPES,
+    pure=True,
+    capturable=True,
+    **_TUNED,
+)
+def _pull_back(
+    field: torch.Tensor, level: float, grad: torch.Tensor, V: int, threads: int, warps: int
+) -> torch.Tensor:
+    """It numbers the vertices again, so that nothing but the field is kept for it."""
+    if not (_has_cells(field, level) and V):
+        return torch.zeros_like(field)
+    plan = _plan(field.shape, field.dtype, ow.uses_cuda_source(field), Fitted(threads, warps))
+    index = _counted(field, level, plan, mailbox.NO_TICKET, mailbox.NO_TICKET)
+    out = torch.zeros_like(field) if plan.classify else torch.empty_like(field)
+    plan.pull_back(field, level, *plan.grid, index, grad, V, out, *plan.span)
+    return out

@@ -4,8 +4,8 @@
 // unless a value is NaN or so near the level that a segment could have no length. The second visits only set
 // bits.
 #include "../huge_pages.h"
-#include "../vectors.h"
 #include "cells.h"
+#include "wide.h"
 
 using namespace cells;
 
@@ -14,46 +14,16 @@ struct alignas(16) Word {
     uint64_t first, second;
 };
 
+// A bit for each of a vector of cells whose top and bottom are clear.
 template <typename T>
-struct Wide {
-    using Vector = typename simd::Lanes<T>::Vector;
-    static constexpr int kLanes = 32 / sizeof(T);
-
-    static OW_INLINE Vector load(const T* from) {
-        Vector v;
-        __builtin_memcpy(&v, from, sizeof v);
-        return v;
-    }
-
-    // A bit for each true lane of a comparison.
-    template <typename Mask>
-    static OW_INLINE uint64_t bits(Mask mask) {
-#ifdef __AVX__
-        if constexpr (kLanes == 8)
-            return unsigned(__builtin_ia32_movmskps256(Vector(mask)));
-        else
-            return unsigned(__builtin_ia32_movmskpd256(Vector(mask)));
-#else
-        uint64_t set = 0;
-        for (int i = 0; i < kLanes; ++i) set |= uint64_t(mask[i] & 1) << i;
-        return set;
-#endif
-    }
-
-    static OW_INLINE uint64_t inside(const T* at, T level) {
-        uint64_t set = 0;
-        for (int i = 0; i < 64; i += kLanes) set |= bits(load(at + i) >= level) << i;
-        return set;
-    }
-
-    // A bit for each of a vector of cells whose top and bottom are clear.
-    static OW_INLINE uint64_t clear(const Field<T>& field, const T* at) {
-        using Mask = typename simd::Lanes<T>::Mask;
-        const auto size = [](Vector v) { return Vector(Mask(v) & ~Mask(-Vector{})); };
-        const auto side = [&](const T* left) { return field.is_clear(load(left), load(left + 1), size); };
-        return bits(side(at) & side(at + field.width));
-    }
-};
+OW_INLINE uint64_t clear_cells(const Field<T>& field, const T* at) {
+    using W = Wide<T>;
+    using Vector = typename W::Vector;
+    using Mask = typename simd::Lanes<T>::Mask;
+    const auto size = [](Vector v) { return Vector(Mask(v) & ~Mask(-Vector{})); };
+    const auto side = [&](const T* left) { return field.is_clear(W::load(left), W::load(left + 1), size); };
+    return W::bits(side(at) & side(at + field.width));
+}
 
 // Adds to `word` the segments of the `doubtful` among the cells from `first` on.
 template <typename T>
@@ -82,7 +52,7 @@ OW_INLINE Word word_at(const Field<T>& field, int64_t size, Cell first) {
     const uint64_t candidates = crossed(a, b, c, d) & field.whole_cells(first, size);
     for (uint64_t left = candidates; left;) {
         const int at = __builtin_ctzll(left) & -W::kLanes;
-        word.first |= W::clear(field, above + at) << at;
+        word.first |= clear_cells(field, above + at) << at;
         left &= ~(((uint64_t(1) << W::kLanes) - 1) << at);
     }
     word.first &= candidates;

@@ -7,10 +7,10 @@
 // A word is 32 cells, a sheet is a warp's 32 words, a book is 32 sheets and a shelf is 32 books.
 #include "../occupancy.h"
 #include "cells.h"
+#include "warp.h"
 
 using namespace cells;
 using Count = unsigned long long;
-constexpr unsigned kAll = ~0u;
 
 // Of 32 values, those that are inside, and those that are not clear of the next.
 struct alignas(8) Marks {
@@ -36,37 +36,6 @@ struct Scratch {
           of_book(of_sheet + sheets),
           of_shelf(of_book + books) {}
 };
-
-__device__ __forceinline__ int64_t own_word() { return blockIdx.x * int64_t(blockDim.x) + threadIdx.x; }
-
-template <typename Number>
-__device__ __forceinline__ Number warp_sum(Number own) {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (sizeof(Number) == 4) return __reduce_add_sync(kAll, own);
-#endif
-    for (int step = 16; step; step /= 2) own += __shfl_xor_sync(kAll, own, step);
-    return own;
-}
-
-// The sum over this lane and those below it.
-__device__ __forceinline__ int warp_scan(int own) {
-    for (int step = 1; step < 32; step *= 2) {
-        const int lower = __shfl_up_sync(kAll, own, step);
-        if (threadIdx.x % 32 >= step) own += lower;
-    }
-    return own;
-}
-
-// Eight lanes transpose their 8 x 8 groups of four bits.
-__device__ __forceinline__ unsigned transposed(unsigned bits) {
-    for (int step = 4; step; step /= 2) {
-        const unsigned low = step == 4 ? 0x0000ffff : step == 2 ? 0x00ff00ff : 0x0f0f0f0f;
-        const unsigned other = __shfl_xor_sync(kAll, bits, step);
-        bits = threadIdx.x & step ? (bits & ~low) | (other >> 4 * step & low)
-                                  : (bits & low) | (other << 4 * step & ~low);
-    }
-    return bits;
-}
 
 // A warp owns a sheet. Each lane has 32 values in flight, then trades bits until it holds 32 in a row.
 template <typename T, int Threads>
@@ -115,9 +84,7 @@ __device__ __forceinline__ void settle(const Field<T>& field, int64_t sheet, uns
     const int lane = threadIdx.x % 32, through = warp_scan(__popc(doubtful));
     const int all = __shfl_sync(kAll, through, 31);
     for (int n = lane; n - lane < all; n += 32) {
-        int owner = 0;
-        for (int step = 16; step; step /= 2)
-            owner += __shfl_sync(kAll, through, owner + step - 1) <= n ? step : 0;
+        const int owner = owner_of(n, through);
         unsigned bits = __shfl_sync(kAll, doubtful, owner);
         int later = __shfl_sync(kAll, through, owner) - n - 1;
         if (n >= all) continue;

@@ -13,11 +13,9 @@ import torch
 import opweld as ow
 from opweld.ops._tuning import when_asked
 from opweld.ops.fields import mailbox
+from opweld.ops.fields.arguments import TYPES, as_floats, check_level, check_sides
 
 _SPAN = 256  # words of 64 cells that the CPU counts together
-TYPES = {"T": ("float32", "float64")}
-_LONGEST_SIDE = 2**24  # float32 holds every coordinate up to this
-_LARGEST = {dtype: torch.finfo(dtype).max for dtype in (torch.float32, torch.float64)}
 
 _kernels = ow.Module(
     Path("marching_squares.cu"),
@@ -42,20 +40,8 @@ def marching_squares(field: torch.Tensor, level: float = 0.0) -> torch.Tensor | 
     points up. A saddle is decided by the cell's mean, a cell with a NaN gives nothing, and no segment has zero
     length. A batch `[B, H, W]` gives a Ragged with a row for each field. It waits for a GPU, to learn `E`.
     """
-    field = as_floats("marching_squares", field, (2, 3))
+    field = as_floats("marching_squares", field, "HW", "BHW")
     return (_single if field.dim() == 2 else _batch)(field, level)
-
-
-def as_floats(op: str, field: torch.Tensor, ranks: tuple[int, ...]) -> torch.Tensor:
-    """The field in the narrower of float32 and float64 that holds its values."""
-    if not isinstance(field, torch.Tensor):
-        raise TypeError(f"{op}: argument 'field' must be a tensor, got {type(field).__name__}")
-    if field.dim() not in ranks:
-        shapes = " or ".join({2: "[H, W]", 3: "[B, H, W]"}[rank] for rank in ranks)
-        raise ValueError(f"{op}: argument 'field' must have shape {shapes}, got {list(field.shape)}")
-    if field.dtype in _LARGEST or field.is_complex():
-        return field
-    return field.float() if field.dtype.itemsize <= 2 else field.double()
 
 
 @dataclass(slots=True)
@@ -73,8 +59,7 @@ class _Passes:
 @functools.lru_cache(maxsize=64)
 def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool, threads: int, counters: int) -> _Passes:
     sizes = size, height, width = shape.numel(), shape[-2], shape[-1]
-    if max(height, width) > _LONGEST_SIDE:
-        raise ValueError(f"a field to contour has sides of at most {_LONGEST_SIDE}, got {height} x {width}")
+    check_sides(height, width)
     if not uses_cuda:
         words = -(-size // 64)
         return _Passes(sizes, 3 + 2 * words + words // _SPAN, _kernels["count_cpu", dtype], _kernels["emit_cpu", dtype])
@@ -97,8 +82,7 @@ class March:
         self, field: torch.Tensor, level: float, threads: int = _USUAL.threads, counters: int = _USUAL.counters
     ) -> None:
         dtype = field.dtype
-        if not abs(level) <= _LARGEST[dtype]:
-            raise ValueError(f"the level of a contour must be finite in {dtype}, got {level}")
+        check_level(level, dtype)
         self.uses_cuda = ow.uses_cuda_source(field)
         self._plan = plan = _plan(field.shape, dtype, self.uses_cuda, threads, counters)
         self.scratch = scratch = field.new_empty(plan.scratch, dtype=torch.int64)
