@@ -51,7 +51,7 @@ def crossings(field, level):
 
 
 def volume(vertices, faces):
-    return torch.linalg.det(vertices.double()[faces.long()]).sum() / 6
+    return float(torch.linalg.det(vertices.double()[faces.long()]).sum() / 6)
 
 
 def area(vertices, faces):
@@ -135,7 +135,7 @@ def test_a_sphere(where):
     vertices, faces = mesh_of(-distances((33, 36, 45), centre), where, -14)
     assert len(vertices) - len(faces) / 2 == 2
     assert volume(vertices, faces) == pytest.approx(4 / 3 * math.pi * 14**3, rel=0.005)
-    assert area(vertices, faces) == pytest.approx(4 * math.pi * 14**2, rel=0.005)
+    assert float(area(vertices, faces)) == pytest.approx(4 * math.pi * 14**2, rel=0.005)
     assert (torch.linalg.det((vertices.double() - torch.tensor(centre))[faces.long()]) > 0).all()
 
 
@@ -149,7 +149,7 @@ def test_against_scikit_image(name, tolerance):
     ours = marching_cubes(field, 0.125)
     assert len(ours[0]) == len(points) and spatial.KDTree(ours[0]).query(theirs[0])[0].max() < 1e-4
     assert volume(*ours) == pytest.approx(volume(*theirs), rel=tolerance)
-    assert area(*ours) == pytest.approx(area(*theirs), rel=tolerance)
+    assert float(area(*ours) / area(*theirs)) == pytest.approx(1, abs=tolerance)
 
 
 @pytest.mark.parametrize("within, around", [(0, -1), (1, NAN), (1, -INF)])
@@ -158,7 +158,7 @@ def test_a_box_whose_surface_lies_on_its_points(where, within, around):
     field[1:5, 1:6, 2:6] = within
     vertices, faces = mesh_of(field, where)
     assert_closed_manifold(vertices, faces)
-    assert (volume(vertices, faces), area(vertices, faces)) == pytest.approx((36, 66))
+    assert (volume(vertices, faces), float(area(vertices, faces))) == pytest.approx((36, 66))
 
 
 @pytest.mark.parametrize("left, right, x", [(INF, -1, 1), (INF, -INF, 0.5), (INF, NAN, 0.5), (3e38, -3e38, 0.5)])

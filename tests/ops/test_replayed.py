@@ -22,7 +22,7 @@ from opweld.pytorch.forward.recording import Recording
 B, N, M, C, K = 2, 12, 5, 4, 4
 NAMESPACES = ("opweld", "pointnet2_")
 # Their sizes depend on the data, so they wait for the GPU.
-WAITING = {"marching_squares", "contours"}
+WAITING = {"marching_squares", "contours", "marching_cubes"}
 
 
 class Inputs:

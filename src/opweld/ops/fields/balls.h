@@ -1,4 +1,5 @@
-// The terms of a metaball field, for CUDA and for the CPU.
+// The terms of a metaball field, for CUDA and for the CPU. A field in space is a stack of images, and a flat
+// one has a depth of 1. A ball has `Axes` coordinates, then its radius.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -8,25 +9,37 @@ namespace balls {
 
 constexpr double kSoftening = 0.1;
 
+// A ball as one image sees it. `least` is the divisor of its term at (x, y).
 template <typename Number>
 struct alignas(16) Ball {
-    Number x, y, r, r2;
+    Number x, y, r2, least, r, dz;
 
     // Division is the dear step, so two terms share one: a/b + c/d = (ad + cb) / bd. That cannot overflow
     // for tame balls; NaN is not tame.
     OW_INLINE bool is_tame() const {
         const Number most = 1e8f;
-        return x <= most && x >= -most && y <= most && y >= -most && r2 <= most * most;
+        return x <= most && x >= -most && y <= most && y >= -most && r2 <= most * most && least <= most * most;
     }
 };
 
 // Past the last is a ball that adds nothing.
-template <typename T>
-OW_INLINE Ball<ow::acc_t<T>> ball_at(const T* balls, int64_t k, int64_t count) {
+template <int Axes, typename T>
+OW_INLINE Ball<ow::acc_t<T>> ball_at(const T* balls, int64_t k, int64_t count, int z) {
     using Number = ow::acc_t<T>;
-    if (k >= count) return {};
-    const Number r = Number(balls[3 * k + 2]);
-    return {Number(balls[3 * k]), Number(balls[3 * k + 1]), r, r * r};
+    if (k >= count) return {0, 0, 0, Number(kSoftening), 0, 0};
+    const T* row = balls + (Axes + 1) * k;
+    const Number r = Number(row[Axes]), dz = Axes == 3 ? Number(z) - Number(row[2]) : 0;
+    return {Number(row[0]), Number(row[1]), r * r, dz * dz + Number(kSoftening), r, dz};
 }
+
+// The gradient is summed in strips of STRIP rows. A field's strips are shared among its parts, each of which
+// has a row of sums for each ball.
+struct Strips {
+    int depth, height, width;
+    int64_t parts;
+
+    OW_INLINE int down() const { return (height + STRIP - 1) / STRIP; }
+    OW_INLINE int64_t first(int64_t part) const { return part * (int64_t(depth) * down()) / parts; }
+};
 
 }  // namespace balls

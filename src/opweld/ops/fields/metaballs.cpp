@@ -1,5 +1,6 @@
 // The metaball field and its gradient on the CPU: vectors run along a row of pixels, and stay in registers
 // while the balls go by.
+#include "../huge_pages.h"
 #include "../vectors.h"
 #include "balls.h"
 
@@ -12,9 +13,9 @@ OW_INLINE auto columns_from(int x) {
     return __builtin_convertvector(simd::Lanes<A>::kIndex, typename simd::Lanes<A>::Vector) + A(x);
 }
 
-// `pixels` of row y from column `left` on, at most kSpan.
-template <typename T>
-void fill_span(const T* balls, int64_t K, int y, int left, int pixels, T* out) {
+// `pixels` of row y of image z from column `left` on, at most kSpan.
+template <int Axes, typename T>
+void fill_span(const T* balls, int64_t K, int z, int y, int left, int pixels, T* out) {
     using A = ow::acc_t<T>;
     using S = simd::Vectors<A>;
     using Vector = typename S::Vector;
@@ -27,9 +28,9 @@ void fill_span(const T* balls, int64_t K, int y, int left, int pixels, T* out) {
         A x[kStaged], dy2[kStaged], r2[kStaged];
         bool tame = true;
         for (int k = 0; k < count + count % 2; ++k) {
-            const Ball<A> ball = balls::ball_at(balls, first + k, K);
+            const Ball<A> ball = balls::ball_at<Axes>(balls, first + k, K, z);
             const A dy = A(y) - ball.y;
-            x[k] = ball.x, dy2[k] = dy * dy + A(balls::kSoftening), r2[k] = ball.r2;
+            x[k] = ball.x, dy2[k] = dy * dy + ball.least, r2[k] = ball.r2;
             tame &= ball.is_tame();
         }
         for (int v = 0; v < vectors; v += kVectors) {
@@ -54,17 +55,70 @@ void fill_span(const T* balls, int64_t K, int y, int left, int pixels, T* out) {
     for (int at = 0; at < pixels; at += S::kLanes) S::store(out + at, sums[at / S::kLanes] - 1, pixels - at);
 }
 
-template <typename T>
-void metaballs(const T* balls, int64_t K, int height, int width, T* field, int64_t field_numel) {
-    if (!field_numel) return;
+template <int Axes, typename T>
+void fill(const T* balls, int64_t K, int depth, int height, int width, T* field, int64_t size) {
+    if (!size) return;
     const int64_t spans = (width + kSpan - 1) / kSpan,
                   grain = kTermsWorthAThread / ((K + 1) * (width / spans)) + 1;
-    ow::parallel_for(0, field_numel / width * spans, grain, [=](int64_t low, int64_t high) {
+    ow::parallel_for(0, size / width * spans, grain, [=](int64_t low, int64_t high) {
         for (int64_t job = low; job < high; ++job) {
-            const int64_t row = job / spans;
+            const int64_t row = job / spans, image = row / height;
             const int left = job % spans * kSpan, pixels = width - left < kSpan ? width - left : kSpan;
-            fill_span(balls + row / height * K * 3, K, row % height, left, pixels,
-                      field + row * width + left);
+            fill_span<Axes>(balls + image / depth * K * (Axes + 1), K, image % depth, row % height, left, pixels,
+                            field + row * width + left);
+        }
+    });
+}
+
+template <typename T>
+void metaballs(const T* balls, int64_t K, int height, int width, T* field, int64_t field_numel) {
+    fill<2>(balls, K, 1, height, width, field, field_numel);
+}
+
+template <typename T>
+void metaballs_3d(const T* balls, int64_t K, int depth, int height, int width, T* field, int64_t field_numel) {
+    prefer_huge_pages(field, field_numel * sizeof(T));
+    fill<3>(balls, K, depth, height, width, field, field_numel);
+}
+
+// A job is one ball in one part.
+template <int Axes, typename T>
+void pull_back(const T* balls, const T* grad, int64_t K, balls::Strips strips, ow::acc_t<T>* parts, int64_t jobs) {
+    using A = ow::acc_t<T>;
+    using S = simd::Vectors<A>;
+    using Vector = typename S::Vector;
+    if (!jobs) return;
+    const int H = strips.height, W = strips.width, down = strips.down();
+    const int64_t grain = kTermsWorthAThread / (strips.first(1) * STRIP * W + 1) + 1;
+    const auto total = [](Vector v) { return 2 * S::across(v, [](Vector a, Vector b) { return a + b; })[0]; };
+    ow::parallel_for(0, jobs, grain, [=](int64_t low, int64_t high) {
+        for (int64_t job = low; job < high; ++job) {
+            const int64_t field = job / K / strips.parts, part = job / K % strips.parts;
+            double sums[Axes + 1] = {};
+            for (int64_t strip = strips.first(part), end = strips.first(part + 1); strip < end; ++strip) {
+                const int z = strip / down, top = strip % down * STRIP;
+                const Ball<A> ball = balls::ball_at<Axes>(balls + field * K * (Axes + 1), job % K, K, z);
+                Vector along_x = {}, along_y = {}, along_z = {}, radial = {};
+                for (int y = top; y < top + STRIP && y < H; ++y) {
+                    const A dy = A(y) - ball.y, dy2 = dy * dy + ball.least;
+                    const T* row = grad + ((field * strips.depth + z) * H + y) * W;
+                    Vector pull = {}, columns = columns_from<A>(0);
+                    const auto add = [&](Vector incoming) {
+                        const Vector dx = columns - ball.x, inverse = 1 / (dx * dx + dy2);
+                        const Vector once = incoming * inverse, twice = once * inverse;
+                        along_x += twice * dx, pull += twice, radial += once;
+                        columns += A(S::kLanes);
+                    };
+                    int x = 0;
+                    for (; x + S::kLanes <= W; x += S::kLanes) add(S::load(row + x));
+                    if (x < W) add(S::load(row + x, W - x));
+                    along_y += pull * dy, along_z += pull * ball.dz;
+                }
+                sums[0] += total(along_x) * ball.r2, sums[1] += total(along_y) * ball.r2;
+                if (Axes == 3) sums[2] += total(along_z) * ball.r2;
+                sums[Axes] += total(radial) * ball.r;
+            }
+            for (int i = 0; i <= Axes; ++i) parts[(Axes + 1) * job + i] = sums[i];
         }
     });
 }
@@ -72,38 +126,11 @@ void metaballs(const T* balls, int64_t K, int height, int width, T* field, int64
 template <typename T>
 void metaballs_backward(const T* balls, const T* grad, int64_t K, int H, int W, ow::acc_t<T>* strips,
                         int64_t strips_numel) {
-    using A = ow::acc_t<T>;
-    using S = simd::Vectors<A>;
-    using Vector = typename S::Vector;
-    const int64_t down = (H + STRIP - 1) / STRIP;
-    const int64_t grain = kTermsWorthAThread / (STRIP * (W + 1L)) + 1;
-    ow::parallel_for(0, strips_numel / 3, grain, [=](int64_t low, int64_t high) {
-        for (int64_t job = low; job < high; ++job) {
-            const int64_t image = job / K / down;
-            const int top = job / K % down * STRIP;
-            const Ball<A> ball = balls::ball_at(balls + image * K * 3, job % K, K);
-            Vector along_x = {}, along_y = {}, radial = {};
-            for (int y = top; y < top + STRIP && y < H; ++y) {
-                const A dy = A(y) - ball.y, dy2 = dy * dy + A(balls::kSoftening);
-                const T* row = grad + (image * H + y) * W;
-                Vector pull = {}, columns = columns_from<A>(0);
-                const auto add = [&](Vector incoming) {
-                    const Vector dx = columns - ball.x, inverse = 1 / (dx * dx + dy2);
-                    const Vector once = incoming * inverse, twice = once * inverse;
-                    along_x += twice * dx, pull += twice, radial += once;
-                    columns += A(S::kLanes);
-                };
-                int x = 0;
-                for (; x + S::kLanes <= W; x += S::kLanes) add(S::load(row + x));
-                if (x < W) add(S::load(row + x, W - x));
-                along_y += pull * dy;
-            }
-            const auto total = [](Vector v) {
-                return 2 * S::across(v, [](Vector a, Vector b) { return a + b; })[0];
-            };
-            strips[3 * job] = total(along_x) * ball.r2;
-            strips[3 * job + 1] = total(along_y) * ball.r2;
-            strips[3 * job + 2] = total(radial) * ball.r;
-        }
-    });
+    pull_back<2>(balls, grad, K, {1, H, W, (H + STRIP - 1) / STRIP}, strips, strips_numel / 3);
+}
+
+template <typename T>
+void metaballs_3d_backward(const T* balls, const T* grad, int64_t K, int D, int H, int W, int P, ow::acc_t<T>* parts,
+                           int64_t parts_numel) {
+    pull_back<3>(balls, grad, K, {D, H, W, P}, parts, parts_numel / 4);
 }
