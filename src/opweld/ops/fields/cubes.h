@@ -101,6 +101,18 @@ struct Word {
     Axes edges;
     Bits cells;
 
+    // With its corners alone; `keep` finds the rest. inside(n) gives the bits of the word that is n later.
+    template <typename Inside>
+    OW_INLINE static Word from(const Grid& grid, Inside inside) {
+        Word word = {};
+        for (int corner = 0; corner < 8; corner += 2) {
+            const int64_t step = grid.to_corner(corner);
+            const Bits low = inside(step >> 6) >> (step & 63), high = inside((step >> 6) + 1) << (~step & 63);
+            word.corners[corner] = low | high << 1, word.corners[corner + 1] = low >> 1 | high;
+        }
+        return word;
+    }
+
     OW_INLINE Bits crossed() const {
         Bits differ = 0;
         for (int corner = 1; corner < 8; ++corner) differ |= corners[0] ^ corners[corner];
@@ -140,17 +152,22 @@ struct alignas(16) Tally {
     Counts<unsigned> before;
 };
 
-// The crossed edges of half a word, and the vertices that its book has before it.
-struct alignas(16) Half {
-    unsigned x, y, z, before;
+// A quarter of a word has 16 bits for each of its crossed edges along x, y and z, and last for the vertices
+// that its book has before it.
+struct alignas(16) Quarters {
+    Bits of[4];
 };
+static_assert(3 * 64 * BOOK < 1 << 16, "a book's vertices are counted in 16 bits");
+
+// Shifted to a point of a quarter, and less that of axis 0, this has the bits of the edges before the point's own.
+OW_INLINE constexpr Bits stencil(int axis) { return 0x100010001 + (axis > 0) + (axis > 1) * 0x10000; }
 
 // The working memory, in the order and of the sizes that marching_cubes.py allows for.
 struct Index {
     Grid grid;
     int64_t words, books;  // there are some words to spare
     int64_t* header;       // the numbers of vertices and faces, and of the books that a GPU has counted
-    Half* halves;          // written only for words that have a vertex
+    Bits* quarters;        // written only for words that have a vertex
     Tally* tallies;        // written only in books that have something
     Counts<int64_t>* before_book;  // and after the last
     Bits* inside;
@@ -160,8 +177,8 @@ struct Index {
           words(((grid.size + 32) >> 11 << 5) + 32),
           books(Bits(words + BOOK - 1) / BOOK),
           header(memory),
-          halves(reinterpret_cast<Half*>(memory + 4)),
-          tallies(reinterpret_cast<Tally*>(halves + 2 * words)),
+          quarters(reinterpret_cast<Bits*>(memory + 4)),
+          tallies(reinterpret_cast<Tally*>(quarters + 4 * words)),
           before_book(reinterpret_cast<Counts<int64_t>*>(tallies + words)),
           inside(reinterpret_cast<Bits*>(before_book + books + 1)) {}
 
@@ -172,25 +189,21 @@ struct Index {
         return inside_at(point >> 6) >> (point & 63) | inside_at((point >> 6) + 1) << 1 << (~point & 63);
     }
 
-    // With its corners alone. `keep` finds the rest.
     OW_INLINE Word word_at(int64_t number) const {
-        Word word = {};
-        for (int corner = 0; corner < 8; corner += 2) {
-            const int64_t step = grid.to_corner(corner), at = number + (step >> 6);
-            const Bits low = inside_at(at) >> (step & 63), high = inside_at(at + 1) << (~step & 63);
-            word.corners[corner] = low | high << 1, word.corners[corner + 1] = low >> 1 | high;
-        }
-        return word;
+        return Word::from(grid, [&](int64_t ahead) { return inside_at(number + ahead); });
     }
 
     OW_INLINE void note(int64_t number, const Word& word, Counts<unsigned> before) const {
         tallies[number] = {word.with_vertices() | word.cells, before};
         if (!word.with_vertices()) return;
-        const Axes& e = word.edges;
-        const Half low = {unsigned(e.x), unsigned(e.y), unsigned(e.z), before.vertices};
-        halves[2 * number] = low;
-        halves[2 * number + 1] = {unsigned(e.x >> 32), unsigned(e.y >> 32), unsigned(e.z >> 32),
-                                  low.before + ones(low.x) + ones(low.y) + ones(low.z)};
+        Quarters four;
+        for (int i = 0; i < 4; ++i) {
+            const auto part = [=](Bits edges) { return edges >> 16 * i & 0xffff; };
+            const Bits edges = part(word.edges.x) | part(word.edges.y) << 16 | part(word.edges.z) << 32;
+            four.of[i] = edges | Bits(before.vertices) << 48;
+            before.vertices += ones(edges);
+        }
+        reinterpret_cast<Quarters*>(quarters)[number] = four;
     }
 
     OW_INLINE bool is_empty(int64_t book) const {
@@ -209,13 +222,11 @@ struct Index {
         return {book.vertices + words.vertices + own.vertices, book.faces + words.faces + own.faces};
     }
 
-    // The number of a crossed edge's vertex.
-    OW_INLINE unsigned vertex(Bits point, int axis) const {
-        const Half half = halves[point / 32];
-        const unsigned earlier = (1u << point % 32) - 1, through = 2 * earlier + 1;
-        return unsigned(before_book[point / (64 * BOOK)].vertices) + half.before +
-               ones(half.x & (axis > 0 ? through : earlier)) + ones(half.y & (axis > 1 ? through : earlier)) +
-               ones(half.z & earlier);
+    // The number of the vertex on a crossed edge, given the stencil of its axis.
+    OW_INLINE unsigned vertex(Bits point, Bits axis) const {
+        const Bits quarter = quarters[point / 16];
+        return unsigned(before_book[point / (64 * BOOK)].vertices) + unsigned(quarter >> 48) +
+               ones(quarter & ((axis << point % 16) - stencil(0)));
     }
 
     // Of a word's points, those that end a crossed edge, and a few more at the fields' borders.
@@ -241,7 +252,7 @@ struct Index {
                 const int64_t step = grid.to_corner(1 << axis), low = point - is_high * step;
                 if (is_inside(low) == is_inside(low + step)) continue;
                 const T a = values[low], b = values[low + step];
-                const int64_t number = vertex(low, axis);
+                const int64_t number = vertex(low, stencil(axis));
                 if (!crossing::is_finite(b - a) || number >= room) continue;
                 const T t = (level - a) / (b - a);
                 sum += T(grad[3 * number + axis]) * (is_high ? -t : t - 1) / (b - a);
@@ -256,9 +267,8 @@ struct Index {
 template <typename T>
 OW_INLINE void write_vertex(float* to, Place at, int axis, T low, T high, T level) {
     const T along = crossing::fraction(low, high, level);
-    to[0] = float(at.x + (axis == 0 ? along : 0));
-    to[1] = float(at.y + (axis == 1 ? along : 0));
-    to[2] = float(at.z + (axis == 2 ? along : 0));
+    to[0] = float(at.x), to[1] = float(at.y), to[2] = float(at.z);
+    to[axis] = float(to[axis] + along);
 }
 
 }  // namespace cubes

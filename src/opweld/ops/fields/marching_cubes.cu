@@ -202,7 +202,7 @@ __global__ void __launch_bounds__(Threads, EMIT_THREADS / Threads)
         for (unsigned i = lane; i < corners; i += 32) {
             const unsigned face = stage.faces[i / 3];
             const Edge edge = edge_of(face, i % 3);
-            faces[i] = index.vertex(64 * word + (face >> 21) + index.grid.to_corner(edge.corner), edge.axis) -
+            faces[i] = index.vertex(64 * word + (face >> 21) + index.grid.to_corner(edge.corner), stencil(edge.axis)) -
                        stage.first_of_field[face >> 16 & 31];
         }
         faces += corners;

@@ -15,10 +15,10 @@ from opweld.ops._tuning import when_asked
 from opweld.ops.fields import cube_cases, mailbox
 from opweld.ops.fields.arguments import TYPES, as_floats, check_level, check_sides
 
-_BOOK = 512  # words of 64 points that are counted together
+_BOOK = 256  # words of 64 points that are counted together
 _MOST_VERTICES = 2**31 - 1
 
-_kernels = ow.Module(Path("marching_cubes.cu"), cpu=Path("marching_cubes.cpp"), defines={"BOOK": _BOOK, "UNROLL": 2, "EMIT_THREADS": 1024, "COUNT_BLOCKS": 2})
+_kernels = ow.Module(Path("marching_cubes.cu"), cpu=Path("marching_cubes.cpp"), defines={"BOOK": _BOOK, "UNROLL": 2, "EMIT_THREADS": 1024, "COUNT_BLOCKS": 4})
 
 
 class Fitted(NamedTuple):
