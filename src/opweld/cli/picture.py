@@ -34,10 +34,11 @@ def write_top_view(path: Path, layers: Sequence[Layer]) -> None:
         for dy in range(layer.pixels):
             for dx in range(layer.pixels):
                 image[height - 1 - y[inside] - dy, x[inside] + dx] = torch.tensor(layer.colour, dtype=torch.uint8)
-    path.write_bytes(_png(image))
+    path.write_bytes(png(image))
 
 
-def _png(image: torch.Tensor) -> bytes:
+def png(image: torch.Tensor) -> bytes:
+    """Of uint8 `[height, width, 3]`."""
     height, width, _ = image.shape
     unfiltered_rows = torch.nn.functional.pad(image.flatten(1), (1, 0)).numpy().tobytes()
     header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
