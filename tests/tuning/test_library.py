@@ -67,6 +67,11 @@ def marching_squares(device):
     ops.marching_squares(field).sum().backward()
 
 
+def marching_cubes(device):
+    field = torch.randn(30, 100, 250, device=device, requires_grad=True)
+    ops.marching_cubes(field, 2)[0].sum().backward()
+
+
 def voxel_query(device):
     points, voxels = torch.rand(400, 3, device=device), torch.randint(9, (37, 4), device=device)
     voxels[:, 0] = 0
@@ -82,6 +87,7 @@ def voxel_query(device):
         (ragged_grouping, 4, 3),
         (padding, 2, 3),
         (marching_squares, 2, 9),
+        (marching_cubes, 2, 9),
         (voxel_query, 1, 9),
     ],
 )
