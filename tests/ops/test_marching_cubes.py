@@ -280,7 +280,7 @@ def test_torch_compile(device, batch):
 
 @pytest.mark.parametrize("arch, dtype", [("sm_75", torch.float64), ("sm_90", torch.float32)])
 def test_builds_for_gpus(arch, dtype):
-    for name in (("classify", dtype, 128), ("count",), ("find_offsets",), ("emit", dtype, 128), ("pull_back", dtype)):
+    for name in (("classify", dtype, 128), ("count",), ("find_offsets",), ("emit", dtype, 128), ("pull_back", dtype, 128)):
         module._kernels.compile(*name, arch=arch)
 
 

@@ -14,6 +14,8 @@
 namespace cubes {
 
 using Bits = unsigned long long;
+constexpr int kBookShift = 14;
+static_assert(64 * BOOK == 1 << kBookShift, "a book's vertices are counted in 16 bits");
 
 template <typename Unsigned>
 OW_INLINE int ones(Unsigned bits) {
@@ -31,11 +33,11 @@ struct alignas(16) Case {
     uint16_t faces[7], count;
 };
 
-// One of the three edges that a face of a case joins: the cell's corner that owns it, and its axis.
+// A face of a case has five bits for each edge that it joins: the cell's corner that owns it, and its axis.
 struct Edge {
     int corner, axis;
 };
-OW_INLINE Edge edge_of(unsigned face, int i) { return {int(face >> 5 * i & 7), int(face >> (5 * i + 3) & 3)}; }
+OW_INLINE Edge edge_of(int code) { return {code & 7, code >> 3}; }
 
 struct Place {
     int x, y, z;
@@ -47,36 +49,42 @@ struct Axes {
     Bits x, y, z;
 };
 
+// For numbers under 2^40 and sides from 2 to 2^24, given 2^64 / side, rounded up.
+OW_INLINE Bits quotient(Bits number, Bits per_side) {
+#ifdef __CUDA_ARCH__
+    return __umul64hi(number, per_side);
+#else
+    return static_cast<unsigned __int128>(number) * per_side >> 64;
+#endif
+}
+
+// As marching_cubes.py fills it. Its limits let an int number a word, or reach from a book to the next slice.
 struct Grid {
     int64_t size;  // of all the fields
-    int depth, height, width;
+    Bits per_depth, per_height, per_width;
+    int depth, height, width, area;
+    int words, books;  // with a few points to spare
+    int span;          // the words that a warp writes
 
-    OW_INLINE int64_t area() const { return int64_t(height) * width; }
-
-    OW_INLINE int64_t to_corner(int corner) const {
-        return (corner & 1) + (corner & 2 ? width : 0) + (corner & 4 ? area() : 0);
+    OW_INLINE int to_corner(int corner) const {
+        return (corner & 1) + (corner & 2 ? width : 0) + (corner & 4 ? area : 0);
     }
 
-    OW_INLINE Place place(int64_t point) const {
-        const int64_t row = point / width, slice = row / height, field = slice < depth ? 0 : slice / depth;
-        return {int(point - row * width), int(row - slice * height), int(slice - field * depth), field};
+    OW_INLINE Place place(Bits point) const {
+        const Bits row = quotient(point, per_width), slice = quotient(row, per_height);
+        const Bits field = quotient(slice, per_depth);
+        const auto rest = [](unsigned whole, unsigned part, int side) { return int(whole - part * side); };
+        return {rest(point, row, width), rest(row, slice, height), rest(slice, field, depth), int64_t(field)};
     }
 
-    // A place a little later, with as few divisions as it takes.
-    OW_INLINE Place advance(Place from, unsigned points) const {
-        unsigned x = from.x + points, y = from.y, z = from.z;
-        if (x >= unsigned(width)) {
-            y += x / width, x %= width;
-            if (y >= unsigned(height)) z += y / height, y %= height;
-            if (z >= unsigned(depth)) from.field += z / depth, z %= depth;
-        }
-        return {int(x), int(y), int(z), from.field};
-    }
+    // How many of a word's points are in the fields.
+    OW_INLINE int filled(int word) const { return word < int(size >> 6) ? 64 : word == int(size >> 6) ? size & 63 : 0; }
 
     // Of a word's points, those that have a next one along each axis.
-    OW_INLINE Axes continued(int64_t word, Place at) const {
+    OW_INLINE Axes continued(int word) const {
         Axes ways = {};
-        const int end = size - 64 * word < 64 ? size - 64 * word : 64;
+        Place at = place(64L * word);
+        const int end = filled(word);
         for (int bit = 0; bit < end; bit += width - at.x, at.x = 0) {
             const Bits all_but_last = lowest(width - at.x - 1), row = (all_but_last << 1 | 1) << bit;
             ways.x |= all_but_last << bit;
@@ -106,7 +114,7 @@ struct Word {
     OW_INLINE static Word from(const Grid& grid, Inside inside) {
         Word word = {};
         for (int corner = 0; corner < 8; corner += 2) {
-            const int64_t step = grid.to_corner(corner);
+            const int step = grid.to_corner(corner);
             const Bits low = inside(step >> 6) >> (step & 63), high = inside((step >> 6) + 1) << (~step & 63);
             word.corners[corner] = low | high << 1, word.corners[corner + 1] = low >> 1 | high;
         }
@@ -157,43 +165,50 @@ struct alignas(16) Tally {
 struct alignas(16) Quarters {
     Bits of[4];
 };
-static_assert(3 * 64 * BOOK < 1 << 16, "a book's vertices are counted in 16 bits");
 
 // Shifted to a point of a quarter, and less that of axis 0, this has the bits of the edges before the point's own.
 OW_INLINE constexpr Bits stencil(int axis) { return 0x100010001 + (axis > 0) + (axis > 1) * 0x10000; }
 
+// Finds the numbers of vertices. Its points are counted from the start of a book.
+struct Numbering {
+    const Bits* quarters;
+    const Counts<int64_t>* before_book;
+
+    // For a crossed edge, given the stencil of its axis.
+    OW_INLINE unsigned vertex(int point, Bits axis) const {
+        const Bits quarter = quarters[point >> 4];
+        return unsigned(before_book[point >> kBookShift].vertices) + unsigned(quarter >> 48) +
+               ones(quarter & ((axis << (point & 15)) - stencil(0)));
+    }
+};
+
 // The working memory, in the order and of the sizes that marching_cubes.py allows for.
 struct Index {
     Grid grid;
-    int64_t words, books;  // there are some words to spare
-    int64_t* header;       // the numbers of vertices and faces, and of the books that a GPU has counted
-    Bits* quarters;        // written only for words that have a vertex
-    Tally* tallies;        // written only in books that have something
-    Counts<int64_t>* before_book;  // and after the last
+    int64_t* header;  // the numbers of vertices and faces, and of a GPU's blocks that have finished counting
+    Bits* quarters;   // written only for words that have a vertex
+    Tally* tallies;   // written only in books that have something
     Bits* inside;
+    Counts<int64_t>* before_book;  // and after the last
 
-    OW_INLINE Index(int64_t* memory, Grid grid)
+    OW_INLINE Index(const Grid& grid, int64_t* memory)
         : grid(grid),
-          words(((grid.size + 32) >> 11 << 5) + 32),
-          books(Bits(words + BOOK - 1) / BOOK),
           header(memory),
           quarters(reinterpret_cast<Bits*>(memory + 4)),
-          tallies(reinterpret_cast<Tally*>(quarters + 4 * words)),
-          before_book(reinterpret_cast<Counts<int64_t>*>(tallies + words)),
-          inside(reinterpret_cast<Bits*>(before_book + books + 1)) {}
+          tallies(reinterpret_cast<Tally*>(quarters + 4L * grid.words)),
+          inside(reinterpret_cast<Bits*>(tallies + grid.words)),
+          before_book(reinterpret_cast<Counts<int64_t>*>(inside + grid.words)) {}
 
-    OW_INLINE Bits inside_at(int64_t word) const { return inside[Bits(word) < Bits(words) ? word : 0]; }
+    OW_INLINE Numbering from_book(int book) const { return {quarters + 4L * BOOK * book, before_book + book}; }
 
-    // Whether the 64 points from any point on are inside. Those beyond the fields are arbitrary.
-    OW_INLINE Bits inside_from(int64_t point) const {
-        return inside_at(point >> 6) >> (point & 63) | inside_at((point >> 6) + 1) << 1 << (~point & 63);
+    // Beyond the fields its bits are arbitrary.
+    OW_INLINE Bits inside_at(unsigned word) const { return inside[word < grid.words - 1u ? word : grid.words - 1u]; }
+
+    OW_INLINE Word word_at(int number) const {
+        return Word::from(grid, [&](int ahead) { return inside_at(number + ahead); });
     }
 
-    OW_INLINE Word word_at(int64_t number) const {
-        return Word::from(grid, [&](int64_t ahead) { return inside_at(number + ahead); });
-    }
-
-    OW_INLINE void note(int64_t number, const Word& word, Counts<unsigned> before) const {
+    OW_INLINE void note(int number, const Word& word, Counts<unsigned> before) const {
         tallies[number] = {word.with_vertices() | word.cells, before};
         if (!word.with_vertices()) return;
         Quarters four;
@@ -206,61 +221,57 @@ struct Index {
         reinterpret_cast<Quarters*>(quarters)[number] = four;
     }
 
-    OW_INLINE bool is_empty(int64_t book) const {
+    OW_INLINE bool is_empty(int book) const {
         const Counts<int64_t> here = before_book[book], next = before_book[book + 1];
         return (here.vertices == next.vertices) & (here.faces == next.faces);
     }
 
     // What the points before any point have.
     OW_INLINE Counts<int64_t> before(int64_t point) const {
-        const int64_t number = point / 64;
+        const int number = point / 64;
         const Counts<int64_t> book = before_book[number / BOOK];
         if (is_empty(number / BOOK)) return book;
         Word word = word_at(number);
-        word.keep(grid.continued(number, grid.place(64 * number)));
+        word.keep(grid.continued(number));
         const Counts<unsigned> words = tallies[number].before, own = word.count(lowest(point % 64));
         return {book.vertices + words.vertices + own.vertices, book.faces + words.faces + own.faces};
     }
 
-    // The number of the vertex on a crossed edge, given the stencil of its axis.
-    OW_INLINE unsigned vertex(Bits point, Bits axis) const {
-        const Bits quarter = quarters[point / 16];
-        return unsigned(before_book[point / (64 * BOOK)].vertices) + unsigned(quarter >> 48) +
-               ones(quarter & ((axis << point % 16) - stencil(0)));
-    }
-
     // Of a word's points, those that end a crossed edge, and a few more at the fields' borders.
-    OW_INLINE Bits near_surface(int64_t word) const {
-        Bits differ = 0;
-        for (int axis = 0; axis < 3; ++axis) {
-            const int64_t step = grid.to_corner(1 << axis);
-            differ |= inside[word] ^ inside_from(64 * word + step);
-            differ |= inside[word] ^ inside_from(64 * word - step);
-        }
-        return 64 * word < grid.size ? differ & lowest(grid.size - 64 * word < 64 ? grid.size % 64 : 64) : 0;
+    OW_INLINE Bits near_surface(int word) const {
+        const auto differ = [&](int step) {
+            const int at = word + (step >> 6);
+            return inside[word] ^ (inside_at(at) >> (step & 63) | inside_at(at + 1) << 1 << (~step & 63));
+        };
+        const Bits along_x = differ(1) | differ(-1), along_y = differ(grid.width) | differ(-grid.width);
+        return (along_x | along_y | differ(grid.area) | differ(-grid.area)) & lowest(grid.filled(word));
     }
 
-    // The gradient of a point's value, from those of the vertices on its six edges. `grad` has `room` rows.
+    // The gradient of the value at a book's point, from those of the vertices on its six edges. `grad` has
+    // `room` rows.
     template <typename T>
-    OW_INLINE T pull_back(const T* values, T level, int64_t point, Place at, const float* grad,
-                          int64_t room) const {
-        const int places[3] = {at.x, at.y, at.z}, sides[3] = {grid.width, grid.height, grid.depth};
+    OW_INLINE T pull_back(const T* values, T level, int book, int point, const float* grad, unsigned room) const {
+        const int64_t number = 64L * BOOK * book + point;
+        const Place at = grid.place(number);
+        const int steps[6] = {at.x + 1 < grid.width,
+                              at.x ? -1 : 0,
+                              at.y + 1 < grid.height ? grid.width : 0,
+                              at.y ? -grid.width : 0,
+                              at.z + 1 < grid.depth ? grid.area : 0,
+                              at.z ? -grid.area : 0};
+        const T own = values[number];
+        T others[6];
+        for (int i = 0; i < 6; ++i) others[i] = (values + number)[steps[i]];
         T sum = 0;
-        for (int axis = 0; axis < 3; ++axis)
-            for (int is_high = 0; is_high < 2; ++is_high) {
-                if (places[axis] == (is_high ? 0 : sides[axis] - 1)) continue;
-                const int64_t step = grid.to_corner(1 << axis), low = point - is_high * step;
-                if (is_inside(low) == is_inside(low + step)) continue;
-                const T a = values[low], b = values[low + step];
-                const int64_t number = vertex(low, stencil(axis));
-                if (!crossing::is_finite(b - a) || number >= room) continue;
-                const T t = (level - a) / (b - a);
-                sum += T(grad[3 * number + axis]) * (is_high ? -t : t - 1) / (b - a);
-            }
+        for (int i = 0; i < 6; ++i) {
+            if ((own >= level) == (others[i] >= level) || !crossing::is_finite(others[i] - own)) continue;
+            const unsigned vertex = from_book(book).vertex(point + i % 2 * steps[i], stencil(i / 2));
+            if (vertex >= room) continue;
+            const T rise = others[i] - own, pull = grad[3L * vertex + i / 2];
+            sum += (i % 2 ? -pull : pull) * ((level - others[i]) / rise) / rise;
+        }
         return sum;
     }
-
-    OW_INLINE bool is_inside(Bits point) const { return inside[point / 64] >> point % 64 & 1; }
 };
 
 // Writes the vertex on the edge that leaves a place along an axis, from the values at its ends.

@@ -11,15 +11,10 @@ constexpr int64_t kBooksWorthAThread = 4;
 
 // The words of a book.
 struct Book {
-    int64_t first, end;
-    Place start;
+    int number, first, end;
 
-    Book(const Index& index, int64_t book)
-        : first(book * BOOK),
-          end(first + BOOK < index.words ? first + BOOK : index.words),
-          start(index.grid.place(64 * first)) {}
-
-    OW_INLINE Place place(const Index& index, int64_t word) const { return index.grid.advance(start, 64 * (word - first)); }
+    Book(const Grid& grid, int number)
+        : number(number), first(number * BOOK), end(first + BOOK < grid.words ? first + BOOK : grid.words) {}
 };
 
 template <typename T>
@@ -32,20 +27,20 @@ void classify(const Index& index, const T* values, T level) {
             inside[word] = Wide<T>::inside(values + 64 * word, level);
         }
     });
-    for (int64_t word = whole; word < index.words; ++word) inside[word] = 0;
+    for (int64_t word = whole; word < index.grid.words; ++word) inside[word] = 0;
     for (int64_t point = 64 * whole; point < size; ++point)
         inside[whole] |= Bits(values[point] >= level) << point % 64;
 }
 
 // Most words are far from the surface, and a vectorised loop finds those that may not be.
 OW_INLINE void find_crossed(const Index& index, const Book& book, Bits* __restrict__ crossed) {
-    if (book.end + index.grid.to_corner(6) / 64 >= index.words) {
+    if (book.end + index.grid.to_corner(6) / 64 >= index.grid.words) {
         for (int64_t word = book.first; word < book.end; ++word) crossed[word - book.first] = index.word_at(word).crossed();
         return;
     }
     const Bits* inside = index.inside + book.first;
     const Grid grid = index.grid;
-    for (int i = 0; i < BOOK; ++i) crossed[i] = Word::from(grid, [=](int64_t ahead) { return inside[i + ahead]; }).crossed();
+    for (int i = 0; i < BOOK; ++i) crossed[i] = Word::from(grid, [=](int ahead) { return inside[i + ahead]; }).crossed();
 }
 
 Counts<unsigned> count_book(const Index index, const Book book) {
@@ -58,7 +53,7 @@ Counts<unsigned> count_book(const Index index, const Book book) {
         index.tallies[number] = {0, before};
         if (!crossed[number - book.first]) continue;
         Word word = index.word_at(number);
-        word.keep(index.grid.continued(number, book.place(index, number)));
+        word.keep(index.grid.continued(number));
         index.note(number, word, before);
         const Counts<unsigned> own = word.count(~Bits(0));
         before.vertices += own.vertices, before.faces += own.faces;
@@ -67,31 +62,31 @@ Counts<unsigned> count_book(const Index index, const Book book) {
 }
 
 template <typename T>
-void count_cpu(const T* values, T level, int64_t size, int depth, int height, int width, int64_t* memory) {
-    const Index index(memory, {size, depth, height, width});
+void count_cpu(const T* values, T level, Grid grid, int64_t* memory) {
+    const Index index(grid, memory);
     classify(index, values, level);
-    ow::parallel_for(0, index.books, kBooksWorthAThread, [=](int64_t low, int64_t high) {
+    ow::parallel_for(0, grid.books, kBooksWorthAThread, [=](int64_t low, int64_t high) {
         for (int64_t book = low; book < high; ++book) {
-            const Counts<unsigned> own = count_book(index, {index, book});
+            const Counts<unsigned> own = count_book(index, Book(grid, book));
             index.before_book[book] = {own.vertices, own.faces};
         }
     });
     Counts<int64_t> before = {};
-    for (int64_t book = 0; book < index.books; ++book) {
+    for (int64_t book = 0; book < grid.books; ++book) {
         const Counts<int64_t> own = index.before_book[book];
         index.before_book[book] = before;
         before.vertices += own.vertices, before.faces += own.faces;
     }
-    index.before_book[index.books] = before;
+    index.before_book[grid.books] = before;
     index.header[0] = before.vertices, index.header[1] = before.faces;
 }
 
-void find_offsets_cpu(int64_t size, int depth, int height, int width, int64_t* memory, int64_t fields,
+void find_offsets_cpu(Grid grid, int64_t* memory, int64_t fields,
                       int64_t* vertex_offsets, int64_t* face_offsets) {
-    const Index index(memory, {size, depth, height, width});
+    const Index index(grid, memory);
     ow::parallel_for(0, fields + 1, 1024, [=](int64_t low, int64_t high) {
         for (int64_t field = low; field < high; ++field) {
-            const Counts<int64_t> before = index.before(field * depth * index.grid.area());
+            const Counts<int64_t> before = index.before(field * grid.depth * grid.area);
             vertex_offsets[field] = before.vertices, face_offsets[field] = before.faces;
         }
     });
@@ -129,17 +124,20 @@ struct Writer {
     // Each has a point's place in the book from bit 16 on. Below is an axis, or a face of a Case.
     unsigned edges[kRoom + 3 * 64 + 1], faces[kRoom + 5 * 64 + 8];
     int edge_count = 0, face_count = 0;
+    // By the five bits of an edge.
+    int steps[24];
+    Bits stencils[24];
 
     OW_INLINE void list(const Book& book, int64_t number) {
         Word word = index.word_at(number);
         const Bits busy = index.tallies[number].busy;
-        word.keep(index.grid.continued(number, book.place(index, number)));
+        word.keep(index.grid.continued(number));
         const Corners corners(word);
         unsigned *edge = edges + edge_count, *listed = faces + face_count;
         for (Bits left = busy; left; left &= left - 1) {
             const unsigned bit = __builtin_ctzll(left), point = (64 * (number - book.first) + bit) << 16;
             __builtin_prefetch(values + 64 * number + bit);
-            __builtin_prefetch(values + 64 * number + bit + index.grid.area());
+            __builtin_prefetch(values + 64 * number + bit + index.grid.area);
             *edge = point, edge += word.edges.x >> bit & 1;
             *edge = point + 1, edge += word.edges.y >> bit & 1;
             *edge = point + 2, edge += word.edges.z >> bit & 1;
@@ -155,40 +153,30 @@ struct Writer {
 
     OW_INLINE void write_vertices(const Book& book) {
         const Grid grid = index.grid;
-        const int64_t steps[3] = {1, grid.width, grid.area()};
-        const T own_level = level, *first = values + 64 * book.first;
+        const T own_level = level, *first = values + 64L * book.first;
         float* to = vertex;
-        Place at = book.start;
-        for (unsigned i = 0, last = 0, count = edge_count; i < count; ++i, to += 3) {
+        for (unsigned i = 0, count = edge_count; i < count; ++i, to += 3) {
             const unsigned point = edges[i] >> 16, axis = edges[i] & 3;
-            at = grid.advance(at, point - last), last = point;
-            write_vertex(to, at, axis, first[point], first[point + steps[axis]], own_level);
+            const Place at = grid.place(64L * book.first + point);
+            write_vertex(to, at, axis, first[point], first[point + steps[1 << axis]], own_level);
         }
         vertex = to, edge_count = 0;
     }
 
     OW_INLINE void write_faces(const Book& book) {
-        const Index own = index;
-        Bits points[24], stencils[24];  // by the five bits of an edge
-        for (int code = 0; code < 24; ++code) {
-            points[code] = 64 * book.first + own.grid.to_corner(edge_of(code, 0).corner);
-            stencils[code] = stencil(edge_of(code, 0).axis);
-        }
+        const Numbering numbering = index.from_book(book.number);
         int* to = face;
         const int count = face_count;
         for (int i = 0; i < count; ++i) {
             const unsigned listed = faces[i];
             for (int corner = 0; corner < 3; ++corner) {
                 const unsigned code = listed >> 5 * corner & 31;
-                *to++ = own.vertex(points[code] + (listed >> 16), stencils[code]);
+                *to++ = numbering.vertex((listed >> 16) + steps[code], stencils[code]);
             }
         }
-        if (vertex_offsets) {
-            Place at = book.start;
-            for (unsigned i = 0, last = 0; i < unsigned(count); last = faces[i++] >> 16) {
-                at = own.grid.advance(at, (faces[i] >> 16) - last);
-                for (int corner = 0; corner < 3; ++corner) face[3 * i + corner] -= vertex_offsets[at.field];
-            }
+        for (int i = 0; vertex_offsets && i < count; ++i) {
+            const int first = vertex_offsets[index.grid.place(64L * book.first + (faces[i] >> 16)).field];
+            for (int corner = 0; corner < 3; ++corner) face[3 * i + corner] -= first;
         }
         face = to, face_count = 0;
     }
@@ -204,34 +192,35 @@ struct Writer {
 };
 
 template <typename T>
-void emit_cpu(const T* values, T level, int64_t size, int depth, int height, int width, int64_t* memory,
+void emit_cpu(const T* values, T level, Grid grid, int64_t* memory,
               const void* table, const int64_t* vertex_offsets, float* vertices, int* faces) {
-    const Index index(memory, {size, depth, height, width});
+    const Index index(grid, memory);
     prefer_huge_pages(vertices, 3 * index.header[0] * sizeof(float));
     prefer_huge_pages(faces, 3 * index.header[1] * sizeof(int));
-    ow::parallel_for(0, index.books, kBooksWorthAThread, [=](int64_t low, int64_t high) {
+    ow::parallel_for(0, grid.books, kBooksWorthAThread, [=](int64_t low, int64_t high) {
         const Counts<int64_t> before = index.before_book[low];
         Writer<T> writer = {index, values, level, static_cast<const Case*>(table), vertex_offsets, vertices + 3 * before.vertices, faces + 3 * before.faces};
+        for (int code = 0; code < 24; ++code)
+            writer.steps[code] = grid.to_corner(edge_of(code).corner), writer.stencils[code] = stencil(edge_of(code).axis);
         for (int64_t book = low; book < high; ++book)
-            if (!index.is_empty(book)) writer.write({index, book});
+            if (!index.is_empty(book)) writer.write(Book(grid, book));
     });
 }
 
 template <typename T>
-void pull_back_cpu(const T* values, T level, int64_t size, int depth, int height, int width, int64_t* memory,
-                   const float* grad, int64_t room, T* grad_values) {
-    const Index index(memory, {size, depth, height, width});
-    prefer_huge_pages(grad_values, size * sizeof(T));
-    ow::parallel_for(0, (size - 1) / (64 * BOOK) + 1, kBooksWorthAThread, [=](int64_t low, int64_t high) {
-        for (int64_t number = low; number < high; ++number) {
-            const Book book(index, number);
-            const int64_t first = 64 * book.first, end = 64 * book.end < size ? 64 * book.end : size;
+void pull_back_cpu(const T* values, T level, Grid grid, int64_t* memory,
+                   const float* grad, unsigned room, T* grad_values) {
+    const Index index(grid, memory);
+    prefer_huge_pages(grad_values, grid.size * sizeof(T));
+    ow::parallel_for(0, (grid.size - 1) / (64 * BOOK) + 1, kBooksWorthAThread, [=](int64_t low, int64_t high) {
+        for (int number = low; number < high; ++number) {
+            const Book book(grid, number);
+            const int64_t first = 64L * book.first, end = 64L * book.end < grid.size ? 64L * book.end : grid.size;
             __builtin_memset(grad_values + first, 0, (end - first) * sizeof(T));
-            for (int64_t word = book.first; word < book.end; ++word)
+            for (int word = book.first; word < book.end; ++word)
                 for (Bits left = index.near_surface(word); left; left &= left - 1) {
-                    const int64_t point = 64 * word + __builtin_ctzll(left);
-                    const Place at = index.grid.advance(book.start, point - first);
-                    grad_values[point] = index.pull_back(values, level, point, at, grad, room);
+                    const int point = 64 * (word - book.first) + __builtin_ctzll(left);
+                    grad_values[first + point] = index.pull_back(values, level, number, point, grad, room);
                 }
         }
     });

@@ -10,22 +10,24 @@
 using namespace cubes;
 constexpr int kUnroll = UNROLL;
 
+template <typename T>
+struct alignas(16) Four {
+    T at[4];
+};
+
 // A warp owns 1,024 points. Each lane has 32 values in flight, then trades bits until it holds 32 in a row.
 template <typename T, int Threads>
-__global__ void __launch_bounds__(Threads) classify(const T* values, int64_t size, T level, int64_t* memory) {
-    struct alignas(16) Four {
-        T at[4];
-    };
-    const Index index(memory, {size});
-    const int64_t warp = own_word() >> 5;
+__global__ void __launch_bounds__(Threads) classify(const T* values, T level, Grid grid, int64_t* memory) {
+    const Index index(grid, memory);
+    const int64_t size = grid.size, warp = own_word() >> 5;
     const int lane = threadIdx.x % 32;
-    if (16 * warp >= index.words) return;
+    if (16 * warp >= grid.words) return;
     if (own_word() == 0) index.header[2] = 0;
 
     const int64_t first = 1024 * warp + 4 * lane;
-    Four loaded[8];
+    Four<T> loaded[8];
     if (1024 * warp + 1024 <= size) {
-        for (int i = 0; i < 8; ++i) loaded[i] = *reinterpret_cast<const Four*>(values + first + 128 * i);
+        for (int i = 0; i < 8; ++i) loaded[i] = *reinterpret_cast<const Four<T>*>(values + first + 128 * i);
     } else {
 #pragma unroll
         for (int i = 0; i < 32; ++i)
@@ -38,81 +40,83 @@ __global__ void __launch_bounds__(Threads) classify(const T* values, int64_t siz
     reinterpret_cast<unsigned*>(index.inside)[32 * warp + lane % 8 * 4 + lane / 8] = transposed(inside);
 }
 
-// Gives each of a block's BOOK threads the sum over those before it, and `all` the sum over all.
+// Each warp of a block brings a count, and gets the sum over the warps before it. `all` gets the sum over all.
 template <typename Number>
-__device__ __forceinline__ Counts<Number> block_scan(Counts<Number> own, Counts<Number>& all) {
+__device__ __forceinline__ Counts<Number> before_warp(Counts<Number> own, Counts<Number>& all) {
     __shared__ Counts<Number> of_warp[BOOK / 32];
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    Counts<Number> through;
-    if constexpr (sizeof(Number) == 4) {  // a warp's words have fewer than 2^16 of each
-        const unsigned both = warp_scan(own.vertices | own.faces << 16);
-        through = {both & 0xffff, both >> 16};
-    } else {
-        through = {warp_scan(own.vertices), warp_scan(own.faces)};
-    }
-    if (lane == 31) of_warp[warp] = through;
+    if (lane == 31) of_warp[warp] = own;
     __syncthreads();
     const Counts<Number> other = lane < BOOK / 32 ? of_warp[lane] : Counts<Number>{};
     all = {warp_sum(other.vertices), warp_sum(other.faces)};
-    return {through.vertices - own.vertices + warp_sum(lane < warp ? other.vertices : 0),
-            through.faces - own.faces + warp_sum(lane < warp ? other.faces : 0)};
+    return {warp_sum(lane < warp ? other.vertices : 0), warp_sum(lane < warp ? other.faces : 0)};
 }
 
-// One block turns the books' own counts into those before them, and returns the totals.
-__device__ __forceinline__ Counts<int64_t> add_up_books(const Index& index) {
-    const int64_t each = (index.books + BOOK - 1) / BOOK;
-    const int64_t first = each * threadIdx.x, end = min(first + each, index.books);
-    Counts<int64_t> own = {}, all;
-    for (int64_t book = first; book < end; ++book)
-        own.vertices += index.before_book[book].vertices, own.faces += index.before_book[book].faces;
-    Counts<int64_t> before = block_scan(own, all);
-    for (int64_t book = first; book < end; ++book) {
-        own = index.before_book[book];
-        index.before_book[book] = before;
-        before.vertices += own.vertices, before.faces += own.faces;
-    }
+// A thread owns a word.
+__device__ __forceinline__ Counts<unsigned> count_book(const Index& index, int book) {
+    const int number = book * BOOK + threadIdx.x;
+    Word word = index.word_at(number);
+    const bool is_crossed = word.crossed();
+    if (!__syncthreads_or(is_crossed)) return {};
+    Counts<unsigned> own = {}, all;
+    if (is_crossed) word.keep(index.grid.continued(number)), own = word.count(~Bits(0));
+    const unsigned both = own.vertices | own.faces << 16, through = warp_scan(both);
+    const Counts<unsigned> before = before_warp<unsigned>({through & 0xffff, through >> 16}, all);
+    if (number < index.grid.words)
+        index.note(number, word, {before.vertices + (through - both & 0xffff), before.faces + (through - both >> 16)});
     return all;
 }
 
-// A block owns a book, and a thread a word. The last block to finish posts the totals, as mailbox.py asks.
-__global__ void __launch_bounds__(BOOK, COUNT_BLOCKS)
-    count(int64_t size, int depth, int height, int width, int64_t* memory, int64_t vertices_box,
-          int64_t vertices_stamp, int64_t faces_box, int64_t faces_stamp) {
-    const Index index(memory, {size, depth, height, width});
-    const int64_t number = own_word();
-    Word word = index.word_at(number);
-    Counts<unsigned> own = {}, in_book = {};
-    if (word.crossed() && 64 * number < size) {
-        word.keep(index.grid.continued(number, index.grid.place(64 * number)));
-        own = word.count(~Bits(0));
+// The totals go to the host as mailbox.py asks.
+struct Tickets {
+    int64_t vertices_box, vertices_stamp, faces_box, faces_stamp;
+};
+
+// One block turns the books' own counts into those before them, a warp for each stretch. It posts the totals
+// first, so that the host allocates meanwhile.
+__device__ __forceinline__ void add_up_books(const Index& index, Tickets to) {
+    const int lane = threadIdx.x % 32, books = index.grid.books, each = (books + BOOK - 1) / BOOK * 32;
+    const int first = each * (threadIdx.x / 32), end = min(first + each, books);
+    Counts<int64_t> sum = {}, all;
+#pragma unroll 8
+    for (int book = first + lane; book < end; book += 32)
+        sum.vertices += index.before_book[book].vertices, sum.faces += index.before_book[book].faces;
+    sum = before_warp<int64_t>({warp_sum(sum.vertices), warp_sum(sum.faces)}, all);
+    if (threadIdx.x == 0) {
+        index.before_book[books] = all, index.header[0] = all.vertices, index.header[1] = all.faces;
+        if (to.vertices_box) *reinterpret_cast<volatile int64_t*>(to.vertices_box) = to.vertices_stamp + all.vertices;
+        if (to.faces_box) *reinterpret_cast<volatile int64_t*>(to.faces_box) = to.faces_stamp + all.faces;
     }
-    const Counts<unsigned> before = block_scan(own, in_book);
+    for (int book = first + lane; book - lane < end; book += 32) {
+        const Counts<int64_t> own = book < end ? index.before_book[book] : Counts<int64_t>{};
+        const int vertices = warp_scan(int(own.vertices)), faces = warp_scan(int(own.faces));
+        if (book < end) index.before_book[book] = {sum.vertices + vertices - own.vertices, sum.faces + faces - own.faces};
+        sum.vertices += __shfl_sync(kAll, vertices, 31), sum.faces += __shfl_sync(kAll, faces, 31);
+    }
+}
+
+// A block owns a book at a time. The last block to finish adds them up.
+__global__ void __launch_bounds__(BOOK, COUNT_BLOCKS) count(Grid grid, int64_t* memory, int64_t vertices_box,
+          int64_t vertices_stamp, int64_t faces_box, int64_t faces_stamp) {
+    const Index index(grid, memory);
+    for (int book = blockIdx.x; book < grid.books; book += gridDim.x) {
+        const Counts<unsigned> all = count_book(index, book);
+        if (threadIdx.x == 0) index.before_book[book] = {all.vertices, all.faces};
+    }
     bool is_last = false;
     if (threadIdx.x == 0) {
-        index.before_book[blockIdx.x] = {in_book.vertices, in_book.faces};
         __threadfence();
         is_last = atomicAdd(reinterpret_cast<Bits*>(index.header + 2), Bits(1)) == gridDim.x - 1;
         if (is_last) __threadfence();
     }
-    if ((in_book.vertices | in_book.faces) && number < index.words) index.note(number, word, before);
-    if (!__syncthreads_or(is_last)) return;
-
-    const Counts<int64_t> all = add_up_books(index);
-    if (threadIdx.x > 0) return;
-    index.before_book[index.books] = all;
-    index.header[0] = all.vertices, index.header[1] = all.faces;
-    if (!vertices_box) return;
-    *reinterpret_cast<volatile int64_t*>(vertices_box) = vertices_stamp + all.vertices;
-    *reinterpret_cast<volatile int64_t*>(faces_box) = faces_stamp + all.faces;
+    if (__syncthreads_or(is_last)) add_up_books(index, {vertices_box, vertices_stamp, faces_box, faces_stamp});
 }
 
 // A thread for each field, and one for the end.
-__global__ void find_offsets(int64_t size, int depth, int height, int width, int64_t* memory, int64_t fields,
-                             int64_t* vertex_offsets, int64_t* face_offsets) {
-    const Index index(memory, {size, depth, height, width});
+__global__ void find_offsets(Grid grid, int64_t* memory, int64_t fields, int64_t* vertex_offsets, int64_t* face_offsets) {
     const int64_t field = own_word();
     if (field > fields) return;
-    const Counts<int64_t> before = index.before(field * depth * index.grid.area());
+    const Counts<int64_t> before = Index(grid, memory).before(field * grid.depth * grid.area);
     vertex_offsets[field] = before.vertices, face_offsets[field] = before.faces;
 }
 
@@ -140,46 +144,66 @@ __device__ __forceinline__ void deal(Bits own, Visit visit) {
     }
 }
 
-// Bit 0 if a point is inside, and bit 1 if the next is.
-__device__ __forceinline__ unsigned pair_at(const Index& index, Bits point) {
-    const unsigned* at = reinterpret_cast<const unsigned*>(index.inside) + point / 32;
-    return __funnelshift_r(at[0], at[1], unsigned(point)) & 3;
+// What a warp gathers for 32 points, so that it can store numbers that lie side by side.
+struct Stage {
+    uint2 edges[24];         // by the five bits of an edge: the step to its point, and the low half of its stencil
+    unsigned faces[32 * 5];  // as in a Case, then the lane from bit 16, and its point from bit 21
+    unsigned first_of_field[32];
+    float coordinates[32 * 9];
+};
+
+// Thirty lanes take a corner each of ten staged faces at a time. The warp's points begin at `first`.
+__device__ __forceinline__ void write_faces(const Stage& stage, int count, Numbering numbering, int first,
+                                            bool is_batch, int* __restrict__ faces) {
+    const int lane = threadIdx.x % 32, corner = lane % 3;
+    if (lane >= 30) return;
+    faces += lane;
+#pragma unroll 1
+    for (int f = lane / 3; f < count; f += 10 * kUnroll, faces += 30 * kUnroll) {
+        unsigned numbers[kUnroll];
+#pragma unroll
+        for (int i = 0; i < kUnroll; ++i) {
+            const unsigned face = stage.faces[min(f + 10 * i, count - 1)];
+            const uint2 edge = stage.edges[face >> 5 * corner & 31];
+            numbers[i] = numbering.vertex(first + (face >> 21) + edge.x, stencil(0) >> 32 << 32 | edge.y);
+            if (is_batch) numbers[i] -= stage.first_of_field[face >> 16 & 31];
+        }
+#pragma unroll
+        for (int i = 0; i < kUnroll; ++i)
+            if (f + 10 * i < count) faces[30 * i] = numbers[i];
+    }
 }
 
-// A warp owns `span` words, a power of two up to 32, and a lane one busy point at a time. Their vertices and
-// faces pass through shared memory, so that the warp stores numbers that lie side by side.
+// A warp owns `span` words, a power of two up to 32, and a lane one busy point at a time.
 template <typename T, int Threads>
 __global__ void __launch_bounds__(Threads, EMIT_THREADS / Threads)
-    emit(const T* __restrict__ values, T level, int64_t size, int depth, int height, int width,
-         int64_t* __restrict__ memory, const void* __restrict__ table,
-         const int64_t* __restrict__ vertex_offsets, float* __restrict__ vertices, int* __restrict__ faces,
-         int span) {
-    struct Stage {
-        float coordinates[32 * 9];
-        unsigned faces[32 * 5];  // as in a Case, then the lane from bit 16 and the point from bit 21
-        unsigned first_of_field[32];
-    };
+    emit(const T* __restrict__ values, T level, Grid grid, int64_t* __restrict__ memory, const void* __restrict__ table,
+         const int64_t* __restrict__ vertex_offsets, float* __restrict__ vertices, int* __restrict__ faces) {
     __shared__ Stage stages[Threads / 32];
     Stage& stage = stages[threadIdx.x / 32];
-    const Index index(memory, {size, depth, height, width});
-    const int64_t word = (own_word() >> 5) * span, book = Bits(word) / BOOK, area = index.grid.area();
-    const int lane = threadIdx.x % 32;
-    if (word >= index.words || index.is_empty(book)) return;
-    const Tally tally = lane < span ? index.tallies[word + lane] : Tally{};
+    const Index index(grid, memory);
+    const int lane = threadIdx.x % 32, word = (blockIdx.x * (Threads / 32) + threadIdx.x / 32) * grid.span;
+    const int book = unsigned(word) / BOOK;
+    if (word >= grid.words || index.is_empty(book)) return;
+    const Tally tally = lane < grid.span ? index.tallies[word + lane] : Tally{};
     if (!__any_sync(kAll, tally.busy != 0)) return;
     vertices += 3 * (index.before_book[book].vertices + __shfl_sync(kAll, tally.before.vertices, 0));
     faces += 3 * (index.before_book[book].faces + __shfl_sync(kAll, tally.before.faces, 0));
-    const Place start = index.grid.place(64 * word);
+    values += 64L * word;
+    const unsigned* bits = reinterpret_cast<const unsigned*>(index.inside + word);
+    if (lane < 24) stage.edges[lane] = make_uint2(grid.to_corner(edge_of(lane).corner), stencil(edge_of(lane).axis));
 
-    deal(tally.busy, [&](unsigned own, bool is_real) {
-        const int64_t point = 64 * word + own;
-        const Place at = index.grid.advance(start, own);
-        const bool has[3] = {is_real && at.x + 1 < width, is_real && at.y + 1 < height,
-                             is_real && at.z + 1 < depth};
-        const int64_t steps[3] = {1, has[1] ? width : 0, has[2] ? area : 0};
+    deal(tally.busy, [&](unsigned point, bool is_real) {
+        const Place at = grid.place(64L * word + point);
+        const bool has[3] = {is_real && at.x + 1 < grid.width, is_real && at.y + 1 < grid.height,
+                             is_real && at.z + 1 < grid.depth};
+        const int steps[3] = {1, has[1] ? grid.width : 0, has[2] ? grid.area : 0};
         unsigned inside = 0;
-        for (int row = 0; row < 4; ++row)
-            inside |= pair_at(index, point + row % 2 * steps[1] + row / 2 * steps[2]) << 2 * row;
+        for (int row = 0; row < 4; ++row) {
+            const unsigned left = point + row % 2 * steps[1] + row / 2 * steps[2];
+            const unsigned* pair = bits + left / 32;
+            inside |= (__funnelshift_r(pair[0], pair[1], left) & 3) << 2 * row;
+        }
         const Case found = static_cast<const Case*>(table)[has[0] && has[1] && has[2] ? inside : 0];
 
         const T low = values[point];
@@ -194,46 +218,40 @@ __global__ void __launch_bounds__(Threads, EMIT_THREADS / Threads)
 
 #pragma unroll
         for (int i = 0; i < 5; ++i)
-            if (i < found.count) stage.faces[(before >> 16) + i] = found.faces[i] | lane << 16 | own << 21;
-        stage.first_of_field[lane] = vertex_offsets ? vertex_offsets[at.field] : 0;
+            if (i < found.count) stage.faces[(before >> 16) + i] = found.faces[i] | lane << 16 | point << 21;
+        if (vertex_offsets) stage.first_of_field[lane] = vertex_offsets[at.field];
         __syncwarp();
-        const unsigned corners = 3 * (all >> 16);
-#pragma unroll kUnroll
-        for (unsigned i = lane; i < corners; i += 32) {
-            const unsigned face = stage.faces[i / 3];
-            const Edge edge = edge_of(face, i % 3);
-            faces[i] = index.vertex(64 * word + (face >> 21) + index.grid.to_corner(edge.corner), stencil(edge.axis)) -
-                       stage.first_of_field[face >> 16 & 31];
-        }
-        faces += corners;
+        write_faces(stage, all >> 16, index.from_book(book), 64 * (word - book * BOOK), vertex_offsets, faces);
+        faces += 3 * (all >> 16);
 
         float* to = stage.coordinates + 3 * (before & 0xffff);
 #pragma unroll
         for (int axis = 0; axis < 3; ++axis)
             if (crossed[axis]) write_vertex(to, at, axis, low, high[axis], level), to += 3;
         __syncwarp();
-        const unsigned coordinates = 3 * (all & 0xffff);
-#pragma unroll 1
-        for (unsigned i = lane; i < coordinates; i += 32) vertices[i] = stage.coordinates[i];
+        const int coordinates = 3 * (all & 0xffff);
+#pragma unroll
+        for (int i = 0; i < 9; ++i)
+            if (32 * i + lane < coordinates) (vertices + lane)[32 * i] = stage.coordinates[32 * i + lane];
         vertices += coordinates;
     });
 }
 
-// A warp owns `span` words, and a lane one point beside the surface at a time. It gathers that point's whole
-// gradient, so there are no atomics. The rest of `grad_values` is zero already.
-template <typename T>
-__global__ void pull_back(const T* values, T level, int64_t size, int depth, int height, int width,
-                          int64_t* memory, const float* grad, int64_t room, T* grad_values, int span) {
-    const Index index(memory, {size, depth, height, width});
-    const int64_t word = (own_word() >> 5) * span;
-    const int lane = threadIdx.x % 32;
-    if (word >= index.words) return;
-    const Bits near = lane < span ? index.near_surface(word + lane) : 0;
-    if (!__any_sync(kAll, near != 0)) return;
-    const Place start = index.grid.place(64 * word);
-    deal(near, [&](unsigned own, bool is_real) {
-        const int64_t point = 64 * word + own;
-        if (is_real)
-            grad_values[point] = index.pull_back(values, level, point, index.grid.advance(start, own), grad, room);
+// A warp owns `span` words, and clears their gradient. Then a lane takes one point beside the surface at a
+// time and gathers its whole gradient, so there are no atomics.
+template <typename T, int Threads>
+__global__ void __launch_bounds__(Threads) pull_back(const T* __restrict__ values, T level, Grid grid, int64_t* __restrict__ memory,
+                          const float* __restrict__ grad, unsigned room, T* __restrict__ grad_values) {
+    const Index index(grid, memory);
+    const int lane = threadIdx.x % 32, word = (blockIdx.x * (Threads / 32) + threadIdx.x / 32) * grid.span;
+    if (64L * word >= grid.size) return;
+    const Bits near = lane < grid.span ? index.near_surface(word + lane) : 0;
+    const int book = unsigned(word) / BOOK, count = min(int64_t(64) * grid.span, grid.size - int64_t(64) * word);
+    grad_values += 64L * word;
+    for (int i = lane; i < count / 4; i += 32) reinterpret_cast<Four<T>*>(grad_values)[i] = {};
+    if (lane < count % 4) grad_values[count - 1 - lane] = 0;
+    __syncwarp();
+    deal(near, [&](int point, bool is_real) {
+        if (is_real) grad_values[point] = index.pull_back(values, level, book, 64 * (word - book * BOOK) + point, grad, room);
     });
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,9 +25,10 @@ _kernels = ow.Module(Path("marching_cubes.cu"), cpu=Path("marching_cubes.cpp"), 
 class Fitted(NamedTuple):
     threads: int = 128
     warps: int = 16384  # a small field is shared among about so many
+    counters: int = 2048  # blocks that count
 
 
-_TUNED = when_asked(Fitted(), threads=(64, 256), warps=(4096, 65536))
+_TUNED = when_asked(Fitted(), threads=(64, 256), warps=(4096, 65536), counters=(512,))
 
 
 def marching_cubes(
@@ -48,10 +50,19 @@ def _table(device: torch.device) -> torch.Tensor:
     return torch.tensor(cube_cases.table(), dtype=torch.int16, device=device)
 
 
+class _Grid(ctypes.Structure):
+    """See cubes.h."""
+
+    _fields_ = (
+        ("size", ctypes.c_int64),
+        *((name, ctypes.c_uint64) for name in ("per_depth", "per_height", "per_width")),
+        *((name, ctypes.c_int32) for name in ("depth", "height", "width", "area", "words", "books", "span")),
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class _Passes:
-    grid: tuple[int, int, int, int]
-    """The number of values, the depth, the height and the width."""
+    grid: _Grid
     scratch: int
     """In int64s."""
     count: Callable[..., None]
@@ -59,63 +70,65 @@ class _Passes:
     emit: Callable[..., None]
     pull_back: Callable[..., None]
     classify: Callable[..., None] | None = None
-    span: tuple[int, ...] = ()
-    """The words that a warp owns: a last argument, on a GPU."""
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool, fitted: Fitted) -> _Passes:
-    size, depth, height, width = shape.numel(), *shape[-3:]
+def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool, threads: int, warps: int, counters: int) -> _Passes | None:
+    """None if there are no cells."""
+    size, sides = shape.numel(), shape[-3:]
+    area = sides[1] * sides[2]
+    check_sides(*sides)
+    if not size or 1 in sides:
+        return None
+    if area > 2**30 or size > 2**36:
+        raise ValueError(f"marching_cubes takes up to 2^30 values a slice and 2^36 in all, got {list(shape)}")
     words = (size + 32) // 2048 * 32 + 32
     books = -(-words // _BOOK)
-    sizes = (size, depth, height, width), 6 + 7 * words + 2 * books
+    span = min(1 << (words // warps).bit_length(), 32)
+    grid = _Grid(size, *(-(-(2**64) // side) for side in sides), *sides, area, words, books, span)
+    scratch = 6 + 7 * words + 2 * books
     if not uses_cuda:
         count, emit, pull_back = (_kernels[f"{name}_cpu", dtype] for name in ("count", "emit", "pull_back"))
-        return _Passes(*sizes, count, _kernels.find_offsets_cpu, emit, pull_back)
-    threads = fitted.threads
-    span = min(1 << (words // fitted.warps).bit_length(), 32)
+        return _Passes(grid, scratch, count, _kernels.find_offsets_cpu, emit, pull_back)
     a_warp_a_span = -(-32 * words // span // threads), threads
     return _Passes(
-        *sizes,
-        _kernels.count[books, _BOOK],
+        grid,
+        scratch,
+        _kernels.count[min(books, counters), _BOOK],
         _kernels.find_offsets[shape[:-3].numel() // threads + 1, threads],
         _kernels["emit", dtype, threads][a_warp_a_span],
-        _kernels["pull_back", dtype][a_warp_a_span],
+        _kernels["pull_back", dtype, threads][a_warp_a_span],
         _kernels["classify", dtype, threads][-(-2 * words // threads), threads],
-        (span,),
     )
 
 
-def _has_cells(field: torch.Tensor, level: float) -> bool:
-    """Also checks the arguments."""
+def _planned(field: torch.Tensor, level: float, *fitted: int) -> _Passes | None:
     check_level(level, field.dtype)
-    check_sides(*field.shape[-3:])
-    return field.numel() > 0 and min(field.shape[-3:]) > 1
+    return _plan(field.shape, field.dtype, ow.uses_cuda_source(field), *fitted)
 
 
 def _counted(field: torch.Tensor, level: float, plan: _Passes, *tickets: tuple[int, int]) -> torch.Tensor:
     """The `Index` of cubes.h. A GPU posts the numbers of vertices and faces to the two tickets."""
     index = field.new_empty(plan.scratch, dtype=torch.int64)
     if plan.classify:
-        plan.classify(field, plan.grid[0], level, index)
-        plan.count(*plan.grid, index, *tickets[0], *tickets[1])
+        plan.classify(field, level, plan.grid, index)
+        plan.count(plan.grid, index, *tickets[0], *tickets[1])
     else:
-        plan.count(field, level, *plan.grid, index)
+        plan.count(field, level, plan.grid, index)
     return index
 
 
-def _mesh(field: torch.Tensor, level: float, fitted: Fitted, *offsets: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def _mesh(field: torch.Tensor, level: float, plan: _Passes | None, *offsets: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """For a batch it also fills `offsets`, those of the vertices and of the faces."""
-    if not _has_cells(field, level):
+    if not plan:
         for each in offsets:
             each.zero_()
         return field.new_empty((0, 3), dtype=torch.float32), field.new_empty((0, 3), dtype=torch.int32)
-    plan = _plan(field.shape, field.dtype, ow.uses_cuda_source(field), fitted)
     tickets = mailbox.ticket(field), mailbox.ticket(field)
     index = _counted(field, level, plan, *tickets)
     if offsets:
-        plan.find_offsets(*plan.grid, index, len(field), *offsets)
-    arguments = (field, level, *plan.grid, index, _table(field.device), offsets[0] if offsets else None)
+        plan.find_offsets(plan.grid, index, len(field), *offsets)
+    arguments = (field, level, plan.grid, index, _table(field.device), offsets[0] if offsets else None)
     V, F = mailbox.collect(tickets[0], index, 0), mailbox.collect(tickets[1], index, 1)
     if V > _MOST_VERTICES:
         raise ValueError(
@@ -124,7 +137,7 @@ def _mesh(field: torch.Tensor, level: float, fitted: Fitted, *offsets: torch.Ten
         )
     vertices, faces = field.new_empty((V, 3), dtype=torch.float32), field.new_empty((F, 3), dtype=torch.int32)
     if V:
-        plan.emit(*arguments, vertices, faces, *plan.span)
+        plan.emit(*arguments, vertices, faces)
     return vertices, faces
 
 
@@ -135,8 +148,8 @@ def _mesh(field: torch.Tensor, level: float, fitted: Fitted, *offsets: torch.Ten
     pure=True,
     **_TUNED,
 )
-def _single(field: torch.Tensor, level: float, threads: int, warps: int) -> tuple[torch.Tensor, ...]:
-    return _mesh(field, level, Fitted(threads, warps))
+def _single(field: torch.Tensor, level: float, threads: int, warps: int, counters: int) -> tuple[torch.Tensor, ...]:
+    return _mesh(field, level, _planned(field, level, threads, warps, counters))
 
 
 @ow.op(
@@ -147,9 +160,9 @@ def _single(field: torch.Tensor, level: float, threads: int, warps: int) -> tupl
     pure=True,
     **_TUNED,
 )
-def _batch(field: torch.Tensor, level: float, B: int, threads: int, warps: int) -> tuple[ow.Ragged, ...]:
+def _batch(field: torch.Tensor, level: float, B: int, threads: int, warps: int, counters: int) -> tuple[ow.Ragged, ...]:
     offsets = [field.new_empty(B + 1, dtype=torch.int64) for _ in range(2)]
-    mesh = _mesh(field, level, Fitted(threads, warps), *offsets)
+    mesh = _mesh(field, level, _planned(field, level, threads, warps, counters), *offsets)
     return tuple(ow.Ragged(values, rows, check=False) for values, rows in zip(mesh, offsets, strict=True))
 
 
@@ -161,13 +174,13 @@ def _batch(field: torch.Tensor, level: float, B: int, threads: int, warps: int) 
     **_TUNED,
 )
 def _pull_back(
-    field: torch.Tensor, level: float, grad: torch.Tensor, V: int, threads: int, warps: int
+    field: torch.Tensor, level: float, grad: torch.Tensor, V: int, threads: int, warps: int, counters: int
 ) -> torch.Tensor:
     """It numbers the vertices again, so that nothing but the field is kept for it."""
-    if not (_has_cells(field, level) and V):
+    plan = _planned(field, level, threads, warps, counters)
+    if not (plan and V):
         return torch.zeros_like(field)
-    plan = _plan(field.shape, field.dtype, ow.uses_cuda_source(field), Fitted(threads, warps))
     index = _counted(field, level, plan, mailbox.NO_TICKET, mailbox.NO_TICKET)
-    out = torch.zeros_like(field) if plan.classify else torch.empty_like(field)
-    plan.pull_back(field, level, *plan.grid, index, grad, V, out, *plan.span)
+    out = torch.empty_like(field)
+    plan.pull_back(field, level, plan.grid, index, grad, V, out)
     return out
