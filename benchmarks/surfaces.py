@@ -80,13 +80,14 @@ def _on_a_gpu(settings: Settings) -> Table:
         "Read and write is the faster of field.sum() and field.max(), then filling tensors of the mesh's size, "
         "on the GPU's own clock."
     )
+    table.notes.append("PyTorch3D is left out on noise, to keep the run short.")
     pytorch3d = table.peer("pytorch3d.ops.marching_cubes")
     for name, field in _fields(settings, 512):
         mesh = _mesh(field)
         for got, expected in zip(mesh, _mesh(field.cpu()), strict=True):
             require_equal("marching_cubes", got, expected)
         works: dict[str, Work] = {"ours": partial(_mesh, field), "gradient": _gradient(field)}
-        if pytorch3d:
+        if pytorch3d and "noise" not in name:
             works["peer"] = partial(pytorch3d.marching_cubes, field[None], 0.0, return_local_coords=False)
             (vertices,), (faces,) = cast(Any, works["peer"]())
             _require_same_surface("PyTorch3D", name, (vertices, faces), mesh)

@@ -147,7 +147,8 @@ __device__ __forceinline__ void deal(Bits own, Visit visit) {
 // What a warp gathers for 32 points, so that it can store numbers that lie side by side.
 struct Stage {
     uint2 edges[24];         // by the five bits of an edge: the step to its point, and the low half of its stencil
-    unsigned faces[32 * 5];  // as in a Case, then the lane from bit 16, and its point from bit 21
+    // As in a Case, then the lane from bit 16, and its point from bit 21. The last 32 take what is not wanted.
+    unsigned faces[32 * 6];
     unsigned first_of_field[32];
     float coordinates[32 * 9];
 };
@@ -218,7 +219,7 @@ __global__ void __launch_bounds__(Threads, EMIT_THREADS / Threads)
 
 #pragma unroll
         for (int i = 0; i < 5; ++i)
-            if (i < found.count) stage.faces[(before >> 16) + i] = found.faces[i] | lane << 16 | point << 21;
+            stage.faces[i < found.count ? (before >> 16) + i : 32 * 5 + lane] = found.faces[i] | lane << 16 | point << 21;
         if (vertex_offsets) stage.first_of_field[lane] = vertex_offsets[at.field];
         __syncwarp();
         write_faces(stage, all >> 16, index.from_book(book), 64 * (word - book * BOOK), vertex_offsets, faces);
