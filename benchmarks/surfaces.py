@@ -166,14 +166,18 @@ def _growth(settings: Settings) -> Table:
         with cpu_threads(1):
             taken = wall_times({name: work}, settings.device, 0.01 if settings.quick else 0.1)[name]
         first, faces = first or taken, work()[1]
-        table.add(name, len(faces if isinstance(faces, torch.Tensor) else faces.values), 1e3 * taken, ratio(taken, first))
+        table.add(
+            name, len(faces if isinstance(faces, torch.Tensor) else faces.values), 1e3 * taken, ratio(taken, first)
+        )
     return table
 
 
 def _in_pytorch(balls: torch.Tensor, side: int) -> torch.Tensor:
     cx, cy, cz, r = balls[:, :, None, None, None].unbind(1)
     line = torch.arange(side, device=balls.device)
-    return (r * r / ((line - cx) ** 2 + ((line[:, None] - cy) ** 2 + ((line[:, None, None] - cz) ** 2 + 0.1)))).sum(0) - 1
+    return (r * r / ((line - cx) ** 2 + ((line[:, None] - cy) ** 2 + ((line[:, None, None] - cz) ** 2 + 0.1)))).sum(
+        0
+    ) - 1
 
 
 def _metaballs(settings: Settings) -> Table:

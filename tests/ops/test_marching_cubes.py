@@ -235,7 +235,14 @@ def test_layouts_and_dtypes():
     field = torch.randint(-9, 9, (6, 5, 7))
     expected = marching_cubes(field.float(), 0.5)
     strided = field.float().repeat_interleave(2, 2)[..., 1::2]
-    for other in (field.half(), field.bfloat16(), field.to(torch.int8), field, strided, field.float().mT.contiguous().mT):
+    for other in (
+        field.half(),
+        field.bfloat16(),
+        field.to(torch.int8),
+        field,
+        strided,
+        field.float().mT.contiguous().mT,
+    ):
         torch.testing.assert_close(marching_cubes(other, 0.5), expected)
     assert_same(marching_cubes(field > 0, 0.5), marching_cubes((field > 0).float(), 0.5))
     assert len(marching_cubes(torch.tensor([2**24, 2**24 + 1]).expand(2, 2, 2), 2**24 + 0.5)[1]) == 2
@@ -280,7 +287,13 @@ def test_torch_compile(device, batch):
 
 @pytest.mark.parametrize("arch, dtype", [("sm_75", torch.float64), ("sm_90", torch.float32)])
 def test_builds_for_gpus(arch, dtype):
-    for name in (("classify", dtype, 128), ("count",), ("find_offsets",), ("emit", dtype, 128), ("pull_back", dtype, 128)):
+    for name in (
+        ("classify", dtype, 128),
+        ("count",),
+        ("find_offsets",),
+        ("emit", dtype, 128),
+        ("pull_back", dtype, 128),
+    ):
         module._kernels.compile(*name, arch=arch)
 
 

@@ -54,7 +54,9 @@ def demo(
         ),
     ] = None,
     device: Device = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="The picture to write; with --3d, it or the mesh.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The picture to write; with --3d, it or the mesh.")
+    ] = None,
     radius: Annotated[float | None, typer.Option(help="Of the ball query. By default it suits the cloud.")] = None,
     columns: Annotated[int | None, typer.Option(help="The float32 in each row of a .bin, x y z first.", min=3)] = None,
     frames: Annotated[int | None, typer.Option(help="Of the metaballs.", min=1)] = None,

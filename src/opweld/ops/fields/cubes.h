@@ -2,8 +2,8 @@
 // unless it is exact, so no compiler can fuse them and every device gives the same bits.
 //
 // Fields lie end to end, and their points are numbered in that order. A point owns the three edges that leave
-// it along x, y and z, and the cell between them. Each edge that the level crosses has a vertex. Vertices come
-// in the order of their points and then their axes, and faces in the order of their cells.
+// it along x, y and z, and the cell between them. Each edge that the level crosses has a vertex. Vertices
+// come in the order of their points and then their axes, and faces in the order of their cells.
 //
 // The field is read once, for a bit of each value. All counting is done on those bits, a word of 64 points at
 // a time. A book is BOOK words, and a count within a book needs no other.
@@ -78,7 +78,9 @@ struct Grid {
     }
 
     // How many of a word's points are in the fields.
-    OW_INLINE int filled(int word) const { return word < int(size >> 6) ? 64 : word == int(size >> 6) ? size & 63 : 0; }
+    OW_INLINE int filled(int word) const {
+        return word < int(size >> 6) ? 64 : word == int(size >> 6) ? size & 63 : 0;
+    }
 
     // Of a word's points, those that have a next one along each axis.
     OW_INLINE Axes continued(int word) const {
@@ -135,9 +137,9 @@ struct Word {
 
     OW_INLINE Bits with_vertices() const { return edges.x | edges.y | edges.z; }
 
-    // A loop through n edges has n - 2 faces, and Euler's formula counts a cell's loops. That leaves a face for
-    // each inside corner, less two for a side that is all inside, and less four where the inside is a belt
-    // between two opposite corners.
+    // A loop through n edges has n - 2 faces, and Euler's formula counts a cell's loops. That leaves a face
+    // for each inside corner, less two for a side that is all inside, and less four where the inside is a
+    // belt between two opposite corners.
     OW_INLINE Counts<unsigned> count(Bits among) const {
         const Bits* c = corners;
         const Bits in = cells & among;
@@ -166,7 +168,8 @@ struct alignas(16) Quarters {
     Bits of[4];
 };
 
-// Shifted to a point of a quarter, and less that of axis 0, this has the bits of the edges before the point's own.
+// Shifted to a point of a quarter, and less that of axis 0, this has the bits of the edges before the point's
+// own.
 OW_INLINE constexpr Bits stencil(int axis) { return 0x100010001 + (axis > 0) + (axis > 1) * 0x10000; }
 
 // Finds the numbers of vertices. Its points are counted from the start of a book.
@@ -175,7 +178,8 @@ struct Numbering {
     const Counts<int64_t>* before_book;
 
     // For a crossed edge, given the stencil of its axis.
-    OW_INLINE unsigned vertex(int point, Bits axis) const {
+    template <typename Integer>
+    OW_INLINE unsigned vertex(Integer point, Bits axis) const {
         const Bits quarter = quarters[point >> 4];
         return unsigned(before_book[point >> kBookShift].vertices) + unsigned(quarter >> 48) +
                ones(quarter & ((axis << (point & 15)) - stencil(0)));
@@ -199,10 +203,14 @@ struct Index {
           inside(reinterpret_cast<Bits*>(tallies + grid.words)),
           before_book(reinterpret_cast<Counts<int64_t>*>(inside + grid.words)) {}
 
-    OW_INLINE Numbering from_book(int book) const { return {quarters + 4L * BOOK * book, before_book + book}; }
+    OW_INLINE Numbering from_book(int book) const {
+        return {quarters + 4L * BOOK * book, before_book + book};
+    }
 
     // Beyond the fields its bits are arbitrary.
-    OW_INLINE Bits inside_at(unsigned word) const { return inside[word < grid.words - 1u ? word : grid.words - 1u]; }
+    OW_INLINE Bits inside_at(unsigned word) const {
+        return inside[word < grid.words - 1u ? word : grid.words - 1u];
+    }
 
     OW_INLINE Word word_at(int number) const {
         return Word::from(grid, [&](int ahead) { return inside_at(number + ahead); });
@@ -250,7 +258,8 @@ struct Index {
     // The gradient of the value at a book's point, from those of the vertices on its six edges. `grad` has
     // `room` rows.
     template <typename T>
-    OW_INLINE T pull_back(const T* values, T level, int book, int point, const float* grad, unsigned room) const {
+    OW_INLINE T pull_back(const T* values, T level, int book, int point, const float* grad,
+                          unsigned room) const {
         const int64_t number = 64L * BOOK * book + point;
         const Place at = grid.place(number);
         const int steps[6] = {at.x + 1 < grid.width,

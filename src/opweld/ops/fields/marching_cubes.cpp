@@ -1,7 +1,7 @@
 // Marching cubes on the CPU. See cubes.h.
 //
-// Vector comparisons turn the field into bits. Threads then count whole books, and at last write them, visiting
-// only set bits.
+// Vector comparisons turn the field into bits. Threads then count whole books, and at last write them,
+// visiting only set bits.
 #include "../huge_pages.h"
 #include "cubes.h"
 #include "wide.h"
@@ -35,12 +35,14 @@ void classify(const Index& index, const T* values, T level) {
 // Most words are far from the surface, and a vectorised loop finds those that may not be.
 OW_INLINE void find_crossed(const Index& index, const Book& book, Bits* __restrict__ crossed) {
     if (book.end + index.grid.to_corner(6) / 64 >= index.grid.words) {
-        for (int64_t word = book.first; word < book.end; ++word) crossed[word - book.first] = index.word_at(word).crossed();
+        for (int64_t word = book.first; word < book.end; ++word)
+            crossed[word - book.first] = index.word_at(word).crossed();
         return;
     }
     const Bits* inside = index.inside + book.first;
     const Grid grid = index.grid;
-    for (int i = 0; i < BOOK; ++i) crossed[i] = Word::from(grid, [=](int ahead) { return inside[i + ahead]; }).crossed();
+    for (int i = 0; i < BOOK; ++i)
+        crossed[i] = Word::from(grid, [=](int ahead) { return inside[i + ahead]; }).crossed();
 }
 
 Counts<unsigned> count_book(const Index index, const Book book) {
@@ -81,8 +83,8 @@ void count_cpu(const T* values, T level, Grid grid, int64_t* memory) {
     index.header[0] = before.vertices, index.header[1] = before.faces;
 }
 
-void find_offsets_cpu(Grid grid, int64_t* memory, int64_t fields,
-                      int64_t* vertex_offsets, int64_t* face_offsets) {
+void find_offsets_cpu(Grid grid, int64_t* memory, int64_t fields, int64_t* vertex_offsets,
+                      int64_t* face_offsets) {
     const Index index(grid, memory);
     ow::parallel_for(0, fields + 1, 1024, [=](int64_t low, int64_t high) {
         for (int64_t field = low; field < high; ++field) {
@@ -98,7 +100,8 @@ struct Corners {
     Four low, high;
 
     explicit Corners(const Word& word) {
-        __builtin_memcpy(&low, word.corners, sizeof low), __builtin_memcpy(&high, word.corners + 4, sizeof high);
+        __builtin_memcpy(&low, word.corners, sizeof low),
+            __builtin_memcpy(&high, word.corners + 4, sizeof high);
     }
 
     OW_INLINE unsigned at(int bit) const {
@@ -107,8 +110,8 @@ struct Corners {
     }
 };
 
-// Writes the mesh of one book. Short lists of its busy points come first, so that the loops over them are long
-// and have few branches to guess.
+// Writes the mesh of one book. Short lists of its busy points come first, so that the loops over them are
+// long and have few branches to guess.
 template <typename T>
 struct Writer {
     static constexpr int kRoom = 512;
@@ -125,7 +128,7 @@ struct Writer {
     unsigned edges[kRoom + 3 * 64 + 1], faces[kRoom + 5 * 64 + 8];
     int edge_count = 0, face_count = 0;
     // By the five bits of an edge.
-    int steps[24];
+    int64_t steps[24];
     Bits stencils[24];
 
     OW_INLINE void list(const Book& book, int64_t number) {
@@ -192,36 +195,46 @@ struct Writer {
 };
 
 template <typename T>
-void emit_cpu(const T* values, T level, Grid grid, int64_t* memory,
-              const void* table, const int64_t* vertex_offsets, float* vertices, int* faces) {
+void emit_cpu(const T* values, T level, Grid grid, int64_t* memory, const void* table,
+              const int64_t* vertex_offsets, float* vertices, int* faces) {
     const Index index(grid, memory);
     prefer_huge_pages(vertices, 3 * index.header[0] * sizeof(float));
     prefer_huge_pages(faces, 3 * index.header[1] * sizeof(int));
     ow::parallel_for(0, grid.books, kBooksWorthAThread, [=](int64_t low, int64_t high) {
         const Counts<int64_t> before = index.before_book[low];
-        Writer<T> writer = {index, values, level, static_cast<const Case*>(table), vertex_offsets, vertices + 3 * before.vertices, faces + 3 * before.faces};
+        Writer<T> writer = {index,
+                            values,
+                            level,
+                            static_cast<const Case*>(table),
+                            vertex_offsets,
+                            vertices + 3 * before.vertices,
+                            faces + 3 * before.faces};
         for (int code = 0; code < 24; ++code)
-            writer.steps[code] = grid.to_corner(edge_of(code).corner), writer.stencils[code] = stencil(edge_of(code).axis);
+            writer.steps[code] = grid.to_corner(edge_of(code).corner),
+            writer.stencils[code] = stencil(edge_of(code).axis);
         for (int64_t book = low; book < high; ++book)
             if (!index.is_empty(book)) writer.write(Book(grid, book));
     });
 }
 
 template <typename T>
-void pull_back_cpu(const T* values, T level, Grid grid, int64_t* memory,
-                   const float* grad, unsigned room, T* grad_values) {
+void pull_back_cpu(const T* values, T level, Grid grid, int64_t* memory, const float* grad, unsigned room,
+                   T* grad_values) {
     const Index index(grid, memory);
     prefer_huge_pages(grad_values, grid.size * sizeof(T));
-    ow::parallel_for(0, (grid.size - 1) / (64 * BOOK) + 1, kBooksWorthAThread, [=](int64_t low, int64_t high) {
-        for (int number = low; number < high; ++number) {
-            const Book book(grid, number);
-            const int64_t first = 64L * book.first, end = 64L * book.end < grid.size ? 64L * book.end : grid.size;
-            __builtin_memset(grad_values + first, 0, (end - first) * sizeof(T));
-            for (int word = book.first; word < book.end; ++word)
-                for (Bits left = index.near_surface(word); left; left &= left - 1) {
-                    const int point = 64 * (word - book.first) + __builtin_ctzll(left);
-                    grad_values[first + point] = index.pull_back(values, level, number, point, grad, room);
-                }
-        }
-    });
+    ow::parallel_for(0, (grid.size - 1) / (64 * BOOK) + 1, kBooksWorthAThread,
+                     [=](int64_t low, int64_t high) {
+                         for (int number = low; number < high; ++number) {
+                             const Book book(grid, number);
+                             const int64_t first = 64L * book.first,
+                                           end = 64L * book.end < grid.size ? 64L * book.end : grid.size;
+                             __builtin_memset(grad_values + first, 0, (end - first) * sizeof(T));
+                             for (int word = book.first; word < book.end; ++word)
+                                 for (Bits left = index.near_surface(word); left; left &= left - 1) {
+                                     const int point = 64 * (word - book.first) + __builtin_ctzll(left);
+                                     grad_values[first + point] =
+                                         index.pull_back(values, level, number, point, grad, room);
+                                 }
+                         }
+                     });
 }

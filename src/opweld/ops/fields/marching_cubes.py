@@ -19,7 +19,11 @@ from opweld.ops.fields.arguments import TYPES, as_floats, check_level, check_sid
 _BOOK = 256  # words of 64 points that are counted together
 _MOST_VERTICES = 2**31 - 1
 
-_kernels = ow.Module(Path("marching_cubes.cu"), cpu=Path("marching_cubes.cpp"), defines={"BOOK": _BOOK, "UNROLL": 2, "EMIT_THREADS": 1024, "COUNT_BLOCKS": 4})
+_kernels = ow.Module(
+    Path("marching_cubes.cu"),
+    cpu=Path("marching_cubes.cpp"),
+    defines={"BOOK": _BOOK, "UNROLL": 2, "EMIT_THREADS": 1024, "COUNT_BLOCKS": 4},
+)
 
 
 class Fitted(NamedTuple):
@@ -73,7 +77,9 @@ class _Passes:
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool, threads: int, warps: int, counters: int) -> _Passes | None:
+def _plan(
+    shape: torch.Size, dtype: torch.dtype, uses_cuda: bool, threads: int, warps: int, counters: int
+) -> _Passes | None:
     """None if there are no cells."""
     size, sides = shape.numel(), shape[-3:]
     area = sides[1] * sides[2]
