@@ -49,22 +49,23 @@ struct Axes {
     Bits x, y, z;
 };
 
-// For numbers under 2^40 and sides from 2 to 2^24, given 2^64 / side, rounded up.
+// For numbers under 2^40 and sides from 2 to 2^24, given (2^64 - 1) / side.
 OW_INLINE Bits quotient(Bits number, Bits per_side) {
 #ifdef __CUDA_ARCH__
-    return __umul64hi(number, per_side);
+    return __umul64hi(number, per_side + 1);
 #else
-    return static_cast<unsigned __int128>(number) * per_side >> 64;
+    return static_cast<unsigned __int128>(number) * (per_side + 1) >> 64;
 #endif
 }
 
-// As marching_cubes.py fills it. Its limits let an int number a word, or reach from a book to the next slice.
+// The limits in marching_cubes.py let an int number a word, or reach from a book to the next slice.
 struct Grid {
     int64_t size;  // of all the fields
-    Bits per_depth, per_height, per_width;
-    int depth, height, width, area;
-    int words, books;  // with a few points to spare
-    int span;          // the words that a warp writes
+    int depth, height, width;
+    Bits per_depth = ~Bits(0) / depth, per_height = ~Bits(0) / height, per_width = ~Bits(0) / width;
+    int area = height * width;
+    int words = ((size + 32) >> 11 << 5) + 32;  // whole warps of them, with a few points to spare
+    int books = unsigned(words + BOOK - 1) / BOOK;
 
     OW_INLINE int to_corner(int corner) const {
         return (corner & 1) + (corner & 2 ? width : 0) + (corner & 4 ? area : 0);

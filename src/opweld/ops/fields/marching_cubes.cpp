@@ -64,7 +64,8 @@ Counts<unsigned> count_book(const Index index, const Book book) {
 }
 
 template <typename T>
-void count_cpu(const T* values, T level, Grid grid, int64_t* memory) {
+void count_cpu(const T* values, T level, int64_t size, int depth, int height, int width, int64_t* memory) {
+    const Grid grid = {size, depth, height, width};
     const Index index(grid, memory);
     classify(index, values, level);
     ow::parallel_for(0, grid.books, kBooksWorthAThread, [=](int64_t low, int64_t high) {
@@ -83,8 +84,9 @@ void count_cpu(const T* values, T level, Grid grid, int64_t* memory) {
     index.header[0] = before.vertices, index.header[1] = before.faces;
 }
 
-void find_offsets_cpu(Grid grid, int64_t* memory, int64_t fields, int64_t* vertex_offsets,
-                      int64_t* face_offsets) {
+void find_offsets_cpu(int64_t size, int depth, int height, int width, int64_t* memory, int64_t fields,
+                      int64_t* vertex_offsets, int64_t* face_offsets) {
+    const Grid grid = {size, depth, height, width};
     const Index index(grid, memory);
     ow::parallel_for(0, fields + 1, 1024, [=](int64_t low, int64_t high) {
         for (int64_t field = low; field < high; ++field) {
@@ -100,8 +102,8 @@ struct Corners {
     Four low, high;
 
     explicit Corners(const Word& word) {
-        __builtin_memcpy(&low, word.corners, sizeof low),
-            __builtin_memcpy(&high, word.corners + 4, sizeof high);
+        __builtin_memcpy(&low, word.corners, sizeof low);
+        __builtin_memcpy(&high, word.corners + 4, sizeof high);
     }
 
     OW_INLINE unsigned at(int bit) const {
@@ -127,7 +129,7 @@ struct Writer {
     // Each has a point's place in the book from bit 16 on. Below is an axis, or a face of a Case.
     unsigned edges[kRoom + 3 * 64 + 1], faces[kRoom + 5 * 64 + 8];
     int edge_count = 0, face_count = 0;
-    // By the five bits of an edge.
+    // By the five bits of an edge. The first eight steps lead to a cell's corners.
     int64_t steps[24];
     Bits stencils[24];
 
@@ -195,8 +197,9 @@ struct Writer {
 };
 
 template <typename T>
-void emit_cpu(const T* values, T level, Grid grid, int64_t* memory, const void* table,
-              const int64_t* vertex_offsets, float* vertices, int* faces) {
+void emit_cpu(const T* values, T level, int64_t size, int depth, int height, int width, int64_t* memory,
+              const void* table, const int64_t* vertex_offsets, float* vertices, int* faces) {
+    const Grid grid = {size, depth, height, width};
     const Index index(grid, memory);
     prefer_huge_pages(vertices, 3 * index.header[0] * sizeof(float));
     prefer_huge_pages(faces, 3 * index.header[1] * sizeof(int));
@@ -209,32 +212,32 @@ void emit_cpu(const T* values, T level, Grid grid, int64_t* memory, const void* 
                             vertex_offsets,
                             vertices + 3 * before.vertices,
                             faces + 3 * before.faces};
-        for (int code = 0; code < 24; ++code)
-            writer.steps[code] = grid.to_corner(edge_of(code).corner),
+        for (int code = 0; code < 24; ++code) {
+            writer.steps[code] = grid.to_corner(edge_of(code).corner);
             writer.stencils[code] = stencil(edge_of(code).axis);
+        }
         for (int64_t book = low; book < high; ++book)
             if (!index.is_empty(book)) writer.write(Book(grid, book));
     });
 }
 
 template <typename T>
-void pull_back_cpu(const T* values, T level, Grid grid, int64_t* memory, const float* grad, unsigned room,
-                   T* grad_values) {
+void pull_back_cpu(const T* values, T level, int64_t size, int depth, int height, int width, int64_t* memory,
+                   const float* grad, unsigned room, T* grad_values) {
+    const Grid grid = {size, depth, height, width};
     const Index index(grid, memory);
-    prefer_huge_pages(grad_values, grid.size * sizeof(T));
-    ow::parallel_for(0, (grid.size - 1) / (64 * BOOK) + 1, kBooksWorthAThread,
-                     [=](int64_t low, int64_t high) {
-                         for (int number = low; number < high; ++number) {
-                             const Book book(grid, number);
-                             const int64_t first = 64L * book.first,
-                                           end = 64L * book.end < grid.size ? 64L * book.end : grid.size;
-                             __builtin_memset(grad_values + first, 0, (end - first) * sizeof(T));
-                             for (int word = book.first; word < book.end; ++word)
-                                 for (Bits left = index.near_surface(word); left; left &= left - 1) {
-                                     const int point = 64 * (word - book.first) + __builtin_ctzll(left);
-                                     grad_values[first + point] =
-                                         index.pull_back(values, level, number, point, grad, room);
-                                 }
-                         }
-                     });
+    prefer_huge_pages(grad_values, size * sizeof(T));
+    const int64_t filled_books = (size - 1) / (64 * BOOK) + 1;
+    ow::parallel_for(0, filled_books, kBooksWorthAThread, [=](int64_t low, int64_t high) {
+        for (int number = low; number < high; ++number) {
+            const Book book(grid, number);
+            const int64_t first = 64L * book.first, end = 64L * book.end < size ? 64L * book.end : size;
+            __builtin_memset(grad_values + first, 0, (end - first) * sizeof(T));
+            for (int word = book.first; word < book.end; ++word)
+                for (Bits left = index.near_surface(word); left; left &= left - 1) {
+                    const int point = 64 * (word - book.first) + __builtin_ctzll(left);
+                    grad_values[first + point] = index.pull_back(values, level, number, point, grad, room);
+                }
+        }
+    });
 }

@@ -1,8 +1,8 @@
 // Marching cubes in three launches. See cubes.h.
 //
 // Only `classify` reads the whole field, as a flat stream. `count` works on its bits, and tells the host how
-// large the mesh is. `emit` deals the busy points out evenly to a warp's lanes, and looks the numbers of their
-// faces' vertices up in what `count` left, so nothing is sorted and no vertex is made twice.
+// large the mesh is. `emit` deals the busy points out evenly to a warp's lanes, and looks the numbers of
+// their faces' vertices up in what `count` left, so nothing is sorted and no vertex is made twice.
 #include "../occupancy.h"
 #include "cubes.h"
 #include "warp.h"
@@ -15,19 +15,41 @@ struct alignas(16) Four {
     T at[4];
 };
 
+// Leaves the cache to the bits.
+template <typename T>
+__device__ __forceinline__ Four<T> read_once(const T* from) {
+#if STREAM & 1
+    uint4 parts[sizeof(T) / 4];
+    for (int i = 0; i < sizeof(T) / 4; ++i) parts[i] = __ldcs(reinterpret_cast<const uint4*>(from) + i);
+    Four<T> four;
+    memcpy(&four, parts, sizeof four);
+    return four;
+#else
+    return *reinterpret_cast<const Four<T>*>(from);
+#endif
+}
+template <typename T>
+__device__ __forceinline__ void put(T* to, T x) {
+#if STREAM & 2
+    __stcs(to, x);
+#else
+    *to = x;
+#endif
+}
+
 // A warp owns 1,024 points. Each lane has 32 values in flight, then trades bits until it holds 32 in a row.
 template <typename T, int Threads>
-__global__ void __launch_bounds__(Threads) classify(const T* values, T level, Grid grid, int64_t* memory) {
-    const Index index(grid, memory);
-    const int64_t size = grid.size, warp = own_word() >> 5;
+__global__ void __launch_bounds__(Threads) classify(const T* values, T level, int64_t size, int64_t* memory) {
+    const Index index({size, 2, 2, 2}, memory);  // the sides do not matter here
+    const int64_t warp = own_word() >> 5;
     const int lane = threadIdx.x % 32;
-    if (16 * warp >= grid.words) return;
+    if (16 * warp >= index.grid.words) return;
     if (own_word() == 0) index.header[2] = 0;
 
     const int64_t first = 1024 * warp + 4 * lane;
     Four<T> loaded[8];
     if (1024 * warp + 1024 <= size) {
-        for (int i = 0; i < 8; ++i) loaded[i] = *reinterpret_cast<const Four<T>*>(values + first + 128 * i);
+        for (int i = 0; i < 8; ++i) loaded[i] = read_once(values + first + 128 * i);
     } else {
 #pragma unroll
         for (int i = 0; i < 32; ++i)
@@ -40,7 +62,8 @@ __global__ void __launch_bounds__(Threads) classify(const T* values, T level, Gr
     reinterpret_cast<unsigned*>(index.inside)[32 * warp + lane % 8 * 4 + lane / 8] = transposed(inside);
 }
 
-// Each warp of a block brings a count, and gets the sum over the warps before it. `all` gets the sum over all.
+// Each warp of a block brings a count, and gets the sum over the warps before it. `all` gets the sum over
+// all.
 template <typename Number>
 __device__ __forceinline__ Counts<Number> before_warp(Counts<Number> own, Counts<Number>& all) {
     __shared__ Counts<Number> of_warp[BOOK / 32];
@@ -63,7 +86,8 @@ __device__ __forceinline__ Counts<unsigned> count_book(const Index& index, int b
     const unsigned both = own.vertices | own.faces << 16, through = warp_scan(both);
     const Counts<unsigned> before = before_warp<unsigned>({through & 0xffff, through >> 16}, all);
     if (number < index.grid.words)
-        index.note(number, word, {before.vertices + (through - both & 0xffff), before.faces + (through - both >> 16)});
+        index.note(number, word,
+                   {before.vertices + (through - both & 0xffff), before.faces + (through - both >> 16)});
     return all;
 }
 
@@ -84,20 +108,36 @@ __device__ __forceinline__ void add_up_books(const Index& index, Tickets to) {
     sum = before_warp<int64_t>({warp_sum(sum.vertices), warp_sum(sum.faces)}, all);
     if (threadIdx.x == 0) {
         index.before_book[books] = all, index.header[0] = all.vertices, index.header[1] = all.faces;
-        if (to.vertices_box) *reinterpret_cast<volatile int64_t*>(to.vertices_box) = to.vertices_stamp + all.vertices;
+        if (to.vertices_box)
+            *reinterpret_cast<volatile int64_t*>(to.vertices_box) = to.vertices_stamp + all.vertices;
         if (to.faces_box) *reinterpret_cast<volatile int64_t*>(to.faces_box) = to.faces_stamp + all.faces;
     }
-    for (int book = first + lane; book - lane < end; book += 32) {
-        const Counts<int64_t> own = book < end ? index.before_book[book] : Counts<int64_t>{};
-        const int vertices = warp_scan(int(own.vertices)), faces = warp_scan(int(own.faces));
-        if (book < end) index.before_book[book] = {sum.vertices + vertices - own.vertices, sum.faces + faces - own.faces};
-        sum.vertices += __shfl_sync(kAll, vertices, 31), sum.faces += __shfl_sync(kAll, faces, 31);
+    constexpr int kInFlight = 4;
+    for (int book = first + lane; book - lane < end;) {
+        Counts<int> own[kInFlight];
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) {
+            const Counts<int64_t> wide =
+                book + 32 * i < end ? index.before_book[book + 32 * i] : Counts<int64_t>{};
+            own[i] = {int(wide.vertices), int(wide.faces)};
+        }
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i, book += 32) {
+            const int vertices = warp_scan(own[i].vertices), faces = warp_scan(own[i].faces);
+            if (book < end)
+                index.before_book[book] = {sum.vertices + vertices - own[i].vertices,
+                                           sum.faces + faces - own[i].faces};
+            sum.vertices += __shfl_sync(kAll, vertices, 31), sum.faces += __shfl_sync(kAll, faces, 31);
+        }
     }
 }
 
 // A block owns a book at a time. The last block to finish adds them up.
-__global__ void __launch_bounds__(BOOK, COUNT_BLOCKS) count(Grid grid, int64_t* memory, int64_t vertices_box,
-          int64_t vertices_stamp, int64_t faces_box, int64_t faces_stamp) {
+__global__ void __launch_bounds__(BOOK, COUNT_BLOCKS)
+    count(int64_t size, int depth, int height, int width, Bits per_depth, Bits per_height, Bits per_width,
+          int64_t* memory, int64_t vertices_box, int64_t vertices_stamp, int64_t faces_box,
+          int64_t faces_stamp) {
+    const Grid grid = {size, depth, height, width, per_depth, per_height, per_width};
     const Index index(grid, memory);
     for (int book = blockIdx.x; book < grid.books; book += gridDim.x) {
         const Counts<unsigned> all = count_book(index, book);
@@ -109,13 +149,17 @@ __global__ void __launch_bounds__(BOOK, COUNT_BLOCKS) count(Grid grid, int64_t* 
         is_last = atomicAdd(reinterpret_cast<Bits*>(index.header + 2), Bits(1)) == gridDim.x - 1;
         if (is_last) __threadfence();
     }
-    if (__syncthreads_or(is_last)) add_up_books(index, {vertices_box, vertices_stamp, faces_box, faces_stamp});
+    if (__syncthreads_or(is_last))
+        add_up_books(index, {vertices_box, vertices_stamp, faces_box, faces_stamp});
 }
 
 // A thread for each field, and one for the end.
-__global__ void find_offsets(Grid grid, int64_t* memory, int64_t fields, int64_t* vertex_offsets, int64_t* face_offsets) {
+__global__ void find_offsets(int64_t size, int depth, int height, int width, Bits per_depth, Bits per_height,
+                             Bits per_width, int64_t* memory, int64_t fields, int64_t* vertex_offsets,
+                             int64_t* face_offsets) {
     const int64_t field = own_word();
     if (field > fields) return;
+    const Grid grid = {size, depth, height, width, per_depth, per_height, per_width};
     const Counts<int64_t> before = Index(grid, memory).before(field * grid.depth * grid.area);
     vertex_offsets[field] = before.vertices, face_offsets[field] = before.faces;
 }
@@ -146,8 +190,9 @@ __device__ __forceinline__ void deal(Bits own, Visit visit) {
 
 // What a warp gathers for 32 points, so that it can store numbers that lie side by side.
 struct Stage {
-    uint2 edges[24];         // by the five bits of an edge: the step to its point, and the low half of its stencil
-    // As in a Case, then the lane from bit 16, and its point from bit 21. The last 32 take what is not wanted.
+    uint2 edges[24];  // by the five bits of an edge: the step to its point, and the low half of its stencil
+    // As in a Case, then the lane from bit 16, and its point from bit 21. The last 32 take what is not
+    // wanted.
     unsigned faces[32 * 6];
     unsigned first_of_field[32];
     float coordinates[32 * 9];
@@ -171,28 +216,32 @@ __device__ __forceinline__ void write_faces(const Stage& stage, int count, Numbe
         }
 #pragma unroll
         for (int i = 0; i < kUnroll; ++i)
-            if (f + 10 * i < count) faces[30 * i] = numbers[i];
+            if (f + 10 * i < count) put<int>(faces + 30 * i, numbers[i]);
     }
 }
 
 // A warp owns `span` words, a power of two up to 32, and a lane one busy point at a time.
 template <typename T, int Threads>
 __global__ void __launch_bounds__(Threads, EMIT_THREADS / Threads)
-    emit(const T* __restrict__ values, T level, Grid grid, int64_t* __restrict__ memory, const void* __restrict__ table,
-         const int64_t* __restrict__ vertex_offsets, float* __restrict__ vertices, int* __restrict__ faces) {
+    emit(const T* __restrict__ values, T level, int64_t size, int depth, int height, int width,
+         Bits per_depth, Bits per_height, Bits per_width, int64_t* __restrict__ memory,
+         const void* __restrict__ table, const int64_t* __restrict__ vertex_offsets,
+         float* __restrict__ vertices, int* __restrict__ faces, int span) {
     __shared__ Stage stages[Threads / 32];
     Stage& stage = stages[threadIdx.x / 32];
+    const Grid grid = {size, depth, height, width, per_depth, per_height, per_width};
     const Index index(grid, memory);
-    const int lane = threadIdx.x % 32, word = (blockIdx.x * (Threads / 32) + threadIdx.x / 32) * grid.span;
+    const int lane = threadIdx.x % 32, word = (blockIdx.x * (Threads / 32) + threadIdx.x / 32) * span;
     const int book = unsigned(word) / BOOK;
     if (word >= grid.words || index.is_empty(book)) return;
-    const Tally tally = lane < grid.span ? index.tallies[word + lane] : Tally{};
+    const Tally tally = lane < span ? index.tallies[word + lane] : Tally{};
     if (!__any_sync(kAll, tally.busy != 0)) return;
     vertices += 3 * (index.before_book[book].vertices + __shfl_sync(kAll, tally.before.vertices, 0));
     faces += 3 * (index.before_book[book].faces + __shfl_sync(kAll, tally.before.faces, 0));
     values += 64L * word;
     const unsigned* bits = reinterpret_cast<const unsigned*>(index.inside + word);
-    if (lane < 24) stage.edges[lane] = make_uint2(grid.to_corner(edge_of(lane).corner), stencil(edge_of(lane).axis));
+    if (lane < 24)
+        stage.edges[lane] = make_uint2(grid.to_corner(edge_of(lane).corner), stencil(edge_of(lane).axis));
 
     deal(tally.busy, [&](unsigned point, bool is_real) {
         const Place at = grid.place(64L * word + point);
@@ -215,14 +264,17 @@ __global__ void __launch_bounds__(Threads, EMIT_THREADS / Threads)
             high[axis] = crossed[axis] ? values[point + steps[axis]] : 0;
         }
         const unsigned both = crossed[0] + crossed[1] + crossed[2] + (found.count << 16);
-        const unsigned through = warp_scan(both), before = through - both, all = __shfl_sync(kAll, through, 31);
+        const unsigned through = warp_scan(both), before = through - both,
+                       all = __shfl_sync(kAll, through, 31);
 
 #pragma unroll
         for (int i = 0; i < 5; ++i)
-            stage.faces[i < found.count ? (before >> 16) + i : 32 * 5 + lane] = found.faces[i] | lane << 16 | point << 21;
+            stage.faces[i < found.count ? (before >> 16) + i : 32 * 5 + lane] =
+                found.faces[i] | lane << 16 | point << 21;
         if (vertex_offsets) stage.first_of_field[lane] = vertex_offsets[at.field];
         __syncwarp();
-        write_faces(stage, all >> 16, index.from_book(book), 64 * (word - book * BOOK), vertex_offsets, faces);
+        write_faces(stage, all >> 16, index.from_book(book), 64 * (word - book * BOOK), vertex_offsets,
+                    faces);
         faces += 3 * (all >> 16);
 
         float* to = stage.coordinates + 3 * (before & 0xffff);
@@ -233,7 +285,7 @@ __global__ void __launch_bounds__(Threads, EMIT_THREADS / Threads)
         const int coordinates = 3 * (all & 0xffff);
 #pragma unroll
         for (int i = 0; i < 9; ++i)
-            if (32 * i + lane < coordinates) (vertices + lane)[32 * i] = stage.coordinates[32 * i + lane];
+            if (32 * i + lane < coordinates) put(vertices + lane + 32 * i, stage.coordinates[32 * i + lane]);
         vertices += coordinates;
     });
 }
@@ -241,18 +293,23 @@ __global__ void __launch_bounds__(Threads, EMIT_THREADS / Threads)
 // A warp owns `span` words, and clears their gradient. Then a lane takes one point beside the surface at a
 // time and gathers its whole gradient, so there are no atomics.
 template <typename T, int Threads>
-__global__ void __launch_bounds__(Threads) pull_back(const T* __restrict__ values, T level, Grid grid, int64_t* __restrict__ memory,
-                          const float* __restrict__ grad, unsigned room, T* __restrict__ grad_values) {
+__global__ void __launch_bounds__(Threads)
+    pull_back(const T* __restrict__ values, T level, int64_t size, int depth, int height, int width,
+              Bits per_depth, Bits per_height, Bits per_width, int64_t* __restrict__ memory,
+              const float* __restrict__ grad, unsigned room, T* __restrict__ grad_values, int span) {
+    const Grid grid = {size, depth, height, width, per_depth, per_height, per_width};
     const Index index(grid, memory);
-    const int lane = threadIdx.x % 32, word = (blockIdx.x * (Threads / 32) + threadIdx.x / 32) * grid.span;
+    const int lane = threadIdx.x % 32, word = (blockIdx.x * (Threads / 32) + threadIdx.x / 32) * span;
     if (64L * word >= grid.size) return;
-    const Bits near = lane < grid.span ? index.near_surface(word + lane) : 0;
-    const int book = unsigned(word) / BOOK, count = min(int64_t(64) * grid.span, grid.size - int64_t(64) * word);
+    const Bits near = lane < span ? index.near_surface(word + lane) : 0;
+    const int book = unsigned(word) / BOOK, count = min(int64_t(64) * span, grid.size - int64_t(64) * word);
     grad_values += 64L * word;
     for (int i = lane; i < count / 4; i += 32) reinterpret_cast<Four<T>*>(grad_values)[i] = {};
     if (lane < count % 4) grad_values[count - 1 - lane] = 0;
     __syncwarp();
     deal(near, [&](int point, bool is_real) {
-        if (is_real) grad_values[point] = index.pull_back(values, level, book, 64 * (word - book * BOOK) + point, grad, room);
+        if (is_real)
+            grad_values[point] =
+                index.pull_back(values, level, book, 64 * (word - book * BOOK) + point, grad, room);
     });
 }

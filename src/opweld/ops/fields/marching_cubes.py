@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ _MOST_VERTICES = 2**31 - 1
 _kernels = ow.Module(
     Path("marching_cubes.cu"),
     cpu=Path("marching_cubes.cpp"),
-    defines={"BOOK": _BOOK, "UNROLL": 2, "EMIT_THREADS": 1024, "COUNT_BLOCKS": 4},
+    defines={"BOOK": _BOOK, "UNROLL": 2, "EMIT_THREADS": 1280, "COUNT_BLOCKS": 5, "STREAM": 3},
 )
 
 
@@ -54,19 +53,10 @@ def _table(device: torch.device) -> torch.Tensor:
     return torch.tensor(cube_cases.table(), dtype=torch.int16, device=device)
 
 
-class _Grid(ctypes.Structure):
-    """See cubes.h."""
-
-    _fields_ = (
-        ("size", ctypes.c_int64),
-        *((name, ctypes.c_uint64) for name in ("per_depth", "per_height", "per_width")),
-        *((name, ctypes.c_int32) for name in ("depth", "height", "width", "area", "words", "books", "span")),
-    )
-
-
 @dataclass(frozen=True, slots=True)
 class _Passes:
-    grid: _Grid
+    grid: tuple[int, ...]
+    """The first fields of `Grid` in cubes.h. A launch takes numbers much faster than a struct."""
     scratch: int
     """In int64s."""
     count: Callable[..., None]
@@ -74,6 +64,8 @@ class _Passes:
     emit: Callable[..., None]
     pull_back: Callable[..., None]
     classify: Callable[..., None] | None = None
+    span: tuple[int, ...] = ()
+    """The words that a warp owns: a last argument, on a GPU."""
 
 
 @functools.lru_cache(maxsize=64)
@@ -82,29 +74,28 @@ def _plan(
 ) -> _Passes | None:
     """None if there are no cells."""
     size, sides = shape.numel(), shape[-3:]
-    area = sides[1] * sides[2]
     check_sides(*sides)
     if not size or 1 in sides:
         return None
-    if area > 2**30 or size > 2**36:
+    if sides[1] * sides[2] > 2**30 or size > 2**36:
         raise ValueError(f"marching_cubes takes up to 2^30 values a slice and 2^36 in all, got {list(shape)}")
     words = (size + 32) // 2048 * 32 + 32
     books = -(-words // _BOOK)
-    span = min(1 << (words // warps).bit_length(), 32)
-    grid = _Grid(size, *(-(-(2**64) // side) for side in sides), *sides, area, words, books, span)
     scratch = 6 + 7 * words + 2 * books
     if not uses_cuda:
         count, emit, pull_back = (_kernels[f"{name}_cpu", dtype] for name in ("count", "emit", "pull_back"))
-        return _Passes(grid, scratch, count, _kernels.find_offsets_cpu, emit, pull_back)
+        return _Passes((size, *sides), scratch, count, _kernels.find_offsets_cpu, emit, pull_back)
+    span = min(1 << (words // warps).bit_length(), 32)
     a_warp_a_span = -(-32 * words // span // threads), threads
     return _Passes(
-        grid,
+        (size, *sides, *((2**64 - 1) // side for side in sides)),
         scratch,
         _kernels.count[min(books, counters), _BOOK],
         _kernels.find_offsets[shape[:-3].numel() // threads + 1, threads],
         _kernels["emit", dtype, threads][a_warp_a_span],
         _kernels["pull_back", dtype, threads][a_warp_a_span],
         _kernels["classify", dtype, threads][-(-2 * words // threads), threads],
+        (span,),
     )
 
 
@@ -117,10 +108,10 @@ def _counted(field: torch.Tensor, level: float, plan: _Passes, *tickets: tuple[i
     """The `Index` of cubes.h. A GPU posts the numbers of vertices and faces to the two tickets."""
     index = field.new_empty(plan.scratch, dtype=torch.int64)
     if plan.classify:
-        plan.classify(field, level, plan.grid, index)
-        plan.count(plan.grid, index, *tickets[0], *tickets[1])
+        plan.classify(field, level, plan.grid[0], index)
+        plan.count(*plan.grid, index, *tickets[0], *tickets[1])
     else:
-        plan.count(field, level, plan.grid, index)
+        plan.count(field, level, *plan.grid, index)
     return index
 
 
@@ -133,8 +124,8 @@ def _mesh(field: torch.Tensor, level: float, plan: _Passes | None, *offsets: tor
     tickets = mailbox.ticket(field), mailbox.ticket(field)
     index = _counted(field, level, plan, *tickets)
     if offsets:
-        plan.find_offsets(plan.grid, index, len(field), *offsets)
-    arguments = (field, level, plan.grid, index, _table(field.device), offsets[0] if offsets else None)
+        plan.find_offsets(*plan.grid, index, len(field), *offsets)
+    arguments = (field, level, *plan.grid, index, _table(field.device), offsets[0] if offsets else None)
     V, F = mailbox.collect(tickets[0], index, 0), mailbox.collect(tickets[1], index, 1)
     if V > _MOST_VERTICES:
         raise ValueError(
@@ -143,7 +134,7 @@ def _mesh(field: torch.Tensor, level: float, plan: _Passes | None, *offsets: tor
         )
     vertices, faces = field.new_empty((V, 3), dtype=torch.float32), field.new_empty((F, 3), dtype=torch.int32)
     if V:
-        plan.emit(*arguments, vertices, faces)
+        plan.emit(*arguments, vertices, faces, *plan.span)
     return vertices, faces
 
 
@@ -188,5 +179,5 @@ def _pull_back(
         return torch.zeros_like(field)
     index = _counted(field, level, plan, mailbox.NO_TICKET, mailbox.NO_TICKET)
     out = torch.empty_like(field)
-    plan.pull_back(field, level, plan.grid, index, grad, V, out)
+    plan.pull_back(field, level, *plan.grid, index, grad, V, out, *plan.span)
     return out
