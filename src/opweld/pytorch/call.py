@@ -57,6 +57,23 @@ def generate(signature: Signature, public: Any, route: Callable[..., Any]) -> An
     return function
 
 
+def flat_arguments(signature: Signature, /, *args: Any, **kwargs: Any) -> list[Any]:
+    """From arguments as the user gives them, to those that the op's kernel would get."""
+
+    def take(*flat: Any) -> None:
+        raise _Flat(argument_types.checked(signature, flat))
+
+    try:
+        generate(signature, None, take)(None, *args, **kwargs)
+    except _Flat as taken:
+        arguments: list[Any] = taken.args[0]
+    return arguments
+
+
+class _Flat(Exception):
+    """Carries the flat arguments out of an op's `__call__`."""
+
+
 def _traced(signature: Signature, argument: Tensor | Scalar) -> str:
     if argument.kind not in NUMBERS:
         return argument.name

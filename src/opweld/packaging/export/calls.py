@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ import torch
 
 from opweld.errors import Error
 from opweld.kernels.user_warning import warn
-from opweld.pytorch import argument_types, call, handles, private
+from opweld.pytorch import call, handles, private
 from opweld.pytorch.forward.native import Declared
 from opweld.pytorch.handles import Op
 from opweld.pytorch.ragged.array import Ragged
@@ -141,12 +142,8 @@ def _watching(note: Callable[[Op, Arguments], None]) -> Iterator[None]:
         yield
 
 
-def _apply(function: Callable[..., Any], example: Any) -> None:
-    function(**example) if isinstance(example, Mapping) else function(*example)
-
-
-class _Flat(Exception):
-    """Carries the flat arguments out of an op's `__call__`."""
+def _apply(function: Callable[..., Any], example: Any) -> Any:
+    return function(**example) if isinstance(example, Mapping) else function(*example)
 
 
 class _Calls:
@@ -155,16 +152,9 @@ class _Calls:
         self.foreign: dict[str, None] = {}
 
     def add_op(self, op: Op, examples: Sequence[Any]) -> None:
-        def take(*flat: Any) -> None:
-            raise _Flat(argument_types.checked(op._definition.signature, flat))
-
         self.found.setdefault(op, [])
-        flatten = call.generate(op._definition.signature, None, take)
         for example in examples:
-            try:
-                _apply(lambda *args, **kwargs: flatten(None, *args, **kwargs), example)
-            except _Flat as taken:
-                self._add(op, taken.args[0])
+            self._add(op, _apply(functools.partial(call.flat_arguments, op._definition.signature), example))
 
     def add_function(self, function: Callable[..., Any], examples: Sequence[Any], is_again: bool = False) -> None:
         copies, before = _copied(examples), handles.defined().keys()

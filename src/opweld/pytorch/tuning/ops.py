@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from opweld.kernels.user_warning import warn
-from opweld.pytorch import argument_types, call, devices, private
+from opweld.pytorch import call, devices, private
 from opweld.pytorch.tensors import bind, given_tensors, map_tensors, unpack
 from opweld.pytorch.tuning import rehearsal
 from opweld.pytorch.tuning.rehearsal import Rehearsal, Tensors
@@ -62,19 +62,7 @@ def choose(forward: Candidates, arguments: Sequence[Any]) -> tuple[tuple[int, ..
 
 def case_of(forward: Candidates, args: Sequence[Any], kwargs: dict[str, Any]) -> OpCase:
     """From arguments as the user gives them."""
-
-    def take(*flat: Any) -> None:
-        raise _Flat(argument_types.checked(forward.signature, flat))
-
-    try:
-        call.generate(forward.signature, None, take)(None, *args, **kwargs)
-    except _Flat as taken:
-        arguments = taken.args[0]
-    return OpCase(forward, arguments)
-
-
-class _Flat(Exception):
-    """Carries the flat arguments out of an op's `__call__`."""
+    return OpCase(forward, call.flat_arguments(forward.signature, *args, **kwargs))
 
 
 class OpCase:
