@@ -67,7 +67,7 @@ def _resolved(item: Any) -> Any:
         return handles.handle(name)
     if not callable(item) and not isinstance(item, torch.export.ExportedProgram):
         raise TypeError(
-            f"ops is an op, an ExportedProgram, a function that calls ops, or a list of those; got {type(item).__name__}"
+            f"ops is an op, an ExportedProgram, a function that calls ops, or a list; got {type(item).__name__}"
         )
     return item
 
