@@ -82,7 +82,7 @@ def test_ragged_batches(target, route, batch, k):
 
 @pytest.mark.parametrize(("target", "route"), ROUTES)
 @pytest.mark.parametrize(
-    "k", [*(pytest.param(k, marks=pytest.mark.long) for k in (4, 32, 33, 64, 65, 128, 256, 257)), 200, 600]
+    "k", [*(pytest.param(k, marks=pytest.mark.long) for k in (4, 32, 33, 64, 65, 128, 200, 256, 257)), 600]
 )
 def test_any_k(target, route, k):
     batch = [cloud_and_queries("lattice", 1100, 9), cloud_and_queries("not finite", 500, 5)]

@@ -49,9 +49,28 @@ struct Share {
     }
 };
 
+// Each lane offers its nearest point of a tile, then the next, until no lane's would get in.
+template <int Rows>
+__device__ __forceinline__ void offer_nearest_first(Shortlist<Rows>& list, const float (&sums)[4],
+                                                    int first) {
+    uint32_t left[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) left[i] = __float_as_uint(sums[i]);
+#pragma unroll 1
+    while (true) {
+        const uint32_t least = min(min(left[0], left[1]), min(left[2], left[3]));
+        const int nearest = left[0] == least ? 0 : left[1] == least ? 1 : left[2] == least ? 2 : 3;
+        const Key key = {uint32_t(first + 32 * nearest + warp::lane()), least};
+        if (!__any_sync(warp::kAll, key < list.bar())) return;
+        list.offer(key);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) left[i] = i == nearest ? kInfinityBits : left[i];
+    }
+}
+
 // gridDim.y blocks share a cloud's points, and each writes a part's results: [total, gridDim.y, k].
 template <int Rows>
-__global__ void __launch_bounds__(kBlock, 2)
+__global__ void __launch_bounds__(kBlock, Rows == 1 ? 3 : 2)
     scan_tiles(const float* points, const int64_t* bounds, int size, const float* queries,
                const int64_t* query_bounds, int query_size, int count, int k, float* dist2, int* idx,
                int dims) {
@@ -112,11 +131,11 @@ __global__ void __launch_bounds__(kBlock, 2)
 #pragma unroll 1
             for (int j = 0; j < mine; ++j) {
                 Shortlist<Rows> list = lists[j];
+                offer_nearest_first(list, sums[0], first);
 #pragma unroll
-                for (int i = 0; i < kOwnPoints; ++i) {
-                    list.offer(Key::of(sums[0][i], first + 32 * i + warp::lane()));
+                for (int later = 1; later < kOwnQueries; ++later) {
 #pragma unroll
-                    for (int later = 1; later < kOwnQueries; ++later) sums[later - 1][i] = sums[later][i];
+                    for (int i = 0; i < kOwnPoints; ++i) sums[later - 1][i] = sums[later][i];
                 }
                 lists[j] = list;
             }
