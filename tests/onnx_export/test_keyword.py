@@ -54,7 +54,7 @@ def weigh(x, n, B):
 
 
 def _halved(x, times):
-    return ow.onnx_loop(times, lambda i, x, two: x / two + i, [x], [torch.tensor(2.0)])[0]
+    return ow.onnx_loop(times, lambda i, x, two: x / two + i * torch.tensor(1.0), [x], [torch.tensor(2.0)])[0]
 
 
 @ow.op("exported::halve(float32[...] x, int times) -> float32[...] out", onnx=_halved)

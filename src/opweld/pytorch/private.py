@@ -13,6 +13,7 @@ import importlib
 import operator
 import sys
 import traceback
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -440,6 +441,18 @@ def add_onnx_node(kind: str, *inputs: Any, **attributes: Any) -> Sequence[Any]:
 def while_loop() -> Any:
     """The op behind `torch.while_loop`, which takes what the body reads as arguments and so needs no Dynamo."""
     return _need("torch._higher_order_ops.while_loop", "while_loop_op")
+
+
+@functools.cache
+def allow_bare_outputs() -> None:
+    """The exporter of torch 2.10 takes a graph's output for a tuple, and that of a loop's condition is none."""
+    core, handle = importlib.import_module(f"{_EXPORTER}._core"), _need(f"{_EXPORTER}._core", "_handle_output_node")
+
+    def handle_either(node: Any, *arguments: Any, **keywords: Any) -> Any:
+        is_bare = isinstance(node.args[0], torch.fx.Node)
+        return handle(types.SimpleNamespace(args=(node.args,)) if is_bare else node, *arguments, **keywords)
+
+    vars(core)["_handle_output_node"] = handle_either
 
 
 def graph_tracer() -> Any:

@@ -37,5 +37,8 @@ def _rule(
     from opweld.pytorch.onnx import translations  # which needs the exporter's own packages
 
     translations.add_to(registry)
-    with mode, translations.constants_inline():
-        return stand_in(signature.complete(tuple(given)))
+    with mode:
+        results = stand_in(signature.complete(tuple(given)))
+    tracer = private.graph_tracer()
+    translations.inline_constants(tracer.graph, tracer.root)
+    return results

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -33,6 +31,8 @@ def add_to(registry: Any) -> None:
     constant = torch.ops._opweld.constant.default
     if registry.is_registered(constant):
         return
+    if not registry.is_registered(private.while_loop()):
+        private.allow_bare_outputs()
     lacking = {constant: _as_constant, private.while_loop(): _as_loop, torch.ops.aten.sym_stride.int: _as_stride}
     for op, translation in lacking.items():
         if not registry.is_registered(op):
@@ -40,19 +40,22 @@ def add_to(registry: Any) -> None:
     repairs.add_to(registry)
 
 
-@contextlib.contextmanager
-def constants_inline() -> Iterator[None]:
-    """The program has no place for a new tensor by now, so each that is traced within becomes a call."""
-    tracer = private.graph_tracer()
-    before = next(reversed(tracer.graph.nodes), None)
-    yield
-    for node in itertools.takewhile(lambda node: node is not before, reversed(tracer.graph.nodes)):
-        tensor = getattr(tracer.root, node.target, None) if node.op == "get_attr" else None
-        if isinstance(tensor, torch.Tensor):
+def inline_constants(graph: torch.fx.Graph, root: torch.nn.Module) -> None:
+    """The program has no place for a new tensor by now, so each becomes a call. `root` holds the graph's."""
+    for node in graph.find_nodes(op="get_attr"):
+        held = getattr(root, node.target, None)
+        if isinstance(held, torch.fx.GraphModule) and held.graph.find_nodes(op="get_attr"):
+            inline_constants(held.graph, held)
+            held.recompile()
+        elif isinstance(held, torch.Tensor):
             with private.without_dispatch_modes():
-                digits = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes().hex()
-            node.op, node.target = "call_function", torch.ops._opweld.constant.default
-            node.args = (digits, list(tensor.shape), tensor.dtype, tensor.device)
+                digits = held.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes().hex()
+            with graph.inserting_before(node):
+                arguments = (digits, list(held.shape), held.dtype, held.device)
+                call = graph.call_function(torch.ops._opweld.constant.default, arguments)
+            call.meta = node.meta
+            node.replace_all_uses_with(call)
+            graph.erase_node(node)
 
 
 def _as_constant(digits: str, shape: Sequence[int], dtype: int, device: str) -> Any:
