@@ -9,7 +9,7 @@ from opweld.compat.pointnet2_ops import pointnet2_utils as erik
 from opweld.compat.pointnet2_stack import pointnet2_utils as stack
 
 from ..compat.test_export import Dense, Stacked
-from .exporting import MOSTLY_TORCHSCRIPT, Exported, lattice, on, spoiled
+from .exporting import EXPORTERS, MOSTLY_TORCHSCRIPT, Exported, lattice, on, spoiled
 
 either = pytest.mark.parametrize("exporter", MOSTLY_TORCHSCRIPT)
 
@@ -87,5 +87,27 @@ def test_stack_rules(exporter, device):
     model = Exported(layers, on(device, stacked_inputs([20, 9], [4, 6])), ["N.", "B", "M.", "B"], exporter)
     for counts in [([1], [1]), ([2, 40, 7, 3], [5, 0, 9, 30]), ([1300, 5, 90], [50, 1, 8])]:
         xyz, *rest = stacked_inputs(*counts)
+        model.check(xyz, *rest)
+        model.check(spoiled(xyz), *rest)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.parametrize(("nsample", "neighbor_type", "pooling_type"), [(-1, 0, 0), (5, 1, 0), (-1, 1, 1), (2, 0, 1)])
+def test_vector_pooling(exporter, device, nsample, neighbor_type, pooling_type):
+    def layers(xyz, counts, new_xyz, own, features):
+        cells = torch.stack([new_xyz, new_xyz + 0.25], 1)
+        region, grid = (nsample, neighbor_type), (2, 3, 2, 0.75, 2, True, 3)
+        return (
+            *stack.three_nn_for_vector_pool_by_two_step(xyz, counts, new_xyz, cells, own, 0.5, *region, 3, 2, 2.0),
+            *stack.vector_pool_with_voxel_query_op(xyz, counts, features, new_xyz, own, *grid, *region, pooling_type),
+        )
+
+    def inputs(counts, own_counts):
+        return *stacked_inputs(counts, own_counts), torch.randn(sum(counts), 6)
+
+    model = Exported(layers, on(device, inputs([20, 9], [4, 6])), ["N.", "B", "M.", "B", "N."], exporter)
+    for counts in [([1], [1]), ([2, 40, 0, 3], [5, 0, 9, 30]), ([2500, 5], [150, 8])]:
+        xyz, *rest = inputs(*counts)
         model.check(xyz, *rest)
         model.check(spoiled(xyz), *rest)

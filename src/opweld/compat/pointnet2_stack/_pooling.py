@@ -2,6 +2,7 @@
 
 Both functions list neighbours in a buffer sized by the caller's guess of a centre's mean, and again in a larger one if
 that was too small. They return the true mean, rounded up, for the caller's next guess; so they wait for the device.
+An export cannot follow that, so there each is one op.
 """
 
 from __future__ import annotations
@@ -14,8 +15,16 @@ from torch import Tensor
 import opweld as ow
 from opweld.compat import pointnet2_stack_cuda
 from opweld.compat._stacked import stacked
-from opweld.ops._clouds import coordinates
+from opweld.compat.pointnet2_stack import _onnx_pooling
+from opweld.ops._clouds import POINTS_AND_QUERIES, coordinates
 from opweld.ops._origins import in_float32
+
+_BATCHES = "U[N, 3] points, int32[B] counts, V[M, 3] centres, int32[B] new_counts"
+_GUESS = 100  # of a centre's mean number of neighbours
+
+
+def _is_exporting() -> bool:
+    return torch.compiler.is_exporting() or (torch.jit.is_tracing() and torch.onnx.is_in_onnx_export())
 
 
 def _mean_length(total: int, centres: int) -> int:
@@ -65,10 +74,29 @@ def three_nn_for_vector_pool_by_two_step(
     name = "three_nn_for_vector_pool_by_two_step"
     points, centres = coordinates(support_xyz, name, "support_xyz"), coordinates(new_xyz, name, "new_xyz")
     cells = coordinates(new_xyz_grid_centers, name, "new_xyz_grid_centers")
-    points, centres, cells = _rounded(points, xyz_batch_cnt, new_xyz_batch_cnt, centres, cells)
     batches = (points, xyz_batch_cnt, centres, new_xyz_batch_cnt)
     region = (max_neighbour_distance * neighbor_distance_multiplier, nsample, neighbor_type)
-    spans = xyz_batch_cnt.new_empty((len(centres), 2))
+    if _is_exporting():
+        dist2, idx, mean = _nearest_op(*batches, cells, *region)
+    else:
+        dist2, idx, length = _nearest(*batches, cells, region, avg_length_of_neighbor_idxs, num_total_grids)
+        mean = torch.tensor(length)
+    return dist2.sqrt(), idx, mean
+
+
+def _nearest(
+    points: Tensor,
+    counts: Tensor,
+    centres: Tensor,
+    new_counts: Tensor,
+    cells: Tensor,
+    region: tuple[float, int, int],
+    guess: int,
+    num_total_grids: int,
+) -> tuple[Tensor, Tensor, int]:
+    points, centres, cells = _rounded(points, counts, new_counts, centres, cells)
+    batches = (points, counts, centres, new_counts)
+    spans = counts.new_empty((len(centres), 2))
 
     def search(room: int) -> tuple[Tensor, int]:
         lists, used = spans.new_empty(room * len(centres)), spans.new_zeros(1)
@@ -77,14 +105,68 @@ def three_nn_for_vector_pool_by_two_step(
         )
         return lists, _mean_length(int(used), len(centres))
 
-    lists, mean = search(avg_length_of_neighbor_idxs)
-    if mean > avg_length_of_neighbor_idxs:
+    lists, mean = search(guess)
+    if mean > guess:
         lists, mean = search(mean)
     dist2, idx = cells.new_empty(cells.shape), spans.new_empty(cells.shape)
     pointnet2_stack_cuda.query_three_nn_by_stacked_local_idxs_wrapper_stack(
         points, centres, cells, idx, dist2, lists, spans, len(centres), num_total_grids
     )
-    return dist2.sqrt(), idx, torch.tensor(mean)
+    return dist2, idx, mean
+
+
+@ow.op(
+    f"pointnet2_stack::nearest_in_cells({_BATCHES}, W[M, G, 3] cells, float reach, int nsample, int neighbor_type)"
+    " -> (float32[M, G, 3] dist2, int32[M, G, 3] idx, int64[] mean)",
+    types={**POINTS_AND_QUERIES, "W": POINTS_AND_QUERIES["U"]},
+    requires="reach > 0",
+    onnx=_onnx_pooling.nearest_in_cells,
+    pure=True,
+)
+def _nearest_op(
+    points: Tensor,
+    counts: Tensor,
+    centres: Tensor,
+    new_counts: Tensor,
+    cells: Tensor,
+    reach: float,
+    nsample: int,
+    neighbor_type: int,
+    G: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    dist2, idx, mean = _nearest(points, counts, centres, new_counts, cells, (reach, nsample, neighbor_type), _GUESS, G)
+    return dist2, idx, torch.tensor(mean, device=idx.device)
+
+
+@ow.op(
+    f"pointnet2_stack::vector_pool({_BATCHES}, T[N, C] features, int cells_x, int cells_y, int cells_z, float reach,"
+    " int width, bool use_xyz, int nsample, int neighbor_type, bool first_only)"
+    " -> (T[M, cells_x * cells_y * cells_z * width] pooled, float32[M, cells_x * cells_y * cells_z * 3] places,"
+    " int32[1] mean, int32[M, cells_x * cells_y * cells_z] populations)",
+    types=POINTS_AND_QUERIES,
+    requires="reach > 0 and min(cells_x, cells_y, cells_z, width) > 0",
+    onnx=_onnx_pooling.pool,
+    pure=True,
+)
+def _pool_op(
+    points: Tensor,
+    counts: Tensor,
+    centres: Tensor,
+    new_counts: Tensor,
+    features: Tensor,
+    cells_x: int,
+    cells_y: int,
+    cells_z: int,
+    reach: float,
+    width: int,
+    use_xyz: bool,
+    nsample: int,
+    neighbor_type: int,
+    first_only: bool,
+) -> list[Tensor]:
+    grid = (cells_x, cells_y, cells_z, reach, width, use_xyz, _GUESS, nsample, neighbor_type, int(first_only))
+    results = VectorPoolWithVoxelQuery.apply(points, counts, features, centres, new_counts, *grid)
+    return [result.to(points.device) for result in results]
 
 
 class VectorPoolWithVoxelQuery(torch.autograd.Function):
@@ -118,6 +200,11 @@ class VectorPoolWithVoxelQuery(torch.autograd.Function):
                 f"num_c_out_each_grid must divide the {support_features.shape[-1]} channels of support_features, "
                 f"got {num_c_out_each_grid}"
             )
+        if _is_exporting() and pooling_type in (0, 1):
+            points, centres = (coordinates(xyz, "vector pooling", "xyz") for xyz in (support_xyz, new_xyz))
+            shape = (num_grid_x, num_grid_y, num_grid_z, max_neighbour_distance, num_c_out_each_grid, bool(use_xyz))
+            given = (points, xyz_batch_cnt, centres, new_xyz_batch_cnt, support_features)
+            return _pool_op(*given, *shape, nsample, neighbor_type, pooling_type == 1)
         features, M, cells = support_features.float(), len(new_xyz), num_grid_x * num_grid_y * num_grid_z
         points, centres = _rounded(support_xyz, xyz_batch_cnt, new_xyz_batch_cnt, new_xyz)
         batches = (points, xyz_batch_cnt, features, centres, new_xyz_batch_cnt)

@@ -10,8 +10,8 @@ from torch import Tensor
 import opweld as ow
 from opweld.ops.boxes.arguments import EXACT, IOU_BEV
 from opweld.ops.onnx.areas import Boxes, may_meet, measured
-from opweld.ops.onnx.pairs import in_parts, is_finite
-from opweld.ops.onnx.sizes import count_to, lengthened, smaller
+from opweld.ops.onnx.pairs import in_parts, is_finite, places_of
+from opweld.ops.onnx.sizes import lengthened, smaller
 from opweld.ops.onnx.spans import Spans
 
 _GONE = -torch.inf  # the score of a box that is kept or suppressed
@@ -47,7 +47,7 @@ def overlaps(a: Tensor, b: Tensor, measure: int, rule: int = EXACT) -> Tensor:
     def compute(rows: Tensor, x: Tensor, y: Tensor, reach: Tensor, table: Tensor) -> list[Tensor]:
         own = Boxes.of(rows, rule)
         is_near = may_meet([field[..., None] for field in own[:3]], (x, y, reach))
-        pairs = _places(is_near)
+        pairs = places_of(is_near)
         first, second = Boxes.at(own.table(), pairs // x.shape[1]), Boxes.at(table, pairs % x.numel())
         values = x.new_zeros(is_near.numel()).scatter(0, pairs, measured(first, second, measure, rule))
         return [values.view_as(is_near)]
@@ -112,7 +112,7 @@ def _suppress(boxes: Tensor, scores: Tensor, threshold: float, most: Any, rule: 
         keep = keep.scatter(1, i.expand_as(pick), torch.where(best > _GONE, pick, -1))
         left = left.scatter(1, pick, torch.full_like(best, _GONE))
         discs = (x, y, reach)
-        rivals = _places(may_meet([field.gather(1, pick) for field in discs], discs) & (left > _GONE))
+        rivals = places_of(may_meet([field.gather(1, pick) for field in discs], discs) & (left > _GONE))
         clouds = rivals // x.shape[1]
         kept = Boxes.at(table, clouds * x.shape[1] + pick[:, 0].index_select(0, clouds))
         goes = measured(kept, Boxes.at(table, rivals), IOU_BEV, rule) > limit
@@ -124,11 +124,6 @@ def _suppress(boxes: Tensor, scores: Tensor, threshold: float, most: Any, rule: 
     return ow.onnx_loop(most, step, state, (*box[:3], box.table()), until=lambda left, _: left.max() == _GONE)[1][
         :, :-1
     ]
-
-
-def _places(is_chosen: Tensor) -> Tensor:
-    """In the flattened tensor. The first is always among them, since runtimes stumble over empty tensors."""
-    return (is_chosen.flatten() | (count_to(is_chosen.numel(), is_chosen) == 0)).nonzero()[:, 0]
 
 
 def _as_batch(tensor: Tensor, dims: int) -> Tensor:

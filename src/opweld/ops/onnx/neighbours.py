@@ -21,7 +21,7 @@ def ball_query(points: Tensor, centres: Tensor, radius: float, k: int, *, repeat
     limit = squared_radius("ball_query", float(radius))
 
     def search(centres: Tensor, slots: Tensor, *planes: Tensor) -> list[Tensor]:
-        return [_first(squared_distances(planes, centres) < limit, slots.shape[0])]
+        return [first_hits(squared_distances(planes, centres) < limit, slots.shape[0])]
 
     (idx,) = _against_all(search, points, centres, k, [torch.int32])
     return _padded_with_first(idx) if repeats else idx
@@ -106,17 +106,17 @@ def voxel_query(
         rows = torch.where((across(*rest[3:6]) == 3) & (rows >= 0), rows, -1)
         rows = lengthened(rows, 1, slots.shape[0] + 1, -1).long()  # the last is what a slot with no hit takes
         is_hit = squared_distances([plane[rows + 1] for plane in planes], centres) <= limit
-        hits = _first(is_hit, slots.shape[0])
+        hits = first_hits(is_hit, slots.shape[0])
         return [rows.gather(1, torch.where(hits < 0, rows.shape[1] - 1, hits))]
 
-    points, centres = _apart(points, centres)
+    points, centres = apart(points, centres)
     points = torch.cat([points.new_full((1, 3), torch.inf), points])  # for an empty voxel
     others = (point_indices.flatten(), count_to(k, points), *planes_of(points))
     (idx,) = in_parts(search, (centres, *steps, *in_reach), others, [(torch.int32, [k])], 4 * window)
     return _padded_with_first(idx)
 
 
-def _apart(points: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
+def apart(points: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
     """In one dtype, and with what is not finite at opposite infinities: its distances are then inf, and never NaN."""
     dtype = torch.promote_types(points.dtype, queries.dtype)
     return finite_or(points.to(dtype), torch.inf), finite_or(queries.to(dtype), -torch.inf)
@@ -124,7 +124,7 @@ def _apart(points: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
 
 def _against_all(search: Any, points: Tensor, queries: Tensor, k: Any, dtypes: Sequence[torch.dtype]) -> list[Tensor]:
     """``search`` takes ``[part, B, D]`` queries, ``k`` slots and the points' planes. Results are ``[B, M, k]``."""
-    points, queries = _apart(points, queries)
+    points, queries = apart(points, queries)
     points = lengthened(points, 1, k + 1, torch.inf)  # so that there are always k to choose
     planes = planes_of(points)
     results = [(dtype, (points.shape[0], k)) for dtype in dtypes]
@@ -132,7 +132,7 @@ def _against_all(search: Any, points: Tensor, queries: Tensor, k: Any, dtypes: S
     return [each.transpose(0, 1) for each in found]
 
 
-def _first(is_hit: Tensor, k: Any) -> Tensor:
+def first_hits(is_hit: Tensor, k: Any) -> Tensor:
     """The places of each row's first ``k`` hits."""
     size = is_hit.shape[-1]
     keys, places = (is_hit.int() * (size - count_to(size, is_hit)).int()).topk(k)

@@ -28,7 +28,7 @@ def finite_or(points: Tensor, fill: float) -> Tensor:
 def planes_of(points: Tensor) -> tuple[Tensor, ...]:
     """``[..., D]`` as ``squared_distances`` takes it: runtimes are slow to sum along a short axis."""
     axes = fixed(points.shape[-1])
-    return tuple(points[..., axis] for axis in range(axes)) if axes and 1 < axes <= _FEW_AXES else (points,)
+    return points.unbind(-1) if axes and 1 < axes <= _FEW_AXES else (points,)
 
 
 def squared_distances(planes: Sequence[Tensor], queries: Tensor) -> Tensor:
@@ -38,6 +38,11 @@ def squared_distances(planes: Sequence[Tensor], queries: Tensor) -> Tensor:
         return (gaps * gaps).sum(-1)
     along = (plane - queries[..., axis : axis + 1] for axis, plane in enumerate(planes))
     return functools.reduce(operator.add, (gap * gap for gap in along))
+
+
+def places_of(is_chosen: Tensor) -> Tensor:
+    """In the flattened tensor. The first is always among them, since runtimes stumble over empty tensors."""
+    return (is_chosen.flatten() | (count_to(is_chosen.numel(), is_chosen) == 0)).nonzero()[:, 0]
 
 
 def in_parts(
