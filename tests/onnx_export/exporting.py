@@ -25,13 +25,12 @@ class Model(torch.nn.Module):
 class Exported:
     """`axes` has a string for each input: a letter for each dimension that varies, and a dot for the others."""
 
-    def __init__(self, function, example, axes=(), exporter="dynamo", **options):
+    def __init__(
+        self, function, example, axes=(), exporter="dynamo", dimension=lambda name: torch.export.Dim.DYNAMIC, **options
+    ):
         self.model, self.device = Model(function), example[0].device
         self.names = [f"input{i}" for i in range(len(example))]
-        axes = [
-            {i: f"{name}_{a}" for i, a in enumerate(text) if a != "."}
-            for name, text in zip(self.names, axes, strict=False)
-        ]
+        axes = [{i: a for i, a in enumerate(text) if a != "."} for text in axes]
         example = tuple(x.clone() for x in example)
         if exporter == "torchscript":
             file, axes = io.BytesIO(), dict(zip(self.names, axes, strict=False))
@@ -40,13 +39,13 @@ class Exported:
             )
             self.proto = onnx.load_from_string(file.getvalue())
         else:
-            shapes = (tuple(dict.fromkeys(each, torch.export.Dim.DYNAMIC) for each in axes),) if axes else None
+            shapes = (tuple({i: dimension(name) for i, name in each.items()} for each in axes),) if axes else None
             if exporter == "dynamo":
-                source = dict(model=self.model, args=example, dynamic_shapes=shapes)
+                source = {"model": self.model, "args": example, "dynamic_shapes": shapes}
             else:
                 file = io.BytesIO()
                 torch.export.save(torch.export.export(self.model, example, dynamic_shapes=shapes), file)
-                source = dict(model=torch.export.load(file))
+                source = {"model": torch.export.load(file)}
             self.program = torch.onnx.export(**source, input_names=self.names, verbose=False, **options)
             self.proto = self.program.model_proto
         onnx.checker.check_model(self.proto)

@@ -425,12 +425,12 @@ def add_onnx_translation(registry: Any, op: Any, translation: Callable[..., Any]
     registry._register(op, entry(translation, op, None, skip_signature_inference=True))
 
 
-def wrap_onnx_translations(registry: Any, op: Any, wrap: Callable[[Any], Callable[..., Any]]) -> None:
-    """The exporter chooses among an op's translations as before, and then calls `wrap(chosen)`."""
+def wrap_onnx_translations(registry: Any, op: Any, wrapper: Callable[..., Any]) -> None:
+    """The exporter chooses among an op's translations as before, and then calls `wrapper(chosen, *arguments)`."""
     entries = registry.functions.get(op.name(), [])
     entries[:] = map(copy.copy, entries)  # some outlive the registry
     for entry in entries:
-        entry.onnx_function = wrap(entry.onnx_function)
+        entry.onnx_function = functools.partial(wrapper, entry.onnx_function)
 
 
 def add_onnx_node(kind: str, *inputs: Any, **attributes: Any) -> Sequence[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -45,8 +46,8 @@ class Boxes(NamedTuple):
         return cls(*(chosen[field] for field in range(len(cls._fields))))
 
 
-def may_meet(a: Boxes | tuple[Tensor, ...], b: Boxes | tuple[Tensor, ...]) -> Tensor:
-    """From the first three fields."""
+def may_meet(a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
+    """Whether discs meet. Each is the first three fields of ``Boxes``."""
     dx, dy, both = a[0] - b[0], a[1] - b[1], a[2] + b[2]
     return dx * dx + dy * dy <= both * both
 

@@ -61,7 +61,8 @@ def overlaps(a: Tensor, b: Tensor, measure: int, rule: int = EXACT) -> Tensor:
 
 
 def paired_overlaps(a: Tensor, b: Tensor, measure: int, rule: int) -> Tensor:
-    return measured(*(Boxes.of(lengthened(rows, 0, 1, 0), rule) for rows in (a, b)), measure, rule)[:-1]
+    first, second = (Boxes.of(lengthened(rows, 0, 1, 0), rule) for rows in (a, b))
+    return measured(first, second, measure, rule)[:-1]
 
 
 def nms_padded(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,9 +15,13 @@ _DROPPED = 1.001e-8  # with room for rounding
 
 def add_to(registry: Any) -> None:
     aten = torch.ops.aten
-    repairs = {aten.add.Tensor: _keep_small_term, aten.index.Tensor: _widen, aten.index_put.default: _widen}
+    repairs: dict[Any, Callable[..., Any]] = {
+        aten.add.Tensor: _keep_small_term,
+        aten.index.Tensor: _widen,
+        aten.index_put.default: _widen,
+    }
     for op, repair in repairs.items():
-        private.wrap_onnx_translations(registry, op, lambda usual, repair=repair: functools.partial(repair, usual))
+        private.wrap_onnx_translations(registry, op, repair)
 
 
 def _keep_small_term(add: Callable[..., Any], a: Any, b: Any, **keywords: Any) -> Any:

@@ -33,7 +33,11 @@ def add_to(registry: Any) -> None:
         return
     if not registry.is_registered(private.while_loop()):
         private.allow_bare_outputs()
-    lacking = {constant: _as_constant, private.while_loop(): _as_loop, torch.ops.aten.sym_stride.int: _as_stride}
+    lacking: dict[Any, Any] = {
+        constant: _as_constant,
+        private.while_loop(): _as_loop,
+        torch.ops.aten.sym_stride.int: _as_stride,
+    }
     for op, translation in lacking.items():
         if not registry.is_registered(op):
             private.add_onnx_translation(registry, op, translation)
