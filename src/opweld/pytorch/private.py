@@ -13,6 +13,7 @@ import importlib
 import operator
 import sys
 import traceback
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -424,12 +425,12 @@ def add_onnx_translation(registry: Any, op: Any, translation: Callable[..., Any]
     registry._register(op, entry(translation, op, None, skip_signature_inference=True))
 
 
-def wrap_onnx_translations(registry: Any, op: Any, wrap: Callable[[Any], Callable[..., Any]]) -> None:
-    """The exporter chooses among an op's translations as before, and then calls `wrap(chosen)`."""
+def wrap_onnx_translations(registry: Any, op: Any, wrapper: Callable[..., Any]) -> None:
+    """The exporter chooses among an op's translations as before, and then calls `wrapper(chosen, *arguments)`."""
     entries = registry.functions.get(op.name(), [])
     entries[:] = map(copy.copy, entries)  # some outlive the registry
     for entry in entries:
-        entry.onnx_function = wrap(entry.onnx_function)
+        entry.onnx_function = functools.partial(wrapper, entry.onnx_function)
 
 
 def add_onnx_node(kind: str, *inputs: Any, **attributes: Any) -> Sequence[Any]:
@@ -440,6 +441,18 @@ def add_onnx_node(kind: str, *inputs: Any, **attributes: Any) -> Sequence[Any]:
 def while_loop() -> Any:
     """The op behind `torch.while_loop`, which takes what the body reads as arguments and so needs no Dynamo."""
     return _need("torch._higher_order_ops.while_loop", "while_loop_op")
+
+
+@functools.cache
+def allow_bare_outputs() -> None:
+    """The exporter of torch 2.10 takes a graph's output for a tuple, and that of a loop's condition is none."""
+    core, handle = importlib.import_module(f"{_EXPORTER}._core"), _need(f"{_EXPORTER}._core", "_handle_output_node")
+
+    def handle_either(node: Any, *arguments: Any, **keywords: Any) -> Any:
+        is_bare = isinstance(node.args[0], torch.fx.Node)
+        return handle(types.SimpleNamespace(args=(node.args,)) if is_bare else node, *arguments, **keywords)
+
+    vars(core)["_handle_output_node"] = handle_either
 
 
 def graph_tracer() -> Any:
