@@ -45,6 +45,7 @@ CASES = (Case(1, 1024), Case(16, 4096))
 def run(settings: Settings) -> Iterator[Table]:
     table = Table(f"A small PointNet++ on {settings.device}, ms a run", ("Clouds", *_COLUMNS, "torch.compile / C++"))
     table.notes.append("A run ends with its scores on the CPU. C++ is an AOTInductor package with an exported library.")
+    table.notes.append("It has malloc keep freed memory, which Python by default does not.")
     if settings.quick:
         table.notes.append("--quick leaves out all that has to be compiled.")
         model, points = Case(2, 256, (64, 16), (16, 32)).made(settings.device)

@@ -6,10 +6,12 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/core/InferenceMode.h>
 #include <dlfcn.h>
+#include <malloc.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 
 #include <algorithm>
 #include <chrono>
+#include <climits>
 #include <cstdio>
 #include <fstream>
 
@@ -29,6 +31,13 @@ at::Tensor read_points(const std::string& path, int64_t clouds) {
     return at::from_blob(bytes.data(), {int64_t(bytes.size() / sizeof(float))}).view({clouds, -1, 3}).clone();
 }
 
+// glibc would hand large tensors back to the system after each run, and the next would fault their pages in
+// again.
+void keep_freed_memory() {
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, INT_MAX);
+}
+
 // Each run ends with its scores on the CPU.
 double median_seconds(torch::inductor::AOTIModelPackageLoader& model, const at::Tensor& points, int runs) {
     std::vector<double> times;
@@ -46,6 +55,7 @@ int main(int count, char** words) try {
     const std::string folder = words[1];
     const c10::InferenceMode inference;
 
+    keep_freed_memory();
     load_ops(folder + "/ops.so");
     torch::inductor::AOTIModelPackageLoader model(folder + "/model.pt2");
     const at::Device device(model.get_metadata().at("AOTI_DEVICE_KEY"));
