@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import opweld as ow
 from opweld.compat import _pyg
 from opweld.compat import torch_cluster as cluster
-from opweld.compat._graphs import sampling, searches
+from opweld.compat._graphs import batches, sampling, searches
 
 needs_pyg = pytest.mark.skipif(not importlib.util.find_spec("torch_geometric"), reason="needs torch-geometric")
 
@@ -157,6 +157,20 @@ def test_a_table_grows_only_as_far_as_the_fullest_ball(device, monkeypatch):
     x, batch = points_of(900, 1), batch_of([900])
     edges = cluster.radius(x.to(device), x[:9].to(device), 0.05, max_num_neighbors=2**40)
     assert pairs(edges) == expected_edges(x, x[:9], batch, batch, within(0.05, 900)) and edges.shape[1] > 9 * 65
+
+
+@pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=pytest.mark.long), pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+def test_the_short_way_to_read_a_batch_vector(device):
+    def offsets(batch, batch_size=None):
+        found = batches.Division._of_usual_batch(torch.tensor(batch, dtype=torch.int64, device=device), batch_size)
+        return None if found is None else found.offsets_on(device).tolist()
+
+    assert offsets([1, 1, 4]) == [0, 0, 2, 2, 2, 3] and offsets([0], 3) == [0, 1, 1, 1] and offsets([]) == [0]
+    assert offsets([1023]) == [0] * 1024 + [1]
+    assert [offsets(batch) for batch in ([1, 0], [-1, 0], [0, -(2**63)], [1024], [0, 2**63 - 1])] == [None] * 5
+    assert offsets([0, 2], 2) is None
 
 
 def test_cosine(device):

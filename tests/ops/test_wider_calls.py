@@ -211,6 +211,12 @@ def test_bad_arguments_are_named(change, error, words):
         farthest_point_sample(**{"points": torch.zeros(2, 4, 3), "m": 2} | change)
 
 
+@pytest.mark.long
+def test_the_cuda_source_asserts_that_a_start_is_in_range():
+    with ow.emulate(), pytest.raises(ow.KernelError, match="start is out of range"):
+        farthest_point_sample(torch.zeros(2, 4, 3), 2, torch.tensor([0, 4]))
+
+
 def test_query_and_group_keeps_to_three_dimensions():
     with pytest.raises(ValueError, match="points"):
         query_and_group(torch.zeros(1, 4, 5), torch.zeros(1, 2, 5), 1.0, 2)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,6 +12,10 @@ from torch import Tensor
 
 import opweld as ow
 from opweld.ops._clouds import Clouds
+
+_kernels = ow.Module(Path("batches.cu"))
+
+_USUAL_CLOUDS = 1024
 
 
 @dataclass(frozen=True)
@@ -27,16 +33,33 @@ class Division:
         try:
             if is_ptr:
                 return cls(_checked(given.cpu().numpy(), len(rows)), given)
+            if (
+                given.is_cuda
+                and len(given) == len(rows)
+                and (found := cls._of_usual_batch(given, batch_size)) is not None
+            ):
+                return found
             given = ow.Ragged.from_batch(rows, given, batch_size).offsets
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
         return cls(given.cpu().numpy(), given)
 
-    @property
+    @classmethod
+    def _of_usual_batch(cls, batch: Tensor, batch_size: int | None) -> Division | None:
+        """In one launch and one wait. None if there are many clouds, or if anything is wrong."""
+        found = batch.new_zeros(_USUAL_CLOUDS + 3)
+        _kernels.find_offsets[len(batch) // 256 + 1, 256](batch, len(batch), _USUAL_CLOUDS, found)
+        on_host = found.cpu().numpy()
+        clouds, is_unusual = on_host[-2:].tolist()
+        if is_unusual or (batch_size is not None and batch_size < clouds):
+            return None
+        return cls(on_host[: clouds + 1], found[: clouds + 1]).padded(batch_size or clouds)
+
+    @functools.cached_property
     def lengths(self) -> np.ndarray:
         return self.offsets[1:] - self.offsets[:-1]
 
-    @property
+    @functools.cached_property
     def is_even(self) -> bool:
         lengths = self.lengths
         return len(lengths) > 0 and bool((lengths == lengths[0]).all())

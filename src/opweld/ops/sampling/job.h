@@ -7,12 +7,9 @@ namespace sampling {
 
 __device__ __forceinline__ Point point_of(float4 p) { return {p.x, p.y, p.z}; }
 
-// The index of a cloud's first sample. An empty cloud has none, so any will do.
+// The index of a cloud's first sample. `check_starts` has asserted that it is in range.
 __device__ __forceinline__ int start_of(const int64_t* starts, int which, Span cloud) {
-    if (!starts || cloud.length == 0) return 0;
-    const bool in_range = starts[which] >= 0 && starts[which] < cloud.length;
-    assert(in_range && "farthest_point_sample: start is out of range");
-    return in_range ? int(starts[which]) : 0;
+    return starts ? max(min(int(starts[which]), cloud.length - 1), 0) : 0;
 }
 
 struct Job {

@@ -79,7 +79,8 @@ def plan_wide(
 ) -> SamplingLaunch:
     """For clouds in more than three dimensions. The constants are those of wide.cu."""
     typical, quads = -(-rows // clouds), -(-dims // 4)
-    team = max(1, min(multiprocessors // clouds, typical // max(256, 8 * fitted.points_a_block // quads), 128))
+    useful = min(max(32, typical * quads // 2048), 128)  # past 32 blocks, ranking their keys takes much longer
+    team = max(1, min(multiprocessors // clouds, typical // (2 * fitted.points_a_block), useful))
     blocks, share = clouds * team, -(-typical // team)
     table, room = 32 * (quads | 1) * _POINT_BYTES, max_shared - 8192
     fits = table <= room

@@ -140,3 +140,13 @@ __global__ void __launch_bounds__(32 * WARPS)
                   start_of(starts, blockIdx.x, cloud), lanes, rules, ceiling, nearest);
     if (job.samples) sample_serially<WARPS, EACH>(job, memory, warp_best);
 }
+
+// A thread a cloud. An assertion in the sampling kernels themselves costs them a tenth of their speed.
+__global__ void check_starts(const int64_t* offsets, const int32_t* counts, int size, int clouds,
+                             const int64_t* starts) {
+    const int cloud = blockIdx.x * blockDim.x + threadIdx.x;
+    if (cloud >= clouds) return;
+    const int length = sampling::cloud_span(offsets, counts, size, cloud).length;
+    const bool in_range = length == 0 || (starts[cloud] >= 0 && starts[cloud] < length);
+    assert(in_range && "farthest_point_sample: start is out of range");
+}

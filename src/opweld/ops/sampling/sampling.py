@@ -93,6 +93,8 @@ def sample_into(
     if not ow.uses_cuda_source(idx):
         _kernels["farthest_point_sample", dims > 3](*arguments, dims)
         return
+    if starts is not None:
+        _kernels.check_starts[-(-count // 256), 256](*_offsets_or_counts(bounds), size, count, starts)
     if dims > 3:
         _launch_wide(clouds, (idx, quotas, m, starts, rules.bits, rules.ceiling), fitted)
         return
