@@ -12,6 +12,7 @@ from opweld.compat import (
     pointnet2_stack,
     pointnet2_stack_cuda,
     roiaware_pool3d_cuda,
+    torch_cluster,
 )
 from opweld.compat._aliases import install
 
@@ -25,4 +26,5 @@ __all__ = [
     "pointnet2_stack",
     "pointnet2_stack_cuda",
     "roiaware_pool3d_cuda",
+    "torch_cluster",
 ]
