@@ -10,7 +10,8 @@ import torch
 import opweld as ow
 from opweld.compat import iou3d_nms_cuda, iou3d_nms_utils, roiaware_pool3d_cuda
 
-from ..ops.box_cases import clustered, corners, greedy, lattice, scattered, shapely_iou, spoiled
+from ..ops.box_cases import CUDA, EMULATED, clustered, corners, greedy, lattice, scattered, shapely_iou, spoiled, thin
+from ..ops.neighbour_cases import run
 
 
 def area_with_margin(a, b):
@@ -68,6 +69,15 @@ def test_the_layers_volumes(device, case):
     close(iou3d_nms_utils.boxes_iou3d_gpu(boxes, boxes), iou)
     close(iou3d_nms_utils.paired_boxes_iou3d_gpu(boxes[:21], boxes[3:]), iou.diagonal(3))
     close(iou3d_nms_utils.boxes_aligned_iou3d_gpu(boxes[:21], boxes[3:]), iou.diagonal(3)[:, None])
+
+
+@pytest.mark.parametrize("target", [EMULATED, CUDA])
+@pytest.mark.parametrize("kind", [clustered, lattice, thin, spoiled])
+def test_every_device_gives_the_same_bits(target, kind):
+    boxes = kind(600 if target == "emulated" else 3000, 0).float()
+    assert torch.equal(
+        run(target, iou3d_nms_utils.boxes_iou3d_gpu, boxes, boxes), iou3d_nms_utils.boxes_iou3d_gpu(boxes, boxes)
+    )
 
 
 def test_the_margin_and_the_floor(device):

@@ -138,11 +138,34 @@ CLOUDS_INLINE double margin_area(const Footprint& a, const Footprint& b) {
     return outline.area(0x1p-22f * (fabsf(w) + fabsf(h) + fabsf(bw) + fabsf(bh)));
 }
 
-template <int Rule, typename Real>
-CLOUDS_INLINE Real common_area(const FootprintOf<Real>& a, const FootprintOf<Real>& b, Real bound) {
+// Unless a corner lies in the other box's margin or at its edge, OpenPCDet's area is the exact one.
+template <typename Real>
+CLOUDS_INLINE auto margin_matters(const FootprintOf<Real>& a, const FootprintOf<Real>& b) {
+    const auto is_marginal = [](Real x, Real y, const FootprintOf<Real>& box) {
+        const Real outside = higher(magnitude(x) - box.half_x, magnitude(y) - box.half_y);
+        return magnitude(outside - 0.5 * kCornerMargin<kMargin>) < 0.501 * kCornerMargin<kMargin>;
+    };
+    auto matters = lower(lower(a.half_x, a.half_y), lower(b.half_x, b.half_y)) <= 0;
+#pragma unroll
+    for (int corner = 0; corner < 4; ++corner) {
+        const double along = corner & 1 ? 1 : -1, across = corner & 2 ? 1 : -1;
+        const Real u = along * b.half_x, v = across * b.half_y;
+        const Real dx = along * a.half_x - b.x, dy = across * a.half_y - b.y;
+        matters |= is_marginal(b.x + (u * b.cos - v * b.sin), b.y + (u * b.sin + v * b.cos), a);
+        matters |= is_marginal(dx * b.cos + dy * b.sin, dy * b.cos - dx * b.sin, b);
+    }
+    return matters;
+}
+
+template <typename Real>
+CLOUDS_INLINE Real within(Real area, Real bound) {
+    return lower(higher(area, Real{}), bound);
+}
+
+template <int Rule>
+CLOUDS_INLINE double common_area(const Footprint& a, const Footprint& b, double bound) {
     if constexpr (Rule == kUpright) return bound;
-    if constexpr (Rule == kMargin) return lower(higher(margin_area(a, b), 0.0), bound);
-    return lower(higher(exact_area(a, b), Real{}), bound);
+    return within(Rule == kMargin && margin_matters(a, b) ? margin_area(a, b) : exact_area(a, b), bound);
 }
 
 // OpenPCDet keeps a union from falling below `floor`.

@@ -37,23 +37,21 @@ class Columns {
                 lanes::compress(lanes::Ints{0, 1, 2, 3, 4, 5, 6, 7} + i, lanes::signs(meeting), near + found);
         }
         std::fill_n(out, count_, T(0));
-        if constexpr (Rule == kExact) {
-            for (int i = 0; i < found; i += 4)
-                measure_four(measure, a, height_of(row), near + i, found - i, out);
-        } else {
-            for (const int* i = near; i < near + found; ++i)
-                out[*i] = measure_pair<Rule>(measure, a, boxes_[*i], height_of(row), heights_[*i]);
-        }
+        for (int i = 0; i < found; i += 4) measure_four(measure, a, height_of(row), near + i, found - i, out);
     }
 
   private:
     OW_INLINE void measure_four(int measure, const Footprint& a, Height height, const int* near, int left,
                                 T* out) const {
         const Four own = repeated(a), seen = seen_from(own, gathered(boxes_, near, left));
-        const Doubles common = common_area<Rule>(own, seen, area_bound<Rule>(own, seen));
-        for (int lane = 0; lane < std::min(left, 4); ++lane)
-            out[near[lane]] = measured<Rule>(measure, common[lane], a.area(), seen.area()[lane], height,
-                                             heights_[near[lane]]);
+        const Doubles bound = area_bound<Rule>(own, seen), common = within(exact_area(own, seen), bound);
+        const auto is_marginal = Rule == kMargin ? margin_matters(own, seen) : simd::Vectors<double>::Mask{};
+        for (int lane = 0; lane < std::min(left, 4); ++lane) {
+            const int i = near[lane];
+            out[i] = is_marginal[lane] ? measure_pair<Rule>(measure, a, boxes_[i], height, heights_[i])
+                                       : measured<Rule>(measure, common[lane], a.area(), boxes_[i].area(),
+                                                        height, heights_[i]);
+        }
     }
 
     int count_;
