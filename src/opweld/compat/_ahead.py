@@ -78,5 +78,5 @@ def _build(arch: str, with_temp: bool) -> None:
     spare = (int(given) if given.isdigit() and int(given) else len(os.sched_getaffinity(0))) - 1
     if spare:
         with contextlib.suppress(RuntimeError), ThreadPoolExecutor(spare, "opweld-build") as pool:
-            for module, instance in usual_kernels(with_temp):
+            for module, instance in reversed(usual_kernels(with_temp)):  # the model builds from the front
                 pool.submit(module.compile, *instance, arch=arch)

@@ -146,7 +146,7 @@ CLOUDS_INLINE auto margin_matters(const FootprintOf<Real>& a, const FootprintOf<
         return magnitude(outside - 0.5 * kCornerMargin<kMargin>) < 0.501 * kCornerMargin<kMargin>;
     };
     auto matters = lower(lower(a.half_x, a.half_y), lower(b.half_x, b.half_y)) <= 0;
-#pragma unroll
+#pragma unroll 1
     for (int corner = 0; corner < 4; ++corner) {
         const double along = corner & 1 ? 1 : -1, across = corner & 2 ? 1 : -1;
         const Real u = along * b.half_x, v = across * b.half_y;

@@ -155,13 +155,11 @@ __device__ bool is_suppressed(const Footprint* footprints, const volatile int* s
     return false;
 }
 
-template <typename T, int Rule, int Threads>
-__global__ __launch_bounds__(Threads,
-                             1024 / Threads) void decide(const double* footprints, const float* discs,
-                                                         const int64_t* offsets, int size, int count,
-                                                         int total, double threshold, int most,
-                                                         const float* listed, const int* spans,
-                                                         const float* usual_reach, int buckets, int* board) {
+template <typename T, int Rule, int Threads, int Resident = 768>
+__global__ __launch_bounds__(Threads, Resident / Threads) void decide(
+    const double* footprints, const float* discs, const int64_t* offsets, int size, int count, int total,
+    double threshold, int most, const float* listed, const int* spans, const float* usual_reach, int buckets,
+    int* board) {
     __shared__ int queues[Threads / 32][Walk::kRoom];
     __shared__ int ticket;
     int* const next_ticket = board + total;
