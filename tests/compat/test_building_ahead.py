@@ -63,7 +63,8 @@ def test_only_a_slow_first_sampling_starts_builds(monkeypatch, is_slow, jobs, co
 
     def join():
         for thread in set(threading.enumerate()) - before:
-            thread.join()
+            if isinstance(thread, threading.Timer):  # which waits for its builds
+                thread.join()
 
     for _ in range(2):
         with _ahead.building_ahead(SimpleNamespace(is_cuda=True), with_temp=False):

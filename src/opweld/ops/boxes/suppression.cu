@@ -11,7 +11,8 @@
 using namespace boxes;
 
 constexpr unsigned kAll = 0xffffffff;
-constexpr int kUndecided = 0, kKept = 1, kGone = 2;
+constexpr int kKept = 1, kGone = 2;  // a box's state, which is 0 while it is undecided
+constexpr int kResident = 768;  // threads on a multiprocessor; more would leave too few registers for an area
 
 // How the warps talk: a state for each box, then the next block's ticket, and a `Tally` for each cloud.
 struct Tally {
@@ -155,8 +156,8 @@ __device__ bool is_suppressed(const Footprint* footprints, const volatile int* s
     return false;
 }
 
-template <typename T, int Rule, int Threads, int Resident = 768>
-__global__ __launch_bounds__(Threads, Resident / Threads) void decide(
+template <typename T, int Rule, int Threads>
+__global__ __launch_bounds__(Threads, kResident / Threads) void decide(
     const double* footprints, const float* discs, const int64_t* offsets, int size, int count, int total,
     double threshold, int most, const float* listed, const int* spans, const float* usual_reach, int buckets,
     int* board) {
