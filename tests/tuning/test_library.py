@@ -74,6 +74,16 @@ def voxel_query(device):
     ops.voxel_query(points, points[:37], voxels, grid, 3, 0.4, 16)
 
 
+def nearest(device):
+    a, b = torch.rand(2, 1, 700, 3, device=device)
+    ops.knn(a, b[:, :90], 9), ops.chamfer(a, b)
+
+
+def boxes(device):
+    cars = torch.rand(1500, 7, device=device) * torch.tensor([40, 40, 1, 4, 2, 2, 6], device=device)
+    ops.nms_rotated(cars, torch.rand(1500, device=device), 0.1), ops.points_in_boxes(cars[None, :, :3], cars[None])
+
+
 @pytest.mark.parametrize(
     ("work", "count", "candidates"),
     [
@@ -83,6 +93,8 @@ def voxel_query(device):
         (padding, 2, 3),
         (marching_squares, 2, 9),
         (voxel_query, 1, 9),
+        (nearest, 2, 9),
+        (boxes, 2, 3),
     ],
 )
 @pytest.mark.parametrize(
