@@ -29,6 +29,11 @@ kernels = ow.Module(r"""
         atomicAdd(arrived, 1);
         while (peek(arrived) < gridDim.x) {}
     }
+    __global__ void voting(volatile int* turn, int* order) {
+        const int warp = threadIdx.x / 32;
+        while (__any_sync(~0u, *turn != (warp + 1) % 3)) {}
+        if (threadIdx.x % 32 == 0) order[warp] = *turn, *turn = *turn + 1;
+    }
 """)
 
 
@@ -38,6 +43,15 @@ def test_a_thread_spins_on_a_later_one(mode):
     with mode():
         kernels.backwards[1, 40](torch.zeros(2, dtype=torch.int32), order)
     assert order.tolist() == list(reversed(range(40)))
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, ow.checked], ids=["plain", "checked"])
+def test_a_warp_that_votes_while_it_waits_lets_the_others_run(mode, monkeypatch):
+    monkeypatch.setenv("OPWELD_CPU_ENGINE", "fibers")
+    order = torch.zeros(3, dtype=torch.int32)
+    with mode():
+        kernels.voting[1, 96](torch.zeros(1, dtype=torch.int32), order)
+    assert order.tolist() == [1, 2, 0]
 
 
 @pytest.mark.parametrize("threads", [1, 2])

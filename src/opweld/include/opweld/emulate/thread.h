@@ -59,14 +59,16 @@ static OW_UNCHECKED void yield() {
     runtime->yield(scheduler, thread_rank());
 }
 
-// The thread that last came to `poll`, and how often it has since another did.
-OW_THREAD_STATE unsigned poller, polls;
+// The thread that last came to `poll`, and how often it has since another did. Lanes that vote while they wait
+// come by turns, so their warp's polls are counted too.
+OW_THREAD_STATE unsigned poller, polls, warp_polls;
 
 static OW_UNCHECKED void give_way_now_and_then() {
     if (OW_AS_WARP) return ow_warps_poll();
     const unsigned thread = thread_rank();
+    warp_polls = thread / 32 == poller / 32 ? warp_polls + 1 : 1;
     polls = thread == poller ? polls + 1 : 1, poller = thread;
-    if (polls % 128 == 0 && runtime && runtime->in_kernel()) yield();
+    if ((polls % 128 == 0 || warp_polls % (32 * 128) == 0) && runtime && runtime->in_kernel()) yield();
 }
 
 // source/spins.py puts this in each loop that may be waiting for another thread.
