@@ -35,7 +35,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def quick_builds(request, monkeypatch):
-    """The library's CUDA source is emulated on fibers, which build fastest. With --long, each kernel's own engine is."""
+    """The library's CUDA source is emulated on fibers, which build fastest. --long keeps the usual choice."""
     is_library = request.path.parent.name in ("ops", "compat")
     if is_library and "OPWELD_CPU_ENGINE" not in os.environ and not request.config.getoption("--long"):
         monkeypatch.setenv("OPWELD_CPU_ENGINE", "fibers")

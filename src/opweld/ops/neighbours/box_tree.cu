@@ -2,8 +2,8 @@
 // cut into four slabs of equal count, which searches as well as a k-d tree. The sort need not be exact: boxes
 // are measured afterwards, so a poor cut costs time and never an answer.
 //
-// A launch may build the trees of two batches. Where blockIdx.y is 1 it reads `others`, and all that it writes
-// lies `second_at` floats further on.
+// A launch may build the trees of two batches. Where blockIdx.y is 1 it reads `others`, and all that it
+// writes lies `second_at` floats further on.
 #include "box_tree.h"
 #include "warp.h"
 
@@ -223,8 +223,9 @@ __device__ __forceinline__ void sort_slice(const Members& members, int slice, fl
 // measures it.
 template <typename Bound>
 __global__ void __launch_bounds__(kThreads)
-    cut_large(const float* points, const Bound* bounds, int size, const float* others, const Bound* other_bounds, int other_size, int count, int numbers, int level,
-              const float* cut, float* recut, float* trees, int64_t nodes_at, int64_t second_at) {
+    cut_large(const float* points, const Bound* bounds, int size, const float* others,
+              const Bound* other_bounds, int other_size, int count, int numbers, int level, const float* cut,
+              float* recut, float* trees, int64_t nodes_at, int64_t second_at) {
     if (blockIdx.y) {
         points = others, bounds = other_bounds, size = other_size;
         cut += second_at, recut += second_at, trees += second_at;
@@ -249,7 +250,9 @@ __global__ void __launch_bounds__(kThreads)
 // a position.
 template <typename Bound>
 __global__ void __launch_bounds__(kThreads)
-    cut_small(const float* points, const Bound* bounds, int size, const float* others, const Bound* other_bounds, int other_size, int count, float* cut, int64_t nodes_at, int64_t second_at) {
+    cut_small(const float* points, const Bound* bounds, int size, const float* others,
+              const Bound* other_bounds, int other_size, int count, float* cut, int64_t nodes_at,
+              int64_t second_at) {
     constexpr int kMostBoxes = kBins >> capacity_bits(1), kTeam = 8;
     __shared__ int4 counters[kThreads];
     __shared__ int totals[32];

@@ -1,6 +1,6 @@
-// A tree of boxes over a cloud, four children to a box: box_tree.cu builds it, and few_nearest.cu and many_nearest.cu search it.
-// The points are reordered so that box b of level l holds those from b * capacity(l) on. Level 0 is the
-// leaves.
+// A tree of boxes over a cloud, four children to a box: box_tree.cu builds it, and few_nearest.cu and
+// many_nearest.cu search it. The points are reordered so that box b of level l holds those from b *
+// capacity(l) on. Level 0 is the leaves.
 #pragma once
 
 #include "../clouds.h"
@@ -33,7 +33,8 @@ struct alignas(16) Box {
         lowest_index = min(lowest_index, other.lowest_index);
     }
 
-    // A point is (x, y, z, index). One that is not finite has NaN for all three, which the minima and maxima pass over.
+    // A point is (x, y, z, index). One that is not finite has NaN for all three, which the minima and maxima
+    // pass over.
     __device__ __forceinline__ void include(float4 p) {
         include(Box{{p.x, p.y, p.z}, {p.x, p.y, p.z}, __float_as_int(p.w), 0});
     }
@@ -81,8 +82,10 @@ struct Query {
     __device__ __forceinline__ static Query at(int64_t turn, const float* queries, const float* their_trees,
                                                clouds::Span span, int cloud) {
         const int64_t place = turn - span.begin;
-        if (!their_trees || place < 0 || place >= span.length) return {clouds::load_point(queries, turn), turn};
-        const float4 p = reinterpret_cast<const float4*>(their_trees)[Layout(span, cloud).first_point + place];
+        if (!their_trees || place < 0 || place >= span.length)
+            return {clouds::load_point(queries, turn), turn};
+        const float4 p =
+            reinterpret_cast<const float4*>(their_trees)[Layout(span, cloud).first_point + place];
         return {{p.x, p.y, p.z}, span.begin + __float_as_int(p.w)};
     }
 };

@@ -3,8 +3,8 @@
 
 template <typename T>
 void spread_gradients_cpu(const T* points, const int64_t* bounds, int size, const T* queries,
-                          const int64_t* query_bounds, int query_size, int count, int k, int dims, const int* idx,
-                          const float* grad, T* to_points, T* to_queries) {
+                          const int64_t* query_bounds, int query_size, int count, int k, int dims,
+                          const int* idx, const float* grad, T* to_points, T* to_queries) {
     ow::parallel_for(0, count, 1, [&](int64_t low, int64_t high) {
         for (int cloud = int(low); cloud < high; ++cloud) {
             const clouds::Span span = clouds::span_of(bounds, size, cloud);

@@ -39,7 +39,8 @@ struct Nearest {
         for (int step = 1; step < 4; step *= 2) {
             c = min(c, __shfl_xor_sync(warp::kAll, c, step));
             if constexpr (K == 3) {
-                const uint32_t x = __shfl_xor_sync(warp::kAll, a, step), y = __shfl_xor_sync(warp::kAll, b, step);
+                const uint32_t x = __shfl_xor_sync(warp::kAll, a, step),
+                               y = __shfl_xor_sync(warp::kAll, b, step);
                 c = min(c, min(max(a, y), max(b, x)));
                 b = min(max(a, x), min(b, y));
                 a = min(a, x);
@@ -72,8 +73,8 @@ struct Nearest {
 // Brute force. 2^team_bits lanes share a query, so that few queries still fill the GPU.
 template <int K, typename Bound>
 __global__ void scan_clouds(const float* points, const Bound* bounds, int size, const float* queries,
-                            const Bound* query_bounds, int query_size, int count, int k, float* dist2, int* idx,
-                            int missing, bool global_indices, int64_t total, int team_bits) {
+                            const Bound* query_bounds, int query_size, int count, int k, float* dist2,
+                            int* idx, int missing, bool global_indices, int64_t total, int team_bits) {
     const int team = 1 << team_bits, member = threadIdx.x % team;
     const int64_t wanted = (blockIdx.x * int64_t(blockDim.x) + threadIdx.x) >> team_bits,
                   query = min(wanted, total - 1);
@@ -95,7 +96,8 @@ __global__ void scan_clouds(const float* points, const Bound* bounds, int size, 
 // down, and its lane. The least word of the four is the box to enter next, and the rest of its number is that
 // of the last one.
 template <int K>
-__device__ __forceinline__ Nearest<K> walk(Point q, Span span, int cloud, const float* trees, int64_t nodes_at) {
+__device__ __forceinline__ Nearest<K> walk(Point q, Span span, int cloud, const float* trees,
+                                           int64_t nodes_at) {
     constexpr uint32_t kNothing = 0xf0000000u;
     extern __shared__ uint32_t stacks[];
     const int member = threadIdx.x % 4;
@@ -154,34 +156,37 @@ __device__ __forceinline__ void search(const Bound* bounds, int size, const floa
                                        const Bound* query_bounds, int query_size, int count, int64_t total,
                                        const float* trees, const float* query_trees, int64_t nodes_at,
                                        Results results, bool global_indices) {
-    const int64_t wanted = (blockIdx.x * int64_t(blockDim.x) + threadIdx.x) / 4, turn = min(wanted, total - 1);
+    const int64_t wanted = (blockIdx.x * int64_t(blockDim.x) + threadIdx.x) / 4,
+                  turn = min(wanted, total - 1);
     const int cloud = clouds::cloud_of(query_bounds, query_size, count, turn);
     const Span span = clouds::span_of(bounds, size, cloud);
     const Query query =
         Query::at(turn, queries, query_trees, clouds::span_of(query_bounds, query_size, cloud), cloud);
     if (global_indices) results.base = int(span.begin);
-    walk<K>(query.point, span, cloud, trees, nodes_at).merge_and_write(4, wanted < total ? query.row : -1, results);
+    walk<K>(query.point, span, cloud, trees, nodes_at)
+        .merge_and_write(4, wanted < total ? query.row : -1, results);
 }
 
 template <int K, typename Bound>
 __global__ void search_boxes(const float* points, const Bound* bounds, int size, const float* queries,
-                             const Bound* query_bounds, int query_size, int count, int k, float* dist2, int* idx,
-                             int missing, bool global_indices, int64_t total, const float* trees,
+                             const Bound* query_bounds, int query_size, int count, int k, float* dist2,
+                             int* idx, int missing, bool global_indices, int64_t total, const float* trees,
                              int64_t nodes_at) {
     const bool on_itself = points == queries && bounds == query_bounds && size == query_size;
-    search<K>(bounds, size, queries, query_bounds, query_size, count, total, trees, on_itself ? trees : nullptr,
-              nodes_at, {dist2, idx, k, missing, 0}, global_indices);
+    search<K>(bounds, size, queries, query_bounds, query_size, count, total, trees,
+              on_itself ? trees : nullptr, nodes_at, {dist2, idx, k, missing, 0}, global_indices);
 }
 
 // The nearest point of `b` to each of `a` where blockIdx.y is 0, and the other way round where it is 1.
 __global__ void search_both_ways(const float* a, const int64_t* a_bounds, int a_size, int64_t a_total,
-                                 float* a_dist2, int* a_idx, const float* b, const int64_t* b_bounds, int b_size,
-                                 int64_t b_total, float* b_dist2, int* b_idx, int count, const float* trees,
-                                 int64_t nodes_at, int64_t second_at) {
+                                 float* a_dist2, int* a_idx, const float* b, const int64_t* b_bounds,
+                                 int b_size, int64_t b_total, float* b_dist2, int* b_idx, int count,
+                                 const float* trees, int64_t nodes_at, int64_t second_at) {
     const bool back = blockIdx.y;
     const int64_t total = back ? b_total : a_total;
     if (blockIdx.x * int64_t(blockDim.x) / 4 >= total) return;
     search<1>(back ? a_bounds : b_bounds, back ? a_size : b_size, back ? b : a, back ? b_bounds : a_bounds,
-              back ? b_size : a_size, count, total, trees + (back ? 0 : second_at), trees + (back ? second_at : 0),
-              nodes_at, {back ? b_dist2 : a_dist2, back ? b_idx : a_idx, 1, -1, 0}, false);
+              back ? b_size : a_size, count, total, trees + (back ? 0 : second_at),
+              trees + (back ? second_at : 0), nodes_at,
+              {back ? b_dist2 : a_dist2, back ? b_idx : a_idx, 1, -1, 0}, false);
 }

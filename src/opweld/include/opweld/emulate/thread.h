@@ -59,8 +59,8 @@ static OW_UNCHECKED void yield() {
     runtime->yield(scheduler, thread_rank());
 }
 
-// The thread that last came to `poll`, and how often it has since another did. Lanes that vote while they wait
-// come by turns, so their warp's polls are counted too.
+// The thread that last came to `poll`, and how often it has since another did. Lanes that vote while they
+// wait come by turns, so their warp's polls are counted too.
 OW_THREAD_STATE unsigned poller, polls, warp_polls;
 
 static OW_UNCHECKED void give_way_now_and_then() {
