@@ -256,6 +256,8 @@ def test_bad_arguments_are_named(monkeypatch):
         marching_cubes(torch.ones(4, 4))
     with pytest.raises(ValueError, match="sides of at most"):
         marching_cubes(torch.ones(0, 2, 2**24 + 1))
+    with pytest.raises(ValueError, match="values a slice"):
+        module._plan(torch.Size([2, 2**16, 2**15]), torch.float32, False, *module.Fitted())
     with pytest.raises(TypeError, match="must be a tensor"):
         marching_cubes(np.ones((2, 2, 2)))
     with pytest.raises(TypeError, match="complex"):
@@ -285,7 +287,9 @@ def test_torch_compile(device, batch):
     torch.testing.assert_close(*(torch.autograd.grad(y, balls) for y in (got, expected)))
 
 
-@pytest.mark.parametrize("arch, dtype", [("sm_75", torch.float64), ("sm_90", torch.float32)])
+@pytest.mark.parametrize(
+    "arch, dtype", [pytest.param("sm_75", torch.float64, marks=pytest.mark.long), ("sm_90", torch.float32)]
+)
 def test_builds_for_gpus(arch, dtype):
     for name in (
         ("classify", dtype, 128),

@@ -62,6 +62,7 @@ def test_sides_may_be_named():
     assert torch.equal(pickle.loads(pickle.dumps(metaballs))(solid, 3, 4, 5), field)
 
 
+@pytest.mark.long
 def test_torch_compile_with_changing_sizes(device):
     compiled = torch.compile(lambda b, *s: metaballs(b, *s).square(), fullgraph=True, dynamic=True, backend="aot_eager")
     for count, sides in ((5, (3, 9, 6)), (7, (4, 20, 5))):

@@ -8,34 +8,13 @@
 #include "warp.h"
 
 using namespace cubes;
-constexpr int kUnroll = UNROLL;
+// Threads a multiprocessor. More would spill registers.
+constexpr int kResident = kMostThreads < 1280 ? kMostThreads : 1280;
 
 template <typename T>
 struct alignas(16) Four {
     T at[4];
 };
-
-// Leaves the cache to the bits.
-template <typename T>
-__device__ __forceinline__ Four<T> read_once(const T* from) {
-#if STREAM & 1
-    uint4 parts[sizeof(T) / 4];
-    for (int i = 0; i < sizeof(T) / 4; ++i) parts[i] = __ldcs(reinterpret_cast<const uint4*>(from) + i);
-    Four<T> four;
-    memcpy(&four, parts, sizeof four);
-    return four;
-#else
-    return *reinterpret_cast<const Four<T>*>(from);
-#endif
-}
-template <typename T>
-__device__ __forceinline__ void put(T* to, T x) {
-#if STREAM & 2
-    __stcs(to, x);
-#else
-    *to = x;
-#endif
-}
 
 // A warp owns 1,024 points. Each lane has 32 values in flight, then trades bits until it holds 32 in a row.
 template <typename T, int Threads>
@@ -49,7 +28,7 @@ __global__ void __launch_bounds__(Threads) classify(const T* values, T level, in
     const int64_t first = 1024 * warp + 4 * lane;
     Four<T> loaded[8];
     if (1024 * warp + 1024 <= size) {
-        for (int i = 0; i < 8; ++i) loaded[i] = read_once(values + first + 128 * i);
+        for (int i = 0; i < 8; ++i) loaded[i] = *reinterpret_cast<const Four<T>*>(values + first + 128 * i);
     } else {
 #pragma unroll
         for (int i = 0; i < 32; ++i)
@@ -133,7 +112,7 @@ __device__ __forceinline__ void add_up_books(const Index& index, Tickets to) {
 }
 
 // A block owns a book at a time. The last block to finish adds them up.
-__global__ void __launch_bounds__(BOOK, COUNT_BLOCKS)
+__global__ void __launch_bounds__(BOOK, kResident / BOOK)
     count(int64_t size, int depth, int height, int width, Bits per_depth, Bits per_height, Bits per_width,
           int64_t* memory, int64_t vertices_box, int64_t vertices_stamp, int64_t faces_box,
           int64_t faces_stamp) {
@@ -201,28 +180,29 @@ struct Stage {
 // Thirty lanes take a corner each of ten staged faces at a time. The warp's points begin at `first`.
 __device__ __forceinline__ void write_faces(const Stage& stage, int count, Numbering numbering, int first,
                                             bool is_batch, int* __restrict__ faces) {
+    constexpr int kInFlight = 2;
     const int lane = threadIdx.x % 32, corner = lane % 3;
     if (lane >= 30) return;
     faces += lane;
 #pragma unroll 1
-    for (int f = lane / 3; f < count; f += 10 * kUnroll, faces += 30 * kUnroll) {
-        unsigned numbers[kUnroll];
+    for (int f = lane / 3; f < count; f += 10 * kInFlight, faces += 30 * kInFlight) {
+        unsigned numbers[kInFlight];
 #pragma unroll
-        for (int i = 0; i < kUnroll; ++i) {
+        for (int i = 0; i < kInFlight; ++i) {
             const unsigned face = stage.faces[min(f + 10 * i, count - 1)];
             const uint2 edge = stage.edges[face >> 5 * corner & 31];
             numbers[i] = numbering.vertex(first + (face >> 21) + edge.x, stencil(0) >> 32 << 32 | edge.y);
             if (is_batch) numbers[i] -= stage.first_of_field[face >> 16 & 31];
         }
 #pragma unroll
-        for (int i = 0; i < kUnroll; ++i)
-            if (f + 10 * i < count) put<int>(faces + 30 * i, numbers[i]);
+        for (int i = 0; i < kInFlight; ++i)
+            if (f + 10 * i < count) faces[30 * i] = numbers[i];
     }
 }
 
 // A warp owns `span` words, a power of two up to 32, and a lane one busy point at a time.
 template <typename T, int Threads>
-__global__ void __launch_bounds__(Threads, EMIT_THREADS / Threads)
+__global__ void __launch_bounds__(Threads, kResident / Threads)
     emit(const T* __restrict__ values, T level, int64_t size, int depth, int height, int width,
          Bits per_depth, Bits per_height, Bits per_width, int64_t* __restrict__ memory,
          const void* __restrict__ table, const int64_t* __restrict__ vertex_offsets,
@@ -285,7 +265,7 @@ __global__ void __launch_bounds__(Threads, EMIT_THREADS / Threads)
         const int coordinates = 3 * (all & 0xffff);
 #pragma unroll
         for (int i = 0; i < 9; ++i)
-            if (32 * i + lane < coordinates) put(vertices + lane + 32 * i, stage.coordinates[32 * i + lane]);
+            if (32 * i + lane < coordinates) (vertices + lane)[32 * i] = stage.coordinates[32 * i + lane];
         vertices += coordinates;
     });
 }

@@ -18,20 +18,16 @@ from opweld.ops.fields.arguments import TYPES, as_floats, check_level, check_sid
 _BOOK = 256  # words of 64 points that are counted together
 _MOST_VERTICES = 2**31 - 1
 
-_kernels = ow.Module(
-    Path("marching_cubes.cu"),
-    cpu=Path("marching_cubes.cpp"),
-    defines={"BOOK": _BOOK, "UNROLL": 2, "EMIT_THREADS": 1280, "COUNT_BLOCKS": 5, "STREAM": 3},
-)
+_kernels = ow.Module(Path("marching_cubes.cu"), cpu=Path("marching_cubes.cpp"), defines={"BOOK": _BOOK})
 
 
 class Fitted(NamedTuple):
     threads: int = 128
     warps: int = 16384  # a small field is shared among about so many
-    counters: int = 2048  # blocks that count
+    counters: int = 4096  # blocks that count
 
 
-_TUNED = when_asked(Fitted(), threads=(64, 256), warps=(4096, 65536), counters=(512,))
+_TUNED = when_asked(Fitted(), threads=(64, 256), warps=(4096, 65536), counters=(1024,))
 
 
 def marching_cubes(
