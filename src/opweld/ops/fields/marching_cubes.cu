@@ -219,6 +219,11 @@ __global__ void __launch_bounds__(Threads, kResident / Threads)
     vertices += 3 * (index.before_book[book].vertices + __shfl_sync(kAll, tally.before.vertices, 0));
     faces += 3 * (index.before_book[book].faces + __shfl_sync(kAll, tally.before.faces, 0));
     values += 64L * word;
+#ifdef __CUDA_ARCH__
+    // No warp has asked yet for the next slice's numbers.
+    const Bits* above = index.quarters + 4L * min(word + lane + grid.area / 64, grid.words - 1);
+    if (tally.busy) asm volatile("prefetch.global.L1 [%0];" : : "l"(above));
+#endif
     const unsigned* bits = reinterpret_cast<const unsigned*>(index.inside + word);
     if (lane < 24)
         stage.edges[lane] = make_uint2(grid.to_corner(edge_of(lane).corner), stencil(edge_of(lane).axis));
