@@ -204,6 +204,17 @@ def test_every_device_gives_the_same_bits(where):
             assert_same(everything(each.cuda() if where == "cuda" else each), expected)
 
 
+@pytest.mark.parametrize("where", ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_small_field_with_the_launches_of_a_large_one(where, monkeypatch):
+    """A warp then owns many words, and a block counts several books."""
+    field = hills(40, 45, 67)
+    field[7:9] = torch.randn(2, 45, 67)
+    expected, plan = everything(field), module._plan
+    monkeypatch.setattr(module, "_plan", lambda *given: plan(*given[:3], *module.Fitted(warps=1, counters=3)))
+    with ow.emulate():
+        assert_same(everything(field.cuda() if where == "cuda" else field), expected)
+
+
 @pytest.mark.parametrize(
     "shape",
     [(3, 9, 20, 33), (70, 2, 2, 2), (4, 32, 32, 32), (2, 2, 2, 511), (2, 1, 9, 9), (2, 4, 0, 4), (0, 4, 4, 4)],

@@ -41,8 +41,8 @@ __global__ void __launch_bounds__(Threads) classify(const T* values, T level, in
     reinterpret_cast<unsigned*>(index.inside)[32 * warp + lane % 8 * 4 + lane / 8] = transposed(inside);
 }
 
-// Each warp of a block brings a count, and gets the sum over the warps before it. `all` gets the sum over
-// all.
+// Each warp's last lane brings a count. All get the sum over the warps before theirs, and the block's in
+// `all`.
 template <typename Number>
 __device__ __forceinline__ Counts<Number> before_warp(Counts<Number> own, Counts<Number>& all) {
     __shared__ Counts<Number> of_warp[BOOK / 32];
