@@ -37,6 +37,11 @@ class Clouds(NamedTuple):
         return cls(values, counts, values.shape[0], counts.shape[0])
 
     @property
+    def dims(self) -> int:
+        """How many coordinates a point has."""
+        return self.values.shape[-1]
+
+    @property
     def rows(self) -> int:
         """How many rows all the clouds have together."""
         return self.size * self.clouds if self.bounds is None else self.size
@@ -53,6 +58,12 @@ class Clouds(NamedTuple):
     def bounds_dtype(self) -> torch.dtype:
         """The template argument of a kernel that takes all three layouts."""
         return torch.int64 if self.bounds is None else self.bounds.dtype
+
+
+def as_ragged(batch: torch.Tensor) -> ow.Ragged:
+    """A dense ``[B, N, ...]`` batch as ``B`` rows of ``N`` items. It never waits for the GPU."""
+    offsets = torch.arange(batch.shape[0] + 1, device=batch.device) * batch.shape[1]
+    return ow.Ragged(batch.flatten(0, 1), offsets, check=False)
 
 
 def coordinates(batch: Batch, op: str, name: str) -> Batch:

@@ -41,6 +41,21 @@ CLOUDS_INLINE float squared_distance(PointOf<U> a, PointOf<V> b) {
     return squared_length(float(a.x - b.x), float(a.y - b.y), float(a.z - b.z));
 }
 
+// In more dimensions each further difference is added in turn, so a sum so far never exceeds the whole.
+CLOUDS_INLINE float add_square(float sum, float difference) {
+#ifdef __CUDA_ARCH__
+    return __fmaf_rn(difference, difference, sum);
+#else
+    return __builtin_fmaf(difference, difference, sum);
+#endif
+}
+
+// For four coordinates at once: any type with x, y, z and w.
+template <typename Quad>
+CLOUDS_INLINE float add_squares(float sum, Quad a, Quad b) {
+    return add_square(add_square(add_square(add_square(sum, a.x - b.x), a.y - b.y), a.z - b.z), a.w - b.w);
+}
+
 // Zero times a coordinate is NaN unless the coordinate is finite.
 CLOUDS_INLINE bool is_finite(Point p) { return p.x * 0.0f + p.y * 0.0f + p.z * 0.0f == 0.0f; }
 
