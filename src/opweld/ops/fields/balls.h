@@ -18,7 +18,8 @@ struct alignas(16) Ball {
     // for tame balls; NaN is not tame.
     OW_INLINE bool is_tame() const {
         const Number most = 1e8f;
-        return x <= most && x >= -most && y <= most && y >= -most && r2 <= most * most && least <= most * most;
+        return x <= most && x >= -most && y <= most && y >= -most && r2 <= most * most &&
+               least <= most * most;
     }
 };
 

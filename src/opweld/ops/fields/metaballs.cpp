@@ -64,8 +64,8 @@ void fill(const T* balls, int64_t K, int depth, int height, int width, T* field,
         for (int64_t job = low; job < high; ++job) {
             const int64_t row = job / spans, image = row / height;
             const int left = job % spans * kSpan, pixels = width - left < kSpan ? width - left : kSpan;
-            fill_span<Axes>(balls + image / depth * K * (Axes + 1), K, image % depth, row % height, left, pixels,
-                            field + row * width + left);
+            fill_span<Axes>(balls + image / depth * K * (Axes + 1), K, image % depth, row % height, left,
+                            pixels, field + row * width + left);
         }
     });
 }
@@ -76,14 +76,16 @@ void metaballs(const T* balls, int64_t K, int height, int width, T* field, int64
 }
 
 template <typename T>
-void metaballs_3d(const T* balls, int64_t K, int depth, int height, int width, T* field, int64_t field_numel) {
+void metaballs_3d(const T* balls, int64_t K, int depth, int height, int width, T* field,
+                  int64_t field_numel) {
     prefer_huge_pages(field, field_numel * sizeof(T));
     fill<3>(balls, K, depth, height, width, field, field_numel);
 }
 
 // A job is one ball in one part.
 template <int Axes, typename T>
-void pull_back(const T* balls, const T* grad, int64_t K, balls::Strips strips, ow::acc_t<T>* parts, int64_t jobs) {
+void pull_back(const T* balls, const T* grad, int64_t K, balls::Strips strips, ow::acc_t<T>* parts,
+               int64_t jobs) {
     using A = ow::acc_t<T>;
     using S = simd::Vectors<A>;
     using Vector = typename S::Vector;
@@ -130,7 +132,7 @@ void metaballs_backward(const T* balls, const T* grad, int64_t K, int H, int W, 
 }
 
 template <typename T>
-void metaballs_3d_backward(const T* balls, const T* grad, int64_t K, int D, int H, int W, int P, ow::acc_t<T>* parts,
-                           int64_t parts_numel) {
+void metaballs_3d_backward(const T* balls, const T* grad, int64_t K, int D, int H, int W, int P,
+                           ow::acc_t<T>* parts, int64_t parts_numel) {
     pull_back<3>(balls, grad, K, {D, H, W, P}, parts, parts_numel / 4);
 }

@@ -16,7 +16,8 @@ __device__ __forceinline__ float reciprocal(float x) {
 
 // A block owns 32 x 32 pixels and a thread 4 x 2 of them, which share their distances along each axis.
 template <int Axes, typename T>
-__device__ __forceinline__ void fill(const T* balls, int64_t K, unsigned depth, int height, int width, T* field) {
+__device__ __forceinline__ void fill(const T* balls, int64_t K, unsigned depth, int height, int width,
+                                     T* field) {
     using A = ow::acc_t<T>;
     __shared__ Ball<A> staged[kThreads];
     const unsigned across = (width + 31) / 32, down = (height + 31) / 32;
@@ -81,7 +82,8 @@ __device__ __forceinline__ void pull_back(const T* balls, const T* grad, int64_t
     const int H = strips.height, W = strips.width, down = strips.down();
     const unsigned groups = (K + 3) / 4, part = blockIdx.x / groups, field = part / unsigned(strips.parts);
     const int64_t first = blockIdx.x % groups * 4L, own = part % unsigned(strips.parts);
-    const int64_t begin = Axes == 2 ? own : strips.first(own), end = Axes == 2 ? own + 1 : strips.first(own + 1);
+    const int64_t begin = Axes == 2 ? own : strips.first(own),
+                  end = Axes == 2 ? own + 1 : strips.first(own + 1);
     Ball<A> four[4];
     for (int k = 0; k < 4; ++k) four[k] = balls::ball_at<Axes>(balls + field * K * kRow, first + k, K, 0);
 
@@ -119,7 +121,8 @@ __device__ __forceinline__ void pull_back(const T* balls, const T* grad, int64_t
     }
     __syncthreads();
     if (const int i = threadIdx.x; i < 4 * kRow && first + i / kRow < K)
-        parts[(part * K + first) * kRow + i] = (of_warp[0][i] + of_warp[1][i]) + (of_warp[2][i] + of_warp[3][i]);
+        parts[(part * K + first) * kRow + i] =
+            (of_warp[0][i] + of_warp[1][i]) + (of_warp[2][i] + of_warp[3][i]);
 }
 
 template <typename T>
@@ -130,6 +133,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
-    metaballs_3d_backward(const T* balls, const T* grad, int64_t K, int D, int H, int W, int P, ow::acc_t<T>* parts) {
+    metaballs_3d_backward(const T* balls, const T* grad, int64_t K, int D, int H, int W, int P,
+                          ow::acc_t<T>* parts) {
     pull_back<3>(balls, grad, K, {D, H, W, P}, parts);
 }

@@ -27,7 +27,8 @@ __device__ __forceinline__ Number warp_scan(Number own) {
 // The lane that has item n, given the scan of the lanes' numbers of items.
 __device__ __forceinline__ int owner_of(int n, int through) {
     int owner = 0;
-    for (int step = 16; step; step /= 2) owner += __shfl_sync(kAll, through, owner + step - 1) <= n ? step : 0;
+    for (int step = 16; step; step /= 2)
+        owner += __shfl_sync(kAll, through, owner + step - 1) <= n ? step : 0;
     return owner;
 }
 
