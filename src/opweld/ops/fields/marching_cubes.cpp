@@ -1,0 +1,243 @@
+// Marching cubes on the CPU. See cubes.h.
+//
+// Vector comparisons turn the field into bits. Threads then count whole books, and at last write them,
+// visiting only set bits.
+#include "../huge_pages.h"
+#include "cubes.h"
+#include "wide.h"
+
+using namespace cubes;
+constexpr int64_t kBooksWorthAThread = 4;
+
+// The words of a book.
+struct Book {
+    int number, first, end;
+
+    Book(const Grid& grid, int number)
+        : number(number), first(number * BOOK), end(first + BOOK < grid.words ? first + BOOK : grid.words) {}
+};
+
+template <typename T>
+void classify(const Index& index, const T* values, T level) {
+    const int64_t size = index.grid.size, whole = size / 64;
+    Bits* const inside = index.inside;
+    ow::parallel_for(0, whole, kBooksWorthAThread * BOOK, [=](int64_t low, int64_t high) {
+        for (int64_t word = low; word < high; ++word) {
+            for (int i = 0; i < 64; i += 64 / sizeof(T)) __builtin_prefetch(values + 64 * word + 1024 + i);
+            inside[word] = Wide<T>::inside(values + 64 * word, level);
+        }
+    });
+    for (int64_t word = whole; word < index.grid.words; ++word) inside[word] = 0;
+    for (int64_t point = 64 * whole; point < size; ++point)
+        inside[whole] |= Bits(values[point] >= level) << point % 64;
+}
+
+// Most words are far from the surface, and a vectorised loop finds those that may not be.
+OW_INLINE void find_crossed(const Index& index, const Book& book, Bits* __restrict__ crossed) {
+    if (book.end + index.grid.to_corner(6) / 64 >= index.grid.words) {
+        for (int64_t word = book.first; word < book.end; ++word)
+            crossed[word - book.first] = index.word_at(word).crossed();
+        return;
+    }
+    const Bits* inside = index.inside + book.first;
+    const Grid grid = index.grid;
+    for (int i = 0; i < BOOK; ++i)
+        crossed[i] = Word::from(grid, [=](int ahead) { return inside[i + ahead]; }).crossed();
+}
+
+Counts<unsigned> count_book(const Index index, const Book book) {
+    Bits crossed[BOOK], any = 0;
+    find_crossed(index, book, crossed);
+    for (int i = 0; i < book.end - book.first; ++i) any |= crossed[i];
+    Counts<unsigned> before = {};
+    if (!any) return before;
+    for (int64_t number = book.first; number < book.end; ++number) {
+        index.tallies[number] = {0, before};
+        if (!crossed[number - book.first]) continue;
+        Word word = index.word_at(number);
+        word.keep(index.grid.continued(number));
+        index.note(number, word, before);
+        const Counts<unsigned> own = word.count(~Bits(0));
+        before.vertices += own.vertices, before.faces += own.faces;
+    }
+    return before;
+}
+
+template <typename T>
+void count_cpu(const T* values, T level, int64_t size, int depth, int height, int width, int64_t* memory) {
+    const Grid grid = {size, depth, height, width};
+    const Index index(grid, memory);
+    classify(index, values, level);
+    ow::parallel_for(0, grid.books, kBooksWorthAThread, [=](int64_t low, int64_t high) {
+        for (int64_t book = low; book < high; ++book) {
+            const Counts<unsigned> own = count_book(index, Book(grid, book));
+            index.before_book[book] = {own.vertices, own.faces};
+        }
+    });
+    Counts<int64_t> before = {};
+    for (int64_t book = 0; book < grid.books; ++book) {
+        const Counts<int64_t> own = index.before_book[book];
+        index.before_book[book] = before;
+        before.vertices += own.vertices, before.faces += own.faces;
+    }
+    index.before_book[grid.books] = before;
+    index.header[0] = before.vertices, index.header[1] = before.faces;
+}
+
+void find_offsets_cpu(int64_t size, int depth, int height, int width, int64_t* memory, int64_t fields,
+                      int64_t* vertex_offsets, int64_t* face_offsets) {
+    const Grid grid = {size, depth, height, width};
+    const Index index(grid, memory);
+    ow::parallel_for(0, fields + 1, 1024, [=](int64_t low, int64_t high) {
+        for (int64_t field = low; field < high; ++field) {
+            const Counts<int64_t> before = index.before(field * grid.depth * grid.area);
+            vertex_offsets[field] = before.vertices, face_offsets[field] = before.faces;
+        }
+    });
+}
+
+// A word's corners as two vectors, from which one shift takes a cell's case.
+struct Corners {
+    using Four = simd::Lanes<double>::Mask;
+    Four low, high;
+
+    explicit Corners(const Word& word) {
+        __builtin_memcpy(&low, word.corners, sizeof low);
+        __builtin_memcpy(&high, word.corners + 4, sizeof high);
+    }
+
+    OW_INLINE unsigned at(int bit) const {
+        const auto set = [=](Four four) { return Wide<double>::bits(four << (63 - bit) < 0); };
+        return set(low) | set(high) << 4;
+    }
+};
+
+// Writes the mesh of one book. Short lists of its busy points come first, so that the loops over them are
+// long and have few branches to guess.
+template <typename T>
+struct Writer {
+    static constexpr int kRoom = 512;
+
+    const Index index;
+    const T* const values;
+    const T level;
+    const Case* const table;
+    const int64_t* const vertex_offsets;
+    float* vertex;
+    int* face;
+
+    // Each has a point's place in the book from bit 16 on. Below is an axis, or a face of a Case.
+    unsigned edges[kRoom + 3 * 64 + 1], faces[kRoom + 5 * 64 + 8];
+    int edge_count = 0, face_count = 0;
+    // By the five bits of an edge. The first eight steps lead to a cell's corners.
+    int64_t steps[24];
+    Bits stencils[24];
+
+    OW_INLINE void list(const Book& book, int64_t number) {
+        Word word = index.word_at(number);
+        const Bits busy = index.tallies[number].busy;
+        word.keep(index.grid.continued(number));
+        const Corners corners(word);
+        unsigned *edge = edges + edge_count, *listed = faces + face_count;
+        for (Bits left = busy; left; left &= left - 1) {
+            const unsigned bit = __builtin_ctzll(left), point = (64 * (number - book.first) + bit) << 16;
+            __builtin_prefetch(values + 64 * number + bit);
+            __builtin_prefetch(values + 64 * number + bit + index.grid.area);
+            *edge = point, edge += word.edges.x >> bit & 1;
+            *edge = point + 1, edge += word.edges.y >> bit & 1;
+            *edge = point + 2, edge += word.edges.z >> bit & 1;
+            const Case& found = table[corners.at(bit) & -(word.cells >> bit & 1)];
+            simd::Vectors<float>::Halves row;
+            __builtin_memcpy(&row, &found, sizeof row);
+            const auto all = __builtin_convertvector(row, simd::Lanes<float>::Mask) | int(point);
+            __builtin_memcpy(listed, &all, sizeof all);
+            listed += found.count;
+        }
+        edge_count = edge - edges, face_count = listed - faces;
+    }
+
+    OW_INLINE void write_vertices(const Book& book) {
+        const Grid grid = index.grid;
+        const T own_level = level, *first = values + 64L * book.first;
+        float* to = vertex;
+        for (unsigned i = 0, count = edge_count; i < count; ++i, to += 3) {
+            const unsigned point = edges[i] >> 16, axis = edges[i] & 3;
+            const Place at = grid.place(64L * book.first + point);
+            write_vertex(to, at, axis, first[point], first[point + steps[1 << axis]], own_level);
+        }
+        vertex = to, edge_count = 0;
+    }
+
+    OW_INLINE void write_faces(const Book& book) {
+        const Numbering numbering = index.from_book(book.number);
+        int* to = face;
+        const int count = face_count;
+        for (int i = 0; i < count; ++i) {
+            const unsigned listed = faces[i];
+            for (int corner = 0; corner < 3; ++corner) {
+                const unsigned code = listed >> 5 * corner & 31;
+                *to++ = numbering.vertex((listed >> 16) + steps[code], stencils[code]);
+            }
+        }
+        for (int i = 0; vertex_offsets && i < count; ++i) {
+            const int first = vertex_offsets[index.grid.place(64L * book.first + (faces[i] >> 16)).field];
+            for (int corner = 0; corner < 3; ++corner) face[3 * i + corner] -= first;
+        }
+        face = to, face_count = 0;
+    }
+
+    void write(const Book book) {
+        for (int64_t number = book.first; number < book.end; ++number) {
+            if (!index.tallies[number].busy) continue;
+            list(book, number);
+            if (face_count > kRoom || edge_count > kRoom) write_faces(book), write_vertices(book);
+        }
+        write_faces(book), write_vertices(book);
+    }
+};
+
+template <typename T>
+void emit_cpu(const T* values, T level, int64_t size, int depth, int height, int width, int64_t* memory,
+              const void* table, const int64_t* vertex_offsets, float* vertices, int* faces) {
+    const Grid grid = {size, depth, height, width};
+    const Index index(grid, memory);
+    prefer_huge_pages(vertices, 3 * index.header[0] * sizeof(float));
+    prefer_huge_pages(faces, 3 * index.header[1] * sizeof(int));
+    ow::parallel_for(0, grid.books, kBooksWorthAThread, [=](int64_t low, int64_t high) {
+        const Counts<int64_t> before = index.before_book[low];
+        Writer<T> writer = {index,
+                            values,
+                            level,
+                            static_cast<const Case*>(table),
+                            vertex_offsets,
+                            vertices + 3 * before.vertices,
+                            faces + 3 * before.faces};
+        for (int code = 0; code < 24; ++code) {
+            writer.steps[code] = grid.to_corner(edge_of(code).corner);
+            writer.stencils[code] = stencil(edge_of(code).axis);
+        }
+        for (int64_t book = low; book < high; ++book)
+            if (!index.is_empty(book)) writer.write(Book(grid, book));
+    });
+}
+
+template <typename T>
+void pull_back_cpu(const T* values, T level, int64_t size, int depth, int height, int width, int64_t* memory,
+                   const float* grad, unsigned room, T* grad_values) {
+    const Grid grid = {size, depth, height, width};
+    const Index index(grid, memory);
+    prefer_huge_pages(grad_values, size * sizeof(T));
+    const int64_t filled_books = (size - 1) / (64 * BOOK) + 1;
+    ow::parallel_for(0, filled_books, kBooksWorthAThread, [=](int64_t low, int64_t high) {
+        for (int number = low; number < high; ++number) {
+            const Book book(grid, number);
+            const int64_t first = 64L * book.first, end = 64L * book.end < size ? 64L * book.end : size;
+            __builtin_memset(grad_values + first, 0, (end - first) * sizeof(T));
+            for (int word = book.first; word < book.end; ++word)
+                for (Bits left = index.near_surface(word); left; left &= left - 1) {
+                    const int point = 64 * (word - book.first) + __builtin_ctzll(left);
+                    grad_values[first + point] = index.pull_back(values, level, number, point, grad, room);
+                }
+        }
+    });
+}
