@@ -39,6 +39,7 @@ class Inputs:
         self.idx, self.three, self.one = (whole(N, B, M, *k, dtype=torch.int32) for k in ([K], [3], []))
         self.weight, self.rows = whole(3, B, M, 3), whole(4, B * N, C)
         self.voxels, self.grid = whole(2, B * M, 4, dtype=torch.int32), whole(B * N, B, 2, 2, 2, dtype=torch.int32)
+        self.boxes = whole(4, B, M, 7)
         self.counts, self.new_counts = self.full(N, B), self.full(M, B)
         self.leaves = [t.requires_grad_() for t in (self.points, self.centres, self.features, self.weight, self.rows)]
         self.xyz, self.new_xyz = self.points.flatten(0, 1), self.centres.flatten(0, 1)
@@ -73,6 +74,14 @@ ONE_LAYOUT = {
     "ragged_softmax": lambda a: ops.ragged_softmax(a.ragged),
     "ragged_to_padded": lambda a: ops.ragged_to_padded(a.ragged),
     "padded_to_ragged": lambda a: ops.padded_to_ragged(a.centres, a.ragged),
+}
+IN_FLOAT32 = {
+    "knn": lambda a: ops.knn(a.points, a.centres, 3),
+    "chamfer": lambda a: ops.chamfer(a.points, a.centres),
+    "box_iou_bev": lambda a: ops.box_iou_bev(a.boxes[0], a.boxes[1]),
+    "box_iou_3d": lambda a: ops.box_iou_3d(a.boxes[0], a.boxes[1]),
+    "nms_rotated": lambda a: ops.nms_rotated(a.boxes[0], a.boxes[1, :, 0], 0.1, max_keep=M, padded=True),
+    "points_in_boxes": lambda a: ops.points_in_boxes(a.points, a.boxes),
 }
 LAYERS = {
     "batch": lambda a: [
@@ -226,7 +235,7 @@ each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float16, tor
 
 
 def test_every_op_is_listed():
-    assert {*EITHER_LAYOUT, *ONE_LAYOUT, *WAITING} == set(ops.__all__)
+    assert {*EITHER_LAYOUT, *ONE_LAYOUT, *IN_FLOAT32, *WAITING} == set(ops.__all__)
 
 
 @each_dtype
@@ -246,6 +255,11 @@ def test_other_ops_and_layers(name, dtype, where, monkeypatch, request):
     ):
         pytest.skip("long: run with --long")
     assert_replayed((ONE_LAYOUT | LAYERS)[name], Inputs(where, dtype), monkeypatch)
+
+
+@pytest.mark.parametrize("name", IN_FLOAT32)
+def test_searches_and_boxes(name, device, monkeypatch):
+    assert_replayed(IN_FLOAT32[name], Inputs(device, torch.float32), monkeypatch)
 
 
 @pytest.mark.parametrize("call", [batch_extension, stack_extension, pointnet2_ops_extension])
