@@ -204,6 +204,17 @@ def test_every_device_gives_the_same_bits(where):
             assert_same(everything(each.cuda() if where == "cuda" else each), expected)
 
 
+@pytest.mark.parametrize("where", ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_small_field_with_the_launches_of_a_large_one(where, monkeypatch):
+    """A warp then owns many words, and a block counts several books."""
+    field = hills(40, 45, 67)
+    field[7:9] = torch.randn(2, 45, 67)
+    expected, plan = everything(field), module._plan
+    monkeypatch.setattr(module, "_plan", lambda *given: plan(*given[:3], *module.Fitted(warps=1, counters=3)))
+    with ow.emulate():
+        assert_same(everything(field.cuda() if where == "cuda" else field), expected)
+
+
 @pytest.mark.parametrize(
     "shape",
     [(3, 9, 20, 33), (70, 2, 2, 2), (4, 32, 32, 32), (2, 2, 2, 511), (2, 1, 9, 9), (2, 4, 0, 4), (0, 4, 4, 4)],
@@ -256,6 +267,8 @@ def test_bad_arguments_are_named(monkeypatch):
         marching_cubes(torch.ones(4, 4))
     with pytest.raises(ValueError, match="sides of at most"):
         marching_cubes(torch.ones(0, 2, 2**24 + 1))
+    with pytest.raises(ValueError, match="values a slice"):
+        module._plan(torch.Size([2, 2**16, 2**15]), torch.float32, False, *module.Fitted())
     with pytest.raises(TypeError, match="must be a tensor"):
         marching_cubes(np.ones((2, 2, 2)))
     with pytest.raises(TypeError, match="complex"):
@@ -285,7 +298,9 @@ def test_torch_compile(device, batch):
     torch.testing.assert_close(*(torch.autograd.grad(y, balls) for y in (got, expected)))
 
 
-@pytest.mark.parametrize("arch, dtype", [("sm_75", torch.float64), ("sm_90", torch.float32)])
+@pytest.mark.parametrize(
+    "arch, dtype", [pytest.param("sm_75", torch.float64, marks=pytest.mark.long), ("sm_90", torch.float32)]
+)
 def test_builds_for_gpus(arch, dtype):
     for name in (
         ("classify", dtype, 128),
