@@ -99,7 +99,8 @@ def pool(
         if nsample > 0 and not first_only:
             is_in = is_in & (is_in.long().cumsum(1) <= nsample)
         pairs = places_of(is_in)
-        is_taken, rows, members = is_in.flatten()[pairs], pairs // N, pairs % N
+        is_taken, rows = is_in.flatten()[pairs], pairs // N
+        members = pairs - rows * N
         gaps = torch.stack([plane[members] for plane in planes], 1) - centres[rows]
         gaps = torch.where(is_taken[:, None], gaps, 0.0).float()
         reaches = gaps.new_full((3,), reach)

@@ -48,7 +48,8 @@ def overlaps(a: Tensor, b: Tensor, measure: int, rule: int = EXACT) -> Tensor:
         own = Boxes.of(rows, rule)
         is_near = may_meet([field[..., None] for field in own[:3]], (x, y, reach))
         pairs = places_of(is_near)
-        first, second = Boxes.at(own.table(), pairs // x.shape[1]), Boxes.at(table, pairs % x.numel())
+        columns = pairs - pairs // x.numel() * x.numel()  # the default exporter has no % by a size
+        first, second = Boxes.at(own.table(), pairs // x.shape[1]), Boxes.at(table, columns)
         values = x.new_zeros(is_near.numel()).scatter(0, pairs, measured(first, second, measure, rule))
         return [values.view_as(is_near)]
 
@@ -71,13 +72,13 @@ def nms_padded(
     keep = _like(
         _suppress(_as_batch(boxes, 2), _as_batch(ranked(scores), 1), threshold, max_keep, rule), scores.shape[:-1]
     )
-    return keep, (keep >= 0).long().sum(-1)
+    return keep, (keep >= 0).long().sum(keep.dim() - 1)
 
 
 def nms_padded_ragged(boxes: ow.Ragged, scores: ow.Ragged, threshold: float, max_keep: Any) -> tuple[Tensor, Tensor]:
     spans = Spans.of(boxes.offsets)
     keep = _suppress(spans.padded(boxes.values), spans.padded(ranked(scores.values), _GONE), threshold, max_keep, EXACT)
-    return keep, (keep >= 0).long().sum(-1)
+    return keep, (keep >= 0).long().sum(keep.dim() - 1)
 
 
 def nms(boxes: Tensor, scores: Tensor, threshold: float, max_keep: Any, rule: int = EXACT) -> Tensor:

@@ -95,7 +95,7 @@ def _in_table(idx: Tensor, start: Any, count: Any) -> Tensor:
 
 def _weighted(taps: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     weight = torch.where(idx < 0, 0.0, weight)
-    return (taps.to(weight.dtype) * weight[..., None]).sum(-2).to(taps.dtype)
+    return (taps.to(weight.dtype) * weight[..., None]).sum(idx.dim() - 1).to(taps.dtype)
 
 
 def _centred(neighbours: Tensor, centres: Tensor, idx: Tensor) -> Tensor:

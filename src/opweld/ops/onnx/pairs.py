@@ -18,7 +18,7 @@ _FEW_AXES = 8
 
 
 def is_finite(points: Tensor) -> Tensor:
-    return (points.abs() < torch.inf).all(-1)
+    return (points.abs() < torch.inf).all(points.dim() - 1)
 
 
 def finite_or(points: Tensor, fill: float) -> Tensor:
