@@ -14,7 +14,7 @@ from .exporting import EXPORTERS, MOSTLY_TORCHSCRIPT, Exported, lattice, on, spo
 either = pytest.mark.parametrize("exporter", MOSTLY_TORCHSCRIPT)
 
 
-@pytest.mark.parametrize("exporter", ["dynamo", "torchscript", pytest.param("program", marks=pytest.mark.long)])
+@pytest.mark.parametrize("exporter", [*MOSTLY_TORCHSCRIPT, pytest.param("program", marks=pytest.mark.long)])
 def test_a_network_of_pointnet2_ops(exporter, device, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = Exported(Dense().to(device), on(device, Dense.inputs(2, 20)), ["BN.", "B.N"], exporter)

@@ -10,7 +10,6 @@ import opweld as ow
 
 from .exporting import EXPORTERS, MOSTLY_TORCHSCRIPT, Exported, Model
 
-both = pytest.mark.parametrize("exporter", EXPORTERS)
 either = pytest.mark.parametrize("exporter", MOSTLY_TORCHSCRIPT)
 WEIGHTS = torch.tensor([1.0, -2.0, 0.5])
 
@@ -134,8 +133,15 @@ def test_wrong_results_are_named(exporter, function, message):
         Exported(op, [torch.zeros(3, dtype=torch.int32)], exporter=exporter)
 
 
-@both
-@pytest.mark.parametrize("op", [bare, bare_], ids=lambda op: op.name)
+@pytest.mark.parametrize(
+    ("exporter", "op"),
+    [
+        ("dynamo", bare),
+        ("torchscript", bare),
+        ("torchscript", bare_),
+        pytest.param("dynamo", bare_, marks=pytest.mark.long),
+    ],
+)
 def test_without_it_the_error_says_to_add_it(exporter, op):
     with pytest.raises(Exception, match=f"{op.name} cannot be exported to ONNX. Add onnx="):
         Exported(lambda x: (op(y := x * 2), y)[op is bare_], [torch.ones(3)], exporter=exporter)
@@ -170,6 +176,20 @@ def test_what_the_torchscript_exporter_cannot_follow_is_an_error():
         Exported(lambda x: add_((y := x * 2).t(), x) or y, [torch.ones(3, 3)], exporter="torchscript")
 
 
+@pytest.mark.long
+def test_what_the_default_exporter_cannot_follow_is_an_error():
+    program = torch.export.export(Model(lambda x: add_(y := x * 2, x) or y), (torch.ones(3),))
+    with pytest.raises(Exception, match=r"exported::add_ writes in place.*before run_decompositions"):
+        torch.onnx.export(program.run_decompositions(), verbose=False)
+
+    def capturing(x):
+        return ow.onnx_loop(3, lambda i, total: total + x, [x])[0]
+
+    with pytest.raises(Exception, match="reads 'x' from outside"):
+        Exported(ow.op("exported::times4(T[N] x) -> T[N] out", onnx=capturing)(lambda x: 4 * x), [torch.ones(3)])
+
+
+@pytest.mark.long
 def test_a_translation_of_the_programs_own_comes_first():
     def negated(model):
         return model(torch.ones(3))[0].tolist() == [-1] * 3
@@ -198,6 +218,7 @@ def test_all_else_keeps_the_op_itself():
     assert torch.compile(Model(op), backend="aot_eager", fullgraph=True)(x).tolist() == op(x).tolist() == [2] * 3
 
 
+@pytest.mark.long
 def test_it_travels_with_the_op_and_needs_no_package(python, tmp_path):
     op = ow.op("exported::sent(T[N] x) -> T[N] out", onnx=lambda x: -x)(lambda x: -x)
     (tmp_path / "op.pickle").write_bytes(pickle.dumps(op))

@@ -68,6 +68,14 @@ def test_float16(exporter):
     Exported(model, inputs(2, 20, torch.float16), AXES, exporter).check(*inputs(3, 50, torch.float16))
 
 
+def test_the_repairs_of_the_default_exporter():
+    def model(points):
+        picks = ops.farthest_point_sample(points, 3)[0]
+        return 1 / (points[0][picks] * 0 + 1e-8), 1 / (points.double() * 0 + 1e-12)
+
+    Exported(model, [lattice(1, 9, 3)]).check(lattice(1, 9, 3))
+
+
 @pytest.mark.parametrize("exporter", MOSTLY_TORCHSCRIPT)
 def test_a_number_of_samples_that_follows_the_cloud(exporter, device):
     model = Exported(

@@ -107,6 +107,8 @@ class Kernels:
             compile_cache.note_traced(signature.qualified_name, all_signatures(), derivatives)
             if not definition.is_pure:
                 private.never_merge(op, signature.writes)
+            if signature.writes:
+                decomposition.explain_hidden_writes()
             if isinstance(definition.forward, Forwarded) and definition.forward.fake:
                 return definition.forward.fake(*arguments)
             return transforms.fake(signature, signature.complete(arguments))

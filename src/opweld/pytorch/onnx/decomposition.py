@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
+from opweld.errors import Error
 from opweld.pytorch import private
 from opweld.pytorch.onnx.stand_in import StandIn, missing
 from opweld.signature.model import Signature
@@ -21,6 +22,20 @@ def register(library: torch.library.Library, signature: Signature, op: Any, stan
     if private.FunctionalMode:
         rule = functools.partial(_rule, signature, stand_in)
         torch.library.register_torch_dispatch(op, private.FunctionalMode, rule, lib=library)
+
+
+def explain_hidden_writes() -> None:
+    """For an op that writes. In a program that was functionalized earlier, only its fake kernel sees the export."""
+
+    def refuse(op: Any, *_: Any, **__: Any) -> NoReturn:
+        raise Error(
+            f"{op.name()} writes in place. Give torch.onnx.export the program as it was before run_decompositions"
+        )
+
+    if (registry := private.onnx_translations()) is not None:
+        for wrapper in private.functionalized_calls():
+            if not registry.is_registered(wrapper):
+                private.add_onnx_translation(registry, wrapper, refuse)
 
 
 @private.never_compiled

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from opweld.errors import Error
 from opweld.pytorch import private
 from opweld.pytorch.onnx import torchscript
 from opweld.pytorch.tensors import unpack
@@ -60,12 +62,15 @@ def onnx_loop(
         fixed = _apart(fixed)  # a no-op in the body, such as `x.float()`, would tie the tensor to the loop
         return tuple(torchscript.loop(zero + count, lambda *now: step(*now, *fixed), goes_on, state))
     if private.is_faking():
-        return private.while_loop()(
-            test,
-            lambda i, *tensors: (i + 1, *step(i, *tensors[:-1])),
-            (zero, *_apart(state)),
-            (*_apart(fixed), zero + count),
-        )[1:]
+        carried, read = (zero, *_apart(state)), (*_apart(fixed), zero + count)
+        try:
+            return private.while_loop()(test, lambda i, *tensors: (i + 1, *step(i, *tensors[:-1])), carried, read)[1:]
+        except (RuntimeError, AssertionError) as error:
+            if name := _captured(body):
+                raise Error(
+                    f"onnx_loop: the body reads '{name}' from outside. Pass it as a tensor in fixed="
+                ) from error
+            raise
     for i in range(count):
         if until is not None and until(*state):
             break
@@ -76,6 +81,12 @@ def onnx_loop(
 def _apart(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
     """torch's loop takes no tensors that share memory or change their strides. The copies do not reach the file."""
     return tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors)
+
+
+def _captured(body: Callable[..., Any]) -> str:
+    """The name of a tensor or a size that it takes from an enclosing function."""
+    outer = inspect.getclosurevars(body).nonlocals if inspect.isfunction(body) else {}
+    return next((name for name, value in outer.items() if isinstance(value, torch.Tensor | torch.SymInt)), "")
 
 
 def _is_like(stepped: Sequence[Any], state: Sequence[torch.Tensor]) -> bool:
