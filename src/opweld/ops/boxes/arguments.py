@@ -15,7 +15,7 @@ EXACT, MARGIN, UPRIGHT = range(3)
 AREA, IOU_BEV, IOU_3D = range(3)
 
 FLOATS = ("float32", "float64")
-LONGEST = 2**30
+MOST_BOXES = 2**29
 
 
 def kernels_of(name: str) -> ow.Module:
@@ -35,5 +35,5 @@ def alike(a: Batch, b: Batch) -> tuple[Batch, Batch]:
 
 
 def check_count(op: str, boxes: Clouds) -> None:
-    if max(boxes.rows, boxes.clouds) >= LONGEST // 2:
+    if max(boxes.rows, boxes.clouds) >= MOST_BOXES:
         raise ValueError(f"{op}: a batch must have fewer than 2²⁹ boxes and clouds, got {boxes.rows} in {boxes.clouds}")

@@ -18,7 +18,7 @@ __device__ __forceinline__ float4 load_quad(const float* from, int axes) {
                        axes > 3 ? from[3] : 0.0f);
 }
 
-// One thread's share of a tile of points, on its way to shared memory.
+// One thread's share of a tile of points, on its way to shared memory. Rows past the end are at infinity.
 template <int Capacity>
 struct Share {
     static constexpr int kQuads = kAxes / 4, kStep = kBlock / kQuads;
@@ -30,7 +30,7 @@ struct Share {
 #pragma unroll
         for (int i = 0; i < Capacity / kStep; ++i) {
             const int row = threadIdx.x / kQuads + i * kStep;
-            quads[i] = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
+            quads[i] = make_float4(row < rows ? 0.0f : __uint_as_float(kInfinityBits), 0.0f, 0.0f, 0.0f);
             if (row >= rows || axis >= dims) continue;
             const float* from = points + int64_t(row) * dims + axis;
             quads[i] = is_aligned ? *reinterpret_cast<const float4*>(from) : load_quad(from, dims - axis);
@@ -49,9 +49,28 @@ struct Share {
     }
 };
 
+// Each lane offers its nearest point of a tile, then the next, until no lane's would get in.
+template <int Rows>
+__device__ __forceinline__ void offer_nearest_first(Shortlist<Rows>& list, const float (&sums)[4],
+                                                    int first) {
+    uint32_t left[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) left[i] = __float_as_uint(sums[i]);
+#pragma unroll 1
+    while (true) {
+        const uint32_t least = min(min(left[0], left[1]), min(left[2], left[3]));
+        const int nearest = left[0] == least ? 0 : left[1] == least ? 1 : left[2] == least ? 2 : 3;
+        const Key key = {uint32_t(first + 32 * nearest + warp::lane()), least};
+        if (!__any_sync(warp::kAll, key < list.bar())) return;
+        list.offer(key);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) left[i] = i == nearest ? kInfinityBits : left[i];
+    }
+}
+
 // gridDim.y blocks share a cloud's points, and each writes a part's results: [total, gridDim.y, k].
 template <int Rows>
-__global__ void __launch_bounds__(kBlock, 2)
+__global__ void __launch_bounds__(kBlock, Rows == 1 ? 3 : 2)
     scan_tiles(const float* points, const int64_t* bounds, int size, const float* queries,
                const int64_t* query_bounds, int query_size, int count, int k, float* dist2, int* idx,
                int dims) {
@@ -72,7 +91,8 @@ __global__ void __launch_bounds__(kBlock, 2)
     if (skipped < 0 || skipped >= own.length) return;
     const int64_t first_query = own.begin + skipped;
     const int rows = min(int(own.length - skipped), kQueries), first_row = threadIdx.x / 32 * kOwnQueries;
-    const int mine = min(rows - first_row, kOwnQueries);
+    // The shuffle tells the compiler that the warp does not diverge.
+    const int mine = __shfl_sync(warp::kAll, min(rows - first_row, kOwnQueries), 0);
 
     Shortlist<Rows> lists[kOwnQueries];
     int done = 0;
@@ -111,12 +131,11 @@ __global__ void __launch_bounds__(kBlock, 2)
 #pragma unroll 1
             for (int j = 0; j < mine; ++j) {
                 Shortlist<Rows> list = lists[j];
+                offer_nearest_first(list, sums[0], first);
 #pragma unroll
-                for (int i = 0; i < kOwnPoints; ++i) {
-                    const int index = first + 32 * i + warp::lane();
-                    list.offer(index < span.length ? Key::of(sums[0][i], index) : Key::none());
+                for (int later = 1; later < kOwnQueries; ++later) {
 #pragma unroll
-                    for (int later = 1; later < kOwnQueries; ++later) sums[later - 1][i] = sums[later][i];
+                    for (int i = 0; i < kOwnPoints; ++i) sums[later - 1][i] = sums[later][i];
                 }
                 lists[j] = list;
             }
