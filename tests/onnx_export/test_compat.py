@@ -22,7 +22,8 @@ def test_a_network_of_pointnet2_ops(exporter, device, monkeypatch):
         model.check(*Dense.inputs(*sizes))
 
 
-@pytest.mark.parametrize("exporter", [*MOSTLY_TORCHSCRIPT, pytest.param("program", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("exporter", [*EXPORTERS, "program"])
 def test_stacked_layers(exporter, device):
     model = Exported(Stacked(), on(device, Stacked.inputs(2, 20)), ["N.", "N.", "B", "N.", "B..X"], exporter)
     for sizes in [(1, 3), (5, 33)]:

@@ -62,6 +62,7 @@ def ragged_inputs(counts, own_counts):
     return lattice(N, 3), offsets, lattice(M, 3), own_offsets, torch.randn(N, 4)
 
 
+@pytest.mark.long
 def test_ragged(exporter, device):
     model = Exported(ragged, on(device, ragged_inputs([20, 9], [4, 6])), ["N.", "B", "M.", "B", "N."], exporter)
     for counts in [

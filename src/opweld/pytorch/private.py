@@ -183,14 +183,10 @@ def never_merge(op: Any, writes: bool) -> None:
     if "torch._functorch.compile_utils" not in sys.modules:
         return
     listed = _need("torch._functorch.compile_utils", "rand_ops")
-    for target in functionalized_calls() if writes else (op.overloadpacket,):
+    wrappers = torch.ops.higher_order
+    for target in (wrappers.auto_functionalized, wrappers.auto_functionalized_v2) if writes else (op.overloadpacket,):
         if target not in listed:
             listed.append(target)
-
-
-def functionalized_calls() -> tuple[Any, ...]:
-    """The wrappers behind which a graph with no writes holds an op that writes."""
-    return torch.ops.higher_order.auto_functionalized, torch.ops.higher_order.auto_functionalized_v2
 
 
 def holds(condition: Any) -> bool:

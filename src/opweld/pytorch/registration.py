@@ -108,7 +108,7 @@ class Kernels:
             if not definition.is_pure:
                 private.never_merge(op, signature.writes)
             if signature.writes:
-                decomposition.explain_hidden_writes()
+                decomposition.refuse_hidden_write(signature.qualified_name)
             if isinstance(definition.forward, Forwarded) and definition.forward.fake:
                 return definition.forward.fake(*arguments)
             return transforms.fake(signature, signature.complete(arguments))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -24,18 +24,10 @@ def register(library: torch.library.Library, signature: Signature, op: Any, stan
         torch.library.register_torch_dispatch(op, private.FunctionalMode, rule, lib=library)
 
 
-def explain_hidden_writes() -> None:
-    """For an op that writes. In a program that was functionalized earlier, only its fake kernel sees the export."""
-
-    def refuse(op: Any, *_: Any, **__: Any) -> NoReturn:
-        raise Error(
-            f"{op.name()} writes in place. Give torch.onnx.export the program as it was before run_decompositions"
-        )
-
-    if (registry := private.onnx_translations()) is not None:
-        for wrapper in private.functionalized_calls():
-            if not registry.is_registered(wrapper):
-                private.add_onnx_translation(registry, wrapper, refuse)
+def refuse_hidden_write(name: str) -> None:
+    """For the fake kernel of an op that writes. The exporter reaches it only if the rule was passed by."""
+    if private.onnx_translations() is not None:
+        raise Error(f"{name} writes in place. Give torch.onnx.export the program as it was before run_decompositions")
 
 
 @private.never_compiled
@@ -43,8 +35,7 @@ def _rule(
     signature: Signature, stand_in: StandIn | None, mode: Any, op: Any, types: Any, given: Sequence[Any], keywords: Any
 ) -> Any:
     registry = private.onnx_translations()
-    # custom_translation_table= comes first. A run that makes no graph only looks for writes, and the op is quicker.
-    if registry is None or registry.is_registered(op) or not private.is_making_a_graph():
+    if registry is None or _keeps_the_op(signature, op, registry):
         return mode.__torch_dispatch__(op, types, given, keywords)
     if stand_in is None:
         raise missing(signature.qualified_name)
@@ -54,6 +45,12 @@ def _rule(
     translations.add_to(registry)
     with mode:
         results = stand_in(signature.complete(tuple(given)))
-    tracer = private.graph_tracer()
-    translations.inline_constants(tracer.graph, tracer.root)
+    if private.is_making_a_graph():
+        tracer = private.graph_tracer()
+        translations.inline_constants(tracer.graph, tracer.root)
     return results
+
+
+def _keeps_the_op(signature: Signature, op: Any, registry: Any) -> bool:
+    """`custom_translation_table=` comes first, and a run that makes no graph only looks for writes."""
+    return not signature.writes and (registry.is_registered(op) or not private.is_making_a_graph())
