@@ -402,21 +402,18 @@ def is_exporting_to_onnx() -> bool:
 
 def onnx_translations() -> Any:
     """The default exporter's registry, if this thread is within its decomposition. torch hands it to no hook."""
-    if not is_exporting_to_onnx() or f"{_EXPORTER}._registration" not in sys.modules:
-        return None
-    return _callers_variable("registry", _need(f"{_EXPORTER}._registration", "ONNXRegistry"))
+    return _callers_variable("decompose_with_registry", "registry") if is_exporting_to_onnx() else None
 
 
 def node_in_translation() -> torch.fx.Node:
     """Within a translation, the node that it is for."""
-    return _callers_variable("node", torch.fx.Node) or _Lost(f"the node of {_EXPORTER}._core")()
+    function = "_handle_call_function_node_with_lowering"
+    return _callers_variable(function, "node") or _Lost(f"{_EXPORTER}._core.{function}")()
 
 
-def _callers_variable(name: str, kind: type) -> Any:
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if name in frame.f_code.co_varnames and isinstance(found := frame.f_locals.get(name), kind):
-            return found
-    return None
+def _callers_variable(function: str, name: str) -> Any:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == function)
+    return next((frame.f_locals.get(name) for frame in frames), None)
 
 
 def add_onnx_translation(registry: Any, op: Any, translation: Callable[..., Any]) -> None:
