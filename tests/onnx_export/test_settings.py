@@ -68,6 +68,15 @@ def test_float16(exporter):
     Exported(model, inputs(2, 20, torch.float16), AXES, exporter).check(*inputs(3, 50, torch.float16))
 
 
+@pytest.mark.parametrize("exporter", MOSTLY_TORCHSCRIPT)
+def test_a_pooling_window_may_be_a_results_size(exporter):
+    def model(points, features):
+        grouped = ops.query_and_group(points, points, 0.75, 4, features)
+        return torch.nn.functional.max_pool2d(grouped, [1, grouped.size(3)])
+
+    Exported(model, inputs(2, 20), exporter=exporter).check(*inputs(2, 20))
+
+
 def test_the_repairs_of_the_default_exporter():
     def model(points):
         picks = ops.farthest_point_sample(points, 3)[0]

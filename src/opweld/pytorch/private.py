@@ -411,6 +411,11 @@ def node_in_translation() -> torch.fx.Node:
     return _callers_variable(function, "node") or _Lost(f"{_EXPORTER}._core.{function}")()
 
 
+def is_tracing_fixed_shapes() -> bool:
+    """Whether the TorchScript exporter is tracing, and was given no `dynamic_axes`."""
+    return torch.jit.is_tracing() and _callers_variable("_model_to_graph", "dynamic_axes") == {}
+
+
 def _callers_variable(function: str, name: str) -> Any:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == function)
     return next((frame.f_locals.get(name) for frame in frames), None)

@@ -16,6 +16,8 @@ from opweld.pytorch.tensors import bind, describe, given_tensors, map_tensors, p
 from opweld.signature.binding import Binding
 from opweld.signature.model import DEVICE, Signature, Tensor
 
+_TRACEABLE = ("number", "name", "+", "-", "*")
+
 
 def missing(name: str) -> Error:
     return Error(
@@ -57,6 +59,10 @@ class StandIn:
             instead = ", or that and the new value of each tensor that is written in place" if targets else ""
             raise TypeError(f"{self._about} must return {expected}{instead}; got {len(returned)} values")
         results = self._checked(self._flattened(returned[:count]), binding)
+        if private.is_tracing_fixed_shapes():
+            results = [
+                self._with_declared_shape(*pair, arguments) for pair in zip(signature.results, results, strict=True)
+            ]
         for target, value in zip(targets, new_values, strict=True):
             self._write(target, value.values if isinstance(value, Ragged) else value)
         return pack(results)
@@ -74,14 +80,35 @@ class StandIn:
         return given
 
     def _dimension(self, name: str, arguments: Sequence[Any], binding: Binding) -> Any:
-        """The TorchScript exporter would take a number for a constant, so it is read from a tensor anew."""
-        if not torch.jit.is_tracing():
-            return binding.values[name]
+        size = self._traced_size(name, arguments) if torch.jit.is_tracing() else binding.values[name]
+        if size is None:
+            raise Error(f"{self._about} takes '{name}', which no tensor has alone. Work it out from a tensor's shape")
+        return size
+
+    def _traced_size(self, name: str, arguments: Sequence[Any]) -> Any:
+        """For the TorchScript exporter, which takes the binding's numbers for constants. None if no argument has it."""
+        for item, value in zip(self._signature.arguments, arguments, strict=True):
+            if item.name == name and item.kind == "int":
+                return value
         for item, _, tensor in given_tensors(self._signature, arguments):
             for place, dim in enumerate(item.dims):
                 if dim.name == name:
-                    return tensor.shape[item.axis(place)] - item.excess
-        raise Error(f"{self._about} takes '{name}', which no tensor has alone. Work it out from a tensor's shape")
+                    size = tensor.shape[item.axis(place)]
+                    return size - item.excess if item.excess else size
+        return None
+
+    def _with_declared_shape(self, result: Tensor, value: torch.Tensor, arguments: Sequence[Any]) -> torch.Tensor:
+        """The TorchScript exporter loses sizes in a loop, and must know some: a pooling's window is often `k`.
+
+        With dynamic axes it could not use them, and would take some sizes for equal that are not.
+        """
+        shape = list(value.shape)
+        for place, dim in enumerate(result.dims):
+            sizes = {name: self._traced_size(name, arguments) for name in dim.names}
+            if all(step.operation in _TRACEABLE for step in dim.steps) and all(s is not None for s in sizes.values()):
+                size = dim.evaluate(sizes)
+                shape[result.axis(place)] = size + result.excess if result.excess else size
+        return value.reshape(shape).clone() if result.dims else value  # a view could not be written to
 
     def _flattened(self, returned: Sequence[Any]) -> list[Any]:
         flat = []
@@ -118,6 +145,7 @@ class StandIn:
         if not torch.jit.is_tracing():
             target.copy_(value)
         elif private.base_of(target) is None:
+            value = value.reshape(target.shape) if private.is_tracing_fixed_shapes() else value
             private.retrace(target, value.to(target.dtype))
         else:
             raise Error(
