@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -10,6 +11,7 @@ import torch
 
 from opweld.errors import Error
 from opweld.pytorch import argument_types, private, writes
+from opweld.pytorch.callbacks import outputs
 from opweld.pytorch.onnx.stand_in import StandIn, missing
 from opweld.signature.model import Signature
 
@@ -76,6 +78,13 @@ class Tracing:
 
     def _in_its_place(self, arguments: Sequence[Any]) -> Any:
         assert self._stand_in
+        if len(outputs(self._signature)) > 1 and not private.forward_gradients_enabled():
+            warnings.warn(
+                f"{self._signature.qualified_name} is called inside a torch.autograd.Function. If that returns several "
+                "tensors, the TorchScript exporter may swap them. Check their order, or export with dynamo=True",
+                torch.jit.TracerWarning,
+                stacklevel=1,
+            )
         with torch.no_grad():
             return self._stand_in(arguments)
 
@@ -100,8 +109,8 @@ def loop(
     """Traces the first step as the block of a loop, then takes all the steps unseen, for the example's results."""
     graph, value_of, trace_as = private.trace_in_progress()
 
-    def add(kind: str, *inputs: Any, outputs: int = 1) -> Any:
-        return graph.insertNode(graph.create(kind, inputs, outputs))
+    def add(kind: str, *inputs: Any, count: int = 1) -> Any:
+        return graph.insertNode(graph.create(kind, inputs, count))
 
     def traced_as(value: Any, tensor: torch.Tensor) -> torch.Tensor:
         with private.untraced():
@@ -116,7 +125,7 @@ def loop(
 
     integer, always = graph.insertConstant(0).type(), graph.insertConstant(True)
     count = add("aten::Int", value_of(trips)).output().setType(integer)
-    node = add("prim::Loop", count, condition(state), *map(value_of, state), outputs=len(state))
+    node = add("prim::Loop", count, condition(state), *map(value_of, state), count=len(state))
     block, after = node.addBlock(), graph.insertPoint()
     with private.untraced():
         zero = torch.zeros_like(trips)
