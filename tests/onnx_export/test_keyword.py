@@ -164,7 +164,7 @@ def test_a_function_around_a_write_is_followed(capfd):
 
     through(add_).check(torch.randn(5))
     with pytest.warns(torch.jit.TracerWarning, match="may swap them"):
-        through(lambda y, x: swap_(y, x * 1))
+        through(lambda y, x: swap_(y, x * 2))
     with pytest.raises(RuntimeError):
         through(lambda y, x: bare_(y))
     assert "Add onnx=" in capfd.readouterr().err  # the exporter only prints an error from within a Function

@@ -90,7 +90,7 @@ def _beside(numbers: Tensor, idx: Tensor) -> Tensor:
 
 def _in_table(idx: Tensor, start: Any, count: Any) -> Tensor:
     idx = idx.long()
-    return torch.where(idx == -1, 0, torch.where((idx >= 0) & (idx < count), idx + start + 1, OUT_OF_RANGE))
+    return torch.where(idx == -1, 0, torch.where((idx >= 0) & (idx < count), idx + (start + 1), OUT_OF_RANGE))
 
 
 def _weighted(taps: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
