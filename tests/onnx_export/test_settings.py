@@ -69,6 +69,23 @@ def test_float16(exporter):
 
 
 @pytest.mark.parametrize("exporter", MOSTLY_TORCHSCRIPT)
+def test_a_pooling_window_may_be_a_results_size(exporter):
+    def model(points, features):
+        grouped = ops.query_and_group(points, points, 0.75, 4, features)
+        return torch.nn.functional.max_pool2d(grouped, [1, grouped.size(3)])
+
+    Exported(model, inputs(2, 20), exporter=exporter).check(*inputs(2, 20))
+
+
+def test_the_repairs_of_the_default_exporter():
+    def model(points):
+        picks = ops.farthest_point_sample(points, 3)[0]
+        return 1 / (points[0][picks] * 0 + 1e-8), 1 / (points.double() * 0 + 1e-12)
+
+    Exported(model, [lattice(1, 9, 3)]).check(lattice(1, 9, 3))
+
+
+@pytest.mark.parametrize("exporter", MOSTLY_TORCHSCRIPT)
 def test_a_number_of_samples_that_follows_the_cloud(exporter, device):
     model = Exported(
         lambda x: ops.farthest_point_sample(x, x.shape[1] // 4), on(device, [lattice(2, 40, 3)]), ["BN."], exporter
