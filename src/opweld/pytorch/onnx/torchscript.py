@@ -13,7 +13,7 @@ from opweld.errors import Error
 from opweld.pytorch import argument_types, private, writes
 from opweld.pytorch.callbacks import outputs
 from opweld.pytorch.onnx.stand_in import StandIn, missing
-from opweld.signature.model import Signature
+from opweld.signature.model import NUMBERS, Signature
 
 _has_stand_in: dict[str, bool] = {}
 """For each op that a trace has recorded."""
@@ -40,7 +40,7 @@ class Tracing:
 
     def before(self, dispatch: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps a call by name. A traced size is a tensor, which the dispatcher would make a constant of."""
-        if self._stand_in is None:
+        if self._stand_in is None or not any(item.kind in NUMBERS for item in self._signature.arguments):
             return dispatch
 
         @private.never_compiled
