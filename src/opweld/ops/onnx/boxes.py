@@ -10,7 +10,7 @@ from torch import Tensor
 import opweld as ow
 from opweld.ops.boxes.arguments import EXACT, IOU_BEV
 from opweld.ops.onnx.areas import Boxes, may_meet, measured
-from opweld.ops.onnx.pairs import in_parts, is_finite, places_of
+from opweld.ops.onnx.pairs import finite_or, in_parts, is_finite, places_of
 from opweld.ops.onnx.sizes import lengthened, smaller
 from opweld.ops.onnx.spans import Spans
 
@@ -28,11 +28,13 @@ def points_in_boxes(points: Tensor, boxes: Tensor, margin: float = 0.0) -> Tenso
         is_found, first = (is_over & (up <= half_z)).int().max(-1)
         return [torch.where(is_found > 0, first, -1)]
 
-    boxes = lengthened(boxes[..., :7], 1, 1, torch.nan)
-    box = Boxes.of(torch.where(is_finite(boxes)[..., None], boxes, torch.nan), EXACT)
+    # A box of negative size holds nothing. NaN would not do: before opset 12, <= is written as "not >".
+    boxes = finite_or(lengthened(boxes[..., :7], 1, 1, -1), -1.0)
+    box = Boxes.of(boxes, EXACT)
     fields = (box.x, box.y, box.z, box.cos, box.sin, box.half_x + margin, box.half_y + margin, box.half_z)
     results = [(torch.int32, [boxes.shape[0]])]
-    return in_parts(search, [points.transpose(0, 1)], fields, results, 2 * box.x.numel())[0].transpose(0, 1)
+    (idx,) = in_parts(search, [points.transpose(0, 1)], fields, results, 2 * box.x.numel())
+    return torch.where(is_finite(points[..., :3]), idx.transpose(0, 1), -1)
 
 
 def points_in_boxes_ragged(points: ow.Ragged, boxes: ow.Ragged) -> Tensor:
