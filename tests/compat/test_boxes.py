@@ -102,6 +102,20 @@ def test_suppression_is_greedy_on_the_matrix(device, kind, thresh):
     assert order[keep[:count]].tolist() == wanted and keep[count:].eq(777).all()
 
 
+class ConfidentBoxes(torch.nn.Module):
+    def forward(self, boxes, scores):
+        confident = scores > 0.3
+        return iou3d_nms_utils.nms_gpu(boxes[confident], scores[confident], 0.1, pre_maxsize=20)[0]
+
+
+def test_the_best_of_a_number_of_boxes_that_the_data_decides():
+    model, sizes = ConfidentBoxes(), {0: torch.export.Dim("n")}
+    many, few = ((clustered(n, 1).float(), torch.rand(n)) for n in (80, 10))
+    exported = torch.export.export(model, many, dynamic_shapes=(sizes, sizes))
+    for traced in (exported.module(), torch.compile(model, fullgraph=True, dynamic=True, backend="eager")):
+        assert [traced(*each).tolist() for each in (many, few)] == [model(*each).tolist() for each in (many, few)]
+
+
 def test_normal_suppression_ignores_headings(device):
     boxes, scores = clustered(200, 2).float(), torch.arange(200.0, 0, -1)
     upright = boxes * torch.tensor([1, 1, 1, 1, 1, 1, 0])

@@ -80,6 +80,16 @@ def test_a_batch_vector_under_compile():
         lengths(torch.zeros(3), torch.tensor([0, 2, 1]))
 
 
+def test_a_batch_size_stays_symbolic_in_an_export():
+    class Lengths(torch.nn.Module):
+        def forward(self, batch, labels):
+            return ow.Ragged.from_batch(batch, batch, labels.shape[0]).lengths
+
+    batch = torch.tensor([0, 2, 2])
+    exported = torch.export.export(Lengths(), (batch, torch.zeros(4)), dynamic_shapes=({}, {0: torch.export.Dim("b")}))
+    assert exported.module()(batch, torch.zeros(5)).tolist() == [1, 0, 2, 0, 0]
+
+
 def test_only_trailing_pads_are_dropped():
     padded = torch.tensor([[0, 1, 0, 2, 0], [0, 0, 0, 0, 0]])
     assert ow.Ragged.from_padded(padded, pad=0).tolist() == [[0, 1, 0, 2], []]

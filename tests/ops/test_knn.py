@@ -210,6 +210,8 @@ CLOUD = torch.zeros(1, 4, 3)
         ((CLOUD, ow.Ragged.from_list([CLOUD[0]]), 2), TypeError, "queries is ragged"),
         ((CLOUD, CLOUD[..., :2], 2), (ValueError, RuntimeError), "queries"),
         ((CLOUD[0], CLOUD[0], 2), (ValueError, RuntimeError), "points"),
+        ((CLOUD[0, :, :2], CLOUD[0, :, :2], 2), ValueError, r"got shape \[4, 2\]"),
+        ((CLOUD[..., :2], torch.zeros(2, 4, 2), 2), ValueError, r"got \[2, 4, 2\]"),
         ((CLOUD, CLOUD.expand(2, 4, 3), 2), (ValueError, RuntimeError), "queries"),
     ],
 )

@@ -235,6 +235,20 @@ def test_torch_compile(device, m):
     assert [each.tolist() for each in got] == [each.tolist() for each in sample_and_query(*given)]
 
 
+class SamplesBySize(torch.nn.Module):
+    def forward(self, points):
+        n = points.shape[1]
+        counted = farthest_point_sample(points, [n // 4, 3], [0, n // 2])
+        return farthest_point_sample(points, n // 4, n - 1), counted.values, counted.offsets
+
+
+def test_numbers_computed_from_a_size_stay_symbolic():
+    model, example, other = SamplesBySize(), torch.rand(2, 50, 3), torch.rand(2, 9, 3)
+    exported = torch.export.export(model, (example,), dynamic_shapes=({1: torch.export.Dim.DYNAMIC},))
+    for traced in (exported.module(), torch.compile(model, fullgraph=True, dynamic=True, backend="eager")):
+        torch.testing.assert_close(traced(other), model(other))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("dims", [2, 3, 5, 19])
 @pytest.mark.parametrize(("m", "start"), [(50, 7), ([40, 9], [3, 8])])

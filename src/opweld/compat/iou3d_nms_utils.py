@@ -62,7 +62,9 @@ def nms_gpu(
     As in the original, other keywords are ignored.
     """
     boxes, scores = coordinates(boxes, "nms_gpu", "boxes"), coordinates(scores, "nms_gpu", "scores")
-    if pre_maxsize is None or pre_maxsize >= len(boxes) or scores.shape != boxes.shape[:1]:
+    if pre_maxsize is not None and torch.compiler.is_compiling():  # where the data may decide how many there are
+        torch._check(scores.shape[0] == boxes.shape[0])
+    elif pre_maxsize is None or pre_maxsize >= len(boxes) or scores.shape != boxes.shape[:1]:
         return _boxes.nms(boxes, scores, thresh, False), None
     best = scores.argsort(descending=True, stable=True)[:pre_maxsize]
     return best[_boxes.nms(boxes[best], scores[best], thresh, False)], None

@@ -26,8 +26,7 @@ def comparable(op: str, **batches: Batch) -> list[Batch]:
             raise TypeError(f"{op}: {name} must have a floating dtype, got {values.dtype}")
     first, second = both
     dtype = torch.float64 if torch.float64 in (first.dtype, second.dtype) else torch.float32
-    # Shapes that are wrong are left for the op to name.
-    is_flat = first.dim() > 1 and first.shape[-1] < 3 and first.shape[-1:] == second.shape[-1:]
+    is_flat = first.dim() > 1 and first.shape[-1] < 3 and _match(*batches.values())
     if first.dtype == second.dtype == dtype and not is_flat:
         return list(batches.values())
     both = [torch.nn.functional.pad(values, (0, 3 - values.shape[-1])) if is_flat else values for values in both]
@@ -35,6 +34,13 @@ def comparable(op: str, **batches: Batch) -> list[Batch]:
         values.to(dtype) if isinstance(batch, Tensor) else batch.with_values(values.to(dtype))
         for batch, values in zip(batches.values(), both, strict=True)
     ]
+
+
+def _match(a: Batch, b: Batch) -> bool:
+    """Whether the shapes are right. Wrong ones are not padded, so that the op's error shows them as they were given."""
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return a.dim() == b.dim() == 3 and a.shape[0] == b.shape[0] and a.shape[2] == b.shape[2]
+    return _values(a).dim() == 2 and _values(a).shape[1:] == _values(b).shape[1:]
 
 
 def distance_gradients(grad: Batch, points: Batch, queries: Batch, idx: Batch) -> tuple[Tensor, Tensor]:

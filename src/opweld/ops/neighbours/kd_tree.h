@@ -166,7 +166,9 @@ class Tree {
             for (unsigned left = visit.packets; left; left &= left - 1)
                 near |= left & -left & -unsigned(packets[__builtin_ctz(left)].reaches(node.box));
             if (near && node.axis >= 0) {
-                const bool lower_first = packets[__builtin_ctz(near)].at[node.axis][0] <= node.plane;
+                // Duplicates were split by index. Taken from the top, each would beat the one before.
+                const bool lower_first = (packets[__builtin_ctz(near)].at[node.axis][0] <= node.plane) |
+                                         (node.box.low[node.axis] == node.box.high[node.axis]);
                 stack[height++] = {lower_first ? node.upper : visit.node + 1, near};
                 visit = {lower_first ? visit.node + 1 : node.upper, near};
                 continue;

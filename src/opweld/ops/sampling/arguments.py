@@ -14,9 +14,12 @@ from opweld.ops._clouds import Clouds
 
 _OP = "farthest_point_sample"
 _MOST_SAMPLES = 2**31 - 1
+_INTS = (int, torch.SymInt)  # a number that is computed from a traced size must stay symbolic
 
 
 def is_one_number(given: Any) -> bool:
+    if isinstance(given, _INTS):
+        return True
     return not isinstance(given, list | tuple | range) and getattr(given, "ndim", 0) == 0
 
 
@@ -26,7 +29,8 @@ def starts_of(start: Any, clouds: Clouds) -> torch.Tensor:
         return _checked(start.expand(clouds.clouds) if start.dim() == 0 else start, "start", clouds)
     is_shared = is_one_number(start)
     listed = _integers([start], "start", 1) if is_shared else _integers(start, "start", clouds.clouds)
-    for index in listed if clouds.bounds is None and clouds.size > 0 else ():
+    is_known = clouds.bounds is None and not torch.compiler.is_compiling()
+    for index in listed if is_known and clouds.size > 0 else ():
         if not 0 <= index < clouds.size:
             raise IndexError(f"{_OP}: start {index} is out of range for a cloud of {clouds.size} points")
     if is_shared:
@@ -49,7 +53,11 @@ def places_of(m: Any, clouds: Clouds) -> tuple[torch.Tensor, int]:
             _check_counts(least, total)
         return places, total
     listed = _integers(m, "m", clouds.clouds)
-    _check_counts(min(listed) if listed else 0, sum(listed))
+    if torch.compiler.is_compiling():  # comparing counts with each other would tie a graph to their order
+        for count in listed:
+            torch._check(count >= 0)
+    else:
+        _check_counts(min(listed, default=0), sum(listed))
     return _on_device([0, *itertools.accumulate(listed)], clouds.values.device), sum(listed)
 
 
@@ -75,9 +83,9 @@ def _integers(given: Any, name: str, clouds: int) -> list[int]:
     if len(listed) != clouds:
         raise ValueError(f"{_OP}: {name} must have a number for each of {clouds} clouds, got {len(listed)}")
     for number in listed:
-        if isinstance(number, bool) or not (isinstance(number, int) or hasattr(number, "__index__")):
+        if isinstance(number, bool) or not (isinstance(number, _INTS) or hasattr(number, "__index__")):
             raise TypeError(f"{_OP}: {name} must hold integers, got {number!r}")
-    return [number if isinstance(number, int) else operator.index(number) for number in listed]
+    return [number if isinstance(number, _INTS) else operator.index(number) for number in listed]
 
 
 def _is_capturing(device: torch.device) -> bool:
@@ -87,4 +95,4 @@ def _is_capturing(device: torch.device) -> bool:
 def _on_device(numbers: Sequence[int], device: torch.device) -> torch.Tensor:
     if numbers and _is_capturing(device):  # a graph would copy from host memory that has since been freed
         return torch.stack([torch.full((), number, dtype=torch.int64, device=device) for number in numbers])
-    return torch.tensor(numbers, dtype=torch.int64).to(device, non_blocking=True)
+    return torch.tensor(numbers, dtype=torch.int64, device="cpu").to(device, non_blocking=True)

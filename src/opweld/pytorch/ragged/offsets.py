@@ -81,7 +81,7 @@ def _read(*numbers: torch.Tensor) -> list[int]:
 
 def offsets_of_batch(batch: torch.Tensor, rows: int | None) -> torch.Tensor:
     """From each item's row number, checked in one wait; or in a graph, given `rows`, by a device assertion."""
-    rows = rows if rows is None or isinstance(rows, int) else operator.index(rows)
+    rows = rows if rows is None or isinstance(rows, (int, torch.SymInt)) else operator.index(rows)
     if rows is not None and rows < 0:
         raise ValueError(f"batch_size must be zero or more, got {rows}")
     batch = batch.contiguous()
