@@ -63,7 +63,7 @@ def nms_gpu(
     """
     boxes, scores = coordinates(boxes, "nms_gpu", "boxes"), coordinates(scores, "nms_gpu", "scores")
     if pre_maxsize is not None and torch.compiler.is_compiling():  # where the data may decide how many there are
-        torch._check(scores.shape[0] == boxes.shape[0])
+        torch._check(scores.shape[0] == boxes.shape[0], lambda: "nms_gpu: scores must have one number for each box")
     elif pre_maxsize is None or pre_maxsize >= len(boxes) or scores.shape != boxes.shape[:1]:
         return _boxes.nms(boxes, scores, thresh, False), None
     best = scores.argsort(descending=True, stable=True)[:pre_maxsize]
