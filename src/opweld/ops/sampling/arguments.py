@@ -78,7 +78,7 @@ def _checked(given: torch.Tensor, name: str, clouds: Clouds) -> torch.Tensor:
     return given.to(clouds.values.device, torch.int64)
 
 
-def _integers(given: Any, name: str, clouds: int) -> list[int]:
+def _integers(given: Any, name: str, clouds: int) -> list[Any]:
     listed = given.tolist() if hasattr(given, "tolist") else list(given)
     if len(listed) != clouds:
         raise ValueError(f"{_OP}: {name} must have a number for each of {clouds} clouds, got {len(listed)}")
