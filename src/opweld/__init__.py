@@ -12,6 +12,7 @@ from opweld.pytorch.devices import device_info, uses_cuda_source
 from opweld.pytorch.forward.interface import skip_replay
 from opweld.pytorch.handles import Op
 from opweld.pytorch.module import Module, cxx
+from opweld.pytorch.onnx.loop import onnx_loop
 from opweld.pytorch.op import op
 from opweld.pytorch.ragged.array import Ragged
 from opweld.pytorch.tensor_map import tensor_map
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from opweld.frontends.extension.inline import load_inline as load_inline
     from opweld.frontends.extension.load import load_extension as load_extension
     from opweld.frontends.registry.load import load_registry as load_registry
+    from opweld.packaging.export.library import export_library as export_library
     from opweld.profiler.report import Profile as Profile
     from opweld.pytorch.npu.aclnn import aclnn as aclnn
     from opweld.pytorch.profiling import profile as profile
@@ -47,6 +49,7 @@ __all__ = [
     "cxx",
     "device_info",
     "emulate",
+    "onnx_loop",
     "op",
     "skip_replay",
     "tensor_map",
@@ -62,6 +65,7 @@ _LAZY = {
     "diagnose": "opweld.diagnose",
     "aclnn": "opweld.pytorch.npu.aclnn",
     "compat": "opweld.compat",
+    "export_library": "opweld.packaging.export.library",
     "load_extension": "opweld.frontends.extension.load",
     "load_inline": "opweld.frontends.extension.inline",
     "load_registry": "opweld.frontends.registry.load",
