@@ -62,7 +62,7 @@ def nms_gpu(
     As in the original, other keywords are ignored.
     """
     boxes, scores = coordinates(boxes, "nms_gpu", "boxes"), coordinates(scores, "nms_gpu", "scores")
-    is_traced = torch.jit.is_tracing() or torch.compiler.is_exporting()  # and then there may be more boxes
+    is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()  # and then there may be more boxes
     if pre_maxsize is None or (not is_traced and pre_maxsize >= len(boxes)):
         return _boxes.nms(boxes, scores, thresh, False), None
     return _boxes.nms_among_best(boxes, scores, thresh, pre_maxsize), None
