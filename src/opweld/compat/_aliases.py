@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 import opweld as ow
+from opweld.compat import _pyg
 from opweld.compat._partial import PartialLoader
 
 _PACKAGE = "opweld.compat."
@@ -76,7 +77,7 @@ def install(*names: str, python_layer: bool = True) -> None:
         if (ours := _stand_in(name, asked)) and getattr(module, "__name__", ours) != ours:
             raise ow.Error(f"{name} is already imported; call opweld.compat.install() before anything imports it")
     if "pyg" in asked:
-        importlib.import_module(_PACKAGE + "_pyg").install()
+        _pyg.install()
     earlier = next((finder.chosen for finder in sys.meta_path if isinstance(finder, _Finder)), {})
     others = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
     sys.meta_path[:] = [_Finder({**earlier, **asked}), *others]
