@@ -58,7 +58,15 @@ def test_rows_of_every_length(where, name, item):
 
 
 @pytest.mark.parametrize(
-    "name, item", [("mean", (2, 4)), ("softmax", (132,)), ("mean", (37,)), ("max", (37,)), ("softmax", (37,))]
+    "name, item",
+    [
+        ("mean", (2, 4)),
+        ("softmax", (37,)),
+        *(
+            pytest.param(*case, marks=pytest.mark.long)
+            for case in [("softmax", (132,)), ("mean", (37,)), ("max", (37,))]
+        ),
+    ],
 )
 def test_wide_items(where, name, item):
     compare(

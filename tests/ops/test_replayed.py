@@ -231,7 +231,11 @@ def skipping(recording):
     raise Skipped
 
 
-each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64], ids=str)
+each_dtype = pytest.mark.parametrize(
+    "dtype",
+    [torch.float32, *(pytest.param(t, marks=pytest.mark.long) for t in (torch.float16, torch.float64))],
+    ids=str,
+)
 
 
 def test_every_op_is_listed():
@@ -247,13 +251,7 @@ def test_point_cloud_ops(name, is_ragged, dtype, where, monkeypatch):
 
 @each_dtype
 @pytest.mark.parametrize("name", [*ONE_LAYOUT, *LAYERS])
-def test_other_ops_and_layers(name, dtype, where, monkeypatch, request):
-    if (
-        request.node.callspec.params["where"] == "emulated"
-        and dtype != torch.float32
-        and not request.config.getoption("--long")
-    ):
-        pytest.skip("long: run with --long")
+def test_other_ops_and_layers(name, dtype, where, monkeypatch):
     assert_replayed((ONE_LAYOUT | LAYERS)[name], Inputs(where, dtype), monkeypatch)
 
 

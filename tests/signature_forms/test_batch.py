@@ -95,6 +95,7 @@ def test_bad_declarations(signature, batch, message):
         ow.op(f"forms::bad{signature}", batch=batch)
 
 
+@pytest.mark.long
 def test_dtensors_over_four_ranks(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

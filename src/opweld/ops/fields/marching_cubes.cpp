@@ -138,6 +138,8 @@ struct Writer {
         const Bits busy = index.tallies[number].busy;
         word.keep(index.grid.continued(number));
         const Corners corners(word);
+        __builtin_prefetch(index.quarters + 4 * (number + (index.grid.area >> 6)));
+        __builtin_prefetch(index.tallies + number + BOOK);
         unsigned *edge = edges + edge_count, *listed = faces + face_count;
         for (Bits left = busy; left; left &= left - 1) {
             const unsigned bit = __builtin_ctzll(left), point = (64 * (number - book.first) + bit) << 16;
