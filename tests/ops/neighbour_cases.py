@@ -63,10 +63,20 @@ def shared_reference(shared):
 
 
 def squared_distances(points, queries):
-    """[queries, points] in float32, rounded as the ops promise to; infinite where it is not a number."""
-    dx, dy, dz = (points[None] - queries[:, None]).double().unbind(-1)
-    total = (dx * dx + (dy * dy).float()).float()
-    return (dz * dz + total).float().nan_to_num(nan=np.inf, posinf=np.inf)
+    """[queries, points] in any dimension, rounded as the ops promise to; infinite where it is not a number."""
+    steps = torch.nn.functional.pad(points[None] - queries[:, None], (0, 2)).double().unbind(-1)
+    total = torch.zeros(len(queries), len(points))
+    for step in (steps[1], steps[0], *steps[2:]):
+        total = (step * step + total).float()
+    return total.nan_to_num(nan=np.inf, posinf=np.inf)
+
+
+def nearest_by_sorting(batch, k):
+    """Both results for a list of (cloud, queries), end to end."""
+    padded = [torch.nn.functional.pad(squared_distances(*member), (0, k), value=np.inf) for member in batch]
+    in_order = [rows.sort(stable=True) for rows in padded]
+    dist2, idx = (torch.cat([rows[side][:, :k] for rows in in_order]) for side in range(2))
+    return dist2, torch.where(dist2 < np.inf, idx, -1).int()
 
 
 def on_x_axis(*xs):

@@ -18,6 +18,7 @@ from .neighbour_cases import (
     TARGETS,
     as_ragged,
     cloud_and_queries,
+    nearest_by_sorting,
     ragged_batches,
     replayed,
     run,
@@ -25,25 +26,8 @@ from .neighbour_cases import (
 )
 
 
-def squared_distances(points, queries):
-    """[queries, points] in any dimension, rounded as the ops promise to; infinite where it is not a number."""
-    steps = torch.nn.functional.pad(points[None] - queries[:, None], (0, 2)).double().unbind(-1)
-    total = torch.zeros(len(queries), len(points))
-    for step in (steps[1], steps[0], *steps[2:]):
-        total = (step * step + total).float()
-    return total.nan_to_num(nan=math.inf, posinf=math.inf)
-
-
-def expected(batch, k):
-    """Both results for a list of (cloud, queries), end to end."""
-    padded = [torch.nn.functional.pad(squared_distances(*member), (0, k), value=math.inf) for member in batch]
-    in_order = [rows.sort(stable=True) for rows in padded]
-    dist2, idx = (torch.cat([rows[side][:, :k] for rows in in_order]) for side in range(2))
-    return dist2, torch.where(dist2 < math.inf, idx, -1).int()
-
-
 def expected_both_ways(batch):
-    return expected([(b, a) for a, b in batch], 1)[0][:, 0], expected(batch, 1)[0][:, 0]
+    return nearest_by_sorting([(b, a) for a, b in batch], 1)[0][:, 0], nearest_by_sorting(batch, 1)[0][:, 0]
 
 
 def assert_same(results, want):
@@ -68,7 +52,7 @@ def features(n, m, dims):
 @pytest.mark.parametrize("kind", CLOUDS)
 def test_hard_clouds(target, route, kind):
     batch = [cloud_and_queries(kind, 1500, 70, seed) for seed in range(2)]
-    assert_same(run_by(target, route, knn, *as_dense(batch), 14), expected(batch, 14))
+    assert_same(run_by(target, route, knn, *as_dense(batch), 14), nearest_by_sorting(batch, 14))
     assert_same(run_by(target, route, chamfer, *as_dense(batch)), expected_both_ways(batch))
 
 
@@ -76,7 +60,7 @@ def test_hard_clouds(target, route, kind):
 @settings(max_examples=15, deadline=None)
 @given(batch=ragged_batches(700, 70), k=st.sampled_from([1, 2, 3, 13, 16]))
 def test_ragged_batches(target, route, batch, k):
-    assert_same(run_by(target, route, knn, *as_ragged(batch), k), expected(batch, k))
+    assert_same(run_by(target, route, knn, *as_ragged(batch), k), nearest_by_sorting(batch, k))
     assert_same(run_by(target, route, chamfer, *as_ragged(batch)), expected_both_ways(batch))
 
 
@@ -86,15 +70,15 @@ def test_ragged_batches(target, route, batch, k):
 )
 def test_any_k(target, route, k):
     batch = [cloud_and_queries("lattice", 1100, 9), cloud_and_queries("not finite", 500, 5)]
-    assert_same(run_by(target, route, knn, *as_ragged(batch), k), expected(batch, k))
+    assert_same(run_by(target, route, knn, *as_ragged(batch), k), nearest_by_sorting(batch, k))
 
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("dims", "k"), [(1, 14), (2, 1), (4, 14), (5, 1), (9, 300), (33, 14), (70, 14)])
 def test_any_dimension(target, dims, k):
     batch = [features(300, 70, dims), features(0, 3, dims), features(7, 0, dims), features(129, 17, dims)]
-    assert_same(run(target, knn, *as_ragged(batch), k), expected(batch, k))
-    assert_same(run(target, knn, *as_dense(batch[:1] * 2), k), expected(batch[:1] * 2, k))
+    assert_same(run(target, knn, *as_ragged(batch), k), nearest_by_sorting(batch, k))
+    assert_same(run(target, knn, *as_dense(batch[:1] * 2), k), nearest_by_sorting(batch[:1] * 2, k))
     assert_same(run(target, chamfer, *as_ragged(batch)), expected_both_ways(batch))
 
 
@@ -102,13 +86,13 @@ def test_any_dimension(target, dims, k):
 @pytest.mark.parametrize("k", [14, 300])
 def test_few_queries_in_a_long_cloud(target, k):
     batch = [features(9000, 3, 6)]
-    assert_same(run(target, knn, *as_dense(batch), k), expected(batch, k))
+    assert_same(run(target, knn, *as_dense(batch), k), nearest_by_sorting(batch, k))
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_deep_tree_beside_a_shallow_one(target):
     batch = [cloud_and_queries("street", 18_000, 40), cloud_and_queries("lattice", 600, 9)]
-    assert_same(run_by(target, "tree", knn, *as_ragged(batch), 14), expected(batch, 14))
+    assert_same(run_by(target, "tree", knn, *as_ragged(batch), 14), nearest_by_sorting(batch, 14))
     assert_same(run_by(target, "tree", chamfer, *as_ragged(batch)), expected_both_ways(batch))
 
 
@@ -117,7 +101,7 @@ def test_a_deep_tree_beside_a_shallow_one(target):
 def test_a_cloud_on_itself(target, route, k):
     clouds = [CLOUDS["not finite"](300, 0), CLOUDS["lattice"](0, 0), CLOUDS["lattice"](77, 0)]
     results = run_by(target, route, lambda x: knn(x, x, k), ow.Ragged.from_list(clouds))
-    assert_same(results, expected([(cloud, cloud) for cloud in clouds], k))
+    assert_same(results, nearest_by_sorting([(cloud, cloud) for cloud in clouds], k))
 
 
 @pytest.mark.parametrize("n", [40_000, pytest.param(1_200_000, marks=pytest.mark.long)])
@@ -133,7 +117,7 @@ def test_large_clouds_match_scipy(device, n):
 @pytest.mark.parametrize(("route", "dims"), [("chosen", 5), ("tree", 3)])
 def test_checked_mode_finds_nothing(route, dims):
     batch = [features(600, 11, dims), features(0, 2, dims), features(33, 20, dims)]
-    assert_same(run_by("checked", route, knn, *as_ragged(batch), 14), expected(batch, 14))
+    assert_same(run_by("checked", route, knn, *as_ragged(batch), 14), nearest_by_sorting(batch, 14))
     assert_same(run_by("checked", route, chamfer, *as_ragged(batch)), expected_both_ways(batch))
 
 
@@ -193,7 +177,7 @@ def test_halves_are_measured_in_float32(device):
     points, queries = (side.half() for side in cloud_and_queries("cube", 200, 30))
     leaf = points[None].to(device).requires_grad_()
     results = knn(leaf, queries[None].to(device), 3)
-    assert_same(results, expected([(points.float(), queries.float())], 3))
+    assert_same(results, nearest_by_sorting([(points.float(), queries.float())], 3))
     assert torch.autograd.grad(results[0].sum(), leaf)[0].dtype == torch.float16
 
 
@@ -239,7 +223,7 @@ def test_cuda_graph(n, dims):
     batch = [features(n, 1000, dims)]
     buffer, queries = torch.zeros(1, n, dims, device="cuda"), batch[0][1][None].cuda()
     results = replayed(lambda: (*knn(buffer, queries, 14), *chamfer(buffer, queries)), buffer, batch[0][0])
-    assert_same(results, (*expected(batch, 14), *expected_both_ways(batch)))
+    assert_same(results, (*nearest_by_sorting(batch, 14), *expected_both_ways(batch)))
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])

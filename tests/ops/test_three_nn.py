@@ -17,13 +17,13 @@ from .neighbour_cases import (
     as_ragged,
     cloud_and_queries,
     device_of,
+    nearest_by_sorting,
     on_x_axis,
     ragged_batches,
     replayed,
     run,
     run_by,
     shared_reference,
-    squared_distances,
 )
 
 
@@ -32,11 +32,7 @@ def search(target, route, *args, op=three_nn):
 
 
 def expected(batch):
-    """Both results for a list of (cloud, queries), end to end."""
-    padded = [torch.nn.functional.pad(squared_distances(*member), (0, 3), value=math.inf) for member in batch]
-    nearest = [distances.sort(stable=True) for distances in padded]
-    dist2, idx = (torch.cat([n[side][:, :3] for n in nearest]) for side in range(2))
-    return dist2, torch.where(dist2 < math.inf, idx, -1).int()
+    return nearest_by_sorting(batch, 3)
 
 
 def assert_same(results, want):

@@ -1,6 +1,6 @@
 """Stand-ins for the extensions of OpenPCDet, pointnet2_ops and PyTorch Geometric, with their names and results.
 
-Importing it defines the ops of the first two, so that a saved program finds those that it holds.
+Importing it defines all their ops, so that a saved program finds those that it holds.
 """
 
 from opweld.compat import (

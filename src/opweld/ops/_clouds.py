@@ -66,18 +66,24 @@ def as_ragged(batch: torch.Tensor) -> ow.Ragged:
     return ow.Ragged(batch.flatten(0, 1), offsets, check=False)
 
 
-def coordinates(batch: Batch, op: str, name: str) -> Batch:
-    """Argument ``name`` of ``op`` as a search takes it: float32 or float64, with no gradient."""
+def floating_values(batch: Batch, op: str, name: str) -> torch.Tensor:
+    """The values of argument ``name`` of ``op``, which must be a batch of a floating dtype."""
     if isinstance(batch, torch.Tensor):
         values = batch
     elif isinstance(batch, ow.Ragged):
         values = batch.values
     else:
         raise TypeError(f"{op}: {name} must be a tensor or an opweld.Ragged, got {type(batch).__name__}")
+    if not values.dtype.is_floating_point:
+        raise TypeError(f"{op}: {name} must have a floating dtype, got {values.dtype}")
+    return values
+
+
+def coordinates(batch: Batch, op: str, name: str) -> Batch:
+    """Argument ``name`` of ``op`` as a search takes it: float32 or float64, with no gradient."""
+    values = floating_values(batch, op, name)
     if values.dtype == torch.float32 and not values.requires_grad:
         return batch
-    if not values.is_floating_point():
-        raise TypeError(f"{op}: {name} must have a floating dtype, got {values.dtype}")
     values = widened(values.detach())
     return values if isinstance(batch, torch.Tensor) else batch.with_values(values)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import POINTS, Batch, Clouds
+from opweld.ops._clouds import POINTS, Batch, Clouds, floating_values
 
 _kernels = ow.Module(Path("distances.cu"), cpu=Path("distances.cpp"))
 
@@ -17,13 +17,7 @@ _BLOCK = 256
 
 def comparable(op: str, **batches: Batch) -> list[Batch]:
     """Two batches in one dtype, float32 or float64, and in at least the three dimensions that the trees have."""
-    both = []
-    for name, batch in batches.items():
-        if not isinstance(batch, (Tensor, ow.Ragged)):
-            raise TypeError(f"{op}: {name} must be a tensor or an opweld.Ragged, got {type(batch).__name__}")
-        both.append(values := _values(batch))
-        if not values.is_floating_point():
-            raise TypeError(f"{op}: {name} must have a floating dtype, got {values.dtype}")
+    both = [floating_values(batch, op, name) for name, batch in batches.items()]
     first, second = both
     dtype = torch.float64 if torch.float64 in (first.dtype, second.dtype) else torch.float32
     is_flat = first.dim() > 1 and first.shape[-1] < 3 and _match(*batches.values())

@@ -150,9 +150,8 @@ def _plan(
         launches = [launch(_Stage.REDUCE), launch(_Stage.MERGE_AND_APPLY, whole_rows=True)]
     else:
         launches = [launch(_Stage.REDUCE), launch(_Stage.MERGE), launch(_Stage.APPLY, whole_rows=True)]
-    state = width * (
-        2 if dtype in (torch.float64, torch.int32, torch.int64) else 1
-    )  # a peak and a total for each column
+    # A peak and a total for each column.
+    state = width * (2 if dtype in (torch.float64, torch.int32, torch.int64) else 1)
     return _RowLaunches(
         2 * tile if items < _MOST_IN_AN_INT else -1,  # a block counts its row's items in an int
         launch(_Stage.UNCUT, whole_rows=True),

@@ -142,86 +142,66 @@ def _prepare(
     return _kernels[plan.kernel].configure(cooperative=plan.board > 0)[plan.geometry], plan
 
 
+_DECLARED: dict[str, Any] = {"types": POINTS, "replay": True, "pure": True, "capturable": True, **_TUNED}
+
+
+def _sampled(points: torch.Tensor | ow.Ragged, m: int, start: torch.Tensor | None, fitted: Fitted) -> torch.Tensor:
+    clouds = Clouds.of(points)
+    idx = clouds.values.new_empty(clouds.clouds, m, dtype=torch.int32)
+    sample_into(clouds, idx, starts=start, fitted=fitted)
+    return idx
+
+
 @ow.op(
     "opweld::farthest_point_sample(U[B, N, D] points, int m) -> int32[B, m] idx",
-    types=POINTS,
     requires="m >= 0 and D >= 1",
     onnx=onnx.dense,
-    replay=True,
-    pure=True,
-    capturable=True,
-    **_TUNED,
+    **_DECLARED,
 )
-def _dense(
-    points: torch.Tensor, m: int, B: int, N: int, team_from: int, points_a_block: int, few_samples: int
-) -> torch.Tensor:
-    idx = points.new_empty(B, m, dtype=torch.int32)
-    sample_into(Clouds(points, None, N, B), idx, fitted=Fitted(team_from, points_a_block, few_samples))
-    return idx
+def _dense(points: torch.Tensor, m: int, team_from: int, points_a_block: int, few_samples: int) -> torch.Tensor:
+    return _sampled(points, m, None, Fitted(team_from, points_a_block, few_samples))
 
 
 @ow.op(
     "opweld::farthest_point_sample_ragged(U[B, *N, D] points, int m) -> int32[B, m] idx",
-    types=POINTS,
     requires="m >= 0 and D >= 1",
     onnx=onnx.ragged,
-    replay=True,
-    pure=True,
-    capturable=True,
-    **_TUNED,
+    **_DECLARED,
 )
-def _ragged(points: ow.Ragged, m: int, B: int, team_from: int, points_a_block: int, few_samples: int) -> torch.Tensor:
-    idx = points.values.new_empty(B, m, dtype=torch.int32)
-    sample_into(Clouds.of(points), idx, fitted=Fitted(team_from, points_a_block, few_samples))
-    return idx
+def _ragged(points: ow.Ragged, m: int, team_from: int, points_a_block: int, few_samples: int) -> torch.Tensor:
+    return _sampled(points, m, None, Fitted(team_from, points_a_block, few_samples))
 
 
 @ow.op(
     "opweld::farthest_point_sample_from(U[B, N, D] points, int m, int64[B] start) -> int32[B, m] idx",
-    types=POINTS,
     requires="m >= 0 and D >= 1",
     onnx=onnx.dense,
-    replay=True,
-    pure=True,
-    capturable=True,
-    **_TUNED,
+    **_DECLARED,
 )
 def _dense_from(
-    points: torch.Tensor, m: int, start: torch.Tensor, B: int, team_from: int, points_a_block: int, few_samples: int
+    points: torch.Tensor, m: int, start: torch.Tensor, team_from: int, points_a_block: int, few_samples: int
 ) -> torch.Tensor:
-    idx = points.new_empty(B, m, dtype=torch.int32)
-    sample_into(Clouds.of(points), idx, starts=start, fitted=Fitted(team_from, points_a_block, few_samples))
-    return idx
+    return _sampled(points, m, start, Fitted(team_from, points_a_block, few_samples))
 
 
 @ow.op(
     "opweld::farthest_point_sample_from_ragged(U[B, *N, D] points, int m, int64[B] start) -> int32[B, m] idx",
-    types=POINTS,
     requires="m >= 0 and D >= 1",
     onnx=onnx.ragged,
-    replay=True,
-    pure=True,
-    capturable=True,
-    **_TUNED,
+    **_DECLARED,
 )
 def _ragged_from(
-    points: ow.Ragged, m: int, start: torch.Tensor, B: int, team_from: int, points_a_block: int, few_samples: int
+    points: ow.Ragged, m: int, start: torch.Tensor, team_from: int, points_a_block: int, few_samples: int
 ) -> torch.Tensor:
-    idx = points.values.new_empty(B, m, dtype=torch.int32)
-    sample_into(Clouds.of(points), idx, starts=start, fitted=Fitted(team_from, points_a_block, few_samples))
-    return idx
+    return _sampled(points, m, start, Fitted(team_from, points_a_block, few_samples))
 
 
 @ow.op(
     "opweld::farthest_point_sample_counts(U[B, *N, D] points, int64[B + 1] places, int total, int64[B]? start = None)"
     " -> int32[total] idx",
-    types=POINTS,
     requires="D >= 1",
     onnx=onnx.counted,
-    replay=True,
-    pure=True,
-    capturable=True,
-    **_TUNED,
+    **_DECLARED,
 )
 def _counted(
     points: ow.Ragged,

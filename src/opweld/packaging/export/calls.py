@@ -174,7 +174,10 @@ class _Calls:
             if isinstance(target, private.OP_TYPES) and (op := self._ours(target)):
                 self.found.setdefault(op, [])
                 flat = _in_order(op, args, kwargs) if not is_wrapped else ()
-                varying.setdefault(op) if is_wrapped or _is_symbolic(flat) else self._add(op, flat)
+                if is_wrapped or _is_symbolic(flat):
+                    varying[op] = None
+                else:
+                    self._add(op, flat)
         needy = [op.name for op in varying if needs_examples(op)]
         if needy and not examples and program.example_inputs:
             args, kwargs = program.example_inputs
