@@ -1,10 +1,12 @@
 // Puts a cloud's points in order along a Morton curve, only as finely as its tree needs. One counting sort
 // makes a few thousand cells, and a cell that is still too full is sorted again within its own bounds. So a
-// large cloud crosses memory once, and a far outlier costs one more pass.
+// large cloud crosses memory once, and a far outlier costs one more pass. Threads share the sorting of a large
+// cloud, and give the same order as one thread does.
 #pragma once
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "../neighbours/lanes.h"
@@ -29,10 +31,13 @@ class Curve {
         int size() const { return end - begin; }
     };
 
-    // Holds the finite points.
-    Curve(const float* points, int length, bool sorted) : items_(scratch<Item>(length + 1)) {
-        if (sorted) {
-            whole_ = sort<3>(points, length, 0, length / 256 + 1);
+    // Holds the finite points, sorted finely enough for leaves of `leaf_size`.
+    Curve(const float* points, int length, int leaf_size, int threads) : items_(scratch<Item>(length + 1)) {
+        if (length > leaf_size) {
+            threads = std::clamp(length / kPointsAThread, 1, threads);
+            whole_ = add_cells(0, length);
+            whole_.end = sort<3>(points, whole_, length / 256 + 1, threads);
+            if (threads > 1) refine_full_cells(leaf_size);
             return;
         }
         for (int i = 0; i < length; ++i) {
@@ -66,8 +71,12 @@ class Curve {
     OUTLINED Part halve(Part& part) {
         narrow(part);
         if (part.cells == 1) {
-            spare_.assign(&items_[part.begin], &items_[part.end]);
-            part = sort<4>(reinterpret_cast<const float*>(spare_.data()), part.size(), part.begin, 1);
+            if (part.first_cell < refined_.size()) {
+                part = refined_[part.first_cell];
+            } else {
+                part = add_cells(part.begin, part.end);
+                sort_again(part, spare_);
+            }
             narrow(part);
         }
         Part second = part;
@@ -83,7 +92,7 @@ class Curve {
 
   private:
     using Steps = int __attribute__((vector_size(16)));
-    static constexpr int kNormal = 1 << 23, kMostBits = 12;
+    static constexpr int kNormal = 1 << 23, kMostBits = 12, kPointsAThread = 8192;
     static constexpr float kFar = __builtin_inff();
 
     // Drops empty halves.
@@ -132,56 +141,103 @@ class Curve {
         }
     };
 
-    // Moves points to `begin` on, in the order of their cells; those that are not finite go past the last
-    // cell. The bounds are taken from one point in `stride`.
+    // Makes room for the cells of a sort: one for every 8 to 16 points, as far as their counters fit the L1
+    // cache.
+    Part add_cells(int begin, int end) {
+        const int cells = 1 << std::min(28 - __builtin_clz((end - begin) | 64), kMostBits);
+        starts_.resize(starts_.size() + cells);
+        return {begin, end, starts_.size() - cells, cells};
+    }
+
+    // Writes each point's cell to `codes`, and counts the cells' members. A point that is not finite gets `cells`.
     template <int Width>
-    Part sort(const float* from, int count, int begin, int stride) {
-        Item low = Item{} + kFar, high = -low;
-        for (int i = 0; i < count; i += stride) {
-            if (Width == 3 && !clouds::is_finite(clouds::load_point(from, i))) continue;
-            low = lanes::min(low, load<Width>(from, i)), high = lanes::max(high, load<Width>(from, i));
-        }
-        // A cell for every 8 to 16 points, as far as their counters stay in the first cache.
-        const int bits = std::min(28 - __builtin_clz(count | 64), kMostBits), cells = 1 << bits;
-        const Grid grid(low, high, bits);
-        const std::unique_ptr<int[]> codes = scratch<int>(count);
+    OUTLINED static void find_cells(const float* from, int64_t count, const Grid grid, int cells, int* codes,
+                                    int* members) {
         for (int64_t i = 0; i < count; ++i) {
             const clouds::Point p = {from[Width * i], from[Width * i + 1], from[Width * i + 2]};
             const int cell = grid.along(0, p.x) + grid.along(1, p.y) + grid.along(2, p.z);
             codes[i] = Width == 4 || clouds::is_finite(p) ? cell : cells;
         }
-        int next[(1 << kMostBits) + 1];
-        std::fill_n(next, cells + 1, 0);
-        for (int i = 0; i < count; ++i) ++next[codes[i]];
-
-        const Part whole = add_cells(grid, bits, begin, next);
-        Item* items = items_.get();
-        for (int i = 0; i < count; ++i) items[next[codes[i]]++] = load<Width>(from, i);
-        return whole;
+        for (int64_t i = 0; i < count; ++i) ++members[codes[i]];
     }
 
-    // Turns each cell's count in `next` into where it starts, and notes those starts in the order of the
-    // curve.
-    OUTLINED Part add_cells(const Grid& grid, int bits, int begin, int* next) {
-        const int cells = 1 << bits;
-        const size_t first_cell = starts_.size();
-        starts_.resize(first_cell + cells);
-        int* curve = &starts_[first_cell];  // first the cell at each place, then where it starts
-        for (int bit = 0; bit < bits; ++bit) {
+    template <int Width>
+    static void scatter(const float* from, int begin, int end, const int* codes, int* next, Item* items) {
+        for (int i = begin; i < end; ++i) items[next[codes[i]]++] = load<Width>(from, i);
+    }
+
+    // Copies points into `part`, in the order of their cells. Those that are not finite go last; returns where
+    // they begin. The bounds are taken from one point in `stride`.
+    template <int Width>
+    int sort(const float* from, Part part, int stride, int threads) {
+        const int64_t count = part.size();
+        const int cells = part.cells;
+        Item low = Item{} + kFar, high = -low;
+        for (int i = 0; i < count; i += stride) {
+            if (Width == 3 && !clouds::is_finite(clouds::load_point(from, i))) continue;
+            low = lanes::min(low, load<Width>(from, i)), high = lanes::max(high, load<Width>(from, i));
+        }
+        const Grid grid(low, high, __builtin_ctz(cells));
+        const std::unique_ptr<int[]> codes = scratch<int>(count);
+        std::vector<int> counters(threads * (cells + 1));
+        const auto each_share = [&](auto work) {
+            const auto shares = [&](int64_t first, int64_t last) {
+                for (int64_t t = first; t < last; ++t)
+                    work(count * t / threads, count * (t + 1) / threads, &counters[t * (cells + 1)]);
+            };
+            Width == 3 ? ow::parallel_for(0, threads, 1, shares) : shares(0, threads);
+        };
+        each_share([&](int64_t begin, int64_t end, int* members) {
+            find_cells<Width>(from + Width * begin, end - begin, grid, cells, &codes[begin], members);
+        });
+        const int finite_end = place_cells(grid, part, counters);
+        each_share([&](int64_t begin, int64_t end, int* next) {
+            scatter<Width>(from, begin, end, codes.get(), next, items_.get());
+        });
+        return finite_end;
+    }
+
+    // Turns each thread's count of each cell into where those points go, and notes where the cells start, in the
+    // order of the curve. Returns the end of the last.
+    OUTLINED int place_cells(const Grid& grid, Part part, std::vector<int>& counters) {
+        int* curve = &starts_[part.first_cell];  // first the cell at each place, then where it starts
+        for (int bit = 0; 1 << bit < part.cells; ++bit) {
             for (int i = 0; i < 1 << bit; ++i) curve[(1 << bit) + i] = curve[i] | grid.flips[bit];
         }
-        int end = begin;
-        for (int place = 0; place < cells; ++place) {
-            const int members = next[curve[place]];
-            next[curve[place]] = end, curve[place] = end, end += members;
+        int end = part.begin;
+        const auto place = [&](size_t cell) {
+            const int start = end;
+            for (; cell < counters.size(); cell += part.cells + 1) end += std::exchange(counters[cell], end);
+            return start;
+        };
+        for (int i = 0; i < part.cells; ++i) curve[i] = place(curve[i]);
+        return place(part.cells);
+    }
+
+    OUTLINED void sort_again(Part part, std::vector<Item>& spare) {
+        spare.assign(&items_[part.begin], &items_[part.end]);
+        sort<4>(reinterpret_cast<const float*>(spare.data()), part, 1, 1);
+    }
+
+    // Does ahead, on all threads, the second sorts that `halve` would do one by one.
+    OUTLINED void refine_full_cells(int leaf_size) {
+        refined_.resize(whole_.cells);
+        for (int cell = 0; cell < whole_.cells; ++cell) {
+            const int begin = starts_[cell], end = cell + 1 < whole_.cells ? starts_[cell + 1] : whole_.end;
+            if (end - begin > leaf_size) refined_[cell] = add_cells(begin, end);
         }
-        next[cells] = end;
-        return {begin, end, first_cell, cells};
+        ow::parallel_for(0, whole_.end, kPointsAThread, [&](int64_t low, int64_t high) {
+            std::vector<Item> spare;
+            for (const Part& part : refined_) {
+                if (part.size() && low <= part.begin && part.begin < high) sort_again(part, spare);
+            }
+        });
     }
 
     std::unique_ptr<Item[]> items_;
     std::vector<Item> spare_;
-    std::vector<int> starts_;  // of the cells of every sort so far
+    std::vector<int> starts_;    // of the cells of every sort so far
+    std::vector<Part> refined_;  // by cell of the first sort; empty if the cell was not sorted ahead
     Part whole_ = {};
 };
 

@@ -1,4 +1,5 @@
-// Exact farthest point sampling on the CPU: a thread a cloud, and one sample at a time through `Tree`.
+// Exact farthest point sampling on the CPU: one sample at a time through `Tree`. Each cloud of a batch has one
+// thread; a single cloud has them all.
 
 #include <stdexcept>
 #include <string>
@@ -10,10 +11,10 @@ namespace sampling {
 // Returns how many samples there were, and may change what is to fill the places after them.
 template <bool Wide>
 int sample_cloud(const Cloud& cloud, float* nearest, int start, int32_t* idx, int samples, int lanes,
-                 int rules, int first_index, int& filler) {
+                 int rules, int first_index, int threads, int& filler) {
     const TieOrder order(cloud.length, lanes);
     const bool repeat = rules & kRepeat;
-    Tree<Wide> tree(cloud, samples, order, rules, repeat ? -1 : start);
+    Tree<Wide> tree(cloud, samples, order, rules, repeat ? -1 : start, threads);
     int done = 0, index = start;
     Point sample = {};
     if (cloud.length && cloud.is_finite(start)) {
@@ -49,6 +50,7 @@ void farthest_point_sample(const float* points, const int64_t* offsets, const in
         throw std::out_of_range("start " + std::to_string(starts[which]) + " is out of range for cloud " +
                                 std::to_string(which) + ", which has " + std::to_string(length) + " points");
     }
+    const int threads = clouds == 1 ? ow::num_threads() : 1;  // for each cloud
     ow::parallel_for(0, clouds, 1, [&](int64_t begin, int64_t end) {
         for (int which = begin; which < end; ++which) {
             const Span span = cloud_span(offsets, counts, size, which),
@@ -60,7 +62,7 @@ void farthest_point_sample(const float* points, const int64_t* offsets, const in
             int filler = no_sample(span, rules);
             const int done =
                 sample_cloud<Wide>(cloud, own_nearest, starts && span.length ? starts[which] : 0, own,
-                                   result.length, lanes, rules, rules & kGlobal ? span.begin : 0, filler);
+                                   result.length, lanes, rules, rules & kGlobal ? span.begin : 0, threads, filler);
             std::fill(own + done, own + result.length, filler);
         }
     });

@@ -10,6 +10,7 @@
 // than the whole. They give no upper bound, so such a cloud is never lowered lazily.
 #pragma once
 
+#include <numeric>
 #include <vector>
 
 #include "../neighbours/lanes.h"
@@ -48,13 +49,13 @@ template <bool Wide>
 class Tree {
   public:
     // Never picks the point `skip`. Few samples do not repay building a tree, and get one long leaf.
-    Tree(const Cloud& cloud, int samples, TieOrder order, int rules, int skip)
-        : cloud(cloud), order(order), rules(rules), skip(skip) {
+    Tree(const Cloud& cloud, int samples, TieOrder order, int rules, int skip, int threads)
+        : cloud(cloud), order(order), rules(rules), skip(skip), threads(threads) {
         const int length = cloud.length;
-        const bool flat = samples < kFewSamples || length < kFewPoints;
+        const bool flat = samples < few_samples(length) || length < kFewPoints;
         const bool lazy = !Wide && !flat && length >= kLazyFrom;
-        Curve curve(Wide ? first_three().get() : cloud.points, length, !flat);
         leaf_size = flat ? length : lazy ? kLazyLeaf : kLeaf;
+        Curve curve(Wide ? first_three().get() : cloud.points, length, leaf_size, threads);
         octets.reserve(flat ? length / kWidth + 1 : length / 6);
         prefer_huge_pages(octets.data(), octets.capacity() * sizeof(Octet));
         if (Wide) rest.reserve(octets.capacity() * (cloud.dims - 3));
@@ -76,12 +77,19 @@ class Tree {
 
     // `whole` has all of the sample's coordinates, and is read only if they are more than three.
     void apply(Point sample, const float* whole) {
-        if (Wide) sample_rest = whole + 3;
-        if (!Wide && horizon > 0) {
+        int64_t visited = 0;
+        if constexpr (Wide) {
+            sample_rest = whole + 3;
+            if (threads > 1 && last_visited * cloud.dims >= kStepsWorthThreads)
+                visited = lower_on_threads(everywhere(sample));
+            else
+                lower<false>(0, everywhere(sample), visited);
+            last_visited = visited;
+        } else if (horizon > 0) {
             applied.push_back(sample);
-            lower<true>(0, everywhere(sample));
+            lower<true>(0, everywhere(sample), visited);
         } else {
-            lower<false>(0, everywhere(sample));
+            lower<false>(0, everywhere(sample), visited);
         }
     }
 
@@ -110,7 +118,8 @@ class Tree {
     }
 
   private:
-    static constexpr int kFewSamples = 48, kFewPoints = 400, kLazyFrom = 50000;
+    static constexpr int kFewPoints = 400, kLazyFrom = 50000;
+    static constexpr int kStepsWorthThreads = 1 << 15;  // octets times coordinates, for one sample
     static constexpr int kLeaf = 112, kLazyLeaf = 384;  // the most points
     static constexpr int kInCache = 256;                // how many leaves to aim for above the horizon
     static constexpr int kHalving = 1 << 23;            // off the bits of a float
@@ -139,16 +148,21 @@ class Tree {
 
     const Cloud cloud;
     const TieOrder order;
-    const int rules, skip;
+    const int rules, skip, threads;
     int leaf_size, taken = -1;
     std::vector<Octet> octets;
     std::vector<Floats> rest;  // each octet's coordinates after the third
     const float* sample_rest = nullptr;
+    int64_t last_visited = 0;  // octets
     std::vector<Node> nodes;
     int horizon = 0, step = kHalving / 8;  // in the bits of a distance; at 0 nothing is owed
     std::vector<Point> applied;
     std::unique_ptr<Debts[]> debts;   // by child, which is `kWidth * node + lane`
     std::vector<int> due, due_nodes;  // children to mend: leaves, and nodes, each after those inside it
+
+    // Fewer samples than this cost less than building the tree. A pass over a larger cloud comes from a slower
+    // cache.
+    static int few_samples(int length) { return Wide ? 48 : length < 1 << 15 ? 20 : length < 1 << 18 ? 12 : 6; }
 
     static Coordinates everywhere(Point p) { return {Floats{} + p.x, Floats{} + p.y, Floats{} + p.z}; }
 
@@ -227,12 +241,43 @@ class Tree {
                                           gap(node.low.z, node.high.z, sample.z)));
     }
 
+    // The children to visit. Among duplicates no distance falls, but the path to the point just taken changes.
+    Ints affected(const Node& node, const Coordinates& sample) const {
+        return (to_boxes(node, sample) < node.distance) | (node.rank == taken);
+    }
+
     template <bool Lazily>
-    Best lower(int n, const Coordinates& sample) {
+    __attribute__((always_inline)) Best lower_child(const Node& node, int i, const Coordinates& sample,
+                                                    int64_t& visited) {
+        if (Wide) visited += node.count[i];
+        return node.count[i] ? lower(&octets[node.first[i]], node.count[i], sample)
+                             : lower<Lazily>(node.first[i], sample, visited);
+    }
+
+    // Each child of the root stays with one thread, and so in its cache. Returns how many octets were visited.
+    OUTLINED int64_t lower_on_threads(const Coordinates& sample) {
+        Node& root = nodes[0];
+        const Ints near = affected(root, sample);
+        Best bests[kWidth];
+        int64_t visits[kWidth] = {};
+        ow::parallel_for(0, kWidth, 1, [&](int64_t low, int64_t high) {
+            for (int i = low; i < high; ++i) {
+                int64_t visited = 0;
+                if (near[i]) bests[i] = lower_child<false>(root, i, sample, visited);
+                visits[i] = visited;
+            }
+        });
+        for (int i = 0; i < kWidth; ++i) {
+            if (near[i]) set(root.distance, root.rank, i, bests[i]);
+        }
+        return std::accumulate(visits, visits + kWidth, int64_t(0));
+    }
+
+    // For wide points it adds the octets that it reads to `visited`.
+    template <bool Lazily>
+    Best lower(int n, const Coordinates& sample, int64_t& visited) {
         Node& node = nodes[n];
-        Ints distance = node.distance, rank = node.rank;
-        // Among duplicates nothing is lowered, and only the path to the point just taken needs mending.
-        Ints near = (to_boxes(node, sample) < distance) | (rank == taken);
+        Ints distance = node.distance, rank = node.rank, near = affected(node, sample);
         if (Lazily) {
             const Ints later = near & (distance < horizon) & (node.count > 0);
             near &= ~later;
@@ -245,9 +290,7 @@ class Tree {
         }
         for (unsigned left = lanes::signs(near); left; left &= left - 1) {
             const int i = __builtin_ctz(left);
-            set(distance, rank, i,
-                node.count[i] ? lower(&octets[node.first[i]], node.count[i], sample)
-                              : lower<Lazily>(node.first[i], sample));
+            set(distance, rank, i, lower_child<Lazily>(node, i, sample, visited));
         }
         node.distance = distance, node.rank = rank;
         return best_of(node);
