@@ -5,6 +5,7 @@ Dynamo can trace it. Outside Dynamo it hands the flat arguments to the op's rout
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,9 @@ from opweld.pytorch.callbacks import visible
 from opweld.pytorch.ragged.array import Ragged, unchecked
 from opweld.pytorch.ragged.offsets import check_same_rows
 from opweld.signature.model import DEVICE, NUMBERS, Scalar, Signature, Tensor
+
+# Pairs of a condition on a call's arguments, and what takes the calls that meet it.
+Overloads = tuple[tuple[Callable[..., bool], Callable[..., Any]], ...]
 
 # Every name in it begins with an underscore, as no name in a signature does.
 _TEMPLATE = """
@@ -55,6 +59,21 @@ def generate(signature: Signature, public: Any, route: Callable[..., Any]) -> An
     function: Any = names["__call__"]
     function.__qualname__ = signature.qualified_name
     return function
+
+
+def with_overloads(own: Any, overloads: Overloads) -> Any:
+    """A `__call__` that tries the overloads in order before `own`."""
+    if not overloads:
+        return own
+
+    @functools.wraps(own)
+    def __call__(_self: object, /, *args: Any, **kwargs: Any) -> Any:
+        for applies, overload in overloads:
+            if applies(*args, **kwargs):
+                return overload(*args, **kwargs)
+        return own(_self, *args, **kwargs)
+
+    return __call__
 
 
 def flat_arguments(signature: Signature, /, *args: Any, **kwargs: Any) -> list[Any]:

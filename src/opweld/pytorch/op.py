@@ -46,6 +46,7 @@ def op(
     backward: Callable[..., Mapping[str, Any]] | Literal[False] | None = None,
     jvp: Callable[..., Mapping[str, Any]] | None = None,
     onnx: Callable[..., Any] | None = None,
+    overloads: Mapping[Callable[..., bool], Callable[..., Any]] | None = None,
     batch: str | Sequence[str] | None = None,
     pure: bool | None = None,
     capturable: bool | None = None,
@@ -84,6 +85,8 @@ def op(
             names, and returns `{input name: gradient}`. With False, autograd does not see the op.
         jvp: Forward mode, in the same style: picks `tangent_<input>`, and returns `{result name: tangent}`.
         onnx: Stands for the op in an ONNX export: a function of its arguments, made of torch's own ops.
+        overloads: Other forms of the call, as `{condition: op or function}`. Each condition gets the call's
+            arguments, and the first that holds takes the call. `torch.ops` has only the signature's own form.
         batch: The dimensions along which the work is independent, such as `"B"` or `"..."`. vmap then launches
             once, and a DTensor may stay sharded along them.
         pure: Equal arguments give equal results, so torch.compile may merge or repeat calls. True by default for
@@ -110,6 +113,9 @@ def op(
         raise SignatureError("entry= is a function's name, and variants= a dict such as {'C': (64, 128)}")
     if not all(isinstance(choice, bool | None) for choice in (pure, capturable, replay)):
         raise SignatureError(f"{parsed.qualified_name}: replay=, pure= and capturable= are True or False")
+    others = tuple(overloads.items()) if isinstance(overloads, Mapping) else ()
+    if not isinstance(overloads, Mapping | None) or not all(callable(each) for pair in others for each in pair):
+        raise SignatureError(f"{parsed.qualified_name}: overloads= is a dict of functions, {{condition: overload}}")
     if not isinstance(autotune, bool):
         raise SignatureError(f"{parsed.qualified_name}: autotune= is True or False; the values to try go in tune=")
     if capturable and parsed.found:
@@ -119,9 +125,18 @@ def op(
         )
 
     def define(forward: Declared | HostSide) -> handles.Op:
-        return handles.define(
-            Definition(parsed, forward, gradient, module, pure=pure, capturable=capturable, jvp=tangent, onnx=stand_in)
+        definition = Definition(
+            parsed,
+            forward,
+            gradient,
+            module,
+            pure=pure,
+            capturable=capturable,
+            jvp=tangent,
+            onnx=stand_in,
+            overloads=others,
         )
+        return handles.define(definition)
 
     sizes = {"threads": threads, "grid": grid, "block": block, "shared": shared}
     sizes |= {"cluster": cluster, "cooperative": cooperative or None}

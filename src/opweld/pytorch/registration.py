@@ -39,6 +39,7 @@ class Definition(NamedTuple):
     """As `ow.op` has them. None holds for a kernel, and not for host code, which may do anything."""
     jvp: Jvp | None = None
     onnx: StandIn | None = None
+    overloads: call.Overloads = ()
 
     @property
     def is_pure(self) -> bool:
@@ -135,7 +136,7 @@ class Kernels:
             defaults = tuple(argument.default for argument in signature.arguments if argument.has_default)
             route = _native.route(self._gate, shortcut, self._forward.under_autocast, autograd.apply, route, defaults)
             schema.lead(route)
-        self.call = call.generate(signature, op, route)
+        self.call = call.with_overloads(call.generate(signature, op, route), definition.overloads)
 
     def remove(self) -> None:
         if self._gate:

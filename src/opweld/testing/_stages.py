@@ -60,6 +60,8 @@ def check(
     """
     if every_candidate is not None and isinstance(op, Op) and "every_candidate" in op._definition.signature.own_names:
         kwargs["every_candidate"], every_candidate = every_candidate, None
+    if isinstance(op, Op):
+        op = next((overload for applies, overload in op._definition.overloads if applies(*args, **kwargs)), op)
     with settings.paused():
         _check(op, reference, _Case.of(op, args, kwargs), Comparison(rtol, atol, equal_nan), every_candidate)
 
