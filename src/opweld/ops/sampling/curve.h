@@ -92,7 +92,7 @@ class Curve {
 
   private:
     using Steps = int __attribute__((vector_size(16)));
-    static constexpr int kNormal = 1 << 23, kMostBits = 12, kPointsAThread = 8192;
+    static constexpr int kNormal = 1 << 23, kMostBits = 12, kPointsAThread = 32768;
     static constexpr float kFar = __builtin_inff();
 
     // Drops empty halves.

@@ -80,7 +80,7 @@ class Tree {
         int64_t visited = 0;
         if constexpr (Wide) {
             sample_rest = whole + 3;
-            if (threads > 1 && last_visited * cloud.dims >= kStepsWorthThreads)
+            if (threads > 1 && last_visited * (cloud.dims - 3) >= kStepsWorthThreads)
                 visited = lower_on_threads(everywhere(sample));
             else
                 lower<false>(0, everywhere(sample), visited);
@@ -119,7 +119,7 @@ class Tree {
 
   private:
     static constexpr int kFewPoints = 400, kLazyFrom = 50000;
-    static constexpr int kStepsWorthThreads = 1 << 15;  // octets times coordinates, for one sample
+    static constexpr int kStepsWorthThreads = 24576;  // for one sample: octets, times coordinates past three
     static constexpr int kLeaf = 112, kLazyLeaf = 384;  // the most points
     static constexpr int kInCache = 256;                // how many leaves to aim for above the horizon
     static constexpr int kHalving = 1 << 23;            // off the bits of a float
