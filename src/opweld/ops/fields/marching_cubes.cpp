@@ -67,6 +67,7 @@ template <typename T>
 void count_cpu(const T* values, T level, int64_t size, int depth, int height, int width, int64_t* memory) {
     const Grid grid = {size, depth, height, width};
     const Index index(grid, memory);
+    prefer_huge_pages(memory, (index.inside + grid.words - reinterpret_cast<Bits*>(memory)) * sizeof(Bits));
     classify(index, values, level);
     ow::parallel_for(0, grid.books, kBooksWorthAThread, [=](int64_t low, int64_t high) {
         for (int64_t book = low; book < high; ++book) {
