@@ -42,7 +42,12 @@ struct Vectors {
     static OW_INLINE Mask first(int count) { return Lanes<Number>::kIndex < count; }
 
     static OW_INLINE Vector larger(Vector a, Vector b) { return (a > b) | (a != a) ? a : b; }
-    static OW_INLINE Vector larger_number(Vector a, Vector b) { return b > a ? b : a; }
+    static OW_INLINE Vector larger_number(Vector a, Vector b) {
+#ifdef __AVX__
+        if constexpr (kIsFloat) return __builtin_ia32_maxps256(b, a);  // with a constant, g++ would not find it
+#endif
+        return b > a ? b : a;
+    }
     static OW_INLINE Vector reciprocal(Vector x) { return 1 / x; }
 
     template <typename T>
@@ -119,7 +124,7 @@ struct Vectors {
         return combine(v, swapped<1>(v));
     }
 
-    // For x <= 0 or NaN, to about a unit in the last place; results too small to be normal become 0.
+    // For x <= 0 or NaN, to about a unit in the last place; results well below the normal range become 0.
     // With x = n ln 2 + r, it is 2^n times the Taylor series of r.
     static OW_INLINE Vector exp(Vector x) {
         constexpr int kFraction = kIsFloat ? 23 : 52, kBias = kIsFloat ? 127 : 1023,
@@ -127,8 +132,7 @@ struct Vectors {
         constexpr Number kRounder = Number(3L << (kFraction - 1)) + kBias;
         constexpr Number kLn2High = kIsFloat ? 0.693359375 : 6.93147180369123816490e-1;
         constexpr Number kLn2Low = kIsFloat ? -2.12194440e-4 : 1.90821492927058770002e-10;
-        const Mask vanishes = x < Number(kIsFloat ? -87.3 : -708.3);
-        x = vanishes ? Vector{} : x;
+        x = larger_number(x, all(kIsFloat ? -88 : -709));  // where the bits of 2^n are those of 0
         const Vector biased = x * Number(1.4426950408889634) + kRounder, n = biased - kRounder;
         const Vector r = x - n * kLn2High - n * kLn2Low;
         double coefficient = 1;
@@ -136,7 +140,7 @@ struct Vectors {
         Vector series = all(coefficient);
 #pragma GCC unroll 13
         for (int i = kTerms; i > 0; --i) series = series * r + Number(coefficient *= i);
-        return vanishes ? Vector{} : series * Vector(Mask(biased) << kFraction);
+        return series * Vector(Mask(biased) << kFraction);
     }
 };
 
