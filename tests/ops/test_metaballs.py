@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import opweld as ow
 from opweld.ops import metaballs
-from opweld.ops.fields.metaballs import _backward, _backward_3d, _in_space
+from opweld.ops.fields.metaballs import _backward, _backward_3d, _metaballs_3d
 
 
 def formula(balls, *sides):
@@ -120,5 +120,5 @@ def test_builds_for_gpus(arch):
     metaballs.compile(arch, T=torch.float32)
     _backward.compile(arch, T=torch.float16)
     if arch == "sm_90":
-        _in_space.compile(arch, T=torch.float16)
+        _metaballs_3d.compile(arch, T=torch.float16)
         _backward_3d.compile(arch, T=torch.float32)

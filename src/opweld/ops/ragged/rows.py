@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,8 +15,8 @@ import opweld as ow
 from opweld.ops._tuning import when_asked
 
 _THREADS = 256
-# In items, times the lanes that lie across one.
-_LONGEST = 1024  # a row that one warp takes, however small the tile
+# One warp takes a row of up to this length, however small the tile. It counts items, times the lanes across an item.
+_LONGEST = 1024
 _MOST_IN_AN_INT = 2**31 - 2**20  # with room to step past the end
 
 _kernels = ow.Module(
@@ -33,7 +33,13 @@ class Fitted(NamedTuple):
     more_resident: int = 0  # blocks for each multiprocessor, beyond those of `_resident`
 
 
-TUNED = when_asked(Fitted(), least_tile=(1024, 8192), most_tile=(16384, 262144), more_resident=(-1, 1))
+# The keywords of every op whose host side is `over_rows`.
+SETTINGS: dict[str, Any] = {
+    "replay": True,
+    "pure": True,
+    "capturable": True,
+    **when_asked(Fitted(), least_tile=(1024, 8192), most_tile=(16384, 262144), more_resident=(-1, 1)),
+}
 
 
 class Kind(enum.IntEnum):
@@ -59,9 +65,9 @@ class _Stage(enum.IntEnum):
 
 class _RowLaunches(NamedTuple):
     longest_whole: int
-    """A longer row is better cut."""
+    """Rows are cut only if one is longer than this."""
     uncut: Callable[..., None]
-    """One launch with no scratch. It is right for any rows, but leaves each to one block."""
+    """One launch with no scratch. It is correct for any rows, but gives each row to a single block."""
     launches: list[Callable[..., None]]
     scratch: int
     """In int64s."""
@@ -80,7 +86,7 @@ def over_rows(
     given: torch.Tensor | None = None,
     mean: bool = False,
 ) -> torch.Tensor:
-    """Fills and returns `out`. The inputs are those of rules.h; a host side vouches for their shapes."""
+    """Fills and returns `out`. The inputs are those of rules.h; the caller has checked their shapes."""
     shape, offsets = out.shape, rows.offsets
     if 0 in shape:
         return out
@@ -93,7 +99,7 @@ def over_rows(
     plan = _plan(kind, dtype, count, items, shape, ow.device_info(out).multiprocessors, fitted)
     longest = items
     if items > plan.longest_whole:
-        ow.skip_replay(unless_exporting=True)  # the rows choose the launches, and so the order of a sum
+        ow.skip_replay(unless_exporting=True)  # the launches, and so the order of a sum, depend on the row lengths
         longest = rows.longest or items
     if longest <= plan.longest_whole:
         plan.uncut(x, y, peaks, given, out, offsets, None, mean, *plan.sizes)
@@ -127,7 +133,9 @@ def _plan(
     # Tiles that fill the GPU a whole number of times.
     steps, wave = items + rows, max(1, multiprocessors * resident // chunks)
     most = fitted.most_tile
-    if items << column_bits < rows * _LONGEST:  # short rows: warps take long to get going, and share out well
+    if (
+        items << column_bits < rows * _LONGEST
+    ):  # short rows balance well, and a larger tile spreads the cost of a search
         most *= 4 if kind in (Kind.SUM, Kind.MAX) else 2
     waves = -(-steps // (wave * (most >> column_bits)))
     if waves > 1 and kind in (Kind.SUM, Kind.MAX):
@@ -150,7 +158,7 @@ def _plan(
         launches = [launch(_Stage.REDUCE), launch(_Stage.MERGE_AND_APPLY, whole_rows=True)]
     else:
         launches = [launch(_Stage.REDUCE), launch(_Stage.MERGE), launch(_Stage.APPLY, whole_rows=True)]
-    # A peak and a total for each column.
+    # In int64s: a peak and a total for each column.
     state = width * (2 if dtype in (torch.float64, torch.int32, torch.int64) else 1)
     return _RowLaunches(
         2 * tile if items < _MOST_IN_AN_INT else -1,  # a block counts its row's items in an int

@@ -7,17 +7,14 @@ import torch
 import opweld as ow
 from opweld.ops.onnx import rows as onnx
 from opweld.ops.ragged.reductions import ragged_sum, spread
-from opweld.ops.ragged.rows import TUNED, Fitted, Kind, over_rows
+from opweld.ops.ragged.rows import SETTINGS, Fitted, Kind, over_rows
 
 
 @ow.op(
     "opweld::ragged_softmax(T[B, *N, ...] x) -> T[B, *N, ...] out",
     backward=lambda out, grad_out: {"x": _backward(out, grad_out)},
     onnx=onnx.softmax,
-    replay=True,
-    pure=True,
-    capturable=True,
-    **TUNED,
+    **SETTINGS,
 )
 def ragged_softmax(x: ow.Ragged, least_tile: int, most_tile: int, more_resident: int) -> torch.Tensor:
     """Softmax over the items of each row, separately for each element of an item."""
@@ -40,10 +37,7 @@ def _second_order(weights: ow.Ragged, incoming: ow.Ragged, grad_out: ow.Ragged) 
 @ow.op(
     "opweld::ragged_softmax_backward(T[B, *N, ...] weights, T[B, *N, ...] incoming) -> T[B, *N, ...] out",
     backward=_second_order,
-    replay=True,
-    pure=True,
-    capturable=True,
-    **TUNED,
+    **SETTINGS,
 )
 def _backward(
     weights: ow.Ragged, incoming: ow.Ragged, least_tile: int, most_tile: int, more_resident: int
