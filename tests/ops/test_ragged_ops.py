@@ -126,6 +126,12 @@ def test_a_sum_of_booleans_counts_them(device):
     assert (ops.ragged_sum(x).tolist(), ops.ragged_max(x).tolist()) == ([2, 0, 0], [True, False, False])
 
 
+def test_integers_under_torch_compile():
+    both = torch.compile(lambda x: (ops.ragged_sum(x), ops.ragged_max(x=x)), fullgraph=True, backend="aot_eager")
+    x = ow.Ragged.from_list([[100, 90], []], torch.int8)
+    assert [result.tolist() for result in both(x)] == [[190, 0], [100, -128]]
+
+
 def test_halves_are_summed_in_float32(where):
     ones = ow.Ragged.from_counts(torch.ones(70000, dtype=torch.float16, device=where), [5000, 65000])
     assert ops.ragged_sum(ones).tolist() == [5000, 64992]
@@ -180,8 +186,31 @@ def test_rows_of_unknown_length(where):
         assert all(torch.equal(run(name, unknown), run(name, y)) for name in ("sum", "softmax"))
 
 
-def test_results_do_not_depend_on_the_number_of_threads():
-    x, before = ragged([5, 300000, 7, 90000]), torch.get_num_threads()
+@pytest.mark.parametrize("name", BY_ROW)
+@pytest.mark.parametrize("longest", [8, 31, 40])
+def test_the_cpus_groups_of_short_rows(name, longest):
+    """Values that are not finite stay in their own rows, though a vector reaches into the next."""
+    lengths = torch.randint(0, longest + 1, (700,)).tolist()
+    x = ragged(lengths)
+    compare(name, x)
+    x.values[5::97], x.values[7::89], x.values[::5] = NAN, INF, -INF
+    expected = torch.cat([BY_ROW[name](row) for row in x])
+    torch.testing.assert_close(run(name, x), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("item", [(), (3,), (45,)])
+def test_the_pieces_of_a_cut_row_may_have_very_different_maxima(item):
+    length = 100_000 // math.prod(item)
+    x = ragged([2, length, 3], item)
+    x.values[: length // 2] -= 30
+    x.values[: length // 4] = -INF
+    compare("softmax", x, gradient=False)
+
+
+@pytest.mark.parametrize("item", [(), (13,)])
+def test_results_do_not_depend_on_the_number_of_threads(item):
+    lengths = [n // math.prod(item) for n in (50, 300000, 70, 90000, 40000)]
+    x, before = ragged(lengths, item), torch.get_num_threads()
     try:
         results = [(torch.set_num_threads(n), run("sum", x), run("softmax", x))[1:] for n in (1, 3)]
     finally:
@@ -272,6 +301,8 @@ def test_bad_arguments_are_named():
         ops.ragged_sum(torch.ones(2, 2))
     with pytest.raises(TypeError, match="uint8"):
         ops.ragged_softmax(x)
+    with pytest.raises(TypeError, match=r"ragged_sum: uint64 is not supported.*x\.to\(torch\.int64\)"):
+        ops.ragged_sum(x.to(torch.uint64))
     for lengths in ([1], [1, 4], [-1, 2]):
         with pytest.raises(ValueError, match="2 lengths from 0 to 3"):
             ops.padded_to_ragged(torch.ones(2, 3), lengths)

@@ -1,5 +1,5 @@
-// Ragged rows into a padded tensor. A thread owns 16 bytes of the result, so every store is a full vector
-// and the work is even whatever the lengths. The way back is in unpadding.cu.
+// Ragged rows into a padded tensor, on a GPU. A thread owns 16 bytes of the result, so every store is a full
+// vector and the work is even whatever the lengths. The reverse is in unpadding.cu.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 

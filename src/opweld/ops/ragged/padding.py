@@ -13,7 +13,7 @@ import opweld as ow
 from opweld.ops._tuning import when_asked
 
 _TYPES = {"T": ("float16", "bfloat16", "float32", "float64", "bool", "uint8", "int8", "int16", "int32", "int64")}
-_MOST_UNCLEARED = 2**16  # bytes of a result, whose zeros one block writes sooner than another launch would
+_MOST_UNCLEARED = 2**16  # up to this many bytes of result, a separate launch to write zeros does not pay
 _UNITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
 _kernels = ow.Module(Path("unpadding.cu"), cpu=Path("padding.cpp"))
@@ -27,8 +27,8 @@ class Fitted(NamedTuple):
 def ragged_to_padded(x: ow.Ragged, pad: float = 0, length: int | None = None) -> torch.Tensor:
     """`[B, length, ...]`: each row's first `length` items, then `pad`.
 
-    `length` defaults to that of the longest row; finding that waits for a GPU, unless `x.longest` knows it.
-    In a CUDA graph it must be given, for a replay may have other rows.
+    `length` defaults to that of the longest row; finding that waits for a GPU, unless `x.longest` is known.
+    In a CUDA graph it must be given, because a replay may have other row lengths.
     """
     if not isinstance(x, ow.Ragged):
         raise TypeError(f"ragged_to_padded: argument 'x' must be an ow.Ragged, got {type(x).__name__}")
@@ -36,7 +36,7 @@ def ragged_to_padded(x: ow.Ragged, pad: float = 0, length: int | None = None) ->
         raise ValueError(f"ragged_to_padded: {x.dtype} cannot hold the pad value {pad}")
     if length is None:
         _refuse_capture(x.values, "ragged_to_padded: pass length=")
-        known = None if torch.jit.is_tracing() else x.longest  # reading the rows makes torch warn of the constant
+        known = None if torch.jit.is_tracing() else x.longest  # reading the lengths makes a trace warn of the constant
         length = known or (int(x.lengths.max()) if len(x) else 0)
     return _pad(x, length, float(pad))
 
@@ -44,7 +44,7 @@ def ragged_to_padded(x: ow.Ragged, pad: float = 0, length: int | None = None) ->
 def padded_to_ragged(padded: torch.Tensor, rows: ow.Ragged | torch.Tensor | Sequence[int]) -> ow.Ragged:
     """The first items of each row of `padded`, `[B, L, ...]`.
 
-    `rows` gives how many: a Ragged with the rows wanted, or their lengths, checking which waits for a GPU.
+    `rows` is a Ragged with the wanted row lengths, or the lengths themselves. Checking those waits for a GPU.
     Where a Ragged's row is longer than `L`, its other items are 0.
     """
     if not isinstance(padded, torch.Tensor) or padded.dim() < 2:
@@ -63,7 +63,7 @@ def padded_to_ragged(padded: torch.Tensor, rows: ow.Ragged | torch.Tensor | Sequ
 
 def _refuse_capture(tensor: torch.Tensor, remedy: str) -> None:
     if tensor.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing():
-        raise ow.Error(f"{remedy}. A CUDA graph is being captured, and its shapes cannot follow the rows of a replay")
+        raise ow.Error(f"{remedy}. A CUDA graph is being captured, and its shapes cannot change with the row lengths")
 
 
 def _no_values(items: int, device: torch.device) -> torch.Tensor:
@@ -115,7 +115,7 @@ def _unpad(padded: torch.Tensor, rows: ow.Ragged, B: int, N: int, L: int, thread
     arguments = (rows.offsets, B, item // unit, L * item // unit, out)
     is_cleared = False
     if out.nbytes > _MOST_UNCLEARED and N > L:
-        ow.skip_replay(unless_exporting=True)  # the rows choose the launches
+        ow.skip_replay(unless_exporting=True)  # the launches depend on the row lengths
         is_cleared = (rows.longest or N) > L
     template = (_UNITS[unit], is_huge, threads, tile)
     if is_cleared:

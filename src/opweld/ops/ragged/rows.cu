@@ -1,20 +1,22 @@
-// Reductions and maps over ragged rows, at memory speed whatever their lengths. See rules.h.
+// Reductions and maps over ragged rows on a GPU, at memory speed whatever their lengths. See rules.h.
 //
-// A block owns one tile of the path, and up to 32 packs of V columns, and does either its whole rows or its
-// pieces of cut rows. Each warp takes the whole rows that start in its share of the tile (runs.h for narrow
-// items, strides.h for wide ones), and leaves a long one to the block. Only cut rows need more launches,
-// which merge their pieces in a fixed order: no atomics touch a value, so results repeat bit for bit.
+// A block owns one tile of the path, and up to 32 packs of V columns. It does either the tile's whole rows or
+// its pieces of cut rows. A warp takes the whole rows that start in its part of the tile, and leaves a long
+// one to the block. A thread owns a run of neighbouring items if they are narrow (runs.h), and one pack of
+// columns if they are wide (strides.h). It is fast because tiles hold equal work and all loads are coalesced.
+// Only cut rows need more launches, which merge their pieces in a fixed order. No atomics touch a value, so
+// results are deterministic.
 #include "runs.h"
 #include "strides.h"
 
 namespace ragged {
 
-// What a launch does to cut rows, as Stage in rows.py. kUncut is the only launch of its call, for rows that
-// the host expects to be short: it cuts none, so it is right for long ones too, only slower.
+// What a launch does to cut rows, as _Stage in rows.py. kUncut is the only launch of a call whose rows the
+// host expects to be short. It cuts no row, so it is still correct for long ones, but slower.
 enum Stage { kReduce, kMerge, kApply, kMergeAndApply, kUncut };
 
-// The first row that starts at `step` or later, by a warp. The first probes crowd round where it would be if
-// all rows were alike; the rest split what is left 32 ways.
+// A warp finds the first row that starts at `step` or later. The first 32 probes cluster around where that
+// row would be if all rows were equally long. Later probes split the remaining range 32 ways.
 __device__ __forceinline__ int64_t first_row_from(const Path& path, int64_t step, float rows_a_step) {
     const int lane = threadIdx.x % 32;
     int64_t low = 0, high = path.rows;  // the answer is in [low, high]
@@ -34,7 +36,8 @@ template <typename C>
 __device__ __forceinline__ void whole_rows(const C& columns, const Path& path, int64_t t, Team<true> block,
                                            int stage, float rows_a_step) {
     __shared__ int64_t long_rows[kWarps];
-    const int warp = __shfl_sync(kAll, threadIdx.x / 32, 0);  // so that the compiler knows lanes agree
+    const int warp =
+        __shfl_sync(kAll, threadIdx.x / 32, 0);  // tells the compiler that all lanes have the same value
     const int share = path.tile / kWarps, longest = max(share, LONGEST >> block.column_bits);
     const int64_t step = t * path.tile + warp * share, row = first_row_from(path, step, rows_a_step);
     const int64_t long_row = columns.warp_rows(path, row, step + share, longest, block.column_bits);
@@ -48,7 +51,8 @@ __device__ __forceinline__ void whole_rows(const C& columns, const Path& path, i
     }
 }
 
-// The cut row that comes into tile t from an earlier one, or that `begins` in it; else -1. By a warp.
+// A warp finds the cut row that continues into tile t from an earlier tile or, with `begins`, that begins in
+// tile t. Returns -1 if there is none.
 __device__ __forceinline__ int64_t find_cut(const Path& path, int64_t t, bool begins, float rows_a_step) {
     const int64_t step = t * path.tile,
                   row = first_row_from(path, step + begins * path.tile, rows_a_step) - 1;
@@ -56,7 +60,7 @@ __device__ __forceinline__ int64_t find_cut(const Path& path, int64_t t, bool be
     return (begins ? path.start(row) >= step : path.start(row + 1) - 1 > step) ? row : -1;
 }
 
-// `cut` keeps the row in each slot, or -1, from kReduce for the later stages.
+// kReduce stores the row of each slot, or -1, in `cut`, and the later stages read it.
 template <typename C>
 __device__ __forceinline__ void cut_rows(const C& columns, const Path& path, int64_t t, Team<true> block,
                                          int stage, float rows_a_step, int64_t* cut, bool writes_cut) {
@@ -92,7 +96,7 @@ __device__ __forceinline__ void cut_rows(const C& columns, const Path& path, int
         if constexpr (C::R::kMaps) {
             apply(columns, piece_of(path, row, t), block, state);
         } else if (block.rank == 0) {
-            columns.close(state, row, path.length(row));
+            columns.finalize(state, row, path.length(row));
             columns.write_row(state, row);
         }
     }
@@ -109,8 +113,8 @@ struct Layout<T, K, V, true> {
 
 }  // namespace ragged
 
-// The first `whole_tiles` tiles of the grid do whole rows, and the rest do `stage`. Pieces are quicker, so
-// they fill the time in which the slowest whole rows finish. `scratch` holds each slot's row, then each
+// The first `whole_tiles` tiles of the grid do whole rows, and the rest do `stage`. Pieces of cut rows take
+// less time, so they go last and fill the tail of the launch. `scratch` holds each slot's row, then each
 // slot's states.
 template <typename T, int K, int V, bool IsNarrow, int Resident>
 __global__ void __launch_bounds__(THREADS, Resident)
@@ -121,7 +125,7 @@ __global__ void __launch_bounds__(THREADS, Resident)
     using namespace ragged;
     using C = typename Layout<T, K, V, IsNarrow>::type;
     using Item = typename C::Item;
-    if constexpr (IsNarrow) width = 1, column_bits = 0, chunks = 1;  // so that the compiler knows
+    if constexpr (IsNarrow) width = 1, column_bits = 0, chunks = 1;  // as compile-time constants
     const int64_t t = blockIdx.x / chunks;
     const int chunk = blockIdx.x % chunks,
               column = (chunk << column_bits) + (threadIdx.x & ((1 << column_bits) - 1));

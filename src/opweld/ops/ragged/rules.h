@@ -1,13 +1,14 @@
 // What each operator does to one column of one row, for CUDA (on numbers) and for the CPU (on vectors).
 //
-// Every operator is some of three steps: find the row's `peak`; add up a `term` of each item; `map` each item
-// to a result. `x` and `y` are an item's inputs, `given` is the row's.
+// Every operator consists of some of three steps: find the row's maximum (`peak`), add up a `term` of each
+// item, and `map` each item to a result. `x` and `y` are the inputs of an item, and `given` is an input of
+// the row.
 #pragma once
 
 namespace ragged {
 
-// As Kind in rows.py.
-enum Kind { kSum, kMax, kSoftmax, kSpread, kMaxGradient, kSoftmaxGradient };
+// As Kind in rows.py. The last two are the CPU's steps of a softmax, before and after its exponentials.
+enum Kind { kSum, kMax, kSoftmax, kSpread, kMaxGradient, kSoftmaxGradient, kShift, kNormalise };
 
 // The type in which items are combined. Integers have only sums and maxima, and those are exact.
 template <typename T>
@@ -36,12 +37,13 @@ struct Result<int32_t, kSum> {
     using type = int64_t;
 };
 
-// `Maths` has what the two kinds of device spell differently. Its `larger` is NaN if either is.
+// `Maths` supplies the operations that differ between a GPU and the CPU. Its `larger` returns NaN if either
+// argument is NaN; `larger_number` need not.
 template <int K, typename Value, typename Maths, typename T>
 struct Rule {
     using Number = decltype(Maths::lowest());
-    static constexpr bool kPeaks = K == kMax || K == kSoftmax;
-    static constexpr bool kAdds = K == kSum || K == kSoftmax || K == kMaxGradient || K == kSoftmaxGradient;
+    static constexpr bool kPeaks = K == kMax || K == kSoftmax || K == kShift;
+    static constexpr bool kAdds = K != kMax && K != kSpread && K != kShift;
     static constexpr bool kReduces = kPeaks || kAdds;
     static constexpr bool kMaps = K != kSum && K != kMax;
     static constexpr bool kReadsX = K != kSpread;
@@ -58,7 +60,7 @@ struct Rule {
         }
     }
 
-    // Softmax meets a NaN again in its terms, so it can take the cheaper maximum.
+    // A NaN makes the terms of a softmax NaN anyway, so softmax can use the cheaper maximum.
     static OW_INLINE Value raise(Value peak, Value x) {
         if constexpr (K == kMax) return Maths::larger(peak, x);
         return Maths::larger_number(peak, x);
@@ -71,38 +73,40 @@ struct Rule {
         return x;
     }
 
-    // A total of terms that were taken at one peak, as it would be at a higher one.
+    // Converts a total of terms that were taken relative to the peak `from`, to one relative to the higher
+    // peak `to`.
     static OW_INLINE Value rebase(Value total, Value from, Value to) {
         if constexpr (K == kSoftmax) return total * Maths::exp(from - to);
         return total;
     }
 
     // The row's result, or the factor that `map` needs.
-    static OW_INLINE Value close(Value peak, Value total, Value given, bool mean, int64_t length) {
-        if constexpr (K == kSum && !kIsInteger<T>) return mean ? total / Number(length) : total;
-        if constexpr (K == kMax) return peak;
-        if constexpr (K == kSoftmax) return Maths::reciprocal(total);
-        if constexpr (K == kSpread) return mean ? given / Number(length) : given;
+    static OW_INLINE Value finalize(Value peak, Value total, Value given, bool mean, Value length) {
+        if constexpr (K == kSum && !kIsInteger<T>) return mean ? total / length : total;
+        if constexpr (K == kMax || K == kShift) return peak;
+        if constexpr (K == kSoftmax || K == kNormalise) return Maths::reciprocal(total);
+        if constexpr (K == kSpread) return mean ? given / length : given;
         if constexpr (K == kMaxGradient) return given / total;
         return total;
     }
 
-    // `term` is the item's own, which costs nothing to work out where it is not used.
-    static OW_INLINE Value map(Value x, Value y, Value term, Value closed) {
-        if constexpr (K == kSoftmax) return term * closed;
-        if constexpr (K == kSpread) return closed;
-        if constexpr (K == kMaxGradient) return term > 0 ? closed : Value{};
-        return x * (y - closed);
+    // The result for one item. `factor` comes from `finalize`.
+    static OW_INLINE Value map(Value x, Value y, Value term, Value factor) {
+        if constexpr (K == kShift) return x - factor;
+        if constexpr (K == kSoftmax || K == kNormalise) return term * factor;
+        if constexpr (K == kSpread) return factor;
+        if constexpr (K == kMaxGradient) return term > 0 ? factor : Value{};
+        return x * (y - factor);
     }
 
-    static OW_INLINE Value map_at_peak(Value x, Value y, Value peak, Value closed) {
-        return map(x, y, term(x, y, peak), closed);
+    static OW_INLINE Value map_at_peak(Value x, Value y, Value peak, Value factor) {
+        return map(x, y, term(x, y, peak), factor);
     }
 };
 
-// Work is shared out along a path with a step for each item and one for each row, so that neither long rows
-// nor runs of empty ones can pile up in one place. A tile is `tile` steps, and owns the rows that start in
-// it. A row of more than two tiles' items is cut where the tiles meet.
+// Work is divided along a merge path, which has one step for each item and one for each row. So neither long
+// rows nor runs of empty rows can unbalance it. A tile is `tile` steps, and owns the rows that start in it. A
+// row with more than 2 * `tile` items is cut into pieces at the boundaries of the tiles.
 struct Path {
     const int64_t* offsets;
     int64_t rows, tile;

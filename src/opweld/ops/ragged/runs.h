@@ -24,8 +24,8 @@ struct Runs : Columns<T, K, V, N> {
     static constexpr int kWindow = 32 * N, kChunks = N * sizeof(Item) / 16;
     static constexpr int kTurns = V == 1 ? 4 : 2;  // a window has at most this many rows for each lane
 
-    // A warp's shared memory, with the places in `numbers` of what it holds. An odd number of vectors to a
-    // run keeps lanes clear of each other's banks.
+    // A warp's shared memory. The constants are offsets into `numbers`. A run takes an odd number of vectors,
+    // which avoids bank conflicts.
     struct Table {
         static constexpr int kPitch = (N * sizeof(Numbers) / 16 | 1) * 16 / sizeof(A);
         static constexpr int kCarries = 32 * kPitch, kSpare = kCarries + 32 * V, kNothing = kSpare + 32 * V;
@@ -73,8 +73,8 @@ struct Runs : Columns<T, K, V, N> {
         load_run(batch.y, this->y, first, R::kReadsY && wanted);
     }
 
-    // Asks for the run at item `first` ahead of time, so that the wait overlaps a map's arithmetic. A plain
-    // reduction is faster without.
+    // Prefetches the run at item `first`, so that the latency overlaps the arithmetic of a map. A plain
+    // reduction is faster without it.
     __device__ __forceinline__ void prefetch_run(int first) const {
 #ifdef __CUDA_ARCH__
         if (!R::kMaps || first >= int(this->items)) return;
@@ -83,7 +83,7 @@ struct Runs : Columns<T, K, V, N> {
 #endif
     }
 
-    // Writes items [begin, end) of the window at item `first`. Lanes trade their runs for every 32nd vector,
+    // Writes items [begin, end) of the window at item `first`. The runs are transposed through shared memory,
     // so that each store fills whole sectors.
     __device__ __forceinline__ void store_window(const Batch& batch, int first, int begin, int end) const {
         constexpr int kPitch = kChunks | 1, kCount = 16 / sizeof(T);
@@ -138,8 +138,8 @@ struct Runs : Columns<T, K, V, N> {
         if (at < piece.count) store_window(batch, piece.first + piece.from + at, -at, piece.count - at);
     }
 
-    // The rows of a window. Lane l looks after rows l, l + 32 and so on, a turn each, as well as its run of
-    // items.
+    // The rows of a window. Besides its run of items, lane l owns rows l, l + 32 and so on: one in each turn.
+    // A head is the first item of a row.
     struct Window {
         int rows;
         int length[kTurns];
@@ -256,20 +256,21 @@ struct Runs : Columns<T, K, V, N> {
                 [&](int k, int v, A total) { states[k].total[v] = total; });
 #pragma unroll
         for (int k = 0; k < kTurns; ++k) {
-            this->close(states[k], row + 32 * k + lane, window.length[k]);
+            this->finalize(states[k], row + 32 * k + lane, window.length[k]);
             if (!R::kMaps && 32 * k + lane < window.rows) this->write_row(states[k], row + 32 * k + lane);
         }
         if constexpr (R::kMaps) {
             window.scatter([&](int k, int v) { return states[k].total[v]; },
-                           [&](int i, int v, A closed) {
-                               batch.x[i].at[v] = T(R::map(x(i, v), y(i, v), terms[i][v], closed));
+                           [&](int i, int v, A factor) {
+                               batch.x[i].at[v] = T(R::map(x(i, v), y(i, v), terms[i][v], factor));
                            });
             store_window(batch, first, begin, end);
         }
     }
 
-    // A warp does the rows from `row` on that start before step `limit`, a window at a time. Returns the last
-    // if it is longer than `longest`, and so not done; else -1. The whole path must fit an int.
+    // A warp does the rows from `row` on that start before step `limit`, one window at a time. If the last
+    // row is longer than `longest`, it is left undone and returned; otherwise this returns -1. The length of
+    // the path must fit an int.
     __device__ __forceinline__ int warp_rows(const Path& path, int row, int limit, int longest, int) const {
         const int lane = threadIdx.x % 32, rows = path.rows;
         int origin = __shfl_sync(kAll, int(path.offsets[row]), 0), stops[kTurns];

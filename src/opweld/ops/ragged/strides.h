@@ -1,11 +1,12 @@
-// Wide items on a GPU: lanes lie across an item, and each reads a batch of items a stride apart.
+// Wide items on a GPU. The lanes of a warp lie across an item, so loads are coalesced, and each lane has a
+// batch of N items in flight.
 #pragma once
 
 #include "teams.h"
 
 namespace ragged {
 
-constexpr int kItemsALane = 24;  // in a typical row, before a team is made larger
+constexpr int kItemsPerLane = 24;  // a team grows if its lanes would each get more items of a typical row
 
 template <typename T, int K, int V, int N = V == 1 ? 8 : 4>
 struct Strides : Columns<T, K, V, N> {
@@ -48,8 +49,9 @@ struct Strides : Columns<T, K, V, N> {
             if (i * team.size < left) *to = batch.x[i];
     }
 
-    // A warp does the rows from `row` on that start before step `limit`, 32 at a time, in teams that suit
-    // their mean length. Returns the last if it is longer than `longest`, and so not done; else -1.
+    // A warp does the rows from `row` on that start before step `limit`, 32 at a time, in teams sized for
+    // their mean length. If the last row is longer than `longest`, it is left undone and returned; otherwise
+    // this returns -1.
     __device__ __forceinline__ int64_t warp_rows(const Path& path, int64_t row, int64_t limit, int longest,
                                                  int column_bits) const {
         const int lane = threadIdx.x % 32;
@@ -66,11 +68,11 @@ struct Strides : Columns<T, K, V, N> {
 
             const int items = __shfl_sync(kAll, begin + count, rows - 1);
             int bits = column_bits;
-            while (bits < 5 && (kItemsALane * rows << (bits - column_bits) < items || rows << bits <= 16))
+            while (bits < 5 && (kItemsPerLane * rows << (bits - column_bits) < items || rows << bits <= 16))
                 ++bits;
             const Team<false> few = {(lane & ((1 << bits) - 1)) >> column_bits, 1 << (bits - column_bits),
                                      column_bits};
-            const int most = bits < 5 ? 4 * kItemsALane * few.size : longest;
+            const int most = bits < 5 ? 4 * kItemsPerLane * few.size : longest;
             for (int base = 0; base < rows; base += 32 >> bits) {
                 const int mine = base + (lane >> bits), its_count = __shfl_sync(kAll, count, mine);
                 const int kept = its_count <= most ? its_count : 0;

@@ -1,4 +1,4 @@
-// What the threads that share a row do together on a GPU, however they read it. See rules.h.
+// The steps that a team of GPU threads takes on one row, whatever the layout of its items. See rules.h.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -61,14 +61,14 @@ struct Piece {
     int count;
 };
 
-// What tile t has to do of a row.
+// The piece of a row that tile t owns.
 __device__ __forceinline__ Piece piece_of(const Path& path, int64_t row, int64_t t) {
     const int64_t length = path.length(row), from = path.is_cut(length) ? path.items_before(row, t) : 0;
     const int64_t to = path.is_cut(length) ? path.items_before(row, t + 1) : length;
     return {row, path.offsets[row], length, from, int(to - from)};
 }
 
-// `size` threads along a row's items, times 1 << column_bits across them.
+// The threads that share a row: `size` of them along its items, times 1 << column_bits across its columns.
 template <bool IsBlock>
 struct Team {
     int rank, size, column_bits;
@@ -80,7 +80,7 @@ struct Team {
             for (int v = 0; v < V; ++v)
                 values[v] = combine(values[v], __shfl_xor_sync(kAll, values[v], step));
         if constexpr (IsBlock) {
-            A(&of_warp)[kWarps][V][32] = meeting_place<A, V>();
+            A(&of_warp)[kWarps][V][32] = shared_partials<A, V>();
             const int lane = threadIdx.x % 32;
             for (int v = 0; v < V; ++v) of_warp[threadIdx.x / 32][v][lane] = values[v];
             __syncthreads();
@@ -93,7 +93,7 @@ struct Team {
     }
 
     template <typename A, int V>
-    static __device__ __forceinline__ auto& meeting_place() {
+    static __device__ __forceinline__ auto& shared_partials() {
         __shared__ A of_warp[kWarps][V][32];
         return of_warp;
     }
@@ -124,7 +124,7 @@ struct Columns {
     int width;
     bool mean, active;
 
-    // It raises no peak and adds nothing.
+    // An item that changes neither a maximum nor a sum.
     static __device__ __forceinline__ Item filler() {
         Item item;
         for (int v = 0; v < V; ++v) {
@@ -177,11 +177,11 @@ struct Columns {
     }
 
     // Turns the totals into the row's results, or into the factors of its map.
-    __device__ __forceinline__ void close(State& state, int64_t row, int64_t length) const {
+    __device__ __forceinline__ void finalize(State& state, int64_t row, int64_t length) const {
         Item of_row = {};
         if (R::kReadsGiven && active && length) of_row = given[row * width];
         for (int v = 0; v < V; ++v)
-            state.total[v] = R::close(state.peak[v], state.total[v], A(of_row.at[v]), mean, length);
+            state.total[v] = R::finalize(state.peak[v], state.total[v], A(of_row.at[v]), mean, A(length));
     }
 
     __device__ __forceinline__ void write_row(const State& state, int64_t row) const {
@@ -217,8 +217,8 @@ struct Columns {
     }
 };
 
-// A team reads a piece in `columns.rounds(piece, team)` rounds, a batch for each thread. This leaves the
-// last.
+// A team reads a piece in `columns.rounds(piece, team)` rounds, with one batch per thread in each. The last
+// batch is left in `batch`.
 template <typename C, bool IsBlock>
 __device__ __forceinline__ void reduce(const C& columns, const Piece& piece, Team<IsBlock> team,
                                        typename C::State& state, typename C::Batch& batch) {
@@ -236,7 +236,7 @@ __device__ __forceinline__ void reduce(const C& columns, const Piece& piece, Tea
 template <typename C, bool IsBlock>
 __device__ __forceinline__ void map(const C& columns, const Piece& piece, Team<IsBlock> team,
                                     typename C::State& state, typename C::Batch& batch) {
-    columns.close(state, piece.row, piece.length);
+    columns.finalize(state, piece.row, piece.length);
 #pragma unroll 1
     for (int round = columns.rounds(piece, team) - 1;;) {
         C::map(batch, state);
@@ -256,7 +256,8 @@ __device__ __forceinline__ void apply(const C& columns, const Piece& piece, Team
     map(columns, piece, team, state, batch);
 }
 
-// All the steps, for a piece that needs no other. A team that is not `wanted` only keeps its warp company.
+// All the steps, for a piece that is a whole row. A team that is not `wanted` writes nothing, and only takes
+// part in the shuffles of its warp.
 template <typename C, bool IsBlock>
 __device__ __forceinline__ void whole(const C& columns, const Piece& piece, Team<IsBlock> team,
                                       bool wanted = true) {
@@ -267,7 +268,7 @@ __device__ __forceinline__ void whole(const C& columns, const Piece& piece, Team
         if constexpr (C::R::kMaps) {
             map(columns, piece, team, state, batch);
         } else if (wanted && team.rank == 0) {
-            columns.close(state, piece.row, piece.length);
+            columns.finalize(state, piece.row, piece.length);
             columns.write_row(state, piece.row);
         }
     } else {

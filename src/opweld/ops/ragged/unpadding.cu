@@ -1,17 +1,18 @@
-// A padded tensor into ragged rows.
+// A padded tensor into ragged rows, on a GPU.
 //
-// A block owns a tile of the padded tensor, whose items are neighbours in the result too. It reads whole
-// vectors, closes the gaps in shared memory and writes whole vectors, however short the rows. Values are only
-// moved, so they are seen as units U, of up to four bytes, that divide an item.
+// A block owns a tile of the padded tensor, whose kept items are contiguous in the result. A thread owns a
+// few 16-byte vectors of the tile. The block reads whole vectors, closes the gaps in shared memory and writes
+// whole vectors, however short the rows are. Values are only moved, so they are treated as units U of up to
+// four bytes that divide an item.
 #include <type_traits>
 
 #include "../occupancy.h"
 
-// Places in 32 bits take half the instructions, and this kernel has few to spare.
+// 32-bit indices take half the instructions, and this kernel is close to being limited by them.
 template <bool IsHuge>
 using Count = std::conditional_t<IsHuge, uint64_t, uint32_t>;
 
-// Sizes and places count units: `width` to an item, and `span` to a padded row.
+// Sizes and indices are in units: `width` per item, and `span` per padded row.
 template <typename Index>
 struct Rows {
     const int64_t* offsets;
@@ -21,7 +22,7 @@ struct Rows {
         return Index(offsets[min(row, count)]) * width;
     }
 
-    // Where in the result the padded tensor from `unit` on begins.
+    // The index in the result of the first kept unit at or after `unit` of the padded tensor.
     __device__ __forceinline__ Index place(Index unit) const {
         const Index row = unit / span;
         return min(begin(row) + (unit - row * span), begin(row + 1));
@@ -69,7 +70,7 @@ __global__ void __launch_bounds__(Threads, (IsHuge || sizeof(U) < 4 ? 1024 : kMo
     const U* from = static_cast<const U*>(padded);
     U* to = static_cast<U*>(out);
 
-    // Memory sends the whole of a short row anyway, so its loads do not wait for the offsets.
+    // A short row is fetched whole anyway, so its loads need not wait for the offsets.
     const bool is_short = span * sizeof(U) <= 64;
     uint4 vectors[kVectors] = {};
     const auto load = [&](int v) {
@@ -79,7 +80,8 @@ __global__ void __launch_bounds__(Threads, (IsHuge || sizeof(U) < 4 ? 1024 : kMo
     for (int v = 0; v < kVectors; ++v)
         if (is_short) load(v);
     const Index begin = rows.place(first), end = rows.place(first + kTile);
-    // 32 times the low bits of a vector's place; plus, if it lies in one row, 1 and the units that it keeps.
+    // For each vector, the low bits of its index in the result, times 32. The last five bits are 0 if it
+    // spans several rows, and otherwise 1 + the number of units that are kept.
     unsigned notes[kVectors];
 #pragma unroll
     for (int v = 0; v < kVectors; ++v) {
@@ -131,10 +133,10 @@ __global__ void __launch_bounds__(Threads, (IsHuge || sizeof(U) < 4 ? 1024 : kMo
     }
 }
 
-// Rows that are longer than the padded ones end in zeros, so a tile may have more to write than it can stage.
-// If the host expects such rows, this goes first and zeroes those stretches sooner than their tiles would: a
-// warp for each tile's worth of the result. Any such stretch that meets the warp's share holds one of its
-// ends.
+// A row that is longer than the padded length ends in zeros, so a tile may have more to write than it can
+// stage. If the host expects such rows, this kernel runs first and writes those zeros with the whole GPU. A
+// warp owns one tile's length of the result. A stretch of zeros that is longer than a tile must contain an
+// end of each such range that it overlaps, so the warp tests only its two ends.
 template <typename U, bool IsHuge, int Threads, int TileBytes>
 __global__ void clear(const int64_t* offsets, Count<IsHuge> count, Count<IsHuge> width, Count<IsHuge> span,
                       void* out) {
