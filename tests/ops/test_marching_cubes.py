@@ -307,7 +307,7 @@ def test_builds_for_gpus(arch, dtype):
         ("count",),
         ("find_offsets",),
         ("emit", dtype, 128),
-        ("pull_back", dtype, 128),
+        ("gradient", dtype, 128),
     ):
         module._kernels.compile(*name, arch=arch)
 

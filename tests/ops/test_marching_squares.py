@@ -252,7 +252,7 @@ def test_torch_compile(device):
 @pytest.mark.parametrize("arch, dtype", [("sm_80", torch.float64), ("sm_90", torch.float32)])
 def test_builds_for_gpus(arch, dtype):
     marching, joining = (importlib.import_module(f"opweld.ops.fields.{m}") for m in ("marching_squares", "contours"))
-    for name, *threads in (("classify", 128), ("count", 512), ("emit", 128), ("pull_back",)):
+    for name, *threads in (("classify", 128), ("count", 512), ("emit", 128), ("gradient",)):
         marching._kernels.compile(name, dtype, *threads, arch=arch)
     for name in (("link", dtype), ("jump",), ("measure",), ("arrange",)):
         joining._kernels.compile(*name, arch=arch)

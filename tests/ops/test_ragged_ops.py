@@ -203,7 +203,7 @@ def test_the_pieces_of_a_cut_row_may_have_very_different_maxima(item):
     length = 100_000 // math.prod(item)
     x = ragged([2, length, 3], item)
     x.values[: length // 2] -= 30
-    x.values[: length // 4] = -INF
+    x.values[2 : length // 4] = -INF
     compare("softmax", x, gradient=False)
 
 

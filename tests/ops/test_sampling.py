@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import opweld as ow
 from opweld.cli import scenes
+from opweld.cli.bench.harness import cpu_threads
 from opweld.ops import farthest_point_sample
 from opweld.ops._clouds import Clouds
 from opweld.ops.sampling import plan, sampling
@@ -127,6 +128,17 @@ def test_equals_the_reference(where, kind, n, m):
 def test_a_cloud_that_the_cpu_lowers_lazily(kind):
     cloud = KINDS[kind](70_000, 0)
     assert farthest_point_sample(cloud[None], 100).tolist() == [reference(cloud, 100)]
+
+
+@pytest.mark.parametrize("dims", [3, 40])
+@pytest.mark.parametrize("kind", ["room", "duplicates", "one place", "not finite", "outliers"])
+def test_threads_that_share_a_cloud_change_nothing(kind, dims):
+    cloud = KINDS[kind](200_000 if dims == 3 else 8000, 0)
+    cloud = torch.cat([cloud, torch.rand(len(cloud), dims - 3) * (kind != "one place")], 1)
+    with cpu_threads(1):
+        expected = farthest_point_sample(cloud[None], 60)
+    with cpu_threads(3):
+        assert torch.equal(farthest_point_sample(cloud[None], 60), expected)
 
 
 @pytest.mark.parametrize("kind", ["room", "lattice", "duplicates"])

@@ -1,5 +1,5 @@
-// The terms of a metaball field, for CUDA and for the CPU. A field in space is a stack of images, and a flat
-// one has a depth of 1. A ball has `Axes` coordinates, then its radius.
+// The terms of a metaball field, for CUDA and for the CPU. A 3-D field is a stack of images, and a 2-D field
+// has a depth of 1. A ball has `Axes` coordinates, then its radius.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -9,21 +9,21 @@ namespace balls {
 
 constexpr double kSoftening = 0.1;
 
-// A ball as one image sees it. `least` is the divisor of its term at (x, y).
+// A ball, relative to one image. `least` is the denominator of its term at (x, y).
 template <typename Number>
 struct alignas(16) Ball {
     Number x, y, r2, least, r, dz;
 
-    // Division is the dear step, so two terms share one: a/b + c/d = (ad + cb) / bd. That cannot overflow
-    // for tame balls; NaN is not tame.
-    OW_INLINE bool is_tame() const {
+    // Division is the slowest step, so two terms share one: a/b + c/d = (ad + cb) / bd. That cannot overflow
+    // if both balls pass this test, which NaN fails.
+    OW_INLINE bool is_moderate() const {
         const Number most = 1e8f;
         return x <= most && x >= -most && y <= most && y >= -most && r2 <= most * most &&
                least <= most * most;
     }
 };
 
-// Past the last is a ball that adds nothing.
+// For k >= count, a ball that adds nothing.
 template <int Axes, typename T>
 OW_INLINE Ball<ow::acc_t<T>> ball_at(const T* balls, int64_t k, int64_t count, int z) {
     using Number = ow::acc_t<T>;
@@ -33,8 +33,8 @@ OW_INLINE Ball<ow::acc_t<T>> ball_at(const T* balls, int64_t k, int64_t count, i
     return {Number(row[0]), Number(row[1]), r * r, dz * dz + Number(kSoftening), r, dz};
 }
 
-// The gradient is summed in strips of STRIP rows. A field's strips are shared among its parts, each of which
-// has a row of sums for each ball.
+// The gradient is summed in strips of STRIP rows. The strips of a field are divided into `parts`, and each
+// part writes its own partial sums for each ball.
 struct Strips {
     int depth, height, width;
     int64_t parts;

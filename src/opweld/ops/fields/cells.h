@@ -1,8 +1,8 @@
-// What marching squares does in one cell, for CUDA and for the CPU. No product meets a sum here, unless it is
-// exact, so no compiler can fuse them and every device gives the same bits.
+// What marching squares does in one cell, for CUDA and for the CPU. Every device gives the same bits: no
+// inexact product is added to anything, so fused multiply-adds cannot change a result.
 //
-// Fields lie end to end, and a cell has the number of its corner (x, y). Its corners, in order, are (x, y),
-// (x + 1, y), (x + 1, y + 1) and (x, y + 1); side s joins corner s to the next.
+// The fields of a batch lie end to end, and a cell has the number of its corner (x, y). Its corners a, b, c
+// and d are (x, y), (x + 1, y), (x + 1, y + 1) and (x, y + 1). Side s joins corner s to the next.
 #pragma once
 
 #include "crossing.h"
@@ -15,6 +15,18 @@ struct Sides {
     int entry, exit;
 };
 
+// A side, as the three choices that find a crossing on it. Sides 0 and 3 start at corner a, and the others
+// end at corner c. The side's other corner is b or d.
+struct Side {
+    bool is_vertical, has_d, starts_at_a;
+
+    OW_INLINE static constexpr unsigned bits(int side) { return side | !((side + 1) & 2) << 2; }
+    OW_INLINE static Side from_bits(unsigned bits) {
+        return {bool(bits & 1), bool(bits & 2), bool(bits & 4)};
+    }
+    OW_INLINE static Side numbered(int side) { return from_bits(bits(side)); }
+};
+
 struct alignas(8) Point {
     float x, y;
 };
@@ -24,20 +36,20 @@ struct alignas(16) Segment {
     OW_INLINE bool has_length() const { return from.x != to.x || from.y != to.y; }
 };
 
-// A segment's name. Names ascend in the order of the results.
-OW_INLINE int64_t name_of(int64_t cell, Sides sides) { return cell * 16 + sides.entry * 4 + sides.exit; }
-OW_INLINE int64_t cell_of(int64_t name) { return name >> 4; }
-OW_INLINE Sides sides_of(int64_t name) { return {int(name >> 2 & 3), int(name & 3)}; }
+// A segment's id. Ids ascend in the order of the results.
+OW_INLINE int64_t id_of(int64_t cell, Sides sides) { return cell * 16 + sides.entry * 4 + sides.exit; }
+OW_INLINE int64_t cell_of(int64_t id) { return id >> 4; }
+OW_INLINE Sides sides_of(int64_t id) { return {int(id >> 2 & 3), int(id & 3)}; }
 
-// The index of the first name that is at least `name`, by ever longer steps from one that is near.
-OW_INLINE int64_t find(const int64_t* names, int64_t count, int64_t name, int64_t near) {
+// The index of the first id that is at least `id`, by a galloping search from the index `near`.
+OW_INLINE int64_t find(const int64_t* ids, int64_t count, int64_t id, int64_t near) {
     int64_t low = near, high = near, step = 1;  // the answer is in (low, high]
-    for (; low >= 0 && names[low] >= name; step *= 4) high = low, low -= step;
-    for (; high < count && names[high] < name; step *= 4) low = high, high += step;
+    for (; low >= 0 && ids[low] >= id; step *= 4) high = low, low -= step;
+    for (; high < count && ids[high] < id; step *= 4) low = high, high += step;
     low = low < -1 ? -1 : low, high = high > count ? count : high;
     while (high - low > 1) {
         const int64_t middle = (low + high) / 2;
-        const bool before = names[middle] < name;
+        const bool before = ids[middle] < id;
         low = before ? middle : low, high = before ? high : middle;
     }
     return high;
@@ -53,14 +65,15 @@ OW_INLINE uint64_t saddles(uint64_t a, uint64_t b, uint64_t c, uint64_t d) {
     return (a ^ b) & (b ^ c) & (c ^ d);
 }
 
-// Two quotients from 0 to 1, if there is a quicker way to them than `/` and it rounds the same.
+// Finds two quotients from 0 to 1, and returns true, if there is a faster way than `/` that rounds the same.
 template <typename T>
 OW_INLINE bool divide_both(T, T, T, T, T&, T&) {
     return false;
 }
 
 #ifdef __CUDA_ARCH__
-// The compiler's own steps, behind one check of range in place of a branch and a call for each.
+// The instructions that the compiler uses for `/`, with one range check for both in place of a branch and a
+// call for each.
 OW_INLINE bool divide_both(float a, float b, float c, float d, float& a_by_b, float& c_by_d) {
     const auto divide = [](float over, float under) {
         float inverse;
@@ -74,7 +87,8 @@ OW_INLINE bool divide_both(float a, float b, float c, float d, float& a_by_b, fl
 }
 #endif
 
-// Two bits for each set of inside corners: the first side that leads out of it, or with `inwards` into it.
+// Two bits for each set of inside corners: the first side that goes from an inside corner to an outside one,
+// or with `inwards` the reverse.
 OW_INLINE constexpr unsigned side_table(bool inwards) {
     unsigned table = 0;
     for (int inside = 1; inside < 15; ++inside) {
@@ -83,6 +97,15 @@ OW_INLINE constexpr unsigned side_table(bool inwards) {
         table |= unsigned(side) << 2 * inside;
     }
     return table;
+}
+
+OW_INLINE constexpr bool is_saddle(unsigned inside) { return (1u << 5 | 1u << 10) >> inside & 1; }
+
+// The sides of a crossed cell's first or second segment. A saddle is `joined` if its middle is inside.
+OW_INLINE constexpr Sides sides_for(unsigned inside, bool second, bool joined) {
+    constexpr unsigned kEntries = side_table(false), kExits = side_table(true);
+    const int entry = (kEntries >> 2 * inside & 3) + 2 * second;
+    return {entry, is_saddle(inside) ? (entry + (joined ? 1 : 3)) & 3 : int(kExits >> 2 * inside & 3)};
 }
 
 struct Cell {
@@ -115,7 +138,7 @@ struct Field {
         return cell.x >= 0 && cell.x < width - 1 && cell.y >= 0 && cell.y < height - 1;
     }
 
-    // A cell a little later, with no division while it is in the same row.
+    // The cell that is `cells` later. It needs no division if that is in the same row.
     OW_INLINE Cell advance(Cell from, int cells) const {
         unsigned x = from.x + cells, y = from.y;
         if (x >= unsigned(width)) y = (y + x / width) % height, x %= width;
@@ -150,26 +173,28 @@ struct Field {
     OW_INLINE Corners<T> corners(const T* at) const { return {at[0], at[1], at[width + 1L], at[width]}; }
     OW_INLINE Corners<T> corners(int64_t cell) const { return corners(values + cell); }
 
-    // Sides 0 and 3 start at corner a, and the others end at corner c.
-    OW_INLINE static bool starts_at_a(int side) { return !((side + 1) & 2); }
-
-    OW_INLINE static Ends ends(Corners<T> v, int side) {
-        const T other = side & 2 ? v.d : v.b;
-        return {starts_at_a(side) ? v.a : other, starts_at_a(side) ? other : v.c};
+    OW_INLINE static Ends ends(Corners<T> v, Side side) {
+        const T other = side.has_d ? v.d : v.b;
+        return {side.starts_at_a ? v.a : other, side.starts_at_a ? other : v.c};
     }
 
-    OW_INLINE static Point point(Cell cell, int side, T along) {
-        const T across = starts_at_a(side) ? 0 : 1;
-        return {float(cell.x + (side & 1 ? across : along)), float(cell.y + (side & 1 ? along : across))};
+    OW_INLINE static Point point(Cell cell, Side side, T along) {
+        const T across = side.starts_at_a ? 0 : 1;
+        return {float(cell.x + (side.is_vertical ? across : along)),
+                float(cell.y + (side.is_vertical ? along : across))};
     }
 
-    OW_INLINE Segment segment(Cell cell, Corners<T> v, Sides sides) const {
-        const Ends entry = ends(v, sides.entry), exit = ends(v, sides.exit);
+    OW_INLINE Segment segment(Cell cell, Corners<T> v, Side from, Side to) const {
+        const Ends entry = ends(v, from), exit = ends(v, to);
         T in, out;
         if (!divide_both(level - entry.low, entry.high - entry.low, level - exit.low, exit.high - exit.low,
                          in, out))
             in = fraction(entry.low, entry.high), out = fraction(exit.low, exit.high);
-        return {point(cell, sides.entry, in), point(cell, sides.exit, out)};
+        return {point(cell, from, in), point(cell, to, out)};
+    }
+
+    OW_INLINE Segment segment(Cell cell, Corners<T> v, Sides sides) const {
+        return segment(cell, v, Side::numbered(sides.entry), Side::numbered(sides.exit));
     }
 
     // A bit for each corner that is inside.
@@ -181,44 +206,40 @@ struct Field {
         return bits;
     }
 
-    OW_INLINE bool is_saddle(Corners<T> v) const { return (1u << 5 | 1u << 10) >> inside(v) & 1; }
+    OW_INLINE bool is_middle_inside(Corners<T> v) const {
+        return ((double(v.a) + v.b) + (double(v.d) + v.c)) / 4 >= level;
+    }
 
-    // Of a crossed cell's first or second segment.
+    // The sides of a crossed cell's first or second segment.
     OW_INLINE Sides sides(Corners<T> v, bool second) const {
-        constexpr unsigned kEntries = side_table(false), kExits = side_table(true);
-        const int own = inside(v), entry = (kEntries >> 2 * own & 3) + 2 * second;
-        int exit = kExits >> 2 * own & 3;
-        if (is_saddle(v)) {
-            const double sum = (double(v.a) + v.b) + (double(v.d) + v.c);
-            exit = (entry + (sum / 4 >= level ? 1 : 3)) & 3;
-        }
-        return {entry, exit};
+        return sides_for(inside(v), second, is_saddle(inside(v)) && is_middle_inside(v));
     }
 
     // Bit 0 if a whole cell gives a first segment, and bit 1 if a second.
     OW_INLINE int segments(Cell cell, Corners<T> v) const {
         if (inside(v) == 0 || inside(v) == 15 || v.has_nan()) return 0;
         int kept = segment(cell, v, sides(v, false)).has_length();
-        if (is_saddle(v)) kept |= segment(cell, v, sides(v, true)).has_length() << 1;
+        if (is_saddle(inside(v))) kept |= segment(cell, v, sides(v, true)).has_length() << 1;
         return kept;
     }
 
-    // Whether two neighbours in a row are finite, and no crossing between them can round to either. A segment
-    // of no length needs such a crossing, so a crossed cell with a clear top and bottom has its one or two
-    // segments, and `segments` need not be asked. It takes numbers or vectors, and their absolute value.
+    // Whether two neighbours in a row are "clear": both are finite, and a crossing between them cannot round
+    // to either end. Only such a crossing can make a segment of zero length. So a crossed cell whose top and
+    // bottom are clear keeps all its segments, and need not call `segments`. It takes numbers or vectors;
+    // `size` gives their absolute value.
     template <typename Value, typename Size>
     OW_INLINE auto is_clear(Value left, Value right, Size size) const {
         const Value least = size(right - left) * (T(width + 8) * T(0x1p-24));
         return (size(left - level) > least) & (size(right - level) > least);
     }
 
-    // Calls add(point, gradient) for each value that moves an end of the named segment.
+    // Calls add(point, gradient) for each value that affects an end of the segment.
     template <typename Add>
-    OW_INLINE void pull_back(int64_t name, Segment grad, Add add) const {
+    OW_INLINE void gradient(int64_t id, Segment grad, Add add) const {
         for (int end = 0; end < 2; ++end) {
-            const int side = end ? sides_of(name).exit : sides_of(name).entry;
+            const int side = end ? sides_of(id).exit : sides_of(id).entry;
             const Point incoming = end ? grad.to : grad.from;
-            const int64_t low = low_end(cell_of(name), side), high = high_end(cell_of(name), side);
+            const int64_t low = low_end(cell_of(id), side), high = high_end(cell_of(id), side);
             const T t = fraction(values[low], values[high]), along = side % 2 ? incoming.y : incoming.x;
             add(low, along * (t - 1) / (values[high] - values[low]));
             add(high, along * -t / (values[high] - values[low]));

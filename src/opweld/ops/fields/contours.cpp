@@ -1,53 +1,57 @@
-// Joins segments by walking the lines, which takes one step a segment where the GPU's jumping takes log E.
+// Joins segments into polylines on the CPU, by walking along them. That takes one step per segment, where the
+// GPU's pointer jumping takes log E.
 #include "../huge_pages.h"
 #include "lines.h"
 
-// A segment is the first of an open line, or follows another; of those, the taken ones can start no loop.
+// kFirst starts an open line, and kFollows comes after another segment. kTaken is known to belong to a line
+// that starts elsewhere.
 enum State : uint8_t { kFirst, kFollows, kTaken };
 
-// Segments are sorted, so the cells beyond each of the four sides come in order too: a cursor follows each.
+// Finds the segment after each of [low, high). Segments are sorted, so the neighbouring cells on each of the
+// four sides come in order too, and a cursor for each side replaces a search.
 template <typename T>
-void link(const Field<T>& field, const int64_t* names, int count, int low, int high, int* nexts,
+void link(const Field<T>& field, const int64_t* ids, int count, int low, int high, int* nexts,
           uint8_t* states) {
     const int64_t beyond[4] = {-field.width, 1, field.width, -1};
     int64_t cursors[4];
     for (int side = 0; side < 4; ++side)
-        cursors[side] = find(names, count, 16 * (cell_of(names[low]) + beyond[side]), low);
+        cursors[side] = find(ids, count, 16 * (cell_of(ids[low]) + beyond[side]), low);
     for (int s = low; s < high; ++s) {
-        const int64_t cell = cell_of(names[s]);
-        const Sides sides = sides_of(names[s]);
-        const int64_t wanted = name_of(cell + beyond[sides.exit], {sides.exit ^ 2, 0});
+        const int64_t cell = cell_of(ids[s]);
+        const Sides sides = sides_of(ids[s]);
+        const int64_t wanted = id_of(cell + beyond[sides.exit], {sides.exit ^ 2, 0});
         int64_t next = cursors[sides.exit];
         while (next + 8 <= count) {
             int passed = 0;
-            for (int i = 0; i < 8; ++i) passed += names[next + i] < wanted;
+            for (int i = 0; i < 8; ++i) passed += ids[next + i] < wanted;
             next += passed;
             if (passed < 8) break;
         }
         cursors[sides.exit] = next;
-        if (next >= count || names[next] >> 2 != wanted >> 2) {  // an end, or a segment of no length
-            const int64_t name = neighbour(field, field.cell(cell), sides, true);
-            next = name < 0 ? -1 : find(names, count, name, s);
+        if (next >= count || ids[next] >> 2 != wanted >> 2) {  // an end, or a segment of no length
+            const int64_t id = neighbour(field, field.cell(cell), sides, true);
+            next = id < 0 ? -1 : find(ids, count, id, s);
         }
         nexts[s] = next;
         if (next >= 0) states[next] = kFollows;
     }
 }
 
-// Lists the segments line by line in `order`, and gives where each line starts in it and how many lines there
-// are. `states` comes zeroed.
+// Lists the segments line by line in `order`. `starts` gets the start of each line in it, and `lines` their
+// number. `states` must be zeroed.
 template <typename T>
-void walk(const T* values, int height, int width, T level, const int64_t* names, int count, uint8_t* states,
+void walk(const T* values, int height, int width, T level, const int64_t* ids, int count, uint8_t* states,
           int* nexts, int* order, int* starts, int64_t* lines) {
     prefer_huge_pages(nexts, count * sizeof(int));
     prefer_huge_pages(order, count * sizeof(int));
     ow::parallel_for(0, count, 8192, [=](int64_t low, int64_t high) {
-        link<T>({values, height, width, level}, names, count, low, high, nexts, states);
+        link<T>({values, height, width, level}, ids, count, low, high, nexts, states);
     });
     for (int root = 0; root < count; ++root)
         if (states[root] == kFirst)
             for (int s = nexts[root]; s >= 0; s = nexts[s]) states[s] = kTaken;
-    // What still follows is in a loop, and each is met first at its lowest-numbered segment.
+    // Any segment that is still kFollows is in a closed line, which this loop meets first at its
+    // lowest-numbered segment.
     int listed = 0, line = 0;
     for (int root = 0; root < count; ++root) {
         if (states[root] == kTaken) continue;

@@ -8,7 +8,7 @@ OW_INLINE bool is_finite(T value) {
     return value - value == 0;
 }
 
-// How far from a to b the level lies. An end that is not finite pushes it to the other.
+// Where the level lies between a (0) and b (1). If only one end is finite, the crossing is at that end.
 template <typename T>
 OW_INLINE T fraction(T a, T b, T level) {
     if (is_finite(b - a)) return (level - a) / (b - a);

@@ -1,12 +1,12 @@
-// What marching cubes does for one point and for 64, for CUDA and for the CPU. No product meets a sum here,
-// unless it is exact, so no compiler can fuse them and every device gives the same bits.
+// What marching cubes does for one point and for 64, for CUDA and for the CPU. Every device gives the same
+// bits: no inexact product is added to anything, so fused multiply-adds cannot change a result.
 //
-// Fields lie end to end, and their points are numbered in that order. A point owns the three edges that leave
-// it along x, y and z, and the cell between them. Each edge that the level crosses has a vertex. Vertices
-// come in the order of their points and then their axes, and faces in the order of their cells.
+// The fields of a batch lie end to end, and their points are numbered in that order. A point owns the three
+// edges that leave it along x, y and z, and the cell between them. Each edge that the level crosses has a
+// vertex. Vertices are ordered by point and then by axis, and faces by cell.
 //
-// The field is read once, for a bit of each value. All counting is done on those bits, a word of 64 points at
-// a time. A book is BOOK words, and a count within a book needs no other.
+// The field is read once, to get one bit per value. All counting is done on those bits, a word of 64 points
+// at a time. A chunk is CHUNK words, and each chunk is counted independently.
 #pragma once
 
 #include "crossing.h"
@@ -14,8 +14,8 @@
 namespace cubes {
 
 using Bits = unsigned long long;
-constexpr int kBookShift = 14;
-static_assert(64 * BOOK == 1 << kBookShift, "a book's vertices are counted in 16 bits");
+constexpr int kChunkShift = 14;
+static_assert(64 * CHUNK == 1 << kChunkShift, "a chunk's vertices are counted in 16 bits");
 
 template <typename Unsigned>
 OW_INLINE int ones(Unsigned bits) {
@@ -58,14 +58,15 @@ OW_INLINE Bits quotient(Bits number, Bits per_side) {
 #endif
 }
 
-// The limits in marching_cubes.py let an int number a word, or reach from a book to the next slice.
+// The limits in marching_cubes.py ensure that an int can hold a word's number, and the distance from a chunk
+// to the next slice.
 struct Grid {
     int64_t size;  // of all the fields
     int depth, height, width;
     Bits per_depth = ~Bits(0) / depth, per_height = ~Bits(0) / height, per_width = ~Bits(0) / width;
     int area = height * width;
     int words = ((size + 32) >> 11 << 5) + 32;  // whole warps of them, with a few points to spare
-    int books = unsigned(words + BOOK - 1) / BOOK;
+    int chunks = unsigned(words + CHUNK - 1) / CHUNK;
 
     OW_INLINE int to_corner(int corner) const {
         return (corner & 1) + (corner & 2 ? width : 0) + (corner & 4 ? area : 0);
@@ -112,7 +113,7 @@ struct Word {
     Axes edges;
     Bits cells;
 
-    // With its corners alone; `keep` finds the rest. inside(n) gives the bits of the word that is n later.
+    // Sets only `corners`; `keep` finds the rest. inside(n) gives the bits of the word that is n words later.
     template <typename Inside>
     OW_INLINE static Word from(const Grid& grid, Inside inside) {
         Word word = {};
@@ -138,9 +139,9 @@ struct Word {
 
     OW_INLINE Bits with_vertices() const { return edges.x | edges.y | edges.z; }
 
-    // A loop through n edges has n - 2 faces, and Euler's formula counts a cell's loops. That leaves a face
-    // for each inside corner, less two for a side that is all inside, and less four where the inside is a
-    // belt between two opposite corners.
+    // Counts the vertices and faces of the points in `among`. A loop through n edges has n - 2 faces, and
+    // Euler's formula gives the number of loops in a cell. The result is one face per inside corner, minus
+    // two if a whole side is inside, and minus four if exactly two opposite corners are outside.
     OW_INLINE Counts<unsigned> count(Bits among) const {
         const Bits* c = corners;
         const Bits in = cells & among;
@@ -157,44 +158,45 @@ struct Word {
     }
 };
 
-// Of a word's points, those that have a vertex or a face; and what its book has before it.
+// `busy` marks the points of a word that have a vertex or a face. `before` counts those of the chunk's
+// earlier words.
 struct alignas(16) Tally {
     Bits busy;
     Counts<unsigned> before;
 };
 
-// A quarter of a word has 16 bits for each of its crossed edges along x, y and z, and last for the vertices
-// that its book has before it.
+// For each 16 points of a word: 16 bits for the crossed edges along each of x, y and z, then the number of
+// earlier vertices in the chunk.
 struct alignas(16) Quarters {
     Bits of[4];
 };
 
-// Shifted to a point of a quarter, and less that of axis 0, this has the bits of the edges before the point's
-// own.
+// (stencil(axis) << point) - stencil(0) is the mask of a quarter's edges that come before that point's edge
+// along that axis.
 OW_INLINE constexpr Bits stencil(int axis) { return 0x100010001 + (axis > 0) + (axis > 1) * 0x10000; }
 
-// Finds the numbers of vertices. Its points are counted from the start of a book.
+// Finds the numbers of vertices. Its points are counted from the start of a chunk.
 struct Numbering {
     const Bits* quarters;
-    const Counts<int64_t>* before_book;
+    const Counts<int64_t>* before_chunk;
 
     // For a crossed edge, given the stencil of its axis.
     template <typename Integer>
     OW_INLINE unsigned vertex(Integer point, Bits axis) const {
         const Bits quarter = quarters[point >> 4];
-        return unsigned(before_book[point >> kBookShift].vertices) + unsigned(quarter >> 48) +
+        return unsigned(before_chunk[point >> kChunkShift].vertices) + unsigned(quarter >> 48) +
                ones(quarter & ((axis << (point & 15)) - stencil(0)));
     }
 };
 
-// The working memory, in the order and of the sizes that marching_cubes.py allows for.
+// The scratch memory. marching_cubes.py computes its size.
 struct Index {
     Grid grid;
     int64_t* header;  // the numbers of vertices and faces, and of a GPU's blocks that have finished counting
     Bits* quarters;   // written only for words that have a vertex
-    Tally* tallies;   // written only in books that have something
+    Tally* tallies;   // written only in chunks that the surface crosses
     Bits* inside;
-    Counts<int64_t>* before_book;  // and after the last
+    Counts<int64_t>* before_chunk;  // and after the last
 
     OW_INLINE Index(const Grid& grid, int64_t* memory)
         : grid(grid),
@@ -202,10 +204,10 @@ struct Index {
           quarters(reinterpret_cast<Bits*>(memory + 4)),
           tallies(reinterpret_cast<Tally*>(quarters + 4L * grid.words)),
           inside(reinterpret_cast<Bits*>(tallies + grid.words)),
-          before_book(reinterpret_cast<Counts<int64_t>*>(inside + grid.words)) {}
+          before_chunk(reinterpret_cast<Counts<int64_t>*>(inside + grid.words)) {}
 
-    OW_INLINE Numbering from_book(int book) const {
-        return {quarters + 4L * BOOK * book, before_book + book};
+    OW_INLINE Numbering from_chunk(int chunk) const {
+        return {quarters + 4L * CHUNK * chunk, before_chunk + chunk};
     }
 
     // Beyond the fields its bits are arbitrary.
@@ -217,7 +219,7 @@ struct Index {
         return Word::from(grid, [&](int ahead) { return inside_at(number + ahead); });
     }
 
-    OW_INLINE void note(int number, const Word& word, Counts<unsigned> before) const {
+    OW_INLINE void record(int number, const Word& word, Counts<unsigned> before) const {
         tallies[number] = {word.with_vertices() | word.cells, before};
         if (!word.with_vertices()) return;
         Quarters four;
@@ -230,20 +232,20 @@ struct Index {
         reinterpret_cast<Quarters*>(quarters)[number] = four;
     }
 
-    OW_INLINE bool is_empty(int book) const {
-        const Counts<int64_t> here = before_book[book], next = before_book[book + 1];
+    OW_INLINE bool is_empty(int chunk) const {
+        const Counts<int64_t> here = before_chunk[chunk], next = before_chunk[chunk + 1];
         return (here.vertices == next.vertices) & (here.faces == next.faces);
     }
 
-    // What the points before any point have.
+    // The vertices and faces of all the points before `point`.
     OW_INLINE Counts<int64_t> before(int64_t point) const {
         const int number = point / 64;
-        const Counts<int64_t> book = before_book[number / BOOK];
-        if (is_empty(number / BOOK)) return book;
+        const Counts<int64_t> chunk = before_chunk[number / CHUNK];
+        if (is_empty(number / CHUNK)) return chunk;
         Word word = word_at(number);
         word.keep(grid.continued(number));
         const Counts<unsigned> words = tallies[number].before, own = word.count(lowest(point % 64));
-        return {book.vertices + words.vertices + own.vertices, book.faces + words.faces + own.faces};
+        return {chunk.vertices + words.vertices + own.vertices, chunk.faces + words.faces + own.faces};
     }
 
     // Of a word's points, those that end a crossed edge, and a few more at the fields' borders.
@@ -256,12 +258,12 @@ struct Index {
         return (along_x | along_y | differ(grid.area) | differ(-grid.area)) & lowest(grid.filled(word));
     }
 
-    // The gradient of the value at a book's point, from those of the vertices on its six edges. `grad` has
+    // The gradient of the value at a chunk's point, from those of the vertices on its six edges. `grad` has
     // `room` rows.
     template <typename T>
-    OW_INLINE T pull_back(const T* values, T level, int book, int point, const float* grad,
-                          unsigned room) const {
-        const int64_t number = 64L * BOOK * book + point;
+    OW_INLINE T gradient(const T* values, T level, int chunk, int point, const float* grad,
+                         unsigned room) const {
+        const int64_t number = 64L * CHUNK * chunk + point;
         const Place at = grid.place(number);
         const int steps[6] = {at.x + 1 < grid.width,
                               at.x ? -1 : 0,
@@ -275,7 +277,7 @@ struct Index {
         T sum = 0;
         for (int i = 0; i < 6; ++i) {
             if ((own >= level) == (others[i] >= level) || !crossing::is_finite(others[i] - own)) continue;
-            const unsigned vertex = from_book(book).vertex(point + i % 2 * steps[i], stencil(i / 2));
+            const unsigned vertex = from_chunk(chunk).vertex(point + i % 2 * steps[i], stencil(i / 2));
             if (vertex >= room) continue;
             const T rise = others[i] - own, pull = grad[3L * vertex + i / 2];
             sum += (i % 2 ? -pull : pull) * ((level - others[i]) / rise) / rise;

@@ -1,11 +1,12 @@
-// Which segments meet, for CUDA and for the CPU.
+// Finds the segments that meet end to end, for CUDA and for the CPU.
 #pragma once
 
 #include "cells.h"
 
 using namespace cells;
 
-// The name of the segment after or before one, past any of no length; -1 at the field's edge or at a NaN.
+// The id of the segment after or before this one, skipping any of zero length; -1 at the field's edge or at a
+// NaN.
 template <typename T>
 OW_INLINE int64_t neighbour(const Field<T>& field, Cell cell, Sides sides, bool after) {
     for (int step = 0; step < 4; ++step) {  // only four cells meet at a point
@@ -17,7 +18,7 @@ OW_INLINE int64_t neighbour(const Field<T>& field, Cell cell, Sides sides, bool 
         if (corners.has_nan()) break;
         sides = field.sides(corners, false);
         if ((after ? sides.entry : sides.exit) != (side ^ 2)) sides = field.sides(corners, true);
-        if (field.segment(cell, corners, sides).has_length()) return name_of(cell.number, sides);
+        if (field.segment(cell, corners, sides).has_length()) return id_of(cell.number, sides);
     }
     return -1;
 }

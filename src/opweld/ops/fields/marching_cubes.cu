@@ -1,14 +1,14 @@
-// Marching cubes in three launches. See cubes.h.
+// Marching cubes on a GPU, in three launches. See cubes.h.
 //
-// Only `classify` reads the whole field, as a flat stream. `count` works on its bits, and tells the host how
-// large the mesh is. `emit` deals the busy points out evenly to a warp's lanes, and looks the numbers of
-// their faces' vertices up in what `count` left, so nothing is sorted and no vertex is made twice.
+// Only `classify` reads the whole field, as a flat stream. `count` works on its bits, and tells the host the
+// size of the mesh. `emit` spreads the points that have a vertex or a face evenly over a warp's lanes. It
+// looks up vertex numbers in the index that `count` wrote, so nothing is sorted and no vertex is made twice.
 #include "../occupancy.h"
 #include "cubes.h"
 #include "warp.h"
 
 using namespace cubes;
-// Threads a multiprocessor. More would spill registers.
+// Threads per multiprocessor. More would spill registers.
 constexpr int kResident = kMostThreads < 1280 ? kMostThreads : 1280;
 
 template <typename T>
@@ -16,7 +16,8 @@ struct alignas(16) Four {
     T at[4];
 };
 
-// A warp owns 1,024 points. Each lane has 32 values in flight, then trades bits until it holds 32 in a row.
+// A warp owns 1,024 points. Each lane loads 32 values in coalesced vectors, all in flight at once. The lanes
+// then exchange bits, so that each holds those of 32 consecutive points.
 template <typename T, int Threads>
 __global__ void __launch_bounds__(Threads) classify(const T* values, T level, int64_t size, int64_t* memory) {
     const Index index({size, 2, 2, 2}, memory);  // the sides do not matter here
@@ -41,22 +42,22 @@ __global__ void __launch_bounds__(Threads) classify(const T* values, T level, in
     reinterpret_cast<unsigned*>(index.inside)[32 * warp + lane % 8 * 4 + lane / 8] = transposed(inside);
 }
 
-// Each warp's last lane brings a count. All get the sum over the warps before theirs, and the block's in
-// `all`.
+// The last lane of each warp supplies `own`. Returns the sum over the earlier warps, and sets `all` to the
+// block's sum.
 template <typename Number>
 __device__ __forceinline__ Counts<Number> before_warp(Counts<Number> own, Counts<Number>& all) {
-    __shared__ Counts<Number> of_warp[BOOK / 32];
+    __shared__ Counts<Number> of_warp[CHUNK / 32];
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     if (lane == 31) of_warp[warp] = own;
     __syncthreads();
-    const Counts<Number> other = lane < BOOK / 32 ? of_warp[lane] : Counts<Number>{};
+    const Counts<Number> other = lane < CHUNK / 32 ? of_warp[lane] : Counts<Number>{};
     all = {warp_sum(other.vertices), warp_sum(other.faces)};
     return {warp_sum(lane < warp ? other.vertices : 0), warp_sum(lane < warp ? other.faces : 0)};
 }
 
 // A thread owns a word.
-__device__ __forceinline__ Counts<unsigned> count_book(const Index& index, int book) {
-    const int number = book * BOOK + threadIdx.x;
+__device__ __forceinline__ Counts<unsigned> count_chunk(const Index& index, int chunk) {
+    const int number = chunk * CHUNK + threadIdx.x;
     Word word = index.word_at(number);
     const bool is_crossed = word.crossed();
     if (!__syncthreads_or(is_crossed)) return {};
@@ -65,62 +66,63 @@ __device__ __forceinline__ Counts<unsigned> count_book(const Index& index, int b
     const unsigned both = own.vertices | own.faces << 16, through = warp_scan(both);
     const Counts<unsigned> before = before_warp<unsigned>({through & 0xffff, through >> 16}, all);
     if (number < index.grid.words)
-        index.note(number, word,
-                   {before.vertices + (through - both & 0xffff), before.faces + (through - both >> 16)});
+        index.record(number, word,
+                     {before.vertices + (through - both & 0xffff), before.faces + (through - both >> 16)});
     return all;
 }
 
-// The totals go to the host as mailbox.py asks.
+// Where the totals go: see mailbox.py.
 struct Tickets {
     int64_t vertices_box, vertices_stamp, faces_box, faces_stamp;
 };
 
-// One block turns the books' own counts into those before them, a warp for each stretch. It posts the totals
-// first, so that the host allocates meanwhile.
-__device__ __forceinline__ void add_up_books(const Index& index, Tickets to) {
-    const int lane = threadIdx.x % 32, books = index.grid.books, each = (books + BOOK - 1) / BOOK * 32;
-    const int first = each * (threadIdx.x / 32), end = min(first + each, books);
+// One block turns the chunks' counts into exclusive prefix sums, with a warp for each range of chunks. It
+// sends the totals first, so that the host can allocate meanwhile.
+__device__ __forceinline__ void scan_chunks(const Index& index, Tickets to) {
+    const int lane = threadIdx.x % 32, chunks = index.grid.chunks, each = (chunks + CHUNK - 1) / CHUNK * 32;
+    const int first = each * (threadIdx.x / 32), end = min(first + each, chunks);
     Counts<int64_t> sum = {}, all;
 #pragma unroll 8
-    for (int book = first + lane; book < end; book += 32)
-        sum.vertices += index.before_book[book].vertices, sum.faces += index.before_book[book].faces;
+    for (int chunk = first + lane; chunk < end; chunk += 32)
+        sum.vertices += index.before_chunk[chunk].vertices, sum.faces += index.before_chunk[chunk].faces;
     sum = before_warp<int64_t>({warp_sum(sum.vertices), warp_sum(sum.faces)}, all);
     if (threadIdx.x == 0) {
-        index.before_book[books] = all, index.header[0] = all.vertices, index.header[1] = all.faces;
+        index.before_chunk[chunks] = all, index.header[0] = all.vertices, index.header[1] = all.faces;
         if (to.vertices_box)
             *reinterpret_cast<volatile int64_t*>(to.vertices_box) = to.vertices_stamp + all.vertices;
         if (to.faces_box) *reinterpret_cast<volatile int64_t*>(to.faces_box) = to.faces_stamp + all.faces;
     }
     constexpr int kInFlight = 4;
-    for (int book = first + lane; book - lane < end;) {
+    for (int chunk = first + lane; chunk - lane < end;) {
         Counts<int> own[kInFlight];
 #pragma unroll
         for (int i = 0; i < kInFlight; ++i) {
             const Counts<int64_t> wide =
-                book + 32 * i < end ? index.before_book[book + 32 * i] : Counts<int64_t>{};
+                chunk + 32 * i < end ? index.before_chunk[chunk + 32 * i] : Counts<int64_t>{};
             own[i] = {int(wide.vertices), int(wide.faces)};
         }
 #pragma unroll
-        for (int i = 0; i < kInFlight; ++i, book += 32) {
+        for (int i = 0; i < kInFlight; ++i, chunk += 32) {
             const int vertices = warp_scan(own[i].vertices), faces = warp_scan(own[i].faces);
-            if (book < end)
-                index.before_book[book] = {sum.vertices + vertices - own[i].vertices,
-                                           sum.faces + faces - own[i].faces};
+            if (chunk < end)
+                index.before_chunk[chunk] = {sum.vertices + vertices - own[i].vertices,
+                                             sum.faces + faces - own[i].faces};
             sum.vertices += __shfl_sync(kAll, vertices, 31), sum.faces += __shfl_sync(kAll, faces, 31);
         }
     }
 }
 
-// A block owns a book at a time. The last block to finish adds them up.
-__global__ void __launch_bounds__(BOOK, kResident / BOOK)
+// A block owns one chunk at a time, and a thread one word of it. Most chunks miss the surface, and cost only
+// one barrier. The last block to finish adds up the counts.
+__global__ void __launch_bounds__(CHUNK, kResident / CHUNK)
     count(int64_t size, int depth, int height, int width, Bits per_depth, Bits per_height, Bits per_width,
           int64_t* memory, int64_t vertices_box, int64_t vertices_stamp, int64_t faces_box,
           int64_t faces_stamp) {
     const Grid grid = {size, depth, height, width, per_depth, per_height, per_width};
     const Index index(grid, memory);
-    for (int book = blockIdx.x; book < grid.books; book += gridDim.x) {
-        const Counts<unsigned> all = count_book(index, book);
-        if (threadIdx.x == 0) index.before_book[book] = {all.vertices, all.faces};
+    for (int chunk = blockIdx.x; chunk < grid.chunks; chunk += gridDim.x) {
+        const Counts<unsigned> all = count_chunk(index, chunk);
+        if (threadIdx.x == 0) index.before_chunk[chunk] = {all.vertices, all.faces};
     }
     bool is_last = false;
     if (threadIdx.x == 0) {
@@ -128,11 +130,10 @@ __global__ void __launch_bounds__(BOOK, kResident / BOOK)
         is_last = atomicAdd(reinterpret_cast<Bits*>(index.header + 2), Bits(1)) == gridDim.x - 1;
         if (is_last) __threadfence();
     }
-    if (__syncthreads_or(is_last))
-        add_up_books(index, {vertices_box, vertices_stamp, faces_box, faces_stamp});
+    if (__syncthreads_or(is_last)) scan_chunks(index, {vertices_box, vertices_stamp, faces_box, faces_stamp});
 }
 
-// A thread for each field, and one for the end.
+// One thread per field of the batch, and one for the end.
 __global__ void find_offsets(int64_t size, int depth, int height, int width, Bits per_depth, Bits per_height,
                              Bits per_width, int64_t* memory, int64_t fields, int64_t* vertex_offsets,
                              int64_t* face_offsets) {
@@ -154,10 +155,11 @@ __device__ __forceinline__ int nth_bit(Bits bits, int rank) {
     return at + within;
 }
 
-// Each lane brings a word. The warp takes their set bits in order, 32 at a time, and calls visit(place among
-// the warp's bits, is_real) in every lane. Lanes that are left over get the last bit again.
+// Each lane supplies a word. The warp takes all the set bits in order, 32 at a time, and each lane calls
+// visit(the bit's index among the warp's 2,048, is_real). Lanes that are left over get the last bit again,
+// with is_real false.
 template <typename Visit>
-__device__ __forceinline__ void deal(Bits own, Visit visit) {
+__device__ __forceinline__ void for_each_bit(Bits own, Visit visit) {
     const int lane = threadIdx.x % 32, through = warp_scan(ones(own)), before = through - ones(own);
     const int all = __shfl_sync(kAll, through, 31);
     for (int first = 0; first < all; first += 32) {
@@ -167,17 +169,17 @@ __device__ __forceinline__ void deal(Bits own, Visit visit) {
     }
 }
 
-// What a warp gathers for 32 points, so that it can store numbers that lie side by side.
+// A warp's output for 32 points, staged in shared memory so that the stores are coalesced.
 struct Stage {
     uint2 edges[24];  // by the five bits of an edge: the step to its point, and the low half of its stencil
-    // As in a Case, then the lane from bit 16, and its point from bit 21. The last 32 take what is not
-    // wanted.
+    // A face as in `Case`, with the lane from bit 16 and its point from bit 21. The last 32 entries take the
+    // writes of lanes that have no face.
     unsigned faces[32 * 6];
     unsigned first_of_field[32];
     float coordinates[32 * 9];
 };
 
-// Thirty lanes take a corner each of ten staged faces at a time. The warp's points begin at `first`.
+// Thirty lanes write ten staged faces at a time, one corner each. The points of the warp begin at `first`.
 __device__ __forceinline__ void write_faces(const Stage& stage, int count, Numbering numbering, int first,
                                             bool is_batch, int* __restrict__ faces) {
     constexpr int kInFlight = 2;
@@ -200,7 +202,8 @@ __device__ __forceinline__ void write_faces(const Stage& stage, int count, Numbe
     }
 }
 
-// A warp owns `span` words, a power of two up to 32, and a lane one busy point at a time.
+// A warp owns `span` words, a power of two up to 32, and a lane one busy point at a time. So the lanes stay
+// full however sparse the surface is.
 template <typename T, int Threads>
 __global__ void __launch_bounds__(Threads, kResident / Threads)
     emit(const T* __restrict__ values, T level, int64_t size, int depth, int height, int width,
@@ -212,15 +215,15 @@ __global__ void __launch_bounds__(Threads, kResident / Threads)
     const Grid grid = {size, depth, height, width, per_depth, per_height, per_width};
     const Index index(grid, memory);
     const int lane = threadIdx.x % 32, word = (blockIdx.x * (Threads / 32) + threadIdx.x / 32) * span;
-    const int book = unsigned(word) / BOOK;
-    if (word >= grid.words || index.is_empty(book)) return;
+    const int chunk = unsigned(word) / CHUNK;
+    if (word >= grid.words || index.is_empty(chunk)) return;
     const Tally tally = lane < span ? index.tallies[word + lane] : Tally{};
     if (!__any_sync(kAll, tally.busy != 0)) return;
-    vertices += 3 * (index.before_book[book].vertices + __shfl_sync(kAll, tally.before.vertices, 0));
-    faces += 3 * (index.before_book[book].faces + __shfl_sync(kAll, tally.before.faces, 0));
+    vertices += 3 * (index.before_chunk[chunk].vertices + __shfl_sync(kAll, tally.before.vertices, 0));
+    faces += 3 * (index.before_chunk[chunk].faces + __shfl_sync(kAll, tally.before.faces, 0));
     values += 64L * word;
 #ifdef __CUDA_ARCH__
-    // No warp has asked yet for the next slice's numbers.
+    // The next slice's vertex numbers are needed soon, and are not in cache yet.
     const Bits* above = index.quarters + 4L * min(word + lane + grid.area / 64, grid.words - 1);
     if (tally.busy) asm volatile("prefetch.global.L1 [%0];" : : "l"(above));
 #endif
@@ -228,7 +231,7 @@ __global__ void __launch_bounds__(Threads, kResident / Threads)
     if (lane < 24)
         stage.edges[lane] = make_uint2(grid.to_corner(edge_of(lane).corner), stencil(edge_of(lane).axis));
 
-    deal(tally.busy, [&](unsigned point, bool is_real) {
+    for_each_bit(tally.busy, [&](unsigned point, bool is_real) {
         const Place at = grid.place(64L * word + point);
         const bool has[3] = {is_real && at.x + 1 < grid.width, is_real && at.y + 1 < grid.height,
                              is_real && at.z + 1 < grid.depth};
@@ -258,7 +261,7 @@ __global__ void __launch_bounds__(Threads, kResident / Threads)
                 found.faces[i] | lane << 16 | point << 21;
         if (vertex_offsets) stage.first_of_field[lane] = vertex_offsets[at.field];
         __syncwarp();
-        write_faces(stage, all >> 16, index.from_book(book), 64 * (word - book * BOOK), vertex_offsets,
+        write_faces(stage, all >> 16, index.from_chunk(chunk), 64 * (word - chunk * CHUNK), vertex_offsets,
                     faces);
         faces += 3 * (all >> 16);
 
@@ -279,22 +282,22 @@ __global__ void __launch_bounds__(Threads, kResident / Threads)
 // time and gathers its whole gradient, so there are no atomics.
 template <typename T, int Threads>
 __global__ void __launch_bounds__(Threads)
-    pull_back(const T* __restrict__ values, T level, int64_t size, int depth, int height, int width,
-              Bits per_depth, Bits per_height, Bits per_width, int64_t* __restrict__ memory,
-              const float* __restrict__ grad, unsigned room, T* __restrict__ grad_values, int span) {
+    gradient(const T* __restrict__ values, T level, int64_t size, int depth, int height, int width,
+             Bits per_depth, Bits per_height, Bits per_width, int64_t* __restrict__ memory,
+             const float* __restrict__ grad, unsigned room, T* __restrict__ grad_values, int span) {
     const Grid grid = {size, depth, height, width, per_depth, per_height, per_width};
     const Index index(grid, memory);
     const int lane = threadIdx.x % 32, word = (blockIdx.x * (Threads / 32) + threadIdx.x / 32) * span;
     if (64L * word >= grid.size) return;
     const Bits near = lane < span ? index.near_surface(word + lane) : 0;
-    const int book = unsigned(word) / BOOK, count = min(int64_t(64) * span, grid.size - int64_t(64) * word);
+    const int chunk = unsigned(word) / CHUNK, count = min(int64_t(64) * span, grid.size - int64_t(64) * word);
     grad_values += 64L * word;
     for (int i = lane; i < count / 4; i += 32) reinterpret_cast<Four<T>*>(grad_values)[i] = {};
     if (lane < count % 4) grad_values[count - 1 - lane] = 0;
     __syncwarp();
-    deal(near, [&](int point, bool is_real) {
+    for_each_bit(near, [&](int point, bool is_real) {
         if (is_real)
             grad_values[point] =
-                index.pull_back(values, level, book, 64 * (word - book * BOOK) + point, grad, room);
+                index.gradient(values, level, chunk, 64 * (word - chunk * CHUNK) + point, grad, room);
     });
 }

@@ -1,4 +1,4 @@
-"""The mesh on which a field in space crosses a level."""
+"""The mesh on which a 3-D field crosses a level."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ from opweld.ops._tuning import when_asked
 from opweld.ops.fields import cube_cases, mailbox
 from opweld.ops.fields.arguments import TYPES, as_floats, check_level, check_sides
 
-_BOOK = 256  # words of 64 points that are counted together
+_CHUNK = 256  # words of 64 points that are counted together
 _MOST_VERTICES = 2**31 - 1
 
-_kernels = ow.Module(Path("marching_cubes.cu"), cpu=Path("marching_cubes.cpp"), defines={"BOOK": _BOOK})
+_kernels = ow.Module(Path("marching_cubes.cu"), cpu=Path("marching_cubes.cpp"), defines={"CHUNK": _CHUNK})
 
 
 class Fitted(NamedTuple):
     threads: int = 128
-    warps: int = 16384  # a small field is shared among about so many
+    warps: int = 16384  # a small field is divided among about this many
     counters: int = 4096  # blocks that count
 
 
@@ -58,10 +58,10 @@ class _Passes:
     count: Callable[..., None]
     find_offsets: Callable[..., None]
     emit: Callable[..., None]
-    pull_back: Callable[..., None]
+    gradient: Callable[..., None]
     classify: Callable[..., None] | None = None
     span: tuple[int, ...] = ()
-    """The words that a warp owns: a last argument, on a GPU."""
+    """On a GPU, the number of words that a warp owns. It is the last argument of `emit` and `gradient`."""
 
 
 @functools.lru_cache(maxsize=64)
@@ -76,20 +76,20 @@ def _plan(
     if sides[1] * sides[2] > 2**30 or size > 2**36:
         raise ValueError(f"marching_cubes takes up to 2^30 values a slice and 2^36 in all, got {list(shape)}")
     words = (size + 32) // 2048 * 32 + 32
-    books = -(-words // _BOOK)
-    scratch = 6 + 7 * words + 2 * books
+    chunks = -(-words // _CHUNK)
+    scratch = 6 + 7 * words + 2 * chunks
     if not uses_cuda:
-        count, emit, pull_back = (_kernels[f"{name}_cpu", dtype] for name in ("count", "emit", "pull_back"))
-        return _Passes((size, *sides), scratch, count, _kernels.find_offsets_cpu, emit, pull_back)
+        count, emit, gradient = (_kernels[f"{name}_cpu", dtype] for name in ("count", "emit", "gradient"))
+        return _Passes((size, *sides), scratch, count, _kernels.find_offsets_cpu, emit, gradient)
     span = min(1 << (words // warps).bit_length(), 32)
-    a_warp_a_span = -(-32 * words // span // threads), threads
+    warp_per_span = -(-32 * words // span // threads), threads
     return _Passes(
         (size, *sides, *((2**64 - 1) // side for side in sides)),
         scratch,
-        _kernels.count[min(books, counters), _BOOK],
+        _kernels.count[min(chunks, counters), _CHUNK],
         _kernels.find_offsets[shape[:-3].numel() // threads + 1, threads],
-        _kernels["emit", dtype, threads][a_warp_a_span],
-        _kernels["pull_back", dtype, threads][a_warp_a_span],
+        _kernels["emit", dtype, threads][warp_per_span],
+        _kernels["gradient", dtype, threads][warp_per_span],
         _kernels["classify", dtype, threads][-(-2 * words // threads), threads],
         (span,),
     )
@@ -101,7 +101,7 @@ def _planned(field: torch.Tensor, level: float, *fitted: int) -> _Passes | None:
 
 
 def _counted(field: torch.Tensor, level: float, plan: _Passes, *tickets: tuple[int, int]) -> torch.Tensor:
-    """The `Index` of cubes.h. A GPU posts the numbers of vertices and faces to the two tickets."""
+    """The `Index` of cubes.h. A GPU sends the numbers of vertices and faces through the two tickets."""
     index = field.new_empty(plan.scratch, dtype=torch.int64)
     if plan.classify:
         plan.classify(field, level, plan.grid[0], index)
@@ -137,7 +137,7 @@ def _mesh(field: torch.Tensor, level: float, plan: _Passes | None, *offsets: tor
 @ow.op(
     "opweld::marching_cubes(T[D, H, W] field, float level) -> (float32[?V, 3] vertices, int32[?F, 3] faces)",
     types=TYPES,
-    backward=lambda field, level, grad_vertices: {"field": _pull_back(field, level, grad_vertices)},
+    backward=lambda field, level, grad_vertices: {"field": _field_gradient(field, level, grad_vertices)},
     pure=True,
     **_TUNED,
 )
@@ -149,7 +149,7 @@ def _single(field: torch.Tensor, level: float, threads: int, warps: int, counter
     "opweld::marching_cubes_batch(T[B, D, H, W] field, float level)"
     " -> (float32[B, *?V, 3] vertices, int32[B, *?F, 3] faces)",
     types=TYPES,
-    backward=lambda field, level, grad_vertices: {"field": _pull_back(field, level, grad_vertices.values)},
+    backward=lambda field, level, grad_vertices: {"field": _field_gradient(field, level, grad_vertices.values)},
     pure=True,
     **_TUNED,
 )
@@ -166,14 +166,14 @@ def _batch(field: torch.Tensor, level: float, B: int, threads: int, warps: int, 
     capturable=True,
     **_TUNED,
 )
-def _pull_back(
+def _field_gradient(
     field: torch.Tensor, level: float, grad: torch.Tensor, V: int, threads: int, warps: int, counters: int
 ) -> torch.Tensor:
-    """It numbers the vertices again, so that nothing but the field is kept for it."""
+    """The vertices are numbered again, so only the field is saved."""
     plan = _planned(field, level, threads, warps, counters)
     if not (plan and V):
         return torch.zeros_like(field)
     index = _counted(field, level, plan, mailbox.NO_TICKET, mailbox.NO_TICKET)
     out = torch.empty_like(field)
-    plan.pull_back(field, level, *plan.grid, index, grad, V, out, *plan.span)
+    plan.gradient(field, level, *plan.grid, index, grad, V, out, *plan.span)
     return out

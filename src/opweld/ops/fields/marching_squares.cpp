@@ -1,11 +1,11 @@
 // Marching squares on the CPU, in two passes over blocks of cells. See cells.h.
 //
-// The first turns vector comparisons into masks of 64 cells, and counts their segments with no division
-// unless a value is NaN or so near the level that a segment could have no length. The second visits only set
-// bits.
+// The first pass turns vector comparisons into masks of 64 cells, and counts their segments. It needs no
+// division unless a value is NaN, or so near the level that a segment could have zero length. The second pass
+// visits only the set bits, and writes the segments.
 #include "../huge_pages.h"
+#include "bitmasks.h"
 #include "cells.h"
-#include "wide.h"
 
 using namespace cells;
 
@@ -17,7 +17,7 @@ struct alignas(16) Word {
 // A bit for each of a vector of cells whose top and bottom are clear.
 template <typename T>
 OW_INLINE uint64_t clear_cells(const Field<T>& field, const T* at) {
-    using W = Wide<T>;
+    using W = Bitmasks<T>;
     using Vector = typename W::Vector;
     using Mask = typename simd::Lanes<T>::Mask;
     const auto size = [](Vector v) { return Vector(Mask(v) & ~Mask(-Vector{})); };
@@ -25,9 +25,10 @@ OW_INLINE uint64_t clear_cells(const Field<T>& field, const T* at) {
     return W::bits(side(at) & side(at + field.width));
 }
 
-// Adds to `word` the segments of the `doubtful` among the cells from `first` on.
+// Counts the segments of the `doubtful` cells from their values, and adds them to `word`, whose first cell is
+// `first`.
 template <typename T>
-OW_INLINE void settle(const Field<T>& field, Word& word, uint64_t doubtful, Cell first) {
+OW_INLINE void count_doubtful(const Field<T>& field, Word& word, uint64_t doubtful, Cell first) {
     for (; doubtful; doubtful &= doubtful - 1) {
         const int bit = __builtin_ctzll(doubtful);
         const uint64_t kept = field.segments(field.advance(first, bit), field.corners(first.number + bit));
@@ -37,12 +38,12 @@ OW_INLINE void settle(const Field<T>& field, Word& word, uint64_t doubtful, Cell
 
 template <typename T>
 OW_INLINE Word word_at(const Field<T>& field, int64_t size, Cell first) {
-    using W = Wide<T>;
+    using W = Bitmasks<T>;
     const T *above = field.values + first.number, *below = above + field.width;
     for (int i = 0; i < 64; i += 64 / sizeof(T)) __builtin_prefetch(below + 512 + i);
     Word word = {};
     if (first.number + field.width + 65 > size) {
-        settle(field, word, field.whole_cells(first, size), first);
+        count_doubtful(field, word, field.whole_cells(first, size), first);
         return word;
     }
     const uint64_t a = W::inside(above, field.level), d = W::inside(below, field.level);
@@ -57,12 +58,12 @@ OW_INLINE Word word_at(const Field<T>& field, int64_t size, Cell first) {
     }
     word.first &= candidates;
     word.second = word.first & saddles(a, b, c, d);
-    settle(field, word, candidates & ~word.first, first);
+    count_doubtful(field, word, candidates & ~word.first, first);
     return word;
 }
 
-// `memory` holds the total and a gap, the words, then the number of segments before each block of SPAN
-// words.
+// `memory` holds the total, one unused number, the words, and the number of segments before each block of
+// SPAN words.
 template <typename T>
 void count_cpu(const T* values, int64_t size, int height, int width, T level, int64_t* memory) {
     const int64_t word_count = (size + 63) / 64, blocks = (word_count + SPAN - 1) / SPAN;
@@ -92,7 +93,7 @@ void count_cpu(const T* values, int64_t size, int height, int width, T level, in
 // Both segments of a vector of cells, bit for bit as cells.h gives them.
 template <typename T>
 struct Candidates {
-    using W = Wide<T>;
+    using W = Bitmasks<T>;
     using Vector = typename W::Vector;
     using Mask = decltype(Vector{} < Vector{});
     typedef double Doubles __attribute__((vector_size(8 * W::kLanes)));
@@ -156,8 +157,8 @@ OW_INLINE unsigned spaced(unsigned byte) {
 // Writes the segments of one word's cells, from number n on.
 template <typename T>
 OW_INLINE void emit_word(const Field<T>& field, int64_t size, Word word, Cell first, int64_t& n, int64_t room,
-                         Segment* segments, int64_t* names) {
-    constexpr int kLanes = Wide<T>::kLanes;
+                         Segment* segments, int64_t* ids) {
+    constexpr int kLanes = Bitmasks<T>::kLanes;
     constexpr uint64_t kVector = (1 << kLanes) - 1;
     for (uint64_t left = word.first | word.second; left;) {
         const int at = __builtin_ctzll(left);
@@ -172,7 +173,7 @@ OW_INLINE void emit_word(const Field<T>& field, int64_t size, Word word, Cell fi
             const int64_t number = cell.number + lane;
             const Sides sides =
                 together ? sides_of(found.sides[second][lane]) : field.sides(field.corners(number), second);
-            if (names) names[n] = name_of(number, sides);
+            if (ids) ids[n] = id_of(number, sides);
             if (segments)
                 segments[n] = together
                                   ? found.segment(lane, second)
@@ -183,25 +184,25 @@ OW_INLINE void emit_word(const Field<T>& field, int64_t size, Word word, Cell fi
 
 template <typename T>
 void emit_cpu(const T* values, int64_t size, int height, int width, T level, int64_t* memory, int64_t room,
-              float* segments, int64_t* names, int64_t* offsets) {
+              float* segments, int64_t* ids, int64_t* offsets) {
     const int64_t word_count = (size + 63) / 64, blocks = (word_count + SPAN - 1) / SPAN;
     const int64_t area = int64_t(height) * width;
     const Word* words = reinterpret_cast<const Word*>(memory + 2);
     const int64_t* before = memory + 2 + 2 * word_count;
     prefer_huge_pages(segments, room * sizeof(Segment));
-    prefer_huge_pages(names, room * sizeof(int64_t));
+    prefer_huge_pages(ids, room * sizeof(int64_t));
     ow::parallel_for(0, blocks, 8, [=](int64_t low, int64_t high) {
         const Field<T> field = {values, height, width, level};
         Cell first = field.cell(64 * SPAN * low);
         int64_t n = before[low], next_field = (64 * low * SPAN + area - 1) / area;
         for (int64_t block = low; block < high; ++block) {
             const int64_t begin = block * SPAN, end = begin + SPAN < word_count ? begin + SPAN : word_count;
-            // The field has left the cache, and no hardware can guess which of it is wanted.
+            // The field has left the cache, and the hardware cannot predict which parts of it are needed.
             for (int64_t w = begin; w < end; ++w)
                 if (const uint64_t any = words[w].first) {
                     const T* below = values + 64 * w + width;
                     __builtin_prefetch(below + __builtin_ctzll(any), 0, 2);
-                    __builtin_prefetch(below + __builtin_ctzll(any) + Wide<T>::kLanes, 0, 2);
+                    __builtin_prefetch(below + __builtin_ctzll(any) + Bitmasks<T>::kLanes, 0, 2);
                     __builtin_prefetch(below + 64 - __builtin_clzll(any), 0, 2);
                 }
             for (int64_t w = begin; w < end; ++w) {
@@ -211,7 +212,7 @@ void emit_cpu(const T* values, int64_t size, int height, int width, T level, int
                     offsets[next_field] = n + __builtin_popcountll(word.first & below) +
                                           __builtin_popcountll(word.second & below);
                 }
-                emit_word(field, size, word, first, n, room, reinterpret_cast<Segment*>(segments), names);
+                emit_word(field, size, word, first, n, room, reinterpret_cast<Segment*>(segments), ids);
                 first = field.advance(first, 64);
             }
         }
@@ -220,10 +221,10 @@ void emit_cpu(const T* values, int64_t size, int height, int width, T level, int
 }
 
 template <typename T>
-void pull_back_cpu(const T* values, int width, T level, const int64_t* names, const int64_t* total,
-                   int64_t room, const float* grad, T* grad_values) {
+void gradient_cpu(const T* values, int width, T level, const int64_t* ids, const int64_t* total, int64_t room,
+                  const float* grad, T* grad_values) {
     const Field<T> field = {values, 0, width, level};
     for (int64_t s = 0; s < *total && s < room; ++s)
-        field.pull_back(names[s], reinterpret_cast<const Segment*>(grad)[s],
-                        [=](int64_t at, T part) { grad_values[at] += part; });
+        field.gradient(ids[s], reinterpret_cast<const Segment*>(grad)[s],
+                       [=](int64_t at, T part) { grad_values[at] += part; });
 }

@@ -1,10 +1,12 @@
-// Marching squares in three launches. See cells.h.
+// Marching squares on a GPU, in three launches. See cells.h.
 //
-// Only `classify` reads the whole field, as a flat stream, and it keeps two bits of each value. From those
-// `count` finds the segments of 32 cells at once, and tells the host how many there are. `emit` deals them
-// out evenly to a warp's lanes, so a contour that runs along a row costs no more than one that runs across.
+// Only `classify` reads the whole field. It reads it as a flat stream, and keeps two bits per value. From
+// those bits `count` finds the segments of 32 cells at once, and tells the host the total. `emit` spreads the
+// segments evenly over a block's threads, so a contour that runs along a row costs no more than one that runs
+// across rows.
 //
-// A word is 32 cells, a sheet is a warp's 32 words, a book is 32 sheets and a shelf is 32 books.
+// A word is 32 cells, a tile is 32 words, a chunk is 32 tiles and a group is 32 chunks. Segments are counted
+// at each of these levels.
 #include "../occupancy.h"
 #include "cells.h"
 #include "warp.h"
@@ -12,32 +14,33 @@
 using namespace cells;
 using Count = unsigned long long;
 
-// Of 32 values, those that are inside, and those that are not clear of the next.
+// A bit for each of 32 values: whether it is inside, and whether it and the next fail `Field::is_clear`.
 struct alignas(8) Marks {
     unsigned inside, doubtful;
 };
 
-// The launches' working memory, in the order and of the sizes that marching_squares.py allows for.
+// The scratch memory of the three launches. marching_squares.py computes its size.
 struct Scratch {
-    int64_t sheets, books;
+    int64_t tiles, chunks;
     Count *total, *progress;
     Marks* marks;
     uint2* kept;  // of a word's cells, those that have a first segment and those that have a second
-    Count *of_sheet, *of_book, *of_shelf;
+    Count *of_tile, *of_chunk, *of_group;
 
     __device__ Scratch(int64_t* memory, int64_t size)
-        : sheets((size + 1023) >> 10),
-          books((sheets + 31) >> 5),
+        : tiles((size + 1023) >> 10),
+          chunks((tiles + 31) >> 5),
           total(reinterpret_cast<Count*>(memory)),
           progress(total + 1),
           marks(reinterpret_cast<Marks*>(total + 2)),
-          kept(reinterpret_cast<uint2*>(marks + 32 * sheets)),
-          of_sheet(reinterpret_cast<Count*>(kept + 32 * sheets)),
-          of_book(of_sheet + sheets),
-          of_shelf(of_book + books) {}
+          kept(reinterpret_cast<uint2*>(marks + 32 * tiles)),
+          of_tile(reinterpret_cast<Count*>(kept + 32 * tiles)),
+          of_chunk(of_tile + tiles),
+          of_group(of_chunk + chunks) {}
 };
 
-// A warp owns a sheet. Each lane has 32 values in flight, then trades bits until it holds 32 in a row.
+// A warp owns a tile. Each lane loads 32 values in coalesced vectors, all in flight at once. The lanes then
+// exchange bits, so that each holds one word.
 template <typename T, int Threads>
 __global__ void __launch_bounds__(Threads)
     classify(const T* values, int64_t size, int width, T level, int64_t* memory) {
@@ -46,16 +49,16 @@ __global__ void __launch_bounds__(Threads)
     };
     const Scratch scratch(memory, size);
     const Field<T> field = {values, 0, width, level};
-    const int64_t sheet = own_word() >> 5;
+    const int64_t tile = own_word() >> 5;
     const int lane = threadIdx.x % 32;
-    if (sheet >= scratch.sheets) return;
+    if (tile >= scratch.tiles) return;
     if (own_word() == 0) *scratch.progress = 0;
-    if (own_word() * 32 < scratch.books) scratch.of_shelf[own_word()] = 0;
+    if (own_word() * 32 < scratch.chunks) scratch.of_group[own_word()] = 0;
 
-    const int64_t first = 1024 * sheet + 4 * lane;
-    const T beyond = values[min(1024 * sheet + 1024, size - 1)];
+    const int64_t first = 1024 * tile + 4 * lane;
+    const T beyond = values[min(1024 * tile + 1024, size - 1)];
     Four loaded[8];
-    if (1024 * sheet + 1024 <= size) {
+    if (1024 * tile + 1024 <= size) {
         for (int i = 0; i < 8; ++i) loaded[i] = *reinterpret_cast<const Four*>(values + first + 128 * i);
     } else {
 #pragma unroll
@@ -74,13 +77,15 @@ __global__ void __launch_bounds__(Threads)
             if (!field.is_clear(own, right, [](T x) { return fabs(x); })) marks.doubtful |= 1u << (4 * i + j);
         }
     }
-    scratch.marks[32 * sheet + lane % 8 * 4 + lane / 8] = {transposed(marks.inside),
-                                                           transposed(marks.doubtful)};
+    scratch.marks[32 * tile + lane % 8 * 4 + lane / 8] = {transposed(marks.inside),
+                                                          transposed(marks.doubtful)};
 }
 
-// A warp shares out the doubtful cells of a sheet, and adds their segments to the words in `kept`.
+// A warp counts the segments of a tile's doubtful cells from their values, a lane per cell, and adds them to
+// `kept`.
 template <typename T>
-__device__ __forceinline__ void settle(const Field<T>& field, int64_t sheet, unsigned doubtful, uint2* kept) {
+__device__ __forceinline__ void count_doubtful(const Field<T>& field, int64_t tile, unsigned doubtful,
+                                               uint2* kept) {
     const int lane = threadIdx.x % 32, through = warp_scan(__popc(doubtful));
     const int all = __shfl_sync(kAll, through, 31);
     for (int n = lane; n - lane < all; n += 32) {
@@ -90,26 +95,26 @@ __device__ __forceinline__ void settle(const Field<T>& field, int64_t sheet, uns
         if (n >= all) continue;
         for (; later; --later) bits &= bits - 1;
         const int bit = __ffs(bits) - 1;
-        const int64_t cell = 1024 * sheet + 32 * owner + bit;
+        const int64_t cell = 1024 * tile + 32 * owner + bit;
         const int segments = field.segments(field.cell(cell), field.corners(cell));
         if (segments & 1) atomicOr(&kept[owner].x, 1u << bit);
         if (segments & 2) atomicOr(&kept[owner].y, 1u << bit);
     }
 }
 
-// A block owns a book, and a thread a word in each of a few sheets. The last block to finish posts the total,
-// as mailbox.py asks.
+// A block owns a chunk, and a thread one word in each of a few tiles. It needs only bit operations, except
+// for the rare doubtful cells. The last block to finish sends the total to the host: see mailbox.py.
 template <typename T, int Counters>
 __global__ void __launch_bounds__(Counters, (sizeof(T) == 4 ? kMostThreads : 1024) / Counters)
     count(const T* values, int64_t size, int height, int width, T level, int64_t* memory, int64_t mailbox,
           int64_t stamp) {
     constexpr int kWords = 1024 / Counters;
     __shared__ uint2 kept[1024];
-    __shared__ unsigned doubts[1024], of_sheet[32];
+    __shared__ unsigned doubts[1024], of_tile[32];
     const Scratch scratch(memory, size);
     const Field<T> field = {values, height, width, level};
     const int64_t first = 1024L * blockIdx.x;
-    const int last = min(32 * scratch.sheets - 1 - first, int64_t(1) << 30), shift = width % 32;
+    const int last = min(32 * scratch.tiles - 1 - first, int64_t(1) << 30), shift = width % 32;
     const auto marks = [&](int word) { return (scratch.marks + first)[min(word, last)]; };
     const Cell start = field.cell(32 * first);
 
@@ -130,112 +135,159 @@ __global__ void __launch_bounds__(Counters, (sizeof(T) == 4 ? kMostThreads : 102
     }
 #pragma unroll 1
     for (int word = threadIdx.x; word < 1024; word += Counters) {
-        const int64_t sheet = (first + word) >> 5;
+        const int64_t tile = (first + word) >> 5;
         __syncwarp();
-        if (__any_sync(kAll, doubts[word])) settle(field, sheet, doubts[word], kept + (word & -32));
+        if (__any_sync(kAll, doubts[word])) count_doubtful(field, tile, doubts[word], kept + (word & -32));
         __syncwarp();
-        const unsigned in_sheet = warp_sum(__popc(kept[word].x) + __popc(kept[word].y));
+        const unsigned in_tile = warp_sum(__popc(kept[word].x) + __popc(kept[word].y));
         if (word <= last) scratch.kept[first + word] = kept[word];
         if (word % 32) continue;
-        of_sheet[word / 32] = in_sheet;
-        if (word <= last) scratch.of_sheet[sheet] = in_sheet;
+        of_tile[word / 32] = in_tile;
+        if (word <= last) scratch.of_tile[tile] = in_tile;
     }
     __syncthreads();
     if (threadIdx.x >= 32) return;
-    const Count in_book = warp_sum(of_sheet[threadIdx.x]);
+    const Count in_chunk = warp_sum(of_tile[threadIdx.x]);
     if (threadIdx.x > 0) return;
-    scratch.of_book[blockIdx.x] = in_book;
-    atomicAdd(scratch.of_shelf + blockIdx.x / 32, in_book);
+    scratch.of_chunk[blockIdx.x] = in_chunk;
+    atomicAdd(scratch.of_group + blockIdx.x / 32, in_chunk);
     // One number counts both the blocks that are done and their segments, so no fence is needed.
     constexpr Count kBlock = Count(1) << COUNT_BITS;
-    const Count progress = atomicAdd(scratch.progress, kBlock + in_book) + kBlock + in_book;
+    const Count progress = atomicAdd(scratch.progress, kBlock + in_chunk) + kBlock + in_chunk;
     if (progress / kBlock < gridDim.x) return;
     *scratch.total = progress % kBlock;
     if (mailbox) *reinterpret_cast<volatile int64_t*>(mailbox) = stamp + progress % kBlock;
 }
 
-// A warp owns a sheet. It lists the sheet's segments, then writes them side by side, a lane for each. Any of
-// the three results may be null.
+// `sides_for` as a table of `Side::bits`, the entry's then the exit's. Working them out takes a GPU longer
+// than writing the segment does.
+struct SideTable {
+    uint8_t at[64];
+
+    OW_INLINE static constexpr unsigned index(unsigned inside, unsigned second, bool joined) {
+        return 4 * inside + 2 * joined + second;
+    }
+
+    OW_INLINE constexpr SideTable() : at() {
+        for (unsigned i = 0; i < 64; ++i) {
+            const Sides sides = sides_for(i / 4, i & 1, i & 2);
+            at[i] = Side::bits(sides.entry & 3) | Side::bits(sides.exit) << 3;
+        }
+    }
+};
+__device__ const SideTable side_bits;
+
+// A block owns a few tiles of one chunk. Each thread lists the segments of its word, and then the block
+// writes them all in order, a thread for each. Any of the three results may be null.
 template <typename T, int Threads>
-__global__ void __launch_bounds__(Threads)
+__global__ void __launch_bounds__(Threads, RESIDENT * 128 / Threads)
     emit(const T* values, int64_t size, int height, int width, T level, int64_t* memory, int64_t room,
-         float* segments, int64_t* names, int64_t* offsets) {
-    // An entry is twice its cell's place in the sheet, plus 1 for the cell's second segment.
-    __shared__ uint16_t lists[Threads / 32][2048];
+         float* segments, int64_t* ids, int64_t* offsets) {
+    // An entry is twice its cell's place in the block, plus 1 for the cell's second segment.
+    __shared__ uint16_t list[64 * Threads];
     const Scratch scratch(memory, size);
     const Field<T> field = {values, height, width, level};
-    const int64_t mine = own_word(), sheet = mine >> 5, book = sheet >> 5;
-    const int lane = threadIdx.x % 32;
-    if (sheet >= scratch.sheets) return;
+    // Backwards, because the end of the field is still in cache.
+    const int64_t first_word = (gridDim.x - 1 - blockIdx.x) * int64_t(Threads);
+    const int64_t mine = first_word + threadIdx.x, chunk = first_word >> 10;
+    const int lane = threadIdx.x % 32, first_tile = first_word >> 5 & 31;
 
-    const uint2 kept = scratch.kept[mine];
-    Count earlier = lane < (sheet & 31) ? scratch.of_sheet[32 * book + lane] : 0;
-    earlier += lane < (book & 31) ? scratch.of_book[(book & -32) + lane] : 0;
-    for (int shelf = lane; shelf < book >> 5; shelf += 32) earlier += scratch.of_shelf[shelf];
-    if (!offsets && !__any_sync(kAll, kept.x | kept.y)) return;
-    const int own = __popc(kept.x) + __popc(kept.y);
-    const int through = warp_scan(own);
-    uint16_t* const list = lists[threadIdx.x / 32];
+    const uint2 kept = mine < 32 * scratch.tiles ? scratch.kept[mine] : make_uint2(0, 0);
+    const int of_tile = 32 * chunk + lane < scratch.tiles ? scratch.of_tile[32 * chunk + lane] : 0;
+    Count earlier = lane < (chunk & 31) ? scratch.of_chunk[(chunk & -32) + lane] : 0;
+    for (int group = lane; group < chunk >> 5; group += 32) earlier += scratch.of_group[group];
+    const auto in_tiles = [&](int count) {
+        return warp_sum(unsigned(lane - first_tile) < count ? of_tile : 0);
+    };
+    const int in_block = in_tiles(Threads / 32);
+    if (!offsets && !in_block) return;
+
+    const int through = in_tiles(threadIdx.x / 32) + warp_scan(__popc(kept.x) + __popc(kept.y));
     uint16_t* top = list + through;
     for (unsigned left = kept.x | kept.y; left;) {
         const int bit = 31 - __clz(left);
         left ^= 1u << bit;
-        if (kept.y & 1u << bit) *--top = 64 * lane + 2 * bit + 1;
-        if (kept.x & 1u << bit) *--top = 64 * lane + 2 * bit;
+        if (kept.y & 1u << bit) *--top = 64 * threadIdx.x + 2 * bit + 1;
+        if (kept.x & 1u << bit) *--top = 64 * threadIdx.x + 2 * bit;
     }
-    __syncwarp();
 
-    const int64_t first = warp_sum(earlier), area = int64_t(height) * width;
+    const int64_t first = warp_sum(earlier + (lane < first_tile ? of_tile : 0)),
+                  area = int64_t(height) * width;
     if (offsets) {
         for (int64_t b = (32 * mine + area - 1) / area; b * area < min(32 * mine + 32, size); ++b) {
             const unsigned onwards = ~0u << b * area % 32;
             offsets[b] = first + through - __popc(kept.x & onwards) - __popc(kept.y & onwards);
         }
-        if (mine == 32 * scratch.sheets - 1) offsets[size / area] = first + through;
+        if (mine == 32 * scratch.tiles - 1) offsets[size / area] = first + through;
     }
-    const Cell start = field.cell(1024 * sheet);
-    const int listed = max(min(int64_t(__shfl_sync(kAll, through, 31)), room - first), int64_t(0));
-    const auto corners_of = [&](unsigned entry) { return field.corners(values + start.number + entry / 2); };
-    for (int n = lane; names && n < listed; n += 32)
-        names[first + n] = name_of(start.number + list[n] / 2, field.sides(corners_of(list[n]), list[n] % 2));
+    const Cell start = field.cell(32 * first_word);
+    const T* const above = values + start.number;
+#if PREFETCH && defined(__CUDA_ARCH__)
+    if (kept.x) {
+        asm volatile("prefetch.global.L2 [%0];" : : "l"(values + 32 * mine));
+        asm volatile("prefetch.global.L2 [%0];" : : "l"(values + 32 * mine + width));
+    }
+#endif
+    __syncthreads();
+    const int listed = max(min(int64_t(in_block), room - first), int64_t(0));
+    const auto corners_of = [&](unsigned entry) {
+#if NOLOAD
+        return Corners<T>{T(entry), -level - 1, T(entry), T(2)};
+#endif
+        return field.corners(above + entry / 2);
+    };
+    for (int n = threadIdx.x; ids && n < listed; n += Threads)
+        ids[first + n] = id_of(start.number + list[n] / 2, field.sides(corners_of(list[n]), list[n] % 2));
     if (!segments) return;
 
-    constexpr int kInFlight = 4;
-    Segment* const to = reinterpret_cast<Segment*>(segments) + first;
-    const int lead = first % 8;  // so that a warp's stores fill whole lines
-    for (int n = lane - lead; listed && n < listed; n += 32 * kInFlight) {
+    constexpr int kInFlight = FLIGHT;
+    float4* const to = reinterpret_cast<float4*>(segments) + first;
+    const int lead = first % ALIGN;  // so that a warp's stores fill whole lines
+    for (int n = threadIdx.x - lead; listed && n < listed; n += Threads * kInFlight) {
         unsigned entries[kInFlight];
         Corners<T> corners[kInFlight];
 #pragma unroll
-        for (int i = 0; i < kInFlight; ++i)
-            entries[i] = list[min(unsigned(n + 32 * i), listed - 1u)], corners[i] = corners_of(entries[i]);
+        for (int i = 0; i < kInFlight; ++i) {
+            entries[i] = list[min(unsigned(n + Threads * i), listed - 1u)];
+            corners[i] = corners_of(entries[i]);
+        }
 #pragma unroll
         for (int i = 0; i < kInFlight; ++i) {
-            if (unsigned(n + 32 * i) >= unsigned(listed)) continue;
-            const Sides sides = field.sides(corners[i], entries[i] % 2);
-            to[n + 32 * i] = field.segment(field.advance(start, entries[i] / 2), corners[i], sides);
+            if (unsigned(n + Threads * i) >= unsigned(listed)) continue;
+            const Corners<T> v = corners[i];
+            const Cell cell = field.advance(start, entries[i] / 2);
+#if NOMATH
+            const Segment found = {{float(v.a), float(v.b)}, {float(v.c), float(v.d)}};
+#elif NOTABLE
+            const Segment found = field.segment(cell, v, field.sides(v, entries[i] % 2));
+#else
+            const unsigned bits =
+                side_bits.at[SideTable::index(field.inside(v), entries[i] % 2, field.is_middle_inside(v))];
+            const Segment found = field.segment(cell, v, Side::from_bits(bits), Side::from_bits(bits >> 3));
+#endif
+            __stcs(to + n + Threads * i, make_float4(found.from.x, found.from.y, found.to.x, found.to.y));
         }
     }
 }
 
-// A thread for each corner of each segment's cell. The first segment round a point gathers its whole
-// gradient, in order, so there are no atomics.
+// One thread for each corner of each segment's cell. Of the segments around a point, the first sums that
+// point's whole gradient in a fixed order, so there are no atomics.
 template <typename T>
-__global__ void pull_back(const T* values, int width, T level, const int64_t* names, const int64_t* total,
-                          int64_t room, const float* grad, T* grad_values) {
+__global__ void gradient(const T* values, int width, T level, const int64_t* ids, const int64_t* total,
+                         int64_t room, const float* grad, T* grad_values) {
     const int64_t thread = blockIdx.x * int64_t(blockDim.x) + threadIdx.x, own = thread / 4;
     const int64_t segments = min(*total, room);
     if (own >= segments) return;
     const Field<T> field = {values, 0, width, level};
-    const int64_t point = cell_of(names[own]) + thread % 2 + thread / 2 % 2 * width;
+    const int64_t point = cell_of(ids[own]) + thread % 2 + thread / 2 % 2 * width;
     T sum = 0;
     bool leads = false;
     for (int64_t cell = point - width - 1; cell < point; cell += width)
-        for (int64_t s = find(names, segments, 16 * cell, own); s < segments && cell_of(names[s]) <= cell + 1;
+        for (int64_t s = find(ids, segments, 16 * cell, own); s < segments && cell_of(ids[s]) <= cell + 1;
              ++s) {
             if (!leads && s != own) return;
             leads = true;
-            field.pull_back(names[s], reinterpret_cast<const Segment*>(grad)[s], [&](int64_t at, T part) {
+            field.gradient(ids[s], reinterpret_cast<const Segment*>(grad)[s], [&](int64_t at, T part) {
                 if (at == point) sum += part;
             });
         }

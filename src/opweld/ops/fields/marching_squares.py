@@ -20,7 +20,7 @@ _SPAN = 256  # words of 64 cells that the CPU counts together
 _kernels = ow.Module(
     Path("marching_squares.cu"),
     cpu=Path("marching_squares.cpp"),
-    defines={"SPAN": _SPAN, "COUNT_BITS": mailbox.COUNT_BITS},
+    defines={"FLIGHT": 4, "ALIGN": 8, "RESIDENT": 8, "SPAN": _SPAN, "COUNT_BITS": mailbox.COUNT_BITS},
 )
 
 
@@ -63,15 +63,15 @@ def _plan(shape: torch.Size, dtype: torch.dtype, uses_cuda: bool, threads: int, 
     if not uses_cuda:
         words = -(-size // 64)
         return _Passes(sizes, 3 + 2 * words + words // _SPAN, _kernels["count_cpu", dtype], _kernels["emit_cpu", dtype])
-    sheets = -(-size // 1024)
-    books = -(-sheets // 32)
-    a_warp_a_sheet = -(-32 * sheets // threads), threads
+    tiles = -(-size // 1024)
+    chunks = -(-tiles // 32)
+    warp_per_tile = -(-32 * tiles // threads), threads
     return _Passes(
         sizes,
-        3 + 65 * sheets + books + books // 32,
-        _kernels["count", dtype, counters][books, counters],
-        _kernels["emit", dtype, threads][a_warp_a_sheet],
-        _kernels["classify", dtype, threads][a_warp_a_sheet],
+        3 + 65 * tiles + chunks + chunks // 32,
+        _kernels["count", dtype, counters][chunks, counters],
+        _kernels["emit", dtype, threads][warp_per_tile],
+        _kernels["classify", dtype, threads][warp_per_tile],
     )
 
 
@@ -106,18 +106,18 @@ class March:
         self,
         room: int,
         segments: torch.Tensor | None = None,
-        names: torch.Tensor | None = None,
+        ids: torch.Tensor | None = None,
         offsets: torch.Tensor | None = None,
     ) -> None:
-        """Fills what it is given: up to `room` segments, their names (see cells.h), and where each field's begin."""
+        """Fills the tensors that are given: up to `room` segments, their ids (see cells.h), and each field's offset."""
         if room:
-            self._plan.emit(*self._arguments, room, segments, names, offsets)
+            self._plan.emit(*self._arguments, room, segments, ids, offsets)
         elif offsets is not None:
             offsets.zero_()
 
     def segments(self, offsets: torch.Tensor | None = None) -> torch.Tensor:
-        """Fields of one shape tend to be alike, as frames are, and a GPU would idle while the host allocates. So
-        this first tries a little more room than the last such field needed, without waiting."""
+        """A GPU would idle while the host waits for the count and allocates. Fields of one shape tend to be alike, so
+        this first emits into a little more room than the last one needed, and emits again only if that did not fit."""
 
         def emitted(room: int) -> torch.Tensor:
             segments = self.scratch.new_empty(room, 2, 2, dtype=torch.float32)
@@ -136,7 +136,7 @@ class March:
 @ow.op(
     "opweld::marching_squares(T[H, W] field, float level) -> float32[?E, 2, 2] segments",
     types=TYPES,
-    backward=lambda field, level, grad_segments: {"field": pull_back(field, level, grad_segments)},
+    backward=lambda field, level, grad_segments: {"field": field_gradient(field, level, grad_segments)},
     pure=True,
     **_TUNED,
 )
@@ -147,7 +147,7 @@ def _single(field: torch.Tensor, level: float, threads: int, counters: int) -> t
 @ow.op(
     "opweld::marching_squares_batch(T[B, H, W] field, float level) -> float32[B, *?E, 2, 2] segments",
     types=TYPES,
-    backward=lambda field, level, grad_segments: {"field": pull_back(field, level, grad_segments.values)},
+    backward=lambda field, level, grad_segments: {"field": field_gradient(field, level, grad_segments.values)},
     pure=True,
     **_TUNED,
 )
@@ -164,17 +164,17 @@ def _batch(field: torch.Tensor, level: float, B: int, threads: int, counters: in
     capturable=True,
     **_TUNED,
 )
-def pull_back(
+def field_gradient(
     field: torch.Tensor, level: float, grad: torch.Tensor, E: int, W: int, threads: int, counters: int
 ) -> torch.Tensor:
-    """`grad` may run on past the last segment. Finding the segments again is cheaper than a result of zeros."""
+    """`grad` may have more rows than there are segments. The segments are found again, so only the field is saved."""
     march = March(field, level, threads, counters)
-    names = march.scratch.new_empty(E)
-    march.emit(E, names=names)
+    ids = march.scratch.new_empty(E)
+    march.emit(E, ids=ids)
     out = torch.zeros_like(field)
-    arguments = (field, W, level, names, march.scratch, E, grad, out)
+    arguments = (field, W, level, ids, march.scratch, E, grad, out)
     if march.uses_cuda:
-        _kernels["pull_back", field.dtype][-(-4 * E // threads), threads](*arguments)
+        _kernels["gradient", field.dtype][-(-4 * E // threads), threads](*arguments)
     else:
-        _kernels["pull_back_cpu", field.dtype](*arguments)
+        _kernels["gradient_cpu", field.dtype](*arguments)
     return out

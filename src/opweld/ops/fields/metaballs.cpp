@@ -1,11 +1,11 @@
-// The metaball field and its gradient on the CPU: vectors run along a row of pixels, and stay in registers
-// while the balls go by.
+// The metaball field and its gradient on the CPU. Vectors run along a row of pixels, and their sums stay in
+// registers during the loop over the balls.
 #include "../huge_pages.h"
 #include "../vectors.h"
 #include "balls.h"
 
 using balls::Ball;
-constexpr int64_t kTermsWorthAThread = 1 << 17;
+constexpr int64_t kTermsPerThread = 1 << 17;
 constexpr int kVectors = 4, kSpan = 1024, kStaged = 128;
 
 template <typename A>
@@ -13,7 +13,7 @@ OW_INLINE auto columns_from(int x) {
     return __builtin_convertvector(simd::Lanes<A>::kIndex, typename simd::Lanes<A>::Vector) + A(x);
 }
 
-// `pixels` of row y of image z from column `left` on, at most kSpan.
+// Fills `pixels` pixels, at most kSpan, of row y of image z, from column `left` on.
 template <int Axes, typename T>
 void fill_span(const T* balls, int64_t K, int z, int y, int left, int pixels, T* out) {
     using A = ow::acc_t<T>;
@@ -26,12 +26,12 @@ void fill_span(const T* balls, int64_t K, int z, int y, int left, int pixels, T*
     for (int64_t first = 0; first < K; first += kStaged) {
         const int count = K - first < kStaged ? K - first : kStaged;
         A x[kStaged], dy2[kStaged], r2[kStaged];
-        bool tame = true;
+        bool moderate = true;
         for (int k = 0; k < count + count % 2; ++k) {
             const Ball<A> ball = balls::ball_at<Axes>(balls, first + k, K, z);
             const A dy = A(y) - ball.y;
             x[k] = ball.x, dy2[k] = dy * dy + ball.least, r2[k] = ball.r2;
-            tame &= ball.is_tame();
+            moderate &= ball.is_moderate();
         }
         for (int v = 0; v < vectors; v += kVectors) {
             Vector columns[kVectors], sum[kVectors];
@@ -40,7 +40,7 @@ void fill_span(const T* balls, int64_t K, int z, int y, int left, int pixels, T*
             const auto distance = [&](int k, int i) {
                 return (columns[i] - x[k]) * (columns[i] - x[k]) + dy2[k];
             };
-            if (tame)
+            if (moderate)
                 for (int k = 0; k < count; k += 2)
                     for (int i = 0; i < kVectors; ++i) {
                         const Vector to_a = distance(k, i), to_b = distance(k + 1, i);
@@ -59,7 +59,7 @@ template <int Axes, typename T>
 void fill(const T* balls, int64_t K, int depth, int height, int width, T* field, int64_t size) {
     if (!size) return;
     const int64_t spans = (width + kSpan - 1) / kSpan,
-                  grain = kTermsWorthAThread / ((K + 1) * (width / spans)) + 1;
+                  grain = kTermsPerThread / ((K + 1) * (width / spans)) + 1;
     ow::parallel_for(0, size / width * spans, grain, [=](int64_t low, int64_t high) {
         for (int64_t job = low; job < high; ++job) {
             const int64_t row = job / spans, image = row / height;
@@ -84,14 +84,14 @@ void metaballs_3d(const T* balls, int64_t K, int depth, int height, int width, T
 
 // A job is one ball in one part.
 template <int Axes, typename T>
-void pull_back(const T* balls, const T* grad, int64_t K, balls::Strips strips, ow::acc_t<T>* parts,
-               int64_t jobs) {
+void gradient(const T* balls, const T* grad, int64_t K, balls::Strips strips, ow::acc_t<T>* parts,
+              int64_t jobs) {
     using A = ow::acc_t<T>;
     using S = simd::Vectors<A>;
     using Vector = typename S::Vector;
     if (!jobs) return;
     const int H = strips.height, W = strips.width, down = strips.down();
-    const int64_t grain = kTermsWorthAThread / (strips.first(1) * STRIP * W + 1) + 1;
+    const int64_t grain = kTermsPerThread / (strips.first(1) * STRIP * W + 1) + 1;
     const auto total = [](Vector v) { return 2 * S::across(v, [](Vector a, Vector b) { return a + b; })[0]; };
     ow::parallel_for(0, jobs, grain, [=](int64_t low, int64_t high) {
         for (int64_t job = low; job < high; ++job) {
@@ -128,11 +128,11 @@ void pull_back(const T* balls, const T* grad, int64_t K, balls::Strips strips, o
 template <typename T>
 void metaballs_backward(const T* balls, const T* grad, int64_t K, int H, int W, ow::acc_t<T>* strips,
                         int64_t strips_numel) {
-    pull_back<2>(balls, grad, K, {1, H, W, (H + STRIP - 1) / STRIP}, strips, strips_numel / 3);
+    gradient<2>(balls, grad, K, {1, H, W, (H + STRIP - 1) / STRIP}, strips, strips_numel / 3);
 }
 
 template <typename T>
 void metaballs_3d_backward(const T* balls, const T* grad, int64_t K, int D, int H, int W, int P,
                            ow::acc_t<T>* parts, int64_t parts_numel) {
-    pull_back<3>(balls, grad, K, {D, H, W, P}, parts, parts_numel / 4);
+    gradient<3>(balls, grad, K, {D, H, W, P}, parts, parts_numel / 4);
 }

@@ -14,7 +14,8 @@ __device__ __forceinline__ float reciprocal(float x) {
 #endif
 }
 
-// A block owns 32 x 32 pixels and a thread 4 x 2 of them, which share their distances along each axis.
+// A block owns 32 x 32 pixels, and stages the balls in shared memory. A thread owns 4 x 2 pixels, which share
+// their distances along each axis.
 template <int Axes, typename T>
 __device__ __forceinline__ void fill(const T* balls, int64_t K, unsigned depth, int height, int width,
                                      T* field) {
@@ -31,13 +32,13 @@ __device__ __forceinline__ void fill(const T* balls, int64_t K, unsigned depth, 
         const Ball<A> mine = balls::ball_at<Axes>(balls, first + threadIdx.x, K, image % depth);
         if (first) __syncthreads();
         staged[threadIdx.x] = mine;
-        const bool tame = __syncthreads_and(mine.is_tame());
+        const bool moderate = __syncthreads_and(mine.is_moderate());
         const int count = K - first < kThreads ? K - first : kThreads;
         const auto distance = [&](const Ball<A>& ball, int i, int j) {
             const A dx = A(left + 8 * i) - ball.x, dy = A(top + 16 * j) - ball.y;
             return dx * dx + (dy * dy + ball.least);
         };
-        if (tame) {
+        if (moderate) {
 #pragma unroll 2
             for (int k = 0; k < count; k += 2) {
                 const Ball<A> a = staged[k], b = staged[k + 1];
@@ -72,11 +73,11 @@ __global__ void __launch_bounds__(kThreads)
     fill<3>(balls, K, depth, height, width, field);
 }
 
-// A block owns a part and four balls, and a thread every 128th column of its strips. Each part's sums go to a
-// place of their own, so there are no atomics and the gradient repeats bit for bit.
+// A block owns a part and four balls, and a thread every 128th column of the part's strips. Each part writes
+// its own sums, so there are no atomics and the gradient is deterministic.
 template <int Axes, typename T>
-__device__ __forceinline__ void pull_back(const T* balls, const T* grad, int64_t K, balls::Strips strips,
-                                          ow::acc_t<T>* parts) {
+__device__ __forceinline__ void gradient(const T* balls, const T* grad, int64_t K, balls::Strips strips,
+                                         ow::acc_t<T>* parts) {
     using A = ow::acc_t<T>;
     constexpr int kRow = Axes + 1;
     const int H = strips.height, W = strips.width, down = strips.down();
@@ -128,12 +129,12 @@ __device__ __forceinline__ void pull_back(const T* balls, const T* grad, int64_t
 template <typename T>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
     metaballs_backward(const T* balls, const T* grad, int64_t K, int H, int W, ow::acc_t<T>* strips) {
-    pull_back<2>(balls, grad, K, {1, H, W, (H + STRIP - 1) / STRIP}, strips);
+    gradient<2>(balls, grad, K, {1, H, W, (H + STRIP - 1) / STRIP}, strips);
 }
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
     metaballs_3d_backward(const T* balls, const T* grad, int64_t K, int D, int H, int W, int P,
                           ow::acc_t<T>* parts) {
-    pull_back<3>(balls, grad, K, {D, H, W, P}, parts);
+    gradient<3>(balls, grad, K, {D, H, W, P}, parts);
 }

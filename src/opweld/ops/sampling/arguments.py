@@ -24,7 +24,7 @@ def is_one_number(given: Any) -> bool:
 
 
 def starts_of(start: Any, clouds: Clouds) -> torch.Tensor:
-    """int64 ``[B]``. What cannot be checked without a wait is left to the kernels."""
+    """int64 ``[B]``. Where checking the range would wait for a GPU, the kernels check it instead."""
     if isinstance(start, torch.Tensor):
         return _checked(start.expand(clouds.clouds) if start.dim() == 0 else start, "start", clouds)
     is_shared = is_one_number(start)
@@ -39,8 +39,8 @@ def starts_of(start: Any, clouds: Clouds) -> torch.Tensor:
 
 
 def places_of(m: Any, clouds: Clouds) -> tuple[torch.Tensor, int]:
-    """The offsets of each cloud's samples, and their total. Counts on a GPU take one wait."""
-    if isinstance(m, torch.Tensor) and torch.jit.is_tracing():  # it would keep numbers that were read
+    """The offsets of each cloud's samples, and their total. If the counts are on a GPU, this waits for it once."""
+    if isinstance(m, torch.Tensor) and torch.jit.is_tracing():  # a trace would freeze any number that is read
         places = torch.nn.functional.pad(_checked(m, "m", clouds), (1, 0)).cumsum(0)
         return places, cast(int, places[-1])
     if isinstance(m, torch.Tensor) and (m.is_cuda or torch.compiler.is_compiling()):

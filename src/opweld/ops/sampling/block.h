@@ -1,4 +1,4 @@
-// One block's share of a cloud, and the steps of a round that need no other block.
+// One block's part of a cloud, and the steps of a round that involve no other block. See sampling.cu.
 #pragma once
 
 #include "exchange.h"
@@ -6,11 +6,12 @@
 
 namespace sampling {
 
-// A key: 31 bits of distance, then 30 of inverted rank, then one flag. The top bit of each half is free for
-// a round's parity. A key whose low half is 0 or 1 is a mere level, and stands for no point.
+// A key has 31 bits of distance, 30 of inverted rank, and one flag. The top bit of each half is free, and
+// carries the parity of a round between blocks. A key whose low half is 0 or 1 is only a distance, and stands
+// for no point.
 using Key = uint64_t;
-constexpr Key kFence = 1;  // the flag, on a nominee: its block has hidden everything lower
-constexpr Key kMine = 1;   // the flag, on an accepted sample: this block writes it out
+constexpr Key kCutoff = 1;  // the flag, on a nominee: its block has not reported any lower key
+constexpr Key kMine = 1;    // the flag, on an accepted sample: this block writes it out
 constexpr unsigned kLastRank = (1u << 30) - 1;
 
 __device__ __forceinline__ Key make_key(int distance_bits, int rank) {
@@ -44,8 +45,8 @@ struct Cells {
     }
 };
 
-// THREADS a block; at most SLOTS contenders a round in the whole team; a shortlist of about 0.6 COLUMNS.
-// A seat is a place in the block's own array of points.
+// THREADS is the size of the block. The whole team has at most SLOTS contenders in a round. A shortlist has
+// about 0.6 * COLUMNS entries. A local index is an index into the block's own array of points.
 template <int THREADS, int SLOTS, int COLUMNS>
 struct Block {
     static constexpr int kThreads = THREADS, kSlots = SLOTS, kWarps = THREADS / 32;
@@ -54,15 +55,15 @@ struct Block {
     static constexpr unsigned kEnd = 16 * SLOTS;
 
     struct alignas(16) Shared {
-        // The samples to apply next. Applying an old one again does no harm, nor does the last, at infinity.
+        // The samples to apply next. Stale entries are harmless, and so is the last, which lies at infinity.
         float4 fresh[SLOTS + 1];
-        // Chains of the fresh samples near each cell. A link is a byte offset into `next`, and without its
-        // low four bits into `fresh`.
+        // A hash table with a chain of the fresh samples near each cell. A link is a byte offset into `next`;
+        // with its low four bits cleared, it is one into `fresh`.
         uint4 next[SLOTS + 1];
         uint4 head[kBuckets / 4];
-        float4 listed_point[kListed];  // `w` is the seat
+        float4 listed_point[kListed];  // `w` is the local index
         Key listed_key[kListed];
-        Key waiting[kWaiting];  // accepted samples that have no place yet
+        Key waiting[kWaiting];  // accepted samples that are not written yet
         Key pivot;
         int column_top[COLUMNS];
         unsigned listed, fresh_count, due, kept, too_wide;
@@ -71,14 +72,15 @@ struct Block {
     const Job job;
     const TieOrder order;
     const int size, member;  // of the team
-    const int seats, tid = threadIdx.x, lane = tid % 32, warp = tid / 32;
+    const int local_count, tid = threadIdx.x, lane = tid % 32, warp = tid / 32;
     Shared& shared;
     float4* mine;  // x, y, z, distance
     int done = 0, waiting = 0, fresh = 0, listed = 0;
-    int own_top = 0;                                 // the bits of the block's largest distance
-    int level = 0;                                   // and of the distance that the shortlist goes down to
-    bool filed = false;                              // whether the fresh samples are in the chains
-    const int file_from = 8 + 3000 / (seats + 128);  // fresh samples, from which chains beat trying them all
+    int own_top = 0;      // the bits of the block's largest distance
+    int level = 0;        // the bits of the least distance on the shortlist
+    bool hashed = false;  // whether the hash table holds the fresh samples
+    const int hash_from =
+        8 + 3000 / (local_count + 128);  // with fewer fresh samples, trying them all is faster
     Cells cells = {};
 
     __device__ __forceinline__ Block(const Job& job, int size, int member, Shared& shared)
@@ -86,14 +88,14 @@ struct Block {
           order(job.length, job.lanes),
           size(size),
           member(member),
-          seats((job.length + size - 1) / size),
+          local_count((job.length + size - 1) / size),
           shared(shared) {}
 
-    // Points are dealt out to the team like cards, so that any cluster of high keys is spread evenly. Each
-    // deal starts at another block, or a scanner's 32 beams would each fill one.
-    __device__ __forceinline__ int index_at(int seat) const {
-        const int turn = member + __umulhi(seat * 0x9e3779b9u, size);
-        return seat * size + (turn < size ? turn : turn - size);
+    // Points go round-robin to the blocks of the team, which spreads any cluster of high keys evenly. Each
+    // turn starts at a different block; otherwise each of 32 blocks would get one beam of a 32-beam scanner.
+    __device__ __forceinline__ int index_at(int local) const {
+        const int turn = member + __umulhi(local * 0x9e3779b9u, size);
+        return local * size + (turn < size ? turn : turn - size);
     }
 
     __device__ __forceinline__ bool pickable(Key key) const {
@@ -104,11 +106,11 @@ struct Block {
         mine = room;
         const Point first = job.first_point();
 #pragma unroll 1
-        for (int seat = tid; seat < seats; seat += 2 * THREADS) {
-            const float4 one = job.load(index_at(seat));
-            const float4 two = job.load(index_at(min(seat + THREADS, seats - 1)));
-            mine[seat] = one;
-            if (seat + THREADS < seats) mine[seat + THREADS] = two;
+        for (int local = tid; local < local_count; local += 2 * THREADS) {
+            const float4 one = job.load(index_at(local));
+            const float4 two = job.load(index_at(min(local + THREADS, local_count - 1)));
+            mine[local] = one;
+            if (local + THREADS < local_count) mine[local + THREADS] = two;
         }
         done = clouds::is_finite(first);  // if not, the first round finds where to start
         fresh = done && job.samples > 1;
@@ -132,18 +134,18 @@ struct Block {
         return reinterpret_cast<unsigned*>(shared.head)[hash / (0xffffffffu / kBuckets + 1)];
     }
 
-    // Applies the fresh samples to N seats at once, and returns the largest distance left.
+    // Applies the fresh samples to N of the thread's points, and returns their largest distance.
     template <int N>
-    __device__ __forceinline__ int lower(int seat) {
+    __device__ __forceinline__ int lower(int local) {
         Point p[N];
         float before[N], after[N];
 #pragma unroll
         for (int n = 0; n < N; ++n) {
             const float4 own =
-                seat + n * THREADS < seats ? mine[seat + n * THREADS] : make_float4(0, 0, 0, kNever);
+                local + n * THREADS < local_count ? mine[local + n * THREADS] : make_float4(0, 0, 0, kNever);
             p[n] = point_of(own), before[n] = after[n] = own.w;
         }
-        if (filed) {
+        if (hashed) {
             unsigned link[N], nearest_link;
 #pragma unroll
             for (int n = 0; n < N; ++n) link[n] = before[n] > 0 ? bucket(cells.hash(p[n])) : kEnd;
@@ -173,18 +175,18 @@ struct Block {
         int top = -1;
 #pragma unroll
         for (int n = 0; n < N; ++n) {
-            if (after[n] < before[n]) mine[seat + n * THREADS].w = after[n];
+            if (after[n] < before[n]) mine[local + n * THREADS].w = after[n];
             top = max(top, __float_as_int(after[n]));
         }
         return top;
     }
 
-    // Returns the thread's largest distance, which also goes to a column.
+    // Returns the thread's largest distance. A column is a set of threads, and `column_top` gets its maximum.
     __device__ __forceinline__ int update() {
         int top = -1, first = tid - lane;
 #pragma unroll 1
-        for (; first + THREADS < seats; first += 2 * THREADS) top = max(top, lower<2>(first + lane));
-        if (first < seats) top = max(top, lower<1>(first + lane));
+        for (; first + THREADS < local_count; first += 2 * THREADS) top = max(top, lower<2>(first + lane));
+        if (first < local_count) top = max(top, lower<1>(first + lane));
         if (top > 0) atomicMax(&shared.column_top[(tid + 5 * (tid / COLUMNS)) % COLUMNS], top);
         if (tid == 0) shared.listed = 0;
         __syncthreads();
@@ -193,22 +195,24 @@ struct Block {
 
     __device__ __forceinline__ void list_from(Key least, int top) {
 #pragma unroll 1
-        for (int first = top >= bits_of(least) ? tid : seats; first < seats; first += 4 * THREADS) {
+        for (int first = top >= bits_of(least) ? tid : local_count; first < local_count;
+             first += 4 * THREADS) {
             unsigned found = 0;
 #pragma unroll
             for (int n = 0; n < 4; ++n) {
-                const int seat = first + n * THREADS;
-                found |= unsigned(seat < seats && __float_as_int(mine[seat].w) >= bits_of(least)) << n;
+                const int local = first + n * THREADS;
+                found |= unsigned(local < local_count && __float_as_int(mine[local].w) >= bits_of(least))
+                         << n;
             }
             for (; found; found &= found - 1) {
-                const int seat = first + (__ffs(found) - 1) * THREADS;
-                const float4 p = mine[seat];
-                const Key key = make_key(__float_as_int(p.w), order.rank(index_at(seat)));
+                const int local = first + (__ffs(found) - 1) * THREADS;
+                const float4 p = mine[local];
+                const Key key = make_key(__float_as_int(p.w), order.rank(index_at(local)));
                 if (key < least) continue;
                 const unsigned entry = atomicInc(&shared.listed, ~0u);
                 if (entry >= kListed) continue;
                 shared.listed_key[entry] = key;
-                shared.listed_point[entry] = make_float4(p.x, p.y, p.z, __int_as_float(seat));
+                shared.listed_point[entry] = make_float4(p.x, p.y, p.z, __int_as_float(local));
             }
         }
     }
@@ -220,8 +224,8 @@ struct Block {
             keys[i] = lane + 32 * i < listed ? shared.listed_key[lane + 32 * i] : 0;
     }
 
-    // The warps share out the shortlist, and the lanes of each its entries. Returns how many keys are higher
-    // than that of this thread's `entry()`.
+    // Each entry of the shortlist belongs to one thread. `place_of_entry` counts the keys above this thread's
+    // entry.
     __device__ __forceinline__ int entry() const { return warp + lane * kWarps; }
     __device__ __forceinline__ int place_of_entry() const {
         Key keys[kInLane];
@@ -234,15 +238,15 @@ struct Block {
                 const Key key = shared.listed_key[min(e, listed - 1)];
                 int above = 0;
 #pragma unroll
-                for (int i = 0; i < kInLane; ++i) above += __popc(__ballot_sync(kWarp, keys[i] > key));
+                for (int i = 0; i < kInLane; ++i) above += __popc(__ballot_sync(kAll, keys[i] > key));
                 if (e == entry() && e < listed) place = above;
             }
         }
         return place;
     }
 
-    // Lists the block's highest keys. The mean of the columns' maxima is a steady guess at how far down to
-    // go; when ties defeat it, the middle of what did fit is the next guess.
+    // Lists the block's highest keys. The mean of the columns' maxima is a stable estimate of the threshold.
+    // If ties make the list overflow, a middle key of those that fitted becomes the threshold.
     __device__ __forceinline__ void shortlist(int top) {
         int sum = 0, most = 0;
 #pragma unroll
@@ -267,33 +271,34 @@ struct Block {
         if (tid < COLUMNS) shared.column_top[tid] = 0;
     }
 
-    // Filing pays when there are many samples, and there will be about as many as there just were.
+    // The hash table pays only for many samples. This round will accept about as many as the last.
     __device__ __forceinline__ void prepare_chains() {
-        filed = fresh >= file_from;
-        if (!filed) return;
+        hashed = fresh >= hash_from;
+        if (!hashed) return;
 #pragma unroll
         for (int i = 0; i < kBuckets / 4; i += THREADS) {
             if (i + tid < kBuckets / 4) shared.head[i + tid] = make_uint4(kEnd, kEnd, kEnd, kEnd);
         }
     }
 
-    // A sample lowers only points of lower keys, which therefore lie within the top distance of it.
+    // A sample can only lower points that lie within the largest distance of it, so that sets the size of the
+    // cells.
     __device__ __forceinline__ void prepare_cells(int top) {
-        filed = filed && top > 0 && __int_as_float(top) < 1e30f;
-        if (filed) cells = Cells::around(__int_as_float(top));
+        hashed = hashed && top > 0 && __int_as_float(top) < 1e30f;
+        if (hashed) cells = Cells::around(__int_as_float(top));
     }
 
-    // `seat` is negative for a point of another block.
-    __device__ __forceinline__ void accept(Point p, Key key, int seat) {
+    // `local` is negative for a point of another block.
+    __device__ __forceinline__ void accept(Point p, Key key, int local) {
         const unsigned i = atomicAdd(&shared.fresh_count, 1u);
-        shared.waiting[min(waiting + i, kWaiting - 1u)] = (key & ~kFence) | (seat >= 0 ? kMine : 0);
-        if (seat >= 0 && !(job.rules & kRepeat)) mine[seat].w = kNever;
+        shared.waiting[min(waiting + i, kWaiting - 1u)] = (key & ~kCutoff) | (local >= 0 ? kMine : 0);
+        if (local >= 0 && !(job.rules & kRepeat)) mine[local].w = kNever;
         set_fresh(i, p);
     }
 
     __device__ __forceinline__ void set_fresh(unsigned i, Point p) {
         shared.fresh[i] = make_float4(p.x, p.y, p.z, 0);
-        if (!filed) return;
+        if (!hashed) return;
         const unsigned hash = cells.hash({p.x - cells.radius, p.y - cells.radius, p.z - cells.radius});
         unsigned old[8];
 #pragma unroll
@@ -312,11 +317,11 @@ struct Block {
         const int accepted = shared.fresh_count;
         waiting = min(waiting + accepted, kWaiting);
         fresh = top ? accepted : 0;  // duplicates lower nothing
-        filed = filed && !shared.too_wide;
+        hashed = hashed && !shared.too_wide;
     }
 
-    // No later sample can come before one that is above `top`, so its place is the count of those above it.
-    // LANES threads share each count.
+    // Writes the waiting samples whose keys are above `top`. No later sample can precede those, so the place
+    // of each is the number of higher keys. LANES threads share each count.
     template <int LANES>
     __device__ __forceinline__ void emit(Key top) {
         constexpr int kEach = (kWaiting + THREADS - 1) / THREADS;
@@ -338,7 +343,7 @@ struct Block {
             for (int other = lane % LANES; other < waiting; other += LANES)
                 above += shared.waiting[other] > key;
 #pragma unroll
-            for (int step = 1; step < LANES; step *= 2) above += __shfl_xor_sync(kWarp, above, step);
+            for (int step = 1; step < LANES; step *= 2) above += __shfl_xor_sync(kAll, above, step);
             if (lane % LANES == 0 && which < count && done + above < job.samples) {
                 job.idx[done + above] = job.first_index + order.index(rank_of(key));
             }
@@ -354,16 +359,16 @@ struct Block {
 
     __device__ __forceinline__ void save_distances() const {
 #pragma unroll 1
-        for (int seat = tid; seat < seats; seat += THREADS) {
-            const float distance = mine[seat].w;
-            if (distance >= 0) job.nearest[index_at(seat)] = distance;
+        for (int local = tid; local < local_count; local += THREADS) {
+            const float distance = mine[local].w;
+            if (distance >= 0) job.nearest[index_at(local)] = distance;
         }
     }
 
     __device__ __forceinline__ void restore_distances() {
 #pragma unroll 2
-        for (int seat = tid; seat < seats; seat += THREADS) {
-            if (mine[seat].w >= 0) mine[seat].w = job.nearest[index_at(seat)];
+        for (int local = tid; local < local_count; local += THREADS) {
+            if (mine[local].w >= 0) mine[local].w = job.nearest[index_at(local)];
         }
     }
 
@@ -385,12 +390,13 @@ struct Block {
                 }
             }
             __syncthreads();
-            filed = filed && !shared.too_wide;
+            hashed = hashed && !shared.too_wide;
             update();
         }
     }
 
-    // `top` is the first of the duplicates that are to repeat, or no point.
+    // Fills the end of the result with the point `top`, a duplicate that is to repeat; or with the filler if
+    // `top` is no point.
     __device__ __forceinline__ void fill_rest(Key top) const {
         const int index = is_point(top) ? job.first_index + order.index(rank_of(top)) : job.filler;
 #pragma unroll 1

@@ -1,7 +1,7 @@
 // Puts a cloud's points in order along a Morton curve, only as finely as its tree needs. One counting sort
 // makes a few thousand cells, and a cell that is still too full is sorted again within its own bounds. So a
-// large cloud crosses memory once, and a far outlier costs one more pass. Threads share the sorting of a large
-// cloud, and give the same order as one thread does.
+// large cloud crosses memory once, and a far outlier costs one more pass. Threads share the sorting of a
+// large cloud, and give the same order as one thread does.
 #pragma once
 
 #include <algorithm>
@@ -12,8 +12,8 @@
 #include "../neighbours/lanes.h"
 #include "../neighbours/scratch.h"
 
-// For what is not in an inner loop: copies of it would only lengthen the first call's build.
-#define OUTLINED __attribute__((noinline))
+// For code outside the inner loops. Inlining it would only lengthen the build.
+#define NOINLINE __attribute__((noinline))
 
 namespace sampling {
 
@@ -22,7 +22,7 @@ class Curve {
     // x, y, z, and the bits of the point's index plus kNormal: as a float, an index alone would be subnormal.
     using Item = float __attribute__((vector_size(16)));
 
-    // A run of the points, and the cells that it covers: a power of two of them, from `first_cell` on.
+    // A range of the points, and the cells that it covers: a power of two of them, from `first_cell` on.
     struct Part {
         int begin, end;
         size_t first_cell;
@@ -34,7 +34,7 @@ class Curve {
     // Holds the finite points, sorted finely enough for leaves of `leaf_size`.
     Curve(const float* points, int length, int leaf_size, int threads) : items_(scratch<Item>(length + 1)) {
         if (length > leaf_size) {
-            threads = std::clamp(length / kPointsAThread, 1, threads);
+            threads = std::clamp(length / kPointsPerThread, 1, threads);
             whole_ = add_cells(0, length);
             whole_.end = sort<3>(points, whole_, length / 256 + 1, threads);
             if (threads > 1) refine_full_cells(leaf_size);
@@ -68,7 +68,7 @@ class Curve {
     static lanes::Ints indices(lanes::Floats column) { return lanes::Ints(column) - kNormal; }
 
     // Cuts a part of two or more points in two, neither empty. Returns the second.
-    OUTLINED Part halve(Part& part) {
+    NOINLINE Part halve(Part& part) {
         narrow(part);
         if (part.cells == 1) {
             if (part.first_cell < refined_.size()) {
@@ -92,7 +92,7 @@ class Curve {
 
   private:
     using Steps = int __attribute__((vector_size(16)));
-    static constexpr int kNormal = 1 << 23, kMostBits = 12, kPointsAThread = 32768;
+    static constexpr int kNormal = 1 << 23, kMostBits = 12, kPointsPerThread = 32768;
     static constexpr float kFar = __builtin_inff();
 
     // Drops empty halves.
@@ -117,7 +117,7 @@ class Curve {
         int stride[3];
         int flips[kMostBits];  // which bit of a cell's number each bit of its place on the curve is
 
-        OUTLINED Grid(Item low, Item high, int bits) {
+        NOINLINE Grid(Item low, Item high, int bits) {
             const Item sides = high * 0.5f - low * 0.5f;  // halved, or they could overflow
             Item left = sides;
             int axes[kMostBits];
@@ -149,9 +149,10 @@ class Curve {
         return {begin, end, starts_.size() - cells, cells};
     }
 
-    // Writes each point's cell to `codes`, and counts the cells' members. A point that is not finite gets `cells`.
+    // Writes each point's cell to `codes`, and counts the cells' members. A point that is not finite gets
+    // `cells`.
     template <int Width>
-    OUTLINED static void find_cells(const float* from, int64_t count, const Grid grid, int cells, int* codes,
+    NOINLINE static void find_cells(const float* from, int64_t count, const Grid grid, int cells, int* codes,
                                     int* members) {
         for (int64_t i = 0; i < count; ++i) {
             const clouds::Point p = {from[Width * i], from[Width * i + 1], from[Width * i + 2]};
@@ -166,8 +167,8 @@ class Curve {
         for (int i = begin; i < end; ++i) items[next[codes[i]]++] = load<Width>(from, i);
     }
 
-    // Copies points into `part`, in the order of their cells. Those that are not finite go last; returns where
-    // they begin. The bounds are taken from one point in `stride`.
+    // Copies points into `part`, in the order of their cells. Those that are not finite go last; returns
+    // where they begin. The bounds are taken from one point in `stride`.
     template <int Width>
     int sort(const float* from, Part part, int stride, int threads) {
         const int64_t count = part.size();
@@ -197,9 +198,9 @@ class Curve {
         return finite_end;
     }
 
-    // Turns each thread's count of each cell into where those points go, and notes where the cells start, in the
-    // order of the curve. Returns the end of the last.
-    OUTLINED int place_cells(const Grid& grid, Part part, std::vector<int>& counters) {
+    // Turns each thread's count of each cell into where those points go, and notes where the cells start, in
+    // the order of the curve. Returns the end of the last.
+    NOINLINE int place_cells(const Grid& grid, Part part, std::vector<int>& counters) {
         int* curve = &starts_[part.first_cell];  // first the cell at each place, then where it starts
         for (int bit = 0; 1 << bit < part.cells; ++bit) {
             for (int i = 0; i < 1 << bit; ++i) curve[(1 << bit) + i] = curve[i] | grid.flips[bit];
@@ -214,19 +215,19 @@ class Curve {
         return place(part.cells);
     }
 
-    OUTLINED void sort_again(Part part, std::vector<Item>& spare) {
+    NOINLINE void sort_again(Part part, std::vector<Item>& spare) {
         spare.assign(&items_[part.begin], &items_[part.end]);
         sort<4>(reinterpret_cast<const float*>(spare.data()), part, 1, 1);
     }
 
-    // Does ahead, on all threads, the second sorts that `halve` would do one by one.
-    OUTLINED void refine_full_cells(int leaf_size) {
+    // Sorts every overfull cell again, on all threads. Otherwise `halve` does that, one cell at a time.
+    NOINLINE void refine_full_cells(int leaf_size) {
         refined_.resize(whole_.cells);
         for (int cell = 0; cell < whole_.cells; ++cell) {
             const int begin = starts_[cell], end = cell + 1 < whole_.cells ? starts_[cell + 1] : whole_.end;
             if (end - begin > leaf_size) refined_[cell] = add_cells(begin, end);
         }
-        ow::parallel_for(0, whole_.end, kPointsAThread, [&](int64_t low, int64_t high) {
+        ow::parallel_for(0, whole_.end, kPointsPerThread, [&](int64_t low, int64_t high) {
             std::vector<Item> spare;
             for (const Part& part : refined_) {
                 if (part.size() && low <= part.begin && part.begin < high) sort_again(part, spare);

@@ -34,13 +34,13 @@ struct Job {
           filler(no_sample(cloud, rules)),
           ceiling(ceiling) {}
 
-    // The first sample, if it is finite. If not, the search itself finds where to start.
+    // The starting point. If it is not finite, sampling starts at the first point that is.
     __device__ __forceinline__ Point first_point() const {
         return length ? clouds::load_point(points, start) : Point{kInfinity, 0, 0};
     }
 
-    // The point in a place of the result. The clamp is for results that overlap because their counts are
-    // wrong.
+    // The point at a place of the result. The clamp guards against results that overlap because of wrong
+    // counts.
     __device__ __forceinline__ Point sample(int place) const {
         return clouds::load_point(points, min(max(idx[place] - first_index, 0), length - 1));
     }

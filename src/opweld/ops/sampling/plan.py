@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 _POINT_BYTES = 16
-_ONE_WARP = 512  # points in a cloud, up to which one warp is the quickest
+_ONE_WARP = 512  # one warp is fastest for a cloud of up to this many points
 
 
 class Fitted(NamedTuple):
-    team_from: int = 1280  # points in a cloud, from which several blocks repay their talk
+    team_from: int = 1280  # from this many points on, a cloud is shared by several blocks
     points_a_block: int = 128
     few_samples: int = 128
 
@@ -18,7 +18,7 @@ USUAL = Fitted()
 
 
 class Shape(NamedTuple):
-    """The template arguments of the kernel ``sample``, but for the last."""
+    """The template arguments of the kernel ``sample``, except the last."""
 
     threads: int
     slots: int
@@ -37,8 +37,8 @@ CROWDED_SERIAL = Shape(128, 64, 64, 0, _ONE_WARP)
 SHORT_ALONE = Shape(256, 64, 64, 0)
 ALONE = Shape(512, 64, 64, 0)
 LONG_ALONE = Shape(1024, 128, 128, 0)
-# Teams, each with the size from which it is the best. A block tests its nominees against the whole team's,
-# so the more blocks, the fewer nominees each.
+# Shapes for teams, each with the number of blocks from which it is the best. A block tests its nominees against the
+# whole team's, so larger teams have fewer nominees per block.
 TEAMS = (
     (2, Shape(512, 512, 64, 32)),
     (12, Shape(512, 512, 32, 16)),
@@ -48,13 +48,11 @@ TEAMS = (
 
 
 class SamplingLaunch(NamedTuple):
-    """A launch."""
-
     kernel: tuple[str | int, ...]  # its name and template arguments
     geometry: tuple[int, int, int]  # blocks, threads, and bytes of shared memory
     capacity: int | None = None  # points that a block can keep in shared memory
     spilled: int = 0  # points of global scratch, for blocks that have more
-    board: int = 0  # 64-bit words, through which the blocks of a cooperative launch talk
+    board: int = 0  # 64-bit words, through which the blocks of a cooperative launch communicate
     tables: int = 0  # for `sample_wide`: float4s of global scratch, for candidates too long for shared memory
 
 
@@ -98,10 +96,10 @@ def plan_wide(
     )
 
 
-def _shape_alone(typical: int, clouds_a_multiprocessor: float) -> Shape:
+def _shape_alone(typical: int, clouds_per_multiprocessor: float) -> Shape:
     if typical <= _ONE_WARP:
-        return CROWDED_SERIAL if clouds_a_multiprocessor > 2 else MOSTLY_SERIAL
-    if typical <= 1024 and clouds_a_multiprocessor > 1:
+        return CROWDED_SERIAL if clouds_per_multiprocessor > 2 else MOSTLY_SERIAL
+    if typical <= 1024 and clouds_per_multiprocessor > 1:
         return SHORT_ALONE
     return ALONE if typical < 8192 else LONG_ALONE
 
@@ -111,7 +109,7 @@ def plan_rounds(
 ) -> SamplingLaunch:
     """For clouds of at most ``size`` points each, and ``rows`` in all."""
     typical = -(-rows // clouds)
-    # Past 32 blocks the talk grows faster than the work shrinks, unless there is much work.
+    # Past 32 blocks communication costs more than it saves, unless the cloud is large.
     useful = 32 if typical < 24_000 else 64 if typical < 200_000 else 128
     team = min(multiprocessors // clouds, typical // fitted.points_a_block, useful)
     if typical >= fitted.team_from and team > 1:
@@ -120,7 +118,7 @@ def plan_rounds(
     else:
         shape, team = _shape_alone(typical, clouds / multiprocessors), 1
     blocks, share = clouds * team, -(-typical // team)
-    most = share if typical == size else size  # that any block can have
+    most = share if typical == size else size  # points in any one block
     capacity = min(most, 4 * share, (max_shared - shape.workspace) // _POINT_BYTES)
     return SamplingLaunch(
         ("sample", *shape, with_nearest),

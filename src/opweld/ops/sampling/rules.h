@@ -1,4 +1,4 @@
-// What decides a sample, on every device: who wins a tie, and who may be picked at all.
+// The rules that all devices share: which point wins a tie, and which points may be picked.
 #pragma once
 
 #include "../clouds.h"
@@ -16,8 +16,8 @@ constexpr int kRepeat = 1;      // once only duplicates are left, repeat the fir
 constexpr int kGlobal = 2;      // indices count from the start of the batch
 constexpr int kSkipOrigin = 4;  // points near the origin are never picked, unless they come first
 
-// Points from the one that wins a tie to the one that loses it: by bit-reversed `index % lanes`, then by
-// index. A rank is a place in that order. Some ranks, fewer than half, name an index past the cloud's end.
+// The order in which points win ties: by bit-reversed `index % lanes`, then by index. A rank is a place in
+// that order. Fewer than half of the ranks belong to indices past the end of the cloud.
 struct TieOrder {
     int bits, depth;
 
@@ -58,10 +58,10 @@ CLOUDS_INLINE bool may_pick(Point p, int rules) {
            !(rules & kSkipOrigin && clouds::squared_length(p.x, p.y, p.z) < kOriginReach);
 }
 
-// The caller's own value for a point, with NaN and -0 made to order as integers.
+// A starting distance given by the caller, with NaN and -0 replaced so that its bits order as integers.
 CLOUDS_INLINE float given_distance(float nearest) { return nearest == nearest ? nearest + 0.0f : kInfinity; }
 
-// A point's distance before any sample; `nearest` is the caller's own value for it, or the ceiling.
+// A point's distance before any sample. `nearest` is the distance given by the caller, or the ceiling.
 CLOUDS_INLINE float first_distance(Point p, float nearest, int rules) {
     return may_pick(p, rules) ? given_distance(nearest) : kNever;
 }

@@ -1,5 +1,5 @@
-// Exact farthest point sampling on the CPU: one sample at a time through `Tree`. Each cloud of a batch has one
-// thread; a single cloud has them all.
+// Exact farthest point sampling on the CPU: one sample at a time through `Tree`. Each cloud of a batch has
+// one thread; a single cloud has them all.
 
 #include <stdexcept>
 #include <string>
@@ -8,7 +8,7 @@
 
 namespace sampling {
 
-// Returns how many samples there were, and may change what is to fill the places after them.
+// Returns the number of samples. It may change `filler`, the index that fills the rest of the result.
 template <bool Wide>
 int sample_cloud(const Cloud& cloud, float* nearest, int start, int32_t* idx, int samples, int lanes,
                  int rules, int first_index, int threads, int& filler) {
@@ -37,7 +37,8 @@ int sample_cloud(const Cloud& cloud, float* nearest, int start, int32_t* idx, in
 
 }  // namespace sampling
 
-// The arguments are those of the kernel `sample`, and `dims`. An error begins with this function's name.
+// The arguments are those of the kernel `sample`, and `dims`. The runtime puts the name of this function in
+// front of an error.
 template <bool Wide>
 void farthest_point_sample(const float* points, const int64_t* offsets, const int32_t* counts, int size,
                            int clouds, int32_t* idx, const int64_t* places, const int32_t* quotas, int m,
@@ -60,9 +61,9 @@ void farthest_point_sample(const float* points, const int64_t* offsets, const in
             const Cloud cloud = {points + dims * span.begin, span.length, dims, own_nearest, ceiling};
             int32_t* own = idx + result.begin;
             int filler = no_sample(span, rules);
-            const int done =
-                sample_cloud<Wide>(cloud, own_nearest, starts && span.length ? starts[which] : 0, own,
-                                   result.length, lanes, rules, rules & kGlobal ? span.begin : 0, threads, filler);
+            const int done = sample_cloud<Wide>(cloud, own_nearest, starts && span.length ? starts[which] : 0,
+                                                own, result.length, lanes, rules,
+                                                rules & kGlobal ? span.begin : 0, threads, filler);
             std::fill(own + done, own + result.length, filler);
         }
     });

@@ -42,7 +42,7 @@ class Rules:
         return self.repeat | self.global_indices << 1 | self.skip_origin << 2
 
 
-# The originals narrow their blocks to fit a small cloud, which leaves the order of ties as it is.
+# The original kernels use smaller blocks for small clouds, but that does not change the order of ties.
 LOWEST_INDEX = Rules()
 OPENPCDET_BATCH = Rules(lanes=1024, repeat=True, ceiling=1e10)
 OPENPCDET_STACK = Rules(lanes=1024, repeat=True, global_indices=True, ceiling=1e10)
@@ -83,7 +83,7 @@ def sample_into(
         raise ValueError(
             f"farthest_point_sample: a cloud, or a whole ragged batch, may have {_LONGEST} points; got {size}"
         )
-    if clouds.values.dtype == torch.float64:  # only before the move can the points near the origin be told
+    if clouds.values.dtype == torch.float64:  # the conversion moves the origin, so it applies that rule itself
         (clouds,) = in_float32(clouds, hidden=_ORIGIN_REACH if rules.skip_origin else 0)
         rules = replace(rules, skip_origin=False)
     clouds = in_three_dimensions(clouds)

@@ -1,6 +1,6 @@
-// A small cloud, one sample at a time: quicker than rounds when there are few points or few samples. The
-// cloud stays in registers, so in one warp a sample costs two reductions and no barrier; in several, four
-// and one. Thread t holds ranks t, t + threads, ...
+// Samples a small cloud one point at a time, which is faster than rounds for few points or few samples. The
+// cloud stays in registers: thread t holds ranks t, t + threads, and so on. With one warp, a sample costs two
+// warp reductions and no barrier; with several, four reductions and one barrier.
 #pragma once
 
 #include "exchange.h"
@@ -18,7 +18,7 @@ __device__ __forceinline__ int append_duplicates(const Job& job, float4* by_rank
 #pragma unroll 1
     for (int first = 0; first < job.length && done < job.samples; first += 32) {
         const int index = __float_as_int(by_rank[first + lane].w);
-        const unsigned left = __ballot_sync(kWarp, index >= 0);
+        const unsigned left = __ballot_sync(kAll, index >= 0);
         const int place = done + __popc(left & ((1u << lane) - 1));
         if (index >= 0 && place < job.samples) job.idx[place] = job.first_index + index;
         done += __popc(left);

@@ -5,14 +5,15 @@
 
 namespace sampling {
 
-constexpr int kPointsABlock = 128;  // with fewer, more blocks only add talk
+constexpr int kPointsPerBlock = 128;  // with fewer, more blocks only add communication
 
 struct Team {
     int cloud, first_block, size, member;
 };
 
-// Shares the grid out among ragged clouds by their lengths, which only the device knows. A block that is not
-// needed gets a cloud of -1. Every block runs the same sums, so teams are whole whatever the bounds hold.
+// Divides the grid among the clouds in proportion to their lengths, which for a ragged batch only the device
+// knows. A block that is not needed gets cloud -1. Every block does the same calculation, so all agree on the
+// teams even if the bounds are invalid.
 __device__ __forceinline__ Team find_team(const int64_t* offsets, const int32_t* counts, int size, int clouds,
                                           int largest, int* wanted) {
     if (clouds == 1 || (!offsets && !counts)) {
@@ -23,7 +24,7 @@ __device__ __forceinline__ Team find_team(const int64_t* offsets, const int32_t*
     for (int cloud = threadIdx.x; cloud < clouds; cloud += blockDim.x) {
         const int length = cloud_span(offsets, counts, size, cloud).length;
         const int share = 1 + int(float(length) / size * (gridDim.x - clouds));
-        wanted[cloud] = min(min(share, largest), 1 + length / kPointsABlock);
+        wanted[cloud] = min(min(share, largest), 1 + length / kPointsPerBlock);
     }
     __syncthreads();
     Team team = {-1, 0, 0, 0};

@@ -1,13 +1,14 @@
-// The CPU's picture of one cloud: a tree of bounding boxes, eight children a node so that one vector tests
-// them all. Each child knows its farthest point, and a sample visits only those it is near enough to lower.
+// The CPU's index of one cloud: a tree of bounding boxes, with eight children per node so that one vector
+// tests them all. Each child stores its farthest point, and a new sample visits only the children that are
+// near enough for a distance to fall.
 //
-// A cloud that outgrows the cache is lowered lazily. A leaf whose distance is under a horizon cannot hold the
-// next sample, so it only notes the samples that it is owed, and its distance becomes a bound. When no leaf
-// is left above the horizon, that sinks a little, and the leaves it uncovers are fetched together and paid at
-// once.
+// A cloud that outgrows the cache is updated lazily. A leaf whose largest distance is below a threshold
+// cannot hold the next sample, so it only queues the new samples, and its distance becomes an upper bound.
+// When no leaf is left above the threshold, the threshold is lowered a little. The leaves that are then above
+// it are prefetched, and their queues are applied.
 //
-// `Wide` points have more than three coordinates. The boxes hold the first three, whose distance is no more
-// than the whole. They give no upper bound, so such a cloud is never lowered lazily.
+// `Wide` points have more than three coordinates. The boxes cover the first three, which bounds a distance
+// from below but not from above. So such a cloud is never updated lazily.
 #pragma once
 
 #include <numeric>
@@ -48,7 +49,8 @@ struct Cloud {
 template <bool Wide>
 class Tree {
   public:
-    // Never picks the point `skip`. Few samples do not repay building a tree, and get one long leaf.
+    // Never picks the point `skip`. For few samples a tree is not worth building, and all points go in one
+    // leaf.
     Tree(const Cloud& cloud, int samples, TieOrder order, int rules, int skip, int threads)
         : cloud(cloud), order(order), rules(rules), skip(skip), threads(threads) {
         const int length = cloud.length;
@@ -61,15 +63,15 @@ class Tree {
         if (Wide) rest.reserve(octets.capacity() * (cloud.dims - 3));
         add_node(curve, curve.whole());
         if (lazy) {
-            horizon = __builtin_bit_cast(int, kInfinity);
-            debts.reset(new Debts[nodes.size() * kWidth]);
+            threshold = __builtin_bit_cast(int, kInfinity);
+            queues.reset(new Queue[nodes.size() * kWidth]);
         }
     }
 
     Best best() {
         Best best = best_of(nodes[0]);
-        for (; !Wide && best.distance < horizon && horizon > 0; best = best_of(nodes[0])) {
-            const int uncovered = sink_to(lanes::max(best.distance, step) - step);
+        for (; !Wide && best.distance < threshold && threshold > 0; best = best_of(nodes[0])) {
+            const int uncovered = set_threshold(lanes::max(best.distance, step) - step);
             step = uncovered > kInCache ? step - step / 4 : lanes::min(step + step / 4 + 1, kHalving);
         }
         return best;
@@ -85,7 +87,7 @@ class Tree {
             else
                 lower<false>(0, everywhere(sample), visited);
             last_visited = visited;
-        } else if (horizon > 0) {
+        } else if (threshold > 0) {
             applied.push_back(sample);
             lower<true>(0, everywhere(sample), visited);
         } else {
@@ -93,7 +95,7 @@ class Tree {
         }
     }
 
-    // The best point, which is then ruled out if `retire`; `best` knows after the next `apply`.
+    // Returns the point of this rank. With `retire` it cannot be picked again, as of the next `apply`.
     Point take(int rank, bool retire) {
         taken = rank;
         const Node* node = &nodes[0];
@@ -109,7 +111,7 @@ class Tree {
     }
 
     void save_distances(float* to) {
-        if (!Wide && horizon > 0) sink_to(0);
+        if (!Wide && threshold > 0) set_threshold(0);
         for (const Octet& octet : octets) {
             for (int i = 0; i < kWidth; ++i) {
                 if (octet.distance[i] >= 0) to[order.index(octet.rank[i])] = Floats(octet.distance)[i];
@@ -121,12 +123,13 @@ class Tree {
     static constexpr int kFewPoints = 400, kLazyFrom = 50000;
     static constexpr int kStepsWorthThreads = 24576;  // for one sample: octets, times coordinates past three
     static constexpr int kLeaf = 112, kLazyLeaf = 384;  // the most points
-    static constexpr int kInCache = 256;                // how many leaves to aim for above the horizon
-    static constexpr int kHalving = 1 << 23;            // off the bits of a float
-    static constexpr int kMostOwed = 16;
+    static constexpr int kInCache = 256;                // the number of leaves to aim for above the threshold
+    static constexpr int kHalving = 1 << 23;            // subtracting it from the bits of a float halves that
+    static constexpr int kMostQueued = 16;
     static constexpr int kNoRank = 0x7fffffff;
 
-    // Distances are kept as their bits: as integers they order the same way, and compare sooner.
+    // Eight points make an octet. Distances are kept as their bits, which order the same way and compare
+    // faster.
     struct Coordinates {
         Floats x, y, z;
     };
@@ -139,11 +142,11 @@ class Tree {
         Coordinates low, high;
         Ints distance;  // of each child's best point
         Ints rank;
-        Ints first, count;     // a leaf's octets; or a node, and 0
-        uint8_t owed[kWidth];  // how many samples a leaf has yet to apply
+        Ints first, count;       // a leaf's octets; or a node, and 0
+        uint8_t queued[kWidth];  // the length of a leaf's queue
     };
-    struct alignas(64) Debts {
-        int sample[kMostOwed];  // in `applied`
+    struct alignas(64) Queue {
+        int sample[kMostQueued];  // in `applied`
     };
 
     const Cloud cloud;
@@ -155,14 +158,16 @@ class Tree {
     const float* sample_rest = nullptr;
     int64_t last_visited = 0;  // octets
     std::vector<Node> nodes;
-    int horizon = 0, step = kHalving / 8;  // in the bits of a distance; at 0 nothing is owed
+    int threshold = 0, step = kHalving / 8;  // in the bits of a distance; at 0 nothing is queued
     std::vector<Point> applied;
-    std::unique_ptr<Debts[]> debts;   // by child, which is `kWidth * node + lane`
-    std::vector<int> due, due_nodes;  // children to mend: leaves, and nodes, each after those inside it
+    std::unique_ptr<Queue[]> queues;  // by child, which is `kWidth * node + lane`
+    std::vector<int> due, due_nodes;  // children to update: leaves; and nodes, each after its own children
 
-    // Fewer samples than this cost less than building the tree. A pass over a larger cloud comes from a slower
-    // cache.
-    static int few_samples(int length) { return Wide ? 48 : length < 1 << 15 ? 20 : length < 1 << 18 ? 12 : 6; }
+    // Fewer samples than this cost less than building the tree. A pass over a larger cloud comes from a
+    // slower cache.
+    static int few_samples(int length) {
+        return Wide ? 48 : length < 1 << 15 ? 20 : length < 1 << 18 ? 12 : 6;
+    }
 
     static Coordinates everywhere(Point p) { return {Floats{} + p.x, Floats{} + p.y, Floats{} + p.z}; }
 
@@ -241,7 +246,8 @@ class Tree {
                                           gap(node.low.z, node.high.z, sample.z)));
     }
 
-    // The children to visit. Among duplicates no distance falls, but the path to the point just taken changes.
+    // The children to visit. Among duplicates no distance falls, but the path to the point just taken
+    // changes.
     Ints affected(const Node& node, const Coordinates& sample) const {
         return (to_boxes(node, sample) < node.distance) | (node.rank == taken);
     }
@@ -254,8 +260,9 @@ class Tree {
                              : lower<Lazily>(node.first[i], sample, visited);
     }
 
-    // Each child of the root stays with one thread, and so in its cache. Returns how many octets were visited.
-    OUTLINED int64_t lower_on_threads(const Coordinates& sample) {
+    // Each child of the root stays with one thread, and so in its cache. Returns how many octets were
+    // visited.
+    NOINLINE int64_t lower_on_threads(const Coordinates& sample) {
         Node& root = nodes[0];
         const Ints near = affected(root, sample);
         Best bests[kWidth];
@@ -279,13 +286,13 @@ class Tree {
         Node& node = nodes[n];
         Ints distance = node.distance, rank = node.rank, near = affected(node, sample);
         if (Lazily) {
-            const Ints later = near & (distance < horizon) & (node.count > 0);
+            const Ints later = near & (distance < threshold) & (node.count > 0);
             near &= ~later;
             distance = later ? lanes::min(distance, to_far_corners(node, sample)) : distance;
             for (unsigned left = lanes::signs(later); left; left &= left - 1) {
                 const int i = __builtin_ctz(left);
-                debts[kWidth * n + i].sample[node.owed[i]++] = applied.size() - 1;
-                if (node.owed[i] == kMostOwed) set(distance, rank, i, pay(n, i));
+                queues[kWidth * n + i].sample[node.queued[i]++] = applied.size() - 1;
+                if (node.queued[i] == kMostQueued) set(distance, rank, i, flush(n, i));
             }
         }
         for (unsigned left = lanes::signs(near); left; left &= left - 1) {
@@ -303,15 +310,15 @@ class Tree {
         rank = here ? best.rank : rank;
     }
 
-    // Applies the samples that a leaf is owed.
-    OUTLINED Best pay(int n, int lane) {
+    // Applies the samples in a leaf's queue.
+    NOINLINE Best flush(int n, int lane) {
         Node& node = nodes[n];
         Octet* leaf = &octets[node.first[lane]];
         const int count = node.count[lane];
-        Point near[kMostOwed];
-        const int size = node.owed[lane];
-        for (int i = 0; i < size; ++i) near[i] = applied[debts[kWidth * n + lane].sample[i]];
-        node.owed[lane] = 0;
+        Point near[kMostQueued];
+        const int size = node.queued[lane];
+        for (int i = 0; i < size; ++i) near[i] = applied[queues[kWidth * n + lane].sample[i]];
+        node.queued[lane] = 0;
         Ints farthest = Ints{} - 1;
         for (int o = 0; o < count; ++o) {
             const Coordinates at = leaf[o].at;
@@ -325,39 +332,39 @@ class Tree {
         return best_of(leaf, count, farthest);
     }
 
-    // Lists what must be mended above the horizon, and returns how many leaves are there.
-    OUTLINED int list_due(int n) {
+    // Lists the children above the threshold that need updating, and returns the number of leaves above it.
+    NOINLINE int list_due(int n) {
         const Node& node = nodes[n];
         int leaves = 0;
-        for (unsigned left = lanes::signs(node.distance >= horizon); left; left &= left - 1) {
+        for (unsigned left = lanes::signs(node.distance >= threshold); left; left &= left - 1) {
             const int i = __builtin_ctz(left);
             leaves += node.count[i] ? 1 : list_due(node.first[i]);
             if (!node.count[i]) due_nodes.push_back(kWidth * n + i);
-            if (node.owed[i]) due.push_back(kWidth * n + i);
+            if (node.queued[i]) due.push_back(kWidth * n + i);
         }
         return leaves;
     }
 
-    // Inlined, or g++ takes it for a function without effect and drops the call.
+    // It must be inlined: g++ would see a function with no effect, and drop the call.
     __attribute__((always_inline)) void prefetch(unsigned child) const {
         const Node& node = nodes[child / kWidth];
         const int count = node.count[child % kWidth];
-        __builtin_prefetch(&debts[child]);
+        __builtin_prefetch(&queues[child]);
         const char* leaf = reinterpret_cast<const char*>(&octets[node.first[child % kWidth]]);
         for (size_t byte = 0; byte < count * sizeof(Octet); byte += 64) __builtin_prefetch(leaf + byte);
     }
 
-    // Returns how many leaves were above the new horizon.
-    OUTLINED int sink_to(int level) {
+    // Returns how many leaves were above the new threshold.
+    NOINLINE int set_threshold(int level) {
         constexpr size_t kAhead = 2;
-        horizon = level;
+        threshold = level;
         due.clear(), due_nodes.clear();
         const int leaves = list_due(0);
         for (size_t i = 0; i < due.size(); ++i) {
             if (i + kAhead < due.size()) prefetch(due[i + kAhead]);
             const int n = due[i] / kWidth, lane = due[i] % kWidth;
             Node& node = nodes[n];
-            set(node.distance, node.rank, lane, pay(n, lane));
+            set(node.distance, node.rank, lane, flush(n, lane));
         }
         for (const int child : due_nodes) {
             Node& node = nodes[child / kWidth];
@@ -366,7 +373,7 @@ class Tree {
         return leaves;
     }
 
-    OUTLINED int add_node(Curve& curve, Curve::Part whole) {
+    NOINLINE int add_node(Curve& curve, Curve::Part whole) {
         Curve::Part parts[kWidth] = {whole};
         int count = whole.size() > 0;
         while (count < kWidth) {
@@ -403,7 +410,7 @@ class Tree {
         return self;
     }
 
-    // The last octet is filled up with copies of the last point that can never be picked.
+    // The last octet is padded with copies of the last point, which are marked as never to be picked.
     Best add_leaf(const Curve& curve, Curve::Part part, Coordinates& low, Coordinates& high) {
         const int first = octets.size(), count = (part.size() + kWidth - 1) / kWidth;
         for (int begin = part.begin; begin < part.end; begin += kWidth) {

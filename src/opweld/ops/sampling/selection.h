@@ -1,17 +1,18 @@
-// Which of the highest keys are samples already: decided by one block alone, or by a team together.
+// Decides which of the highest keys are certain to be samples. There is a selector for a single block, and
+// one for a team.
 //
-// A judge is `open`ed once the block has its shortlist, which gives the top distance in the whole cloud. It
-// can then be asked for the `top` key and how many `contenders` there are, and `close` accepts the samples.
-// At the end the team may `meet` once, after which each block sees all of the result.
+// In each round, `open` makes the shortlist and returns the largest distance in the whole cloud. After that,
+// `top` gives the highest key and `contenders` the number of keys that might be accepted. `close` accepts the
+// samples. After the last round, `sync` may be called once to make the whole result visible to every block.
 #pragma once
 
 #include "block.h"
 
 namespace sampling {
 
-// The whole shortlist contends. A warp holds it all and tests one entry at a time against it.
+// For a single block. Each warp holds the whole shortlist, and tests some of the entries against it.
 template <typename Block>
-struct Alone {
+struct BlockSelector {
     static constexpr int kInLane = Block::kInLane, kWarps = Block::kWarps, kCountingLanes = 4, kAtOnce = 3;
     Block& block;
     Key keys[kInLane];
@@ -55,33 +56,34 @@ struct Alone {
 #pragma unroll
                 for (int i = 0; i < kInLane; ++i)
                     blocks |= (keys[i] > key) & (clouds::squared_distance(p, held[i]) < distance_of(keys[i]));
-                free |= !__ballot_sync(kWarp, blocks) & (e == block.entry());
+                free |= !__ballot_sync(kAll, blocks) & (e == block.entry());
             }
         }
         if (free && block.entry() <= last && own_key >= least && block.pickable(own_key))
             block.accept(point_of(own), own_key, __float_as_int(own.w));
     }
 
-    __device__ __forceinline__ void meet() const { __syncthreads(); }
+    __device__ __forceinline__ void sync() const { __syncthreads(); }
 };
 
-// Each block posts its best NOMINEES to a board in global memory, tests them against everyone's, and posts
-// which are blocked. The last nominee is a fence: what is hidden below it could be anywhere, so it blocks
-// every lower key. One copy of the board is enough: nobody posts nominees before it has all verdicts, nor a
-// verdict before it has all nominees.
+// For a team. Each block writes its NOMINEES highest keys to a board in global memory, tests them against
+// those of all blocks, and writes a verdict that says which of them are blocked. The last nominee is a
+// cutoff: the block's unreported points could be anywhere, so it blocks every lower key. One copy of the
+// board is enough, because no block writes its nominees before it has read all verdicts, nor its verdict
+// before it has read all nominees.
 template <typename Block, int NOMINEES>
-struct Together {
+struct TeamSelector {
     static constexpr int kThreads = Block::kThreads, kHeld = (Block::kSlots + kThreads - 1) / kThreads;
     static constexpr int kCountingLanes = NOMINEES == 32 ? 8 : 32;
-    static constexpr int kBoardWords = 3 * NOMINEES + 4;  // a block's; its verdict has a sector to itself
+    static constexpr int kBoardWords = 3 * NOMINEES + 4;  // per block; the verdict has its own sector
     static constexpr unsigned kParity = 1u << 31;
 
     struct alignas(16) Shared {
-        float4 nominee[NOMINEES];  // best first; `w` is the seat
+        float4 nominee[NOMINEES];  // best first; `w` is the local index
         Key nominee_key[NOMINEES];
         Key warp_top[Block::kWarps];
         unsigned blocked;
-        int top, fence;
+        int top, cutoff;
     };
 
     Block& block;
@@ -102,20 +104,20 @@ struct Together {
     }
 
     __device__ __forceinline__ void nominate() {
-        // A list that leaves room ends in the level that it goes down to.
+        // If the shortlist has fewer than NOMINEES entries, its threshold is the cutoff.
         const int entry = block.entry();
         const bool real = entry < block.listed;
         Key key = real                    ? block.shared.listed_key[entry]
-                  : entry == block.listed ? Key(block.level) << 32 | kFence
+                  : entry == block.listed ? Key(block.level) << 32 | kCutoff
                                           : 0;
         const float4 p = real ? block.shared.listed_point[entry] : make_float4(0, 0, 0, 0);
         const int counted = block.place_of_entry(), place = real ? counted : entry;
         if (place >= NOMINEES) return;
-        if (place == NOMINEES - 1) key |= kFence;
+        if (place == NOMINEES - 1) key |= kCutoff;
         uint64_t* to = board_of(block.member) + place;
-        post(to, word(key >> 32, __float_as_uint(p.x)));
-        post(to + NOMINEES, word(key, __float_as_uint(p.y)));
-        post(to + 2 * NOMINEES, word(0, __float_as_uint(p.z)));
+        store_relaxed(to, word(key >> 32, __float_as_uint(p.x)));
+        store_relaxed(to + NOMINEES, word(key, __float_as_uint(p.y)));
+        store_relaxed(to + 2 * NOMINEES, word(0, __float_as_uint(p.z)));
         shared.nominee[place] = p, shared.nominee_key[place] = key;
     }
 
@@ -132,7 +134,8 @@ struct Together {
 #pragma unroll
                 for (int w = 0; w < 3; ++w) {
                     if (stale[h])
-                        words[h][w] = look(board_of(owner(h)) + w * NOMINEES + threadIdx.x % NOMINEES);
+                        words[h][w] =
+                            load_relaxed(board_of(owner(h)) + w * NOMINEES + threadIdx.x % NOMINEES);
                 }
             }
             any = false;
@@ -150,8 +153,8 @@ struct Together {
         }
     }
 
-    // A bit for each of the block's nominees that one of the first N held blocks; the best has the highest
-    // bit.
+    // A bit for each of the block's nominees that is blocked by one of this thread's first N `held` points.
+    // The best nominee has the highest bit.
     template <int N>
     __device__ __forceinline__ unsigned blocked_by_held() const {
         unsigned near[N] = {}, blocked = 0;
@@ -172,14 +175,14 @@ struct Together {
                 not_lower += shared.nominee_key[not_lower + step - 1] >= keys[h] ? step : 0;
             const unsigned lower =
                 shared.nominee_key[NOMINEES - 1] >= keys[h] ? 0 : ~0u >> (32 - NOMINEES + not_lower);
-            blocked |= keys[h] & kFence ? lower : lower & near[h];
+            blocked |= keys[h] & kCutoff ? lower : lower & near[h];
         }
         return blocked;
     }
 
     __device__ __forceinline__ int open(int own_top, int round) {
         parity = round & 1 ? 0 : kParity;
-        if (threadIdx.x == 0) shared.blocked = shared.top = shared.fence = 0;
+        if (threadIdx.x == 0) shared.blocked = shared.top = shared.cutoff = 0;
         block.shortlist(own_top);
         nominate();
         block.prepare_chains();
@@ -199,7 +202,7 @@ struct Together {
             for (int h = 0; h < kHeld; ++h) keys[h] = 0;
         }
         __syncthreads();
-        if (threadIdx.x == 0) post(board_of(block.member) + 3 * NOMINEES, word(0, shared.blocked));
+        if (threadIdx.x == 0) store_relaxed(board_of(block.member) + 3 * NOMINEES, word(0, shared.blocked));
         return shared.top;
     }
 
@@ -213,31 +216,31 @@ struct Together {
         return warp_max(shared.warp_top[block.lane % Block::kWarps]);
     }
 
-    // At least the nominees that are not below any fence.
+    // An upper bound on the number of nominees that are not below any cutoff.
     __device__ __forceinline__ int contenders() const {
-        int fence = 0, count = 0;
+        int cutoff = 0, count = 0;
 #pragma unroll
-        for (int h = 0; h < kHeld; ++h) fence = max(fence, keys[h] & kFence ? bits_of(keys[h]) : 0);
-        fence = warp_max(fence);
-        if (block.lane == 0) atomicMax(&shared.fence, fence);
+        for (int h = 0; h < kHeld; ++h) cutoff = max(cutoff, keys[h] & kCutoff ? bits_of(keys[h]) : 0);
+        cutoff = warp_max(cutoff);
+        if (block.lane == 0) atomicMax(&shared.cutoff, cutoff);
         __syncthreads();
 #pragma unroll
-        for (int h = 0; h < kHeld; ++h) count += __syncthreads_count(bits_of(keys[h]) >= shared.fence);
+        for (int h = 0; h < kHeld; ++h) count += __syncthreads_count(bits_of(keys[h]) >= shared.cutoff);
         return count;
     }
 
     __device__ __forceinline__ void close(Key least) {
-        // Every verdict is waited for, wanted or not: that is what frees the board.
+        // Wait for every verdict, even one that is not needed: only then may the board be overwritten.
         uint64_t verdict[kHeld];
         bool stale[kHeld], any;
 #pragma unroll
         for (int h = 0; h < kHeld; ++h) verdict[h] = ~0u, stale[h] = owner(h) < block.size;
-        const int place = threadIdx.x % NOMINEES, seat = __float_as_int(shared.nominee[place].w);
+        const int place = threadIdx.x % NOMINEES, local = __float_as_int(shared.nominee[place].w);
         do {
             let_others_run();
 #pragma unroll
             for (int h = 0; h < kHeld; ++h) {
-                if (stale[h]) verdict[h] = look(board_of(owner(h)) + 3 * NOMINEES);
+                if (stale[h]) verdict[h] = load_relaxed(board_of(owner(h)) + 3 * NOMINEES);
             }
             any = false;
 #pragma unroll
@@ -248,18 +251,18 @@ struct Together {
         for (int h = 0; h < kHeld; ++h) {
             const bool blocked = unsigned(verdict[h]) >> (NOMINEES - 1 - place) & 1;
             if (!blocked && keys[h] >= least && block.pickable(keys[h]))
-                block.accept(held[h], keys[h], owner(h) == block.member ? seat : -1);
+                block.accept(held[h], keys[h], owner(h) == block.member ? local : -1);
         }
     }
 
     // The word after the first block's verdict counts arrivals.
-    __device__ __forceinline__ void meet() const {
+    __device__ __forceinline__ void sync() const {
         __syncthreads();
         if (threadIdx.x == 0) {
             uint64_t* arrived = board + 3 * NOMINEES + 1;
             __threadfence();
             atomicAdd(reinterpret_cast<unsigned long long*>(arrived), 1ull);
-            while (look(arrived) < block.size) let_others_run();
+            while (load_relaxed(arrived) < block.size) let_others_run();
             __threadfence();
         }
         __syncthreads();

@@ -1,18 +1,13 @@
-// Compares a field with its level on the CPU, a vector at a time.
+// Turns vector comparisons into bit masks, on the CPU.
 #pragma once
 
 #include "../vectors.h"
 
 template <typename T>
-struct Wide {
-    using Vector = typename simd::Lanes<T>::Vector;
-    static constexpr int kLanes = 32 / sizeof(T);
-
-    static OW_INLINE Vector load(const T* from) {
-        Vector v;
-        __builtin_memcpy(&v, from, sizeof v);
-        return v;
-    }
+struct Bitmasks : simd::Vectors<T> {
+    using simd::Vectors<T>::kLanes;
+    using simd::Vectors<T>::load;
+    using Vector = typename simd::Vectors<T>::Vector;
 
     // A bit for each true lane of a comparison.
     template <typename Mask>
@@ -29,6 +24,7 @@ struct Wide {
 #endif
     }
 
+    // A bit for each of 64 values that is at least `level`.
     static OW_INLINE uint64_t inside(const T* at, T level) {
         uint64_t set = 0;
         for (int i = 0; i < 64; i += kLanes) set |= bits(load(at + i) >= level) << i;
