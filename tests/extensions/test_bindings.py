@@ -89,7 +89,22 @@ def test_pythons_own_types(bound):
         bound.twice_over(lambda n: n // 0, 1)
 
 
+def test_args_and_kwargs(bound):
+    assert bound.collect(first=2) == (2, (), {})
+    assert bound.collect(2, 3, "x", scale=5, other=None) == (10, (3, "x"), {"other": None})
+    assert bound.forward(lambda *args, **kwargs: (args, kwargs), (1, 2), 3, a=4) == ((0, (1, 2), 3), {"a": 4})
+    assert bound.options_only(1, a=2, b=3) == 2
+    for call, message in [
+        (lambda: bound.collect(scale=2), "'first' is missing"),
+        (lambda: bound.collect(1, first=1), "'first' twice"),
+        (lambda: bound.options_only(1, {}), "got 2"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            call()
+
+
 def test_arrays(bound):
+    assert bound.imaginary_part([1 + 2j]) == 2
     x = np.arange(6.0).reshape(2, 3)
     assert bound.row_sums(x.T).tolist() == x.sum(0).tolist()
     assert bound.row_sums([[1, 2]]).dtype == np.float32

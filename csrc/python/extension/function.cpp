@@ -63,7 +63,8 @@ class Invocation {
         for (int convert = overloads.functions.size() == 1; convert < 2; ++convert) {
             for (const Function* function : overloads.functions) {
                 PyObject* arguments[max_arguments];
-                std::string reason = arrange(*function, arguments);
+                Extras extras;
+                std::string reason = arrange(*function, arguments, extras);
                 if (reason.empty()) {
                     int misfit = 0;
                     if (Object* result = function->call(*function, reinterpret_cast<Object**>(arguments),
@@ -87,22 +88,44 @@ class Invocation {
     const Py_ssize_t positional, all;
 
   private:
+    // Owns the values of py::args and py::kwargs.
+    struct Extras {
+        Ref args, kwargs;
+    };
+
     static std::string label(const Function& function, int index) {
         const char* own = function.parameters[index].name;
         return own ? join("'", own, "'") : join(index + 1);
     }
 
-    // Returns why the arguments do not suit the parameters, if they do not.
-    std::string arrange(const Function& function, PyObject** arguments) const {
+    // Puts the arguments in the order of the parameters. Returns the reason if they do not match, else "".
+    std::string arrange(const Function& function, PyObject** arguments, Extras& extras) const {
         const Parameter *first = function.parameters, *last = first + function.count;
         const auto miscounted = [&] { return join("expected ", function.count, " arguments, got ", all); };
-        if (all > function.count || function.count > max_arguments) return miscounted();
-        std::fill(std::copy_n(given, positional, arguments), arguments + function.count, nullptr);
+        const Parameter* starred = std::find_if(first, last, [](auto& p) { return p.type[0] == '*'; });
+        const bool has_args = starred != last && starred->type[1] != '*';
+        const bool has_kwargs = starred != last && last[-1].type[0] == '*' && last[-1].type[1] == '*';
+        const Py_ssize_t by_position = std::min(positional, starred - first);
+        if ((by_position < positional && !has_args) || function.count > max_arguments) return miscounted();
+        std::fill(std::copy_n(given, by_position, arguments), arguments + function.count, nullptr);
+        if (has_args) {
+            extras.args = tuple_of(given + by_position, positional - by_position);
+            arguments[starred - first] = extras.args.get();
+        }
+        if (has_kwargs) {
+            extras.kwargs = Ref::take(PyDict_New());
+            arguments[function.count - 1] = extras.kwargs.get();
+        }
         for (Py_ssize_t i = positional; i < all; ++i) {
             const std::string key = to_string(PyTuple_GetItem(keywords_, i - positional));
             const auto named = std::find_if(first, last, [&](auto& p) { return p.name && key == p.name; });
-            if (named == last) return join("it has no parameter named '", key, "'");
-            if (std::exchange(arguments[named - first], given[i])) return join("got '", key, "' twice");
+            if (named != last) {
+                if (std::exchange(arguments[named - first], given[i])) return join("got '", key, "' twice");
+            } else if (!has_kwargs) {
+                return join("it has no parameter named '", key, "'");
+            } else if (PyDict_SetItemString(extras.kwargs.get(), key.c_str(), given[i])) {
+                throw PythonError();
+            }
         }
         for (int i = positional; i < function.count; ++i)
             if (!arguments[i] && !(arguments[i] = python(first[i].fallback)))
@@ -186,9 +209,7 @@ class Callable {
     PyObject* call_checked(const Overloads& overloads, const Invocation& invocation, int device) {
         if (checked_call.library == overloads.library && checked_call.thread == std::this_thread::get_id())
             return call_within(overloads, invocation);
-        const Ref arguments = Ref::take(PyTuple_New(invocation.all));
-        for (Py_ssize_t i = 0; i < invocation.all; ++i)
-            PyTuple_SetItem(arguments.get(), i, Py_NewRef(invocation.given[i]));
+        const Ref arguments = tuple_of(invocation.given, invocation.all);
         const Ref mirrors = Ref::take(PyObject_CallMethod(owner_.get(), "mirrors", "sOi", name_.c_str(),
                                                           arguments.get(), int(device >= 0)));
         struct Close {

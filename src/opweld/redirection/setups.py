@@ -13,7 +13,8 @@ import torch
 from opweld.frontends.extension.sources import is_cuda
 from opweld.packaging import unused
 from opweld.packaging.command import BuildExtension, TorchExtension
-from opweld.packaging.warning import past_pip, warn
+from opweld.packaging.warning import CHANNEL, past_pip, warn
+from opweld.redirection import termination
 from opweld.redirection.settings import Settings
 
 _BUILDING = {"build", "build_ext", "bdist_wheel", "editable_wheel", "install"}
@@ -27,6 +28,8 @@ def prepare(distribution: Any) -> None:
         os.environ.setdefault("PIP_NO_BUILD_ISOLATION", "false")  # pip reads this one backwards
     if _BUILDING.isdisjoint(distribution.commands):
         return
+    if CHANNEL in os.environ:
+        termination.exit_with_parent()
     extensions = _adopt(distribution)
     _forbid_download(distribution)
     with past_pip():

@@ -11,15 +11,28 @@ import torch
 from opweld.redirection.patches import Patches
 
 STAND_IN = Path(__file__).with_name("toolkit")
-_ON_THE_CPU = "13.0"
+_CPU_CUDA_VERSION = "13.0"
 """The CUDA_VERSION of builds for the CPU, which projects compare with torch's."""
+
+
+class _CudaBuildVersion(torch.torch_version.TorchVersion):
+    """torch's version, for which `"cu" in version` is true and `"cpu" in version` is false.
+
+    The text stays the real one, because projects write it into their requirements.
+    """
+
+    def __contains__(self, part: object) -> bool:
+        public = self.partition("+")[0]
+        return str(part) in f"{public}+cu{_CPU_CUDA_VERSION.replace('.', '')}"
 
 
 def apply(patches: Patches) -> None:
     if torch.version.hip:
         return
-    version = torch.version.cuda or _ON_THE_CPU
+    version = torch.version.cuda or _CPU_CUDA_VERSION
     patches.show(torch.version, {"cuda": version})
+    if not torch.version.cuda:
+        patches.show(torch, {"__version__": _CudaBuildVersion(torch.__version__)})
     patches.set_variable("OPWELD_TOOLKIT_VERSION", version)
     if not (found := shutil.which("nvcc")):
         homes = (os.environ.get("CUDA_HOME", ""), "/usr/local/cuda", str(STAND_IN))

@@ -91,6 +91,15 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
         return f(f(std::get<0>(x)));
     });
     m.def("gcd", [](int a, int b) { return py::module_::import("math").attr("gcd")(a, b); });
+    m.def(
+        "collect",
+        [](int first, py::args rest, int scale, const py::kwargs& options) {
+            return py::make_tuple(first * scale, rest, options);
+        },
+        py::arg("first"), py::arg("scale") = 1);
+    m.def("forward", [](py::function f, py::args rest, py::kwargs options) { return f(0, *rest, **options); });
+    m.def("options_only", [](int, py::kwargs options) { return options.size(); });
+    m.def("imaginary_part", [](py::array_t<std::complex<float>> z) { return z.at(0).imag(); });
     m.def_submodule("inner").def("unique",
                                  [](std::vector<int> all) { return std::set<int>(all.begin(), all.end()); });
     m.attr("version") = py::int_(3);

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 _PROTOCOLS: dict[str, Any] = {"function": Callable, "sequence": Sequence, "iterable": Iterable, "None": type(None)}
+_PROTOCOLS |= {"*args": tuple, "**kwargs": dict}
 
 
 class Owner:
@@ -65,11 +66,22 @@ def _entries_of(given: object, kind: str) -> list[Any] | None:
     return list(given) if isinstance(given, set | frozenset) else None
 
 
+class _Starred(tuple[Any, ...]):
+    """`*items` among the arguments of a call from C++."""
+
+
+def _call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """The keyword "**" holds a mapping of further keywords."""
+    expanded = (item for each in arguments for item in (each if isinstance(each, _Starred) else [each]))
+    more = keywords.pop("**", {})
+    return function(*expanded, **keywords, **more)
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{same.__name__: same for same in (getattr, hasattr, isinstance, len, repr, setattr)},
     "as_kind": _as_kind,
     "bytes_at": ctypes.string_at,
-    "call": lambda function, /, *arguments, **keywords: function(*arguments, **keywords),
+    "call": _call,
     "contains": operator.contains,
     "describe_array": _describe_array,
     "entries_of": _entries_of,
@@ -81,5 +93,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "make_kind": lambda kind, /, *arguments, **keywords: getattr(builtins, kind)(*arguments, **keywords),
     "owner": Owner,
     "setitem": operator.setitem,
+    "starred": _Starred,
     "type_name": lambda given: type(given).__name__,
 }

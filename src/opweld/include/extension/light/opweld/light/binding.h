@@ -56,6 +56,8 @@ template <typename Callable, bool ReleasesGil, typename Result, size_t... Index,
 struct Bound<Callable, ReleasesGil, Result, std::index_sequence<Index...>, P...> : Function {
     using Type = Result(P...);
     struct Slots : Numbered<Index, P>... {};
+    // The number of parameters other than py::args and py::kwargs.
+    static constexpr size_t nameable = ((Slot<std::decay_t<P>>::name[0] != '*') + ... + 0);
 
     explicit Bound(Callable callable) : Function{"", "", sizeof...(P), own, run}, callable(callable) {}
 

@@ -112,6 +112,16 @@ struct dict : object {
     Pairs begin() const { return {attr("items")().begin()}; }
 };
 
+// As a parameter, each collects the arguments that no other parameter takes.
+struct args : tuple {
+    using tuple::tuple;
+    static constexpr const char* kind = "*args";
+};
+struct kwargs : dict {
+    using dict::dict;
+    static constexpr const char* kind = "**kwargs";
+};
+
 #define OW_PROTOCOL(Name)                            \
     struct Name : object {                           \
         static constexpr const char* kind = #Name;   \

@@ -10,6 +10,7 @@ struct arg;
 template <bool IsAttribute>
 struct Accessor;
 struct Iterator;
+struct Starred;
 using ssize_t = ptrdiff_t;
 using std::size_t;
 
@@ -66,6 +67,7 @@ class handle {
     }
     template <typename... T>
     object operator()(const T&... arguments) const;
+    Starred operator*() const;
     Iterator begin() const;
     Iterator end() const;
 
@@ -210,15 +212,30 @@ Accessor<false> handle::operator[](const Key& key) const {
 inline Iterator handle::begin() const { return {ask<handle>("items_of"), 0}; }
 inline Iterator handle::end() const { return {}; }
 
+// `*items` and `**keywords` among the arguments of a call.
+struct DoubleStarred {
+    handle keywords;
+};
+struct Starred {
+    handle items;
+    DoubleStarred operator*() const { return {items}; }
+};
+inline Starred handle::operator*() const { return {*this}; }
+
 template <typename T>
 ow::extension::Value passed(const T& value) {
     if constexpr (std::is_same_v<T, arg>)
         return {handle(ow::extension::Owned(ow::extension::host->keep(value.fallback))), value.name};
+    else if constexpr (std::is_same_v<T, Starred>)
+        return {value.items.template ask<handle>("starred")};
+    else if constexpr (std::is_same_v<T, DoubleStarred>)
+        return {value.keywords, "**"};
     else
         return {value};
 }
 template <typename... T>
 object handle::operator()(const T&... arguments) const {
+    static_assert((std::is_same_v<T, DoubleStarred> + ... + 0) <= 1, "a call of a pybind11::object takes one ** here");
     return ow::extension::invoke("call", {*this, passed(arguments)...});
 }
 

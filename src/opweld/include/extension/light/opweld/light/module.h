@@ -72,7 +72,7 @@ class Scope : public object {
         auto* bound =
             ow::extension::bound<(std::is_same_v<Extra, call_guard<gil_scoped_release>> || ...)>(callable);
         constexpr size_t names = (std::is_same_v<Extra, arg> + ... + 0);
-        static_assert(!names || names + IsMethod + 1 == std::extent_v<decltype(bound->own)>,
+        static_assert(!names || names + IsMethod == std::remove_pointer_t<decltype(bound)>::nameable,
                       "name every parameter, or none");
         Notes notes{*bound, bound->own + IsMethod, bound->refers};
         (notes.take(extra), ...);
@@ -87,7 +87,10 @@ class Scope : public object {
         bool keeps_arguments = false;
 
         void take(const char* doc) { function.doc = doc; }
-        void take(const arg& named) { next->name = named.name, next->fallback = named.fallback, ++next; }
+        void take(const arg& named) {
+            if (next->type[0] == '*') ++next;  // py::args has no py::arg
+            next->name = named.name, next->fallback = named.fallback, ++next;
+        }
         void take(return_value_policy policy) { refers = policy >= return_value_policy::reference; }
         void take(call_guard<gil_scoped_release>) {}
         void take(const Remark&) {}

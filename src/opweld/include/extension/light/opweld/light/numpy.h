@@ -1,13 +1,20 @@
 // Stands in for pybind11/numpy.h.
 #pragma once
 
+#include <complex>
+
 #include "opweld/light/builtins.h"
 
 namespace pybind11 {
 
 template <typename T>
 struct format_descriptor {
+    static constexpr bool is_complex =
+        std::is_same_v<T, std::complex<float>> || std::is_same_v<T, std::complex<double>>;
+    static_assert(is_complex || (std::is_arithmetic_v<T> && sizeof(T) <= 8),
+                  "opweld's pybind11::array_t holds only numbers");
     static constexpr char code = std::is_same_v<T, bool> ? '?'
+                                 : is_complex ? "FD"[sizeof(T) == 16]
                                  : std::is_floating_point_v<T>
                                      ? "fd"[sizeof(T) == 8]
                                      : "bhiqBHIQ"[__builtin_ctz(sizeof(T)) + 4 * std::is_unsigned_v<T>];
