@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 import opweld as ow
-from opweld.frontends.extension import schemas, shipped
+from opweld.frontends.extension import schemas, torch_headers
 from opweld.frontends.extension.build import NeedsTorchHeaders, build
 from opweld.frontends.extension.sources import Extension
 from opweld.frontends.extension.targets import LIGHT, Cpu, Gpu
@@ -209,8 +209,8 @@ def test_the_kernels_build_for_a_gpu(needs_nvcc):
 @pytest.mark.long
 @pytest.mark.parametrize("suffix", [".cpp", ".cu"])
 def test_every_header_can_be_included(tmp_path, suffix):
-    names = {str(path.relative_to(folder)) for folder in shipped.FOLDERS for path in folder.rglob("*.*h")}
-    wanted = [name for name in names if re.fullmatch(shipped.HEADER, name) and (suffix == ".cu" or name.endswith(".h"))]
+    names = {str(path.relative_to(folder)) for folder in torch_headers.FOLDERS for path in folder.rglob("*.*h")}
+    wanted = [name for name in names if re.fullmatch(torch_headers.HEADER, name) and (suffix == ".cu" or name.endswith(".h"))]
     wanted = [name for name in wanted if not re.match(r"ATen/ops/(?!sum)", name)]  # those are all alike
     assert len(wanted) > 1000
     (source := tmp_path / f"all{suffix}").write_text(
@@ -233,6 +233,6 @@ def test_the_standard_headers_are_those_that_torch_brings():
         command = [*host.find().command, "-std=c++20", "-M", "-x", "c++", *(f"-I{each}" for each in folders), header]
         return set(re.findall(r"/c\+\+/[\w.]+/(\w+)\s", subprocess.check_output(command, text=True)))
 
-    real = reached(shipped.find("torch/all.h"), *shipped.FOLDERS)
+    real = reached(torch_headers.find("torch/all.h"), *torch_headers.FOLDERS)
     assert "vector" in real
     assert real - reached(LIGHT / "opweld/light/standard.h") == set()

@@ -18,7 +18,7 @@ def load(**keywords):
 
 
 def added(function, *more):
-    """By the first call, which tries guises, and by the second, which does not."""
+    """By the first call, which runs the device trials, and by the second, which does not."""
     x = torch.arange(3.0)
     first = function(x, *more) - torch.arange(3.0)
     assert torch.equal(function(x, *more), torch.arange(3.0) + 2 * first)

@@ -8,14 +8,14 @@
 #include "cpu/check/arena.h"
 #include "cuda/driver.h"
 #include "nvcc/library.h"
-#include "python/extension/guise.h"
+#include "python/extension/device_trials.h"
 #include "python/kernels.h"
 #include "python/launch.h"
 
 namespace ow::extension {
 namespace {
 
-// As frontends/extension/module.py numbers them.
+// The numbers match frontends/extension/module.py.
 enum class Flavour { cpu, checked, gpu, usual, profiled };
 
 // Under ow.profile() a call goes to Python, which makes it twice: see frontends/extension/profiling.py.
@@ -30,7 +30,7 @@ thread_local const Host* loading;
 struct Overloads {
     const cpu::Library* library = nullptr;
     std::vector<const Function*> functions;
-    bool has_guises = false;
+    bool asks_device = false;  // the library calls Host::reported_device
 };
 
 template <typename T>
@@ -66,13 +66,13 @@ class Invocation {
                 Extras extras;
                 std::string reason = arrange(*function, arguments, extras);
                 if (reason.empty()) {
-                    int misfit = 0;
+                    int mismatch = 0;
                     if (Object* result = function->call(*function, reinterpret_cast<Object**>(arguments),
-                                                        convert, &misfit))
+                                                        convert, &mismatch))
                         return python(result);
                     if (PyErr_Occurred()) throw PythonError();
-                    reason = join("expected ", function->parameters[misfit].type, " for argument ",
-                                  label(*function, misfit), ", got ", type_name(arguments[misfit]));
+                    reason = join("expected ", function->parameters[mismatch].type, " for argument ",
+                                  label(*function, mismatch), ", got ", type_name(arguments[mismatch]));
                 }
                 if (convert) reasons += (reasons.empty() ? "" : "; or ") + reason;
             }
@@ -80,7 +80,7 @@ class Invocation {
         fail(ow::Fault::type, name, ": ", reasons);
     }
 
-    // Their names in a tuple, or None.
+    // The names of the keyword arguments in a tuple, or None.
     PyObject* keywords() const { return keywords_ ? keywords_ : Py_None; }
 
     const std::string& name;
@@ -139,7 +139,7 @@ class Invocation {
 
 class Callable {
   public:
-    // `owner.find(name, flavour)` gives a library, whether it has guises, and its overloads.
+    // `owner.find(name, flavour)` returns a library, its `asks_device`, and its overloads.
     // `owner.mirrors(...)` gives a Mirrors. With `any_device` it takes meta tensors too.
     Callable(std::string name, std::string doc, Ref owner, bool any_device)
         : name_(std::move(name)), doc_(std::move(doc)), owner_(std::move(owner)), any_device_(any_device) {
@@ -177,8 +177,8 @@ class Callable {
         const auto run = [&] {
             return checked ? call_checked(overloads, invocation, device) : call_in(overloads, invocation);
         };
-        if (device < 0 && overloads.has_guises)
-            return guises_.call(owner_.get(), name_, invocation.given, invocation.all, run);
+        if (device < 0 && overloads.asks_device)
+            return trials_.call(owner_.get(), name_, invocation.given, invocation.all, run);
         if (device < 0 || checked) return run();
         const cuda::OnDevice on(device);
         return run();
@@ -198,7 +198,7 @@ class Callable {
         return result;
     }
 
-    // A checked call has come back through the dispatcher, and goes on with the same copies.
+    // A checked call has re-entered the extension through the dispatcher, and keeps its mirrors.
     static PyObject* call_within(const Overloads& overloads, const Invocation& invocation) {
         const KeepsGil keeps;
         Ref result = Ref::take(run(overloads, invocation));
@@ -259,7 +259,7 @@ class Callable {
     const bool any_device_;
     Overloads overloads_[5];
     std::map<int, Overloads> emulating_;  // under arch=
-    Guises guises_;
+    DeviceTrials trials_;
 };
 
 // connect_extensions(bridge)
@@ -268,12 +268,12 @@ Ref connect_extensions(PyObject* const* args, Py_ssize_t) {
     Dl_info self;
     if (!dladdr(reinterpret_cast<void*>(connect_extensions), &self) ||
         !dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL))
-        fail(ow::Fault::toolchain, "opweld's runtime cannot offer itself to extensions: ", dlerror());
+        fail(ow::Fault::toolchain, "opweld's runtime cannot export its symbols to extensions: ", dlerror());
     connect(args[0]);
     return Ref::share(Py_None);
 }
 
-// load_extension(name, path, flavour, emulates, locate, definitions): the library, and whether it has guises.
+// load_extension(name, path, flavour, emulates, locate, definitions): the library, and its `asks_device`.
 Ref load_extension(PyObject* const* args, Py_ssize_t) {
     const Flavour flavour = Flavour(to_int(args[2]));
     loading = &host_table(flavour == Flavour::checked, to_int(args[3]));
@@ -313,7 +313,7 @@ Ref find_device(PyObject* const* args, Py_ssize_t count) {
 
 cpu::Region* region_at(void* memory) { return cpu::allocations::region(cpu::arena::slot_of(memory)); }
 
-// watch(name, bytes, element_bytes, marks): memory that the checked call in progress follows.
+// watch(name, bytes, element_bytes, marks): allocates memory that checked mode tracks.
 Ref watch(PyObject* const* args, Py_ssize_t) {
     void* memory =
         cpu::allocations::watched(to_int(args[1]), to_int(args[2]), to_string(args[0]).c_str(), true);

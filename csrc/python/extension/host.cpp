@@ -24,11 +24,11 @@ PyObject* bridge;
 PyTypeObject* instance_type;
 uint64_t tracer_keys;
 
-thread_local int open_calls;  // zero on a thread that an extension started, which has no GIL to let go
+thread_local int open_calls;  // zero on a thread that an extension started, which has no GIL to release
 thread_local PyThreadState* released;
 std::atomic<int> releases;
 
-// Most calls come from the thread that Python called, while no extension has let the GIL go.
+// Holds the GIL. It does nothing unless an extension has released the GIL, which is rare.
 class Locked {
   public:
     Locked() : taken_(releases.load(std::memory_order_relaxed)) {
@@ -88,7 +88,7 @@ void put(Object* sequence, size_t index, Object* item) {
 
 // Reading objects, by pybind11's rules.
 
-bool settled(bool failed) {
+bool succeeded(bool failed) {
     if (!failed || !PyErr_Occurred()) return true;
     PyErr_Clear();
     return false;
@@ -100,7 +100,7 @@ bool to_boolean(Object* given, bool convert, bool* value) {
     if (!PyBool_Check(object) && !(convert && (object == Py_None || PyNumber_Check(object)))) return false;
     const int truth = PyObject_IsTrue(object);
     *value = truth;
-    return settled(truth < 0);
+    return succeeded(truth < 0);
 }
 
 bool to_integer(Object* given, bool convert, bool is_unsigned, int64_t* value) {
@@ -108,18 +108,18 @@ bool to_integer(Object* given, bool convert, bool is_unsigned, int64_t* value) {
     PyObject* object = python(given);
     if (PyLong_Check(object)) {
         *value = is_unsigned ? PyLong_AsUnsignedLongLong(object) : PyLong_AsLongLong(object);
-        return settled(*value == -1);
+        return succeeded(*value == -1);
     }
     if (PyFloat_Check(object) || !(convert ? PyNumber_Check(object) : PyIndex_Check(object))) return false;
     const Local whole(convert ? PyNumber_Long(object) : PyNumber_Index(object));
-    return settled(!whole) && to_integer(opaque(whole.get()), false, is_unsigned, value);
+    return succeeded(!whole) && to_integer(opaque(whole.get()), false, is_unsigned, value);
 }
 
 bool to_real(Object* object, bool convert, double* value) {
     const Locked gil;
     if (!convert && !PyFloat_Check(python(object))) return false;
     *value = PyFloat_AsDouble(python(object));
-    return settled(*value == -1);
+    return succeeded(*value == -1);
 }
 
 bool to_constant(Object* object, Constant kind, int* value) {
@@ -133,7 +133,7 @@ const char* to_text(Object* given, size_t* size) {
     PyObject* object = python(given);
     if (PyBytes_Check(object)) return *size = PyBytes_Size(object), PyBytes_AsString(object);
     const char* text = PyUnicode_AsUTF8AndSize(object, reinterpret_cast<Py_ssize_t*>(size));
-    return settled(!text) ? text : nullptr;
+    return succeeded(!text) ? text : nullptr;
 }
 
 bool to_size(Object* given, size_t* size) {
@@ -141,7 +141,7 @@ bool to_size(Object* given, size_t* size) {
     PyObject* object = python(given);
     if (!PySequence_Check(object) || PyUnicode_Check(object) || PyBytes_Check(object)) return false;
     *size = PySequence_Size(object);
-    return settled(*size == size_t(-1));
+    return succeeded(*size == size_t(-1));
 }
 
 // Tensors. The shim's handle is the address of a pointer to a TensorImpl.
@@ -175,8 +175,8 @@ int device_or_meta(void* impl) {
                                                                                            : found;
 }
 
-// Asking Python costs more than a small kernel does, so a plain tensor that nobody is tracing is let through
-// here. One whose storage was freed has its offset for an address.
+// A call into Python costs more than a small kernel, so plain tensors outside tracing skip it. A tensor whose
+// storage was freed has only its offset as its address, and takes the slow path.
 void* data(Object* tensor, void* impl) {
     constexpr uintptr_t widest_element = 16;
     const auto handle = reinterpret_cast<TensorHandle>(&impl);
@@ -194,7 +194,7 @@ void* data(Object* tensor, void* impl) {
     return read(shim::aoti_torch_get_data_ptr, impl);
 }
 
-// A kernel that is handed these, as in an accessor that is not packed, cannot reach them.
+// Marks sizes or strides as host memory, so that checked mode reports a kernel that reads them.
 const int64_t* on_the_host(const int64_t* values, void* impl) {
     if (cpu::Checker* checker = cpu::Checker::active)
         checker->sides().allocated(values, read(shim::aoti_torch_get_dim, impl) * sizeof *values,
@@ -225,7 +225,7 @@ void* mirrored_data(Object* tensor, void* impl) {
 }
 
 template <auto Function, typename Result, typename... P>
-Result going_on(P... arguments) {
+Result noting_use(P... arguments) {
     probe.has_gone_on = true;
     return Function(arguments...);
 }
@@ -340,8 +340,8 @@ void define(Object* module, const Function* function) {
 
 Host make_table(bool checked, bool emulates) {
     Host host{};
-    host.pretends = [] { return false; };
-    if (emulates) host.pretends = checked ? +[] { return !checked_call.on_gpu; } : +[] { return true; };
+    host.emulates_cuda = [] { return false; };
+    if (emulates) host.emulates_cuda = checked ? +[] { return !checked_call.on_gpu; } : +[] { return true; };
     host.keep = [](Object* object) { return Locked(), opaque(Py_NewRef(python(object))); };
     host.drop = [](Object* object) {
         if (!Py_IsInitialized()) return;  // a static tensor goes when the process does
@@ -393,13 +393,13 @@ Host make_table(bool checked, bool emulates) {
                 : allocate;
     host.rank = rank;
     host.is_contiguous = is_contiguous;
-    host.guise = [] { return probe.has_asked = true, probe.has_gone_on = false, probe.guise; };
+    host.reported_device = [] { return probe.has_asked = true, probe.has_gone_on = false, probe.reported; };
     if (emulates) {
-        host.sizes = checked ? going_on<sizes<true>, const int64_t*, void*, int64_t*>
-                             : going_on<sizes<false>, const int64_t*, void*, int64_t*>;
-        host.rank = going_on<rank>;
-        host.dtype = going_on<dtype>;
-        host.is_contiguous = going_on<is_contiguous>;
+        host.sizes = checked ? noting_use<sizes<true>, const int64_t*, void*, int64_t*>
+                             : noting_use<sizes<false>, const int64_t*, void*, int64_t*>;
+        host.rank = noting_use<rank>;
+        host.dtype = noting_use<dtype>;
+        host.is_contiguous = noting_use<is_contiguous>;
         host.data = checked ? observed_data<true> : observed_data<false>;
     }
     return host;

@@ -28,21 +28,21 @@ int device_among(PyObject* const* objects, size_t count);
 // A number for a tensor's dtype and rank, and whether it is empty; -1 for any other object.
 int64_t kind_of_tensor(PyObject* object);
 
-// The guise of this thread's call, and what the call has done in it.
+// The device that CPU tensors report in this thread's call, and how the call has used it.
 struct Probe {
-    Guise guise = Guise::both;
-    PyObject* observer = nullptr;  // an _Attempt of frontends/extension/guises.py, while guises are tried
+    ReportedDevice reported = ReportedDevice::both;
+    PyObject* observer = nullptr;  // an _Attempt of frontends/extension/device_trials.py, during a trial
     bool has_asked = false;
-    bool has_gone_on = false;  // it has used a tensor since it last asked
+    bool has_gone_on = false;  // it has used a tensor since its last query of a device
 };
 inline thread_local Probe probe;
 
-class Wearing {
+class ProbeScope {
   public:
-    explicit Wearing(Guise guise, PyObject* observer = nullptr)
-        : outer_(std::exchange(probe, {guise, observer})) {}
-    Wearing(const Wearing&) = delete;
-    ~Wearing() { probe = outer_; }
+    explicit ProbeScope(ReportedDevice reported, PyObject* observer = nullptr)
+        : outer_(std::exchange(probe, {reported, observer})) {}
+    ProbeScope(const ProbeScope&) = delete;
+    ~ProbeScope() { probe = outer_; }
 
   private:
     const Probe outer_;
@@ -57,7 +57,7 @@ struct CheckedCall {
 };
 inline CheckedCall checked_call;
 
-// Spans a call into an extension, which may let the GIL go and then be stopped by a jump.
+// Spans a call into an extension, and retakes the GIL even if a fault ends the call with longjmp.
 class KeepsGil {
   public:
     KeepsGil();

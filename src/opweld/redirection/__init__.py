@@ -1,1 +1,1 @@
-"""Other people's projects with no edit: `opweld run`, `opweld pip install` and `ow.redirect()`."""
+"""Builds and runs existing projects unchanged: `opweld run`, `opweld pip install` and `ow.redirect()`."""

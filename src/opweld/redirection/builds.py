@@ -1,4 +1,4 @@
-"""Sends what `torch.utils.cpp_extension` is asked to build to opweld."""
+"""Patches `torch.utils.cpp_extension` and setuptools so that opweld builds the extensions."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import torch
 import opweld
 from opweld.redirection import toolkits
 from opweld.redirection.cpu.cuda_module import CAPABILITY
-from opweld.redirection.patches import Imported, Patches, caller_beyond, is_insider
+from opweld.redirection.patches import LazyValue, Patches, caller_outside, is_internal
 
 _MODULE = "torch.utils.cpp_extension"
 
@@ -25,28 +25,28 @@ def apply(patches: Patches) -> None:
 
 
 def _patch_torch(patches: Patches, module: Any) -> None:
-    # torch's `load` ends in `_jit_compile`, so this reaches a `load` that was imported earlier too.
+    # torch's `load` calls `_jit_compile`, so patching that also covers a `load` that was imported earlier.
     for name, ours in (
         ("_jit_compile", _load),
         ("load_inline", _load_inline),
         ("_import_module_from_library", _import_built),
     ):
-        patches.wrap(module, name, _for_outsiders(ours))
-    shown: dict[str, object] = {
+        patches.wrap(module, name, _for_projects(ours))
+    overrides: dict[str, object] = {
         "include_paths": _without_toolkit(module.include_paths),
         "library_paths": _without_toolkit(module.library_paths),
     }
     if not torch.version.hip and not (torch.version.cuda and toolkits.has_nvcc(module.CUDA_HOME)):
-        home = str(toolkits.STAND_IN)
-        shown |= {"CUDA_HOME": home, "_find_cuda_home": lambda: home}
-        shown["_join_cuda_home"] = lambda *parts: os.path.join(home, *parts)
+        home = str(toolkits.STUB)
+        overrides |= {"CUDA_HOME": home, "_find_cuda_home": lambda: home}
+        overrides["_join_cuda_home"] = lambda *parts: os.path.join(home, *parts)
     if not torch.cuda.device_count():
-        shown["_get_cuda_arch_flags"] = lambda cflags=None: [
+        overrides["_get_cuda_arch_flags"] = lambda cflags=None: [
             "-gencode=arch=compute_{0}{1},code=sm_{0}{1}".format(*CAPABILITY)
         ]
     for name in ("BuildExtension", "CUDAExtension", "CppExtension"):
-        shown[name] = Imported("opweld.setuptools", name)
-    patches.show(module, shown)
+        overrides[name] = LazyValue("opweld.setuptools", name)
+    patches.override(module, overrides)
 
 
 def _patch_setuptools(patches: Patches, module: Any) -> None:
@@ -59,11 +59,11 @@ def _patch_setuptools(patches: Patches, module: Any) -> None:
     patches.wrap(module.Distribution, "run_commands", run_commands)
 
 
-def _for_outsiders(ours: Callable[..., Any]) -> Callable[..., Any]:
+def _for_projects(ours: Callable[..., Any]) -> Callable[..., Any]:
     def choose(original: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-        if is_insider(caller_beyond(_MODULE)):
+        if is_internal(caller_outside(_MODULE)):
             return original(*args, **keywords)
-        # Projects tell torch's versions apart by the TypeError of a call that does not fit.
+        # Binding raises torch's own TypeError, which some projects use to detect its version.
         arguments = inspect.signature(original).bind(*args, **keywords).arguments
         return ours(original, arguments)
 
@@ -71,6 +71,7 @@ def _for_outsiders(ours: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _record(folder: object, name: str) -> Path:
+    """The file in a build directory that stores the arguments of the build."""
     return Path(str(folder), f"{name}.opweld.json")
 
 
@@ -82,9 +83,9 @@ def _load(_: object, arguments: dict[str, Any]) -> Any:
         for key in ("sources", "extra_include_paths"):
             given = arguments.get(key) or ()
             arguments[key] = [os.path.abspath(path) for path in ([given] if isinstance(given, str) else given)]
-        aside = _record(folder, f"{arguments['name']}.{os.getpid()}")
-        aside.write_text(json.dumps(arguments, default=str))
-        aside.replace(_record(folder, arguments["name"]))
+        temporary = _record(folder, f"{arguments['name']}.{os.getpid()}")
+        temporary.write_text(json.dumps(arguments, default=str))
+        temporary.replace(_record(folder, arguments["name"]))
     return loaded
 
 
@@ -94,7 +95,7 @@ def _load_inline(_: object, arguments: dict[str, Any]) -> Any:
 
 
 def _import_built(original: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    """The library is in opweld's cache, and the build's folder has only the arguments that lead to it."""
+    """The library is in opweld's cache, not in the build directory, so it is loaded with the stored arguments."""
     name, folder, is_python_module = arguments.values()
     if not (record := _record(folder, name)).is_file():
         return original(**arguments)
@@ -102,5 +103,5 @@ def _import_built(original: Callable[..., Any], arguments: dict[str, Any]) -> An
 
 
 def _without_toolkit(paths: Callable[[], list[str]]) -> Callable[..., list[str]]:
-    """opweld gives each compiler its own CUDA headers and libraries."""
+    """Leaves out the CUDA toolkit's paths, because opweld adds the right ones for each compiler."""
     return lambda *_, **__: paths()

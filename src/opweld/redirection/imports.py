@@ -1,4 +1,4 @@
-"""Acts once a module has been imported. It uses nothing of opweld, as `startup/sitecustomize.py` runs it first."""
+"""A post-import hook. `startup/sitecustomize.py` loads this file before opweld, so it must not import opweld."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 
-class Watch:
+class ImportHook:
     """Calls `action` once, when one of the modules has been imported and none of them is still being imported."""
 
     def __init__(self, names: Collection[str], action: Callable[[], object]) -> None:
@@ -23,7 +23,7 @@ class Watch:
             sys.meta_path.insert(0, self)
 
     def end(self) -> None:
-        # A new list, as an import may be going through the old one.
+        # Make a new list: an import may be iterating over the old one.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -51,11 +51,11 @@ class Watch:
 
 
 class _Loader:
-    def __init__(self, loader: object, watch: Watch) -> None:
-        self._loader, self._watch = loader, watch
+    def __init__(self, loader: object, hook: ImportHook) -> None:
+        self._loader, self._hook = loader, hook
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
     def exec_module(self, module: ModuleType) -> None:
-        self._watch.execute(self._loader, module)
+        self._hook.execute(self._loader, module)

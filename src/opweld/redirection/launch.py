@@ -1,4 +1,4 @@
-"""`opweld run`: this process becomes the program, so its arguments, signals and exit status are the program's own."""
+"""`opweld run`: replaces this process with the program, so arguments, signals and the exit status work as usual."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Changes to torch that can be undone, and that torch and opweld need not see."""
+"""Monkey patches that can be undone, and that can be hidden from torch and opweld."""
 
 from __future__ import annotations
 
@@ -11,36 +11,36 @@ from collections.abc import Callable, Mapping
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from opweld.redirection.imports import Watch
+from opweld.redirection.imports import ImportHook
 
-_INSIDERS = frozenset({"torch", "opweld", "functorch", "triton"})
+_INTERNAL_PACKAGES = frozenset({"torch", "opweld", "functorch", "triton"})
 _ABSENT = object()
 
 
-def is_insider(frame: FrameType) -> bool:
-    """Whether the code is told the truth about the machine."""
+def is_internal(frame: FrameType) -> bool:
+    """Whether the frame belongs to torch or opweld, which see the real machine and not the overrides."""
     while (name := frame.f_globals.get("__name__")) is None and frame.f_back:  # an `eval` counts as its caller
         frame = frame.f_back
-    return str(name).partition(".")[0] in _INSIDERS
+    return str(name).partition(".")[0] in _INTERNAL_PACKAGES
 
 
-def caller_beyond(*modules: str) -> FrameType:
-    """The nearest frame that is neither of this package nor of those modules."""
+def caller_outside(*modules: str) -> FrameType:
+    """The nearest frame that belongs neither to this package nor to `modules`."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith((__package__, *modules)):
         frame = frame.f_back
     return frame
 
 
-class Imported(NamedTuple):
-    """For `Patches.show`: a value whose module is imported only if it is wanted."""
+class LazyValue(NamedTuple):
+    """For `Patches.override`: an attribute of a module that is imported on first use."""
 
     module: str
     name: str
 
 
 class Patches(contextlib.ExitStack):
-    """`close` undoes them all. A name that this torch lacks is passed over."""
+    """A set of patches. `close` undoes them all."""
 
     def set(self, owner: object, name: str, value: object) -> None:
         before = vars(owner).get(name, _ABSENT)
@@ -51,7 +51,7 @@ class Patches(contextlib.ExitStack):
             self.callback(setattr, owner, name, before)
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
-        """For every caller. `wrapper` gets the original, and then the arguments."""
+        """Wraps a function for every caller, if it exists. `wrapper` gets the original, then the arguments."""
         if (original := getattr(owner, name, None)) is None:
             return
 
@@ -61,12 +61,12 @@ class Patches(contextlib.ExitStack):
 
         self.set(owner, name, wrapped)
 
-    def show(self, module: ModuleType, values: Mapping[str, object]) -> None:
-        """Code outside torch and opweld finds these in the module, which itself keeps what it has."""
+    def override(self, module: ModuleType, values: Mapping[str, object]) -> None:
+        """Replaces the module's attributes for code outside torch and opweld only."""
         held = vars(module)
-        shown = {name: _shown(name, held.get(name, _ABSENT), value) for name, value in values.items()}
+        overrides = {name: _override(name, held.get(name, _ABSENT), value) for name, value in values.items()}
         before = type(module)
-        module.__class__ = type(before.__name__, (before,), shown)
+        module.__class__ = type(before.__name__, (before,), overrides)
         self.callback(setattr, module, "__class__", before)
 
     def set_variable(self, name: str, value: str) -> None:
@@ -78,17 +78,17 @@ class Patches(contextlib.ExitStack):
             self.callback(os.environ.__setitem__, name, before)
 
     def after_import(self, name: str, action: Callable[[Patches, Any], None]) -> None:
-        """`action` gets the module, now or when something imports it."""
-        self.callback(Watch([name], lambda: action(self, sys.modules[name])).end)
+        """Calls `action` with the module: now if it is imported already, else after its import."""
+        self.callback(ImportHook([name], lambda: action(self, sys.modules[name])).end)
 
 
-def _shown(name: str, truth: object, value: object) -> property:
+def _override(name: str, real: object, value: object) -> property:
     def get(module: ModuleType) -> object:
         nonlocal value
         held = vars(module).get(name, _ABSENT)
-        # What a program has put there itself stays.
-        if (held is truth or truth is _ABSENT) and not is_insider(sys._getframe(1)):
-            if isinstance(value, Imported):
+        # A value that the program has assigned wins over the override.
+        if (held is real or real is _ABSENT) and not is_internal(sys._getframe(1)):
+            if isinstance(value, LazyValue):
                 value = getattr(importlib.import_module(value.module), value.name)
             return value
         if held is _ABSENT:
@@ -97,11 +97,11 @@ def _shown(name: str, truth: object, value: object) -> property:
 
     def put(module: ModuleType, given: object) -> None:
         nonlocal value
-        if truth is _ABSENT:  # the module makes its own on demand
+        if real is _ABSENT:  # the module creates this attribute lazily
             value = given
         elif given is not value:
             vars(module)[name] = given
-        else:  # a program puts back what it had found
-            vars(module)[name] = truth
+        else:  # the program restores the value that it read earlier
+            vars(module)[name] = real
 
     return property(get, put, lambda module: vars(module).__delitem__(name))

@@ -1,4 +1,4 @@
-"""What a redirected Python inherits from the process that started it."""
+"""The settings that a redirected Python process inherits from its parent."""
 
 from __future__ import annotations
 
@@ -22,6 +22,6 @@ class Settings:
         return Settings(tuple(given.get("skip", ())))
 
     def variables(self) -> dict[str, str]:
-        """For the environment of a Python that is to be redirected."""
+        """The environment variables that redirect a child Python process."""
         others = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each and each != _STARTUP]
         return {_VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": os.pathsep.join([_STARTUP, *others])}

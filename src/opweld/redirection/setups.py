@@ -1,4 +1,4 @@
-"""Has opweld build the extensions of a setup.py that was written for torch."""
+"""Adapts a setup.py that was written for torch, so that opweld builds its extensions."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _REPLACED = Path(__file__).with_name("replaced_module.py.in")
 def prepare(distribution: Any) -> None:
     """Called before the distribution runs its commands."""
     if "develop" in distribution.commands:  # it starts pip, whose isolated build would not be redirected
-        os.environ.setdefault("PIP_NO_BUILD_ISOLATION", "false")  # pip reads this one backwards
+        os.environ.setdefault("PIP_NO_BUILD_ISOLATION", "false")  # for pip, "false" turns the isolation off
     if _BUILDING.isdisjoint(distribution.commands):
         return
     if CHANNEL in os.environ:
@@ -38,11 +38,11 @@ def prepare(distribution: Any) -> None:
 
 
 def _adopt(distribution: Any) -> list[TorchExtension]:
-    """Takes in the extensions and the command that were not made with torch's helpers. Returns opweld's extensions."""
-    theirs = Path(torch.__file__).resolve().parent
+    """Converts plain `Extension`s that use torch, and the build command. Returns the extensions for opweld."""
+    torch_folder = Path(torch.__file__).resolve().parent
     command = distribution.get_command_class("build_ext")
     for each in distribution.ext_modules or ():
-        uses_torch = any(Path(folder).resolve().is_relative_to(theirs) for folder in each.include_dirs)
+        uses_torch = any(Path(folder).resolve().is_relative_to(torch_folder) for folder in each.include_dirs)
         has_cuda = issubclass(command, BuildExtension) and any(is_cuda(Path(path)) for path in each.sources)
         if (uses_torch or has_cuda) and not isinstance(each, TorchExtension):
             each.__class__ = type(type(each).__name__, (TorchExtension, type(each)), {})
@@ -54,7 +54,7 @@ def _adopt(distribution: Any) -> list[TorchExtension]:
 
 
 def _forbid_download(distribution: Any) -> None:
-    """Some projects make their wheel by fetching one that was built for a GPU."""
+    """Removes a `bdist_wheel` command that downloads a prebuilt GPU wheel instead of building."""
     code = getattr(getattr(distribution.cmdclass.get("bdist_wheel"), "run", None), "__code__", None)
     if code and not {"urlretrieve", "urlopen"}.isdisjoint(code.co_names):
         del distribution.cmdclass["bdist_wheel"]
@@ -70,10 +70,10 @@ def _skip(extensions: list[TorchExtension], patterns: tuple[str, ...]) -> None:
         if extensions and not any(matches(each, pattern) for each in extensions):
             warn(f"--skip {pattern} names none of {', '.join(each.name for each in extensions)}")
     for each in extensions:
-        stand_in = _aliases.stand_in(each.name, python_layer=False)
+        drop_in = _aliases.stand_in(each.name, python_layer=False)
         if any(matches(each, pattern) for pattern in patterns):
-            each.substitute = _REPLACED.read_text().format(stand_in) if stand_in else _SKIPPED.read_text()
-            outcome = f"{stand_in} takes its place" if stand_in else "it can be imported, and a call is an error"
+            each.substitute = _REPLACED.read_text().format(drop_in) if drop_in else _SKIPPED.read_text()
+            outcome = f"{drop_in} takes its place" if drop_in else "it can be imported, and a call is an error"
             print(f"opweld: skipping {each.name}: {outcome}", file=sys.stderr)
-        elif stand_in:
-            print(f"opweld: `--skip {each.name.rpartition('.')[2]}` would use {stand_in} instead", file=sys.stderr)
+        elif drop_in:
+            print(f"opweld: `--skip {each.name.rpartition('.')[2]}` would use {drop_in} instead", file=sys.stderr)

@@ -16,7 +16,7 @@ from opweld.redirection.settings import Settings
 
 
 class Redirection:
-    """Holds until `undo()`, or to the end of its `with`. torch is as it was once the last one has ended."""
+    """Active until `undo()` or the end of its `with` block. torch is restored when the last one ends."""
 
     _lock = threading.RLock()
     _holders = 0
@@ -55,7 +55,7 @@ class Redirection:
 
 
 def redirect(*, check: bool = False) -> Redirection:
-    """From now on this process, and each Python that it starts, runs as under `opweld run`.
+    """Makes this process, and each Python process that it starts, behave as under `opweld run`.
 
     opweld builds what is given to `torch.utils.cpp_extension`, and on a machine with no GPU, CUDA means the CPU.
     `check` adds checked mode. The result has `undo()`, and is a context manager.
@@ -64,7 +64,7 @@ def redirect(*, check: bool = False) -> Redirection:
 
 
 def inherit() -> None:
-    """For a Python that a redirected process has started."""
+    """Redirects a Python process whose parent is redirected."""
     Redirection(check=False)
 
 
@@ -73,7 +73,7 @@ def _apply(patches: Patches) -> None:
         patches.set_variable(name, value)
     toolkits.apply(patches)
     builds.apply(patches)
-    # Unlike is_available(), this leaves CUDA unstarted: the program may yet fork, or set CUDA_VISIBLE_DEVICES.
+    # Unlike is_available(), this does not initialise CUDA: the program may still fork, or set CUDA_VISIBLE_DEVICES.
     if not torch.cuda.device_count():
         for part in (tensors, cuda_module, precision, distributed, scripting):
             part.apply(patches)

@@ -1,4 +1,4 @@
-"""Answers for code that looks for a CUDA toolkit before it builds, where torch has found none."""
+"""Makes a CUDA toolkit and a CUDA build of torch appear present to code that checks for them."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import torch
 
 from opweld.redirection.patches import Patches
 
-STAND_IN = Path(__file__).with_name("toolkit")
+STUB = Path(__file__).with_name("toolkit")
 _CPU_CUDA_VERSION = "13.0"
-"""The CUDA_VERSION of builds for the CPU, which projects compare with torch's."""
+"""The CUDA version that builds for the CPU report. Projects check that nvcc and torch agree on it."""
 
 
 class _CudaBuildVersion(torch.torch_version.TorchVersion):
@@ -30,12 +30,12 @@ def apply(patches: Patches) -> None:
     if torch.version.hip:
         return
     version = torch.version.cuda or _CPU_CUDA_VERSION
-    patches.show(torch.version, {"cuda": version})
+    patches.override(torch.version, {"cuda": version})
     if not torch.version.cuda:
-        patches.show(torch, {"__version__": _CudaBuildVersion(torch.__version__)})
+        patches.override(torch, {"__version__": _CudaBuildVersion(torch.__version__)})
     patches.set_variable("OPWELD_TOOLKIT_VERSION", version)
     if not (found := shutil.which("nvcc")):
-        homes = (os.environ.get("CUDA_HOME", ""), "/usr/local/cuda", str(STAND_IN))
+        homes = (os.environ.get("CUDA_HOME", ""), "/usr/local/cuda", str(STUB))
         found = str(next(Path(home, "bin", "nvcc") for home in homes if has_nvcc(home)))
         patches.set_variable("PATH", os.pathsep.join([*os.get_exec_path(), os.path.dirname(found)]))
     if not has_nvcc(os.environ.get("CUDA_HOME")):

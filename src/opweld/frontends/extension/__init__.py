@@ -1,1 +1,1 @@
-"""Existing PyTorch extensions, built unchanged on light headers that stand in for torch's."""
+"""Existing PyTorch extensions, built unchanged on light headers that replace torch's."""

@@ -1,4 +1,4 @@
-"""What the light headers ask of torch by name or by number. csrc/python/extension/host.cpp keeps each answer."""
+"""The Python functions and constants that the light headers look up. csrc/python/extension/host.cpp caches them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from opweld.signature.dtypes import NAMES_BY_CODE
 TRACER_KEYS = tracing.TRACER_KEYS
 Instance = classes.Instance
 
-# As opweld/light/host.h numbers them.
+# The numbers match opweld/light/host.h.
 _ELLIPSIS, _DTYPE, _DEVICE, _MEMORY_FORMAT = 1, 3, 4, 5
 _CPU, _CURRENT_CUDA, _META = -1, -2, -4
 _FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
@@ -45,7 +45,7 @@ def code_of(kind: int, given: object) -> int | None:
 
 
 def why_no_address(tensor: torch.Tensor) -> str | None:
-    """Asked by `data_ptr()` of a tensor that is unusual in any way, and while one of TRACER_KEYS is changed."""
+    """Why `data_ptr()` must fail, or None. Called for tensors that are not plain, and while a tracer may be active."""
     if tracer := tracing.tracer():
         return tracer
     obstacle = memory.obstacle(tensor)
@@ -65,7 +65,7 @@ def resolve(name: str) -> Callable[..., Any]:
 
 
 def _aten(name: str, overload: str, *outs: str) -> Callable[..., Any]:
-    """One overload, with the `out` and `requires_grad` of torch's functions. Checked mode goes by its name."""
+    """Wraps one overload so that it takes `out` and `requires_grad`. Checked mode identifies it by `__name__`."""
     op = getattr(getattr(torch.ops.aten, name), overload)
 
     def call(*arguments: Any, out: tuple[Any, ...] = (), requires_grad: bool = False, **keywords: Any) -> Any:
@@ -84,7 +84,7 @@ def _default_generator(device: torch.device) -> torch.Generator:
 
 
 def _philox_state(generator: torch.Generator, count: int) -> tuple[int, int]:
-    """A seed and an offset with `count` unused numbers behind it. A CPU's generator has no offset: it draws a seed."""
+    """Reserves `count` numbers and returns (seed, offset). A CPU generator has no offset, so it draws a new seed."""
     if generator.device.type == "cpu":
         return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu")), 0
     with _advancing:

@@ -1,4 +1,4 @@
-"""An extension's sources to one shared library for one target. Nothing here loads it, or needs a device.
+"""Builds an extension's sources into one shared library for one target. It needs no device and loads nothing.
 
 The library has no symbol of torch or of Python in it, so it runs under any version of either.
 """
@@ -11,9 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from opweld.errors import CompileError, Error
-from opweld.frontends.extension import progress
+from opweld.frontends.extension import progress, retries
+from opweld.frontends.extension.retries import Steps
 from opweld.frontends.extension.sources import Extension, is_cuda
-from opweld.frontends.extension.stand_ins import StandIns, Steps
+from opweld.frontends.extension.stubs import Stubs
 from opweld.frontends.extension.targets import Cpu, Gpu, Target
 from opweld.source import launches
 from opweld.toolchain import cache, engines, host, process, resources
@@ -27,20 +28,20 @@ _PRELUDE = "opweld/light/prelude.h"
 _REGISTERS = r"PYBIND11_MODULE|TORCH_LIBRARY|RegisterOperators|torch::class_"
 
 _in_use: dict[tuple[str, Target], cache.CacheEntry] = {}
-"""Kept from eviction: a library is loaded after `build` returns, and read again for a fault's lines."""
+"""Protected from eviction: a library is loaded after `build` returns, and read again to find an error's source line."""
 
 
 class NeedsTorchHeaders(CompileError):
-    """The light headers lack something that the sources ask of torch."""
+    """The sources use something of torch's that the light headers lack."""
 
     def __init__(self, message: str, cause: str = "") -> None:
         super().__init__(message)
         self.cause = cause
-        """One line: the place, and what the compiler missed."""
+        """One line with the source location and the missing name."""
 
 
 def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
-    """The library, in the cache. Files are built side by side, and only those that have changed."""
+    """Returns the library's path in the cache. Only changed files are compiled, in parallel."""
     _require_module(extension)
     objects = _objects(extension, target, verbose)
     try:
@@ -50,7 +51,7 @@ def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
             has_warps = any(is_cuda(path) and not each.facts["engine"] for path, each in objects.items())
             if not (has_warps and isinstance(target, Cpu)):
                 raise
-            target = replace(target, may_use_warps=False)  # two compilers may spell a symbol differently
+            target = replace(target, may_use_warps=False)  # g++ and clang may mangle a name differently
         entry = _library(extension, target, objects := _objects(extension, target, verbose))
     for path, each in objects.items():
         engines.tell(f"{path.name} of {extension.name}", each.facts["engine"])
@@ -59,14 +60,14 @@ def build(extension: Extension, target: Target, verbose: bool = False) -> Path:
 
 
 def gpu_resources(extension: Extension, arch: str) -> dict[str, resources.Resources]:
-    """What each kernel takes of such a GPU. It builds the CUDA files for one."""
+    """Compiles the CUDA files for `arch`, and returns each kernel's use of registers and memory."""
     objects = (_object(extension, Gpu((arch,)), path, False) for path in extension.sources if is_cuda(path))
     return {symbol: used for entry in objects for symbol, used in resources.read(entry.folder).items()}
 
 
 def _objects(extension: Extension, target: Target, verbose: bool) -> dict[Path, cache.CacheEntry]:
-    # CUDA files come last. The others are quick to show their errors; and nvcc leaves a host stub that exits under
-    # the name of each __device__ function, which the linker must not take.
+    # CUDA files come last, for two reasons. The other files compile quickly, so their errors show early. And for each
+    # __device__ function nvcc emits a host stub that only exits, which the linker must not choose over a real one.
     sources = sorted(extension.sources, key=lambda path: not is_cuda(path))[::-1]
     with process.build_pool(process.jobs(), stops_at_an_error=True) as pool:
         compiled = {path: pool.submit(_object, extension, target, path, verbose) for path in sources}
@@ -101,12 +102,10 @@ def _require_module(extension: Extension) -> None:
 def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> cache.CacheEntry:
     source, steps = extension.texts[path], target.steps(extension, path)
     text = source.marked()
-    texts = [other.text for other in extension.texts.values()]
     prelude = target.prelude(extension, path)
-    if isinstance(target, Cpu) and is_cuda(path) and any("cudaLaunch" in other for other in texts):
-        prelude.append(launches.naming_kernels(texts))
-        plain = (extension.texts[other].text for other in extension.sources if not is_cuda(other))
-        text = launches.note_kernels(text, {name for other in plain for name in launches.erased_names(other)})
+    if isinstance(target, Cpu) and is_cuda(path) and (by_address := extension.launches_by_address):
+        prelude.append(by_address.prelude)
+        text = launches.note_kernels(text, by_address.kernels_in_host_files)
     label = f"{path.name} of {extension.name} for {target}"
     lint = IdleLint(source)
 
@@ -124,16 +123,16 @@ def _object(extension: Extension, target: Target, path: Path, verbose: bool) -> 
     def compile_(folder: Path) -> cache.Built:
         if verbose:
             print(f"opweld: building {label}", flush=True)
-        stand_ins = StandIns(extension, path, folder / "torch")
+        stubs = Stubs(extension, path, folder / "torch")
         try:
-            read, engine = stand_ins.compile(steps, functools.partial(attempt, folder))
+            read, engine = retries.compile_on(stubs, steps, functools.partial(attempt, folder))
         except host.Rejected as error:
             by_nvcc = is_cuda(path) and not isinstance(target, Cpu)
             failure = compile_error(label, "nvcc" if by_nvcc else steps.compiler.name, source, error.log)
-            if isinstance(failure, CompileError) and stand_ins.is_gap(error.log):
+            if isinstance(failure, CompileError) and stubs.is_gap(error.log):
                 failure = NeedsTorchHeaders(str(failure), str(failure).split("\n")[0].replace(" error:", "", 1))
             raise failure from None
-        return cache.Built(stand_ins.inputs(read), {"engine": engine}, warnings=lint.warnings)
+        return cache.Built(stubs.inputs(read), {"engine": engine}, warnings=lint.warnings)
 
     recipe = steps.recipe() | {"unit": [*prelude, text], "include": [str(f) for f in (*steps.include_dirs, INCLUDE)]}
     return cache.cached(label, recipe, compile_)

@@ -1,4 +1,4 @@
-"""The Python side of an extension's classes and enums. Each is known by a key: its C++ type's mangled name."""
+"""The Python side of an extension's classes and enums. Each is identified by its C++ type's mangled name."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ class Instance:
     """The base of every bound class."""
 
     _opweld_upcasts: ClassVar[dict[type, tuple[Callable[[int], int], ...]]]
-    """For the class and each of its bases, the steps from its address to theirs."""
+    """For the class and each base, the chain of casts from the object's address to the base's."""
     _opweld_held: _Held | None = None
     _opweld_device = _NO_DEVICE
-    """Of the tensors that it was made from. A call with no tensor goes there."""
+    """The device of its constructor's tensors. A call with no tensor arguments runs there."""
 
     def __init__(self, *_: Any, **__: Any) -> None:
         raise TypeError(f"{type(self).__qualname__} has no constructor")
@@ -61,7 +61,7 @@ class Member(int):
 
 
 class Types:
-    """Those of one extension, which all its builds share."""
+    """The classes and enums of one extension. All its builds share them."""
 
     def __init__(self) -> None:
         self._own: dict[str, Any] = {}
@@ -87,7 +87,7 @@ class Types:
         return target
 
     def held(self, given: object, key: str) -> tuple[int, int]:
-        """Its address as that type, and its holder; zeros if it is of another type."""
+        """The object's address as the type `key`, and its holder; zeros if it has another type."""
         kind = self._own.get(key) or _of_any_extension.get(key)
         if not isinstance(given, Instance) or kind not in given._opweld_upcasts:
             return 0, 0

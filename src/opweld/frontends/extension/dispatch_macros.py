@@ -1,4 +1,4 @@
-"""The AT_DISPATCH macros, each made from what its name says."""
+"""Generates each AT_DISPATCH macro from its name."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _NAME = (
 
 
 def definitions(words: Iterable[str]) -> str:
-    """For those of the `words` that name one. The cases of each plain family are in light/dispatch.h."""
+    """Defines the macros among `words`. The basic families of cases are in light/dispatch.h."""
     lines = []
     for match in filter(None, (re.fullmatch(_NAME, word) for word in sorted(words))):
         name, only_cases, family, more = match[0], *match.groups()

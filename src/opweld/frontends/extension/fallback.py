@@ -1,4 +1,4 @@
-"""For sources that the light headers cannot take: torch's own build, with the names that torch has removed."""
+"""Builds with torch's own builder when the light headers are not enough, and supplies the names that torch removed."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def compiler_flags(flags: tuple[str, ...], *, for_nvcc: bool = False) -> list[st
 
 
 def include_dirs(folders: Iterable[object]) -> list[str]:
-    """The author's, and that header's. As a flag, a path with "arch" in it would stop torch choosing one."""
+    """Adds that header's folder. It is not passed as -I, because torch takes any flag with "arch" for an architecture."""
     return [*map(str, folders), str(REMOVED)]
 
 

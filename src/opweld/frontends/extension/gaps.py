@@ -1,4 +1,4 @@
-"""Tells a gap in the light headers from a fault of the author's, by what the compiler says and torch declares."""
+"""Decides whether a compile error comes from a gap in the light headers or from a mistake in the source."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Iterable
 
-from opweld.frontends.extension import dispatch_macros, schemas, shipped
+from opweld.frontends.extension import dispatch_macros, schemas, torch_headers
 from opweld.frontends.extension.targets import LIGHT, REMOVED
 
 _ERROR = r"^(?P<file>[^\n]*?)(?::\d+(?::\d+)?|\(\d+\)): (?:fatal |catastrophic )?error[^:]*: (?P<message>.*)"
@@ -25,9 +25,9 @@ _DECLARED = (
 
 
 def is_gap(log: str, headers: Iterable[str], words: set[str], own_texts: Iterable[str]) -> bool:
-    """For a source that includes these `headers` of torch's, and whose code has these `words`."""
+    """`headers` are those of torch's that the source includes, and `words` are the identifiers in its code."""
     errors = list(re.finditer(_ERROR, log, re.MULTILINE))
-    real = "\n".join(map(shipped.text, set[str]().union(*map(shipped.reach, headers))))
+    real = "\n".join(map(torch_headers.text, set[str]().union(*map(torch_headers.reach, headers))))
     ours = {*light_words(), *re.findall(_MACRO, "\n".join([*own_texts, dispatch_macros.definitions(words)]))}
     if any(
         re.match("(?:TORCH|AT|C10|CAFFE2?|PYBIND11|THO)_", name) for name in words & {*re.findall(_MACRO, real)} - ours
@@ -36,7 +36,7 @@ def is_gap(log: str, headers: Iterable[str], words: set[str], own_texts: Iterabl
     if not errors or re.match(_SYNTAX, errors[0]["message"]):
         return False
     if any(
-        e["file"].startswith((str(LIGHT), *map(str, shipped.FOLDERS))) or re.search(_OF_TORCH, e["message"])
+        e["file"].startswith((str(LIGHT), *map(str, torch_headers.FOLDERS))) or re.search(_OF_TORCH, e["message"])
         for e in errors
     ):
         return True
@@ -53,7 +53,7 @@ def declared(header: str) -> set[str]:
 
 def begins_in_torch(log: str) -> bool:
     first = re.search(_ERROR, log, re.MULTILINE)
-    return first is not None and first["file"].startswith(tuple(map(str, shipped.FOLDERS)))
+    return first is not None and first["file"].startswith(tuple(map(str, torch_headers.FOLDERS)))
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""This machine's GPUs, as far as an extension's build for them goes."""
+"""The architectures of this machine's GPUs."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def gpus_here() -> list[str]:
 
 
 def gpus_in_use() -> list[str]:
-    """Those on which this process has had tensors. A display card seldom is one."""
+    """The architectures of the GPUs on which this process has allocated tensors."""
     try:
         return _architectures(filter(torch.cuda.max_memory_reserved, _devices()))
     except RuntimeError:  # an allocator that was plugged in keeps no statistics

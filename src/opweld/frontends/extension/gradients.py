@@ -13,7 +13,7 @@ Tensors = list[torch.Tensor | None]
 
 
 class Forward(NamedTuple):
-    """What a forward gave, and left in its context."""
+    """The outputs of a forward, and what it stored in its context."""
 
     outputs: Tensors
     saved: Tensors
@@ -40,7 +40,7 @@ class CppFunction(torch.autograd.Function):
 
 
 def attach(backward: Callable[..., Tensors], inputs: Tensors, done: Forward) -> Any:
-    """The outputs. `inputs` has None for each argument that is not a tensor."""
+    """Returns the outputs, connected to `backward`. `inputs` has None for each argument that is not a tensor."""
     if torch.is_grad_enabled() and private.any_requires_grad(*inputs):
         return CppFunction.apply(backward, done, *inputs)
     private.increment_version(done.dirty)

@@ -1,4 +1,4 @@
-"""`ow.load_inline`: source text to the files of an extension."""
+"""`ow.load_inline`: writes source strings to files and loads them as an extension."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _CUDA_HEADERS = ("torch/types.h", "cuda.h", "cuda_runtime.h")
 _CALLERS_SEARCHED = 4
 
 _in_use: dict[Path, cache.CacheEntry] = {}
-"""Kept from eviction: checked mode and a first call on a GPU read the files again."""
+"""Protected from eviction: checked mode and a first call on a GPU read the files again."""
 
 
 def load_inline(
@@ -84,7 +84,7 @@ def load_inline(
 
 
 def _callers() -> list[Caller]:
-    """The Python files that may hold the text, the nearest first. A notebook's cell is renamed at each start."""
+    """The Python files that may hold the text, the nearest first. Notebook cells are left out: their names change."""
     found: dict[str, Caller] = {}
     for frame, line in traceback.walk_stack(sys._getframe()):
         file, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "").partition(".")[0]
@@ -128,7 +128,7 @@ def _line(number: int, file: str) -> str:
 
 
 def _module(functions: object, callers: Sequence[Caller]) -> str:
-    """On one line, which errors give as that of the call."""
+    """The PYBIND11_MODULE for `functions`. It is on one line, so that errors point to the Python call."""
     if not isinstance(functions, str | list | tuple | Mapping):
         raise ValueError(f"functions is a name, a list of names, or a dict of names and docstrings; got {functions!r}")
     docs = functions if isinstance(functions, Mapping) else {name: name for name in _strings("functions", functions)}

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from opweld.errors import CompileError, ToolchainError
-from opweld.frontends.extension import fallback, gpus, guises, module, stand_ins, standards
+from opweld.frontends.extension import fallback, gpus, device_trials, module, standards, stubs
 from opweld.frontends.extension.build import NeedsTorchHeaders, build, gpu_resources
 from opweld.frontends.extension.module import Flavour
 from opweld.frontends.extension.sources import Extension, Text
@@ -45,16 +45,16 @@ def load_extension(
     """Builds an existing C++/CUDA extension, unchanged, and returns its module.
 
     The arguments are those of `torch.utils.cpp_extension.load`. A call with any CUDA tensor runs on the GPU. Any
-    other runs the extension's own CPU code, or with none its CUDA code on the CPU; where that is told wrongly, `cpu`
-    settles it as "own" or "kernels". Sources that need more of torch than opweld's light headers have are
-    built by torch instead, with a warning; only then do `build_directory` and `keep_intermediates` matter.
+    other call runs the extension's own CPU code if it has some, and otherwise its CUDA code on the CPU. Pass
+    `cpu="own"` or `cpu="kernels"` to choose yourself. Sources that need more of torch than opweld's light headers have
+    are built by torch instead, with a warning; only then do `build_directory` and `keep_intermediates` matter.
     """
     extension = Extension.of(
         name, sources, extra_cflags, extra_cuda_cflags, extra_ldflags, extra_include_paths, with_cuda
     )
     if with_sycl or extra_sycl_cflags or any(path.suffix == ".sycl" for path in extension.sources):
         raise ValueError(f"opweld does not build SYCL; load {name} with torch.utils.cpp_extension.load")
-    cpu = guises.setting(cpu)
+    cpu = device_trials.setting(cpu)
     first = Flavour.GPU if extension.has_cuda and gpus.has_nvidia_gpu() else Flavour.CPU
     if modes.current() == modes.Mode.CHECKED:
         first = Flavour.CHECKED
@@ -80,14 +80,13 @@ def load_extension(
 
     loaded = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, origin=_ORIGIN))
     resources_for = functools.partial(gpu_resources, extension)
+    fill = functools.partial(module.fill, loaded, library_for, first, extension.has_cuda, cpu, resources_for)
     try:
-        module.fill(loaded, library_for, first, extension.has_cuda, cpu, resources_for)
+        fill()
     except ToolchainError:
         if built.exists():
             raise
-        module.fill(
-            loaded, library_for, first, extension.has_cuda, cpu, resources_for
-        )  # the cache was cleared meanwhile
+        fill()  # the cache was cleared meanwhile
     if not is_python_module:
         return str(built)
     # After torch's `load` the module can be imported, and some projects count on it.
@@ -97,7 +96,7 @@ def load_extension(
 
 
 def _library_or_cause(extension: Extension, flavour: Flavour, arch: str, verbose: bool) -> Path | str:
-    """The library, or else why the light headers do not do. That is kept, so that a failure is not repeated."""
+    """The library's path, or the reason why it needs torch's headers. The reason is cached, like a build."""
     named = flags.named_paths([*extension.cflags, *extension.cuda_cflags]) + flags.folders_in(*flags.HEADER_PATHS)
     recipe = {
         "extension": repr(dataclasses.astuple(extension)),
@@ -113,7 +112,7 @@ def _library_or_cause(extension: Extension, flavour: Flavour, arch: str, verbose
     except NeedsTorchHeaders as error:
         cause = error.cause
     read = headers.reachable([*extension.sources, *named], [*extension.include_dirs, *filter(Path.is_dir, named)])
-    verdict = cache.Built([*read, *LIGHT.rglob("*"), *stand_ins.MADE_FROM], {"cause": cause})
+    verdict = cache.Built([*read, *LIGHT.rglob("*"), *stubs.MADE_FROM], {"cause": cause})
     cache.cached(f"why {extension.name} needs torch's headers", recipe, lambda _: verdict)
     return cause
 
@@ -129,7 +128,7 @@ def _library(extension: Extension, flavour: Flavour, arch: str, verbose: bool) -
     try:
         return build(extension, Gpu(gpu_architectures()), verbose)
     except CompileError as error:
-        # The source may be beyond an old GPU that only drives a display.
+        # The source may not compile for an old GPU that only drives a display. Try again without that GPU.
         needed = gpus.gpus_in_use() or gpus.gpus_here()[-1:]
         if isinstance(error, NeedsTorchHeaders) or _listed() or needed == gpus.gpus_here():
             raise

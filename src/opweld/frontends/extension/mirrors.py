@@ -1,4 +1,4 @@
-"""Checked mode for an extension: `data_ptr()` gives a watched copy of the tensor's storage."""
+"""Checked mode for an extension: `data_ptr()` points into a mirror, a checked copy of the tensor's storage."""
 
 from __future__ import annotations
 
@@ -40,8 +40,8 @@ class _Mirror:
         """False once the storage has been resized."""
         return self._place == (self._storage.data_ptr(), self._storage.nbytes())
 
-    def shown(self, blob: torch.Tensor) -> torch.Tensor | None:
-        """The same elements in the storage itself, if `blob` lies in the copy."""
+    def in_original(self, blob: torch.Tensor) -> torch.Tensor | None:
+        """If `blob` points into the copy, a tensor over the same elements of the original storage."""
         offset, rest = divmod(blob.data_ptr() - self.address, blob.element_size())
         if rest or not 0 <= blob.data_ptr() - self.address < self._place[1] or not self.is_current:
             return None
@@ -59,7 +59,7 @@ class _Mirror:
 
 
 class Mirrors:
-    """The copies of one call. Each is brought up to date whenever torch is about to read or has written it."""
+    """The mirrors of one call. Each is synchronised with its storage around every torch operation that uses it."""
 
     def __init__(self, name: str, arguments: tuple[Any, ...], on_gpu: bool) -> None:
         self._function = name
@@ -92,7 +92,7 @@ class Mirrors:
         if function is blobs.from_blob:
             with self._tracker.aside():
                 blob = function(*arguments, **keywords | {"device": torch.device("cpu")})
-                return next((shown for each in self._all if (shown := each.shown(blob)) is not None), blob)
+                return next((found for each in self._all if (found := each.in_original(blob)) is not None), blob)
         is_pinned = not self._on_gpu and keywords.pop("pin_memory", False)
         touched = {
             mirror
@@ -103,7 +103,7 @@ class Mirrors:
         result = self._tracker.call(function, arguments, keywords)
         self._update(touched, _Mirror.read)
         for tensor in _tensors([result]):
-            # With no GPU, moving a tensor gives the tensor itself, which then stands for both copies.
+            # With no GPU, moving a tensor returns the same tensor, which then counts as on both devices.
             if is_pinned or function is torch.Tensor.type_as or ("device" in keywords and _is_among(tensor, arguments)):
                 self._on_either_side.add(_key(tensor))
                 if mirror := self._by_storage.get(_key(tensor)):
@@ -116,7 +116,7 @@ class Mirrors:
         self._update(self._all, _Mirror.write)
 
     def finish(self, returned: Any) -> None:
-        """A result whose address nobody took is a buffer for the caller, and need not be written."""
+        """Reports unwritten results, except `empty` buffers whose address was never taken: the caller fills those."""
         self.write()
         results = list(_tensors([returned]))
         for i, tensor in enumerate(results, 1):
@@ -156,5 +156,5 @@ def _is_among(tensor: torch.Tensor, values: Iterable[Any]) -> bool:
 
 
 def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
-    """Those with a storage that can be mirrored."""
+    """The tensors among the values whose storage can be mirrored."""
     return (tensor for tensor in unwritten.tensors(values) if memory.has_memory(tensor))

@@ -1,4 +1,4 @@
-"""Built libraries to a Python module, whose functions choose a library at each call. Nothing here builds."""
+"""Turns built libraries into a Python module, whose functions choose a library at each call."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ import torch
 
 from opweld import _native
 from opweld.errors import Error
-from opweld.frontends.extension import bridge, classes, gradients, guises, operators
+from opweld.frontends.extension import bridge, classes, gradients, device_trials, operators
 from opweld.frontends.extension.mirrors import Mirrors
 from opweld.kernels import modes
 from opweld.kernels.user_warning import warn
@@ -48,13 +48,13 @@ _types: dict[tuple[str, Path], classes.Types] = {}
 
 
 LibraryFor = Callable[[Flavour, str], Path]
-"""It is also given what `emulated` returns."""
+"""Returns the library for a flavour and an emulated architecture (see `emulated`)."""
 ResourcesFor = Callable[[str], dict[str, Resources]]
-"""Builds for a GPU architecture, and gives what each kernel takes of it."""
+"""Builds for a GPU architecture, and returns each kernel's use of registers and memory."""
 
 
 def emulated(flavour: Flavour, has_cuda: bool) -> str:
-    """The GPU architecture that a library of this flavour is to stand in for now; empty if none."""
+    """The GPU architecture that a library of this flavour should emulate now; empty if none."""
     return modes.architecture() if has_cuda and flavour != Flavour.GPU else ""
 
 
@@ -66,15 +66,15 @@ def fill(
     cpu: str | None = None,
     resources_for: ResourcesFor | None = None,
 ) -> None:
-    """Gives `module` what the library of the flavour `first` defines, and registers its ops.
+    """Loads the library of the flavour `first`, adds its definitions to `module`, and registers its ops.
 
-    Any other library is asked for at its first call. An extension with no CUDA source has no GPU flavour: its CPU
-    library takes every tensor for what it is.
+    Other flavours are loaded at their first call. An extension with no CUDA source has no GPU flavour: its CPU
+    library takes GPU tensors too, and sees their real devices.
     """
-    libraries = _Libraries(module, library_for, has_cuda, guises.setting(cpu))
+    libraries = _Libraries(module, library_for, has_cuda, device_trials.setting(cpu))
     libraries.resources_for = resources_for
     definitions = libraries.load(first)
-    if not (definitions.has_module or definitions.ops):  # an early wheel leaves this to the runtime
+    if not (definitions.has_module or definitions.ops):  # libraries in old wheels do not publish their own names
         for name in definitions.overloads:
             definitions.publish(module, name, "function")
         vars(module).update(definitions.attributes)
@@ -82,7 +82,7 @@ def fill(
 
 
 def warn_of_turns(kernel: str) -> None:
-    """The runtime calls this once for a library."""
+    """Warns that a kernel with shared memory runs one thread at a time. The runtime calls it once for a library."""
     warn(
         f"{kernel} has shared memory, and on the CPU its threads take turns: if it leaves out a barrier that a GPU "
         f"forgives, its results are wrong. To run each warp in lockstep, and faster, {engines.INSTALL} where the "
@@ -96,9 +96,9 @@ class _Definitions:
     def __init__(self, libraries: _Libraries, module: ModuleType, types: classes.Types) -> None:
         self.types = types
         self.library: object = None
-        self.has_guises = False
+        self.asks_device = False
         self.overloads: dict[str, list[object]] = {}
-        self.ops: list[operators.Note] = []
+        self.ops: list[operators.Registration] = []
         self.attributes: dict[str, Any] = {}
         """Set by a library that was built before `open_module` existed."""
         self.has_module = False
@@ -123,7 +123,7 @@ class _Definitions:
 
     def publish(self, scope: Any, name: str, role: str, keeps_arguments: bool = False) -> None:
         if role != "function" and not self._libraries.is_filling(self._module):
-            return  # the class is the first build's, and has it already
+            return  # all builds share the first build's class, which has the member already
         full = self.name_in(scope, name, role)
         function = self._libraries.function(full, "\n".join(self._docs[full]))
         if role == "function":
@@ -138,7 +138,7 @@ class _Definitions:
         return made
 
     def note_op(self, *fields: Any) -> None:
-        self.ops.append(operators.Note(*fields))
+        self.ops.append(operators.Registration(*fields))
 
     def attach_backward(self, name: str, inputs: gradients.Tensors, *done: Any) -> Any:
         if name not in self._backwards:
@@ -159,7 +159,7 @@ class _Libraries:
         self._loaded: dict[tuple[Flavour, str], _Definitions] = {}
         self._keys: dict[str, str] = {}
         """The dispatch key of each op's kernel."""
-        self._trials: dict[str, guises.Trials] = collections.defaultdict(guises.Trials)
+        self._trials: dict[str, device_trials.Trials] = collections.defaultdict(device_trials.Trials)
         self._passes: dict[str, tuple[Any, ...]] = {}
         self._lock = threading.RLock()
 
@@ -169,9 +169,9 @@ class _Libraries:
     def function(self, name: str, doc: str = "") -> Callable[..., Any]:
         return _native.extension_function(name, doc, self, self._name, self._keys.get(name, "").startswith(_ANY_DEVICE))
 
-    def kernel(self, note: operators.Note) -> Callable[..., Any]:
-        self._keys[str(note.kernel)] = note.key
-        return self.function(str(note.kernel))
+    def kernel(self, item: operators.Registration) -> Callable[..., Any]:
+        self._keys[str(item.kernel)] = item.key
+        return self.function(str(item.kernel))
 
     def find(self, name: str, number: int) -> tuple[object, ...]:
         flavour = Flavour(number)
@@ -180,10 +180,10 @@ class _Libraries:
         definitions = self.load(flavour)
         if name not in definitions.overloads:
             raise Error(f"{self._name} does not define {name} in its {flavour.name} build")
-        return definitions.library, definitions.has_guises, *definitions.overloads[name]
+        return definitions.library, definitions.asks_device, *definitions.overloads[name]
 
     def profile(self, name: str, given: tuple[Any, ...], keywords: tuple[str, ...] | None) -> Any:
-        """The runtime hands it each call under `ow.profile()`. The last arguments are those of the keywords."""
+        """The runtime calls this under `ow.profile()`. `given` ends with the values of `keywords`."""
         from opweld.frontends.extension import profiling
 
         if name not in self._passes:
@@ -200,10 +200,10 @@ class _Libraries:
         return profiling.call(origin, prepare if self._has_cuda else None, real, args, kwargs)
 
     def _resources(self, arch: str, kernel: str) -> Resources | None:
-        """Of a template, those of its most demanding instance."""
+        """For a template, the resources of its most demanding instance."""
         return max(resources.of_kernel(kernel, self.resources_for(arch)), default=None) if self.resources_for else None
 
-    def try_guises(self, name: str, arguments: tuple[Any, ...], run: Callable[[int, Any], Any]) -> Any:
+    def try_devices(self, name: str, arguments: tuple[Any, ...], run: Callable[[int, Any], Any]) -> Any:
         if torch.jit.is_tracing():  # it would record every attempt
             return None
         wanted = self._cpu if modes.current() == modes.Mode.NORMAL else "kernels"
@@ -221,7 +221,7 @@ class _Libraries:
                 made = _Definitions(self, ModuleType(self._name) if first else self._module, types)
                 emulates = self._has_cuda and flavour != Flavour.GPU
                 locate = functools.partial(line_table.name_lines, library=path)
-                made.library, made.has_guises = _native.load_extension(
+                made.library, made.asks_device = _native.load_extension(
                     self._name, str(path), flavour, emulates, locate, made
                 )
                 self._loaded[key] = made

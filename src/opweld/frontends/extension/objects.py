@@ -1,4 +1,4 @@
-"""What the stand-ins for pybind11 do with Python's objects, by the names that they ask for."""
+"""The operations on Python objects that the light pybind11 headers call by name."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ _PROTOCOLS |= {"*args": tuple, "**kwargs": dict}
 
 
 class Owner:
-    """Calls a C function with its argument when nobody holds it any more."""
+    """Calls a C function with its argument when this object is garbage-collected."""
 
     def __init__(self, release: int, argument: int) -> None:
         weakref.finalize(self, ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(release), argument).atexit = False
 
 
 def _as_kind(given: object, kind: str, convert: bool) -> object:
-    """None if it is not of that kind; but for the kind "None", what is not None."""
+    """Returns the object if it is of that kind, else None. For the kind "None", a mismatch returns `...`."""
     if kind.startswith("array"):
         return _as_array(given, convert, *kind.split()[1:])
     fits = isinstance(given, _PROTOCOLS.get(kind) or getattr(builtins, kind))

@@ -1,4 +1,4 @@
-"""Registers the ops of an extension's TORCH_LIBRARY and its kin with torch, and calls ops for it."""
+"""Registers the ops of an extension's TORCH_LIBRARY blocks with torch, and calls ops on its behalf."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ _IMPLICIT, _EXPLICIT = "CompositeImplicitAutograd", "CompositeExplicitAutograd"
 _KEYS = {"CatchAll": _IMPLICIT, "Autocast": "AutocastCUDA"}
 
 
-class Note(NamedTuple):
-    """One `def` or `impl`, as opweld/light/library.h tells of it."""
+class Registration(NamedTuple):
+    """One `def` or `impl`, as opweld/light/library.h reports it."""
 
     space: str
     text: str
@@ -32,7 +32,7 @@ class Note(NamedTuple):
     kernel: str | None
     """The name of its function. An `impl` with none falls through."""
     types: list[str]
-    """Of the function's result and then of its parameters."""
+    """The schema types of the function's result and then of its parameters."""
     tags: list[str]
     is_boxed: bool
 
@@ -43,7 +43,7 @@ class Note(NamedTuple):
 
     @property
     def schema(self) -> str | None:
-        """Without its namespace. None if it has an object of a class, which the dispatcher cannot carry."""
+        """The schema without its namespace. None if it uses a custom class, which the dispatcher cannot pass."""
         short = self.name.partition("::")[2]
         if "(" in self.text:
             return None if "torch.classes" in self.text else short + self.text[self.text.index("(") :]
@@ -65,7 +65,7 @@ class _Op:
     kernels: dict[str, tuple[Callable[..., Any], bool]] = field(default_factory=dict)
     """By dispatch key: the function, and whether it is boxed."""
     keys: set[str] = field(default_factory=set)
-    """Those that torch has a kernel of ours for."""
+    """The dispatch keys that are already registered with torch."""
 
     def route(self, key: str, kernel: Callable[..., Any]) -> None:
         if key not in self.keys and self.schema is not None:
@@ -111,34 +111,34 @@ _ops: dict[str, _Op] = {}
 _lock = threading.RLock()
 
 
-def register(extension: str, notes: Iterable[Note], function_for: Callable[[Note], Callable[..., Any]]) -> None:
-    """An extension that is loaded again takes the place of its earlier self."""
-    notes = sorted(notes, key=lambda note: not note.defines)
+def register(extension: str, items: Iterable[Registration], function_for: Callable[[Registration], Callable[..., Any]]) -> None:
+    """Loading an extension again replaces the ops that it registered before."""
+    items = sorted(items, key=lambda item: not item.defines)
     with _lock:
-        for note in notes:
-            if note.defines and private.is_defined(note.name.partition(".")[0]):
-                _require_free(extension, note)
-        for note in notes:
+        for item in items:
+            if item.defines and private.is_defined(item.name.partition(".")[0]):
+                _require_free(extension, item)
+        for item in items:
             try:
-                op = _define(extension, note) if note.defines else _find(note.name)
-                key = _KEYS.get(note.key, note.key)
-                if note.kernel:
-                    op.kernels[key] = function_for(note), note.is_boxed
+                op = _define(extension, item) if item.defines else _find(item.name)
+                key = _KEYS.get(item.key, item.key)
+                if item.kernel:
+                    op.kernels[key] = function_for(item), item.is_boxed
                     op.route(key, op.kernel_for(key))
-                elif not note.defines:
+                elif not item.defines:
                     op.route(key, torch.library.fallthrough_kernel)
             except (RuntimeError, ValueError, IndexError) as error:
-                raise Error(f"{extension} cannot register {note.text}: {str(error).strip()}") from None
-        for name in {note.name for note in notes if not note.name.startswith("aten::")}:
+                raise Error(f"{extension} cannot register {item.text}: {str(error).strip()}") from None
+        for name in {item.name for item in items if not item.name.startswith("aten::")}:
             _open_to_the_cpu(_ops[name])
 
 
-def _require_free(extension: str, note: Note) -> None:
-    name, _, overload = note.name.partition(".")
-    definer = _ops[note.name].definer if note.name in _ops else ""
+def _require_free(extension: str, item: Registration) -> None:
+    name, _, overload = item.name.partition(".")
+    definer = _ops[item.name].definer if item.name in _ops else ""
     if overload in private.schemas_of(name) and definer != extension:
         by = f" by the extension {definer}" if definer else ""
-        raise Error(f"{extension} defines the op {note.name}, which is already defined{by}")
+        raise Error(f"{extension} defines the op {item.name}, which is already defined{by}")
 
 
 def _find(name: str) -> _Op:
@@ -147,19 +147,19 @@ def _find(name: str) -> _Op:
     return _ops[name]
 
 
-def _define(extension: str, note: Note) -> _Op:
-    op, schema, packet = _find(note.name), note.schema, note.name.partition(".")[0]
+def _define(extension: str, item: Registration) -> _Op:
+    op, schema, packet = _find(item.name), item.schema, item.name.partition(".")[0]
     if op.definer and op.schema == schema:
         return op
     stale = private.handles_of(packet) if op.definer and op.schema else {}
     if op.definer:
-        private.destroy(_ops.pop(note.name).library)
-        op = _find(note.name)
+        private.destroy(_ops.pop(item.name).library)
+        op = _find(item.name)
     if schema is None:
         space, name = packet.split("::")
         setattr(getattr(torch.ops, space), name, op.call_directly)
     else:
-        op.library.define(schema, tags=[getattr(torch.Tag, tag) for tag in note.tags if hasattr(torch.Tag, tag)])
+        op.library.define(schema, tags=[getattr(torch.Tag, tag) for tag in item.tags if hasattr(torch.Tag, tag)])
         if stale:
             private.forward_all_handles(stale, packet)
     op.definer, op.schema = extension, schema
@@ -167,7 +167,7 @@ def _define(extension: str, note: Note) -> _Op:
 
 
 def _open_to_the_cpu(op: _Op) -> None:
-    """Not under the key CPU, which stays free for a kernel that is registered later."""
+    """Lets a CUDA-only op take CPU tensors. The key CPU stays free for a kernel that is registered later."""
     if "CUDA" in op.kernels and _IMPLICIT not in op.kernels:
         op.route(_EXPLICIT, op.kernel_for(_EXPLICIT))
     if "AutogradCUDA" in op.kernels and "Autograd" not in op.kernels and "CPU" not in op.kernels:
@@ -175,7 +175,7 @@ def _open_to_the_cpu(op: _Op) -> None:
 
 
 def _on_meta(value: Any) -> Any:
-    """A fake tensor as a plain one. C++ cannot read symbolic sizes, so a graph is specialised on them."""
+    """Converts fake tensors to meta tensors. C++ cannot read symbolic sizes, so a graph is specialised on them."""
     if isinstance(value, list):
         return list(map(_on_meta, value))
     if not isinstance(value, torch.Tensor) or type(value) is torch.Tensor:

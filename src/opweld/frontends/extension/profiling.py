@@ -1,4 +1,4 @@
-"""An extension's call under `ow.profile()`: it is counted on CPU copies of its tensors, and then made as usual."""
+"""An extension's call under `ow.profile()`: it runs once on CPU copies of its tensors to count, then for real."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def call(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
 ) -> Any:
-    """`prepare` builds the profiled library, and gives the function for that pass. None if it has no CUDA source."""
+    """`prepare` builds the profiled library, and returns its function. It is None without CUDA sources."""
     given, launched = [*args, *kwargs.values()], []
     device = CPU if (found := device_among(given)) is None else found
     tensors = list(unwritten.tensors(given))
@@ -64,7 +64,7 @@ def _in_pass(number: int) -> Iterator[None]:
 
 
 def _can_be_copied(value: Any) -> bool:
-    """An object of the extension's own cannot, nor the memory at an address that comes as an int."""
+    """False for an object of a bound class, and for an int that looks like an address."""
     if isinstance(value, list | tuple):
         return all(map(_can_be_copied, value))
     if isinstance(value, torch.Tensor):
@@ -76,7 +76,7 @@ def _can_be_copied(value: Any) -> bool:
 
 
 def _copy(value: Any, storages: dict[int, torch.UntypedStorage]) -> Any:
-    """Tensors that share a storage go on doing so, and keep their places in it."""
+    """Copies tensors to the CPU, preserving shared storages and offsets."""
     if isinstance(value, list | tuple):
         return [_copy(item, storages) for item in value]
     if not isinstance(value, torch.Tensor):

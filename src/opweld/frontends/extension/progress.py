@@ -35,7 +35,7 @@ def wait(label: str, jobs: Mapping[Path, futures.Future[Any]], advice: str = "")
 
 @contextlib.contextmanager
 def _display(label: str, total: int) -> Iterator[Callable[[int, str], None]]:
-    """A bar on a terminal or in a notebook. Elsewhere a line now and then, as a log may keep every one."""
+    """A progress bar on a terminal or in a notebook; elsewhere an occasional line, to keep logs short."""
     from rich import console, markup, progress
 
     errors = console.Console(stderr=True)

@@ -34,7 +34,7 @@ class Code:
     methods: str
     """Declarations, for the body of at::Tensor."""
     functions: str
-    """Definitions of those, and of the free functions."""
+    """Definitions of the methods and of the free functions."""
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,7 @@ def _body(schema: _Schema) -> str:
 
 
 def _is_python_method(schema: _Schema) -> bool:
-    """Whether torch made a method of this same schema. That is the quicker way to call it."""
+    """Whether `torch.Tensor` has a built-in method for this schema, which is faster to call than the op."""
     return (
         "method" in schema.variants
         and schema.parameters[0].name == "self"

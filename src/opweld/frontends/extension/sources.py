@@ -9,12 +9,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
+from opweld.source import launches
 from opweld.source.text import Source
 
 Text = str | os.PathLike[str]
 
 _CUDA_SUFFIXES = (".cu", ".cuh")
+
+
+class LaunchesByAddress(NamedTuple):
+    """What the CPU's build needs to run `cudaLaunchKernel` and its variants."""
+
+    prelude: str
+    kernels_in_host_files: set[str]
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,7 @@ class Extension:
         include_dirs: Iterable[Text] | None = None,
         with_cuda: bool | None = None,
     ) -> Extension:
-        """Checks what a user gave. As in torch, relative paths start at the working folder."""
+        """Validates the user's arguments. As in torch, relative paths start at the working folder."""
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", name, re.ASCII):
             raise ValueError(f"an extension's name is like 'my_ops' or 'package.my_ops', got {name!r}")
         files = _paths("sources", [sources] if isinstance(sources, str | os.PathLike) else sources)
@@ -70,8 +79,17 @@ class Extension:
         return found
 
     @cached_property
+    def launches_by_address(self) -> LaunchesByAddress | None:
+        texts = [source.text for source in self.texts.values()]
+        if not any("cudaLaunch" in text for text in texts):
+            return None
+        host_texts = (self.texts[path].text for path in self.sources if not is_cuda(path))
+        names = {name for text in host_texts for name in launches.erased_names(text)}
+        return LaunchesByAddress(launches.naming_kernels(texts), names)
+
+    @cached_property
     def own_thc_names(self) -> list[str]:
-        """The functions of THC that it defines for itself, as many do since torch removed them."""
+        """The THC functions that the extension defines itself, as many do since torch removed them."""
         defined = r"\w[\s*&]+(THC\w+)\s*\([^;{}()]*\)\s*\{"
         texts = [source.text for source in self.texts.values() if "THC" in source.text]
         return sorted({name for text in texts for name in re.findall(defined, text, re.ASCII)})
@@ -101,7 +119,7 @@ def _paths(keyword: str, values: Iterable[Text] | None) -> tuple[Path, ...]:
 
 
 def _words(keyword: str, flags: Iterable[str] | None) -> tuple[str, ...]:
-    """torch hands flags to a shell, so one may hold several words. `-I dir` and `-D name` become one."""
+    """Splits flags as the shell does in torch's build, and joins `-I dir` or `-D name` into one word."""
     words: list[str] = []
     for flag in _listed(keyword, flags):
         try:

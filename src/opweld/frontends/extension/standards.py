@@ -1,4 +1,4 @@
-"""The C++ standards of the installed torch. Its files are read, as importing its builder takes a second."""
+"""The C++ standards of the installed torch. They are read from its files: importing its builder takes a second."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from opweld.toolchain.flags import OLDEST_STANDARD
 
 
 def usual() -> int:
-    """What it builds an extension as, unless the author's flags say otherwise."""
+    """The standard that torch builds extensions with by default."""
     return _year(torch.__file__, "utils/cpp_extension.py", rb"-std=c\+\+(\d\d)")
 
 
 def oldest() -> int:
-    """Its headers refuse any before this."""
+    """The oldest standard that torch's headers accept."""
     return _year(torch.__file__, "include/ATen/ATen.h", rb"__cplusplus < 20(\d\d)")
 
 

@@ -1,7 +1,7 @@
 """Keeps the device code of several CUDA files apart when they are linked for the CPU.
 
 nvcc builds each file's device code alone, so two files may each have their own `__device__` function or
-`__constant__` of one name. A linker would keep one of the two, for inline functions and templates in silence.
+`__constant__` of one name. A linker would keep only one, and for inline functions and templates silently.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ _VARIABLE, _INLINE_VARIABLE, _INLINE_FUNCTION, _INLINE_THREAD_LOCAL = 0x11, 0x21
 
 
 def defined(image: bytes) -> set[bytes]:
-    """What an object file defines for the others."""
+    """The global symbols that an object file defines."""
     return {symbol.name for symbol in elf.symbols(image)} if elf.is_elf(image) else set()
 
 
@@ -35,7 +35,7 @@ def kept_apart(image: bytes, taken: set[bytes], suffix: bytes) -> bytes:
 
 
 def _is_shared_memory(name: bytes, kind: int) -> bool:
-    """Whether source/variables.py made it of a `__shared__`: a function's thread-local, its guard, or its key."""
+    """Whether the symbol belongs to a `__shared__` variable, as source/variables.py rewrites those."""
     if kind == _INLINE_THREAD_LOCAL:
         return bool(re.match(rb"_Z(GV)?Z+(?!Z|NK?2ow)", name))  # but not in opweld's namespace
     return kind == _INLINE_VARIABLE and b"ow_key_" in name

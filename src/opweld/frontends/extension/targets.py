@@ -1,4 +1,4 @@
-"""What an extension is built for, and the author's flags as that target's compilers take them."""
+"""The targets that an extension is built for, with the compiler and linker flags for each."""
 
 from __future__ import annotations
 
@@ -35,9 +35,9 @@ class Cpu:
     checked: bool = False
     may_use_warps: bool = True
     stays_here: bool = False
-    """As `host.Steps` has it."""
+    """Passed on to `host.Steps`."""
     emulated: str = ""
-    """The GPU architecture that it stands in for, if any."""
+    """The GPU architecture to emulate, if any."""
     profiled: bool = False
     """Only with `checked`."""
 
@@ -70,7 +70,7 @@ class Cpu:
         return self._linker(extension).recipe() | {"relocatable": nvcc.is_relocatable(extension.cuda_cflags)}
 
     def link(self, extension: Extension, objects: Mapping[Path, Path], output: Path) -> list[Path]:
-        """`objects` are by source, the CUDA ones last. Returns the other files that it read."""
+        """`objects` maps each source to its object file, CUDA sources last. Returns the other files that were read."""
         keeps_apart = not nvcc.is_relocatable(extension.cuda_cflags)
         linked, taken = [], set[bytes]()
         with tempfile.TemporaryDirectory(dir=output.parent) as folder:
@@ -84,7 +84,7 @@ class Cpu:
             return [*self._linker(extension).link(linked, output), Path(symbols.__file__), Path(elf.__file__)]
 
     def prepare(self) -> None:
-        """Builds what `link` will need, whatever the extension."""
+        """Builds the support code that `link` needs. The CPU has none."""
 
     def _linker(self, extension: Extension) -> host.Steps:
         return host.Steps(
@@ -150,7 +150,7 @@ Target = Cpu | Gpu
 
 
 def current(flags: Iterable[str], *unwanted: str, oldest: int = reading.OLDEST_STANDARD) -> list[str]:
-    """Without those that ask for a C++ before `oldest`, that make warnings errors, or that match a pattern."""
+    """Drops -Werror, C++ standards older than `oldest`, and flags that match one of the `unwanted` patterns."""
 
     def is_obsolete(flag: str) -> bool:
         standard = re.fullmatch(r"--?std=(\w+\+\+\w+)", flag)

@@ -1,4 +1,4 @@
-// As cublas_v2.h beside it.
+// cuBLASLt's declarations for an nvcc that has no cuBLAS: see cublas_v2.h.
 #pragma once
 
 #include "cublas_v2.h"

@@ -1,5 +1,5 @@
 // For an nvcc that has no cuBLAS, as where torch is built for the CPU alone. Kernels build beside host code
-// that calls it. If that code is reached, the linker's complaint says what to install.
+// that calls it. If that code is reached, the linker's error says what to install.
 #pragma once
 
 #include <cuComplex.h>

@@ -1,1 +1,1 @@
-"""On a machine with no GPU, what Python asks of CUDA is done on the CPU."""
+"""On a machine with no GPU, these patches map Python's CUDA calls to the CPU."""

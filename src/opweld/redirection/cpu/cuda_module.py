@@ -1,4 +1,4 @@
-"""`torch.cuda`, as it would be with one GPU whose work is done by the time that it is asked for."""
+"""Overrides for `torch.cuda` that simulate one GPU on which all work is synchronous."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from opweld.redirection.patches import Patches
 CAPABILITY = (8, 0)
 _NAME = "CPU (opweld)"
 _PAGE = resource.getpagesize()
-_IDLE = """empty_cache init ipc_collect reset_accumulated_memory_stats reset_max_memory_allocated
+_NO_OPS = """empty_cache init ipc_collect reset_accumulated_memory_stats reset_max_memory_allocated
     reset_max_memory_cached reset_peak_memory_stats set_device set_device_idx set_device_index
     set_per_process_memory_fraction set_stream set_sync_debug_mode synchronize _lazy_init _sleep
     seed seed_all"""
@@ -73,7 +73,7 @@ class Stream(contextlib.nullcontext[Any]):
 
 
 class Scope(contextlib.nullcontext[None], contextlib.ContextDecorator):
-    """A `with` that chooses a device or a stream, or names a range for a profiler."""
+    """Replaces the context managers for devices, streams and profiler ranges. It does nothing."""
 
     def __init__(self, *_: object, **__: object) -> None:
         super().__init__()
@@ -97,12 +97,12 @@ def apply(patches: Patches) -> None:
         "get_device_capability": CAPABILITY,
         "get_device_properties": _properties(),
     }
-    shown: dict[str, object] = {name: _giving(value) for name, value in (dict.fromkeys(_IDLE.split()) | values).items()}
-    shown |= dict.fromkeys(("device", "device_of", "device_index", "stream", "StreamContext"), Scope)
-    shown |= {"Event": Event, "Stream": Stream, "ExternalStream": Stream}
+    overrides: dict[str, object] = {name: _returning(value) for name, value in (dict.fromkeys(_NO_OPS.split()) | values).items()}
+    overrides |= dict.fromkeys(("device", "device_of", "device_index", "stream", "StreamContext"), Scope)
+    overrides |= {"Event": Event, "Stream": Stream, "ExternalStream": Stream}
     for name in ("memory_allocated", "memory_reserved", "memory_cached"):
-        shown |= {name: _in_use, f"max_{name}": _peak}
-    shown |= {
+        overrides |= {name: _in_use, f"max_{name}": _peak}
+    overrides |= {
         "get_arch_list": lambda: ["sm_{}{}".format(*CAPABILITY)],
         "mem_get_info": lambda *_, **__: (_PAGE * os.sysconf("SC_AVPHYS_PAGES"), _total()),
         "memory_stats": _statistics,
@@ -118,15 +118,15 @@ def apply(patches: Patches) -> None:
     }
     cuda: Any = torch.cuda
     for module in (cuda, cuda.memory, cuda.random, cuda.streams, torch.accelerator):
-        patches.show(module, {name: value for name, value in shown.items() if name in vars(module)})
-    patches.show(torch.accelerator, {"current_accelerator": _giving(torch.device("cuda"))})
-    marks = dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _giving(0))
-    patches.show(cuda.nvtx, {**marks, "range": Scope})
-    patches.show(cuda.profiler, {"start": _giving(None), "stop": _giving(None), "profile": Scope})
-    patches.show(torch.backends.cuda, {"is_built": _giving(True)})
+        patches.override(module, {name: value for name, value in overrides.items() if name in vars(module)})
+    patches.override(torch.accelerator, {"current_accelerator": _returning(torch.device("cuda"))})
+    marks = dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _returning(0))
+    patches.override(cuda.nvtx, {**marks, "range": Scope})
+    patches.override(cuda.profiler, {"start": _returning(None), "stop": _returning(None), "profile": Scope})
+    patches.override(torch.backends.cuda, {"is_built": _returning(True)})
 
 
-def _giving(value: object) -> Callable[..., object]:
+def _returning(value: object) -> Callable[..., object]:
     return lambda *_, **__: value
 
 
@@ -135,7 +135,7 @@ def _seed(seed: int) -> None:
 
 
 def _set_state(state: torch.Tensor) -> None:
-    """A state that a real GPU saved means nothing to the CPU's generator."""
+    """Ignores a state that was saved on a real GPU, which the CPU's generator cannot load."""
     if state.numel() == torch.get_rng_state().numel():
         torch.set_rng_state(state)
 

@@ -1,4 +1,4 @@
-"""Process groups for GPUs become gloo's."""
+"""Makes NCCL process groups use gloo."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from opweld.redirection.cpu.names import is_gpu
+from opweld.redirection.cpu.device_names import is_gpu
 from opweld.redirection.patches import Patches
 
 _DEVICES = ("device_id", "device_ids", "output_device")
@@ -21,7 +21,7 @@ def apply(patches: Patches) -> None:
         patches.wrap(torch.distributed, name, _on_cpu)
     patches.wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _on_cpu)
     patches.wrap(torch.distributed.device_mesh.DeviceMesh, "__init__", _on_cpu)
-    patches.show(torch.distributed, {"is_nccl_available": lambda: True})
+    patches.override(torch.distributed, {"is_nccl_available": lambda: True})
 
 
 def _on_cpu(original: Callable[..., Any], *args: Any, **keywords: Any) -> Any:

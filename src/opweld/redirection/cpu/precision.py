@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from opweld.redirection.cpu.names import is_gpu
-from opweld.redirection.patches import Patches, caller_beyond, is_insider
+from opweld.redirection.cpu.device_names import is_gpu
+from opweld.redirection.patches import Patches, caller_outside, is_internal
 
-_ON_THE_WAY = ("torch.amp", "torch.cuda.amp", "typing_extensions", "warnings")
+_AUTOCAST_MODULES = ("torch.amp", "torch.cuda.amp", "typing_extensions", "warnings")
 
 
 def apply(patches: Patches) -> None:
@@ -18,7 +18,7 @@ def apply(patches: Patches) -> None:
     patches.wrap(torch.amp.GradScaler, "__init__", _scaler)
     for name in ("custom_fwd", "custom_bwd"):
         patches.wrap(torch.amp, name, _decorator)
-    patches.show(
+    patches.override(
         torch,
         {
             "is_autocast_enabled": lambda device_type="cuda": torch.is_autocast_enabled(_kind(device_type)),
@@ -35,17 +35,17 @@ def _kind(device_type: str) -> str:
 
 
 def _dtype() -> torch.dtype:
-    """CUDA's default is float16, and the CPU's is not."""
+    """The active autocast dtype, or else CUDA's default (float16) rather than the CPU's."""
     return torch.get_autocast_dtype("cpu" if torch.is_autocast_enabled("cpu") else "cuda")
 
 
-def _is_asked() -> bool:
-    """torch itself turns CUDA's autocast on and off, as when it restores a state, and must not touch the CPU's."""
-    return not is_insider(caller_beyond(*_ON_THE_WAY))
+def _is_called_by_project() -> bool:
+    """torch toggles CUDA's autocast itself, for example to restore a state. That must not affect the CPU's."""
+    return not is_internal(caller_outside(*_AUTOCAST_MODULES))
 
 
 def _autocast(init: Callable[..., None], self: object, device_type: str, dtype: Any = None, *a: Any, **k: Any) -> None:
-    if is_gpu(device_type) and _is_asked():
+    if is_gpu(device_type) and _is_called_by_project():
         device_type, dtype = "cpu", dtype or _dtype()
     init(self, device_type, dtype, *a, **k)
 

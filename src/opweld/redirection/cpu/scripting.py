@@ -1,4 +1,4 @@
-"""TorchScript runs no Python, so its source is changed as it is compiled."""
+"""TorchScript bypasses the Python patches, so CUDA is replaced by the CPU in the source that it compiles."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from opweld.redirection.cpu.names import is_gpu, on_cpu
+from opweld.redirection.cpu.device_names import is_gpu, on_cpu
 from opweld.redirection.patches import Patches
 
 

@@ -1,4 +1,4 @@
-"""Tensors that are made on a GPU, moved to one or asked whether they are on one."""
+"""Patches for creating tensors on a GPU, moving them between devices and querying their device."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.utils import _device
 
-from opweld.frontends.extension import guises
-from opweld.redirection.cpu import questions
-from opweld.redirection.cpu.names import CPU, Either, is_gpu, on_cpu
-from opweld.redirection.cpu.questions import Answer
-from opweld.redirection.patches import Patches, is_insider
+from opweld.frontends.extension import device_trials
+from opweld.redirection.cpu import device_queries
+from opweld.redirection.cpu.device_names import CPU, DualName, is_gpu, on_cpu
+from opweld.redirection.cpu.device_queries import Answer
+from opweld.redirection.patches import Patches, is_internal
 
 _FACTORIES = """arange as_tensor asarray bartlett_window blackman_window empty empty_like empty_permuted empty_strided
     eye from_file full full_like hamming_window hann_window kaiser_window linspace logspace normal ones ones_like rand
@@ -27,15 +27,15 @@ _FACTORY_METHODS = "new new_empty new_empty_strided new_full new_ones new_tensor
 _KINDS = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
 _PLAIN = (Tensor, torch.nn.Parameter)
 _MARK = "_opweld_on_gpu"
-"""On a storage that was made on the GPU or moved there. What is computed from it has no mark."""
+"""Set on a storage that was created on the GPU or moved there. The results of operations do not inherit it."""
 
 _BASE: Any = Tensor.__base__
 _is_cuda, _is_cpu, _device_of = _BASE.is_cuda.__get__, _BASE.is_cpu.__get__, _BASE.device.__get__
-_TRUTH = Answer.TRUTH
+_REAL = Answer.REAL
 
 
 def apply(patches: Patches) -> None:
-    _device._device_constructors()  # torch keeps this set, which must hold its own functions
+    _device._device_constructors()  # torch caches this set, so fill it before the functions are patched
     builtins = torch.jit._builtins._get_builtin_table()
     for module, names in ((torch, _FACTORIES), (torch.fft, "fftfreq rfftfreq")):
         for name in names.split():
@@ -53,7 +53,7 @@ def apply(patches: Patches) -> None:
         patches.set(Tensor, name, _Method(getattr(Tensor, name), method))
     patches.set(Tensor, "is_cuda", _IsCuda())
     patches.set(Tensor, "device", _Device())
-    patches.set(guises, "caller_expects_kernels", questions.branches_later)
+    patches.set(device_trials, "caller_expects_kernels", device_queries.branches_later)
 
     patches.wrap(torch._C._nn, "_parse_to", _with_first_on_cpu)
     patches.wrap(torch, "set_default_device", _with_first_on_cpu)
@@ -63,12 +63,12 @@ def apply(patches: Patches) -> None:
     patches.wrap(torch.jit, "load", _load_script)
     for storage in (torch.UntypedStorage, torch.TypedStorage):
         patches.set(storage, "cuda", lambda self, *_, **__: self)
-    patches.show(torch.cuda, {f"{kind}Tensor": _tensor_type(f"{kind}Tensor") for kind in _KINDS})
+    patches.override(torch.cuda, {f"{kind}Tensor": _tensor_type(f"{kind}Tensor") for kind in _KINDS})
     patches.set(torch, "Generator", Generator)
 
 
 def _storage(tensor: object) -> Any:
-    """None for a tensor that has none of its own, or is being traced."""
+    """The tensor's storage, or None if it has none of its own or is being traced."""
     if torch.compiler.is_compiling() or not isinstance(tensor, Tensor) or type(tensor) not in _PLAIN:
         return None
     try:
@@ -84,9 +84,9 @@ def _marked(tensor: Any) -> Any:
 
 
 def _moved(tensor: Tensor, result: Tensor, *, to_gpu: bool) -> Tensor:
-    """A move between devices is a copy, and programs count on that.
+    """Copies the tensor where a real move between devices would, since programs rely on that.
 
-    A tensor that is gathering a gradient is left as it is: it may be on the GPU already, and has to stay a leaf.
+    A tensor that requires a gradient is not copied: it may count as on the GPU already, and must then stay a leaf.
     """
     if result is tensor and (storage := _storage(tensor)) is not None and hasattr(storage, _MARK) != to_gpu:
         if tensor.requires_grad and torch.is_grad_enabled():
@@ -131,7 +131,7 @@ def _to(tensor: Tensor, *args: Any, **keywords: Any) -> Tensor:
     if is_gpu(device):
         return _moved(tensor, _with_first_on_cpu(MethodType(_BASE.to, tensor), *args, **keywords), to_gpu=True)
     result = _BASE.to(tensor, *args, **keywords)
-    # A torch.device may be another tensor's, which is on the GPU as much as this one.
+    # Only the string counts as a move: a torch.device may come from another tensor that counts as on the GPU.
     return _moved(tensor, result, to_gpu=False) if isinstance(device, str) and device == "cpu" else result
 
 
@@ -147,16 +147,16 @@ def _type(tensor: Tensor, dtype: Any = None, *args: Any, **keywords: Any) -> Any
     if dtype is not None:
         return _BASE.type(tensor, _cpu_type(dtype), *args, **keywords)
     name = _BASE.type(tensor)
-    is_told = tensor.is_cpu and not is_insider(sys._getframe(1))
-    return Either(name.replace("torch.", "torch.cuda.", 1), name) if is_told else name
+    reports_gpu = tensor.is_cpu and not is_internal(sys._getframe(1))
+    return DualName(name.replace("torch.", "torch.cuda.", 1), name) if reports_gpu else name
 
 
 def _get_device(tensor: Tensor) -> int:
-    return 0 if tensor.is_cpu and not is_insider(sys._getframe(1)) else _BASE.get_device(tensor)
+    return 0 if tensor.is_cpu and not is_internal(sys._getframe(1)) else _BASE.get_device(tensor)
 
 
 class _Method:
-    """On the class, torch finds its own method, which it looks up in tables."""
+    """A patched method. torch's own code still gets the original from the class, because it uses it as a table key."""
 
     def __init__(self, original: object, ours: Callable[..., Any]) -> None:
         self._original, self._ours = original, ours
@@ -164,49 +164,49 @@ class _Method:
     def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Any:
         if tensor is not None:
             return MethodType(self._ours, tensor)
-        return self._original if is_insider(sys._getframe(1)) else self._ours
+        return self._original if is_internal(sys._getframe(1)) else self._ours
 
 
 class _IsCuda:
     def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Any:
-        truth = _is_cuda(tensor, owner)
-        if truth is not False:
-            return truth
-        return questions.answer(sys._getframe(1), "is_cuda") is not _TRUTH and _is_cpu(tensor)
+        real = _is_cuda(tensor, owner)
+        if real is not False:
+            return real
+        return device_queries.answer(sys._getframe(1), "is_cuda") is not _REAL and _is_cpu(tensor)
 
 
 class _Device:
     def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Any:
-        truth = _device_of(tensor, owner)
-        if tensor is None or (said := questions.answer(sys._getframe(1), "device")) is _TRUTH or truth != CPU:
-            return truth
-        return _SEEN[said]
+        real = _device_of(tensor, owner)
+        if tensor is None or (said := device_queries.answer(sys._getframe(1), "device")) is _REAL or real != CPU:
+            return real
+        return _DEVICE_PROXIES[said]
 
 
-class _SeenDevice:
-    """What a line gets that only looks at a tensor's device, or compares it."""
+class _DeviceProxy:
+    """The value of `x.device` for a line that only inspects or compares it."""
 
     index = 0
 
     def __init__(self, is_either: bool) -> None:
         self._is_either = is_either
-        self.type = Either("cuda", "cpu") if is_either else "cuda"
+        self.type = DualName("cuda", "cpu") if is_either else "cuda"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _SeenDevice | torch.device) and self.type == other.type
+        return isinstance(other, _DeviceProxy | torch.device) and self.type == other.type
 
     def __hash__(self) -> int:
         return hash(CPU)
 
     def __str__(self) -> str:
-        return Either("cuda:0", "cpu") if self._is_either else "cuda:0"
+        return DualName("cuda:0", "cpu") if self._is_either else "cuda:0"
 
 
-_SEEN = {Answer.GPU: _SeenDevice(False), Answer.EITHER: _SeenDevice(True)}
+_DEVICE_PROXIES = {Answer.GPU: _DeviceProxy(False), Answer.EITHER: _DeviceProxy(True)}
 
 
-class _StandsFor(type):
-    """A class that makes, and counts as its instances, those of one of torch's."""
+class _ProxyType(type):
+    """A metaclass that forwards construction, `isinstance` and attributes to the class `original`."""
 
     original: Any
 
@@ -227,16 +227,16 @@ class _StandsFor(type):
         return getattr(cls.original, name)
 
 
-Generator = _StandsFor("Generator", (), {"original": torch.Generator, "__module__": "torch"})
+Generator = _ProxyType("Generator", (), {"original": torch.Generator, "__module__": "torch"})
 
 
 def _tensor_type(name: str) -> type:
-    return _StandsFor(name, (), {"original": getattr(torch, name), "is_cuda": True, "__module__": "torch.cuda"})
+    return _ProxyType(name, (), {"original": getattr(torch, name), "is_cuda": True, "__module__": "torch.cuda"})
 
 
 def _cpu_type(given: Any) -> Any:
     if isinstance(given, str):
         return given.replace("torch.cuda.", "torch.")
-    if isinstance(given, _StandsFor):
+    if isinstance(given, _ProxyType):
         return given.original
     return getattr(torch, given.__name__) if isinstance(given, type) and given.__module__ == "torch.cuda" else given

@@ -1,4 +1,4 @@
-"""Each Python under a redirection has this folder in its PYTHONPATH. It is redirected once it has imported torch."""
+"""Python runs this at startup when the folder is in PYTHONPATH. It turns the redirection on once torch is imported."""
 
 import importlib.machinery
 import importlib.util
@@ -26,12 +26,12 @@ def _redirect() -> None:
 
 def _start() -> None:
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
-    sys.path.append(os.path.join(_HERE, "lacking"))
+    sys.path.append(os.path.join(_HERE, "fallbacks"))
     file = os.path.join(os.path.dirname(_HERE), "imports.py")
     imports = _execute(importlib.util.spec_from_file_location("opweld.redirection.imports", file))
     if imports and "OPWELD_REDIRECT" in os.environ:
-        imports.Watch(("torch", "opweld"), _redirect)
-    _execute(importlib.machinery.PathFinder.find_spec("sitecustomize"), replaces=True)  # the one that this hides
+        imports.ImportHook(("torch", "opweld"), _redirect)
+    _execute(importlib.machinery.PathFinder.find_spec("sitecustomize"), replaces=True)  # the user's own, if any
 
 
 if __name__ == "sitecustomize":

@@ -1,4 +1,4 @@
-// CUB's device algorithms but for the sorts. A call with no storage only asks how much it needs.
+// CUB's device algorithms other than the sorts. A call with null storage only reports the size it needs.
 #pragma once
 
 #include "cub_iterators.h"
@@ -6,7 +6,7 @@
 
 namespace ow::libraries {
 
-// The work has its own room. A little is asked for all the same, so that callers go the way they do on a GPU.
+// The algorithms allocate their own memory. A few bytes are still requested, so callers behave as on a GPU.
 template <typename Work>
 cudaError_t with_storage(void* storage, size_t& bytes, Work work) {
     constexpr size_t needed = 256;
@@ -25,7 +25,7 @@ using ResultOf = std::conditional_t<std::is_void_v<ValueOf<Out>> || std::is_same
 template <typename Op, typename First, typename In>
 using TotalOf = std::decay_t<std::invoke_result_t<Op&, First&, ValueOf<In>&>>;
 
-// Of no items, it is item 1 with the value `worst`.
+// For an empty input, CUB returns the index 1 and the value `worst`.
 template <typename In, typename Op>
 auto best_of(In in, Count count, Op op, ValueOf<In> worst) {
     using Pair = cub::KeyValuePair<Count, ValueOf<In>>;

@@ -31,8 +31,8 @@ struct Sorting {
     }
 };
 
-// A sort may leave its result in either buffer. This one picks the second, so code that forgets to ask fails
-// here too.
+// A sort may leave its result in either buffer. This one picks the second, so code that forgets to call
+// Current() fails here too.
 template <typename... Buffer>
 cudaError_t flip(cudaError_t error, bool has_sorted, Buffer&... buffers) {
     if (has_sorted && !error) ((buffers.selector ^= 1), ...);

@@ -6,7 +6,7 @@
 
 namespace ow::libraries {
 
-// Heapsort: it needs no room, and no recursion.
+// Heapsort: it needs no extra memory and no recursion.
 template <typename Index, typename Precedes>
 inline void sort_indices(Index* order, int count, Precedes precedes) {
     for (int start = count / 2, end = count; end > 1;) {

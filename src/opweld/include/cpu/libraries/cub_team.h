@@ -70,7 +70,7 @@ struct Lanes {
         return cub::ShuffleIndex<Size>(value, lane, mask);
     }
 
-    // Of the lanes from this one to just before `end`, in their order.
+    // Reduces the lanes from this one up to `end`, in order.
     template <typename T, typename Op>
     OW_BUILTIN T reduce(T value, Op op, int end) const {
 #pragma GCC unroll 1
@@ -106,8 +106,8 @@ struct Threads {
     OW_BUILTIN Lanes<32> warp() const { return {size % 32 && rank / 32 == warps - 1 ? size % 32 : 32}; }
     OW_BUILTIN void sync() const { __syncthreads(); }
 
-    // CUB asks for a barrier before its storage is used again. A GPU often forgives its lack, and so does a
-    // plain run. Checked mode reports the race.
+    // CUB asks for a barrier before its storage is used again. Code that omits it often works on a GPU, so
+    // a normal run adds the barrier. Checked mode does not, and reports the race.
     OW_BUILTIN void finish() const {
         if constexpr (!is_checked) sync();
     }

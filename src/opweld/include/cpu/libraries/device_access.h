@@ -1,4 +1,4 @@
-// What lets a library's call, which runs on the calling thread, use the device's memory.
+// A guard that lets a library call on the host thread access device memory.
 #pragma once
 
 #include "../cuda_runtime.h"

@@ -52,7 +52,7 @@ struct Matrix {
     }
 };
 
-// Of scratch memory only, which checked mode need not watch.
+// It touches only scratch memory, so checked mode does not instrument it.
 template <typename Sum>
 __attribute__((noinline, no_sanitize("thread", "alignment"))) void add_product(Sum* __restrict sums,
                                                                                const Sum* a, const Sum* b,

@@ -1,4 +1,4 @@
-// The iterators that Thrust and CUB share, which work out their items as they go.
+// The iterators that Thrust and CUB share, which compute their items on demand.
 #pragma once
 
 #include <iterator>

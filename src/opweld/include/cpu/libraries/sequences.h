@@ -11,7 +11,7 @@
 
 namespace ow::libraries {
 
-// Room for items that need not have a default constructor.
+// Storage for items that need not have a default constructor.
 template <typename T>
 struct Scratch {
     const Count count;
@@ -25,7 +25,7 @@ struct Scratch {
     ~Scratch() { std::destroy_n(items, count), std::allocator<T>().deallocate(items, count); }
 };
 
-// Of at least one item, by halves: a long sum of floats then loses no more than it does on a GPU.
+// Reduces at least one item. It works pairwise, so a long sum of floats is as accurate as on a GPU.
 template <typename T, typename In, typename Op>
 T reduce_some(In in, Count count, Op& op) {
     if (count > 32) {
@@ -47,7 +47,7 @@ T reduce(In in, Count count, Op op, T first) {
     }
 }
 
-// Totals are kept for each run of 1,024 items, again for the sake of floats. `first` is optional if
+// Totals are kept for each run of 1,024 items, also for accuracy. `first` is optional if
 // inclusive.
 template <bool IsInclusive, typename T, typename In, typename Out, typename Op, typename... First>
 void scan(In in, Out out, Count count, Op op, First... first) {

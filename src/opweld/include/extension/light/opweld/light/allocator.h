@@ -1,4 +1,4 @@
-// Stands in for c10/cuda/CUDACachingAllocator.h. Each block is a tensor of bytes, so it comes from torch's
+// Replaces c10/cuda/CUDACachingAllocator.h. Each block is a tensor of bytes, so it comes from torch's
 // cache.
 #pragma once
 

@@ -1,4 +1,4 @@
-// Stands in for ATen/TensorUtils.h: checks whose errors name the argument and the function.
+// Replaces ATen/TensorUtils.h: checks whose errors name the argument and the function.
 #pragma once
 
 #include "opweld/light/aten.h"
@@ -101,7 +101,7 @@ inline void checkSameGPU(CheckedFrom c, const TensorArg& a, const TensorArg& b) 
 }
 #undef OW_EXPECT
 
-// Undefined tensors are passed over.
+// Undefined tensors are skipped.
 #define OW_ALL_SAME(Name)                                                               \
     inline void checkAllSame##Name(CheckedFrom c, ArrayRef<TensorArg> all) {            \
         const TensorArg* first = nullptr;                                               \

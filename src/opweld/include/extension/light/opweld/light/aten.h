@@ -1,4 +1,4 @@
-// Stands in for ATen/ATen.h and its kin.
+// Replaces ATen/ATen.h and related headers.
 #pragma once
 
 #include <assert.h>

@@ -1,4 +1,4 @@
-// Stands in for ATen/cuda/Atomic.cuh: atomicAdd for the element types that CUDA has none for.
+// Replaces ATen/cuda/Atomic.cuh: atomicAdd for the element types that CUDA has none for.
 #pragma once
 
 #include "opweld/light/half.h"

@@ -1,4 +1,4 @@
-// Stands in for torch::autograd::Function. The forward runs here; frontends/extension/gradients.py then ties
+// Replaces torch::autograd::Function. The forward runs here; frontends/extension/gradients.py then ties
 // its results to the backward.
 #pragma once
 

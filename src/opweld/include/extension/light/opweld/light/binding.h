@@ -67,11 +67,11 @@ struct Bound<Callable, ReleasesGil, Result, std::index_sequence<Index...>, P...>
     }
 
     static Object* run(const Function& function, [[maybe_unused]] Object* const* arguments,
-                       [[maybe_unused]] bool convert, [[maybe_unused]] int* misfit) {
+                       [[maybe_unused]] bool convert, [[maybe_unused]] int* mismatch) {
         const Bound& self = static_cast<const Bound&>(function);
         try {
             Slots slots;
-            if (!((*misfit = Index,
+            if (!((*mismatch = Index,
                    static_cast<Numbered<Index, P>&>(slots).load(arguments[Index], convert)) &&
                   ...))
                 return nullptr;
@@ -120,7 +120,7 @@ auto* bound(Callable callable) {
 
 inline const char* lasting(const std::string& text) { return (new std::string(text))->c_str(); }
 
-// A function that Python finds by its name alone: an op's kernel, or a backward.
+// A function that is in no module, and that Python looks up by name: an op's kernel, or a backward.
 struct Named : Definition {
     Named(Function* function, const std::string& name) : function(function) {
         function->name = lasting(name);

@@ -1,4 +1,4 @@
-// Stands in for pybind11's wrappers of Python's own types and functions.
+// Replaces pybind11's wrappers of Python's own types and functions.
 #pragma once
 
 #include "opweld/light/module.h"

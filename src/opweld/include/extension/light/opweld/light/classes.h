@@ -1,4 +1,4 @@
-// Stands in for pybind11's classes and enums. Python knows a type by its C++ name, so an object that one
+// Replaces pybind11's classes and enums. Python knows a type by its C++ name, so an object that one
 // build of an extension made can be handed to another.
 #pragma once
 
@@ -273,7 +273,7 @@ class class_ : public Scope {
         note_base<Base>(bases);
     }
     static void note(const dict&, const char*& doc, const char* given) { doc = given; }
-    static void note(const dict&, const char*&, const Remark&) {}
+    static void note(const dict&, const char*&, const IgnoredAnnotation&) {}
 };
 
 template <typename T>

@@ -1,4 +1,4 @@
-// Stands in for c10's lists, small vectors, dicts, counted pointers and IValue.
+// Replaces c10's lists, small vectors, dicts, counted pointers and IValue.
 #pragma once
 
 #include <map>

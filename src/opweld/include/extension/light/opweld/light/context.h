@@ -1,4 +1,4 @@
-// Stands in for ATen/Context.h: torch's global settings.
+// Replaces ATen/Context.h: torch's global settings.
 #pragma once
 
 #include "opweld/light/aten.h"
@@ -6,7 +6,7 @@
 namespace at {
 
 inline bool hasCUDA() {
-    return ow::extension::host->pretends() || ow::extension::call<bool>("cuda.is_available", {});
+    return ow::extension::host->emulates_cuda() || ow::extension::call<bool>("cuda.is_available", {});
 }
 inline void manual_seed(uint64_t seed) { ow::extension::invoke("manual_seed", {seed}); }
 

@@ -1,4 +1,4 @@
-// torch's way to cuBLAS: a handle on the current stream.
+// at::cuda::getCurrentCUDABlasHandle and the macros that check cuBLAS calls.
 #pragma once
 
 #include <cublas_v2.h>
@@ -14,7 +14,7 @@
 
 namespace c10::cuda {
 
-// It is the extension's own, as torch may have another version of cuBLAS.
+// The extension creates its own handle, as torch may have another version of cuBLAS.
 inline cublasHandle_t getCurrentCUDABlasHandle() {
     static thread_local cublasHandle_t handles[128];
     cublasHandle_t& handle = handles[current_device()];

@@ -1,4 +1,4 @@
-// Stands in for ATen/cuda/CUDAContext.h and c10/cuda.
+// Replaces ATen/cuda/CUDAContext.h and c10/cuda.
 #pragma once
 
 #include <cuda_runtime.h>

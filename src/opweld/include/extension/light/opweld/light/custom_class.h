@@ -1,4 +1,4 @@
-// Stands in for torch/custom_class.h: a class in torch.classes. It is a Python class, unknown to TorchScript.
+// Replaces torch/custom_class.h: a class in torch.classes. It is a Python class, unknown to TorchScript.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,4 @@
-// Stands in for ATen/Dispatch_v2.h, whose macro takes a list of dtypes.
+// Replaces ATen/Dispatch_v2.h, whose macro takes a list of dtypes.
 #pragma once
 
 #include "opweld/light/dispatch.h"

@@ -1,4 +1,4 @@
-// What a library hands to the runtime when it is loaded: its module, its ops and its backward functions.
+// The library's entry point, which registers its module, its ops and its backward functions.
 #pragma once
 
 #include "opweld/light/objects.h"
@@ -10,7 +10,8 @@ inline Object* definitions;
 
 inline Owned own_definitions() { return Owned(host->keep(definitions)); }
 
-// Constructors of globals make these. They run once, while a library may be loaded often, and must not throw.
+// Global constructors only list these, and `define` does the work. Constructors must not throw, and run only
+// once, whereas a library may be loaded several times.
 struct Definition {
     Definition() { *last = this, last = &next; }
     virtual void define() const = 0;
@@ -24,7 +25,7 @@ struct Definition {
 
 #define OW_EXPORTED extern "C" __attribute__((weak, visibility("default")))
 OW_EXPORTED const int ow_extension_version = ow::extension::version;
-// The runtime tells by this that the library asks for its `guise`.
+// Tells the runtime that the library calls Host::reported_device. Built wheels fix this name.
 OW_EXPORTED const int ow_extension_has_guises = 1;
 OW_EXPORTED void ow_extension_define(ow::extension::Object* object) {
     using namespace ow::extension;

@@ -13,7 +13,7 @@ namespace ow::extension {
 
 inline const Host* const host = ow_extension_host();
 
-// Messages are put together without <sstream>, which is slow to read. A type of ours has `spelled(value)`.
+// Messages are put together without <sstream>, which is slow to parse. Our types define `spelled(value)`.
 template <typename T, typename = void>
 inline constexpr bool is_spelled = false;
 template <typename T>
@@ -51,7 +51,7 @@ std::string spell(const T& value) {
     }
 }
 
-// A check's cost at build time is one call with pointers to its parts.
+// A type-erased part of a message. It keeps each check to one call, which is quick to compile.
 struct Part {
     template <typename T>
     Part(const T& value)

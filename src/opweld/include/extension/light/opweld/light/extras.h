@@ -54,11 +54,11 @@ enum Reduction { None, Mean, Sum, END };
 namespace autocast {
 inline bool is_autocast_enabled(DeviceType type) {
     return ow::extension::call<bool>("is_autocast_enabled",
-                                     {ow::extension::host->pretends() ? "cpu" : spelled(type)});
+                                     {ow::extension::host->emulates_cuda() ? "cpu" : spelled(type)});
 }
 inline ScalarType get_autocast_dtype(DeviceType type) {
     return ow::extension::call<ScalarType>("get_autocast_dtype",
-                                           {ow::extension::host->pretends() ? "cpu" : spelled(type)});
+                                           {ow::extension::host->emulates_cuda() ? "cpu" : spelled(type)});
 }
 inline bool is_enabled() { return is_autocast_enabled(kCUDA); }
 inline ScalarType get_autocast_gpu_dtype() { return get_autocast_dtype(kCUDA); }
@@ -140,11 +140,11 @@ inline std::vector<Tensor> unflatten_dense_tensors(const Tensor& flat, TensorLis
 namespace torch::cuda {
 using namespace at::cuda;  // which this name means to source that includes only torch/types.h
 inline size_t device_count() {
-    return ow::extension::host->pretends() ? 1 : ow::extension::call<size_t>("cuda.device_count", {});
+    return ow::extension::host->emulates_cuda() ? 1 : ow::extension::call<size_t>("cuda.device_count", {});
 }
 inline bool is_available() { return device_count(); }
 inline void synchronize(int64_t device = -1) {
-    if (!ow::extension::host->pretends())
+    if (!ow::extension::host->emulates_cuda())
         ow::extension::invoke("cuda.synchronize", {device < 0 ? nullopt : optional<int64_t>(device)});
 }
 }  // namespace torch::cuda

@@ -60,7 +60,7 @@ inline Tensor make(const char* name, bool zeroed, IntArrayRef size, TensorOption
     return made.get() ? from_object<Tensor>(made) : OW_MAKE(name, options, size);
 }
 
-// What `options` leaves open is as `x` has it.
+// Fills in the dtype and the device from `x` where `options` has none.
 inline TensorOptions inherited(const Tensor& x, TensorOptions options) {
     if (!options.has_dtype()) options = options.dtype(x.scalar_type());
     return options.has_device() ? options : options.device(x.device());

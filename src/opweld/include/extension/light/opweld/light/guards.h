@@ -1,11 +1,11 @@
-// What holds for a scope: the current device, gradients off, the GIL let go. And torch's threads.
+// Scope guards for the current device, gradient mode and the GIL; and at::parallel_for.
 #pragma once
 
 #include "opweld/light/objects.h"
 
 namespace ow::extension {
 
-// Under other names, so that a file which includes no CUDA header gets none.
+// Declared under other names, so that this header needs no CUDA header.
 #ifdef OW_ON_CPU
 inline int get_device(int* index) { return *index = 0; }
 inline int set_device(int) { return 0; }

@@ -1,4 +1,4 @@
-// Stands in for pybind11's handle and object: any Python object, its attributes and items, and calls of it.
+// Replaces pybind11's handle and object: any Python object, its attributes and items, and calls of it.
 #pragma once
 
 #include "opweld/light/binding.h"
@@ -86,7 +86,7 @@ class object : public handle {
     using handle::handle;
     object(const handle& other) : handle(other) {}
 
-    // What a subclass asks of an object: a name of frontends/extension/objects.py.
+    // The Python type that a subclass accepts: see `_as_kind` in frontends/extension/objects.py.
     static constexpr const char* kind = "object";
 };
 

@@ -24,8 +24,9 @@ struct Object;
 constexpr int cpu_device = -1, current_cuda_device = -2, unset = -3;
 constexpr int meta_device = -4;
 
-// What a CPU tensor says it is where CUDA code runs on the CPU: see frontends/extension/guises.py.
-enum class Guise { both, cpu, cuda, both_named_cpu };
+// The device that a CPU tensor reports when CUDA code runs on the CPU: see
+// frontends/extension/device_trials.py.
+enum class ReportedDevice { both, cpu, cuda, both_named_cpu };
 
 enum class Constant { none, ellipsis, boolean, dtype, device, memory_format };
 enum class Fault { runtime, value, type, index, not_implemented, key, stop_iteration, attribute };
@@ -48,20 +49,20 @@ struct Parameter {
     Object* fallback;  // null if it has no default
 };
 
-// What `m.def` made. It lives for ever.
+// A function that `m.def` has defined. It is never freed.
 struct Function {
     const char* name;
     const char* doc;
     int count;
     const Parameter* parameters;
-    // Returns the result; or null, with `misfit` the index of an argument of the wrong type.
-    Object* (*call)(const Function& function, Object* const* arguments, bool convert, int* misfit);
+    // Returns the result; or null, with `mismatch` the index of an argument of the wrong type.
+    Object* (*call)(const Function& function, Object* const* arguments, bool convert, int* mismatch);
 };
 
 // A function that returns an Object gives a new reference. Each may throw, and takes the GIL if it needs it.
 struct Host {
     // Whether the extension's CUDA code runs on the CPU, so that CPU tensors stand for CUDA ones.
-    bool (*pretends)();
+    bool (*emulates_cuda)();
 
     Object* (*keep)(Object* object);
     void (*drop)(Object* object);
@@ -104,14 +105,14 @@ struct Host {
     void (*raise)(Fault fault, const char* message);
 
     // A new tensor, without Python's parsing of arguments. Null `strides` are contiguous ones. It returns
-    // null for whatever is not plain or goes wrong, which `invoke` then does or explains.
+    // null for unusual options and on any error; the caller then falls back to `invoke`.
     Object* (*allocate)(const int64_t* sizes, const int64_t* strides, size_t rank, Options options,
                         bool zeroed);
 
     int64_t (*rank)(void* impl);
     bool (*is_contiguous)(void* impl);
 
-    Guise (*guise)();
+    ReportedDevice (*reported_device)();
 };
 
 // The library exports `ow_extension_version`, an int, and a function of this type as `ow_extension_define`.

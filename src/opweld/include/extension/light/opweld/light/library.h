@@ -1,4 +1,4 @@
-// Stands in for torch/library.h and RegisterOperators. frontends/extension/operators.py does the registering.
+// Replaces torch/library.h and RegisterOperators. frontends/extension/operators.py does the registering.
 #pragma once
 
 #include "opweld/light/handles.h"
@@ -49,7 +49,7 @@ class IValue;
 
 namespace ow::extension {
 
-// How a schema spells a type. It is empty for an object of a class, which torch's dispatcher cannot carry.
+// How a schema spells a type. It is empty for an object of a class, which torch's dispatcher cannot pass.
 template <typename T>
 struct InSchema {
     static std::string text() {

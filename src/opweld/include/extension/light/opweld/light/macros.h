@@ -1,4 +1,4 @@
-// Stands in for c10/macros: attributes and marks that need no type of torch's.
+// Replaces c10/macros: attributes and marks that need no type of torch's.
 #pragma once
 
 #ifdef __CUDACC__

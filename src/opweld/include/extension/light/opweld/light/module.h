@@ -1,4 +1,4 @@
-// Stands in for pybind11's modules: PYBIND11_MODULE and m.def.
+// Replaces pybind11's modules: PYBIND11_MODULE and m.def.
 #pragma once
 
 #include "opweld/light/handles.h"
@@ -24,18 +24,18 @@ enum class return_value_policy {
     reference_internal
 };
 
-// These change nothing here.
-struct Remark {
-    Remark(bool = true) {}
+// pybind11's annotations that have no effect here.
+struct IgnoredAnnotation {
+    IgnoredAnnotation(bool = true) {}
 };
-using kw_only = Remark;
-using pos_only = Remark;
-using is_operator = Remark;
-using module_local = Remark;
-using dynamic_attr = Remark;
-using arithmetic = Remark;
-using is_final = Remark;
-using mod_gil_not_used = Remark;
+using kw_only = IgnoredAnnotation;
+using pos_only = IgnoredAnnotation;
+using is_operator = IgnoredAnnotation;
+using module_local = IgnoredAnnotation;
+using dynamic_attr = IgnoredAnnotation;
+using arithmetic = IgnoredAnnotation;
+using is_final = IgnoredAnnotation;
+using mod_gil_not_used = IgnoredAnnotation;
 
 template <size_t Keeper, size_t Kept>
 struct keep_alive {};
@@ -66,7 +66,7 @@ class Scope : public object {
     using object::object;
 
   protected:
-    // `role` is one of frontends/extension/module.py. A method's first parameter has no py::arg.
+    // frontends/extension/module.py interprets `role`. A method's first parameter has no py::arg.
     template <bool IsMethod, typename Callable, typename... Extra>
     void define(const char* role, const char* name, Callable callable, const Extra&... extra) const {
         auto* bound =
@@ -93,7 +93,7 @@ class Scope : public object {
         }
         void take(return_value_policy policy) { refers = policy >= return_value_policy::reference; }
         void take(call_guard<gil_scoped_release>) {}
-        void take(const Remark&) {}
+        void take(const IgnoredAnnotation&) {}
         template <size_t Keeper, size_t Kept>
         void take(keep_alive<Keeper, Kept>) {
             keeps_arguments = true;

@@ -1,4 +1,4 @@
-// Stands in for pybind11/numpy.h.
+// Replaces pybind11/numpy.h.
 #pragma once
 
 #include <complex>

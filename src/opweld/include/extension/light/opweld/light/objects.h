@@ -58,7 +58,7 @@ std::optional<T> loaded(Object* object, bool convert) {
     }
 }
 
-// For what torch returned.
+// Converts a result of one of torch's functions.
 template <typename T>
 T from_object(const Owned& object) {
     T value = blank<T>();
@@ -300,7 +300,7 @@ inline Owned invoke(const char* name, std::initializer_list<Value> arguments,
     return Owned(host->invoke(name, arguments.begin(), arguments.size(), options));
 }
 
-// Maps, sets and variants are known by their members, as their headers are slow to read.
+// Maps, sets and variants are detected by their members, as their headers are slow to parse.
 template <typename T, typename = void>
 struct Keyed {
     using Item = typename T::key_type;

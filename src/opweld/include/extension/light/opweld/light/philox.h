@@ -1,4 +1,4 @@
-// Stands in for ATen/cuda/CUDAGeneratorImpl.h: a generator's seed and offset, for a kernel's own Philox.
+// Replaces ATen/cuda/CUDAGeneratorImpl.h: a generator's seed and offset, for a kernel's own Philox.
 #pragma once
 
 #include <mutex>

@@ -17,7 +17,7 @@ struct Exit : std::exception {
     const char* what() const noexcept override { return text; }
 };
 
-// Unlike the C library's, this one may throw, so the tensors of the call are let go.
+// Replaces exit(). It throws, so the process goes on and the call's tensors are released.
 [[noreturn]] inline void ow_exit(int status, const char* file = __builtin_FILE(),
                                  int line = __builtin_LINE()) {
     Exit stop;

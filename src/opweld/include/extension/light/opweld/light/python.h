@@ -1,4 +1,4 @@
-// Stands in for Python.h, as far as an empty PyInit_ function needs. Such a function only lets Python import
+// Replaces Python.h, as far as an empty PyInit_ function needs. Such a function only lets Python import
 // a library that registers ops, and is never called here.
 #pragma once
 

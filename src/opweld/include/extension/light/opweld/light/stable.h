@@ -1,4 +1,4 @@
-// Stands in for torch/csrc/stable, torch's stable ABI. A StableIValue here is a reference to a Python object.
+// Replaces torch/csrc/stable, torch's stable ABI. A StableIValue here is a reference to a Python object.
 #pragma once
 
 #include "opweld/light/blob.h"

@@ -1,4 +1,4 @@
-// What torch's headers happen to include, and sources lean on. Reading it takes seconds, so a file gets it
+// What torch's headers happen to include, and sources rely on. Parsing it takes seconds, so a file gets it
 // only if it does not build without.
 #pragma once
 

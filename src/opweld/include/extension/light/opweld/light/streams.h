@@ -1,4 +1,4 @@
-// Side streams and events, which torch's Python keeps. On the CPU there is one stream.
+// Side streams, which are managed through torch's Python API, and events. On the CPU there is one stream.
 #pragma once
 
 #include "opweld/light/cuda.h"
@@ -13,12 +13,12 @@ inline CUDAStream getDefaultCUDAStream(int device = -1) {
 }
 inline CUDAStream getStreamFromPool(bool is_urgent = false, int device = -1) {
     if (device < 0) device = current_device();
-    if (ow::extension::host->pretends()) return CUDAStream(device);
+    if (ow::extension::host->emulates_cuda()) return CUDAStream(device);
     return CUDAStream(device,
                       cudaStream_t(ow::extension::call<uintptr_t>("new_stream", {device, is_urgent})));
 }
 inline void setCurrentCUDAStream(CUDAStream stream) {
-    if (!ow::extension::host->pretends())
+    if (!ow::extension::host->emulates_cuda())
         ow::extension::invoke("set_stream", {int(stream.device_index()), uintptr_t(stream.stream())});
 }
 

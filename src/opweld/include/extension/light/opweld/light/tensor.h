@@ -79,7 +79,7 @@ class Tensor {
     bool is_neg() const { return ask<bool>(".is_neg"); }
     bool is_inference() const { return ask<bool>(".is_inference"); }
     bool is_signed() const { return ask<bool>(".is_signed"); }
-    bool is_pinned() const { return ow::extension::host->pretends() || ask<bool>(".is_pinned"); }
+    bool is_pinned() const { return ow::extension::host->emulates_cuda() || ask<bool>(".is_pinned"); }
     bool is_mkldnn() const { return ask<bool>("@is_mkldnn"); }
     bool is_sparse_csr() const { return ask<bool>("@is_sparse_csr"); }
     bool is_view() const { return ask<bool>("._is_view"); }
@@ -190,7 +190,7 @@ class Tensor {
     Tensor to(const char* device, bool = false) const { return to(Device(device)); }
     Tensor toBackend(Backend backend) const { return backend == Backend::CUDA ? cuda() : cpu(); }
     Tensor pin_memory() const {
-        return ow::extension::host->pretends() ? to(kCPU) : ask<Tensor>(".pin_memory");
+        return ow::extension::host->emulates_cuda() ? to(kCPU) : ask<Tensor>(".pin_memory");
     }
     Tensor toType(ScalarType dtype) const { return to(dtype); }
     Tensor cpu() const { return to(kCPU); }
@@ -203,7 +203,7 @@ class Tensor {
     Tensor tensor_data() const { return data(); }
     Tensor variable_data() const { return data(); }
 
-    // The questions that are asked of a storage.
+    // The part of c10::Storage that extensions use.
     struct Memory;
     Memory storage() const;
 
@@ -232,7 +232,7 @@ class Tensor {
 
     template <typename Stream>
     void record_stream(const Stream& stream) const {
-        if (!ow::extension::host->pretends()) ask_with<Tensor>("record_stream", uintptr_t(stream.stream()));
+        if (!ow::extension::host->emulates_cuda()) ask_with<Tensor>("record_stream", uintptr_t(stream.stream()));
     }
     void print() const { printf("[%s %s]\n", toString().c_str(), spelled(sizes()).c_str()); }
 

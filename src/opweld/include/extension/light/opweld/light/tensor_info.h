@@ -1,4 +1,4 @@
-// Stands in for ATen/cuda/detail/IndexUtils.cuh.
+// Replaces ATen/cuda/detail/IndexUtils.cuh.
 #pragma once
 
 #include <ATen/cuda/detail/TensorInfo.cuh>

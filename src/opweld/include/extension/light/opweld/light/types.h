@@ -171,7 +171,7 @@ inline std::string DeviceTypeName(DeviceType type, bool lower_case = false) {
     return lower_case || type > kCUDA ? spelled(type) : type == kCPU ? "CPU" : "CUDA";
 }
 
-// Where CUDA code runs on the CPU there is one device. Asked which it is, it answers in the call's guise.
+// Where CUDA code runs on the CPU there is one device. Its type is the call's ReportedDevice.
 class Device {
   public:
     using Type = DeviceType;
@@ -184,21 +184,21 @@ class Device {
     }
     static Device of(int code) {
         if (code == ow::extension::meta_device) return kMeta;
-        if (ow::extension::host->pretends()) return Device(Guised());
+        if (ow::extension::host->emulates_cuda()) return Device(Emulated());
         if (code == ow::extension::cpu_device) return kCPU;
         return {kCUDA, code < 0 ? -1 : code};
     }
     int code() const {
         if (is_meta()) return ow::extension::meta_device;
-        if (type_ == kCPU || ow::extension::host->pretends()) return ow::extension::cpu_device;
+        if (type_ == kCPU || ow::extension::host->emulates_cuda()) return ow::extension::cpu_device;
         return has_index() ? index_ : ow::extension::current_cuda_device;
     }
 
-    DeviceType type() const { return is_in(Guise::cpu) || is_in(Guise::both_named_cpu) ? kCPU : type_; }
+    DeviceType type() const { return reports(ReportedDevice::cpu) || reports(ReportedDevice::both_named_cpu) ? kCPU : type_; }
     DeviceIndex index() const { return index_; }
     bool has_index() const { return index_ >= 0; }
-    bool is_cuda() const { return type_ == kCUDA && !is_in(Guise::cpu); }
-    bool is_cpu() const { return type_ == kCPU || (is_guised_ && !is_in(Guise::cuda)); }
+    bool is_cuda() const { return type_ == kCUDA && !reports(ReportedDevice::cpu); }
+    bool is_cpu() const { return type_ == kCPU || (is_emulated_ && !reports(ReportedDevice::cuda)); }
     bool is_meta() const { return type_ == kMeta; }
     bool is_mps() const { return false; }
     bool is_xpu() const { return false; }
@@ -209,21 +209,21 @@ class Device {
     }
 
     friend bool operator==(Device a, Device b) {
-        if (a.is_guised_ == b.is_guised_ || a.code() != b.code()) return a.code() == b.code();
-        const Device &guised = a.is_guised_ ? a : b, &named = a.is_guised_ ? b : a;
-        return named.type_ == kCPU ? guised.is_cpu() : guised.is_cuda();
+        if (a.is_emulated_ == b.is_emulated_ || a.code() != b.code()) return a.code() == b.code();
+        const Device &emulated = a.is_emulated_ ? a : b, &named = a.is_emulated_ ? b : a;
+        return named.type_ == kCPU ? emulated.is_cpu() : emulated.is_cuda();
     }
     friend bool operator!=(Device a, Device b) { return !(a == b); }
 
   private:
-    using Guise = ow::extension::Guise;
-    struct Guised {};
-    explicit Device(Guised) : type_(kCUDA), index_(0), is_guised_(true) {}
-    bool is_in(Guise guise) const { return is_guised_ && ow::extension::host->guise() == guise; }
+    using ReportedDevice = ow::extension::ReportedDevice;
+    struct Emulated {};
+    explicit Device(Emulated) : type_(kCUDA), index_(0), is_emulated_(true) {}
+    bool reports(ReportedDevice reported) const { return is_emulated_ && ow::extension::host->reported_device() == reported; }
 
     DeviceType type_;
     DeviceIndex index_;
-    bool is_guised_ = false;
+    bool is_emulated_ = false;
 };
 template <typename T, typename = std::enable_if_t<std::is_same_v<T, Device>>>
 std::string spelled(const T& device) {
@@ -312,7 +312,7 @@ struct TensorOptions {
     TensorOptions requires_grad(bool wanted) const { return with(&Given::requires_grad, wanted); }
     TensorOptions pinned_memory(bool wanted) const {
         return with(&Given::pinned,
-                    wanted && (ow::extension::is_checked || !ow::extension::host->pretends()));
+                    wanted && (ow::extension::is_checked || !ow::extension::host->emulates_cuda()));
     }
     TensorOptions memory_format(optional<MemoryFormat> format) const {
         return format ? with(&Given::memory_format, int(*format)) : *this;

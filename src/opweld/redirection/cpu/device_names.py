@@ -19,12 +19,12 @@ def on_cpu(device: Any) -> Any:
     return CPU if is_gpu(device) else device
 
 
-class Either(str):
-    """The GPU's name for something, which also equals the CPU's name for it."""
+class DualName(str):
+    """A CUDA name that also compares equal to its CPU counterpart, such as "cuda" and "cpu"."""
 
     _other: str
 
-    def __new__(cls, name: str, other: str) -> Either:
+    def __new__(cls, name: str, other: str) -> DualName:
         made = super().__new__(cls, name)
         made._other = other
         return made

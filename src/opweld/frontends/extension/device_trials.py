@@ -1,7 +1,8 @@
-"""Whether a call on CPU tensors runs an extension's own CPU code or its kernels.
+"""Decides whether a call on CPU tensors runs an extension's own CPU code or its CUDA kernels.
 
-Most extensions decide with `if (x.is_cuda())`, so it is a matter of what a CPU tensor answers: its guise. The first
-call of each kind is tried in one guise after another, with its arguments put back in between.
+Most extensions choose with `if (x.is_cuda())`, so the outcome depends on which device the tensors report. The first
+call with each kind of arguments is tried with one reported device after another. The arguments are restored between
+the attempts.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from opweld.frontends.extension import blobs
 from opweld.frontends.extension.mirrors import Mirrors
 from opweld.pytorch import memory, tracing, unwritten
 
-SETTINGS = ("auto", "own", "kernels")
+_SETTINGS = ("auto", "own", "kernels")
 
 _REFUSAL = (
     r"(?i)\b(must|should|only|expected|requires?|needs?|not (on|in|an?))\b.*(cuda|gpu)|(cuda|gpu).*\b(only|required)\b"
@@ -33,8 +34,8 @@ _FACTORY = r"\.?(new_)?(empty|zeros|ones|full)(_like|_strided)?"
 _WRITING = r"\w[^_]_( |$)|__setitem__|^call|\bout\b"
 
 
-class Guise(enum.IntEnum):
-    """As opweld/light/host.h numbers them."""
+class ReportedDevice(enum.IntEnum):
+    """The device that a CPU tensor reports to C++. The numbers match opweld/light/host.h."""
 
     BOTH = 0
     """`is_cuda()` and `is_cpu()` are both true, for code that wants some of its tensors on each side."""
@@ -47,13 +48,13 @@ class Guise(enum.IntEnum):
 def setting(given: str | None) -> str:
     name, chosen = ("cpu", given) if given is not None else ("OPWELD_EXTENSION_CPU", None)
     chosen = os.environ.get(name) or "auto" if chosen is None else chosen
-    if chosen not in SETTINGS:
+    if chosen not in _SETTINGS:
         raise ValueError(f"{name} is 'auto', 'own' or 'kernels', got {chosen!r}")
     return chosen
 
 
-class _Copy:
-    """What a storage held."""
+class _Snapshot:
+    """A snapshot of a storage's bytes."""
 
     def __init__(self, storage: torch.UntypedStorage) -> None:
         self._storage = storage
@@ -62,7 +63,7 @@ class _Copy:
     def has_changed(self) -> bool:
         return not np.array_equal(self._view(), self._bytes)
 
-    def put_back(self) -> None:
+    def restore(self) -> None:
         if self.has_changed():  # an input may lie in memory that cannot be written
             size = min(self._storage.nbytes(), len(self._bytes))
             self._view()[:size] = self._bytes[:size]
@@ -73,34 +74,35 @@ class _Copy:
 
 
 class _Attempt:
-    """One run of a call. csrc/python/extension/guise.cpp sets the attributes that are declared here."""
+    """One run of a call. csrc/python/extension/device_trials.cpp sets the attributes declared here."""
 
     has_asked: bool
+    """It queried a tensor's device."""
     has_gone_on: bool
-    """It used a tensor after it last asked which device one is on."""
+    """It used a tensor after its last query of a device."""
     has_launched: bool
     printed: bytes
 
-    def __init__(self, guise: Guise, arguments: tuple[Any, ...], run: Callable[[int, _Attempt], Any]) -> None:
-        self.guise = guise
+    def __init__(self, reported: ReportedDevice, arguments: tuple[Any, ...], run: Callable[[int, _Attempt], Any]) -> None:
+        self.reported = reported
         self.result: Any = None
         self.error: Exception | None = None
         self.operations: collections.Counter[str] = collections.Counter()
-        self.addressed: dict[torch.UntypedStorage, _Copy] = {}
+        self.addressed: dict[torch.UntypedStorage, _Snapshot] = {}
         self._has_written = False
         self._arguments = arguments
-        self._originals: dict[torch.UntypedStorage, _Copy] = {}
+        self._originals: dict[torch.UntypedStorage, _Snapshot] = {}
         try:
-            self.result = run(guise, self)
+            self.result = run(reported, self)
         except Exception as error:
-            # Without this frame, which would keep the tensors alive in a cycle.
+            # Drop this frame from the traceback: it would keep the tensors alive in a reference cycle.
             self.error = error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
         self.has_written = self._has_written or any(copy.has_changed() for copy in self.addressed.values())
-        """Through a pointer."""
+        """It wrote to a tensor through a data pointer."""
 
     def address(self, tensor: torch.Tensor) -> None:
         for storage in _storages([tensor]) - self.addressed.keys():
-            self.addressed[storage] = _Copy(storage)
+            self.addressed[storage] = _Snapshot(storage)
             if storage in _storages(self._arguments):
                 self._originals.setdefault(storage, self.addressed[storage])
 
@@ -119,22 +121,22 @@ class _Attempt:
         if written and mirrors:
             mirrors.write()
         for storage in written & _storages(self._arguments) - self._originals.keys():
-            self._originals[storage] = _Copy(storage)
+            self._originals[storage] = _Snapshot(storage)
         watched = written & self.addressed.keys()
         self._has_written |= any(self.addressed[storage].has_changed() for storage in watched)
         result = mirrors.call(function, arguments, keywords) if mirrors else function(*arguments, **keywords or {})
-        self.addressed |= {storage: _Copy(storage) for storage in watched}
+        self.addressed |= {storage: _Snapshot(storage) for storage in watched}
         return result
 
     def undo(self) -> None:
         for copy in self._originals.values():
-            copy.put_back()
+            copy.restore()
 
-    def is_refusal(self, by_words_alone: bool) -> bool:
-        """Whether it failed for the device's sake: as soon as it knew the device, or saying so."""
+    def is_refusal(self, needs_message: bool) -> bool:
+        """Whether it rejected the device: it failed right after querying it, or the error message says so."""
         if self.error is None or not self.has_asked or re.search(_IN_A_KERNEL, str(self.error)):
             return False
-        return not (self.has_gone_on or by_words_alone) or bool(re.search(_REFUSAL, str(self.error)))
+        return not (self.has_gone_on or needs_message) or bool(re.search(_REFUSAL, str(self.error)))
 
     def outcome(self) -> Any:
         with contextlib.suppress(OSError), open(2, "wb", closefd=False) as errors:
@@ -148,57 +150,57 @@ class _Attempt:
 
 
 def caller_expects_kernels() -> bool:
-    """`opweld run` replaces this, as it tells Python that the tensors are on a GPU."""
+    """`opweld run` patches this function, because there the Python caller sees the tensors as on a GPU."""
     return False
 
 
 class Trials:
-    """Of one function."""
+    """The trials of one function."""
 
     def __init__(self) -> None:
         self._has_own_code = False
 
-    def run(self, wanted: str, arguments: tuple[Any, ...], run: Callable[[int, Any], Any]) -> tuple[Any, Guise | None]:
-        """The result, and the guise for later calls of this kind if that is settled. `wanted` is one of SETTINGS."""
-        wanted = "kernels" if wanted == SETTINGS[0] and caller_expects_kernels() else wanted
-        order = (Guise.CUDA, Guise.BOTH, Guise.CPU) if wanted == "kernels" else (Guise.CPU, Guise.CUDA, Guise.BOTH)
-        refused: dict[Guise, _Attempt] = {}
-        for guise in (*order, Guise.BOTH_NAMED_CPU):
-            first = _Attempt(guise, arguments, run)
-            if not first.is_refusal(self._has_own_code and guise == Guise.CPU):
+    def run(self, wanted: str, arguments: tuple[Any, ...], run: Callable[[int, Any], Any]) -> tuple[Any, ReportedDevice | None]:
+        """Returns the result, and the device to report in later calls of this kind or None if that is undecided."""
+        wanted = "kernels" if wanted == "auto" and caller_expects_kernels() else wanted
+        order = (ReportedDevice.CUDA, ReportedDevice.BOTH, ReportedDevice.CPU) if wanted == "kernels" else (ReportedDevice.CPU, ReportedDevice.CUDA, ReportedDevice.BOTH)
+        refused: dict[ReportedDevice, _Attempt] = {}
+        for reported in (*order, ReportedDevice.BOTH_NAMED_CPU):
+            first = _Attempt(reported, arguments, run)
+            if not first.is_refusal(self._has_own_code and reported == ReportedDevice.CPU):
                 break
             first.undo()
-            refused[guise] = first
+            refused[reported] = first
         else:
-            return refused[Guise.BOTH].outcome(), None
+            return refused[ReportedDevice.BOTH].outcome(), None
         if not first.has_asked:
-            return first.outcome(), Guise.BOTH
+            return first.outcome(), ReportedDevice.BOTH
         if first.error or refused or wanted == "own" or first.has_written or first.has_launched:
             return self._settled(first)
         # It may have skipped its work, as `if (x.is_cuda()) launch(x);` does.
         first.undo()
-        rival = _Attempt(Guise.CPU if wanted == "kernels" else Guise.CUDA, arguments, run)
-        if not rival.is_refusal(False) and first.operations <= rival.operations:
-            if rival.error or rival.has_written or rival.operations > first.operations:
-                return self._settled(rival)
-            if len(rival.addressed) > len(first.addressed):
-                return self._settled(rival)
-            if rival.has_launched:  # neither changed anything, so nothing is known yet
-                return rival.outcome(), None
-            if isinstance(rival.result, bool) and rival.guise == Guise.CUDA:  # it only reports the device
-                return self._settled(rival)
-        rival.undo()
-        return self._settled(_Attempt(guise, arguments, run))
+        second = _Attempt(ReportedDevice.CPU if wanted == "kernels" else ReportedDevice.CUDA, arguments, run)
+        if not second.is_refusal(False) and first.operations <= second.operations:
+            if second.error or second.has_written or second.operations > first.operations:
+                return self._settled(second)
+            if len(second.addressed) > len(first.addressed):
+                return self._settled(second)
+            if second.has_launched:  # neither changed anything, so nothing is known yet
+                return second.outcome(), None
+            if isinstance(second.result, bool) and second.reported == ReportedDevice.CUDA:  # it only reports the device
+                return self._settled(second)
+        second.undo()
+        return self._settled(_Attempt(reported, arguments, run))
 
-    def _settled(self, attempt: _Attempt) -> tuple[Any, Guise]:
+    def _settled(self, attempt: _Attempt) -> tuple[Any, ReportedDevice]:
         result = attempt.outcome()
-        self._has_own_code |= attempt.guise == Guise.CPU and attempt.has_written
-        return result, attempt.guise
+        self._has_own_code |= attempt.reported == ReportedDevice.CPU and attempt.has_written
+        return result, attempt.reported
 
 
 def _storages(values: Iterable[Any]) -> set[torch.UntypedStorage]:
-    """Not those of blobs, whose owner may free them before the call ends."""
-    if tracing.tracer():  # its tensors have none
+    """The CPU storages among the values, except those of `from_blob`, which may be freed during the call."""
+    if tracing.tracer():  # traced tensors have no storage
         return set()
     held = (tensor.untyped_storage() for tensor in unwritten.tensors(values) if memory.has_memory(tensor))
     return {storage for storage in held if storage.device.type == "cpu" and not blobs.is_blob(storage)}

@@ -1,5 +1,5 @@
-// Which guise a call on CPU tensors runs in. frontends/extension/guises.py finds that out by trying; the
-// answer is kept here for calls of the same kind.
+// Caches which device the CPU tensors of a call report, for each kind of arguments.
+// frontends/extension/device_trials.py finds the answer by trial.
 #pragma once
 
 #include <functional>
@@ -9,16 +9,16 @@
 
 namespace ow::extension {
 
-class Guises {
+class DeviceTrials {
   public:
-    // `owner.try_guises(name, arguments, attempt)` gives the result, and the guise to keep or None. It gives
-    // None if nothing may be tried now.
+    // `owner.try_devices(name, arguments, attempt)` returns the result, and the device to cache or None.
+    // It returns None if no trial may run now.
     template <typename Run>
     PyObject* call(PyObject* owner, const std::string& name, PyObject* const* given, size_t count, Run run) {
         const uint64_t kind = kind_of(given, count);
         const auto found = known_.find(kind);
         if (found == known_.end()) return try_out(owner, name, given, count, kind, run);
-        const Wearing wearing(found->second);
+        const ProbeScope scope(found->second);
         return run();
     }
 
@@ -27,7 +27,7 @@ class Guises {
     PyObject* try_out(PyObject* owner, const std::string& name, PyObject* const* given, size_t count,
                       uint64_t kind, const std::function<PyObject*()>& run);
 
-    std::unordered_map<uint64_t, Guise> known_;
+    std::unordered_map<uint64_t, ReportedDevice> known_;
 };
 
 }  // namespace ow::extension

@@ -25,7 +25,7 @@ def text(name: str) -> str:
 
 @functools.cache
 def reach(name: str) -> frozenset[str]:
-    """The header and all of torch's that it includes, but for the thousands that declare one operation each."""
+    """The header and every header of torch's that it includes, except the thousands under ATen/ops."""
     found, waiting = {name}, [name]
     for each in waiting:
         waiting += (fresh := _includes(each) - found)

@@ -1,7 +1,7 @@
-"""What a line of Python wants to know when it asks a tensor where it is.
+"""Decides what `x.is_cuda` and `x.device` return, from the source of the line that reads them.
 
-Every tensor stands for both a CPU tensor and a CUDA one. So a line is told "on the GPU", unless it would then raise.
-And `x.device` is the real device, which any function takes, unless the line only looks at it.
+With no GPU, every tensor has to pass both for a CPU tensor and for a CUDA one. `x.is_cuda` is true, unless that
+would make a check fail. `x.device` is the real CPU device, unless the line only inspects or compares it.
 """
 
 from __future__ import annotations
@@ -19,36 +19,36 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import TypeGuard
 
-from opweld.redirection.patches import is_insider
+from opweld.redirection.patches import is_internal
 
 
 class Answer(enum.Enum):
-    TRUTH = enum.auto()
+    REAL = enum.auto()
     GPU = enum.auto()
     EITHER = enum.auto()
-    """For a comparison with another device, which may be a tensor's or one that the program has made."""
+    """Equal to both the CPU and the GPU, for a comparison with another device."""
 
 
-_known: dict[tuple[int, int, str], tuple[Answer, CodeType]] = {}
-_MOST_KNOWN = 100_000
+_cache: dict[tuple[int, int, str], tuple[Answer, CodeType]] = {}
+_MAX_CACHED = 100_000
 
 
 def answer(frame: FrameType, attribute: str) -> Answer:
-    """For the instruction that is reading `is_cuda` or `device`."""
+    """The answer for the frame's current instruction, which reads `is_cuda` or `device`."""
     key = id(frame.f_code), frame.f_lasti, attribute
-    if (known := _known.get(key)) is None:
-        if len(_known) > _MOST_KNOWN:
-            _known.clear()
-        known = _known[key] = _work_out(frame, attribute), frame.f_code  # held, so that its id stays its own
+    if (known := _cache.get(key)) is None:
+        if len(_cache) > _MAX_CACHED:
+            _cache.clear()
+        known = _cache[key] = _analyse(frame, attribute), frame.f_code  # kept alive, so that its id is not reused
     return known[0]
 
 
 def branches_later() -> bool:
-    """Whether the function that is calling an extension, or its caller in that file, goes on to an `if x.is_cuda`.
+    """Whether the function that is calling an extension, or its caller in that file, has an `if x.is_cuda` later.
 
-    It will be told "on the GPU", and will then treat the results as the kernels' results.
+    That test will be true, so the caller expects the results of the CUDA kernels and not of the extension's CPU code.
     """
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_insider(frame))
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_internal(frame))
     nearest = list(itertools.islice(frames, 2))
     for frame in nearest:
         code = frame.f_code
@@ -60,7 +60,7 @@ def branches_later() -> bool:
 
 
 def _branches(source: str) -> Iterator[int]:
-    """The lines where `is_cuda` chooses between two ways that both go on."""
+    """The lines where `is_cuda` selects between two branches, neither of which raises."""
     for statement in ast.walk(_parsed(source)):
         if isinstance(statement, ast.If | ast.IfExp) and not any(_demands(statement)):
             yield from (node.lineno for node in ast.walk(statement.test) if _is_cuda(node))
@@ -73,15 +73,15 @@ def _is_cuda(node: ast.AST) -> TypeGuard[ast.Attribute]:
 def _parsed(source: str) -> ast.AST:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python gave them when it compiled the file
+            warnings.simplefilter("ignore")  # Python showed them when it compiled the file
             return ast.parse(source)
     except (SyntaxError, ValueError):
         return ast.parse("")
 
 
-def _work_out(frame: FrameType, attribute: str) -> Answer:
-    if is_insider(frame):
-        return Answer.TRUTH
+def _analyse(frame: FrameType, attribute: str) -> Answer:
+    if is_internal(frame):
+        return Answer.REAL
     current, following = _instructions(frame)
     end = getattr(getattr(current, "positions", None), "end_col_offset", None)
     here = _reads(_source(frame)).get((attribute, frame.f_lineno), [])
@@ -90,7 +90,7 @@ def _work_out(frame: FrameType, attribute: str) -> Answer:
         return answers.pop()
     if attribute == "is_cuda":
         return Answer.GPU
-    return Answer.EITHER if following and following.argval in ("type", "index") else Answer.TRUTH
+    return Answer.EITHER if following and following.argval in ("type", "index") else Answer.REAL
 
 
 def _instructions(frame: FrameType) -> tuple[dis.Instruction | None, dis.Instruction | None]:
@@ -110,7 +110,7 @@ def _source(frame: FrameType) -> str:
 
 @functools.lru_cache(64)
 def _reads(source: str) -> dict[tuple[str, int], list[tuple[ast.Attribute, Answer]]]:
-    """By attribute and line."""
+    """Each read of `is_cuda` or `device` in the source with its answer, by attribute and line."""
     tree = _parsed(source)
     parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
     demands = {node: wanted for statement in ast.walk(tree) for node, wanted in _demands(statement)}
@@ -118,7 +118,7 @@ def _reads(source: str) -> dict[tuple[str, int], list[tuple[ast.Attribute, Answe
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute) and node.attr in ("is_cuda", "device"):
             if node.attr == "is_cuda":
-                said = Answer.GPU if demands.get(node, True) else Answer.TRUTH
+                said = Answer.GPU if demands.get(node, True) else Answer.REAL
             else:
                 said = _of_device(node, parents, demands)
             found.setdefault((node.attr, node.end_lineno or node.lineno), []).append((node, said))
@@ -126,7 +126,7 @@ def _reads(source: str) -> dict[tuple[str, int], list[tuple[ast.Attribute, Answe
 
 
 def _demands(statement: ast.AST) -> Iterator[tuple[ast.AST, bool]]:
-    """The parts of a check, each with the value that lets the program go on."""
+    """The conditions of an `assert` or of an `if` that raises, each with the value that passes the check."""
     if isinstance(statement, ast.Assert):
         yield from _parts(statement.test, True)
     elif isinstance(statement, ast.If):
@@ -163,7 +163,7 @@ def _of_device(node: ast.AST, parents: dict[ast.AST, ast.AST], demands: dict[ast
         case ast.Compare(_, [ast.Eq() | ast.NotEq() | ast.In() | ast.NotIn()]):
             pass
         case _:
-            return Answer.TRUTH
+            return Answer.REAL
     if not isinstance(test := parents[node], ast.Compare):
         return Answer.GPU
     words = {str(each.value).partition(":")[0] for each in ast.walk(test) if isinstance(each, ast.Constant)}
@@ -172,4 +172,4 @@ def _of_device(node: ast.AST, parents: dict[ast.AST, ast.AST], demands: dict[ast
     if test not in demands:
         return Answer.GPU
     must_match = demands[test] != _is_negative(test.ops[0])
-    return Answer.GPU if must_match == ("cuda" in words) else Answer.TRUTH
+    return Answer.GPU if must_match == ("cuda" in words) else Answer.REAL

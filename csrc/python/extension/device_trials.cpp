@@ -1,4 +1,4 @@
-#include "python/extension/guise.h"
+#include "python/extension/device_trials.h"
 
 #include <iostream>
 #include <sstream>
@@ -9,17 +9,17 @@
 namespace ow::extension {
 namespace {
 
-// Holds back what C and C++ write to stderr, as a check that refuses a CPU tensor may print before it throws.
+// Captures what C and C++ write to stderr, as a check that rejects a CPU tensor may print before it throws.
 // Python's own stderr is another object, and is left alone.
-class HeldErrors {
+class CapturedStderr {
   public:
-    HeldErrors() : is_outermost_(!file_ && memory_) {
+    CapturedStderr() : is_outermost_(!file_ && memory_) {
         if (!is_outermost_) return;
         file_ = std::exchange(stderr, memory_);
         buffer_ = std::cerr.rdbuf(streamed_.rdbuf());
     }
-    HeldErrors(const HeldErrors&) = delete;
-    ~HeldErrors() { release(); }
+    CapturedStderr(const CapturedStderr&) = delete;
+    ~CapturedStderr() { release(); }
 
     std::string release() {
         if (!std::exchange(is_outermost_, false)) return {};
@@ -31,7 +31,7 @@ class HeldErrors {
     }
 
   private:
-    // Changed under the GIL. They last for ever, as another thread may be about to write.
+    // Changed under the GIL. They are never freed, as another thread may be about to write.
     static inline char* text_;
     static inline size_t size_;
     static inline FILE *const memory_ = open_memstream(&text_, &size_), *file_;
@@ -44,11 +44,11 @@ void set(PyObject* object, const char* name, const Ref& value) {
     if (PyObject_SetAttrString(object, name, value.get())) throw PythonError();
 }
 
-// attempt(guise, observer). Whether or not it raises, it tells the observer what happened.
+// attempt(reported, observer). It records what happened on the observer, even if the call raises.
 PyObject* attempt(PyObject* self, PyObject* const* args, Py_ssize_t) {
     return to_python_errors([&] {
-        const Wearing wearing(Guise(to_int(args[0])), args[1]);
-        HeldErrors errors;
+        const ProbeScope scope(ReportedDevice(to_int(args[0])), args[1]);
+        CapturedStderr errors;
         const uint64_t launches = cpu::launch_count();
         Ref result;
         std::exception_ptr error;
@@ -69,7 +69,7 @@ PyObject* attempt(PyObject* self, PyObject* const* args, Py_ssize_t) {
 
 void mix(uint64_t& digest, uint64_t value) { digest = (digest ^ value) * 0x100000001b3 + 1; }
 
-// What code is likely to branch on: dtypes, ranks, emptiness, flags, words and small numbers.
+// Hashes what code is likely to branch on: dtypes, ranks, emptiness, flags, strings and small numbers.
 void mix(uint64_t& digest, PyObject* object, int depth) {
     if (const int64_t kind = kind_of_tensor(object); kind >= 0) return mix(digest, kind);
     mix(digest, reinterpret_cast<uintptr_t>(Py_TYPE(object)));
@@ -86,24 +86,24 @@ void mix(uint64_t& digest, PyObject* object, int depth) {
 
 }  // namespace
 
-uint64_t Guises::kind_of(PyObject* const* given, size_t count) {
+uint64_t DeviceTrials::kind_of(PyObject* const* given, size_t count) {
     uint64_t digest = int(current_mode());
     for (size_t i = 0; i < count; ++i) mix(digest, given[i], 0);
     return digest;
 }
 
-PyObject* Guises::try_out(PyObject* owner, const std::string& name, PyObject* const* given, size_t count,
+PyObject* DeviceTrials::try_out(PyObject* owner, const std::string& name, PyObject* const* given, size_t count,
                           uint64_t kind, const std::function<PyObject*()>& run) {
     static PyMethodDef definition = fast_call("attempt", attempt);
     const Ref closure =
         Ref::take(PyCapsule_New(const_cast<std::function<PyObject*()>*>(&run), nullptr, nullptr));
     const Ref function = Ref::take(PyCFunction_New(&definition, closure.get()));
-    const Ref answer = Ref::take(PyObject_CallMethod(owner, "try_guises", "sOO", name.c_str(),
+    const Ref answer = Ref::take(PyObject_CallMethod(owner, "try_devices", "sOO", name.c_str(),
                                                      tuple_of(given, count).get(), function.get()));
-    if (answer.get() == Py_None) return Wearing(Guise::both), run();
-    if (PyObject* guise = PyTuple_GetItem(answer.get(), 1); guise != Py_None) {
+    if (answer.get() == Py_None) return ProbeScope(ReportedDevice::both), run();
+    if (PyObject* reported = PyTuple_GetItem(answer.get(), 1); reported != Py_None) {
         if (known_.size() >= 1024) known_.clear();
-        known_[kind] = Guise(to_int(guise));
+        known_[kind] = ReportedDevice(to_int(reported));
     }
     return Py_NewRef(PyTuple_GetItem(answer.get(), 0));
 }
