@@ -210,7 +210,9 @@ def test_the_kernels_build_for_a_gpu(needs_nvcc):
 @pytest.mark.parametrize("suffix", [".cpp", ".cu"])
 def test_every_header_can_be_included(tmp_path, suffix):
     names = {str(path.relative_to(folder)) for folder in torch_headers.FOLDERS for path in folder.rglob("*.*h")}
-    wanted = [name for name in names if re.fullmatch(torch_headers.HEADER, name) and (suffix == ".cu" or name.endswith(".h"))]
+    wanted = [
+        name for name in names if re.fullmatch(torch_headers.HEADER, name) and (suffix == ".cu" or name.endswith(".h"))
+    ]
     wanted = [name for name in wanted if not re.match(r"ATen/ops/(?!sum)", name)]  # those are all alike
     assert len(wanted) > 1000
     (source := tmp_path / f"all{suffix}").write_text(

@@ -1,5 +1,6 @@
 """CUB's device algorithms and Thrust."""
 
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -113,3 +114,25 @@ def test_cub_in_an_extension(device, mode):
 @pytest.mark.long
 def test_rare_forms(device, mode):
     ow.Module(HERE / "rare_forms.cu").rare_forms(torch.zeros(1, device=device))
+
+
+def test_thrusts_set_operations_and_placeholders(device, mode):
+    a, b = [1, 1, 1, 2, 5, 8], [1, 1, 3, 5, 5, 9]
+    x, first, second = torch.tensor(a + b, dtype=torch.int32), Counter(a), Counter(b)
+    out = torch.zeros(14, len(x), dtype=torch.int32, device=device)
+    thrust.sets_and_placeholders(x.to(device), len(x), out)
+    sets = [first | second, first & second, first - second, (first - second) + (second - first)]
+    expected = [
+        [4, 4, 2, 3],
+        *(sorted(each.elements()) for each in sets),
+        2 * x[6:] - x[:6],
+        torch.where((x > 1) & (x != 5), -1, 3 * x),
+        torch.where(x == 1, 9, x),
+        x[x != 1],
+        x[x % 2 == 0],
+        x[x % 2 != 0],
+        x.flip(0) * (x > 2),
+        (x * (x > 2)).flip(0),
+        [7, 7, 8],
+    ]
+    assert_rows(out, expected)

@@ -6,7 +6,10 @@
 #include <thrust/device_vector.h>
 #include <thrust/execution_policy.h>
 #include <thrust/extrema.h>
+#include <thrust/find.h>
+#include <thrust/functional.h>
 #include <thrust/gather.h>
+#include <thrust/generate.h>
 #include <thrust/host_vector.h>
 #include <thrust/inner_product.h>
 #include <thrust/iterator/constant_iterator.h>
@@ -14,14 +17,20 @@
 #include <thrust/iterator/permutation_iterator.h>
 #include <thrust/iterator/zip_iterator.h>
 #include <thrust/merge.h>
+#include <thrust/mismatch.h>
 #include <thrust/partition.h>
 #include <thrust/random.h>
 #include <thrust/remove.h>
+#include <thrust/replace.h>
 #include <thrust/reverse.h>
 #include <thrust/scan.h>
+#include <thrust/scatter.h>
 #include <thrust/sequence.h>
+#include <thrust/set_operations.h>
 #include <thrust/sort.h>
 #include <thrust/transform_reduce.h>
+#include <thrust/uninitialized_copy.h>
+#include <thrust/uninitialized_fill.h>
 #include <thrust/unique.h>
 
 struct Positive {
@@ -80,4 +89,34 @@ void algorithms(const int* data, int n, int* out) {
     thrust::copy(order.begin(), order.end(), row(15));
     sorted.erase(thrust::unique(sorted.begin(), sorted.end()), sorted.end());
     thrust::copy(sorted.begin(), thrust::remove(sorted.begin(), sorted.end(), 0), row(16));
+}
+
+struct Seven {
+    __host__ __device__ int operator()() const { return 7; }
+};
+
+// `data` holds two sorted halves.
+void sets_and_placeholders(const int* data, int n, int* out) {
+    using namespace thrust::placeholders;
+    const auto row = [=](int i) { return thrust::device_pointer_cast(out + i * n); };
+    const thrust::device_ptr<const int> x(data), half = x + n / 2, end = x + n;
+    const auto backwards = thrust::make_reverse_iterator(thrust::make_counting_iterator(n));
+    row(0)[0] = thrust::unique_count(x, half);
+    row(0)[1] = thrust::find_if_not(x, end, _1 < 3) - x;
+    row(0)[2] = thrust::mismatch(x, half, half).first - x;
+    row(0)[3] = thrust::equal_range(x, half, 1).second - x;
+    thrust::set_union(x, half, half, end, row(1));
+    thrust::set_intersection(thrust::device, x, half, half, end, row(2));
+    thrust::set_difference(x, half, half, end, row(3));
+    thrust::set_symmetric_difference(x, half, half, end, row(4));
+    thrust::transform(x, half, half, row(5), -_1 + 2 * _2);
+    thrust::uninitialized_copy(x, end, row(6));
+    thrust::for_each(row(6), row(7), _1 *= 3);
+    thrust::replace_if(row(6), row(7), x, _1 > 1 && _1 != 5, -1);
+    thrust::replace_copy(x, end, row(7), 1, 9);
+    thrust::remove_copy(x, end, row(8), 1);
+    thrust::stable_partition_copy(x, end, row(9), row(10), _1 % 2 == 0);
+    thrust::gather_if(backwards, backwards + n, x, x, row(11), _1 > 2);
+    thrust::scatter_if(x, end, backwards, x, row(12), _1 > 2);
+    thrust::uninitialized_fill_n(thrust::generate_n(row(13), 2, Seven()), 1, 8);
 }

@@ -1,8 +1,15 @@
 """`opweld pip install` and `opweld run setup.py`, on a project that was written for torch."""
 
+import contextlib
 import importlib.util
+import os
+import select
 import shutil
+import signal
 import subprocess
+import sys
+import time
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -102,6 +109,40 @@ def test_setup_py_builds_in_place_up_to_the_first_error(command, project, device
     said = command("-m", "opweld", *words, cwd=project, status=1).stderr
     assert "unbuildable.cu:1" in said and "--skip typo names none of theirs._C, " in said
     assert load(project / "theirs/_C.py").scale(torch.ones(1, device=device), 1).item() == 3
+
+
+def test_pip_may_not_replace_torch(command, tmp_path):
+    with zipfile.ZipFile(tmp_path / "torch-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("torch-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: torch\nVersion: 1.0\n")
+        wheel.writestr("torch-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+    done = command("-m", "opweld", "pip", "install", "--dry-run", "-f", ".", "torch<2", cwd=tmp_path, status=1)
+    assert "(constraint) torch==" in done.stdout + done.stderr and "--no-deps" in done.stderr
+
+
+@pytest.mark.long
+def test_sigterm_stops_the_compilers(tmp_path):
+    """The source includes a named pipe, so the compiler waits, and a writer can tell when it is gone."""
+    os.mkfifo(tmp_path / "endless")
+    (tmp_path / "a.cpp").write_text('#include "endless"\n#include <torch/extension.h>\nPYBIND11_MODULE(a, m) {}\n')
+    (tmp_path / "setup.py").write_text(
+        "import setuptools, torch.utils.cpp_extension as ext\n"
+        "setuptools.setup(name='a', ext_modules=[ext.CppExtension('a', ['a.cpp'])])"
+    )
+    words = [sys.executable, "-m", "opweld", "pip", "install", "--no-index", "--target", "site", "."]
+    with subprocess.Popen(words, cwd=tmp_path) as installing:
+        while True:
+            with contextlib.suppress(OSError):  # until the compiler has opened it
+                pipe = os.open(tmp_path / "endless", os.O_WRONLY | os.O_NONBLOCK)
+                break
+            assert installing.poll() is None
+            time.sleep(0.1)
+        installing.terminate()
+    try:
+        (has_no_reader := select.poll()).register(pipe, select.POLLERR)
+        assert has_no_reader.poll(60_000)
+        assert installing.returncode == 128 + signal.SIGTERM
+    finally:
+        os.close(pipe)
 
 
 def test_with_no_toolkit_nvcc_still_tells_its_version(monkeypatch):

@@ -27,6 +27,12 @@ def redirection():
         yield made
 
 
+def test_torchs_version_looks_like_a_cuda_builds_and_keeps_its_text():
+    assert "cu" in torch.__version__ and "+cpu" not in torch.__version__
+    assert f"{torch.__version__}" == torch.version.__version__
+    assert (2, 9) < torch.__version__ < "100"
+
+
 @pytest.mark.parametrize("gpu", GPUS, ids=repr)
 def test_each_name_of_a_gpu_makes_and_moves_tensors(gpu):
     ones = torch.ones(2)

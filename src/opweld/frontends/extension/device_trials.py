@@ -83,7 +83,9 @@ class _Attempt:
     has_launched: bool
     printed: bytes
 
-    def __init__(self, reported: ReportedDevice, arguments: tuple[Any, ...], run: Callable[[int, _Attempt], Any]) -> None:
+    def __init__(
+        self, reported: ReportedDevice, arguments: tuple[Any, ...], run: Callable[[int, _Attempt], Any]
+    ) -> None:
         self.reported = reported
         self.result: Any = None
         self.error: Exception | None = None
@@ -160,10 +162,16 @@ class Trials:
     def __init__(self) -> None:
         self._has_own_code = False
 
-    def run(self, wanted: str, arguments: tuple[Any, ...], run: Callable[[int, Any], Any]) -> tuple[Any, ReportedDevice | None]:
+    def run(
+        self, wanted: str, arguments: tuple[Any, ...], run: Callable[[int, Any], Any]
+    ) -> tuple[Any, ReportedDevice | None]:
         """Returns the result, and the device to report in later calls of this kind or None if that is undecided."""
         wanted = "kernels" if wanted == "auto" and caller_expects_kernels() else wanted
-        order = (ReportedDevice.CUDA, ReportedDevice.BOTH, ReportedDevice.CPU) if wanted == "kernels" else (ReportedDevice.CPU, ReportedDevice.CUDA, ReportedDevice.BOTH)
+        order = (
+            (ReportedDevice.CUDA, ReportedDevice.BOTH, ReportedDevice.CPU)
+            if wanted == "kernels"
+            else (ReportedDevice.CPU, ReportedDevice.CUDA, ReportedDevice.BOTH)
+        )
         refused: dict[ReportedDevice, _Attempt] = {}
         for reported in (*order, ReportedDevice.BOTH_NAMED_CPU):
             first = _Attempt(reported, arguments, run)

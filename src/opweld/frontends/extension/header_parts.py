@@ -44,9 +44,7 @@ PARTS = (
     Part("torch/library.h", r"TORCH_LIBRARY|RegisterOperators|torch::Library$|DispatchKey$", "library.h"),
     Part("torch/custom_class.h", r"torch::class_$|CustomClassHolder", "custom_class.h"),
     Part("c10/core/DispatchKey.h", r"Dispatcher$|Auto(Dispatch|NonVar)|ExcludeDispatch|cached_cast", "dispatcher.h"),
-    Part(
-        "torch/csrc/autograd/custom_function.h", r"AutogradContext|(variable|tensor)_list|any_variable", "autograd.h"
-    ),
+    Part("torch/csrc/autograd/custom_function.h", r"AutogradContext|(variable|tensor)_list|any_variable", "autograd.h"),
     Part("torch/csrc/inductor/aoti_torch/c/shim.h", r"STABLE_TORCH|torch::stable$|aoti_torch", "stable.h"),
     Part("pybind11/pybind11.h", rf"(py|pybind11)::(?!({_IN_MODULE_H})$)|namespace_py", "builtins.h"),
     Part("pybind11/pybind11.h", r"class_$|enum_$|Bindable$", "classes.h"),

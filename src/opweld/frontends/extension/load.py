@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from opweld.errors import CompileError, ToolchainError
-from opweld.frontends.extension import fallback, gpus, device_trials, module, standards, stubs
+from opweld.frontends.extension import device_trials, fallback, gpus, module, standards, stubs
 from opweld.frontends.extension.build import NeedsTorchHeaders, build, gpu_resources
 from opweld.frontends.extension.module import Flavour
 from opweld.frontends.extension.sources import Extension, Text

@@ -16,7 +16,7 @@ import torch
 
 from opweld import _native
 from opweld.errors import Error
-from opweld.frontends.extension import bridge, classes, gradients, device_trials, operators
+from opweld.frontends.extension import bridge, classes, device_trials, gradients, operators
 from opweld.frontends.extension.mirrors import Mirrors
 from opweld.kernels import modes
 from opweld.kernels.user_warning import warn

@@ -111,7 +111,9 @@ _ops: dict[str, _Op] = {}
 _lock = threading.RLock()
 
 
-def register(extension: str, items: Iterable[Registration], function_for: Callable[[Registration], Callable[..., Any]]) -> None:
+def register(
+    extension: str, items: Iterable[Registration], function_for: Callable[[Registration], Callable[..., Any]]
+) -> None:
     """Loading an extension again replaces the ops that it registered before."""
     items = sorted(items, key=lambda item: not item.defines)
     with _lock:

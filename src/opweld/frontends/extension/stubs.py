@@ -191,7 +191,9 @@ def _included_once(file: Path | str) -> str:
     """An `#include` with its own guard, as not all of torch's headers have one."""
     guard = "OW_HAS_" + re.sub(r"\W", "_", "_".join(Path(file).parts[-3:]))
     line = f'#include "{file}"\n'
-    if Path(file).is_relative_to(torch_headers.FOLDERS[0]):  # it may declare the class TensorBase, which is an alias here
+    if Path(file).is_relative_to(
+        torch_headers.FOLDERS[0]
+    ):  # it may declare the class TensorBase, which is an alias here
         line = f'#pragma push_macro("TensorBase")\n#define TensorBase Tensor\n{line}#pragma pop_macro("TensorBase")\n'
     return f"#ifndef {guard}\n#define {guard}\n{line}#endif\n"
 

@@ -97,7 +97,9 @@ def apply(patches: Patches) -> None:
         "get_device_capability": CAPABILITY,
         "get_device_properties": _properties(),
     }
-    overrides: dict[str, object] = {name: _returning(value) for name, value in (dict.fromkeys(_NO_OPS.split()) | values).items()}
+    overrides: dict[str, object] = {
+        name: _returning(value) for name, value in (dict.fromkeys(_NO_OPS.split()) | values).items()
+    }
     overrides |= dict.fromkeys(("device", "device_of", "device_index", "stream", "StreamContext"), Scope)
     overrides |= {"Event": Event, "Stream": Stream, "ExternalStream": Stream}
     for name in ("memory_allocated", "memory_reserved", "memory_cached"):

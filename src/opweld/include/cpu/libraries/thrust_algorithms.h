@@ -77,6 +77,23 @@ void generate(Out first, Out last, Function function) {
     OW_EACH(i) item_at(first, i) = function();
 }
 
+template <typename Out, typename Function>
+Out generate_n(Out first, ptrdiff_t count, Function function) {
+    return thrust::generate(first, first + count, function), first + count;
+}
+template <typename Out, typename T>
+void uninitialized_fill(Out first, Out last, const T& value) {
+    OW_EACH(i) new (&item_at(first, i)) ValueOf<Out>(value);
+}
+template <typename Out, typename T>
+Out uninitialized_fill_n(Out first, ptrdiff_t count, const T& value) {
+    return thrust::uninitialized_fill(first, first + count, value), first + count;
+}
+template <typename In, typename Out>
+Out uninitialized_copy(In first, In last, Out out) {
+    OW_EACH(i) new (&item_at(out, i)) ValueOf<Out>(item_at(first, i));
+    return out + (last - first);
+}
 template <typename Out, typename T>
 void fill(Out first, Out last, const T& value) {
     OW_EACH(i) item_at(first, i) = value;
@@ -97,6 +114,19 @@ void replace_if(Out first, Out last, Passes passes, const T& value) {
     OW_EACH(i) if (passes(item_at(first, i))) item_at(first, i) = value;
 }
 
+template <typename Out, typename Stencil, typename Passes, typename T>
+void replace_if(Out first, Out last, Stencil stencil, Passes passes, const T& value) {
+    OW_EACH(i) if (passes(item_at(stencil, i))) item_at(first, i) = value;
+}
+template <typename In, typename Out, typename Passes, typename T>
+Out replace_copy_if(In first, In last, Out out, Passes passes, const T& value) {
+    OW_EACH(i) item_at(out, i) = passes(item_at(first, i)) ? value : item_at(first, i);
+    return out + (last - first);
+}
+template <typename In, typename Out, typename T>
+Out replace_copy(In first, In last, Out out, const T& old, const T& value) {
+    return thrust::replace_copy_if(first, last, out, placeholders::_1 == old, value);
+}
 template <typename Out, typename T>
 void replace(Out first, Out last, const T& old, const T& value) {
     OW_EACH(i) if (item_at(first, i) == old) item_at(first, i) = value;
@@ -113,6 +143,15 @@ void scatter(In first, In last, Indices indices, Out out) {
     OW_EACH(i) item_at(out, item_at(indices, i)) = item_at(first, i);
 }
 
+template <typename Indices, typename Stencil, typename In, typename Out, typename Passes = identity<>>
+Out gather_if(Indices first, Indices last, Stencil stencil, In in, Out out, Passes passes = {}) {
+    OW_EACH(i) if (passes(item_at(stencil, i))) item_at(out, i) = item_at(in, item_at(first, i));
+    return out + (last - first);
+}
+template <typename In, typename Indices, typename Stencil, typename Out, typename Passes = identity<>>
+void scatter_if(In first, In last, Indices indices, Stencil stencil, Out out, Passes passes = {}) {
+    OW_EACH(i) if (passes(item_at(stencil, i))) item_at(out, item_at(indices, i)) = item_at(first, i);
+}
 template <typename In, typename Other>
 Other swap_ranges(In first, In last, Other other) {
     OW_EACH(i) {
@@ -256,6 +295,11 @@ template <typename In, typename Equal = equal_to<>>
 In unique(In first, In last, Equal equal = {}) {
     return thrust::unique_copy(first, last, first, equal);
 }
+template <typename In, typename Equal = equal_to<>>
+ptrdiff_t unique_count(In first, In last, Equal equal = {}) {
+    OW_RUNS();
+    return runs;
+}
 
 // Selection.
 
@@ -276,6 +320,23 @@ Out remove_copy_if(In first, In last, Out out, Passes passes) {
     return thrust::copy_if(first, last, out, not_fn(passes));
 }
 
+template <typename In, typename Stencil, typename Out, typename Passes>
+Out remove_copy_if(In first, In last, Stencil stencil, Out out, Passes passes) {
+    return thrust::copy_if(first, last, stencil, out, not_fn(passes));
+}
+template <typename In, typename Out, typename T>
+Out remove_copy(In first, In last, Out out, const T& value) {
+    return thrust::remove_copy_if(first, last, out, placeholders::_1 == value);
+}
+template <typename In, typename Passed, typename Failed, typename Passes>
+pair<Passed, Failed> stable_partition_copy(In first, In last, Passed passed, Failed failed, Passes passes) {
+    return {thrust::copy_if(first, last, passed, passes),
+            thrust::remove_copy_if(first, last, failed, passes)};
+}
+template <typename In, typename Passed, typename Failed, typename Passes>
+pair<Passed, Failed> partition_copy(In first, In last, Passed passed, Failed failed, Passes passes) {
+    return thrust::stable_partition_copy(first, last, passed, failed, passes);
+}
 template <typename In, typename Stencil, typename Passes>
 In remove_if(In first, In last, Stencil stencil, Passes passes) {
     return thrust::copy_if(first, last, stencil, first, not_fn(passes));
@@ -299,6 +360,10 @@ In find_if(In first, In last, Passes passes) {
     return last;
 }
 
+template <typename In, typename Passes>
+In find_if_not(In first, In last, Passes passes) {
+    return thrust::find_if(first, last, not_fn(passes));
+}
 template <typename In, typename T>
 In find(In first, In last, const T& value) {
     return thrust::find_if(first, last, [&](const auto& item) { return item == value; });
@@ -320,9 +385,13 @@ bool all_of(In first, In last, Passes passes) {
 }
 
 template <typename In, typename Other, typename Equal = equal_to<>>
+pair<In, Other> mismatch(In first, In last, Other other, Equal same = {}) {
+    OW_EACH(i) if (!same(item_at(first, i), item_at(other, i))) return {first + i, other + i};
+    return {last, other + (last - first)};
+}
+template <typename In, typename Other, typename Equal = equal_to<>>
 bool equal(In first, In last, Other other, Equal same = {}) {
-    OW_EACH(i) if (!same(item_at(first, i), item_at(other, i))) return false;
-    return true;
+    return thrust::mismatch(first, last, other, same).first == last;
 }
 
 template <typename In, typename Passes>
@@ -346,6 +415,11 @@ In upper_bound(In first, In last, const T& value, Less precedes = {}) {
     return thrust::partition_point(first, last, [&](const auto& item) { return !precedes(value, item); });
 }
 
+template <typename In, typename T, typename Less = less<>>
+pair<In, In> equal_range(In first, In last, const T& value, Less precedes = {}) {
+    return {thrust::lower_bound(first, last, value, precedes),
+            thrust::upper_bound(first, last, value, precedes)};
+}
 template <typename In, typename T, typename Less = less<>>
 bool binary_search(In first, In last, const T& value, Less precedes = {}) {
     return thrust::lower_bound(first, last, value, precedes) !=
@@ -420,6 +494,33 @@ Out merge(In first, In last, Other begin, Other end, Out out, Less precedes = {}
     return thrust::stable_sort(out, done, precedes), done;
 }
 
+// Set operations on sorted ranges. Each keeps the items that are only in the first, only in the second, or in
+// both.
+
+#define OW_SET(name, keeps_first, keeps_second, keeps_common)                                        \
+    template <typename In, typename Other, typename Out, typename Less = less<>>                     \
+    Out name(In first, In last, Other begin, Other end, Out out, Less precedes = {}) {               \
+        const DeviceAccess access;                                                                   \
+        while (first != last || begin != end) {                                                      \
+            if (begin == end || (first != last && precedes(item_at(first, 0), item_at(begin, 0)))) { \
+                if (keeps_first) item_at(out++, 0) = item_at(first, 0);                              \
+                ++first;                                                                             \
+            } else if (first == last || precedes(item_at(begin, 0), item_at(first, 0))) {            \
+                if constexpr (keeps_second) item_at(out++, 0) = item_at(begin, 0);                   \
+                ++begin;                                                                             \
+            } else {                                                                                 \
+                if (keeps_common) item_at(out++, 0) = item_at(first, 0);                             \
+                ++first, ++begin;                                                                    \
+            }                                                                                        \
+        }                                                                                            \
+        return out;                                                                                  \
+    }
+OW_SET(set_union, true, true, true)
+OW_SET(set_intersection, false, false, true)
+OW_SET(set_difference, true, false, false)
+OW_SET(set_symmetric_difference, true, true, false)
+#undef OW_SET
+
 #define OW_POLICY(name)                        \
     template <typename... Argument>            \
     auto name(Policy, Argument... arguments) { \
@@ -440,6 +541,11 @@ OW_POLICY(find) OW_POLICY(any_of) OW_POLICY(none_of) OW_POLICY(all_of) OW_POLICY
 OW_POLICY(partition_point) OW_POLICY(lower_bound) OW_POLICY(upper_bound) OW_POLICY(binary_search)
 OW_POLICY(stable_sort) OW_POLICY(stable_sort_by_key) OW_POLICY(sort) OW_POLICY(sort_by_key)
 OW_POLICY(is_sorted) OW_POLICY(stable_partition) OW_POLICY(partition) OW_POLICY(merge)
+OW_POLICY(generate_n) OW_POLICY(uninitialized_fill) OW_POLICY(uninitialized_fill_n) OW_POLICY(uninitialized_copy)
+OW_POLICY(replace_copy_if) OW_POLICY(replace_copy) OW_POLICY(gather_if) OW_POLICY(scatter_if)
+OW_POLICY(unique_count) OW_POLICY(remove_copy) OW_POLICY(stable_partition_copy) OW_POLICY(partition_copy)
+OW_POLICY(find_if_not) OW_POLICY(mismatch) OW_POLICY(equal_range) OW_POLICY(set_union)
+OW_POLICY(set_intersection) OW_POLICY(set_difference) OW_POLICY(set_symmetric_difference)
 // clang-format on
 
 }  // namespace thrust

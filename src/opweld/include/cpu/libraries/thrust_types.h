@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "standard.h"
+#include "thrust_placeholders.h"
 
 #define THRUST_VERSION 300001
 #define THRUST_MAJOR_VERSION 3
