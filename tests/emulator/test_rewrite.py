@@ -1,5 +1,7 @@
 """The rewriter, judged by what the rewritten kernels do, and by what it must leave alone."""
 
+import contextlib
+
 import pytest
 import torch
 
@@ -78,6 +80,56 @@ def test_every_way_to_write_a_launch():
     out = torch.zeros(3, dtype=torch.int32)
     ow.Module(LAUNCHES).launches(out)
     assert out.tolist() == [40, 11, 25]
+
+
+CONVERSIONS = r"""
+struct Buffer {
+    int* data;
+    Buffer() { cudaMalloc(&data, 8 * sizeof(int)); }
+    Buffer(const Buffer&) = delete;
+    ~Buffer() { cudaFree(data); }
+    operator int*() { return data; }
+};
+struct Settings { int conversions; };
+struct Packed {
+    int value;
+    Packed(Settings& settings) : value(++settings.conversions) {}
+};
+struct Add { __device__ int operator()(int x) const { return x + 1; } };
+struct Times { __device__ int operator()(int x) const { return x * 10; } };
+
+template <int N>
+__global__ void fill(int* to, Packed packed, const int* none) {
+    __shared__ int offset;
+    if (threadIdx.x == 0) offset = none ? -1 : N;
+    __syncthreads();
+    to[threadIdx.x] = packed.value + offset;
+}
+template <int N, typename Op = Add>
+__global__ void apply(int* x, Op op) { x[N] = op(x[N]); }
+template <typename Op>
+__global__ void deduced(int* x, Op op) { *x = op(*x); }
+
+void conversions(int* out) {
+    Buffer buffer;
+    Settings settings{0};
+    [&](auto) {
+        constexpr int n = 2;
+        fill<n><<<1, 8>>>(buffer, settings, NULL);
+    }(0);
+    cudaMemcpy(out, buffer, 8 * sizeof(int), cudaMemcpyDeviceToDevice);
+    apply<1><<<1, 1>>>(out, Times());
+    deduced<<<1, 1>>>(out, Add());
+}
+"""
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, pytest.param(ow.checked, marks=pytest.mark.long)])
+def test_a_launch_converts_its_arguments_once_on_the_host(mode, device):
+    out = torch.zeros(8, dtype=torch.int32, device=device)
+    with mode():
+        ow.Module(CONVERSIONS).conversions(out)
+    assert out.tolist() == [4, 30, 3, 3, 3, 3, 3, 3]
 
 
 @pytest.mark.parametrize("checked", [False, True])

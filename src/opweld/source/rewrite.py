@@ -82,9 +82,13 @@ def _launch(code: Code, start: int, reach: Reach | None) -> None:
     name = re.sub(r"[^\w:]", "", "".join(words[callee : min(start, callee + 32)]).split("<")[0])
     warns = reach and any(words[i] == "__shared__" for i in reach.of(name))
     literal = f'::ow::emulate::taking_turns("{name}")' if warns else f'"{name}"'
-    code.prepend(callee, f"::ow::emulate::launch({literal}, [=]({parameters}) {{ ")
+    launch, end = f"::ow::emulate::launch({literal}, [=]({parameters}) {{ ", ")"
+    if "{" not in words[callee:start]:  # a lambda or a statement cannot be repeated inside decltype
+        types = f"decltype(::ow::emulate::parameters_of({code.spelling(callee, start)}, ow_any))"
+        launch, end = f"::ow::emulate::converting([&](auto ow_any) -> {types} {{ return {{}}; }}, {launch}", "))"
+    code.prepend(callee, launch)
     code.replace(start, f"({arguments}); }}, ")
-    code.replace(close, ")", through=close + 2)
+    code.replace(close, end, through=close + 2)
 
 
 def _mark_returns(code: Code) -> None:

@@ -9,6 +9,7 @@
 #include "opweld/emulate/warp.h"
 #include "opweld/emulate/launch.h"
 #include "opweld/emulate/launch_by_address.h"
+#include "opweld/emulate/launch_conversion.h"
 #include "opweld/emulate/shared_address.h"
 #ifdef OW_CHECKED
 #include "opweld/emulate/checked.h"
