@@ -16,6 +16,21 @@ __global__ void scale(float* x, int n) {
     if (threadIdx.x < n) x[threadIdx.x] = held[threadIdx.x] * Times;
 }
 
+CAFFE2_API int64_t width_of(at::ScalarType dtype) {
+    switch (dtype) {
+#define WIDTH(Type, Name)                                          \
+    case at::ScalarType::Name: {                                   \
+        using scalar_t C10_UNUSED_DISPATCH_CUDA_WORKAROUND = Type; \
+        return sizeof(scalar_t);                                   \
+    }
+        AT_FORALL_SCALAR_TYPES_AND2(Half, Bool, WIDTH)
+        case at::kBFloat16:
+            C10_FALLTHROUGH;
+        default:
+            return -1;
+    }
+}
+
 at::Tensor on_a_side_stream(at::Tensor x) {
     at::Tensor out = x.clone();
     const auto side = at::cuda::getStreamFromPool();
@@ -124,6 +139,7 @@ auto spellings(at::Tensor x) {
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     m.def("on_a_side_stream", &on_a_side_stream);
+    m.def("width_of", &width_of);
     m.def("product", &product);
     m.def("first_columns", &first_columns);
     m.def("has_room", &has_room);

@@ -15,6 +15,12 @@ def test_work_on_a_side_stream_keeps_its_order(rarer, device):
     assert rarer.on_a_side_stream(torch.arange(3.0, device=device)).tolist() == [1, 4, 7]
 
 
+def test_macros_for_a_dispatch_of_ones_own(rarer):
+    dtypes = (torch.int16, torch.float64, torch.float16, torch.bool)
+    assert [rarer.width_of(dtype) for dtype in dtypes] == [dtype.itemsize for dtype in dtypes]
+    assert rarer.width_of(torch.bfloat16) == -1
+
+
 def test_torchs_cublas_handle(rarer, device):
     a, b = torch.arange(6.0, device=device).view(2, 3), torch.arange(12.0, device=device).view(3, 4)
     assert torch.equal(rarer.product(a, b), a @ b)

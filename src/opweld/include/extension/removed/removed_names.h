@@ -1,7 +1,7 @@
 // Comes before every file that is built on torch's own headers: the old spellings that they have dropped.
 #pragma once
 
-#define AT_CHECK TORCH_CHECK
+#include "removed_macros.h"
 
 // AT_DISPATCH_*(x.type(), ...) looks here. A template gives way to torch's own overload, where it has one.
 namespace detail {

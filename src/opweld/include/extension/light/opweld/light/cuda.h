@@ -19,6 +19,8 @@
         if (ow_error != cudaSuccess)                                                          \
             TORCH_WARN("CUDA warning: ", (cudaGetLastError(), cudaGetErrorString(ow_error))); \
     } while (false)
+#define C10_CUDA_ERROR_HANDLED(...) __VA_ARGS__
+#define C10_CUDA_CLEAR_ERROR() ((void)cudaGetLastError())
 #define C10_CUDA_IGNORE_ERROR(...) ((void)(__VA_ARGS__), (void)cudaGetLastError())
 
 namespace c10::cuda {

@@ -44,6 +44,14 @@
 
 #define AT_DISPATCH_INDEX_TYPES(dtype, name, ...) \
     AT_DISPATCH_SWITCH(dtype, name, OW_CASE(index_t, ::c10::kInt, __VA_ARGS__) OW_CASE(index_t, ::c10::kLong, __VA_ARGS__))
+
+// Each applies `_` to pairs of a C++ type and the name of its dtype.
+#define AT_FORALL_INT_TYPES(_) _(uint8_t, Byte) _(int8_t, Char) _(int16_t, Short) _(int, Int) _(int64_t, Long)
+#define AT_FORALL_SCALAR_TYPES(_) AT_FORALL_INT_TYPES(_) _(float, Float) _(double, Double)
+#define AT_FORALL_SCALAR_TYPES_AND(A, _) AT_FORALL_SCALAR_TYPES(_) OW_TYPE_AND_NAME(A, _)
+#define AT_FORALL_SCALAR_TYPES_AND2(A, B, _) AT_FORALL_SCALAR_TYPES_AND(A, _) OW_TYPE_AND_NAME(B, _)
+#define AT_FORALL_SCALAR_TYPES_AND3(A, B, C, _) AT_FORALL_SCALAR_TYPES_AND2(A, B, _) OW_TYPE_AND_NAME(C, _)
+#define OW_TYPE_AND_NAME(Name, _) _(::c10::impl::ScalarTypeToCPPTypeT<::c10::ScalarType::Name>, Name)
 // clang-format on
 
 namespace at {

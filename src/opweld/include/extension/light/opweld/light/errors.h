@@ -132,7 +132,6 @@ template <typename... T>
     } while (false)
 #define CAFFE_ENFORCE AT_ASSERT
 #define TORCH_INTERNAL_ASSERT TORCH_CHECK
-#define AT_CHECK TORCH_CHECK
 #define AT_ASSERT(...)           \
     do {                         \
         TORCH_CHECK(__VA_ARGS__) \
@@ -145,4 +144,5 @@ template <typename... T>
     do {                                                                              \
         [[maybe_unused]] static const bool ow_said = (TORCH_WARN(__VA_ARGS__), true); \
     } while (false)
+#define TORCH_WARN_DEPRECATION TORCH_WARN
 #define AT_WARN TORCH_WARN
