@@ -30,7 +30,7 @@ OpCall::~OpCall() {
         if (originals_[i]) framework.release(std::exchange(handles_[i], originals_[i]));
         if (handles_[i] && owned_ >> i & 1) framework.release(handles_[i]);
     }
-    for (const StandIn& stand_in : stand_ins_) framework.release(stand_in.handle);
+    for (const ListCopy& list_copy : list_copies_) framework.release(list_copy.handle);
 }
 
 void OpCall::give(int i, TensorHandle tensor) {
@@ -52,7 +52,7 @@ void OpCall::choose_tuned() {
     const std::optional<int64_t> settings = framework.settings();
     int64_t key[4 + max_slots], *end = key;
     for (const int64_t word :
-         {int64_t(device_), int64_t(mode_key()), choices_era.load(), settings.value_or(0)})
+         {int64_t(device_), int64_t(mode_key()), choices_generation.load(), settings.value_or(0)})
         *end++ = word;
     for (const Expression& part : plan_.tuned_key)
         *end++ = part.slot() >= 0 ? slots_[part.slot()].integer : part.size(slots_);
@@ -203,7 +203,7 @@ void OpCall::make_list_dense(int i) {
         View& view = list.views[k];
         if (view.is_dense()) continue;
         const TensorHandle fresh = allocate_or_throw(view.sizes, view.rank, view.dtype);
-        stand_ins_.push_back({i, k, fresh});
+        list_copies_.push_back({i, k, fresh});
         copy(i, fresh, list.handles[k]);
         view = framework.view(fresh);
     }
@@ -212,7 +212,7 @@ void OpCall::make_list_dense(int i) {
 // Swaps in a contiguous, 16-byte-aligned copy, if the tensor is not that already.
 const View* OpCall::dense(int i) {
     if (views_[i].is_dense()) return views_ + i;
-    if (plan_.reports_copies.load(std::memory_order_relaxed) && !plan_.owner->hear_of_copy(*this, i))
+    if (plan_.reports_copies.load(std::memory_order_relaxed) && !plan_.owner->report_copy(*this, i))
         plan_.reports_copies = false;
     swap_for_copy(i);
     return views_ + i;
@@ -233,7 +233,7 @@ void OpCall::copy(int i, TensorHandle to, TensorHandle from) const {
 void OpCall::write_back() const {
     for (int i = 0; i < plan_.arguments; ++i)
         if (originals_[i] && is_written(i)) copy(i, originals_[i], handles_[i]);
-    for (const auto [i, k, handle] : stand_ins_)
+    for (const auto [i, k, handle] : list_copies_)
         if (plan_.items[i].role == Role::in_place) copy(i, lists_[i].handles[k], handle);
 }
 

@@ -1,4 +1,5 @@
-// One call of an op: check, allocate, launch. Its owner is entered only to build or to complain.
+// One call of an op: check, allocate, launch. The plan's owner is called only to build, to tune or to
+// explain an error.
 #pragma once
 
 #include "core/match.h"
@@ -22,10 +23,10 @@ class OpCall : public Match {
     // The call releases it.
     void give(int i, TensorHandle tensor);
 
-    // Throws the owner's reason for a failed `match`.
+    // Has the owner throw an error that explains why `match` failed.
     [[noreturn]] void explain() const;
 
-    // torch.compile drops a clone that only kept an input apart from an argument written in place.
+    // Copies inputs that overlap an in-place argument. torch.compile removes a clone made for that purpose.
     void copy_what_is_overwritten();
 
     // Gives the tuned names their values, if the plan has any. `run` does so itself.
@@ -36,7 +37,7 @@ class OpCall : public Match {
     void run();
     // Repeats what a host side did for arguments like these.
     void replay(const Record& record);
-    // All that a host side may depend on. `settings` are the framework's.
+    // Writes everything that a host side may depend on. `settings` comes from Framework::settings.
     void write_key(Key& key, int64_t settings) const;
 
     // The call releases a result, unless it is taken.
@@ -72,12 +73,12 @@ class OpCall : public Match {
     uint64_t owned_ = 0;                   // a bit for each tensor that was given or allocated
     TensorHandle originals_[max_tensors];  // set where handles_ holds a copy
 
-    // A copy that stands in for a list's tensor.
-    struct StandIn {
+    // A dense copy of one tensor in a list.
+    struct ListCopy {
         int item, place;
         TensorHandle handle;
     };
-    std::vector<StandIn> stand_ins_;
+    std::vector<ListCopy> list_copies_;
     void* generator_ = nullptr;
     std::unique_ptr<Drawn> drawn_;
 };

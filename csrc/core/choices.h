@@ -11,9 +11,8 @@
 
 namespace ow {
 
-// Grows whenever choices that were made may no longer hold. It is part of the key of a choice and of a
-// record.
-inline std::atomic<int64_t> choices_era{0};
+// Incremented to invalidate earlier choices. It is part of the key of each choice and each record.
+inline std::atomic<int64_t> choices_generation{0};
 
 class Choices {
   public:

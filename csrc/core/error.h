@@ -1,4 +1,4 @@
-// The runtime's errors. Whoever embeds it gives each fault a class of its own.
+// The runtime's errors. The code that embeds the runtime maps each Fault to an exception class.
 #pragma once
 
 #include <sstream>

@@ -35,10 +35,10 @@ struct Framework {
     void (*parallel_for)(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_t, int64_t, void*),
                          void* closure);
 
-    // Stands for its settings that may change what an op does; nothing if they cannot be read.
+    // A number that encodes the settings which may change what an op does; nothing if they cannot be read.
     std::optional<int64_t> (*settings)() = [] { return std::optional<int64_t>(0); };
 
-    // Runs a long wait, having let go of any lock that the thread waited for may need.
+    // Runs `body`, which waits for another thread, with locks such as the GIL released.
     void (*wait)(void (*body)()) = [](void (*body)()) { body(); };
     // Whether the handler of Ctrl-C makes the caller stop, so that a launch should too. With null, the
     // handler is left as it is.

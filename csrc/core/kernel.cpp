@@ -273,9 +273,9 @@ std::string Kernel::parameter_name(int index, const Argument& argument) const {
 }
 
 void Kernel::launch(const Geometry& geometry, int device, const Argument* arguments, int count,
-                    Fault misfit) {
+                    Fault mismatch) {
     Packed packed;
-    pack(arguments, count, misfit, packed);
+    pack(arguments, count, mismatch, packed);
     if (current_mode() == Mode::checked) ++checked_launches;
     if (has_grid && !check_geometry(name, geometry)) return;
     const Call call{geometry, device, arguments, packed.parameters, packed.values};
@@ -287,9 +287,9 @@ void Kernel::run_with_tables(const Call& call) {
     run(call);
 }
 
-void Kernel::try_out(const Geometry& geometry, const Argument* arguments, int count, Fault misfit) const {
+void Kernel::try_out(const Geometry& geometry, const Argument* arguments, int count, Fault mismatch) const {
     Packed packed;
-    pack(arguments, count, misfit, packed);
+    pack(arguments, count, mismatch, packed);
     if (has_grid) check_geometry(name, geometry);
 }
 
@@ -307,11 +307,11 @@ bool Kernel::is_told_strides(int index, const Argument& argument) const {
     return argument.view->is_dense_but_for(named, parameters[index].alignment());
 }
 
-void Kernel::pack(const Argument* arguments, int count, Fault misfit, Packed& packed) const {
+void Kernel::pack(const Argument* arguments, int count, Fault mismatch, Packed& packed) const {
     if (size_t(count) != parameters.size())
-        fail(misfit, name, ": expected ", parameters.size(), " arguments, got ", count);
+        fail(mismatch, name, ": expected ", parameters.size(), " arguments, got ", count);
     if (bytes_ > max_parameter_bytes || count > max_parameters)
-        fail(misfit, name, ": its parameters take more than ", max_parameter_bytes, " bytes");
+        fail(mismatch, name, ": its parameters take more than ", max_parameter_bytes, " bytes");
     void** next = packed.parameters;
     for (int i = 0; i < count; ++i) {
         const auto [offset, bytes, is_field] = places_[i];
@@ -320,7 +320,7 @@ void Kernel::pack(const Argument* arguments, int count, Fault misfit, Packed& pa
         const auto refuse = [&](Fault fault, const auto&... why) {
             fail(fault, name, ": parameter ", parameter_name(i, argument), " is ", type_name(p), why...);
         };
-        if (!suits(argument, p)) refuse(misfit, why_unsuited(argument, p));
+        if (!suits(argument, p)) refuse(mismatch, why_unsuited(argument, p));
         int64_t* const slot = reinterpret_cast<int64_t*>(packed.storage + offset);
         packed.values[i] = slot;
         if (!is_field) *next++ = slot;

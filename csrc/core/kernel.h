@@ -17,7 +17,7 @@ constexpr int max_parameter_bytes = 4096;
 // Process-wide, so that autograd's threads follow the thread that set it.
 enum class Mode { normal, emulate, checked, profiled };
 Mode current_mode();
-// The mode plus four times a number for the architecture that the CPU stands in for: see kernels/modes.py.
+// The mode plus four times a number for the architecture that the CPU emulates: see kernels/modes.py.
 int mode_key();
 void set_mode(int key);
 
@@ -27,7 +27,7 @@ enum class Role { unknown, input, in_place, result, filled, scratch };
 
 // The value for one parameter.
 struct Argument {
-    // `blank` leaves a struct to its fields, and a field to its struct's bytes.
+    // A struct is passed either as bytes or field by field. The arguments that are then unused are `blank`.
     enum class Kind { absent, integer, real, boolean, tensor, list, random, bytes, blank } kind;
     Role role;
     const char* name;     // of the op's argument; null in a module's launch
@@ -69,10 +69,10 @@ class Kernel {
     virtual ~Kernel() = default;
 
     // Checks and converts the arguments, checks the geometry, and runs unless the grid is empty.
-    // An argument of the wrong type is a `misfit`.
-    void launch(const Geometry& geometry, int device, const Argument* arguments, int count, Fault misfit);
-    // The checks alone.
-    void try_out(const Geometry& geometry, const Argument* arguments, int count, Fault misfit) const;
+    // An argument of the wrong type throws the fault `mismatch`.
+    void launch(const Geometry& geometry, int device, const Argument* arguments, int count, Fault mismatch);
+    // Does the checks of `launch`, and runs nothing.
+    void try_out(const Geometry& geometry, const Argument* arguments, int count, Fault mismatch) const;
 
     // What an error calls parameter `index`.
     std::string parameter_name(int index, const Argument& argument) const;
@@ -97,7 +97,7 @@ class Kernel {
         bool is_field;
     };
 
-    void pack(const Argument* arguments, int count, Fault misfit, Packed& packed) const;
+    void pack(const Argument* arguments, int count, Fault mismatch, Packed& packed) const;
     bool is_told_strides(int index, const Argument& argument) const;
     void run_with_tables(const Call& call);
     virtual void run(const Call& call) = 0;

@@ -1,4 +1,4 @@
-// Holds one call's arguments against a plan. A misfit is only noticed here: signature/binding.py words it.
+// Checks one call's arguments against a plan. signature/binding.py writes the message for a mismatch.
 #pragma once
 
 #include <algorithm>
@@ -110,7 +110,7 @@ class Match {
                 bind_once(slot, views_[i].sizes[d < item.ellipsis ? d : d + spare] - item.excess());
     }
 
-    // Binds the names that stand alone in no argument that was given.
+    // Binds the names that appear only inside expressions, such as N in `2 * N`.
     void solve();
 
     // These are in lists.cpp.

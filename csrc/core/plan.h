@@ -61,7 +61,7 @@ struct Item {
     bool binds_dtype;
     int ellipsis;  // -1 if there is none
     bool optional;
-    int offsets;  // the item that holds a ragged one's; for a list, the first whose `...` it shares
+    int offsets;  // a ragged item's offsets; for a list, the first list whose `...` it shares
     Fill fill;
     std::vector<Expression> dims;
 };
@@ -98,12 +98,12 @@ struct Drawn {
 // The values of a plan's tuned names, for one call.
 struct Choice {
     std::vector<int64_t> values;
-    bool lasts;  // for all calls like it
+    bool lasts;  // whether later calls with the same key may reuse it
 };
 
 class Match;
 
-// Does for a plan what needs more than the runtime has. Any of it may throw.
+// The callbacks of a plan. Python implements them, and so does an exported library. Any of them may throw.
 class Owner {
   public:
     virtual ~Owner() = default;
@@ -114,12 +114,12 @@ class Owner {
     virtual void explain(const Match&) {}
     // Throws the framework's own error, where that many bytes could not be allocated.
     virtual void explain_allocation(int64_t /* bytes */, int /* device */) {}
-    // From a generator of the framework's; null stands for the device's own.
+    // Draws from one of the framework's generators. Null means the device's default one.
     virtual Drawn draw(void* /* generator */, int /* device */) {
         fail(Fault::runtime, "there is no generator");
     }
-    // Hears that an argument is about to be copied, for as long as it returns true.
-    virtual bool hear_of_copy(const Match&, int /* item */) { return false; }
+    // Called before an argument is copied, until it returns false.
+    virtual bool report_copy(const Match&, int /* item */) { return false; }
 };
 
 struct Plan {

@@ -1,5 +1,5 @@
-// What a host side did in one call, in terms that suit any call like it. kernels/record.py writes the words
-// in the order they are read here.
+// What a host side did in one call, in a form that similar calls can replay. kernels/record.py writes the
+// words in the order they are read here.
 //
 // Memory is named by buffer: first the plan's items, then the host side's scratch. A record holds no tensor.
 #pragma once
@@ -29,7 +29,7 @@ struct Operand {
 
     Argument::Kind kind;
     Fill number;
-    int windows;  // how many of its step's it takes: one for a tensor, two for a ragged one, any for a list
+    int windows;  // how many of the step's windows it uses: 1 for a tensor, 2 if ragged, any for a list
     std::vector<int64_t> bytes;  // of a struct or a tensor map
 };
 
@@ -67,7 +67,7 @@ struct Record {
     const std::vector<Step> steps;
 };
 
-// What tells one call's record from another's.
+// The key under which a record is stored.
 struct Key {
     int64_t words[7 + max_slots + max_rank];
     int count = 0;

@@ -1,8 +1,8 @@
 // One op's records, and whether another is worth making.
 //
-// Recording costs some thirty plain calls, and is wasted on shapes that never come again. So a new key is
-// recorded only within an allowance, which keeps that under a hundredth of the time. Beyond it, a key is
-// recorded once it has come so often that replays would have paid for the record.
+// Recording costs about thirty plain calls, and is wasted on shapes that never come again. So new keys are
+// rate-limited, which keeps recording under a hundredth of the time. Past the limit, a key is recorded once
+// it has come so often that replays would have paid for the record.
 #pragma once
 
 #include <array>
@@ -27,7 +27,7 @@ class Records {
 
   private:
     using Clock = std::chrono::steady_clock;
-    // The allowance is a record in each interval, and a burst of them may be saved up.
+    // The limit is one record in each interval, with bursts of up to `burst`.
     static constexpr std::chrono::milliseconds interval{100};
     static constexpr int burst = 32, often = 32;
 

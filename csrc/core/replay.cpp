@@ -107,10 +107,10 @@ void OpCall::replay(const Record& record) {
 
 // The slots hold every dimension, dtype and scalar, a float by its bits.
 void OpCall::write_key(Key& key, int64_t settings) const {
-    uint64_t present = none_;  // and the scalars that are not
+    uint64_t present = none_;  // starts with the bits of the scalars that are None
     for (int i = 0; i < plan_.arguments; ++i) present |= uint64_t(handles_[i] != nullptr) << i;
     for (const int64_t word :
-         {int64_t(device_), int64_t(mode_key()), choices_era.load(), settings, int64_t(present)})
+         {int64_t(device_), int64_t(mode_key()), choices_generation.load(), settings, int64_t(present)})
         key.add(word);
     for (int slot = 0; slot < plan_.slots - plan_.found; ++slot) key.add(slots_[slot].integer);
     key.add(ellipsis_rank_);

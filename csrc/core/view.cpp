@@ -22,7 +22,7 @@ void add_axes(const View& view, std::vector<Axis>& axes) {
 }
 
 // Can steps along axes[from...], widest first, sum to something in [low, high]? Views made by slicing
-// leave a choice or two at each axis; when `budget` runs out on a stranger one, the answer is yes.
+// leave a choice or two at each axis. If an unusual view uses up `budget`, the answer is yes.
 bool reaches(const std::vector<Axis>& axes, size_t from, int64_t low, int64_t high, int& budget) {
     if (from == axes.size()) return low <= 0 && high >= 0;
     int64_t rest = 0;

@@ -47,7 +47,7 @@ class Overlaps {
     explicit Overlaps(size_t count) { spans_.reserve(count); }
 
     void add(const View& view, bool is_written);
-    // All those of which the first is written.
+    // Every overlapping pair in which at least one tensor is written.
     std::vector<Pair> find() const;
 
   private:

@@ -102,10 +102,10 @@ class PythonOwner : public Owner {
         ask("allocate", "Ls", static_cast<long long>(bytes), device_name(device).c_str());
     }
 
-    bool hear_of_copy(const Match& call, int item) override {
+    bool report_copy(const Match& call, int item) override {
         const WithGil gil;
         const Ref strides = tuple_of(call.view(item)->strides, call.view(item)->rank);
-        return ask("hear_of_copy", "iOO", item, strides.get(), describe(call).get()).get() == Py_True;
+        return ask("report_copy", "iOO", item, strides.get(), describe(call).get()).get() == Py_True;
     }
 
   private:
@@ -141,7 +141,9 @@ Ref random_key(PyObject* const* args, Py_ssize_t) {
     return Ref::take(PyLong_FromLongLong((uint64_t(block.a) << 32 | block.b) & INT64_MAX));
 }
 
-Ref forget_choices(PyObject* const*, Py_ssize_t) { return Ref::take(PyLong_FromLongLong(++choices_era)); }
+Ref forget_choices(PyObject* const*, Py_ssize_t) {
+    return Ref::take(PyLong_FromLongLong(++choices_generation));
+}
 
 }  // namespace
 
@@ -150,10 +152,10 @@ Plan* new_plan(PyObject* name, PyObject* words, PyObject* names, PyObject* owner
                     std::make_unique<PythonOwner>(name, owner));
 }
 
-bool PythonCall::take(PyObject* const* arguments, bool lenient) {
+bool PythonCall::take(PyObject* const* arguments, bool via_torch_ops) {
     for (int i = 0; i < plan_.arguments; ++i)
         if (!borrow(i, arguments[i])) return false;
-    return match() && !(lenient && overwrites_an_input());
+    return match() && !(via_torch_ops && overwrites_an_input());
 }
 
 Ref PythonCall::results() {
@@ -169,8 +171,7 @@ bool PythonCall::borrow(int i, PyObject* object) {
     if (item.kind == Item::Kind::list) return borrow_list(i, object);
     if (!item.is_scalar()) {
         const bool is_given = object != Py_None;
-        if (is_given &&
-            (!is_plain_tensor(object) || borrowed_[i].take(object) != Borrowed::Memory::as_it_reads))
+        if (is_given && (!is_plain_tensor(object) || borrowed_[i].take(object) != Borrowed::Memory::plain))
             return false;
         lend(i, is_given ? borrowed_[i].handle() : nullptr);
         return true;
@@ -207,7 +208,7 @@ bool PythonCall::borrow_list(int i, PyObject* object) {
     std::vector<TensorHandle> handles(held.borrowed.size());
     for (size_t k = 0; k < handles.size(); ++k) {
         PyObject* tensor = PyTuple_GetItem(held.tensors.get(), k);
-        if (!is_plain_tensor(tensor) || held.borrowed[k].take(tensor) != Borrowed::Memory::as_it_reads)
+        if (!is_plain_tensor(tensor) || held.borrowed[k].take(tensor) != Borrowed::Memory::plain)
             return false;
         handles[k] = held.borrowed[k].handle();
     }

@@ -15,9 +15,9 @@ class PythonCall : public OpCall {
   public:
     using OpCall::OpCall;
 
-    // False unless each is exactly of its kind, and they fit. With `lenient`, false too for an
-    // input that the call would overwrite, which the dispatcher's kernel copies.
-    bool take(PyObject* const* arguments, bool lenient);
+    // False unless each argument has exactly the expected type, and they match the plan. With
+    // `via_torch_ops`, also false if the call would overwrite an input: the dispatcher's kernel copies that.
+    bool take(PyObject* const* arguments, bool via_torch_ops);
 
     // None, the one result, or a tuple. Needs shim::wrap_for_python.
     Ref results();
@@ -42,10 +42,10 @@ class Shortcut {
   public:
     virtual ~Shortcut() = default;
     virtual const Plan& plan() const = 0;
-    // It does nothing and gives nothing unless `PythonCall::take` takes them.
-    virtual Ref call(PyObject* const* arguments, bool lenient) = 0;
+    // Does nothing and gives a null Ref, unless `PythonCall::take` accepts the arguments.
+    virtual Ref call(PyObject* const* arguments, bool via_torch_ops) = 0;
 
-    // A Python function that owns it, and gives NotImplemented for nothing.
+    // A Python function that owns the shortcut, and returns NotImplemented in place of a null Ref.
     static Ref function_of(Shortcut* shortcut);
     static Shortcut& in(PyObject* function) { return inside<Shortcut>(PyCFunction_GetSelf(function)); }
 };

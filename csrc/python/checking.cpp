@@ -1,4 +1,4 @@
-// What Python tells checked mode, and hears from it.
+// Checked mode's interface to Python.
 #include "python/kernels.h"
 
 #include "cpu/check/staging.h"

@@ -16,9 +16,9 @@ class Declared : public Shortcut {
 
     const Plan& plan() const override { return plan_; }
 
-    Ref call(PyObject* const* arguments, bool lenient) override {
+    Ref call(PyObject* const* arguments, bool via_torch_ops) override {
         PythonCall call(plan_);
-        if (!shim::wrap_for_python || !call.take(arguments, lenient)) return {};
+        if (!shim::wrap_for_python || !call.take(arguments, via_torch_ops)) return {};
         {
             const WithoutGil released;
             call.run();

@@ -1,4 +1,4 @@
-// What the CPU's engines ask of Python during a launch.
+// The callbacks that the CPU's engines make to Python during a launch.
 #pragma once
 
 namespace ow {

@@ -1,5 +1,5 @@
-// The usual call of a Python host side: arguments that fit, and a record or results that are right as they
-// are. pytorch/forward/python.py does the rest, slowly.
+// The fast path of a Python host side, for arguments and results that need no conversion, and for replays.
+// pytorch/forward/python.py has the slow path.
 #include "python/call.h"
 
 #include "core/records.h"
@@ -15,15 +15,15 @@ class HostSide : public Shortcut {
     HostSide(Plan* plan, PyObject* const* functions)
         : own_plan(plan),
           run(Ref::share(functions[0])),
-          settle(Ref::share(functions[1])),
+          normalize(Ref::share(functions[1])),
           make_dense(Ref::share(functions[2])),
           record(Ref::share(functions[3])) {}
 
     const Plan& plan() const override { return *own_plan; }
-    Ref call(PyObject* const* arguments, bool lenient) override;
+    Ref call(PyObject* const* arguments, bool via_torch_ops) override;
 
     const std::unique_ptr<Plan> own_plan;  // its key is the dimensions that `run` takes
-    const Ref run, settle, make_dense, record;
+    const Ref run, normalize, make_dense, record;
     Records records;
 };
 
@@ -51,7 +51,8 @@ class HostCall : public PythonCall {
         write_key(key, *settings);
         const std::shared_ptr<const Record> record = find_or_make(key);
         if (!record || !record->multiprocessors) return record;
-        // Asking takes a while, so a green context's records hang behind the first that was made.
+        // A green context has fewer multiprocessors. Asking is slow, so the count joins the key only if the
+        // first record depends on it and was made with another count.
         const int multiprocessors = cuda::multiprocessors(device_);
         if (multiprocessors == record->multiprocessors) return record;
         key.add(multiprocessors);
@@ -70,7 +71,8 @@ class HostCall : public PythonCall {
         Ref returned = Ref::take(PyObject_CallObject(host_.run.get(), given.get()));
         if (accept(returned.get())) return returned;
         const Ref box = Ref::take(Py_BuildValue("[N]", returned.release()));
-        return Ref::take(PyObject_CallFunctionObjArgs(host_.settle.get(), given.get(), box.get(), nullptr));
+        return Ref::take(
+            PyObject_CallFunctionObjArgs(host_.normalize.get(), given.get(), box.get(), nullptr));
     }
 
   private:
@@ -124,7 +126,7 @@ class HostCall : public PythonCall {
         return true;
     }
 
-    // Contiguous, and sharing nothing with anything.
+    // Whether the result is contiguous, and shares its memory with no other tensor.
     bool is_fresh(int i, PyObject* result) {
         if (!borrow(i, result) || !handles_[i]) return false;
         const View& view = views_[i];
@@ -133,16 +135,16 @@ class HostCall : public PythonCall {
         bind_dimensions(i);
         int64_t offset;
         shim::aoti_torch_get_storage_offset(handles_[i], &offset);
-        return offset == 0 && stands_alone(result);
+        return offset == 0 && is_unshared(result);
     }
 
     HostSide& host_;
     PyObject* const* objects_;
 };
 
-Ref HostSide::call(PyObject* const* arguments, bool lenient) {
+Ref HostSide::call(PyObject* const* arguments, bool via_torch_ops) {
     HostCall call(*this, arguments);
-    if (current_mode() == Mode::checked || !call.take(arguments, lenient)) return {};
+    if (current_mode() == Mode::checked || !call.take(arguments, via_torch_ops)) return {};
     call.choose();
     const std::shared_ptr<const Record> found = call.find_record();
     if (!found) return call.run_python();
@@ -154,9 +156,9 @@ Ref HostSide::call(PyObject* const* arguments, bool lenient) {
     return call.results();
 }
 
-// host_side(name, words, names, owner, run, settle, make_dense, record) gives the shortcut.
+// host_side(name, words, names, owner, run, normalize, make_dense, record) gives the shortcut.
 //
-// It returns run(*arguments, *dimensions), or if that does not fit, settle(run's arguments, [what it
+// It returns run(*arguments, *dimensions), or if that does not fit, normalize(run's arguments, [what it
 // returned]). make_dense(index, arguments) copies one that is not dense. Unless it is None,
 // record(*arguments, *dimensions) gives (words, *kernels), or None for a call that is not to be replayed.
 Ref host_side(PyObject* const* args, Py_ssize_t) {

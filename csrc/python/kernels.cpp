@@ -38,7 +38,7 @@ Ref load_cuda_library(PyObject* const* args, Py_ssize_t) {
     return wrap(nvcc::load_kernel(to_string(args[0]), std::move(library), to_int(args[2])));
 }
 
-// Takes arguments as a kernel does whose code is for another machine.
+// A kernel that was built for another machine. It checks arguments, and cannot run.
 class DescribedKernel : public Kernel {
   public:
     using Kernel::Kernel;

@@ -18,7 +18,7 @@ thread_local PyObject* recording;
 
 class Arguments {
   public:
-    // Unless they are spread, it stops at one that may be a struct or a generator.
+    // Before spreading (pytorch/spreading.py), it stops at an argument that may be a struct or a generator.
     Arguments(PyObject* name, PyObject* const* objects, Py_ssize_t count, bool are_spread)
         : count(count), name_(name) {
         if (count > max_parameters)

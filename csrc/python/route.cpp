@@ -1,5 +1,5 @@
-// Where a call from Python goes, by name or through torch.ops: to the op's shortcut, to its autograd
-// function, or to torch's dispatcher, which costs more than a small kernel does.
+// Routes a call from Python, by name or through torch.ops. It goes to the op's shortcut or autograd function
+// where it can, because torch's dispatcher costs more than a small kernel does.
 #include "python/call.h"
 
 #include "torch/gate.h"
@@ -7,8 +7,8 @@
 namespace ow {
 namespace {
 
-// Whether autograd can take it as it is. The shortcut looks closer.
-bool suits(const Item& scalar, PyObject* object) {
+// Whether autograd can take this scalar unconverted. The shortcut checks its exact type.
+bool is_plain_scalar(const Item& scalar, PyObject* object) {
     return PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyBool_Check(object) ||
            (scalar.optional && object == Py_None) || scalar.kind >= Item::Kind::dtype;
 }
@@ -17,15 +17,15 @@ bool counts_writes(const Item& item, const Borrowed& tensor) {
     return item.role == Role::in_place && !tensor.is_inference();
 }
 
-// What a call's tensors ask for.
+// Looks at a call's tensors, to learn whether autograd has to record it.
 struct Survey {
     const bool is_recording, is_in_inference_mode;
     bool is_tracked = false;
 
-    // False if it needs the dispatcher.
+    // False if this tensor needs the dispatcher.
     bool take(PyObject* object, const Item& item, Borrowed& tensor) {
-        if (!is_plain_tensor(object) || tensor.take(object) != Borrowed::Memory::as_it_reads) return false;
-        is_tracked = is_tracked || (is_recording && requires_gradient(object));
+        if (!is_plain_tensor(object) || tensor.take(object) != Borrowed::Memory::plain) return false;
+        is_tracked = is_tracked || (is_recording && torch::requires_grad(impl_of(object)));
         return item.role != Role::in_place || !tensor.is_inference() || is_in_inference_mode;
     }
 };
@@ -66,8 +66,8 @@ class Route {
 
     int arguments() const { return shortcut_.plan().arguments; }
 
-    // Nothing, if the call needs the dispatcher.
-    Ref call(PyObject* const* given, bool lenient) const {
+    // Gives a null Ref if the call needs the dispatcher.
+    Ref call(PyObject* const* given, bool via_torch_ops) const {
         if (!gate_.is_open() || torch::has_dual_level()) return {};
         const torch::ChangedKeys keys = torch::changed_keys();
         if (!under_autocast_ && keys.excluded & torch::autocast_keys) return {};
@@ -80,7 +80,7 @@ class Route {
         Survey survey{is_recording, bool(keys.included & torch::inference_keys)};
         for (int i = 0; i < plan.arguments; ++i) {
             const Item& item = plan.items[i];
-            if (item.is_scalar() ? suits(item, given[i]) : given[i] == Py_None) continue;
+            if (item.is_scalar() ? is_plain_scalar(item, given[i]) : given[i] == Py_None) continue;
             if (item.is_scalar()) return {};
             if (item.kind == Item::Kind::list) {
                 if (!lists) lists = std::make_unique<Lists>();
@@ -93,7 +93,7 @@ class Route {
         if (survey.is_tracked && (keys.excluded || apply_.get() == Py_None)) return {};
         if (survey.is_tracked)
             return Ref::take(PyObject_CallObject(apply_.get(), tuple_of(given, plan.arguments).get()));
-        Ref results = shortcut_.call(given, lenient);
+        Ref results = shortcut_.call(given, via_torch_ops);
         while (results.get() && writes) torch::count_write(written[--writes].handle());
         if (results.get() && lists)
             for (Borrowed& tensor : lists->written) torch::count_write(tensor.handle());
@@ -118,7 +118,8 @@ PyObject* call_by_name(PyObject* capsule, PyObject* const* args, Py_ssize_t coun
     });
 }
 
-// Stands in a torch.ops object for the function that leads to the dispatcher. It outlives the op's routes.
+// Replaces the function by which a torch.ops object enters the dispatcher, and tries the op's route first.
+// It outlives the route, which changes when the op is redefined.
 struct Front {
     const Ref original;
     Ref route = Ref::share(Py_None);
@@ -186,8 +187,8 @@ Ref front(PyObject* const* args, Py_ssize_t) {
     return Ref::take(PyCFunction_New(&call, capsule_of(new Front{Ref::share(args[0])}).get()));
 }
 
-// lead(front, route or None)
-Ref lead(PyObject* const* args, Py_ssize_t) {
+// set_route(front, route or None)
+Ref set_route(PyObject* const* args, Py_ssize_t) {
     inside<Front>(PyCFunction_GetSelf(args[0])).route = Ref::share(args[1]);
     return Ref::share(Py_None);
 }
@@ -208,7 +209,7 @@ Methods route_methods() {
             method<retire, 1>("retire"),
             method<route, 6>("route"),
             method<front, 1>("front"),
-            method<lead, 2>("lead"),
+            method<set_route, 2>("set_route"),
             method<has_dual_level, 0>("has_dual_level"),
             method<included_keys, 0>("changed_keys")};
 }

@@ -29,7 +29,7 @@ Ref get(int what, PyObject* of) { return Ref::take(PyObject_CallFunctionObjArgs(
 const uint64_t* body(PyObject* object) { return reinterpret_cast<const uint64_t*>(object + 1); }
 
 // Whether one of torch's own handles is the address of a pointer to an object of the same class as `impl`.
-bool is_a_handles_target(const void* impl) {
+bool has_expected_handle_layout(const void* impl) {
     const int64_t none = 0;
     TensorHandle real;
     if (shim::aoti_torch_empty_strided(1, &none, &none, dtype_code::Float, shim::cpu_device, -1, &real))
@@ -55,7 +55,7 @@ Ref prepare_tensors(PyObject* const* args, Py_ssize_t count) {
     for (int i = 0; i < accesses; ++i) torch[i] = Py_NewRef(args[i]);
     if (!PyObject_IsTrue(torch[address_of])) return Ref::share(Py_False);
     void* const impl = PyLong_AsVoidPtr(get(address_of, torch[sample]).get());
-    can_borrow = is_a_handles_target(impl);
+    can_borrow = has_expected_handle_layout(impl);
     for (int at = 0; can_borrow && at < object_words; ++at)
         if (body(torch[sample])[at] == reinterpret_cast<uint64_t>(impl)) impl_at = at;
     return Ref::share(can_borrow ? Py_True : Py_False);
@@ -88,7 +88,7 @@ bool requires_gradient(PyObject* tensor) {
     return answer == Py_True;
 }
 
-bool stands_alone(PyObject* tensor) {
+bool is_unshared(PyObject* tensor) {
     return Py_REFCNT(tensor) == 1 && !requires_gradient(tensor) && torch[storage_of] != Py_None &&
            torch[storage_users] != Py_None &&
            to_int(get(storage_users, get(storage_of, tensor).get()).get()) == 1;
@@ -98,7 +98,7 @@ Borrowed::Memory Borrowed::take(PyObject* tensor) {
     impl_ = static_cast<const uint64_t*>(impl_of(tensor));
     for (const auto [keys, is_inference] : usual_keys) {
         is_inference_ = is_inference;
-        if (keys == impl_[keys_at]) return Memory::as_it_reads;
+        if (keys == impl_[keys_at]) return Memory::plain;
     }
     const Ref answer = get(classify, tensor);
     is_inference_ = PyTuple_GetItem(answer.get(), 2) == Py_True;

@@ -20,16 +20,16 @@ void* impl_of(PyObject* tensor);
 
 bool requires_gradient(PyObject* tensor);
 
-// Whether the caller's reference is the only way to its memory, and it needs no gradient.
-bool stands_alone(PyObject* tensor);
+// Whether nothing but the caller's reference can reach its memory, and it needs no gradient.
+bool is_unshared(PyObject* tensor);
 
 // A handle that borrows from a tensor. The shim's handle is the address of a pointer to a TensorImpl.
 class Borrowed {
   public:
     enum class Memory {
-        as_it_reads,
+        plain,
         none,  // it is sparse, left by a transform, or of a subclass that takes over dispatch
-        lazy   // torch has yet to conjugate or negate it
+        lazy   // it has a pending conjugation or negation
     };
 
     Memory take(PyObject* tensor);

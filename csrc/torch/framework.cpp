@@ -89,7 +89,7 @@ bool fill_by_torch(const View& view, const Filling& filling) {
     return true;
 }
 
-// torch's own fill costs more than a small launch. It pays for what has gaps, or is worth several threads.
+// torch's own fill costs more than a small launch, so it is used only for strided or large tensors.
 bool fill(const View& view, const Element& value) {
     constexpr int64_t most_on_one_thread = 1 << 16;  // words
     const Filling filling(view, value);

@@ -31,11 +31,13 @@ struct Internals {
         "_ZNK3c104impl13OperatorEntry20kernelForDispatchKeyENS_11DispatchKeyE");
     void (*bump_version)(TensorHandle) =
         find_function<void(TensorHandle)>("_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE");
+    bool (*requires_grad)(const void*) =
+        find_function<bool(const void*)>("_ZNK3c1010TensorImpl13requires_gradEv");
     std::shared_ptr<void> (*dual_level)(uint64_t) = find_function<std::shared_ptr<void>(uint64_t)>(
         "_ZN5torch8autograd14ForwardADLevel14try_get_by_idxEm");
 
     const bool complete = has_observers && has_function_mode && dispatcher && find_op && has_kernel &&
-                          kernel && bump_version && dual_level;
+                          kernel && bump_version && requires_grad && dual_level;
 };
 
 const Internals& internals() {
@@ -43,7 +45,7 @@ const Internals& internals() {
     return found;
 }
 
-// The entry begins with the op's name, which shows that the handle was read rightly.
+// The entry begins with the op's name, which confirms that the handle has the expected layout.
 const void* entry_of(const std::string& name) {
     const void* entry = internals().find_op(internals().dispatcher(), {name, ""}).entry;
     return *static_cast<const std::string*>(entry) == name ? entry : nullptr;
@@ -51,7 +53,7 @@ const void* entry_of(const std::string& name) {
 
 }  // namespace
 
-// They are a thread-local of torch's, whose address dlsym gives for the calling thread.
+// torch keeps them in a thread-local variable. dlsym gives its address for the calling thread.
 const ChangedKeys& changed_keys() {
     static constexpr ChangedKeys all{~uint64_t(0), ~uint64_t(0)};
     thread_local const ChangedKeys* keys;
@@ -87,6 +89,8 @@ bool Gate::has_our_kernels() const {
 }
 
 bool has_dual_level() { return internals().dual_level && internals().dual_level(0); }
+
+bool requires_grad(const void* impl) { return internals().requires_grad(impl); }
 
 void count_write(TensorHandle tensor) { internals().bump_version(tensor); }
 

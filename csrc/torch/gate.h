@@ -1,6 +1,6 @@
 // Decides whether a call may skip torch's dispatcher. It asks what the dispatcher itself would: the thread's
 // dispatch keys and modes, the observers of RecordFunction, and the op's kernels. None of that is in torch's
-// stable C functions, so each is found by its mangled name; if one is missing, every gate stays shut.
+// stable C functions, so each is found by its mangled name; if one is missing, every gate stays closed.
 #pragma once
 
 #include <vector>
@@ -24,13 +24,13 @@ inline bool has_unusual_keys() { return changed_keys().included & ~inference_key
 
 class Gate {
   public:
-    // It shuts once another kernel takes the place of the op's for one of the keys `ours`, or there is one
-    // for any of `others`.
+    // The gate closes if the op's kernel for one of the keys `ours` is replaced, or if a kernel is added
+    // for one of `others`.
     Gate(const std::string& op, const std::vector<int64_t>& ours, const std::vector<int64_t>& others);
 
     bool is_open() const;
-    // Call it before the op's kernels are removed. Calls that have yet to hear of their successors go on as
-    // before.
+    // Call it before the op's kernels are removed. The gate then stops comparing kernels, so a call that
+    // races with a redefinition still runs the old definition.
     void retire();
 
   private:
@@ -41,14 +41,16 @@ class Gate {
 
     bool has_our_kernels() const;
 
-    const void* entry_ = nullptr;  // null if it is shut for good
+    const void* entry_ = nullptr;  // null if the gate can never open
     std::vector<Kept> kernels_;
 };
 
 // Whether a level of forward-mode differentiation is open. A traced graph opens one without telling Python.
 bool has_dual_level();
 
-// Behind an open gate: raises the version of a tensor that is no inference tensor, as the dispatcher would.
+// These two need an open gate. `impl` is the address of a TensorImpl.
+bool requires_grad(const void* impl);
+// Raises a tensor's version, as the dispatcher would. It must not be an inference tensor.
 void count_write(TensorHandle tensor);
 
 }  // namespace ow::torch

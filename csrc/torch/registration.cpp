@@ -15,7 +15,7 @@ constexpr size_t max_ops = 4096;
 std::atomic<Plan*> plans[max_ops];
 std::atomic<Call> calls[max_ops];
 
-// Takes over what the word holds.
+// Takes ownership of the tensor in a word of the dispatcher's stack.
 TensorHandle tensor_in(uint64_t word, bool optional) {
     if (optional) {
         uint64_t* box = reinterpret_cast<uint64_t*>(word);

@@ -16,7 +16,7 @@ from opweld.compat.pointnet2_stack import pointnet2_utils as stack
 from opweld.compat.pointnet2_stack import voxel_query_utils
 from opweld.ops.grouping.copies import narrowed
 from opweld.pytorch import handles
-from opweld.pytorch.forward.interface import Skipped
+from opweld.pytorch.forward.interface import ReplaySkipped
 from opweld.pytorch.forward.recording import Recording
 
 B, N, M, C, K = 2, 12, 5, 4, 4
@@ -228,7 +228,7 @@ def assert_replayed(call, a, monkeypatch):
 
 
 def skipping(recording):
-    raise Skipped
+    raise ReplaySkipped
 
 
 each_dtype = pytest.mark.parametrize(

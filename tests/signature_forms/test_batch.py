@@ -63,12 +63,46 @@ def test_nested_vmaps_gradients_and_compilation(device, compiled):
     assert torch.vmap(weigh, (0, None))(x[:0], w).shape == (0, 3, 4, 5)
 
 
+def test_one_vmap_keeps_gradients_errors_and_modes(device):
+    x, w = torch.randn(3, 4, 5, device=device, requires_grad=True), torch.randn(5, device=device, requires_grad=True)
+    ours, theirs = (torch.vmap(op, (1, None))(x, w).square().sum() for op in (weigh, torch.mul))
+    assert_close(torch.autograd.grad(ours, (x, w)), torch.autograd.grad(theirs, (x, w)))
+
+    def after_errors(x):
+        with pytest.raises(ValueError, match="'w' must be"):
+            weigh(x, w[:2])
+        with pytest.raises(TypeError, match="'w' must be a tensor"):
+            weigh(x, [1.0] * 5)
+        return weigh(x, w).sum(0)
+
+    assert_close(torch.vmap(after_errors)(x), (x * w).sum(1))
+    seen = []
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function is weigh.torch_op:
+                seen.append(args[0].shape)
+            return function(*args, **(kwargs or {}))
+
+    with Watching():
+        torch.vmap(weigh, (0, None))(x, w)
+    assert seen == [(4, 5)]
+
+
+@pytest.mark.filterwarnings("ignore:Warning only once")
+def test_a_users_own_vmap_rule_wins():
+    negate = ow.op("forms::negate(T[B] x) -> T[B] out", batch="B")(lambda x: -x)
+    with torch.library._scoped_library("forms", "FRAGMENT") as library:
+        library.impl("negate", lambda x: x + 7, "FuncTorchBatched", allow_override=True)
+        assert_close(torch.vmap(lambda x: negate(x))(torch.ones(2, 3)), torch.full((2, 3), 8.0))
+
+
 def test_a_condition_on_the_dimension_holds_for_each_sample():
     small = ow.op("forms::small(T[B] x) -> T[B] out", requires="B <= 2", batch="B")(lambda x: -x)
     assert_close(torch.vmap(small)(torch.ones(4, 2)), -torch.ones(4, 2))
 
 
-def test_a_misfit_is_worded_for_a_sample():
+def test_a_mismatch_is_reported_for_one_sample():
     given = torch.ones(5, 2, 3, 4), torch.ones(5, 2), torch.ones(4), torch.ones(5, 4, 3)
     with pytest.raises(ValueError, match=re.escape("'s' must be T[B], so shape [3]")):
         torch.vmap(mix, (0, 0, None, 0))(*given)

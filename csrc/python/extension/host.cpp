@@ -183,7 +183,7 @@ void* data(Object* tensor, void* impl) {
     const Locked gil;
     void* address;
     const bool is_plain = !(torch::changed_keys().included & tracer_keys) &&
-                          Borrowed().take(python(tensor)) == Borrowed::Memory::as_it_reads &&
+                          Borrowed().take(python(tensor)) == Borrowed::Memory::plain &&
                           !shim::aoti_torch_get_data_ptr(handle, &address);
     if (is_plain && uintptr_t(address) > widest_element * read(shim::aoti_torch_get_storage_offset, impl))
         return address;

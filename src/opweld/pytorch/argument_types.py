@@ -1,4 +1,4 @@
-"""A call through the dispatcher, with the arguments' Python types held against the signature."""
+"""Calls an op through the dispatcher, and checks the arguments' Python types against the signature."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _scalar(signature: Signature, item: Scalar, value: Any) -> Any:
 
 
 def number(value: Any, kind: str, about: str) -> Any:
-    """A scalar as the schema takes it, under Dynamo too, which makes a tensor of one from NumPy."""
+    """Converts a scalar to the schema's type. It works under Dynamo too, where a NumPy scalar is a tensor."""
     if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Proxy)):
         return value
     if isinstance(value, (int, float)) and torch.compiler.is_dynamo_compiling():
@@ -94,7 +94,7 @@ def _check_tensor(about: str, argument: Tensor, value: Any) -> None:
 
 
 def _check_scalar(about: str, kind: str, value: Any) -> None:
-    """Also refuses what torch would take with a loss: a fraction, a gradient, or None for False."""
+    """Also refuses what torch would accept silently: a fraction for an int, a lost gradient, or None for False."""
     expected = f"{about} must be {'an' if kind == 'int' else 'a'} {kind}"
     if isinstance(value, torch.Tensor):
         if value.numel() != 1 or value.is_complex() or (kind == "int" and value.is_floating_point()):

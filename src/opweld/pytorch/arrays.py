@@ -1,4 +1,4 @@
-"""What a module's launch makes of arguments that are not tensors or numbers."""
+"""Converts the arguments of a module's launch that are not tensors or plain numbers."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class _Export:
-    """Stands between an array and torch, to read what torch passes over: the read-only flag and negative strides."""
+    """Wraps an array's DLPack export, to see what torch ignores: the read-only flag and negative strides."""
 
     def __init__(self, array: Any, about: str) -> None:
         self._array = array
@@ -61,15 +61,17 @@ class _Export:
 
 
 def needs_spreading(value: Any) -> bool:
-    """Whether it can only be for a struct or an `ow::Random`."""
+    """Whether the value can only be meant for a struct or an `ow::Random`. spreading.py handles those."""
     if isinstance(value, list | tuple):
         return not all(isinstance(item, torch.Tensor) for item in value)
     return isinstance(value, dict | torch.Generator | ctypes.Structure | ctypes.Union | ctypes.Array)
 
 
 def convert(kernel: str, index: int, value: Any) -> tuple[Any, torch.Tensor | bytes | None, bool] | None:
-    """A tensor over the same memory, a tuple of tensors or a plain number; a ragged tensor's offsets or a tensor
-    map's settings; and whether it is read-only. None if it needs spreading.
+    """Returns `(value, extra, is_read_only)`, or None if the argument needs spreading.
+
+    `value` is a tensor over the same memory, a tuple of tensors or a plain number. `extra` is a ragged tensor's
+    offsets, or a tensor map's settings.
     """
     if needs_spreading(value):
         return None

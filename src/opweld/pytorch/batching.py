@@ -1,8 +1,8 @@
-"""An op under vmap: one call where `batch=` allows it, and else one a sample."""
+"""An op under vmap: a single call where `batch=` allows it, and otherwise one call for each sample."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -22,22 +22,23 @@ class _Samples(NamedTuple):
 
 
 class _Folding:
-    """Makes the samples the outer part of one dimension of `batch=`, or the first dimension of `...`."""
+    """Merges the samples into one dimension of `batch=`, or makes them the first dimension of `...`."""
 
     def __init__(self, signature: Signature, name: str) -> None:
         self._merges = name != ELLIPSIS
-        self.arguments = {
-            i: (item, axis_of(item, name))
+        self._arguments = [
+            (i, item, axis_of(item, name))
             for i, item in enumerate(signature.arguments)
             if isinstance(item, Tensor) and has_dimension(item, name)
-        }
-        """Those that have the dimension, by place, with its axis."""
+        ]
+        self.positions = {i for i, _, _ in self._arguments}
+        """Of the arguments that have the dimension."""
         self._results = [axis_of(item, name) for item in signature.results]
 
-    def call(self, op: Any, size: int, given: Sequence[Any]) -> list[_Samples] | None:
-        """None for a misfit, which a sample's call then words."""
-        arguments, lengths, copies = list(given), [], []
-        for i, (item, own_axis) in self.arguments.items():
+    def call(self, op: Callable[..., Any], size: int, given: Sequence[Any]) -> list[_Samples] | None:
+        """None if the shapes do not match. A call for one sample then raises the error."""
+        arguments, lengths, copies, merges = list(given), [], [], self._merges
+        for i, item, own_axis in self._arguments:
             if given[i] is None:
                 continue
             tensors = []
@@ -48,17 +49,18 @@ class _Folding:
                     return None
                 axis = own_axis if own_axis >= 0 else own_axis + rank
                 moved = whole if dim == axis else whole.movedim(dim, axis)
-                tensors.append(moved.flatten(axis, axis + 1) if self._merges else moved)
-                lengths.append(moved.shape[axis + 1] if self._merges else 1)
-                if item.in_place and self._merges and not _folds_as_a_view(moved, axis):
+                tensors.append(moved.flatten(axis, axis + 1) if merges else moved)
+                lengths.append(moved.shape[axis + 1] if merges else 1)
+                if item.in_place and merges and not _folds_as_a_view(moved, axis):
                     copies.append((moved, tensors[-1]))
             arguments[i] = tensors if item.kind == "list" else tensors[0]
-        if not lengths or not all(private.holds(length == lengths[0]) for length in lengths[1:]):
+        if not lengths or (len(lengths) > 1 and not all(private.holds(n == lengths[0]) for n in lengths[1:])):
             return None
         results = []
         for value, axis in zip(unpack(op(*arguments)), self._results, strict=True):
-            axis %= value.dim()
-            results.append(_Samples(torch.unflatten(value, axis, (size, lengths[0])) if self._merges else value, axis))
+            if axis < 0:
+                axis += value.dim()
+            results.append(_Samples(torch.unflatten(value, axis, (size, lengths[0])) if merges else value, axis))
         for target, copy in copies:
             target.copy_(copy.view(target.shape))
         return results
@@ -68,7 +70,8 @@ class Batching:
     def __init__(self, signature: Signature, op: Any) -> None:
         self._signature = signature
         self._op = op
-        # A folded dimension is larger than the caller's, so a condition on it would be misjudged.
+        self._is_random, self._writes = signature.is_random, signature.writes
+        # Folding makes a dimension larger than the caller's, so `requires=` would test the wrong size.
         limited = {name.removesuffix("_numel") for name in signature.requires.names} if signature.requires else set()
         self._foldings = [
             _Folding(signature, name)
@@ -77,36 +80,83 @@ class Batching:
         ]
 
     def register(self, library: torch.library.Library) -> None:
-        """A random op has to hear of a vmap even when none of its tensors is batched."""
-        for key in private.VMAP_KEYS if self._signature.is_random else private.VMAP_KEYS[:1]:
+        """A random op needs its rule even when none of its tensors is batched."""
+        for key in private.VMAP_KEYS if self._is_random else private.VMAP_KEYS[:1]:
             library.impl(self._signature.name, self._kernel, key)
+
+    def before(
+        self, dispatch: Callable[..., Any], gate_is_open: Callable[[], bool], route: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """Wraps `dispatch` with a shortcut for a call under one vmap and no other transform or mode.
+
+        The dispatcher would take several times as long as the rule. So the vmap is taken off torch's stack of
+        transforms, and the rule calls `route`, as a plain call does.
+        """
+        if self._writes or self._signature.lists or not private.CAN_POP_TRANSFORMS:
+            return dispatch
+        are_tensors = [isinstance(item, Tensor) for item in self._signature.arguments]
+
+        @private.never_compiled
+        def past_the_dispatcher(*given: Any) -> Any:
+            transform = private.innermost_transform()
+            if transform is None or transform.key() != private.VMAP:
+                return dispatch(*given)
+            for value, is_tensor in zip(given, are_tensors, strict=True):
+                if (
+                    (value is not None and type(value) not in private.PLAIN_TENSORS)
+                    if is_tensor
+                    else torch.is_tensor(value)
+                ):
+                    return dispatch(*given)
+            vmap = private.as_vmap(transform)
+            level, size, randomness = vmap.level(), vmap.batchSize(), self._randomness(vmap)
+            popped = private.pop_transform()
+            try:
+                if gate_is_open():
+                    return self._rule(route, level, size, randomness, given)
+            finally:
+                private.push_transform(popped)
+            return dispatch(*given)
+
+        return past_the_dispatcher
 
     @private.never_compiled
     def _kernel(self, *given: Any) -> Any:
-        signature, vmap = self._signature, private.Vmap()
-        arguments = [_unwrapped(vmap, value) for value in signature.complete(given)]
-        batched = {i for i, value in enumerate(arguments) if _Samples in map(type, _items(value))}
-        randomness = vmap.randomness if signature.is_random else None
+        transform = private.innermost_transform()
+        vmap = private.as_vmap(transform)
+        arguments = self._signature.complete(given)
+        with private.outside_vmap():
+            return self._rule(self._op, vmap.level(), vmap.batchSize(), self._randomness(vmap), arguments)
+
+    def _randomness(self, vmap: Any) -> str | None:
+        randomness = vmap.randomness().name.lower() if self._is_random else None
         if randomness == "error":
-            raise Error(f'{signature.qualified_name} is random, so vmap needs randomness="different" or "same"')
-        with vmap.outside():
-            if not batched and randomness != "different":
-                return self._op(*given)
-            if signature.found:
-                raise Error(
-                    f"{signature.qualified_name} cannot be vmapped: only the data decides '{signature.found[0]}', "
-                    "so samples would differ"
-                )
-            if signature.writes:
-                arguments = self._with_writes_checked(arguments)
-            results = None
-            for folding in self._foldings if randomness != "same" and vmap.batch_size else ():
-                if batched <= folding.arguments.keys():
-                    results = folding.call(self._op, vmap.batch_size, arguments)
-                    break
-            if results is None:
-                results = self._one_by_one(vmap.batch_size, randomness == "same", arguments)
-        return pack([vmap.wrap(*result) for result in results])
+            raise Error(f'{self._signature.qualified_name} is random, so vmap needs randomness="different" or "same"')
+        return randomness
+
+    def _rule(self, op: Callable[..., Any], level: int, size: int, randomness: str | None, given: Sequence[Any]) -> Any:
+        signature, arguments, batched = self._signature, list(given), set()
+        for i, value in enumerate(given):
+            arguments[i] = value = _unwrapped(level, value)
+            if type(value) is _Samples or (type(value) is list and _Samples in map(type, value)):
+                batched.add(i)
+        if not batched and randomness != "different":
+            return op(*given)
+        if signature.found:
+            raise Error(
+                f"{signature.qualified_name} cannot be vmapped: only the data decides '{signature.found[0]}', "
+                "so samples would differ"
+            )
+        if self._writes:
+            arguments = self._with_writes_checked(arguments)
+        results = None
+        for folding in self._foldings if randomness != "same" and size else ():
+            if batched <= folding.positions:
+                results = folding.call(op, size, arguments)
+                break
+        if results is None:
+            results = self._one_by_one(op, size, randomness == "same", arguments)
+        return pack([private.wrap_batched(whole, dim, level) for whole, dim in results])
 
     def _with_writes_checked(self, arguments: list[Any]) -> list[Any]:
         signature = self._signature
@@ -115,17 +165,18 @@ class Batching:
                 raise Error(f"{signature.about(item)} is written in place, so under vmap it must be batched too")
         wholes = tuple(map(_whole, arguments))
         writes.refuse_overlaps(signature, wholes, with_inputs=False)
-        return list(map(_with_whole, arguments, writes.apart(signature, wholes)))
+        return list(map(_with_whole, arguments, writes.copy_overlapping_inputs(signature, wholes)))
 
-    def _one_by_one(self, size: int, are_alike: bool, arguments: Sequence[Any]) -> list[_Samples]:
-        """With `are_alike`, each call draws the same random numbers."""
+    def _one_by_one(
+        self, op: Callable[..., Any], size: int, draws_the_same: bool, arguments: Sequence[Any]
+    ) -> list[_Samples]:
         tensors = (_whole(each) for value in arguments for each in _items(value))
         device = next((each.device for each in tensors if isinstance(each, torch.Tensor)), torch.device("cpu"))
         if size == 0:
-            shaped = unpack(self._op(*[_sample(value, None) for value in arguments]))
+            shaped = unpack(op(*[_sample(value, None) for value in arguments]))
             return [_Samples(result.new_empty(0, *result.shape, device=device), 0) for result in shaped]
-        samples = self._rewinding(size, device, arguments) if are_alike else range(size)
-        calls = [unpack(self._op(*[_sample(value, i) for value in arguments])) for i in samples]
+        samples = self._rewinding(size, device, arguments) if draws_the_same else range(size)
+        calls = [unpack(op(*[_sample(value, i) for value in arguments])) for i in samples]
         return [_Samples(torch.stack(results), 0) for results in zip(*calls, strict=True)]
 
     def _rewinding(self, size: int, device: torch.device, arguments: Sequence[Any]) -> Iterator[int]:
@@ -143,12 +194,10 @@ def _folds_as_a_view(value: torch.Tensor, axis: int) -> bool:
     return outer == 1 or inner <= 1 or value.stride(axis) == inner * value.stride(axis + 1)
 
 
-def _unwrapped(vmap: private.Vmap, value: Any) -> Any:
-    if isinstance(value, list):
-        return [_unwrapped(vmap, item) for item in value]
+def _unwrapped(level: int, value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
-        return value
-    whole, dim = vmap.unwrap(value)
+        return [_unwrapped(level, item) for item in value] if isinstance(value, list) else value
+    whole, dim = private.unwrap_batched(value, level)
     return whole if dim is None else _Samples(whole, dim)
 
 
@@ -169,7 +218,7 @@ def _with_whole(value: Any, whole: Any) -> Any:
 
 
 def _sample(value: Any, index: int | None) -> Any:
-    """Without an index, a meta tensor like a sample."""
+    """With no index, a meta tensor of one sample's shape."""
     if isinstance(value, list):
         return [_sample(item, index) for item in value]
     whole, dim = value if isinstance(value, _Samples) else (value, None)

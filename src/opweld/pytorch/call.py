@@ -1,6 +1,7 @@
 """Generates an op's `__call__`: a Python function with the op's own parameters.
 
-Dynamo can trace it. Outside Dynamo it hands the flat arguments to the op's route: see csrc/python/route.cpp.
+Dynamo can trace it. Outside Dynamo it passes the flat arguments to the op's route (csrc/python/route.cpp).
+"Flat" means as torch's schema has them: a ragged argument is two tensors, its values and its offsets.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from opweld.pytorch.ragged.array import Ragged, unchecked
 from opweld.pytorch.ragged.offsets import check_same_rows
 from opweld.signature.model import DEVICE, NUMBERS, Scalar, Signature, Tensor
 
-# Every name in it begins with an underscore, as no name in a signature does.
+# These names begin with an underscore, so they cannot clash with a signature's.
 _TEMPLATE = """
 def __call__(_self, {parameters}):
     {prologue}
@@ -58,7 +59,7 @@ def generate(signature: Signature, public: Any, route: Callable[..., Any]) -> An
 
 
 def flat_arguments(signature: Signature, /, *args: Any, **kwargs: Any) -> list[Any]:
-    """From arguments as the user gives them, to those that the op's kernel would get."""
+    """Converts a user's arguments to those that the op's kernel would get."""
 
     def take(*flat: Any) -> None:
         raise _Flat(argument_types.checked(signature, flat))

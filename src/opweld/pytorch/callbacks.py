@@ -1,4 +1,4 @@
-"""The names that a user's function picks with its parameters."""
+"""A user's function, such as a backward, picks the values that it gets by the names of its parameters."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from opweld.signature.reader import suggestion
 
 
 def picked(function: Callable[..., Any], offered: Collection[str], about: str) -> tuple[str, ...]:
-    """A parameter that is not on offer must have a default. `**names` takes all that are."""
+    """The offered names that it takes. Any other parameter must have a default. `**names` takes them all."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -37,14 +37,14 @@ def visible(signature: Signature) -> tuple[list[Tensor | Scalar], list[Tensor]]:
 
 
 def outputs(signature: Signature) -> list[Tensor]:
-    """What the op gives a value: its results, then the arguments that it writes."""
+    """The op's results, then the arguments that it writes in place."""
     return [*visible(signature)[1], *(tensor for tensor in signature.inputs if tensor.in_place)]
 
 
-def picked_beside(
+def picked_from_signature(
     signature: Signature, function: Callable[..., Any], extras: Sequence[str], about: str
 ) -> tuple[str, ...]:
-    """From the arguments, the results, the dimensions and `extras`."""
+    """As `picked`, offering the arguments, the results, the dimensions and `extras`."""
     arguments, results = visible(signature)
     offered = [item.name for item in (*arguments, *results)] + [*signature.dimensions, *signature.found]
     for name in (name for name in extras if name in offered):

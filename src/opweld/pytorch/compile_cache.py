@@ -36,7 +36,7 @@ _PLAIN = (
     torch.dtype,
     torch.device,
 )
-_PLAIN_TOO = (type(...), types.BuiltinFunctionType, types.MethodDescriptorType)
+_BUILT_IN = (type(...), types.BuiltinFunctionType, types.MethodDescriptorType)
 _MAX_VALUES = 20_000
 
 _traced: dict[str, str] = {}
@@ -71,12 +71,12 @@ def _is_fixed(module: str | None) -> bool:
 
 
 def _parts(root: object) -> Iterator[str]:
-    """The code and values that `root` can reach. What cannot be read makes the digest this process's own."""
+    """The code and values that `root` can reach. An opaque value makes the digest unique to this process."""
     pending: list[tuple[Any, tuple[str, ...]]] = [(root, ())]
     seen: dict[tuple[int, tuple[str, ...]], object] = {}
     while pending:
         value, names = pending.pop()  # `names` are the attributes that the code at hand could ask it for
-        if isinstance(value, _PLAIN + _PLAIN_TOO):
+        if isinstance(value, _PLAIN + _BUILT_IN):
             yield getattr(value, "__qualname__", None) or repr(value)
             continue
         key = id(value), names if isinstance(value, types.ModuleType | type) else ()

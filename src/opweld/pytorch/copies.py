@@ -37,10 +37,13 @@ def _is_like_a_stride(name: str) -> bool:
 
 
 class CopyWarning:
-    """One op's. It warns once."""
+    """Watches one op's copies, and warns at most once."""
 
     def __init__(self, signature: Signature, by_name_alone: bool) -> None:
-        """An int is taken for a stride if it equals one, and is named like one or (unless `by_name_alone`) is rare."""
+        """An int argument is taken for a stride if it equals one of the tensor's strides and is named like a stride.
+
+        Unless `by_name_alone` is set, any name will do for a value that is unlikely to match by chance.
+        """
         self._signature = signature
         self._is_done = False
         sizing = {step.operand for t in (*signature.inputs, *signature.results) for d in t.dims for step in d.steps}

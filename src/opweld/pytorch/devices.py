@@ -26,7 +26,7 @@ from opweld.toolchain.architectures import number_of
 
 @dataclass(frozen=True, eq=False)
 class DeviceInfo:
-    """Equal limits of one device are one object, so it is a quick key for a cache of launch plans."""
+    """A device's limits. The same limits are always the same object, so it is a cheap key for a cache."""
 
     multiprocessors: int
     """Those that the current stream may use; also how many blocks a cooperative launch can surely have."""
@@ -45,7 +45,7 @@ class Elsewhere(Protocol):
     def info(self) -> DeviceInfo: ...
 
     def load(self, builds: ModuleBuilds, instance: Instance, is_kernel: bool) -> tuple[_native.Kernel, list[Parameter]]:
-        """The kernel takes arguments, but cannot run."""
+        """Returns a kernel that checks its arguments, but cannot run."""
 
 
 elsewhere: ContextVar[Elsewhere | None] = ContextVar("elsewhere", default=None)
@@ -77,10 +77,10 @@ def uses_cuda_source(tensor: torch.Tensor | Ragged) -> bool:
     return other.is_gpu if other else modes.current() is not Mode.NORMAL
 
 
-def _device_index(tensor: torch.Tensor | Ragged, asker: str) -> int:
+def _device_index(tensor: torch.Tensor | Ragged, caller: str) -> int:
     values = tensor.values if isinstance(tensor, Ragged) else tensor
     if not isinstance(values, torch.Tensor):
-        raise TypeError(f"{asker} takes a tensor on the device in question, got {type(tensor).__name__}")
+        raise TypeError(f"{caller} takes a tensor on the device in question, got {type(tensor).__name__}")
     return values.get_device() if values.is_cuda else CPU
 
 
@@ -109,7 +109,7 @@ def backend_for(device: int, key: int) -> Backend:
 
 @functools.cache
 def _profiler(arch: str) -> Callable[..., _native.Kernel]:
-    from opweld.pytorch import profiling  # which most programs do without
+    from opweld.pytorch import profiling  # imported late, as few programs need it
 
     return functools.partial(profiling.intercepted, emulated=arch)
 

@@ -15,7 +15,7 @@ from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
 
 
 class Sharding:
-    """One op's rule. It outlives a definition, as the op's `torch.ops` object does."""
+    """One op's DTensor rule. It is kept across redefinitions, as the op's `torch.ops` object is."""
 
     def __init__(self, signature: Signature, op: Any) -> None:
         self.signature = signature
@@ -23,15 +23,15 @@ class Sharding:
         self._is_known = False
 
     def before(self, dispatch: Callable[..., Any]) -> Callable[..., Any]:
-        """Wraps the way into the dispatcher, to tell DTensor of the rule once it is imported."""
+        """Wraps `dispatch`, to register the rule at the first call after the program has imported DTensor."""
 
         @private.never_compiled
-        def telling(*arguments: Any, **keywords: Any) -> Any:
+        def registering(*arguments: Any, **keywords: Any) -> Any:
             if not self._is_known and private.DTENSORS in sys.modules:
                 self._is_known = private.handle_dtensors(self._op, self._call)
             return dispatch(*arguments, **keywords)
 
-        return telling
+        return registering
 
     @private.never_compiled
     def _call(self, op: Any, given: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -44,12 +44,12 @@ class _Part(NamedTuple):
     item: Tensor | Scalar
     """A registry's lists count as scalars."""
     group: int
-    """Its place in its list, where each place is sharded in its own way; else 0."""
+    """Its index in its list, if each item of the list may be sharded differently; otherwise 0."""
     value: Any
 
 
 class _Split(NamedTuple):
-    """What one dimension of the mesh shards: a name of `batch=`, and how far into it if that is `...`."""
+    """The dimension that one mesh dimension shards: a name of `batch=` and, for `...`, an index into it."""
 
     name: str
     depth: int
@@ -74,7 +74,7 @@ class _Call:
         self._splits: dict[tuple[int, int], _Split] = {}  # by group and dimension of the mesh
         # A graph cannot hold the generator that would give each shard numbers of its own.
         if signature.batch and not (signature.is_random and private.is_faking()):
-            bind(signature, arguments)  # every rank then raises alike
+            bind(signature, arguments)  # so that a mismatch raises on every rank
             for part in sorted(self._parts, key=lambda part: not getattr(part.item, "in_place", False)):
                 self._follow(part)
 
@@ -89,7 +89,7 @@ class _Call:
         return False
 
     def _follow(self, part: _Part) -> None:
-        """Keeps its shards, unless an earlier argument has decided."""
+        """Adopts this argument's sharding, on each mesh dimension that no earlier argument has set."""
         item, rank = part.item, part.value.dim()
         assert isinstance(item, Tensor)
         for name in (name for name in self._signature.batch if has_dimension(item, name)):
@@ -132,7 +132,7 @@ class _Call:
         return part.value if wanted == part.value.placements else part.value.redistribute(placements=wanted)
 
     def _generator(self) -> torch.Generator:
-        """Ranks that are seeded alike draw the same numbers for the same shard, and others for another."""
+        """With equal seeds, ranks that hold the same shard draw the same numbers, and different shards differ."""
         device = self._parts[0].value.to_local().device
         shared = random.generator_among(self._arguments, device)
         key = int(random.draw(shared, -1 if device.index is None else device.index, self._signature.qualified_name))

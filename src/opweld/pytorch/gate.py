@@ -1,4 +1,4 @@
-"""Whether a call may take the shortcut past torch's dispatcher. csrc/torch/gate.cpp decides, unless it is off."""
+"""An op's gate is open when a call may skip torch's dispatcher. csrc/torch/gate.cpp makes the decision."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from opweld.signature.dtypes import DTYPES
 from opweld.toolchain import switches
 
 # The keys at which the dispatcher would look for a kernel, for plain tensors on the CPU or a GPU.
-_ON_THE_WAY = (
+_PLAIN_CALL_KEYS = (
     "AutocastCPU",
     "AutocastCUDA",
     "Autograd",
@@ -36,17 +36,18 @@ _native.prepare_routes(private.key_bits("ADInplaceOrView"), private.key_bits("Au
 
 
 def in_forward_mode() -> bool:
-    """Also inside a compiled or exported graph, which enters it without telling torch's Python half."""
+    """Also true in a compiled or exported graph, which enters forward mode without updating torch's Python state."""
     return private.in_forward_mode() or _native.has_dual_level()
 
 
 def gate_of(name: str, registered: Collection[str]) -> Callable[[], bool] | None:
-    """Says whether it is open; None if it never is.
+    """A function that says whether the op's gate is open; None if it never can be.
 
-    `registered` are the keys that the op has kernels for. One that anybody adds later shuts the gate.
+    `registered` are the dispatch keys that the op has kernels for. The gate closes if anybody replaces one of those
+    kernels, or adds another that a plain call would reach.
     """
-    if not (_is_wanted and _can_borrow and private.KNOWS_WHO_WATCHES):
+    if not (_is_wanted and _can_borrow and private.CAN_READ_DISPATCH_STATE):
         return None
-    ours = private.key_numbers([key for key in _ON_THE_WAY if key in registered])
-    others = private.key_numbers([key for key in _ON_THE_WAY if key not in registered])
+    ours = private.key_numbers([*registered])
+    others = private.key_numbers([key for key in _PLAIN_CALL_KEYS if key not in registered])
     return _native.gate(name, ours, others)

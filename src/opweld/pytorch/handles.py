@@ -1,4 +1,4 @@
-"""The ops of this process: one handle a name, which outlives redefinition and pickling."""
+"""The ops of this process. Each name has one `Op` object, which stays valid after redefinition and pickling."""
 
 from __future__ import annotations
 
@@ -52,8 +52,8 @@ class Op:
     def compile(self, /, arch: str = "cpu", **chosen: object) -> list[Build]:
         """Builds into the cache without running, for `cpu` or a GPU architecture such as `sm_90`.
 
-        Keywords fix type variables and template values; the rest run through `types`, `variants` and `tune`.
-        Each build tells its `registers`, `spill_bytes`, `shared_bytes` and `ptx`.
+        Keywords fix type variables and template values. The others take every value in `types`, `variants` and
+        `tune`. Each build has `registers`, `spill_bytes`, `shared_bytes` and `ptx`.
         """
         forward = self._definition.forward
         if not isinstance(forward, Declared):
@@ -74,7 +74,7 @@ class Op:
         return candidates.tuner.tune(ops.case_of(candidates, args, kwargs), budget)
 
     def pinned(self, /, **values: int) -> contextlib.AbstractContextManager[None]:
-        """Within it the op takes these tuned values, and the defaults for the rest. It holds for every thread."""
+        """A context in which the op uses these tuned values, and the defaults for the rest, on every thread."""
         return self._candidates().tuner.pinned(values)
 
     def _candidates(self) -> Candidates:
@@ -93,7 +93,7 @@ class Op:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """By reference if a module defines it on import; else whole, as for a notebook's op."""
+        """Pickles the module's name if importing it defines the op. Otherwise, as in a notebook, the definition."""
         return Op._named, (self.name,), self._definition.module or _dump(self)
 
     @staticmethod
@@ -117,7 +117,7 @@ Op._named.__module__ = "opweld"
 
 
 def define(definition: Definition) -> Op:
-    """Whatever can fail does so before the op's earlier definition is touched."""
+    """Defines or redefines an op. If that fails, the earlier definition is left as it was."""
     signature = definition.signature
     name = signature.qualified_name
     with _lock:
@@ -134,7 +134,7 @@ def define(definition: Definition) -> Op:
             own._schema = DefinedSchema(definition)
         else:
             own._kernels.remove()
-            own._schema = own._schema.suited_to(definition)
+            own._schema = own._schema.updated_for(definition)
             private.forget_compiled_code()
         own._definition = definition
         own._kernels = Kernels(definition, own._schema, _signatures)
@@ -146,7 +146,7 @@ def define(definition: Definition) -> Op:
 
 
 def undefine(name: str) -> None:
-    """Frees the name in torch. The caller sees to any `torch.ops` objects that outlive it."""
+    """Frees the name in torch. The caller must redirect any `torch.ops` objects that still refer to it."""
     with _lock:
         if is_defined(name):
             own: Any = type(_handles[name])

@@ -1,4 +1,4 @@
-"""When C++ must not be given a tensor's address, because its elements are not there."""
+"""Finds tensors whose `data_ptr()` must not be passed to C++, because their values are not stored there."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ def has_memory(tensor: torch.Tensor) -> bool:
 
 
 def obstacle(tensor: torch.Tensor) -> str | None:
-    """Why its elements are not what lies at its address."""
+    """Why the tensor's memory cannot be read directly; None if it can."""
     if tensor.layout != torch.strided or tensor.is_nested or not private.has_storage(tensor):
         return "is sparse, nested or inside a torch.func transform, so it has no plain memory"
     if tensor.is_conj() or tensor.is_neg():

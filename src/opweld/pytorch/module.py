@@ -99,7 +99,7 @@ class Module:
         if name.startswith("_"):
             raise AttributeError(name)
         sources = [source for source in (self._builds.program.cuda, self._builds.program.cpu) if source]
-        # A header or a macro may hold it.
+        # The function may come from a header, or from a macro that pastes its name together.
         if not any(re.search(rf'\b{re.escape(name)}\b|#include "|##', source.text) for source in sources):
             known = [function.name for function in self._builds.functions]
             raise AttributeError(f"the module has no function '{name}'{suggestion(name, known)}")
@@ -116,7 +116,7 @@ class Module:
                 )
             instance = Instance(name, tuple(_template_argument(name, t) for t in template))
             if self._builds.is_open(instance):
-                from opweld.pytorch.tuning.launches import TunedEntry  # which most programs do without
+                from opweld.pytorch.tuning.launches import TunedEntry  # imported late, as few programs need it
 
                 entry = self._entries[key] = TunedEntry(self, instance)
             else:
@@ -125,7 +125,7 @@ class Module:
         return entry
 
     def _plain(self, instance: Instance) -> Entry:
-        """With all its template arguments."""
+        """The entry for an instance whose template arguments are all given."""
         return self._entries.get((None, instance)) or self._entries.setdefault((None, instance), Entry(self, *instance))
 
     def __repr__(self) -> str:
@@ -135,7 +135,7 @@ class Module:
     def compile(self, name: str, *template: object, arch: str = "cpu") -> list[Build]:
         """Builds into the cache without running, for `cpu` or a GPU architecture such as `sm_90`.
 
-        Each build tells its `registers`, `spill_bytes`, `shared_bytes` and `ptx`. A tuned template gives one
+        Each build has `registers`, `spill_bytes`, `shared_bytes` and `ptx`. A tuned template gives one
         for each candidate.
         """
         return self._builds.compile(self[(name, *template)]._instance, arch)
@@ -213,7 +213,7 @@ class _Builds(devices.TorchLaunchable):
 
     @private.never_compiled
     def spread(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The runtime asks for it: the device, then an argument for each parameter and each field."""
+        """Called by the runtime. Returns the device, then an argument for each parameter and each field."""
         if other := devices.elsewhere.get():
             return CPU, *Spreader(self._entry._name, self._for(other)[1], CPU).spread(arguments)
         device, mode = device_among(arguments), modes.key()

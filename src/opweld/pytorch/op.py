@@ -1,4 +1,4 @@
-"""`ow.op`: from what the user wrote to a definition."""
+"""`ow.op`: checks its keywords, and defines the op."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def op(
         backward: Picks inputs, results, dimensions, `grad_<result>` and `needs` by its parameters'
             names, and returns `{input name: gradient}`. With False, autograd does not see the op.
         jvp: Forward mode, in the same style: picks `tangent_<input>`, and returns `{result name: tangent}`.
-        onnx: Stands for the op in an ONNX export: a function of its arguments, made of torch's own ops.
+        onnx: Replaces the op in an ONNX export: a function of its arguments, made of torch's own ops.
         batch: The dimensions along which the work is independent, such as `"B"` or `"..."`. vmap then launches
             once, and a DTensor may stay sharded along them.
         pure: Equal arguments give equal results, so torch.compile may merge or repeat calls. True by default for
@@ -99,7 +99,9 @@ def op(
     parsed = parse(signature, types, requires, dict(program.options.defines), scratch, tune)
     parsed = with_batch(with_torch_dtypes(parsed), batch)
     if jvp is not None and backward is False:
-        raise SignatureError(f"{parsed.qualified_name}: with backward=False autograd does not see it, nor its jvp=")
+        raise SignatureError(
+            f"{parsed.qualified_name}: backward=False hides it from autograd, so it cannot have a jvp="
+        )
     if pure and parsed.is_random:
         raise SignatureError(f"{parsed.qualified_name} takes a Generator, so it cannot be pure")
     tangent = None if jvp is None else Jvp(parsed, jvp)

@@ -1,7 +1,7 @@
-"""Every private Python name of torch that opweld leans on: the one file to read when torch changes.
+"""Every private Python name of torch that opweld uses: the file to read when torch changes.
 
-Each is looked up by `_find`, so a torch that has lost one still imports. Its public stand-in serves if there is one.
-Otherwise the shortcut past the dispatcher is closed, or what needs the name raises an error that says which it is.
+Each is looked up by `_find`, so opweld still imports if torch removes one. A public equivalent is used if there is
+one. Otherwise calls go through the dispatcher, or the feature raises an error that gives the missing name.
 """
 
 from __future__ import annotations
@@ -24,8 +24,8 @@ from opweld.errors import SignatureError, ToolchainError
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class _Lost(NamedTuple):
-    """Stands for a name that this torch does not have. It is false, and calling it is an error."""
+class _Missing(NamedTuple):
+    """A placeholder for a name that this torch does not have. It is false, and calling it is an error."""
 
     name: str
 
@@ -43,13 +43,13 @@ def _find(module: str, name: str) -> Any:
     try:
         return operator.attrgetter(name)(importlib.import_module(module))
     except (ImportError, AttributeError):
-        return _Lost(f"{module}.{name}")
+        return _Missing(f"{module}.{name}")
 
 
-def _need(module: str, name: str) -> Any:
-    """For what is used at once."""
+def _require(module: str, name: str) -> Any:
+    """As `_find`, but raises if the name is missing."""
     found = _find(module, name)
-    return found() if isinstance(found, _Lost) else found
+    return found() if isinstance(found, _Missing) else found
 
 
 _in_c = functools.partial(_find, "torch._C")
@@ -112,7 +112,7 @@ def register_fake(library: torch.library.Library, name: str, fake: Callable[...,
 
 
 def register_for_every_device(op: Any, kernel: Callable[..., Any]) -> Callable[[], None]:
-    """Returns what undoes it."""
+    """Returns a function that removes the kernel."""
     library = torch.library.Library(op.namespace, "IMPL")
     library.impl(op, never_compiled(lambda *arguments: kernel(*arguments)), "CompositeExplicitAutograd")
     return functools.partial(destroy, library)
@@ -121,11 +121,11 @@ def register_for_every_device(op: Any, kernel: Callable[..., Any]) -> Callable[[
 def forward_handles(old: Any, new: Any) -> None:
     """Points `torch.ops` objects that outlived their schema at its successor; they would crash otherwise."""
     for stale, fresh in ((old.overloadpacket, new.overloadpacket), (old, new)):
-        _succeed(stale, fresh)
+        _redirect_handle(stale, fresh)
 
 
-def _succeed(stale: Any, fresh: Any) -> None:
-    """The stale object's dict is the one kept, since its own predecessors share it."""
+def _redirect_handle(stale: Any, fresh: Any) -> None:
+    """Makes both share the stale object's dict, which handles from earlier definitions share already."""
     state = dict(fresh.__dict__)
     stale.__dict__.clear()
     stale.__dict__.update(state)
@@ -150,7 +150,7 @@ def forward_all_handles(stale: dict[str, Any], qualified_name: str) -> None:
     fresh = handles_of(qualified_name) if stale else {}
     for overload, handle in stale.items():
         if overload in fresh:
-            _succeed(handle, fresh[overload])
+            _redirect_handle(handle, fresh[overload])
         else:
             handle._op = handle._op_dk = gone
 
@@ -163,8 +163,8 @@ _SKIP = _in_c("_dynamo.eval_frame._FrameAction.SKIP")
 
 
 def never_compiled(function: _Function) -> _Function:
-    """For what torch or the runtime calls. In a frame that Dynamo gave up on, it would trace that and all below."""
-    if not (_set_strategy and _strategy) or isinstance(_SKIP, _Lost):
+    """Keeps Dynamo out of a callback. After a graph break, it would otherwise trace the callback and all it calls."""
+    if not (_set_strategy and _strategy) or isinstance(_SKIP, _Missing):
         return torch.compiler.disable(function)
     _set_strategy(function.__code__, _strategy(_SKIP, _SKIP))
     return function
@@ -176,13 +176,13 @@ def forget_compiled_code() -> None:
 
 
 def never_merge(op: Any, writes: bool) -> None:
-    """Keeps torch.compile from taking two calls with equal arguments for one. That pass heeds no tag, only its list.
+    """Keeps torch.compile from merging two calls with equal arguments. That pass ignores tags, and uses a list.
 
     An op that writes is hidden there behind a wrapper, so for it the wrapper goes on the list.
     """
     if "torch._functorch.compile_utils" not in sys.modules:
         return
-    listed = _need("torch._functorch.compile_utils", "rand_ops")
+    listed = _require("torch._functorch.compile_utils", "rand_ops")
     wrappers = torch.ops.higher_order
     for target in (wrappers.auto_functionalized, wrappers.auto_functionalized_v2) if writes else (op.overloadpacket,):
         if target not in listed:
@@ -193,17 +193,17 @@ def holds(condition: Any) -> bool:
     """Decides a condition on sizes. One that only the data could decide is left to the real call."""
     if isinstance(condition, bool):
         return condition
-    return _need("torch.fx.experimental.symbolic_shapes", "guard_or_true")(condition)
+    return _require("torch.fx.experimental.symbolic_shapes", "guard_or_true")(condition)
 
 
 def is_faking() -> bool:
-    return _need("torch._guards", "detect_fake_mode")() is not None
+    return _require("torch._guards", "detect_fake_mode")() is not None
 
 
 def is_making_a_graph() -> bool:
     """Whether `make_fx` is recording this thread's calls."""
     module = "torch.fx.experimental.proxy_tensor"
-    return module in sys.modules and _need(module, "get_proxy_mode")() is not None
+    return module in sys.modules and _require(module, "get_proxy_mode")() is not None
 
 
 # Tensors.
@@ -228,7 +228,7 @@ has_storage: Callable[[torch.Tensor], bool] = _in_c("_has_storage") or _has_stor
 
 
 def version(tensor: torch.Tensor) -> int:
-    """How many writes torch has counted. Where it does not tell, there has been one."""
+    """How many writes torch has counted. If this torch does not say, assume one."""
     return getattr(tensor, "_version", 1)
 
 
@@ -296,7 +296,7 @@ def after_in_place(keyset: Any) -> Any:
 
 
 def in_forward_mode() -> bool:
-    """True as well where torch does not tell."""
+    """Also true if this torch does not say."""
     return getattr(_forward_ad, "_current_level", 0) >= 0
 
 
@@ -327,44 +327,35 @@ def single_level_functions() -> Iterator[None]:
 
 def functionalizer() -> Any:
     """If the innermost transform is `torch.func.functionalize`, what wraps and unwraps its tensors; else None."""
-    transform = _need("torch._functorch.pyfunctorch", "retrieve_current_functorch_interpreter")()
+    transform = _require("torch._functorch.pyfunctorch", "retrieve_current_functorch_interpreter")()
     if transform.key().name != "Functionalize":
         return None
-    return _need("torch._subclasses.functional_tensor", "FunctorchFunctionalizeAPI")(transform)
+    return _require("torch._subclasses.functional_tensor", "FunctorchFunctionalizeAPI")(transform)
 
 
-class Vmap:
-    """The innermost transform, which is a vmap."""
+innermost_transform: Callable[[], Any] = _in_c("_functorch.peek_interpreter_stack")
+"""None if there is none."""
+pop_transform: Callable[[], Any] = _in_c("_functorch.pop_dynamic_layer_stack")
+push_transform: Callable[[Any], Any] = _in_c("_functorch.push_dynamic_layer_stack")
+unwrap_batched: Callable[[torch.Tensor, int], tuple[torch.Tensor, int | None]] = _in_c("_functorch._unwrap_batched")
+"""Takes a tensor and a vmap's level. Gives all its samples, and the dimension that counts them if it is batched."""
+wrap_batched: Callable[[torch.Tensor, int, int], torch.Tensor] = _in_c("_functorch._add_batch_dim")
+"""Takes all the samples, that dimension and the level."""
+as_vmap: Callable[[Any], Any] = _in_c("_functorch.CVmapInterpreterPtr")
+"""A view of a vmap with the methods `level`, `batchSize` and `randomness`. It does not keep the transform alive."""
+VMAP = _in_c("_functorch.TransformType.Vmap")
+CAN_POP_TRANSFORMS = bool(innermost_transform and pop_transform and push_transform)  # type: ignore[truthy-function]
 
-    def __init__(self) -> None:
-        current, self._unwrap, self._wrap, self._exclude, self._keys = _for_vmap()
-        interpreter = current()
-        self._level = interpreter.level()
-        self.batch_size: int = interpreter.batch_size()
-        self.randomness: str = interpreter.randomness()
 
-    def unwrap(self, tensor: torch.Tensor) -> tuple[torch.Tensor, int | None]:
-        """All its samples, and the dimension that counts them if it is batched."""
-        return self._unwrap(tensor, self._level)
-
-    def wrap(self, tensor: torch.Tensor, dim: int) -> torch.Tensor:
-        return self._wrap(tensor, dim, self._level)
-
-    def outside(self) -> contextlib.AbstractContextManager[None]:
-        """Calls go on to the next transform."""
-        return self._exclude(self._keys)
+def outside_vmap() -> contextlib.AbstractContextManager[None]:
+    """Inside a kernel for one of `VMAP_KEYS`: calls skip this vmap, and go on to the next transform."""
+    return _require("torch._C", "_ExcludeDispatchKeyGuard")(_vmap_keys())
 
 
 @functools.cache
-def _for_vmap() -> tuple[Any, ...]:
-    batched, mode = (torch.DispatchKeySet(_need("torch._C", "_parse_dispatch_key")(name)) for name in VMAP_KEYS)
-    return (
-        _need("torch._functorch.pyfunctorch", "retrieve_current_functorch_interpreter"),
-        _need("torch._C", "_functorch._unwrap_batched"),
-        _need("torch._C", "_functorch._add_batch_dim"),
-        _need("torch._C", "_ExcludeDispatchKeyGuard"),
-        batched | mode,
-    )
+def _vmap_keys() -> Any:
+    batched, mode = (torch.DispatchKeySet(_require("torch._C", "_parse_dispatch_key")(name)) for name in VMAP_KEYS)
+    return batched | mode
 
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
@@ -382,9 +373,9 @@ def handle_dtensors(op: Any, handler: Callable[[Any, tuple[Any, ...], dict[str, 
 
 def replace_functional(wrapper: torch.Tensor, value: torch.Tensor) -> None:
     """Gives a functionalized tensor, and all views of its memory, a new value."""
-    _need("torch", "_functionalize_replace")(wrapper, value)
-    _need("torch", "_functionalize_commit_update")(wrapper)
-    _need("torch", "_functionalize_sync")(wrapper)
+    _require("torch", "_functionalize_replace")(wrapper, value)
+    _require("torch", "_functionalize_commit_update")(wrapper)
+    _require("torch", "_functionalize_sync")(wrapper)
 
 
 # The ONNX exporters.
@@ -408,7 +399,7 @@ def onnx_translations() -> Any:
 def node_in_translation() -> torch.fx.Node:
     """Within a translation, the node that it is for."""
     function = "_handle_call_function_node_with_lowering"
-    return _callers_variable(function, "node") or _Lost(f"{_EXPORTER}._core.{function}")()
+    return _callers_variable(function, "node") or _Missing(f"{_EXPORTER}._core.{function}")()
 
 
 def is_tracing_fixed_shapes() -> bool:
@@ -423,7 +414,7 @@ def _callers_variable(function: str, name: str) -> Any:
 
 def add_onnx_translation(registry: Any, op: Any, translation: Callable[..., Any]) -> None:
     """`registry.register_op`, for a function that ONNX could give no signature."""
-    entry = _need(f"{_EXPORTER}._registration", "OnnxDecompMeta")
+    entry = _require(f"{_EXPORTER}._registration", "OnnxDecompMeta")
     registry._register(op, entry(translation, op, None, skip_signature_inference=True))
 
 
@@ -437,18 +428,18 @@ def wrap_onnx_translations(registry: Any, op: Any, wrapper: Callable[..., Any]) 
 
 def add_onnx_node(kind: str, *inputs: Any, **attributes: Any) -> Sequence[Any]:
     """Within a translation. Returns the node's outputs."""
-    return _need(f"{_EXPORTER}._torchlib.ops.hop", "call_op")(kind, *inputs, **attributes)
+    return _require(f"{_EXPORTER}._torchlib.ops.hop", "call_op")(kind, *inputs, **attributes)
 
 
 def while_loop() -> Any:
     """The op behind `torch.while_loop`, which takes what the body reads as arguments and so needs no Dynamo."""
-    return _need("torch._higher_order_ops.while_loop", "while_loop_op")
+    return _require("torch._higher_order_ops.while_loop", "while_loop_op")
 
 
 @functools.cache
 def allow_bare_outputs() -> None:
     """The exporter of torch 2.10 takes a graph's output for a tuple, and that of a loop's condition is none."""
-    core, handle = importlib.import_module(f"{_EXPORTER}._core"), _need(f"{_EXPORTER}._core", "_handle_output_node")
+    core, handle = importlib.import_module(f"{_EXPORTER}._core"), _require(f"{_EXPORTER}._core", "_handle_output_node")
 
     def handle_either(node: Any, *arguments: Any, **keywords: Any) -> Any:
         is_bare = isinstance(node.args[0], torch.fx.Node)
@@ -459,17 +450,17 @@ def allow_bare_outputs() -> None:
 
 def graph_tracer() -> Any:
     """What `make_fx` is recording this thread's calls with."""
-    return _need("torch.fx.experimental.proxy_tensor", "get_proxy_mode")().tracer
+    return _require("torch.fx.experimental.proxy_tensor", "get_proxy_mode")().tracer
 
 
 def without_dispatch_modes() -> contextlib.AbstractContextManager[Any]:
-    return _need("torch.utils._python_dispatch", "_disable_current_modes")()
+    return _require("torch.utils._python_dispatch", "_disable_current_modes")()
 
 
 def onnx_symbolic(name: str) -> Callable[..., Any] | None:
     """The function by which the TorchScript exporter would translate an op."""
-    group = _need(f"{_OLD_EXPORTER}.registration", "registry").get_function_group(name)
-    return group and group.get(_need(f"{_OLD_EXPORTER}._globals", "GLOBALS").export_onnx_opset_version)
+    group = _require(f"{_OLD_EXPORTER}.registration", "registry").get_function_group(name)
+    return group and group.get(_require(f"{_OLD_EXPORTER}._globals", "GLOBALS").export_onnx_opset_version)
 
 
 def add_onnx_fallback(name: str, symbolic: Callable[..., Any]) -> None:
@@ -481,7 +472,7 @@ def add_onnx_fallback(name: str, symbolic: Callable[..., Any]) -> None:
 
 def trace_in_progress() -> tuple[Any, Callable[[torch.Tensor], Any], Callable[[torch.Tensor, Any], None]]:
     """The graph of `torch.jit.trace`, and how to get and set the value that stands for a tensor in it."""
-    return _get_trace().graph(), _need("torch._C", "_get_value_trace"), _need("torch._C", "_set_value_trace")
+    return _get_trace().graph(), _require("torch._C", "_get_value_trace"), _require("torch._C", "_set_value_trace")
 
 
 def retrace(tensor: torch.Tensor, new: torch.Tensor) -> None:
@@ -508,7 +499,7 @@ def untraced() -> Iterator[None]:
 
 # The shortcut past the dispatcher.
 
-KNOWS_WHO_WATCHES = bool(_bits_of and hasattr(_forward_ad, "_current_level"))
+CAN_READ_DISPATCH_STATE = bool(_bits_of and hasattr(_forward_ad, "_current_level"))
 without_function_modes: Callable[[], contextlib.AbstractContextManager[None]] = _in_c("DisableTorchFunction")
 _register_for_scripts = _find("torch.jit._builtins", "_register_builtin")
 

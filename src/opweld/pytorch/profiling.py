@@ -30,7 +30,7 @@ _USUAL_GPU = "sm_90"
 _MEMORY_CLOCK_KHZ, _BUS_BITS = 36, 37  # as the driver numbers a device's attributes
 
 _sessions: list[Session] = []
-"""Those that are open. The last one rules."""
+"""The open profiles. Launches are counted in the last one."""
 
 
 class profile:
@@ -91,7 +91,7 @@ def session_for(device: int) -> Session | None:
 
 @contextlib.contextmanager
 def timed(launched: Sequence[Seen], device: int) -> Iterator[None]:
-    """Around the real call. Its time is a kernel's only if it has no other."""
+    """Times the real call on a GPU, if it launches exactly one kernel."""
     if device == CPU or len(launched) != 1:
         yield
         return
@@ -106,7 +106,7 @@ def timed(launched: Sequence[Seen], device: int) -> Iterator[None]:
 def intercepted(
     request: Request, kernel: _native.Kernel, load: Callable[[Backend], _native.Kernel], emulated: str
 ) -> _native.Kernel:
-    """One that stands in for `kernel` in a profile. `load` gives the same function for another back end."""
+    """Wraps `kernel` to count each launch first. `load` gives the same function for another back end."""
     name = request.label + request.written_instance.removeprefix(request.entry)
     origin = Origin(name, request.source, functools.partial(_resources, request), request.is_kernel)
     counting = functools.cache(lambda: load(CpuBackend(checked=True, emulated=emulated, profiled=True)))

@@ -12,7 +12,7 @@ from opweld import _native
 from opweld.kernels.targets import CPU
 from opweld.pytorch import private
 
-_WORDS_DRAWN = 4  # by which a CUDA generator's offset moves for one number
+_WORDS_DRAWN = 4  # how far one number advances a CUDA generator's offset
 _lock = threading.Lock()
 
 
@@ -27,7 +27,7 @@ def draw(generator: torch.Generator | None, device: int, label: str) -> int | to
             return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
     if _native.is_capturing(device):
         return torch.empty((), dtype=torch.int64, device=f"cuda:{device}").random_(generator=generator)
-    # A launch would cost more than a small op does, so the host works out what it would give.
+    # A launch would cost more than a small op does, so the host computes the same number.
     generator = generator or torch.cuda.default_generators[device]
     with _lock:
         offset = generator.get_offset()

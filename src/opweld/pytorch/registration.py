@@ -33,10 +33,10 @@ class Definition(NamedTuple):
     module: str | None
     """The module whose import defines it, if there is one."""
     npu: Callable[..., Any] | None = None
-    """Takes the place of `forward` for tensors on an NPU."""
+    """Replaces `forward` for tensors on an NPU."""
     pure: bool | None = None
     capturable: bool | None = None
-    """As `ow.op` has them. None holds for a kernel, and not for host code, which may do anything."""
+    """The keywords of `ow.op`. None means True for a kernel, and False for host code, which may do anything."""
     jvp: Jvp | None = None
     onnx: StandIn | None = None
 
@@ -58,7 +58,7 @@ class Definition(NamedTuple):
 
 
 class DefinedSchema:
-    """The op's declaration. It outlives a definition, unless the next one needs another."""
+    """The op's schema in torch. A redefinition keeps it, unless the schema or its tags change."""
 
     def __init__(self, definition: Definition) -> None:
         signature = definition.signature
@@ -69,18 +69,18 @@ class DefinedSchema:
         self.sharding = Sharding(signature, self.op)
         self._fronts = private.put_in_front(self.op, lambda dispatch: _native.front(self.sharding.before(dispatch)))
 
-    def lead(self, route: Callable[..., Any] | None) -> None:
+    def set_route(self, route: Callable[..., Any] | None) -> None:
         """Calls through `torch.ops` try this route before the dispatcher."""
         for front in self._fronts:
-            _native.lead(front, route)
+            _native.set_route(front, route)
 
     def remove(self) -> None:
-        self.lead(None)
+        self.set_route(None)
         private.destroy(self._library)
-        del self._library  # when it is freed it empties `torch.ops` again, which must not hit a successor
+        del self._library  # freeing it clears the `torch.ops` entry, so do that before a redefinition
 
-    def suited_to(self, definition: Definition) -> DefinedSchema:
-        """This one, or else a successor that has replaced it."""
+    def updated_for(self, definition: Definition) -> DefinedSchema:
+        """This schema if the definition has the same one; otherwise a new one that replaces it."""
         if self._declared == (definition.signature.schema(), definition.tags):
             return self
         self.remove()
@@ -114,11 +114,12 @@ class Kernels:
             return transforms.fake(signature, signature.complete(arguments))
 
         library.impl(name, autograd.kernel, "Autograd", with_keyset=True)
-        registered = ["CompositeExplicitAutograd", "Autograd", *private.AUTOCAST_KEYS]
+        registered = ["CompositeExplicitAutograd", "Autograd", "AutocastCPU", "AutocastCUDA"]
         if signature.writes:
             InPlace(signature, op).register(library)
             registered.append("ADInplaceOrView")
-        Batching(signature, op).register(library)
+        batching = Batching(signature, op)
+        batching.register(library)
         for key in private.AUTOCAST_KEYS:
             library.impl(name, functools.partial(transforms.autocast, signature, op), key)
         private.register_fake(library, name, fake)
@@ -127,18 +128,21 @@ class Kernels:
         tracing.register(library)
         if definition.npu:
             library.impl(name, definition.npu, "PrivateUse1")
-        self._gate = gate_of(signature.qualified_name, registered)
+        gate = gate_of(signature.qualified_name, registered)
+        vmap_gate = gate_of(signature.qualified_name, [*registered, private.VMAP_KEYS[0]])
+        self._gates = gate, vmap_gate
         route = tracing.before(functools.partial(argument_types.dispatch, signature, op))
-        schema.lead(None)
-        if self._gate and (shortcut := self._forward.shortcut):
-            autograd.gate_is_open = self._gate
+        schema.set_route(None)
+        if gate and vmap_gate and (shortcut := self._forward.shortcut):
+            autograd.gate_is_open = gate
             defaults = tuple(argument.default for argument in signature.arguments if argument.has_default)
-            route = _native.route(self._gate, shortcut, self._forward.under_autocast, autograd.apply, route, defaults)
-            schema.lead(route)
+            route_to = functools.partial(_native.route, gate, shortcut, self._forward.under_autocast, autograd.apply)
+            route = route_to(batching.before(route, vmap_gate, route_to(route, defaults)), defaults)
+            schema.set_route(route)
         self.call = call.generate(signature, op, route)
 
     def remove(self) -> None:
-        if self._gate:
-            _native.retire(self._gate)
+        for gate in filter(None, self._gates):
+            _native.retire(gate)
         self._forward.remove()
         private.destroy(self._library)

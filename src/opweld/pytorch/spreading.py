@@ -1,4 +1,4 @@
-"""Spreads a module's arguments over a kernel's parameters and their fields, and draws for each `ow::Random`."""
+"""Expands a module's struct arguments into one value for each field, and draws a key for each `ow::Random`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _DLPACK_CUDA = 2
 
 
 def device_among(values: Sequence[Any]) -> int | None:
-    """That of the first tensor, however deep."""
+    """The device of the first tensor, at any depth of lists and dicts."""
     for value in values:
         value = value.tensor if isinstance(value, TensorMap) else value.values if isinstance(value, Ragged) else value
         if isinstance(value, torch.Tensor):
@@ -41,7 +41,10 @@ def device_among(values: Sequence[Any]) -> int | None:
 
 
 class Spreader:
-    """For one kernel. `...` stands for a struct that its fields fill, and for a field that its struct's bytes do."""
+    """Gives one value for each parameter and field of a kernel.
+
+    A struct is passed either as bytes or field by field. The places that are then unused get `...`.
+    """
 
     def __init__(self, name: str, parameters: Sequence[Parameter], device: int) -> None:
         self._name = name
@@ -104,7 +107,7 @@ class Spreader:
 
 
 def _is_a_vector(parameter: Parameter) -> bool:
-    """A struct of the source's own may have an `x` too, among fields of other types."""
+    """Whether all its fields have one type, as in `float3`. A user's struct may also have a field named `x`."""
     return all(field.kind == "scalar" and field.dtype == parameter.dtype for field in parameter.fields)
 
 

@@ -20,7 +20,7 @@ class Stopwatch:
             self._evictor = torch.empty(max(4 * cache, 64 << 20), dtype=torch.uint8, device=device)
 
     def start(self) -> Callable[[], Reading]:
-        """Returns what stops it."""
+        """Returns the function that stops it."""
         if self._evictor is None:
             began = time.perf_counter()
             return lambda: max(time.perf_counter() - began, 1e-9).__float__

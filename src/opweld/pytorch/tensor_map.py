@@ -66,7 +66,12 @@ def tensor_map(
     )
     _require(l2_promotion in _PROMOTIONS, f"an l2_promotion among {_PROMOTIONS}", l2_promotion)
     _require(not fill_nan or ("float" in name and name in _TYPES), "floats of 16 bits or more for fill_nan", name)
-    sizes = (*_turned(x.shape, 5), *_turned(strides, 4), *_turned(box, 5), *_turned(steps, 5))
+    sizes = (
+        *_innermost_first(x.shape, 5),
+        *_innermost_first(strides, 4),
+        *_innermost_first(box, 5),
+        *_innermost_first(steps, 5),
+    )
     kind = _TYPES.get(name, _TYPES[f"uint{8 * size}"])
     choices = _SWIZZLES.index(swizzle), _PROMOTIONS.index(l2_promotion), bool(fill_nan)
     return TensorMap(x, _LAYOUT.pack(*sizes, rank, size, kind, *choices))
@@ -84,6 +89,5 @@ def _sizes(keyword: str, sizes: Sequence[int], rank: int, most: int) -> Sequence
     return sizes
 
 
-def _turned(sizes: Sequence[int], count: int) -> list[int]:
-    """The innermost first."""
+def _innermost_first(sizes: Sequence[int], count: int) -> list[int]:
     return [*reversed(sizes), *[0] * (count - len(sizes))]

@@ -1,4 +1,4 @@
-"""torch's tensors, as a `Binding` takes them."""
+"""Walks over a call's tensors, and describes them to `Binding`, which does not know torch."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def with_torch_dtypes(signature: Signature) -> Signature:
 
 
 def given_tensors(signature: Signature, arguments: Sequence[Any]) -> Iterator[tuple[Tensor, str, torch.Tensor]]:
-    """Each with its argument, and its name in an error. Lists are taken apart."""
+    """Yields `(argument, name for an error, tensor)` for each tensor, including those in lists."""
     for item, value in zip(signature.arguments, arguments, strict=False):
         if not isinstance(item, Tensor):
             continue
@@ -64,7 +64,7 @@ def bind(signature: Signature, arguments: Sequence[Any]) -> Binding:
     return Binding(signature, [describe(argument) for argument in arguments], _SYMBOLIC)
 
 
-def refuse_odd_memory(signature: Signature, arguments: Sequence[Any]) -> None:
+def refuse_unusable_memory(signature: Signature, arguments: Sequence[Any]) -> None:
     for _, name, value in given_tensors(signature, arguments):
         about = f"{signature.qualified_name}: argument '{name}'"
         if value.layout is not torch.strided:

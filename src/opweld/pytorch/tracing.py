@@ -14,7 +14,7 @@ MAKE_AN_OP = "Call it inside an op, made with ow.op or torch.library.custom_op"
 
 
 def tracer() -> str | None:
-    """What would leave a kernel out of its graph, and so take the result for a constant.
+    """Describes the active tracer, if it would leave a kernel out of its graph and treat the result as a constant.
 
     `torch.jit.trace` does record a `torch.autograd.Function`, whole, with the launches in its `forward`.
     """

@@ -1,6 +1,6 @@
 """Checked mode for tensors that code allocates itself: which of their bytes nobody has written yet.
 
-Each storage from `torch.empty` or its kin has a mark for every byte. Checked launches clear the marks of what they
+Each storage from `torch.empty` or the like has a mark for every byte. Checked launches clear the marks of what they
 store, and an operation of torch's passes them on to the elements of its result that depend on them.
 """
 
@@ -18,7 +18,7 @@ from opweld.kernels import modes
 from opweld.pytorch import memory, private
 
 _BYTE = 0xFB
-"""What unwritten memory holds, as in csrc/cpu/check/region.h. It gives away a store that nothing reported."""
+"""What unwritten memory holds, as in csrc/cpu/check/region.h. Any other value shows an untracked write."""
 _TRIED_BYTES = (0, 0x40, 0x7B, _BYTE)
 """In every dtype they make zero, a moderate number, and large ones of either sign."""
 _EMPTY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
@@ -41,7 +41,7 @@ class Tracker:
         self._is_busy = False
 
     @contextlib.contextmanager
-    def aside(self) -> Iterator[None]:
+    def paused(self) -> Iterator[None]:
         """For checked mode's own operations on tensors, which `call` must not follow."""
         before, self._is_busy = self._is_busy, True
         try:
@@ -51,8 +51,8 @@ class Tracker:
             self._is_busy = before
 
     def add(self, tensor: torch.Tensor, start: int = 0) -> None:
-        """Its storage is unwritten, from that byte on."""
-        with self.aside():
+        """Marks its storage as unwritten, from byte `start` on."""
+        with self.paused():
             if memory.has_memory(tensor):
                 self._flags(tensor)[start:] = True
                 storage_bytes(tensor.untyped_storage())[start:] = _BYTE
@@ -64,7 +64,7 @@ class Tracker:
 
     def places(self, tensor: torch.Tensor) -> torch.Tensor | None:
         """Which elements are unwritten, on the CPU; None if none is."""
-        with self.aside():
+        with self.paused():
             if not (memory.has_memory(tensor) and self.marks_address(storage := tensor.untyped_storage())):
                 return None
             if not (places := _by_element(self._marks[storage].flags, tensor).all(-1)).any():
@@ -73,7 +73,7 @@ class Tracker:
             return places if places.any() else None
 
     def refuse(self, op: str, name: str, tensor: torch.Tensor, advice: str) -> None:
-        """A finding, if any element of this result is unwritten."""
+        """Reports a finding if any element of this result is unwritten."""
         if (places := self.places(tensor)) is not None:
             found = places.nonzero()
             modes.report(
@@ -90,7 +90,7 @@ class Tracker:
             self.add(result := function(*arguments, **keywords), start)
             return result
         operands = list(tensors([arguments, list(keywords.values())])) if name else []
-        with self.aside():
+        with self.paused():
             storages = {operand.untyped_storage() for operand in operands if memory.has_memory(operand)}
         if self._marks.keys().isdisjoint(storages) or isinstance(function, private.OP_TYPES):
             return function(*arguments, **keywords)
@@ -105,7 +105,7 @@ class Tracker:
         writes = name in _ASSIGNING or (name.endswith("_") and not name.endswith("__")) or "out" in keywords
         found = depending() if writes else None
         result = function(*arguments, **keywords)
-        with self.aside():
+        with self.paused():
             made = outputs(arguments, result)
             changed = [memory.has_memory(t) and (writes or t.untyped_storage() not in storages) for t in made]
             found = depending() if any(changed) and not writes else found
@@ -122,7 +122,10 @@ class Tracker:
         operands: list[torch.Tensor],
         outputs: Callable[[Sequence[Any], Any], list[torch.Tensor]],
     ) -> list[torch.Tensor] | None:
-        """For each output, the elements that change when the function is tried on copies with other unwritten bytes."""
+        """For each output, the elements that depend on unwritten memory.
+
+        They are found by running the function on copies, with different values in the unwritten bytes.
+        """
         places = {id(operand): self.places(operand) for operand in operands}
         if all(found is None for found in places.values()):
             return None
@@ -143,7 +146,7 @@ class Tracker:
                 result = function(*given, **{key: copied(value, byte) for key, value in keywords.items()})
             return [_bytes(output).cpu() for output in outputs(given, result)]
 
-        with self.aside():
+        with self.paused():
             try:
                 tried = (torch.stack(versions) for versions in zip(*map(trial, _TRIED_BYTES), strict=True))
                 return [(versions != versions[0]).any(0).any(-1) for versions in tried]
@@ -158,7 +161,7 @@ class Tracker:
             _bytes(tensor).masked_fill_(places[..., None].to(tensor.device), _BYTE)
 
     def _flags(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Those of its storage. If it has none yet or has grown, the new bytes count as written."""
+        """The marks of its storage. If it has none yet or has grown, the new bytes count as written."""
         storage = tensor.untyped_storage()
         if not self.marks_address(storage):
             flags = torch.zeros(storage.nbytes(), dtype=torch.bool, device="cpu")
@@ -190,7 +193,7 @@ def tracking() -> Iterator[Tracker]:
 
 
 def tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
-    """Those among the values, and in their lists and tuples."""
+    """The tensors among the values, including those in nested lists and tuples."""
     for value in values:
         if isinstance(value, tuple | list):
             yield from tensors(value)
@@ -207,7 +210,7 @@ def _describes(marks: _Marks, storage: torch.UntypedStorage) -> bool:
 
 
 def _by_element(of_storage: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    """From an item for each byte of the storage, a view in the tensor's shape with one more dimension."""
+    """`of_storage` has one item for each byte. Views it in the tensor's shape, plus a dimension for the bytes."""
     size = tensor.element_size()
     strides = [stride * size for stride in tensor.stride()]
     return of_storage.as_strided((*tensor.shape, size), (*strides, 1), tensor.storage_offset() * size)

@@ -1,4 +1,4 @@
-"""Arguments that are written in place: what they may not be, and the kernels that only such ops need."""
+"""Arguments that are written in place: the checks for overlaps, and the kernels that only such ops need."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from opweld.signature.model import Signature
 
 
 def written(signature: Signature, arguments: Sequence[Any]) -> list[tuple[str, torch.Tensor]]:
-    """With their names in an error."""
+    """The tensors that are written in place, each with its name for an error."""
     return [(name, value) for item, name, value in given_tensors(signature, arguments) if item.in_place]
 
 
@@ -32,8 +32,8 @@ def refuse_overlaps(signature: Signature, arguments: Sequence[Any], with_inputs:
         _native.refuse_overlap(signature.qualified_name, named[first][0], named[second][0])
 
 
-def apart(signature: Signature, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """With a copy of each input that the call would overwrite: torch.compile drops a clone made for that reason."""
+def copy_overlapping_inputs(signature: Signature, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Copies each input that the call would overwrite. torch.compile removes a clone that the user made for that."""
     targets = written(signature, arguments)
     tensors = [value for _, value in (*targets, *_inputs(signature, arguments))]
     hit = {id(tensors[other]) for _, other in _native.overlaps(len(targets), *tensors) if other >= len(targets)}
@@ -42,11 +42,11 @@ def apart(signature: Signature, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     return map_tensors(signature, arguments, lambda item, x: x.clone() if id(x) in hit and not item.in_place else x)
 
 
-def copy_back(signature: Signature, arguments: Sequence[Any], stand_ins: Sequence[Any]) -> None:
-    """Where the op has written to another tensor in an argument's place."""
-    for (_, value), (_, stand_in) in zip(written(signature, arguments), written(signature, stand_ins), strict=True):
-        if stand_in is not value:
-            value.copy_(stand_in)
+def copy_back(signature: Signature, arguments: Sequence[Any], copies: Sequence[Any]) -> None:
+    """Updates each in-place argument for which the op was given a copy."""
+    for (_, value), (_, copy) in zip(written(signature, arguments), written(signature, copies), strict=True):
+        if copy is not value:
+            value.copy_(copy)
 
 
 class InPlace:
@@ -76,7 +76,7 @@ class InPlace:
 
     @private.never_compiled
     def _resolve(self, *arguments: Any) -> Any:
-        """For tensors that torch has yet to conjugate or negate."""
+        """For tensors with a lazy conjugation or negation."""
         plain = [_resolved(value) for value in arguments]
         results = self._op(*plain)
         copy_back(self._signature, arguments, plain)

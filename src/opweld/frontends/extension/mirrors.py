@@ -78,7 +78,7 @@ class Mirrors:
             return tensor.data_ptr()
         mirror = self._by_storage.get(_key(tensor))
         if mirror is None or not mirror.is_current:
-            with self._tracker.aside():
+            with self._tracker.paused():
                 mirror = _Mirror(
                     storage, self._name(tensor), tensor.element_size(), self._tracker.marks_address(storage)
                 )
@@ -90,7 +90,7 @@ class Mirrors:
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> Any:
         keywords = keywords or {}
         if function is blobs.from_blob:
-            with self._tracker.aside():
+            with self._tracker.paused():
                 blob = function(*arguments, **keywords | {"device": torch.device("cpu")})
                 return next((shown for each in self._all if (shown := each.shown(blob)) is not None), blob)
         is_pinned = not self._on_gpu and keywords.pop("pin_memory", False)
@@ -130,7 +130,7 @@ class Mirrors:
         self._stack.close()
 
     def _update(self, mirrors: Iterable[_Mirror], step: Callable[[_Mirror], None]) -> None:
-        with self._tracker.aside():
+        with self._tracker.paused():
             for mirror in mirrors:
                 step(mirror)
 

@@ -12,7 +12,7 @@ import torch
 
 from opweld.errors import Error, SignatureError
 from opweld.pytorch.autograd import launch_guard
-from opweld.pytorch.callbacks import outputs, picked_beside
+from opweld.pytorch.callbacks import outputs, picked_from_signature
 from opweld.pytorch.ragged.array import Ragged, unchecked
 from opweld.signature.model import Scalar, Signature, Tensor
 
@@ -33,7 +33,7 @@ class Backward:
         self.function = function
         self._about = f"the backward of {signature.qualified_name}"
         grads = [f"grad_{tensor.name}" for tensor in outputs(signature)]
-        self.names = names = picked_beside(signature, function, ["needs", *grads], self._about)
+        self.names = names = picked_from_signature(signature, function, ["needs", *grads], self._about)
         self._grads = [(i, r) for i, r in enumerate(signature.results) if f"grad_{r.name}" in names]
         if not set(grads).intersection(names):
             written = ", or grad_<argument> for one that is written in place" if signature.writes else ""
@@ -57,7 +57,10 @@ class Backward:
         self._gradients = [(name, self._positions[name], at) for at, name in enumerate(inexact, len(self._numbers))]
 
     def saving(self, items: Sequence[str]) -> list[str]:
-        """Python that keeps in `ctx` what the function names, and no more. `items` name the arguments and results."""
+        """Lines of Python that save in `ctx` only what the backward takes.
+
+        `items` are the expressions for the arguments and the results.
+        """
         kept = [items[i] for i in self._scalars.values()]
         solved = {equation.name for equation in self.signature.equations}
         for name, places in self._dimensions.items():
@@ -105,7 +108,7 @@ class Backward:
         return names["backward"]
 
     def call(self, picks: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Without the generated code."""
+        """Calls the backward directly, for autograd/flat.py."""
         returned = (self._guarded if torch.is_grad_enabled() else self.function)(**picks)
         self._check_names(returned)
         return returned

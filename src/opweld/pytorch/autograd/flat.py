@@ -25,7 +25,7 @@ class _Slot(NamedTuple):
 
     item: Tensor
     place: int
-    """In its list."""
+    """Its index, if the argument is a list."""
     shape: torch.Size
     dtype: torch.dtype
     device: torch.device
@@ -51,7 +51,7 @@ class _Slot(NamedTuple):
 
 
 class _Kept(NamedTuple):
-    """A context's, beside its saved tensors."""
+    """What a context stores besides its saved tensors."""
 
     numbers: dict[str, Any]
     inputs: list[_Slot]
@@ -74,7 +74,7 @@ class Flat:
         missing: Callable[..., Any],
         refuse_tangents: Callable[..., Any],
     ) -> None:
-        """`run(keyset, *arguments)` calls the op. The last two stand in for a backward and a jvp that it lacks."""
+        """`run(keyset, *arguments)` calls the op. The last two are used if it has no backward, or no jvp."""
         self._signature = signature
         self._backward = backward
         self._jvp = jvp
@@ -82,7 +82,7 @@ class Flat:
         self._picked = {*(backward.names if backward else ()), *(jvp.names if jvp else ())}
         self._dimensions = [name for name in (*signature.dimensions, *signature.found) if name in self._picked]
         self._saved = self._picked | {tensor.offsets for tensor in signature.tensors if tensor.offsets}
-        # Compiled autograd takes no method.
+        # Compiled autograd cannot take a bound method.
         methods = {
             "forward": private.never_compiled(lambda ctx, *given: self._forward(ctx, *given)),
             "backward": lambda ctx, *grads: self._pull_back(ctx, grads) if backward else missing(ctx, *grads),
@@ -115,14 +115,14 @@ class Flat:
     def _needs_a_clone(self, item: Tensor, value: torch.Tensor, is_only_output: bool) -> bool:
         """Whether the op has to write to a clone, which is then copied back.
 
-        A Function that writes to a view may have no other output. And torch.compile takes it that autograd does not
+        A Function that writes to a view may have no other output. And torch.compile assumes that autograd does not
         see an op's write to one of a graph's inputs.
         """
-        if not (item.in_place and self._is_followed(item)):
+        if not (item.in_place and self._has_derivative(item)):
             return False
         return type(value) not in private.PLAIN_TENSORS or (not is_only_output and private.base_of(value) is not None)
 
-    def _is_followed(self, item: Tensor) -> bool:
+    def _has_derivative(self, item: Tensor) -> bool:
         """Whether a result, or a tensor that is written, has a derivative."""
         return self._backward is None or f"grad_{item.name}" in self._backward.names
 
@@ -133,14 +133,14 @@ class Flat:
                 f"{about}, but is {'a view of ' if base is not None else ''}a leaf that requires a gradient. "
                 "Pass a clone, or call the op under torch.no_grad()"
             )
-        if value.requires_grad and not self._is_followed(item):
+        if value.requires_grad and not self._has_derivative(item):
             raise Error(f"{about} and requires a gradient, but the backward does not take grad_{item.name}")
 
     def _forward(self, ctx: Any, call: _Call, *_: torch.Tensor) -> tuple[torch.Tensor, ...]:
         signature, arguments = self._signature, call.arguments
         results = list(zip(signature.results, unpack(self._run(call.keyset, *arguments)), strict=True))
         inputs = [(item, value) for item, _, value in given_tensors(signature, arguments)]
-        written = [(item, value) for item, value in inputs if item.in_place and self._is_followed(item)]
+        written = [(item, value) for item, value in inputs if item.in_place and self._has_derivative(item)]
         saved = [(item, value) for item, value in (*inputs, *results) if item.name in self._saved]
 
         pairs = zip(signature.arguments, arguments, strict=True)
@@ -158,7 +158,7 @@ class Flat:
         if self._jvp and gate.in_forward_mode():
             ctx.save_for_forward(*(value for _, value in saved))
         ctx.mark_dirty(*(value for _, value in written))
-        ctx.mark_non_differentiable(*(value for item, value in results if not self._is_followed(item)))
+        ctx.mark_non_differentiable(*(value for item, value in results if not self._has_derivative(item)))
         return tuple(value for _, value in (*results, *written))
 
     def _picks(
@@ -210,7 +210,7 @@ class Flat:
         before = {slot.name: tangent for slot, tangent in zip(kept.inputs, tangents, strict=True)}
         after: list[Any] = [
             self._checked(jvp, jvp.tangent_of(returned, slot.item.name), slot, lengths)
-            if slot.is_inexact and self._is_followed(slot.item)
+            if slot.is_inexact and self._has_derivative(slot.item)
             else None
             for slot in kept.outputs
         ]

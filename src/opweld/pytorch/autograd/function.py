@@ -1,4 +1,4 @@
-"""An op's kernels for the dispatcher's Autograd and ADInplaceOrView keys."""
+"""An op's kernel for the dispatcher's Autograd key."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _FORWARD = """
 def forward(ctx, {arguments}, keyset=None):
     results = shortcut({arguments}) if keyset is None else NotImplemented
     if results is NotImplemented:
-        results = slowly(keyset, {arguments})
+        results = through_dispatcher(keyset, {arguments})
     {saving}
     return results
 """
@@ -44,7 +44,7 @@ class Autograd:
         self._writes = signature.writes
         self.gate_is_open: Callable[[], bool] = bool
         self._is_refused = (signature.writes or not signature.results) and not backward
-        """Whether it has no place in a graph of reverse mode."""
+        """Whether reverse mode cannot record it: it has no backward, and writes in place or returns nothing."""
         if signature.lists or jvp or (backward and signature.writes):
             self._apply = Flat(signature, backward or None, jvp, self._run, self._missing, self._refuse_tangents).apply
         else:
@@ -54,7 +54,7 @@ class Autograd:
         backward = self._backward
         methods: dict[str, Any] = {
             "forward": self._generate_forward(),
-            # Compiled autograd takes no method.
+            # Compiled autograd cannot take a bound method.
             "backward": backward.generate() if backward else lambda ctx, *grads: self._missing(ctx, *grads),
             "jvp": self._refuse_tangents,
             "_compiled_autograd_key": private.compiled_autograd_key,
@@ -103,16 +103,20 @@ class Autograd:
         items = [*arguments, *(f"results[{i}]" if count > 1 else "results" for i in range(count))]
         saving = self._backward.saving(items) if self._backward else [f"keep_inputs(ctx, {', '.join(arguments)}, None)"]
         text = _FORWARD.format(arguments=", ".join(arguments), saving="\n    ".join(saving))
-        names: dict[str, Any] = {"shortcut": self._shortcut, "slowly": self._slowly, "keep_inputs": _keep_inputs}
+        names: dict[str, Any] = {
+            "shortcut": self._shortcut,
+            "through_dispatcher": self._through_dispatcher,
+            "keep_inputs": _keep_inputs,
+        }
         names["bind"] = functools.partial(bind, self._signature)
         exec(compile(text, f"<{self._signature.qualified_name}>", "exec"), names)
         return private.never_compiled(names["forward"])
 
     def _run(self, keyset: Any, *arguments: Any) -> Any:
         results = self._shortcut(*arguments) if keyset is None else NotImplemented
-        return self._slowly(keyset, *arguments) if results is NotImplemented else results
+        return self._through_dispatcher(keyset, *arguments) if results is NotImplemented else results
 
-    def _slowly(self, keyset: Any, *arguments: Any) -> Any:
+    def _through_dispatcher(self, keyset: Any, *arguments: Any) -> Any:
         if keyset is None:
             return argument_types.dispatch(self._signature, self._op, *arguments)
         if not private.transforms_active():
@@ -126,7 +130,7 @@ class Autograd:
         grad = next(grad for grad in grads if grad is not None)
         if type(grad) is torch.Tensor:
             _refuse_backward(grad, name)
-        # torch.compile traces a backward that may never run, so there the error waits inside the graph.
+        # torch.compile traces a backward that may never run, so the error becomes a node of the graph.
         return tuple(
             wanted and torch.ops._opweld.missing_backward(grad.detach(), name, *wanted) for wanted in ctx.wanted
         )

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from opweld.errors import Error, SignatureError
-from opweld.pytorch.callbacks import outputs, picked_beside, visible
+from opweld.pytorch.callbacks import outputs, picked_from_signature, visible
 from opweld.pytorch.ragged.array import Ragged
 from opweld.signature.model import Signature, Tensor
 
@@ -19,7 +19,7 @@ class Jvp:
         self._about = f"the jvp of {signature.qualified_name}"
         self._outputs = [tensor.name for tensor in outputs(signature)]
         tangents = [f"tangent_{item.name}" for item in visible(signature)[0] if isinstance(item, Tensor)]
-        self.names = picked_beside(signature, function, tangents, self._about)
+        self.names = picked_from_signature(signature, function, tangents, self._about)
         if not set(tangents).intersection(self.names):
             raise SignatureError(f"{self._about} takes no input's tangent; name one as tangent_<input>")
 

@@ -1,4 +1,7 @@
-"""Autograd cannot see a module's launch, so in a backward that it records, one would lose a derivative silently."""
+"""Refuses a module's launch in a backward that is itself being differentiated.
+
+Autograd cannot see the launch, so the higher derivative would silently be wrong.
+"""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ class _Tracking(torch.overrides.TorchFunctionMode):
 
 @contextlib.contextmanager
 def watching(inputs: Mapping[str, torch.Tensor]) -> Iterator[None]:
-    """Makes these contiguous inputs read-only for kernels, and tracks what `torch.empty` and its kin give."""
+    """Makes these contiguous inputs read-only for kernels, and tracks memory from `torch.empty` and the like."""
     with contextlib.ExitStack() as stack:
         for name, tensor in inputs.items():
             _native.protect(name, tensor.data_ptr(), tensor.nbytes)

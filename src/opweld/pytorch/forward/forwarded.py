@@ -18,7 +18,7 @@ class Forwarded(NamedTuple):
     def register(self, op: Any, signature: Signature) -> Registered:
         """Makes the function the op's kernel. It has no shortcut past the dispatcher."""
 
-        def apart(*arguments: Any) -> Any:
-            return self.run(*writes.apart(signature, arguments))
+        def without_overlaps(*arguments: Any) -> Any:
+            return self.run(*writes.copy_overlapping_inputs(signature, arguments))
 
-        return Registered(private.register_for_every_device(op, apart if signature.writes else self.run))
+        return Registered(private.register_for_every_device(op, without_overlaps if signature.writes else self.run))

@@ -1,4 +1,4 @@
-"""What every kind of forward offers to registration, and to the runtime."""
+"""The interface that every kind of forward implements, for registration and for the runtime."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 class Registered(NamedTuple):
     remove: Callable[[], None]
     shortcut: Callable[..., Any] | None = None
-    """Past the dispatcher and autograd. It gives NotImplemented unless the arguments fit as they are."""
+    """Skips the dispatcher and autograd. It returns NotImplemented unless the arguments match with no conversion."""
     under_autocast: bool = False
-    """Whether the shortcut is right there too: arguments that fit are not cast, but torch's ops inside would be."""
+    """Whether the shortcut may run under autocast. Not for Python code, whose own torch ops would then be cast."""
 
 
 class Forward(Protocol):
@@ -30,7 +30,7 @@ class Forward(Protocol):
 
 
 class PlanOwner:
-    """What the runtime asks of Python during a call: see `Owner` in csrc/core/plan.h."""
+    """The callbacks that the runtime makes to Python during a call: see `Owner` in csrc/core/plan.h."""
 
     def __init__(self, copies: CopyWarning) -> None:
         self._copies = copies
@@ -42,23 +42,23 @@ class PlanOwner:
 
     @private.never_compiled
     def choose(self, arguments: Sequence[Any]) -> tuple[tuple[int, ...], bool]:
-        from opweld.pytorch.tuning import ops  # which most programs do without
+        from opweld.pytorch.tuning import ops  # imported late, to keep `import opweld` quick
 
         return ops.choose(self.candidates, arguments)
 
     @private.never_compiled
     def allocate(self, size: int, device: str) -> None:
-        """Fails as the runtime did, with torch's own error."""
+        """Repeats an allocation that failed in the runtime, to raise torch's own error."""
         torch.empty(size, dtype=torch.uint8, device=device)
 
     @private.never_compiled
-    def hear_of_copy(self, index: int, strides: Sequence[int], arguments: Sequence[Any]) -> bool:
-        """Whether it wants to hear of more."""
+    def report_copy(self, index: int, strides: Sequence[int], arguments: Sequence[Any]) -> bool:
+        """The runtime is about to copy an argument. Returns whether to report later copies too."""
         return self._copies.is_possible and not self._copies.consider(index, strides, arguments)
 
 
-class Skipped(BaseException):
-    """Ends a recording. No `except Exception` of the host side's stops it."""
+class ReplaySkipped(BaseException):
+    """Ends a recording. It is not an `Exception`, so that the host side does not catch it by accident."""
 
 
 def skip_replay(*, unless_exporting: bool = False) -> None:
@@ -68,4 +68,4 @@ def skip_replay(*, unless_exporting: bool = False) -> None:
     is only faster for running in Python, as when it asks for `Ragged.longest`; `ow.export_library` then records it.
     """
     if _native.recording() is not None and not (unless_exporting and devices.elsewhere.get()):
-        raise Skipped
+        raise ReplaySkipped

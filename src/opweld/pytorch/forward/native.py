@@ -1,4 +1,4 @@
-"""An op whose host side is its declaration: the native runtime checks, allocates and launches."""
+"""A declared op, which runs no Python: the native runtime checks the arguments, allocates and launches."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from opweld.kernels.targets import CPU
 from opweld.pytorch import devices, private, writes
 from opweld.pytorch.copies import CopyWarning
 from opweld.pytorch.forward.interface import PlanOwner, Registered
-from opweld.pytorch.tensors import bind, empty_tensor, map_tensors, refuse_odd_memory
+from opweld.pytorch.tensors import bind, empty_tensor, map_tensors, refuse_unusable_memory
 from opweld.signature.binding import Binding, Described
 from opweld.signature.dtypes import NAMES_BY_CODE
 from opweld.signature.launch import Launch
@@ -72,14 +72,14 @@ class Declared(PlanOwner):
         return DeclaredCandidates(self)
 
     def names_used(self, is_cuda: bool) -> set[str]:
-        """Those whose values make a difference to what that source does."""
+        """The names whose values affect the CUDA source, or the `cpu=` source."""
         launch = self.launch
         sizes = [dim for tensor in self.signature.scratch for dim in tensor.dims]
         sizes += [*launch.grid, *launch.block, launch.shared, launch.cluster] if is_cuda and self.builds.kernel else []
         return self.builds.names_taken(is_cuda).union(*(size.names for size in sizes))
 
     def with_signature(self, signature: Signature) -> Declared:
-        """One that shares its builds. The signature must have the same names."""
+        """A copy that shares this op's builds. The signature must have the same names."""
         other = object.__new__(Declared)
         vars(other).update(vars(self))
         other.signature, other._plan, other.sizing = signature, Plan(signature), None
@@ -105,10 +105,12 @@ class Declared(PlanOwner):
         signature = self.signature
 
         def kernel(*given: Any) -> Any:
-            arguments = signature.complete(writes.apart(signature, given) if signature.writes else given)
+            arguments = signature.complete(
+                writes.copy_overlapping_inputs(signature, given) if signature.writes else given
+            )
             results = shortcut(*arguments)
             if results is NotImplemented:
-                refuse_odd_memory(signature, arguments)
+                refuse_unusable_memory(signature, arguments)
                 bind(signature, arguments)
                 results = shortcut(*map_tensors(signature, arguments, lambda _, x: x.as_subclass(torch.Tensor)))
             if results is NotImplemented:
@@ -152,12 +154,12 @@ class Declared(PlanOwner):
 
     @private.never_compiled
     def explain(self, given: Sequence[Any]) -> None:
-        """Does slowly what the runtime failed at, to raise the reason."""
+        """Repeats in Python the checks and allocations that failed in the runtime, to raise a clear error."""
         binding = Binding(self.signature, [_described(value) for value in given])
         info = devices.device_info(torch.empty(0, device=binding.device))
         binding.values.setdefault(MULTIPROCESSORS, info.multiprocessors)
         binding.values |= {name: values[0] for name, values in self.signature.tune}
-        held = []  # together they may be too much
+        held = []  # kept alive, since it may be their sum that does not fit
         for tensor in (*self.signature.results, *self.signature.scratch):
             held.append(empty_tensor(binding, tensor))
             binding.values[f"{tensor.name}_numel"] = held[-1].numel()

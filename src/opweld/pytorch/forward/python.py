@@ -16,10 +16,10 @@ from opweld.kernels.plan import Plan
 from opweld.pytorch import private, writes
 from opweld.pytorch.callbacks import picked, visible
 from opweld.pytorch.copies import CopyWarning
-from opweld.pytorch.forward.interface import PlanOwner, Registered, Skipped
+from opweld.pytorch.forward.interface import PlanOwner, Registered, ReplaySkipped
 from opweld.pytorch.ragged.array import Ragged, unchecked
 from opweld.pytorch.ragged.offsets import check_same_rows
-from opweld.pytorch.tensors import bind, describe, given_tensors, pack, refuse_odd_memory, unpack
+from opweld.pytorch.tensors import bind, describe, given_tensors, pack, refuse_unusable_memory, unpack
 from opweld.signature.binding import Binding
 from opweld.signature.model import DEVICE, Scalar, Signature, Tensor
 from opweld.signature.sizing import Sizing
@@ -60,8 +60,8 @@ class HostSide(PlanOwner):
         self._run = self._by_position([argument for argument in arguments if argument.name in names])
         plan = Plan(signature)
         words = plan.encode(None, self._dimensions, self.sizing)
-        callbacks = self._run, self._settle, self._make_dense, self._record if replay else None
-        self._quickly = _native.host_side(signature.qualified_name, words, plan.names, self, *callbacks)
+        callbacks = self._run, self._normalize, self._make_dense, self._record if replay else None
+        self._fast_path = _native.host_side(signature.qualified_name, words, plan.names, self, *callbacks)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HostSide, (self.signature, self.function, self.replay, self.tunes_unasked)
@@ -76,13 +76,15 @@ class HostSide(PlanOwner):
         """Makes the function the op's kernel."""
 
         def kernel(*given: Any) -> Any:
-            return self.call(*signature.complete(writes.apart(signature, given) if signature.writes else given))
+            return self.call(
+                *signature.complete(writes.copy_overlapping_inputs(signature, given) if signature.writes else given)
+            )
 
-        return Registered(private.register_for_every_device(op, kernel), self._quickly)
+        return Registered(private.register_for_every_device(op, kernel), self._fast_path)
 
     def call(self, *arguments: Any) -> Any:
-        results = self._quickly(*arguments)
-        return self._carefully(arguments) if results is NotImplemented else results
+        results = self._fast_path(*arguments)
+        return self._slow_path(arguments) if results is NotImplemented else results
 
     def rehearse(self, arguments: Sequence[Any], binding: Binding) -> None:
         """Records a call and drops the record, which builds the kernels that it launches."""
@@ -110,8 +112,8 @@ class HostSide(PlanOwner):
 
     @private.never_compiled
     def _record(self, *given: Any) -> tuple[Any, ...] | None:
-        """Takes what `_run` does. None if the function asks not to be replayed."""
-        from opweld.pytorch.forward.recording import Recording  # which most programs do without
+        """Takes the same arguments as `_run`. None if the function asks not to be replayed."""
+        from opweld.pytorch.forward.recording import Recording  # imported late, as few programs need it
 
         arguments, dimensions = given[: len(self._names)], given[len(self._names) :]
         values = dict(zip(self._dimensions, dimensions, strict=True))
@@ -124,13 +126,13 @@ class HostSide(PlanOwner):
         try:
             with recording.running():
                 returned = self._run(*recording.arguments, *(values[name] for name in self._dimensions))
-        except Skipped:
+        except ReplaySkipped:
             return None
         results = self._tensors(returned)
         bind(self.signature, arguments).accept([describe(result) for result in results])
         return recording.encode(results)
 
-    def _carefully(self, arguments: tuple[Any, ...]) -> Any:
+    def _slow_path(self, arguments: tuple[Any, ...]) -> Any:
         """For arguments that are wrong or need writing back, and for checked mode."""
         from opweld.pytorch.forward import checked
 
@@ -143,7 +145,7 @@ class HostSide(PlanOwner):
         is_checked = modes.current() is modes.Mode.CHECKED
         with checked.watching(read_only) if is_checked else contextlib.nullcontext():
             returned = [self._run(*flat.values(), *(binding.values[name] for name in self._dimensions))]
-            results = self._settle(arguments, returned, binding)
+            results = self._normalize(arguments, returned, binding)
             if is_checked:
                 named = zip((result.name for result in self.signature.results), unpack(results), strict=True)
                 checked.refuse_unwritten(self.signature.qualified_name, named)
@@ -151,7 +153,7 @@ class HostSide(PlanOwner):
         return results
 
     @private.never_compiled
-    def _settle(self, given: tuple[Any, ...], returned: list[Any], binding: Binding | None = None) -> Any:
+    def _normalize(self, given: tuple[Any, ...], returned: list[Any], binding: Binding | None = None) -> Any:
         """Checks the results, and makes them as the schema promises: contiguous, and sharing memory with nothing.
 
         They come as the one item of a list, so that the caller does not keep them alive.
@@ -174,7 +176,7 @@ class HostSide(PlanOwner):
         """The arguments, with contiguous, 16-byte-aligned copies where needed."""
         flat, arguments = given.copy(), tuple(given.values())
         writes.refuse_overlaps(self.signature, arguments)
-        refuse_odd_memory(self.signature, arguments)
+        refuse_unusable_memory(self.signature, arguments)
         for tensor in self.signature.inputs:
             value = given[tensor.name]
             if tensor.kind == "list":

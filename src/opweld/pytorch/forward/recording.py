@@ -1,7 +1,7 @@
 """Records a host side for `replay=True`.
 
-The function runs on stand-ins for its arguments. Its allocations and views are made, and its fills and launches are
-only noted: the runtime then replays them, so the first call takes the same way as every later one.
+The function runs on placeholders for its arguments. Its allocations and views really happen, but its fills and
+launches are only recorded. The runtime then replays them, so the first call runs the same code as every later one.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from opweld.signature.model import Signature
 _DESCRIPTIONS = """shape dtype device ndim layout itemsize nbytes is_cuda is_cpu is_meta is_sparse is_nested
     requires_grad size dim ndimension numel nelement stride element_size get_device __len__ __hash__ is_contiguous
     is_floating_point is_complex is_signed is_inference is_conj is_neg is_same_size result_type promote_types"""
-# These count only where they copy nothing.
+# These are allowed only when they make no copy.
 _VIEWS = """T mT data real imag view view_as reshape reshape_as flatten ravel unflatten squeeze unsqueeze t transpose
     permute movedim moveaxis swapaxes swapdims narrow select expand expand_as broadcast_to diagonal unfold split
     split_with_sizes tensor_split chunk unbind __getitem__ view_as_real view_as_complex detach contiguous to type_as
@@ -38,9 +38,9 @@ _ALLOCATIONS = """empty empty_like empty_strided new_empty new_empty_strided zer
 _FILLS = "zero_ fill_ __setitem__"
 _KINDS = {name: kind for kind in (_DESCRIPTIONS, _VIEWS, _ALLOCATIONS, _FILLS) for name in kind.split()}
 _ONLY = "may only allocate, fill, view and launch"
-_WORKINGS = re.compile(r"(?:torch|opweld\.(?:pytorch|frontends|kernels))(?:\.|$)")
+_INTERNAL_MODULES = re.compile(r"(?:torch|opweld\.(?:pytorch|frontends|kernels))(?:\.|$)")
 
-# Of a tensor: the recording that made it, its buffer, and where in its storage the buffer starts.
+# An attribute of a tensor: the recording that made it, its buffer, and where in its storage the buffer starts.
 _ORIGIN = "_opweld_origin"
 
 
@@ -56,8 +56,8 @@ class Recording(torch.overrides.TorchFunctionMode):
         self._inputs: dict[int, str] = {}  # the buffers that it may not write
         self._listed = 0
         self._generator = next((value for value in arguments if isinstance(value, torch.Generator)), None)
-        self.arguments = [self._stand_in(i, value) for i, value in enumerate(arguments)]
-        """For the host side."""
+        self.arguments = [self._placeholder(i, value) for i, value in enumerate(arguments)]
+        """What the host side is called with."""
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -107,7 +107,7 @@ class Recording(torch.overrides.TorchFunctionMode):
         return Operand(type(value).__name__, value)
 
     def draw_from(self, generator: torch.Generator | None) -> None:
-        """A launch is about to take it. The replay draws from the op's own."""
+        """Checks a launch's generator. A replay always draws from the op's own argument."""
         if generator is not self._generator:
             self._fail("launches with a generator that is not its own argument, which replay=True cannot repeat")
 
@@ -136,11 +136,11 @@ class Recording(torch.overrides.TorchFunctionMode):
         self._fill(given[0], (*args[1:], *keywords.values(), 0)[0] if name == "fill_" else 0)
         return given[0]
 
-    def _stand_in(self, index: int, value: Any) -> Any:
-        """Another object for each argument, so that two which are one tensor today stay two."""
+    def _placeholder(self, index: int, value: Any) -> Any:
+        """A new object for each argument. Two arguments may be the same tensor in this call and differ in the next."""
         item = self._signature.arguments[index]
         if isinstance(value, list | tuple):
-            return [self._stand_in(index, each) for each in value]
+            return [self._placeholder(index, each) for each in value]
         if not isinstance(value, torch.Tensor):
             return value
         self._listed += item.kind == "list"
@@ -218,8 +218,8 @@ def _slices(args: Sequence[Any]) -> Iterator[slice]:
 
 
 def _users_line() -> str:
-    """The innermost line that is neither torch's nor of opweld's own workings, as an error begins."""
+    """`file:line: ` for the innermost frame outside torch and opweld's internals, to begin an error with."""
     frame: Any = sys._getframe()
-    while frame and _WORKINGS.match(frame.f_globals.get("__name__", "opweld.pytorch")):
+    while frame and _INTERNAL_MODULES.match(frame.f_globals.get("__name__", "opweld.pytorch")):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}: " if frame else ""

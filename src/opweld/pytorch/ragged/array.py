@@ -30,7 +30,7 @@ _SHOWN = 6
 class Ragged:
     """Row `i` is `values[offsets[i]:offsets[i + 1]]`; a signature spells it `float32[B, *N, ...]`.
 
-    The offsets are checked here, once, which waits for a GPU; ops trust them, so write only sound ones over them.
+    The offsets are checked here, once, which waits for a GPU; ops then trust them, so keep them valid if you write to them.
     `check=False` is for offsets that a kernel has just made: they are neither read nor copied.
     """
 
@@ -243,7 +243,7 @@ class Ragged:
 
 
 def unchecked(values: torch.Tensor, offsets: torch.Tensor) -> Ragged:
-    """For offsets known to be sound."""
+    """For offsets that are known to be valid."""
     ragged = object.__new__(Ragged)
     ragged.values, ragged.offsets = values, offsets
     return ragged

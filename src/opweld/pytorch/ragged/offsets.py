@@ -40,7 +40,7 @@ def longest_row(offsets: torch.Tensor) -> int | None:
     """What `with_longest` noted, unless it may be out of date."""
     if torch.compiler.is_compiling() or (noted := getattr(offsets, _LONGEST, None)) is None:
         return None
-    if offsets.is_cpu:  # reading takes no wait, and sees the writes that torch does not count
+    if offsets.is_cpu:  # reading needs no synchronisation, and sees the writes that torch does not count
         if offsets.shape[0] > _FEW_ROWS:
             return int(_longest(offsets))
         listed = offsets.tolist()
@@ -61,7 +61,7 @@ def with_longest(offsets: torch.Tensor, longest: int | None) -> torch.Tensor:
 
 
 def read_with_longest(offsets: torch.Tensor, *numbers: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
-    """Brings the numbers to the host, and in the same wait notes the longest row."""
+    """Copies the numbers to the host, and notes the longest row with the same synchronisation."""
     *read, longest = _read(*numbers, _longest(offsets))
     return with_longest(offsets, longest), read
 
@@ -89,8 +89,8 @@ def offsets_of_batch(batch: torch.Tensor, rows: int | None) -> torch.Tensor:
         return batch.new_zeros((rows or 0) + 1)
     descents = batch[1:] < batch[:-1]
     if rows is not None and (torch.compiler.is_compiling() or _is_captured(batch)):
-        is_sound = ~descents.any() & (batch[0] >= 0) & (batch[-1] < rows)
-        private.assert_on_device(is_sound, "batch must be sorted, and hold numbers from 0 to below batch_size")
+        is_valid = ~descents.any() & (batch[0] >= 0) & (batch[-1] < rows)
+        private.assert_on_device(is_valid, "batch must be sorted, and hold numbers from 0 to below batch_size")
         return torch.searchsorted(batch, torch.arange(rows + 1, device=batch.device))
     first, last, descends = _read(batch[0], batch[-1], descents.sum())
     if descends:
