@@ -1,6 +1,6 @@
 """The built code in a wheel: a folder `FILE.opweld` beside the file that it was built from.
 
-Every later opweld must read what this one writes. docs/wheels.md specifies the format: a field may be added
+Every later opweld must read what this one writes. docs/formats.md specifies the format: a field may be added
 if older readers can do without it, and any other change needs a new `FORMAT` and a reader for each.
 """
 
