@@ -54,3 +54,4 @@ def test_the_chart_shows_the_current_figures():
     chart = runpy.run_path(str(ROOT / "docs" / "chart.py"))
     drawn = re.findall(r">([\d,.]+×)</text>", chart["CHART"].read_text(encoding="utf-8"))
     assert drawn == [chart["figure"](bar) for bars in chart["PANELS"].values() for bar in bars], "run docs/chart.py"
+    assert chart["headlines"]() in chart["HEADLINES"].read_text(encoding="utf-8"), "run docs/chart.py"
