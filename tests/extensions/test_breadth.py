@@ -202,6 +202,19 @@ def test_a_name_that_the_real_header_has_is_a_gap(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.long
+def test_a_device_lambda_and_functional_need_no_flag_or_include(tmp_path, needs_nvcc):
+    (tmp_path / "each.cu").write_text("""
+        #include <torch/extension.h>
+        template <class F> __global__ void each(F f) { f(); }
+        void one(at::Tensor x) {
+            float* data = std::invoke([&] { return x.data_ptr<float>(); });
+            each<<<1, 1>>>([=] __device__() { *data = 1; });
+        }
+        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("one", one); }""")
+    assert build(Extension.of("each", tmp_path / "each.cu"), Gpu(("sm_80",))).is_file()
+
+
 def test_the_kernels_build_for_a_gpu(needs_nvcc):
     assert build(Extension.of("kernels", FOLDER / "kernels.cu"), Gpu(("sm_80",))).is_file()
 

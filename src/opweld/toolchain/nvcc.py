@@ -21,6 +21,7 @@ from opweld.toolchain import flags as reading
 from opweld.toolchain.request import INCLUDE, Rejected, is_architecture
 
 _REDIRECT = INCLUDE / "opweld" / "nvcc" / "redirect.cpp"
+_LAMBDAS = "--extended-lambda"
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "INCLUDES", "CUDAFE_FLAGS", "PTXAS_FLAGS")
 
 
@@ -70,6 +71,9 @@ class NvccSteps:
     """The C++ to use if the compilers have it, and the flags name no other."""
     for_wheel: bool = False
     """If not, the code must suit this machine's driver, and the nearest architectures will do."""
+    expects_lambdas: bool = True
+    """If False, `--extended-lambda` is added only after nvcc asks for it. It costs a fifth of a small build, because
+    it makes cuda_runtime.h include <functional>."""
 
     def __post_init__(self) -> None:
         for arch in self.architectures:
@@ -86,6 +90,7 @@ class NvccSteps:
             "architectures": self.architectures,
             "driver": None if self.for_wheel else machines.driver_version() // 1000,
             "nvcc's flags": [str(option) for option in self._options],
+            "lambdas": self.expects_lambdas,
             "nvcc's paths": [str(path) for path in self._named()],
             "nvcc's environment": [os.environ.get(name) for name in _FLAG_VARIABLES],
         }
@@ -130,6 +135,8 @@ class NvccSteps:
         try:
             return self._run([*_codes(targets), *arguments], work)
         except Rejected as error:
+            if _LAMBDAS not in arguments and re.search("extended.lambda", error.log, re.IGNORECASE):
+                return self._compile([*arguments, _LAMBDAS], source, work)
             lacking = architectures.lacking_instructions(error.log)
             full = [architectures.in_full(n) if architectures.number_of(n) in lacking else n for n in targets]
             if full == targets:
@@ -200,7 +207,8 @@ class NvccSteps:
         given = [option for option in self._options if not option.is_architecture]
         usual = [reading.Option("std", f"c++{standard}"), reading.Option("O", "2")]
         usual = [option for option in usual if all(option.name != other.name for other in given)]
-        return ["-w", "--expt-relaxed-constexpr", "--extended-lambda", *map(str, usual + given)]
+        lambdas = [_LAMBDAS] if self.expects_lambdas else []
+        return ["-w", "--expt-relaxed-constexpr", *lambdas, *map(str, usual + given)]
 
     def _run(self, arguments: Sequence[str | Path], work: Path) -> str:
         script = work / "c++"  # nvcc takes one word for the host compiler, and CXX may have several

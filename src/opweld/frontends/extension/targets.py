@@ -143,6 +143,7 @@ class Gpu:
             tuple(host_flags),
             standards.usual(),
             self.for_wheel,
+            expects_lambdas=False,
         )
 
 
