@@ -58,7 +58,7 @@ adam = ow.op(
         });
     }""",
     grid="cdiv(params_numel, CHUNK)",
-    block=64,
+    block=256,
     defines={"CHUNK": CHUNK},
 )
 
