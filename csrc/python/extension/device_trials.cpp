@@ -92,8 +92,8 @@ uint64_t DeviceTrials::kind_of(PyObject* const* given, size_t count) {
     return digest;
 }
 
-PyObject* DeviceTrials::try_out(PyObject* owner, const std::string& name, PyObject* const* given, size_t count,
-                          uint64_t kind, const std::function<PyObject*()>& run) {
+PyObject* DeviceTrials::try_out(PyObject* owner, const std::string& name, PyObject* const* given,
+                                size_t count, uint64_t kind, const std::function<PyObject*()>& run) {
     static PyMethodDef definition = fast_call("attempt", attempt);
     const Ref closure =
         Ref::take(PyCapsule_New(const_cast<std::function<PyObject*()>*>(&run), nullptr, nullptr));

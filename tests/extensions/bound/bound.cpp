@@ -97,7 +97,8 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
             return py::make_tuple(first * scale, rest, options);
         },
         py::arg("first"), py::arg("scale") = 1);
-    m.def("forward", [](py::function f, py::args rest, py::kwargs options) { return f(0, *rest, **options); });
+    m.def("forward",
+          [](py::function f, py::args rest, py::kwargs options) { return f(0, *rest, **options); });
     m.def("options_only", [](int, py::kwargs options) { return options.size(); });
     m.def("imaginary_part", [](py::array_t<std::complex<float>> z) { return z.at(0).imag(); });
     m.def_submodule("inner").def("unique",

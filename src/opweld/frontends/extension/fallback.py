@@ -23,7 +23,7 @@ def compiler_flags(flags: tuple[str, ...], *, for_nvcc: bool = False) -> list[st
 
 
 def include_dirs(folders: Iterable[object]) -> list[str]:
-    """Adds that header's folder. It is not passed as -I, because torch takes any flag with "arch" for an architecture."""
+    """Adds that header's folder. Not as a flag: torch takes any flag with "arch" in it for an architecture."""
     return [*map(str, folders), str(REMOVED)]
 
 

@@ -34,7 +34,8 @@ struct Log2 : Int2Type<(Value > 1 ? 32 - __builtin_clz(Value - 1) : 0)>{};
 template <int Value>
 struct PowerOfTwo : Int2Type<(Value & (Value - 1)) == 0> {};
 
-// Storage for a T whose constructor does not run. Kernels lay these end to end, so the size keeps any alignment.
+// Storage for a T whose constructor does not run. Kernels lay these end to end, so the size keeps any
+// alignment.
 template <typename T>
 struct Uninitialized {
     alignas(T) unsigned char storage[(sizeof(T) + 15) / 16 * 16];

@@ -235,7 +235,8 @@ ow::extension::Value passed(const T& value) {
 }
 template <typename... T>
 object handle::operator()(const T&... arguments) const {
-    static_assert((std::is_same_v<T, DoubleStarred> + ... + 0) <= 1, "a call of a pybind11::object takes one ** here");
+    static_assert((std::is_same_v<T, DoubleStarred> + ... + 0) <= 1,
+                  "a call of a pybind11::object takes one ** here");
     return ow::extension::invoke("call", {*this, passed(arguments)...});
 }
 

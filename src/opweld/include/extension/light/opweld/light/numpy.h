@@ -14,7 +14,7 @@ struct format_descriptor {
     static_assert(is_complex || (std::is_arithmetic_v<T> && sizeof(T) <= 8),
                   "opweld's pybind11::array_t holds only numbers");
     static constexpr char code = std::is_same_v<T, bool> ? '?'
-                                 : is_complex ? "FD"[sizeof(T) == 16]
+                                 : is_complex            ? "FD"[sizeof(T) == 16]
                                  : std::is_floating_point_v<T>
                                      ? "fd"[sizeof(T) == 8]
                                      : "bhiqBHIQ"[__builtin_ctz(sizeof(T)) + 4 * std::is_unsigned_v<T>];

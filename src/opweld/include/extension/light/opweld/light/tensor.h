@@ -232,7 +232,8 @@ class Tensor {
 
     template <typename Stream>
     void record_stream(const Stream& stream) const {
-        if (!ow::extension::host->emulates_cuda()) ask_with<Tensor>("record_stream", uintptr_t(stream.stream()));
+        if (!ow::extension::host->emulates_cuda())
+            ask_with<Tensor>("record_stream", uintptr_t(stream.stream()));
     }
     void print() const { printf("[%s %s]\n", toString().c_str(), spelled(sizes()).c_str()); }
 

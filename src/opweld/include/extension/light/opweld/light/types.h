@@ -194,7 +194,9 @@ class Device {
         return has_index() ? index_ : ow::extension::current_cuda_device;
     }
 
-    DeviceType type() const { return reports(ReportedDevice::cpu) || reports(ReportedDevice::both_named_cpu) ? kCPU : type_; }
+    DeviceType type() const {
+        return reports(ReportedDevice::cpu) || reports(ReportedDevice::both_named_cpu) ? kCPU : type_;
+    }
     DeviceIndex index() const { return index_; }
     bool has_index() const { return index_ >= 0; }
     bool is_cuda() const { return type_ == kCUDA && !reports(ReportedDevice::cpu); }
@@ -219,7 +221,9 @@ class Device {
     using ReportedDevice = ow::extension::ReportedDevice;
     struct Emulated {};
     explicit Device(Emulated) : type_(kCUDA), index_(0), is_emulated_(true) {}
-    bool reports(ReportedDevice reported) const { return is_emulated_ && ow::extension::host->reported_device() == reported; }
+    bool reports(ReportedDevice reported) const {
+        return is_emulated_ && ow::extension::host->reported_device() == reported;
+    }
 
     DeviceType type_;
     DeviceIndex index_;
