@@ -44,8 +44,7 @@ struct Options {
 };
 
 struct Parameter {
-    const char*
-        type;  // for messages; "*args" and "**kwargs" mark the parameters that collect extra arguments
+    const char* type;  // for messages; "*args" and "**kwargs" mark py::args and py::kwargs
     const char* name;  // may be null
     Object* fallback;  // null if it has no default
 };
