@@ -195,6 +195,21 @@ def test_a_header_that_only_the_compiler_finds(tmp_path):
     assert module.width(torch.ones(1).half()) == 2
 
 
+def test_torchs_inline_helpers_serve_wherever_this_torch_keeps_them(tmp_path):
+    (tmp_path / "a.cpp").write_text("""
+        #include <torch/extension.h>
+        #include <ATen/NumericUtils.h>
+        #include <ATen/cuda/detail/IntegerDivider.cuh>
+        #include <c10/util/MathConstants.h>
+        double all(double x) {
+            for (const int i : c10::irange(3)) x += i;
+            return x + at::_isnan(x) + c10::is_negative(-1) + c10::pi<double> +
+                   at::cuda::detail::IntDivider<unsigned>(3).div(7);
+        }
+        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("all", all); }""")
+    assert ow.load_extension("inline_helpers", tmp_path / "a.cpp").all(0.5) == pytest.approx(6.5 + torch.pi)
+
+
 def test_a_name_that_the_real_header_has_is_a_gap(tmp_path):
     (tmp_path / "a.cpp").write_text("#include <ATen/cudnn/Handle.h>\n" + MODULE + "cudnnHandle_t handle;")
     with pytest.raises(NeedsTorchHeaders, match="cudnnHandle_t"):

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+from pathlib import PurePath
 from typing import NamedTuple
+
+from opweld.frontends.extension import torch_headers
 
 
 class Part(NamedTuple):
@@ -23,7 +27,7 @@ _EXTRAS = (
 )
 _LOGGING = r"[DV]?LOG(_IF)?$|(TORCH_)?D?CHECK(_(EQ|NE|LT|LE|GT|GE|NOTNULL))?$|FLAGS_caffe2"
 _IN_MODULE_H = "arg|module_?|literals|call_guard|gil_scoped_release|none|overload_cast"
-PARTS = (
+_PARTS = (
     Part("c10/util/complex.h", r"complex$|k?Complex[FDH]|AT_\w*COMPLEX", "complex.h"),
     Part("c10/util/Float8_e4m3fn.h", r"k?Float8_|AT_FLOAT8", "float8.h"),
     Part("c10/util/Logging.h", _LOGGING, "logging.h"),
@@ -58,7 +62,6 @@ PARTS = (
     Part("ATen/cuda/Exceptions.h", r"getCurrentCUDABlasHandle|TORCH_CUDABLAS|THCublas|cublas[A-Z]", "cublas.h"),
     Part("c10/macros/Macros.h", _EXTRAS, "extras.h"),
     Part("c10/util/TypeSafeSignMath.h", r"is_negative"),
-    Part("torch/headeronly/util/TypeSafeSignMath.h", r"is_negative"),
     Part("c10/util/irange.h", r"irange"),
     Part("c10/util/accumulate.h", r"(multiply|sum)_integers|numelements_"),
     Part("c10/util/MathConstants.h", r"c10::(pi|e|frac_\w+|ln_\d+|sqrt_\d)$"),
@@ -87,3 +90,17 @@ HALF_NAMES = {"cuda_fp16.h": r"__half\w*|__\w+2half\w*|half2", "cuda_bf16.h": r"
 # These declare little in torch too, so their stubs leave out at::Tensor, which is slow to parse.
 SMALL = {"c10/util/Half.h": "half.h", "c10/util/BFloat16.h": "half.h", "ATen/cuda/Atomic.cuh": "atomics.h"}
 MOVED = {"ATen/CUDAGeneratorImpl.h": "ATen/cuda/CUDAGeneratorImpl.h", "Python.h": "pybind11/pybind11.h"}
+
+
+@functools.cache
+def parts() -> tuple[Part, ...]:
+    """The table, for the installed torch.
+
+    When torch moves code, the old header includes a new one with the same name. A part then belongs to both.
+    """
+    return tuple(
+        part._replace(real=header)
+        for part in _PARTS
+        for header in (part.real, *sorted(torch_headers.includes(part.real)))
+        if PurePath(header).stem == PurePath(part.real).stem
+    )

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opweld.frontends.extension import dispatch_macros, gaps, header_parts, schemas, torch_headers
-from opweld.frontends.extension.header_parts import HALF_NAMES, MOVED, PARTS, SMALL, STANDARD_NAMES, Part
+from opweld.frontends.extension.header_parts import HALF_NAMES, MOVED, SMALL, STANDARD_NAMES, Part, parts
 from opweld.frontends.extension.sources import Extension, is_cuda
 from opweld.frontends.extension.targets import LIGHT, REMOVED
 from opweld.toolchain import implied_headers
@@ -25,7 +25,7 @@ MADE_FROM = (*(Path(str(each.__file__)) for each in _GENERATORS), Path(__file__)
 
 _THC = "THC/THC.h"
 _STANDARD = "opweld/light/standard.h"
-_HELPERS = r"ATen/native/.*|ATen/cuda/.*\.cuh|ATen/\w+Utils\.h|c10/util/.*"
+_HELPERS = r"ATen/native/.*|ATen/cuda/.*\.cuh|ATen/\w+Utils\.h|c10/util/.*|torch/headeronly/(util|cuda)/.*"
 """Headers of torch's that are mostly inline code, and so may work with the light headers."""
 _COMMENT_OR_STRING = r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"' + r"|'(?:\\.|[^'\\\n])'"
 _MISSED = (
@@ -86,7 +86,7 @@ class Stubs:
     def add_helpers(self, log: str) -> bool:
         """Adds torch's real helper headers that declare the missing names. Returns whether there were any."""
         missed = set(_missed(log)) - gaps.light_words()
-        taken = {part.real for part in (*self.helpers, *PARTS)}
+        taken = {part.real for part in (*self.helpers, *parts())}
         reached = set[str]().union(*map(self._reach, self._headers)) - taken
         count = len(self.helpers)
         # Headers that the source includes directly are tried first.
@@ -142,7 +142,7 @@ class Stubs:
         fresh |= {f"namespace_{name}" for name in re.findall(r"using\s+namespace\s+(\w+)\s*;", code)} - self._words
         listed = "".join(f"\n{word}" for word in fresh)
         self._words |= fresh
-        self._wanted |= {part for part in PARTS if re.search(f"\n(?:{part.pattern})", listed, re.MULTILINE)}
+        self._wanted |= {part for part in parts() if re.search(f"\n(?:{part.pattern})", listed, re.MULTILINE)}
         self._calls |= {call.removesuffix("_symint") for call in re.findall(_CALL, code)}
 
     def _reach(self, name: str) -> frozenset[str]:
@@ -157,7 +157,7 @@ class Stubs:
         reach = self._reach(name)
         return [
             part
-            for part in (*PARTS, *self.helpers)
+            for part in (*parts(), *self.helpers)
             if part.real in reach and ((part.real == name and not part.light) or part in self._wanted)
         ]
 
@@ -191,9 +191,8 @@ def _included_once(file: Path | str) -> str:
     """An `#include` with its own guard, as not all of torch's headers have one."""
     guard = "OW_HAS_" + re.sub(r"\W", "_", "_".join(Path(file).parts[-3:]))
     line = f'#include "{file}"\n'
-    if Path(file).is_relative_to(
-        torch_headers.FOLDERS[0]
-    ):  # it may declare the class TensorBase, which is an alias here
+    if Path(file).is_relative_to(torch_headers.FOLDERS[0]):
+        # It may declare the class TensorBase, which is an alias here.
         line = f'#pragma push_macro("TensorBase")\n#define TensorBase Tensor\n{line}#pragma pop_macro("TensorBase")\n'
     return f"#ifndef {guard}\n#define {guard}\n{line}#endif\n"
 

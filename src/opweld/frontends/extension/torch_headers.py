@@ -28,11 +28,11 @@ def reach(name: str) -> frozenset[str]:
     """The header and every header of torch's that it includes, except the thousands under ATen/ops."""
     found, waiting = {name}, [name]
     for each in waiting:
-        waiting += (fresh := _includes(each) - found)
+        waiting += (fresh := includes(each) - found)
         found |= fresh
     return frozenset(found)
 
 
 @functools.cache
-def _includes(name: str) -> frozenset[str]:
+def includes(name: str) -> frozenset[str]:
     return frozenset(re.findall(rf'include\s*[<"](?!ATen/ops/)({HEADER})', text(name)))

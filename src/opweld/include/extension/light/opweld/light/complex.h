@@ -126,6 +126,11 @@ OW_BOTH c10::complex<T> pow(const c10::complex<T>& z, const Exponent& exponent) 
 
 }  // namespace c10_complex_math
 
+// This hides the function at::is_complex, which the namespace would otherwise see too.
+namespace torch::headeronly {
+using c10::is_complex;
+}
+
 // As torch does it.
 using c10_complex_math::cos, c10_complex_math::exp, c10_complex_math::log, c10_complex_math::pow,
     c10_complex_math::sin, c10_complex_math::sqrt;
