@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 import opweld as ow
-from opweld.frontends.extension import schemas, shipped
+from opweld.frontends.extension import schemas, torch_headers
 from opweld.frontends.extension.build import NeedsTorchHeaders, build
 from opweld.frontends.extension.sources import Extension
 from opweld.frontends.extension.targets import LIGHT, Cpu, Gpu
@@ -195,6 +195,21 @@ def test_a_header_that_only_the_compiler_finds(tmp_path):
     assert module.width(torch.ones(1).half()) == 2
 
 
+def test_torchs_inline_helpers_serve_wherever_this_torch_keeps_them(tmp_path):
+    (tmp_path / "a.cpp").write_text("""
+        #include <torch/extension.h>
+        #include <ATen/NumericUtils.h>
+        #include <ATen/cuda/detail/IntegerDivider.cuh>
+        #include <c10/util/MathConstants.h>
+        double all(double x) {
+            for (const int i : c10::irange(3)) x += i;
+            return x + at::_isnan(x) + c10::is_negative(-1) + c10::pi<double> +
+                   at::cuda::detail::IntDivider<unsigned>(3).div(7);
+        }
+        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("all", all); }""")
+    assert ow.load_extension("inline_helpers", tmp_path / "a.cpp").all(0.5) == pytest.approx(6.5 + torch.pi)
+
+
 def test_a_name_that_the_real_header_has_is_a_gap(tmp_path):
     (tmp_path / "a.cpp").write_text("#include <ATen/cudnn/Handle.h>\n" + MODULE + "cudnnHandle_t handle;")
     with pytest.raises(NeedsTorchHeaders, match="cudnnHandle_t"):
@@ -202,6 +217,19 @@ def test_a_name_that_the_real_header_has_is_a_gap(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.long
+def test_a_device_lambda_and_functional_need_no_flag_or_include(tmp_path, needs_nvcc):
+    (tmp_path / "each.cu").write_text("""
+        #include <torch/extension.h>
+        template <class F> __global__ void each(F f) { f(); }
+        void one(at::Tensor x) {
+            float* data = std::invoke([&] { return x.data_ptr<float>(); });
+            each<<<1, 1>>>([=] __device__() { *data = 1; });
+        }
+        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("one", one); }""")
+    assert build(Extension.of("each", tmp_path / "each.cu"), Gpu(("sm_80",))).is_file()
+
+
 def test_the_kernels_build_for_a_gpu(needs_nvcc):
     assert build(Extension.of("kernels", FOLDER / "kernels.cu"), Gpu(("sm_80",))).is_file()
 
@@ -209,8 +237,10 @@ def test_the_kernels_build_for_a_gpu(needs_nvcc):
 @pytest.mark.long
 @pytest.mark.parametrize("suffix", [".cpp", ".cu"])
 def test_every_header_can_be_included(tmp_path, suffix):
-    names = {str(path.relative_to(folder)) for folder in shipped.FOLDERS for path in folder.rglob("*.*h")}
-    wanted = [name for name in names if re.fullmatch(shipped.HEADER, name) and (suffix == ".cu" or name.endswith(".h"))]
+    names = {str(path.relative_to(folder)) for folder in torch_headers.FOLDERS for path in folder.rglob("*.*h")}
+    wanted = [
+        name for name in names if re.fullmatch(torch_headers.HEADER, name) and (suffix == ".cu" or name.endswith(".h"))
+    ]
     wanted = [name for name in wanted if not re.match(r"ATen/ops/(?!sum)", name)]  # those are all alike
     assert len(wanted) > 1000
     (source := tmp_path / f"all{suffix}").write_text(
@@ -233,6 +263,6 @@ def test_the_standard_headers_are_those_that_torch_brings():
         command = [*host.find().command, "-std=c++20", "-M", "-x", "c++", *(f"-I{each}" for each in folders), header]
         return set(re.findall(r"/c\+\+/[\w.]+/(\w+)\s", subprocess.check_output(command, text=True)))
 
-    real = reached(shipped.find("torch/all.h"), *shipped.FOLDERS)
+    real = reached(torch_headers.find("torch/all.h"), *torch_headers.FOLDERS)
     assert "vector" in real
     assert real - reached(LIGHT / "opweld/light/standard.h") == set()

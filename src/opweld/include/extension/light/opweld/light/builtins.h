@@ -1,4 +1,4 @@
-// Stands in for pybind11's wrappers of Python's own types and functions.
+// Replaces pybind11's wrappers of Python's own types and functions.
 #pragma once
 
 #include "opweld/light/module.h"
@@ -110,6 +110,16 @@ struct dict : object {
         }
     };
     Pairs begin() const { return {attr("items")().begin()}; }
+};
+
+// As a parameter, each collects the arguments that no other parameter takes.
+struct args : tuple {
+    using tuple::tuple;
+    static constexpr const char* kind = "*args";
+};
+struct kwargs : dict {
+    using dict::dict;
+    static constexpr const char* kind = "**kwargs";
 };
 
 #define OW_PROTOCOL(Name)                            \
