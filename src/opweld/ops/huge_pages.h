@@ -3,9 +3,9 @@
 
 #include <sys/mman.h>
 
-// Memory that is fresh from the system costs several times more to fault in page by page than to fill. This asks
-// for huge pages wherever they fit in it. A single thread also maps the rest in one go; several threads are
-// quicker to fault it in side by side. It is all advice, so a refusal does not matter.
+// Memory that is fresh from the system costs several times more to fault in page by page than to fill. This
+// asks for huge pages wherever they fit in it. A single thread also maps the rest in one go; several threads
+// are quicker to fault it in side by side. It is all advice, so a refusal does not matter.
 inline void prefer_huge_pages(void* memory, size_t bytes) {
 #ifdef MADV_HUGEPAGE
     constexpr size_t kPage = 4096, kHuge = size_t(2) << 20, kLeast = 64 * kPage;

@@ -44,7 +44,8 @@ struct Vectors {
     static OW_INLINE Vector larger(Vector a, Vector b) { return (a > b) | (a != a) ? a : b; }
     static OW_INLINE Vector larger_number(Vector a, Vector b) {
 #ifdef __AVX__
-        if constexpr (kIsFloat) return __builtin_ia32_maxps256(b, a);  // with a constant, g++ would not find it
+        if constexpr (kIsFloat)
+            return __builtin_ia32_maxps256(b, a);  // with a constant, g++ would not find it
 #endif
         return b > a ? b : a;
     }

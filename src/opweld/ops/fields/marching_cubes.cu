@@ -5,19 +5,15 @@
 // looks up vertex numbers in the index that `count` wrote, so nothing is sorted and no vertex is made twice.
 #include "../occupancy.h"
 #include "cubes.h"
+#include "tile.h"
 #include "warp.h"
 
 using namespace cubes;
 // Threads per multiprocessor. More would spill registers.
 constexpr int kResident = kMostThreads < 1280 ? kMostThreads : 1280;
 
-template <typename T>
-struct alignas(16) Four {
-    T at[4];
-};
-
-// A warp owns 1,024 points. Each lane loads 32 values in coalesced vectors, all in flight at once. The lanes
-// then exchange bits, so that each holds those of 32 consecutive points.
+// A warp owns a tile, and a lane compares 32 of its values. The lanes then exchange bits, so that each holds
+// those of 32 consecutive points.
 template <typename T, int Threads>
 __global__ void __launch_bounds__(Threads) classify(const T* values, T level, int64_t size, int64_t* memory) {
     const Index index({size, 2, 2, 2}, memory);  // the sides do not matter here
@@ -26,15 +22,8 @@ __global__ void __launch_bounds__(Threads) classify(const T* values, T level, in
     if (16 * warp >= index.grid.words) return;
     if (own_word() == 0) index.header[2] = 0;
 
-    const int64_t first = 1024 * warp + 4 * lane;
     Four<T> loaded[8];
-    if (1024 * warp + 1024 <= size) {
-        for (int i = 0; i < 8; ++i) loaded[i] = *reinterpret_cast<const Four<T>*>(values + first + 128 * i);
-    } else {
-#pragma unroll
-        for (int i = 0; i < 32; ++i)
-            loaded[i / 4].at[i % 4] = values[min(first + 128 * (i / 4) + i % 4, size - 1)];
-    }
+    load_tile(values, size, warp, loaded);
     unsigned inside = 0;
 #pragma unroll
     for (int i = 0; i < 32; ++i)

@@ -9,6 +9,7 @@
 // at each of these levels.
 #include "../occupancy.h"
 #include "cells.h"
+#include "tile.h"
 #include "warp.h"
 
 using namespace cells;
@@ -39,14 +40,11 @@ struct Scratch {
           of_group(of_chunk + chunks) {}
 };
 
-// A warp owns a tile. Each lane loads 32 values in coalesced vectors, all in flight at once. The lanes then
-// exchange bits, so that each holds one word.
+// A warp owns a tile, and a lane compares 32 of its values. The lanes then exchange bits, so that each holds
+// one word.
 template <typename T, int Threads>
 __global__ void __launch_bounds__(Threads)
     classify(const T* values, int64_t size, int width, T level, int64_t* memory) {
-    struct alignas(16) Four {
-        T at[4];
-    };
     const Scratch scratch(memory, size);
     const Field<T> field = {values, 0, width, level};
     const int64_t tile = own_word() >> 5;
@@ -55,16 +53,9 @@ __global__ void __launch_bounds__(Threads)
     if (own_word() == 0) *scratch.progress = 0;
     if (own_word() * 32 < scratch.chunks) scratch.of_group[own_word()] = 0;
 
-    const int64_t first = 1024 * tile + 4 * lane;
     const T beyond = values[min(1024 * tile + 1024, size - 1)];
-    Four loaded[8];
-    if (1024 * tile + 1024 <= size) {
-        for (int i = 0; i < 8; ++i) loaded[i] = *reinterpret_cast<const Four*>(values + first + 128 * i);
-    } else {
-#pragma unroll
-        for (int i = 0; i < 32; ++i)
-            loaded[i / 4].at[i % 4] = values[min(first + 128 * (i / 4) + i % 4, size - 1)];
-    }
+    Four<T> loaded[8];
+    load_tile(values, size, tile, loaded);
     Marks marks = {};  // four bits for each of the eight loads
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -159,8 +150,7 @@ __global__ void __launch_bounds__(Counters, (sizeof(T) == 4 ? kMostThreads : 102
     if (mailbox) *reinterpret_cast<volatile int64_t*>(mailbox) = stamp + progress % kBlock;
 }
 
-// `sides_for` as a table of `Side::bits`, the entry's then the exit's. Working them out takes a GPU longer
-// than writing the segment does.
+// `sides_for` as a table of `Side::bits`: those of the entry, then those of the exit.
 struct SideTable {
     uint8_t at[64];
 
@@ -177,10 +167,11 @@ struct SideTable {
 };
 __device__ const SideTable side_bits;
 
-// A block owns a few tiles of one chunk. Each thread lists the segments of its word, and then the block
-// writes them all in order, a thread for each. Any of the three results may be null.
+// A block owns a few tiles of one chunk, and a thread one word. The threads list their words' segments in
+// shared memory. Then they write the listed segments, one per thread at a time, so the stores are coalesced
+// however the segments are distributed. Any of the three results may be null.
 template <typename T, int Threads>
-__global__ void __launch_bounds__(Threads, RESIDENT * 128 / Threads)
+__global__ void __launch_bounds__(Threads)
     emit(const T* values, int64_t size, int height, int width, T level, int64_t* memory, int64_t room,
          float* segments, int64_t* ids, int64_t* offsets) {
     // An entry is twice its cell's place in the block, plus 1 for the cell's second segment.
@@ -222,27 +213,16 @@ __global__ void __launch_bounds__(Threads, RESIDENT * 128 / Threads)
     }
     const Cell start = field.cell(32 * first_word);
     const T* const above = values + start.number;
-#if PREFETCH && defined(__CUDA_ARCH__)
-    if (kept.x) {
-        asm volatile("prefetch.global.L2 [%0];" : : "l"(values + 32 * mine));
-        asm volatile("prefetch.global.L2 [%0];" : : "l"(values + 32 * mine + width));
-    }
-#endif
     __syncthreads();
     const int listed = max(min(int64_t(in_block), room - first), int64_t(0));
-    const auto corners_of = [&](unsigned entry) {
-#if NOLOAD
-        return Corners<T>{T(entry), -level - 1, T(entry), T(2)};
-#endif
-        return field.corners(above + entry / 2);
-    };
+    const auto corners_of = [&](unsigned entry) { return field.corners(above + entry / 2); };
     for (int n = threadIdx.x; ids && n < listed; n += Threads)
         ids[first + n] = id_of(start.number + list[n] / 2, field.sides(corners_of(list[n]), list[n] % 2));
     if (!segments) return;
 
-    constexpr int kInFlight = FLIGHT;
+    constexpr int kInFlight = 4;
     float4* const to = reinterpret_cast<float4*>(segments) + first;
-    const int lead = first % ALIGN;  // so that a warp's stores fill whole lines
+    const int lead = first % 32;  // so that a warp's stores fill whole lines
     for (int n = threadIdx.x - lead; listed && n < listed; n += Threads * kInFlight) {
         unsigned entries[kInFlight];
         Corners<T> corners[kInFlight];
@@ -256,15 +236,10 @@ __global__ void __launch_bounds__(Threads, RESIDENT * 128 / Threads)
             if (unsigned(n + Threads * i) >= unsigned(listed)) continue;
             const Corners<T> v = corners[i];
             const Cell cell = field.advance(start, entries[i] / 2);
-#if NOMATH
-            const Segment found = {{float(v.a), float(v.b)}, {float(v.c), float(v.d)}};
-#elif NOTABLE
-            const Segment found = field.segment(cell, v, field.sides(v, entries[i] % 2));
-#else
             const unsigned bits =
                 side_bits.at[SideTable::index(field.inside(v), entries[i] % 2, field.is_middle_inside(v))];
             const Segment found = field.segment(cell, v, Side::from_bits(bits), Side::from_bits(bits >> 3));
-#endif
+            // A streaming store, which does not push the field out of the cache.
             __stcs(to + n + Threads * i, make_float4(found.from.x, found.from.y, found.to.x, found.to.y));
         }
     }

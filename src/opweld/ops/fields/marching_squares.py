@@ -20,7 +20,7 @@ _SPAN = 256  # words of 64 cells that the CPU counts together
 _kernels = ow.Module(
     Path("marching_squares.cu"),
     cpu=Path("marching_squares.cpp"),
-    defines={"FLIGHT": 4, "ALIGN": 8, "RESIDENT": 8, "SPAN": _SPAN, "COUNT_BITS": mailbox.COUNT_BITS},
+    defines={"SPAN": _SPAN, "COUNT_BITS": mailbox.COUNT_BITS},
 )
 
 

@@ -136,7 +136,7 @@ def _plan(
     if (
         items << column_bits < rows * _LONGEST
     ):  # short rows balance well, and a larger tile spreads the cost of a search
-        most *= 4 if kind in (Kind.SUM, Kind.MAX) else 2
+        most *= 4 if kind in (Kind.SUM, Kind.MAX) else 2 if narrow else 1
     waves = -(-steps // (wave * (most >> column_bits)))
     if waves > 1 and kind in (Kind.SUM, Kind.MAX):
         waves = max(waves, 4)  # more blocks may fit than were asked for, which leaves a last wave part empty
