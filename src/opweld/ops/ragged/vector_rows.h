@@ -119,8 +119,8 @@ struct Rows {
         } else {
             const Vector a = reduce_each<2 * Step>(part, combine, first);
             const Vector b = reduce_each<2 * Step>(part, combine, first + Step);
-            constexpr auto kOfB = (simd::Lanes<A>::kIndex & Step) != 0;
-            return combine(kOfB ? b : a, S::template swapped<Step>(kOfB ? a : b));
+            const auto of_b = (simd::Lanes<A>::kIndex & Step) != 0;
+            return combine(of_b ? b : a, S::template swapped<Step>(of_b ? a : b));
         }
     }
 
