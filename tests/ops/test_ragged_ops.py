@@ -76,6 +76,12 @@ def test_wide_items(where, name, item):
     )
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("lengths", [[1, 3, 0, 2] * 500, [1, 30, 0, 20000] * 5])
+def test_a_wide_softmax_with_each_size_of_batch(lengths):
+    compare("softmax", ragged(lengths, (64,), device="cuda"))
+
+
 @pytest.mark.parametrize("name, dtype", [("sum", torch.float16), ("softmax", torch.bfloat16), ("max", torch.float64)])
 def test_other_dtypes(where, name, dtype):
     compare(name, ragged(MIXED, (), dtype, where), gradient=False)
@@ -337,7 +343,7 @@ def test_torch_compile(device):
 @pytest.mark.parametrize("arch, dtype, narrow", [("sm_80", torch.bfloat16, 0), ("sm_90", torch.float32, 1)])
 def test_builds_for_gpus(arch, dtype, narrow):
     for kind in list(rows.Kind)[narrow::2] + [rows.Kind.SUM] * narrow:
-        rows._kernels.compile("over_rows", dtype, kind, 1 if narrow else 4, narrow, 3, arch=arch)
+        rows._kernels.compile("over_rows", dtype, kind, 1 if narrow else 4, narrow, 0 if narrow else 4, 3, arch=arch)
     padding._pad.compile(arch, T=dtype)
     for name in ("unpad", "clear"):
         padding._kernels.compile(name, torch.int32 if narrow else torch.int16, not narrow, *padding.Fitted(), arch=arch)

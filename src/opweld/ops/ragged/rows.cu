@@ -102,12 +102,12 @@ __device__ __forceinline__ void cut_rows(const C& columns, const Path& path, int
     }
 }
 
-template <typename T, int K, int V, bool IsNarrow>
+template <typename T, int K, int V, bool IsNarrow, int InFlight>
 struct Layout {
-    using type = Strides<T, K, V>;
+    using type = Strides<T, K, V, InFlight>;
 };
-template <typename T, int K, int V>
-struct Layout<T, K, V, true> {
+template <typename T, int K, int V, int InFlight>
+struct Layout<T, K, V, true, InFlight> {
     using type = Runs<T, K, V>;
 };
 
@@ -116,14 +116,14 @@ struct Layout<T, K, V, true> {
 // The first `whole_tiles` tiles of the grid do whole rows, and the rest do `stage`. Pieces of cut rows take
 // less time, so they go last and fill the tail of the launch. `scratch` holds each slot's row, then each
 // slot's states.
-template <typename T, int K, int V, bool IsNarrow, int Resident>
+template <typename T, int K, int V, bool IsNarrow, int InFlight, int Resident>
 __global__ void __launch_bounds__(THREADS, Resident)
     over_rows(int stage, int64_t whole_tiles, const T* x, const T* y, const T* peaks, const T* given,
               typename ragged::Result<T, K>::type* out, const int64_t* offsets, int64_t* scratch, bool mean,
               int64_t rows, int64_t items, int width, int column_bits, unsigned chunks, int64_t tile,
               int64_t tiles, float rows_a_step) {
     using namespace ragged;
-    using C = typename Layout<T, K, V, IsNarrow>::type;
+    using C = typename Layout<T, K, V, IsNarrow, InFlight>::type;
     using Item = typename C::Item;
     if constexpr (IsNarrow) width = 1, column_bits = 0, chunks = 1;  // as compile-time constants
     const int64_t t = blockIdx.x / chunks;

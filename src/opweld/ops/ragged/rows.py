@@ -144,7 +144,10 @@ def _plan(
     tile += -tile % (_THREADS // 32)
     tiles = -(-steps // tile)
 
-    kernel = _kernels["over_rows", dtype, kind, pack, narrow, resident]
+    # Wide items that a lane loads at once. A softmax needs more of them to keep memory busy, if its rows are that long.
+    is_long_softmax = kind == Kind.SOFTMAX and dtype == torch.float32 and items >= 8 * rows
+    in_flight = 0 if narrow else 8 if pack == 1 or is_long_softmax else 4
+    kernel = _kernels["over_rows", dtype, kind, pack, narrow, in_flight, resident]
 
     def launch(stage: _Stage, whole_rows: bool = False) -> Callable[..., None]:
         blocks = tiles * chunks * (whole_rows + (stage != _Stage.UNCUT))

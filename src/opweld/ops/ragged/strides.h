@@ -8,8 +8,7 @@ namespace ragged {
 
 constexpr int kItemsPerLane = 24;  // a team grows if its lanes would each get more items of a typical row
 
-// A softmax spends so long on each batch that it needs a larger one to keep memory busy.
-template <typename T, int K, int V, int N = V == 1 || (K == kSoftmax && sizeof(T) == 4) ? 8 : 4>
+template <typename T, int K, int V, int N>
 struct Strides : Columns<T, K, V, N> {
     using Base = Columns<T, K, V, N>;
     using Item = typename Base::Item;
