@@ -121,10 +121,12 @@ def test_checked_mode_finds_nothing(route, dims):
     assert_same(run_by("checked", route, chamfer, *as_ragged(batch)), expected_both_ways(batch))
 
 
-def test_it_has_three_nns_bits_at_map_coordinates(device):
-    points, queries = (side[None].to(device).double() + 5e6 for side in cloud_and_queries("cube", 500, 30))
-    assert_same(knn(points, queries, 3), [result[0].cpu() for result in three_nn(points, queries)])
-    assert torch.equal(chamfer(queries, points)[0], three_nn(points, queries)[0][..., 0])
+@pytest.mark.parametrize("dims", [2, 3])
+def test_it_has_three_nns_bits_at_map_coordinates(device, dims):
+    points, queries = (side[None, :, :dims].to(device).double() + 5e6 for side in cloud_and_queries("cube", 500, 30))
+    expected = three_nn(*(torch.nn.functional.pad(side, (0, 3 - dims)) for side in (points, queries)))
+    assert_same(knn(points, queries, 3), [result[0].cpu() for result in expected])
+    assert torch.equal(chamfer(queries, points)[0], expected[0][..., 0])
 
 
 @pytest.mark.parametrize(("b", "n", "q", "k"), [(2, 0, 1, 2), (0, 5, 5, 2), (2, 5, 0, 2), (2, 5, 5, 0)])
@@ -196,6 +198,7 @@ CLOUD = torch.zeros(1, 4, 3)
         ((CLOUD[0], CLOUD[0], 2), (ValueError, RuntimeError), "points"),
         ((CLOUD[0, :, :2], CLOUD[0, :, :2], 2), ValueError, r"got shape \[4, 2\]"),
         ((CLOUD[..., :2], torch.zeros(2, 4, 2), 2), ValueError, r"got \[2, 4, 2\]"),
+        ((CLOUD[..., :0], CLOUD[..., :0], 2), ValueError, "D >= 1"),
         ((CLOUD, CLOUD.expand(2, 4, 3), 2), (ValueError, RuntimeError), "queries"),
     ],
 )

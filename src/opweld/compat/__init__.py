@@ -28,3 +28,7 @@ __all__ = [
     "roiaware_pool3d_cuda",
     "torch_cluster",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

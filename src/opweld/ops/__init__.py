@@ -46,3 +46,7 @@ __all__ = [
     "three_nn",
     "voxel_query",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

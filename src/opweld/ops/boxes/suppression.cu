@@ -5,12 +5,12 @@
 // gone or that a cheap bound rules out, and stops at the first kept one that overlaps it enough. If such a
 // rival is not decided yet, it waits. Blocks take their boxes in order, so whatever is waited for is running,
 // and boxes far from each other never wait for each other.
+#include "../warp.h"
 #include "areas.h"
 #include "grid.h"
 
 using namespace boxes;
 
-constexpr unsigned kAll = 0xffffffff;
 constexpr int kKept = 1, kGone = 2;  // a box's state, which is 0 while it is undecided
 constexpr int kResident = 768;  // threads on a multiprocessor; more would leave too few registers for an area
 
@@ -19,11 +19,6 @@ struct Tally {
     int kept;
     int last_ticket;  // once enough are kept, later tickets are not needed; 0 until then
 };
-
-__device__ __forceinline__ int warp_sum(int value) {
-    for (int step = 16; step; step /= 2) value += __shfl_xor_sync(kAll, value, step);
-    return value;
-}
 
 // How many of a cloud's scores come before this one: NaNs, higher ones, and equal ones of lower index.
 template <typename S>

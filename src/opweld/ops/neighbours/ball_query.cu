@@ -5,7 +5,7 @@
 // `Wide` points have more than three coordinates, and `scan_wide` is their brute force. Grids hold the first
 // three, whose distance is no more than the whole.
 #include "cells.h"
-#include "warp.h"
+#include "hit_row.h"
 
 using clouds::Point;
 using clouds::Span;
@@ -13,7 +13,7 @@ using clouds::Span;
 constexpr int kTile = 1024;  // points that a block takes between two barriers
 constexpr int kScanWarps = 8;
 
-__device__ __forceinline__ void finish(warp::Row row, int marks, bool repeats) {
+__device__ __forceinline__ void finish(HitRow row, int marks, bool repeats) {
     if (!repeats) row.first = -1;
     row.finish(marks);
 }
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(32 * kScanWarps)
     constexpr int kRows = 32 / kScanWarps;
     __shared__ float4 tile[kTile * 3 / 4];
     __shared__ unsigned words[32][33];
-    const int lane = warp::lane(), own_warp = threadIdx.x / 32;
+    const int lane = lane_id(), own_warp = threadIdx.x / 32;
     const int64_t block_end = min(queries, (blockIdx.x + int64_t(1)) * 32);
 
     // One turn for each cloud that the 32 centres belong to.
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(32 * kScanWarps)
                    own = clouds::span_of(centre_bounds, centre_size, cloud);
         const int active = int(max(query + 1, min(block_end, own.begin + own.length)) - query);
         const Point centre = clouds::load_point(centres, query + min(lane, active - 1));
-        warp::Row rows[kRows];
+        HitRow rows[kRows];
 #pragma unroll
         for (int r = 0; r < kRows; ++r) rows[r] = {idx + (query + own_warp + r * kScanWarps) * k, k};
 
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(32 * kScanWarps)
             int early = 0;
 #pragma unroll
             for (int word = 0; word < kScanWarps; ++word) early += __popc(words[lane][word]);
-            if (__all_sync(warp::kAll, early >= k)) used = kScanWarps;
+            if (__all_sync(kAll, early >= k)) used = kScanWarps;
             for (int word = own_warp + kScanWarps; word < used; word += kScanWarps) {
                 words[lane][word] = hits_among(tile + 24 * word, centre, limit);
             }
@@ -101,12 +101,12 @@ __global__ void __launch_bounds__(32 * kScanWarps)
                 const int member = own_warp + r * kScanWarps;
                 if (member >= active) continue;
                 const unsigned hits = lane < used ? words[member][lane] : 0;
-                const int ends = warp::inclusive_sum(__popc(hits)), total = __shfl_sync(warp::kAll, ends, 31);
+                const int ends = warp_scan(__popc(hits)), total = __shfl_sync(kAll, ends, 31);
                 for (int taken = 0; taken < total && !rows[r].full(); taken += 32) {
-                    const int item = taken + lane, word = warp::owner_of(item, ends);
-                    const int rank = item - __shfl_sync(warp::kAll, ends - __popc(hits), word);
+                    const int item = taken + lane, word = owner_of(item, ends);
+                    const int rank = item - __shfl_sync(kAll, ends - __popc(hits), word);
                     rows[r].append(item < total,
-                                   start + 32 * word + select_bit(__shfl_sync(warp::kAll, hits, word), rank));
+                                   start + 32 * word + select_bit(__shfl_sync(kAll, hits, word), rank));
                 }
                 done &= rows[r].full();
             }
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(32 * kScanWarps, 2)
     constexpr int kRowsATurn = 32 * kScanWarps / kAxes;
     // The points, then the centres. Rows of an odd length keep clear of each other's banks.
     __shared__ float4 tile[kPoints + 32][QUADS | 1];
-    const int lane = warp::lane(), own_warp = threadIdx.x / 32;
+    const int lane = lane_id(), own_warp = threadIdx.x / 32;
     const int64_t block_end = min(queries, (blockIdx.x + int64_t(1)) * 32);
 
     // The first two axes change places and zeros follow the last, after which a distance is one chain of
@@ -159,7 +159,7 @@ __global__ void __launch_bounds__(32 * kScanWarps, 2)
         const Span span = clouds::span_of(bounds, size, cloud),
                    own = clouds::span_of(centre_bounds, centre_size, cloud);
         const int active = int(max(query + 1, min(block_end, own.begin + own.length)) - query);
-        warp::Row rows[kRows];
+        HitRow rows[kRows];
 #pragma unroll
         for (int r = 0; r < kRows; ++r) rows[r] = {idx + (query + own_warp * kRows + r) * k, k};
 
@@ -200,7 +200,7 @@ __global__ void __launch_bounds__(32 * kScanWarps, 2)
                 unsigned hits = 0;
 #pragma unroll
                 for (int i = 0; i < kEach; ++i) hits |= unsigned(sums[r][i] < limit) << i;
-                if (__any_sync(warp::kAll, hits)) {
+                if (__any_sync(kAll, hits)) {
 #pragma unroll 1
                     for (int index = start + lane; index < start + kPoints && !rows[r].full();
                          index += 32, hits /= 2)
@@ -287,9 +287,8 @@ __global__ void __launch_bounds__(kTile)
     // Buckets may lie in any order, so each warp just claims room for its own.
     int mine = 0;
     for (int b = threadIdx.x; b < buckets; b += kTile) mine += counters[b];
-    const int ends = warp::inclusive_sum(mine);
-    int position =
-        __shfl_sync(warp::kAll, warp::lane() == 31 ? atomicAdd(&placed, ends) : 0, 31) + ends - mine;
+    const int ends = warp_scan(mine);
+    int position = __shfl_sync(kAll, lane_id() == 31 ? atomicAdd(&placed, ends) : 0, 31) + ends - mine;
     for (int b = threadIdx.x; b < buckets; b += kTile) {
         const int members = counters[b];
         ranges[first_bucket + b] = Bucket<Boxed>::of(position, members, Boxed ? counters[buckets + b] : 0);
@@ -314,14 +313,14 @@ struct Lowest {
     int wanted, best, bar;
 
     __device__ __forceinline__ void insert(bool hit, int index) {
-        unsigned hits = __ballot_sync(warp::kAll, hit && index < bar);
+        unsigned hits = __ballot_sync(kAll, hit && index < bar);
         if (!hits) return;
         for (; hits; hits &= hits - 1) {
-            const int value = __shfl_sync(warp::kAll, index, __ffs(hits) - 1);
-            const int below = __shfl_up_sync(warp::kAll, best, 1);
-            best = max(min(best, value), warp::lane() ? below : 0);
+            const int value = __shfl_sync(kAll, index, __ffs(hits) - 1);
+            const int below = __shfl_up_sync(kAll, best, 1);
+            best = max(min(best, value), lane_id() ? below : 0);
         }
-        bar = __shfl_sync(warp::kAll, best, wanted - 1);
+        bar = __shfl_sync(kAll, best, wanted - 1);
     }
 };
 
@@ -358,8 +357,8 @@ struct Candidates {
 
     __device__ __forceinline__ Candidates(const float4* sorted, int start, int length, int chunk_start)
         : sorted(sorted),
-          ends(warp::inclusive_sum(length)),
-          total(__shfl_sync(warp::kAll, ends, 31)),
+          ends(warp_scan(length)),
+          total(__shfl_sync(kAll, ends, 31)),
           offset(start - (ends - length)),
           chunk_start(chunk_start) {}
 
@@ -375,31 +374,31 @@ struct Candidates {
         float4 p[Count];
         bool hits[Count], any = false;
 #pragma unroll
-        for (int u = 0; u < Count; ++u) items[u] = min(cursor + 32 * u + warp::lane(), total - 1);
-        warp::find_owners(items, ends, owners);
+        for (int u = 0; u < Count; ++u) items[u] = min(cursor + 32 * u + lane_id(), total - 1);
+        find_owners(items, ends, owners);
 #pragma unroll
-        for (int u = 0; u < Count; ++u) items[u] += __shfl_sync(warp::kAll, offset, owners[u]);
+        for (int u = 0; u < Count; ++u) items[u] += __shfl_sync(kAll, offset, owners[u]);
 #pragma unroll
         for (int u = 0; u < Count; ++u) p[u] = sorted[items[u]];
 #pragma unroll
         for (int u = 0; u < Count; ++u, cursor += 32) {
             indices[u] = int(__float_as_uint(p[u].w) - uint32_t(ball.span.begin));
             hits[u] = ball.holds({p[u].x, p[u].y, p[u].z}, Wide ? row_of(p[u], ball.span) : 0) &
-                      (cursor + warp::lane() < total) & (indices[u] >= ball.next);
+                      (cursor + lane_id() < total) & (indices[u] >= ball.next);
             any |= hits[u];
         }
-        if (Count == 1 || __any_sync(warp::kAll, any)) {
+        if (Count == 1 || __any_sync(kAll, any)) {
 #pragma unroll
             for (int u = 0; u < Count; ++u) lowest.insert(hits[u], indices[u]);
         }
         if (cursor >= total || lowest.bar == ball.span.length) return;
 
         // If the last point's tile is past the bar, so is the rest of its bucket; likewise for its chunk.
-        const int owner = owners[Count - 1], bucket_end = __shfl_sync(warp::kAll, ends, owner);
-        const bool chunk_is_past = __shfl_sync(warp::kAll, chunk_start, owner) >= lowest.bar;
+        const int owner = owners[Count - 1], bucket_end = __shfl_sync(kAll, ends, owner);
+        const bool chunk_is_past = __shfl_sync(kAll, chunk_start, owner) >= lowest.bar;
         const bool tile_is_past =
             indices[Count - 1] - int(__float_as_uint(p[Count - 1].w) % kTile) >= lowest.bar;
-        cursor = __shfl_sync(warp::kAll, chunk_is_past ? total : tile_is_past ? bucket_end : cursor, 31);
+        cursor = __shfl_sync(kAll, chunk_is_past ? total : tile_is_past ? bucket_end : cursor, 31);
     }
 };
 
@@ -415,15 +414,15 @@ __global__ void __launch_bounds__(128, 8)
                  int chunk_bits, int bucket_bits, const float* scratch) {
     const float4* sorted = reinterpret_cast<const float4*>(scratch);
     const auto* ranges = reinterpret_cast<const Bucket<Boxed>*>(sorted + rows);
-    const int64_t query = warp::number();
+    const int64_t query = global_warp_id();
     if (query >= queries) return;
-    const int lane = warp::lane();
+    const int lane = lane_id();
     const Span span =
         clouds::span_of(bounds, size, clouds::cloud_of(centre_bounds, centre_size, count, query));
     if (!Wide) dims = 3;  // so that the compiler knows
     Ball<Wide> ball{
         clouds::load_point(centres + query * dims, 0), limit, span, 0, points, centres + query * dims, dims};
-    warp::Row row{idx + query * k, k};
+    HitRow row{idx + query * k, k};
 
     // Read the cloud itself for as long as hits come thick and fast.
     for (; ball.next < span.length && !row.full() && ball.next / 32 <= row.found; ball.next += 32) {

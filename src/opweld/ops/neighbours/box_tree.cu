@@ -4,8 +4,9 @@
 //
 // A launch may build the trees of two batches. Where blockIdx.y is 1 it reads `others`, and all that it
 // writes lies `second_at` floats further on.
+#include "../warp.h"
 #include "box_tree.h"
-#include "warp.h"
+#include "chunks.h"
 
 using namespace box_tree;
 using clouds::Span;
@@ -27,21 +28,13 @@ struct Place {
     Layout tree;
     int level, box;
 
-    // A level's boxes are numbered through the batch, a cloud's starting from its first row over their
-    // capacity plus its own number. That needs no sum over the clouds, and leaves at most one unused number
-    // to each.
+    // A level's boxes are numbered through the whole batch, as in chunks.h.
     template <typename Bound>
     __device__ __forceinline__ static Place numbered(int number, int level, const Bound* bounds, int size,
                                                      int count) {
-        const auto first_number = [&](int cloud) {
-            return int(clouds::span_of(bounds, size, cloud).begin >> capacity_bits(level)) + cloud;
-        };
-        int cloud = 0;
-        for (int step = 1 << (31 - __clz(count)); step > 0; step /= 2) {
-            if (cloud + step < count && first_number(cloud + step) <= number) cloud += step;
-        }
+        const int bits = capacity_bits(level), cloud = cloud_of_chunk(bounds, size, count, number, bits);
         const Span span = clouds::span_of(bounds, size, cloud);
-        return {span, Layout(span, cloud), level, number - first_number(cloud)};
+        return {span, Layout(span, cloud), level, number - first_chunk_of(bounds, size, cloud, bits)};
     }
 
     __device__ __forceinline__ bool exists() const { return box >= 0 && box < tree.boxes(level); }
@@ -80,10 +73,10 @@ __device__ __forceinline__ void merge_lanes(Box& box, int first, int end) {
         Box other;
 #pragma unroll
         for (int axis = 0; axis < 3; ++axis) {
-            other.low[axis] = __shfl_xor_sync(warp::kAll, box.low[axis], step);
-            other.high[axis] = __shfl_xor_sync(warp::kAll, box.high[axis], step);
+            other.low[axis] = __shfl_xor_sync(kAll, box.low[axis], step);
+            other.high[axis] = __shfl_xor_sync(kAll, box.high[axis], step);
         }
-        other.lowest_index = __shfl_xor_sync(warp::kAll, box.lowest_index, step);
+        other.lowest_index = __shfl_xor_sync(kAll, box.lowest_index, step);
         box.include(other);
     }
 }
@@ -106,8 +99,8 @@ struct Ruler {
         float widest = 0.0f;
 #pragma unroll
         for (int axis = 0; axis < 3; ++axis) {
-            const float low = fmaxf(box.low[axis], __shfl_xor_sync(warp::kAll, box.low[axis], 1));
-            const float width = fminf(box.high[axis], __shfl_xor_sync(warp::kAll, box.high[axis], 1)) - low;
+            const float low = fmaxf(box.low[axis], __shfl_xor_sync(kAll, box.low[axis], 1));
+            const float width = fminf(box.high[axis], __shfl_xor_sync(kAll, box.high[axis], 1)) - low;
             if (width > widest) {
                 widest = width;
                 ruler = {axis, low - 0.25f * width, 0.0f};
@@ -127,15 +120,14 @@ struct Ruler {
 
 // Where each of a thread's four bins starts among its warp's. `totals` gets each warp's count.
 __device__ __forceinline__ int4 starts_in_warp(int4 counts, int* totals) {
-    const int own = counts.x + counts.y + counts.z + counts.w, end = warp::inclusive_sum(own),
-              start = end - own;
-    if (warp::lane() == 31) totals[threadIdx.x / 32] = end;
+    const int own = counts.x + counts.y + counts.z + counts.w, end = warp_scan(own), start = end - own;
+    if (lane_id() == 31) totals[threadIdx.x / 32] = end;
     return make_int4(start, start + counts.x, start + counts.x + counts.y, end - counts.w);
 }
 
 // Lane w gets where warp w's bins start.
 __device__ __forceinline__ int start_of_warps(const int* totals) {
-    return warp::inclusive_sum(totals[warp::lane()]) - totals[warp::lane()];
+    return warp_scan(totals[lane_id()]) - totals[lane_id()];
 }
 
 // Stores a box, unless the tree stops short of it. The level's last box also empties the rest of its family.
@@ -206,7 +198,7 @@ __device__ __forceinline__ void sort_slice(const Members& members, int slice, fl
     __syncthreads();
     const int4 starts = starts_in_warp(count(begin, members.length), totals);
     __syncthreads();
-    const int base = __shfl_sync(warp::kAll, start_of_warps(totals), t / 32);
+    const int base = __shfl_sync(kAll, start_of_warps(totals), t / 32);
     counters[t] = make_int4(base + starts.x + earlier.x, base + starts.y + earlier.y,
                             base + starts.z + earlier.z, base + starts.w + earlier.w);
     __syncthreads();
@@ -317,7 +309,7 @@ __global__ void __launch_bounds__(kThreads)
         const int bases = start_of_warps(totals);
 #pragma unroll
         for (int j = 0; j < kItems; ++j) {
-            position[j] += bins[bin[j]] + __shfl_sync(warp::kAll, bases, bin[j] / (kBins / 32));
+            position[j] += bins[bin[j]] + __shfl_sync(kAll, bases, bin[j] / (kBins / 32));
         }
     }
 

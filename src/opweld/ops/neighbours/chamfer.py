@@ -6,7 +6,7 @@ from torch import Tensor
 
 import opweld as ow
 from opweld.ops._clouds import POINTS, Batch, Clouds, all_ragged
-from opweld.ops.neighbours.distances import comparable, distance_gradients
+from opweld.ops.neighbours.distances import distance_gradients, in_common_dtype
 from opweld.ops.neighbours.nearest import TUNED, Fitted, nearest_both_ways
 from opweld.ops.onnx import neighbours as onnx
 
@@ -18,7 +18,7 @@ def chamfer(a: Batch, b: Batch) -> tuple[Batch, Batch]:
     ``[B, M]``, and differentiable in both clouds. They are inf where ``knn`` would find no neighbour.
     """
     op = _ragged if all_ragged("chamfer", a=a, b=b) else _dense
-    dist2_a, _, dist2_b, _ = op(*comparable("chamfer", a=a, b=b))
+    dist2_a, _, dist2_b, _ = op(*in_common_dtype("chamfer", a=a, b=b))
     return dist2_a, dist2_b
 
 
@@ -34,6 +34,7 @@ def _backward(
     "opweld::chamfer(U[B, N, D] a, U[B, M, D] b)"
     " -> (float32[B, N] dist2_a, int32[B, N] idx_a, float32[B, M] dist2_b, int32[B, M] idx_b)",
     types=POINTS,
+    requires="D >= 1",
     backward=_backward,
     batch="B",
     onnx=onnx.chamfer,
@@ -50,6 +51,7 @@ def _dense(a: Tensor, b: Tensor, most_scanned_pairs: int, busy_threads: int) -> 
     "opweld::chamfer_ragged(U[B, *N, D] a, U[B, *M, D] b)"
     " -> (float32[B, *N] dist2_a, int32[B, *N] idx_a, float32[B, *M] dist2_b, int32[B, *M] idx_b)",
     types=POINTS,
+    requires="D >= 1",
     backward=_backward,
     onnx=onnx.chamfer_ragged,
     replay=True,

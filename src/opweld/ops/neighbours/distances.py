@@ -15,26 +15,11 @@ _kernels = ow.Module(Path("distances.cu"), cpu=Path("distances.cpp"))
 _BLOCK = 256
 
 
-def comparable(op: str, **batches: Batch) -> list[Batch]:
-    """Two batches in one dtype, float32 or float64, and in at least the three dimensions that the trees have."""
-    both = [floating_values(batch, op, name) for name, batch in batches.items()]
-    first, second = both
-    dtype = torch.float64 if torch.float64 in (first.dtype, second.dtype) else torch.float32
-    is_flat = first.dim() > 1 and first.shape[-1] < 3 and _match(*batches.values())
-    if first.dtype == second.dtype == dtype and not is_flat:
-        return list(batches.values())
-    both = [torch.nn.functional.pad(values, (0, 3 - values.shape[-1])) if is_flat else values for values in both]
-    return [
-        values.to(dtype) if isinstance(batch, Tensor) else batch.with_values(values.to(dtype))
-        for batch, values in zip(batches.values(), both, strict=True)
-    ]
-
-
-def _match(a: Batch, b: Batch) -> bool:
-    """Whether the shapes are right. Wrong ones are not padded, so that the op's error shows them as they were given."""
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
-        return a.dim() == b.dim() == 3 and a.shape[0] == b.shape[0] and a.shape[2] == b.shape[2]
-    return _values(a).dim() == 2 and _values(a).shape[1:] == _values(b).shape[1:]
+def in_common_dtype(op: str, **batches: Batch) -> list[Batch]:
+    """The named arguments of ``op`` in float64 if any is, and otherwise in float32. They keep their gradients."""
+    dtypes = [floating_values(batch, op, name).dtype for name, batch in batches.items()]
+    common = torch.float64 if torch.float64 in dtypes else torch.float32
+    return [batch if batch.dtype == common else batch.to(common) for batch in batches.values()]
 
 
 def distance_gradients(grad: Batch, points: Batch, queries: Batch, idx: Batch) -> tuple[Tensor, Tensor]:

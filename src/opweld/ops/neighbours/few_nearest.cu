@@ -1,7 +1,7 @@
 // Up to three nearest points to each query, in 3-D: by brute force for small clouds, else through
 // box_tree.h's tree. K is 1 or 3, and the first k are written.
+#include "../warp.h"
 #include "box_tree.h"
-#include "warp.h"
 
 using namespace box_tree;
 using clouds::Point;
@@ -37,10 +37,9 @@ struct Nearest {
         uint32_t a = keys[0].distance, b = keys[K / 2].distance, c = keys[K - 1].distance;
 #pragma unroll
         for (int step = 1; step < 4; step *= 2) {
-            c = min(c, __shfl_xor_sync(warp::kAll, c, step));
+            c = min(c, __shfl_xor_sync(kAll, c, step));
             if constexpr (K == 3) {
-                const uint32_t x = __shfl_xor_sync(warp::kAll, a, step),
-                               y = __shfl_xor_sync(warp::kAll, b, step);
+                const uint32_t x = __shfl_xor_sync(kAll, a, step), y = __shfl_xor_sync(kAll, b, step);
                 c = min(c, min(max(a, y), max(b, x)));
                 b = min(max(a, x), min(b, y));
                 a = min(a, x);
@@ -56,8 +55,7 @@ struct Nearest {
 #pragma unroll
         for (int j = 0; j < K; ++j) {
             uint64_t best = keys[0].bits();
-            for (int step = 1; step < team; step *= 2)
-                best = min(best, __shfl_xor_sync(warp::kAll, best, step));
+            for (int step = 1; step < team; step *= 2) best = min(best, __shfl_xor_sync(kAll, best, step));
             if (member == j) own = best;
             if (keys[0].bits() != best) continue;
 #pragma unroll
@@ -114,9 +112,9 @@ __device__ __forceinline__ Nearest<K> walk(Point q, Span span, int cloud, const 
         top = *stack;
     };
     int level = span.length && clouds::is_finite(q) ? tree.top + 1 : -1, box = 0;
-    while (__any_sync(warp::kAll, level >= 0)) {
+    while (__any_sync(kAll, level >= 0)) {
         // Those at a leaf wait for the rest, so that the costly step is taken with all lanes busy.
-        const bool descending = __any_sync(warp::kAll, level > 0);
+        const bool descending = __any_sync(kAll, level > 0);
         if (level > 0) {
             const Key child = boxes[tree.slot(level - 1, 4 * box + member)].key_from(q);
             if (child.distance <= bar && child < nearest.keys[K - 1]) {
@@ -136,8 +134,8 @@ __device__ __forceinline__ Nearest<K> walk(Point q, Span span, int cloud, const 
 
         const bool moving = !descending || level > 0;
         while (moving && (top << 4 >> 6 << 5) > bar) pop();
-        uint32_t next = min(top, __shfl_xor_sync(warp::kAll, top, 1));
-        next = min(next, __shfl_xor_sync(warp::kAll, next, 2));
+        uint32_t next = min(top, __shfl_xor_sync(kAll, top, 1));
+        next = min(next, __shfl_xor_sync(kAll, next, 2));
         if (!moving) continue;
         if (next == kNothing) {
             level = -1;

@@ -9,7 +9,7 @@ from torch import Tensor
 
 import opweld as ow
 from opweld.ops._clouds import POINTS, Batch, Clouds, all_ragged
-from opweld.ops.neighbours.distances import comparable, distance_gradients
+from opweld.ops.neighbours.distances import distance_gradients, in_common_dtype
 from opweld.ops.neighbours.nearest import TUNED, Fitted, nearest_into
 from opweld.ops.onnx import neighbours as onnx
 
@@ -31,7 +31,7 @@ def knn(points: Batch, queries: Batch, k: int) -> tuple[Batch, Batch]:
     if not 0 <= k <= _MOST_NEIGHBOURS:
         raise ValueError(f"knn: k must be between 0 and {_MOST_NEIGHBOURS}, got {k}")
     op = _ragged if all_ragged("knn", points=points, queries=queries) else _dense
-    return op(*comparable("knn", points=points, queries=queries), k)
+    return op(*in_common_dtype("knn", points=points, queries=queries), k)
 
 
 def _backward(grad_dist2: Batch, points: Batch, queries: Batch, idx: Batch) -> dict[str, Tensor]:
@@ -41,6 +41,7 @@ def _backward(grad_dist2: Batch, points: Batch, queries: Batch, idx: Batch) -> d
 @ow.op(
     "opweld::knn(U[B, N, D] points, U[B, Q, D] queries, int k) -> (float32[B, Q, k] dist2, int32[B, Q, k] idx)",
     types=POINTS,
+    requires="D >= 1",
     backward=_backward,
     batch="B",
     onnx=onnx.knn,
@@ -59,6 +60,7 @@ def _dense(
     "opweld::knn_ragged(U[B, *N, D] points, U[B, *Q, D] queries, int k)"
     " -> (float32[B, *Q, k] dist2, int32[B, *Q, k] idx)",
     types=POINTS,
+    requires="D >= 1",
     backward=_backward,
     onnx=onnx.knn_ragged,
     replay=True,

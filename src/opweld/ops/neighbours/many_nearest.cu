@@ -25,9 +25,9 @@ __device__ __forceinline__ Key key_of_node(const Box* boxes, const Layout& tree,
 
 // The lane whose node is nearest among those that could hold a better point, or -1. That lane's key is spent.
 __device__ __forceinline__ int take_nearest(Key& key, Key bar) {
-    const unsigned least = warp::least(key < bar ? key.distance >> 5 << 5 | warp::lane() : ~0u);
+    const unsigned least = warp_min(key < bar ? key.distance >> 5 << 5 | lane_id() : ~0u);
     const int lane = least == ~0u ? -1 : int(least % 32);
-    if (lane == warp::lane()) key = Key::none();
+    if (lane == lane_id()) key = Key::none();
     return lane;
 }
 
@@ -37,14 +37,14 @@ __global__ void __launch_bounds__(kBlock)
                     const int64_t* query_bounds, int query_size, int count, int k, float* dist2, int* idx,
                     int64_t total, const float* trees, int64_t nodes_at) {
     __shared__ Key waiting[kTiers - 1][kBlock];
-    if (warp::number() >= total) return;
-    const int cloud = clouds::cloud_of(query_bounds, query_size, count, warp::number());
+    if (global_warp_id() >= total) return;
+    const int cloud = clouds::cloud_of(query_bounds, query_size, count, global_warp_id());
     const clouds::Span span = clouds::span_of(bounds, size, cloud);
     const Layout tree(span, cloud);
     const bool on_itself = points == queries && bounds == query_bounds && size == query_size;
-    const Query query = Query::at(warp::number(), queries, on_itself ? trees : nullptr, span, cloud);
+    const Query query = Query::at(global_warp_id(), queries, on_itself ? trees : nullptr, span, cloud);
     const clouds::Point q = query.point;
-    const float4* sorted = reinterpret_cast<const float4*>(trees) + tree.first_point + warp::lane() % kLeaf;
+    const float4* sorted = reinterpret_cast<const float4*>(trees) + tree.first_point + lane_id() % kLeaf;
     const Box* boxes = reinterpret_cast<const Box*>(trees + nodes_at);
     const int top = (31 - __clz(max(tree.leaves - 1, 1))) / kTierBits;
 
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(kBlock)
     do {
         list.start(done, k);
         int tier = top, first = 0;  // the lanes hold the nodes from `first` on
-        Key key = key_of_node(boxes, tree, tier, warp::lane(), q);
+        Key key = key_of_node(boxes, tree, tier, lane_id(), q);
         if (!clouds::is_finite(q)) key = Key::none();
         while (true) {
             const int next = take_nearest(key, list.bar());
@@ -64,9 +64,9 @@ __global__ void __launch_bounds__(kBlock)
             } else if (tier > 0) {
                 waiting[--tier][threadIdx.x] = key;
                 first = (first + next) << kTierBits;
-                key = key_of_node(boxes, tree, tier, first + warp::lane(), q);
+                key = key_of_node(boxes, tree, tier, first + lane_id(), q);
             } else {
-                const int second = take_nearest(key, list.bar()), leaf = warp::lane() < kLeaf ? next : second;
+                const int second = take_nearest(key, list.bar()), leaf = lane_id() < kLeaf ? next : second;
                 Key found = Key::none();
                 if (leaf >= 0) found = key_of_point(sorted[(first + leaf) * kLeaf], q);
                 list.offer(found);

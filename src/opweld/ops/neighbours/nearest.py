@@ -12,7 +12,7 @@ import torch
 
 import opweld as ow
 from opweld.ops._clouds import Clouds
-from opweld.ops._origins import in_float32
+from opweld.ops._origins import in_float32, in_three_dimensions
 from opweld.ops._tuning import when_asked
 from opweld.ops.neighbours.arguments import check_batches
 from opweld.ops.neighbours.box_tree import build_box_trees
@@ -54,12 +54,13 @@ def nearest_into(
 ) -> None:
     """Writes ``k`` neighbours for each query. Stacked batches and the last two arguments are for three_nn alone."""
     check_batches(op, points, queries)
-    total, dims = queries.rows, points.dims
+    total = queries.rows
     if total == 0 or queries.clouds == 0 or k == 0:
         return
     if points.values.dtype == torch.float64 or queries.values.dtype == torch.float64:
         points, queries = in_float32(points, queries)
-    bound, kept = points.bounds_dtype, 1 if k == 1 else _FEW
+    points, queries = in_three_dimensions(points), in_three_dimensions(queries)
+    dims, bound, kept = points.dims, points.bounds_dtype, 1 if k == 1 else _FEW
     search = (*points[:3], *queries, k, dist2, idx)
     if not ow.uses_cuda_source(idx):
         kept = kept if k <= _FEW else -(-k // 4) * 4 if k <= _MOST_IN_ORDER else 0
@@ -90,7 +91,10 @@ def nearest_both_ways(op: str, a: Clouds, b: Clouds, fitted: Fitted) -> tuple[to
         [side.values.new_empty(side.values.shape[:-1], dtype=dtype) for dtype in (torch.float32, torch.int32)]
         for side in (a, b)
     )
-    together = a.dims == 3 and a.values.dtype == torch.float32 and a.rows and b.rows and a.clouds
+    # float64 clouds are searched one way at a time, since each way has its own origins.
+    together = a.dims <= 3 and a.values.dtype == torch.float32 and a.rows and b.rows and a.clouds
+    if together:
+        a, b = in_three_dimensions(a), in_three_dimensions(b)
     if together and not ow.uses_cuda_source(a.values):
         _few["search_both_ways_cpu"](*a[:3], *from_a, *b[:3], *from_b, a.clouds)
     elif together and _trees_pay(a, b, fitted) and _trees_pay(b, a, fitted):

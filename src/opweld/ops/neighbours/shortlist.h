@@ -1,8 +1,8 @@
 // The nearest points to one query so far, in order, across the lanes of a warp.
 #pragma once
 
+#include "../warp.h"
 #include "key.h"
-#include "warp.h"
 
 // The longest list. A larger k takes several passes, each of which starts where the last one ended.
 constexpr int kMostRows = 8;
@@ -30,7 +30,7 @@ class Shortlist {
         constexpr int kWorthSorting = Rows == 1 ? 11 : 9;
         bool enters = key < bar_;
         if constexpr (Rows == kMostRows) enters = enters && key.bits() >= floor_;
-        unsigned entering = __ballot_sync(warp::kAll, enters);
+        unsigned entering = __ballot_sync(kAll, enters);
         if (!entering) return;
         if (__popc(entering) >= kWorthSorting) {
             merge(enters ? key : Key::none());
@@ -52,7 +52,7 @@ class Shortlist {
     __device__ __forceinline__ void write(float* dist2, int* idx) const {
 #pragma unroll
         for (int row = 0; row < Rows; ++row) {
-            const int rank = 32 * row + warp::lane();
+            const int rank = 32 * row + lane_id();
             if (rank >= wanted_) return;
             dist2[rank] = __uint_as_float(keys_[row].distance);
             idx[rank] = keys_[row].exists() ? int(keys_[row].index) : -1;
@@ -61,15 +61,15 @@ class Shortlist {
 
   private:
     __device__ __forceinline__ static Key from_lane(Key key, int lane) {
-        return {__shfl_sync(warp::kAll, key.index, lane), __shfl_sync(warp::kAll, key.distance, lane)};
+        return {__shfl_sync(kAll, key.index, lane), __shfl_sync(kAll, key.distance, lane)};
     }
 
     // One step of a sorting network: of two lanes that differ by `partner`, the one with `bit` gets the
     // greater key.
     __device__ __forceinline__ static Key exchanged(Key key, int partner, int bit) {
-        const Key other = {__shfl_xor_sync(warp::kAll, key.index, partner),
-                           __shfl_xor_sync(warp::kAll, key.distance, partner)};
-        return (other < key) != bool(warp::lane() & bit) ? other : key;
+        const Key other = {__shfl_xor_sync(kAll, key.index, partner),
+                           __shfl_xor_sync(kAll, key.distance, partner)};
+        return (other < key) != bool(lane_id() & bit) ? other : key;
     }
 
     // Sorts each run of `width` lanes, whose keys rise and then fall.
@@ -83,9 +83,9 @@ class Shortlist {
         Key carried;  // the last key of the row above
 #pragma unroll
         for (int row = 0; row < Rows; ++row) {
-            const Key rotated = from_lane(keys_[row], (warp::lane() + 31) % 32);
-            const Key before = row == 0 || warp::lane() ? rotated : carried;
-            const bool shifts = (key < before) & (row > 0 || warp::lane());
+            const Key rotated = from_lane(keys_[row], (lane_id() + 31) % 32);
+            const Key before = row == 0 || lane_id() ? rotated : carried;
+            const bool shifts = (key < before) & (row > 0 || lane_id());
             if (key < keys_[row]) keys_[row] = shifts ? before : key;
             carried = rotated;
         }
@@ -95,14 +95,14 @@ class Shortlist {
     __device__ __forceinline__ void merge(Key key) {
 #pragma unroll
         for (int width = 1; width < 32; width *= 2) key = tidied(exchanged(key, 2 * width - 1, width), width);
-        if (!__any_sync(warp::kAll, keys_[0].exists())) {
+        if (!__any_sync(kAll, keys_[0].exists())) {
             keys_[0] = key;
             return;
         }
 #pragma unroll
         for (int row = 0; row < Rows; ++row) {
-            const Key reversed = from_lane(key, 31 - warp::lane()), own = keys_[row];
-            if (Rows > 1 && !__any_sync(warp::kAll, reversed < own)) continue;
+            const Key reversed = from_lane(key, 31 - lane_id()), own = keys_[row];
+            if (Rows > 1 && !__any_sync(kAll, reversed < own)) continue;
             keys_[row] = tidied(reversed < own ? reversed : own, 32);
             if (row + 1 < Rows) key = tidied(reversed < own ? own : reversed, 32);
         }

@@ -1,13 +1,13 @@
 // The nearest points in any dimension, by brute force. It is tiled like a matrix product: a block passes a
 // cloud through shared memory, a warp owns eight queries, and a lane measures four points against each. The
 // distances go from registers straight into the queries' shortlists, and are never stored.
-#include "../clouds.h"
+#include "chunks.h"
 #include "shortlist.h"
 
 using clouds::add_square;
 
 constexpr int kBlock = 256;
-constexpr int kOwnQueries = 8, kQueries = kBlock / 32 * kOwnQueries;
+constexpr int kQueryBits = 6, kQueries = 1 << kQueryBits, kOwnQueries = kQueries / (kBlock / 32);
 constexpr int kOwnPoints = 4, kPoints = 32 * kOwnPoints;
 constexpr int kAxes = 32;            // in shared memory at a time
 constexpr int kRow = kAxes / 4 + 1;  // an odd number of float4, against bank conflicts
@@ -60,8 +60,8 @@ __device__ __forceinline__ void offer_nearest_first(Shortlist<Rows>& list, const
     while (true) {
         const uint32_t least = min(min(left[0], left[1]), min(left[2], left[3]));
         const int nearest = left[0] == least ? 0 : left[1] == least ? 1 : left[2] == least ? 2 : 3;
-        const Key key = {uint32_t(first + 32 * nearest + warp::lane()), least};
-        if (!__any_sync(warp::kAll, key < list.bar())) return;
+        const Key key = {uint32_t(first + 32 * nearest + lane_id()), least};
+        if (!__any_sync(kAll, key < list.bar())) return;
         list.offer(key);
 #pragma unroll
         for (int i = 0; i < 4; ++i) left[i] = i == nearest ? kInfinityBits : left[i];
@@ -75,24 +75,20 @@ __global__ void __launch_bounds__(kBlock, Rows == 1 ? 3 : 2)
                const int64_t* query_bounds, int query_size, int count, int k, float* dist2, int* idx,
                int dims) {
     __shared__ float4 point_tile[kPoints][kRow], query_tile[kQueries][kRow];
-    // A ragged cloud's blocks are numbered from its first row over kQueries, plus its own number.
+    // A block owns kQueries queries of one cloud. A ragged batch's blocks are numbered as in chunks.h.
     const int each = (query_size + kQueries - 1) / kQueries;
-    const auto first_block = [&](int cloud) {
-        if (!query_bounds) return cloud * each;
-        return int(clouds::span_of(query_bounds, query_size, cloud).begin / kQueries) + cloud;
-    };
-    int cloud = query_bounds ? 0 : blockIdx.x / each;
-    for (int step = query_bounds ? 1 << (31 - __clz(count)) : 0; step > 0; step /= 2) {
-        if (cloud + step < count && first_block(cloud + step) <= int(blockIdx.x)) cloud += step;
-    }
+    const int cloud = query_bounds ? cloud_of_chunk(query_bounds, query_size, count, blockIdx.x, kQueryBits)
+                                   : blockIdx.x / each;
+    const int first_block =
+        query_bounds ? first_chunk_of(query_bounds, query_size, cloud, kQueryBits) : cloud * each;
     const clouds::Span span = clouds::span_of(bounds, size, cloud);
     const clouds::Span own = clouds::span_of(query_bounds, query_size, cloud);
-    const int64_t skipped = (int64_t(blockIdx.x) - first_block(cloud)) * kQueries;
+    const int64_t skipped = (int64_t(blockIdx.x) - first_block) * kQueries;
     if (skipped < 0 || skipped >= own.length) return;
     const int64_t first_query = own.begin + skipped;
     const int rows = min(int(own.length - skipped), kQueries), first_row = threadIdx.x / 32 * kOwnQueries;
     // The shuffle tells the compiler that the warp does not diverge.
-    const int mine = __shfl_sync(warp::kAll, min(rows - first_row, kOwnQueries), 0);
+    const int mine = __shfl_sync(kAll, min(rows - first_row, kOwnQueries), 0);
 
     Shortlist<Rows> lists[kOwnQueries];
     int done = 0;
@@ -114,7 +110,7 @@ __global__ void __launch_bounds__(kBlock, Rows == 1 ? 3 : 2)
                 for (int quad = 0; quad < (mine > 0 ? quads : 0); ++quad) {
                     float4 p[kOwnPoints];
 #pragma unroll
-                    for (int i = 0; i < kOwnPoints; ++i) p[i] = point_tile[32 * i + warp::lane()][quad];
+                    for (int i = 0; i < kOwnPoints; ++i) p[i] = point_tile[32 * i + lane_id()][quad];
 #pragma unroll
                     for (int j = 0; j < kOwnQueries; ++j) {
                         const float4 q = query_tile[first_row + j][quad];
@@ -152,16 +148,15 @@ __global__ void __launch_bounds__(kBlock, Rows == 1 ? 3 : 2)
 template <int Rows>
 __global__ void merge_parts(const float* part_dist2, const int* part_idx, int found, int k, float* dist2,
                             int* idx, int64_t total) {
-    const int64_t query = warp::number();
+    const int64_t query = global_warp_id();
     if (query >= total) return;
     Shortlist<Rows> list;
     int done = 0;
     do {
         list.start(done, k);
         for (int first = 0; first < found; first += 32) {
-            const int64_t slot = query * found + first + warp::lane();
-            list.offer(first + warp::lane() < found ? Key::of(part_dist2[slot], part_idx[slot])
-                                                    : Key::none());
+            const int64_t slot = query * found + first + lane_id();
+            list.offer(first + lane_id() < found ? Key::of(part_dist2[slot], part_idx[slot]) : Key::none());
         }
         list.write(dist2 + query * k + done, idx + query * k + done);
     } while (Rows == kMostRows && k - (done += list.kCapacity) > 0);

@@ -1,7 +1,7 @@
 // Voxel query. A warp owns a centre and walks its window 32 voxels a step, in the order of the result. Most
 // voxels are empty, so the time goes in waiting for them: several steps' loads are in flight at once.
 #include "../clouds.h"
-#include "warp.h"
+#include "hit_row.h"
 #include "window.h"
 
 template <typename U, typename V, int InFlight>
@@ -9,18 +9,18 @@ __global__ void search_voxels(const U* points, int64_t rows, const V* centres, c
                               int64_t queries, const int* point_indices, int batches, int depth, int height,
                               int width, int reach_z, int reach_y, int reach_x, float limit, int k, int marks,
                               int* idx) {
-    const int64_t query = warp::number();
+    const int64_t query = global_warp_id();
     if (query >= queries) return;
     const auto centre = clouds::load_point(centres, query);
     const int* voxel = centre_voxels + 4 * query;
     const bool batch_in_range = voxel[0] >= 0 && voxel[0] < batches;
     assert(batch_in_range && "voxel_query: a batch number in centre_voxels is out of range");
     const Window zs(voxel[1], reach_z, depth), ys(voxel[2], reach_y, height), xs(voxel[3], reach_x, width);
-    warp::Row row{idx + query * k, k};
+    HitRow row{idx + query * k, k};
 
     if (batch_in_range && zs.length && ys.length && xs.length) {
         // Each lane's place in the window, and 32 voxels, as digits: stepping then only adds and carries.
-        const unsigned lane = warp::lane(), columns = xs.length, lines = ys.length;
+        const unsigned lane = lane_id(), columns = xs.length, lines = ys.length;
         const unsigned step_x = 32 % columns, step_y = 32 / columns % lines, step_z = 32 / columns / lines;
         unsigned x = lane % columns, y = lane / columns % lines;
         const int64_t z = int64_t(voxel[0]) * depth + zs.first + lane / columns / lines;
@@ -42,7 +42,7 @@ __global__ void search_voxels(const U* points, int64_t rows, const V* centres, c
             }
 #pragma unroll
             for (int u = 0; u < InFlight; ++u) highest = max(highest, index[u]);
-            if (__all_sync(warp::kAll, highest < 0)) continue;
+            if (__all_sync(kAll, highest < 0)) continue;
             assert(highest < rows && "voxel_query: an entry of point_indices is out of range");
             bool hit[InFlight];
 #pragma unroll
