@@ -81,7 +81,7 @@ def test_checked_mode():
         (torch.ones(7), torch.ones(2, 7), ValueError, "'a'"),
         (torch.ones(2, 2, 7), torch.ones(3, 2, 7), ValueError, "'b'"),
         (torch.ones(2, 7), torch.ones(2, 7).int(), TypeError, "b must have a floating dtype"),
-        (ow.Ragged.from_list([torch.ones(2, 7)]), torch.ones(2, 7), TypeError, "must be tensors"),
+        (ow.Ragged.from_list([torch.ones(2, 7)]), torch.ones(2, 7), TypeError, "a must be a tensor, got Ragged"),
     ],
 )
 def test_bad_arguments(a, b, error, words):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import opweld as ow
 from opweld.compat import _onnx
-from opweld.compat._ahead import building_ahead
+from opweld.compat._prebuild import prebuilding
 from opweld.ops._clouds import POINTS, POINTS_AND_QUERIES, Clouds
 from opweld.ops.neighbours.ball_query import ball_query_into
 from opweld.ops.neighbours.three_nn import results_for, three_nn_into
@@ -16,7 +16,7 @@ from opweld.ops.sampling.sampling import OPENPCDET_BATCH, POINTNET2_OPS, Rules, 
 
 def _sample(xyz: Tensor, npoint: int, rules: Rules) -> Tensor:
     idx = xyz.new_empty(xyz.shape[0], npoint, dtype=torch.int32)
-    with building_ahead(xyz, with_temp=False):
+    with prebuilding(xyz, with_temp=False):
         sample_into(Clouds.of(xyz), idx, rules)
     return idx
 

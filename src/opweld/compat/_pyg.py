@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from opweld.compat._graphs import sampling, searches
-from opweld.compat._graphs.arguments import numbers, points
+from opweld.compat._graphs.arguments import as_indices, as_points, search_arguments
 
 _FLAGS_MODULE = "torch_geometric.typing"
 
@@ -24,7 +24,8 @@ _FLAGS_MODULE = "torch_geometric.typing"
 def _fps(src: Tensor, ptr: Tensor, ratio: float = 0.5, random_start: bool = True) -> Tensor:
     if not 0 < ratio <= 1:
         raise ValueError(f"fps: ratio must be above 0 and at most 1, got {ratio}")
-    return sampling.fps(points(src), numbers(ptr, src), True, None, ratio, None, False, random_start)
+    points, offsets = as_points(src, "fps", "src"), as_indices(ptr, src, "fps", "ptr")
+    return sampling.fps(points, offsets, True, None, ratio, None, False, random_start)
 
 
 def _knn(
@@ -36,7 +37,7 @@ def _knn(
     cosine: bool = False,
     num_workers: int = 1,
 ) -> Tensor:
-    return searches.knn(points(x), points(y), numbers(ptr_x, x), numbers(ptr_y, y), True, None, k, cosine, True, False)
+    return searches.knn(*search_arguments("knn", x, y, ptr_x, ptr_y, "ptr"), True, None, k, cosine, True, False)
 
 
 def _radius(
@@ -49,12 +50,12 @@ def _radius(
     num_workers: int = 1,
     ignore_same_index: bool = False,
 ) -> Tensor:
-    sides = (points(x), points(y), numbers(ptr_x, x), numbers(ptr_y, y))
-    return searches.radius(*sides, True, None, r, max_num_neighbors, not ignore_same_index, False)
+    given = search_arguments("radius", x, y, ptr_x, ptr_y, "ptr")
+    return searches.radius(*given, True, None, r, max_num_neighbors, not ignore_same_index, False)
 
 
 def _nearest(x: Tensor, y: Tensor, ptr_x: Tensor | None = None, ptr_y: Tensor | None = None) -> Tensor:
-    return searches.nearest(points(x), points(y), numbers(ptr_x, x), numbers(ptr_y, y), True)
+    return searches.nearest(*search_arguments("nearest", x, y, ptr_x, ptr_y, "ptr"), True)
 
 
 _SIDES = "Tensor x, Tensor y, Tensor? ptr_x=None, Tensor? ptr_y=None"

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from opweld.compat import _boxes
 from opweld.compat._calling import iou3d_function
+from opweld.ops._clouds import require_tensor
 from opweld.ops.boxes.arguments import AREA, IOU_BEV, MARGIN
 from opweld.ops.boxes.overlaps import overlaps_into, paired_overlaps_into
 from opweld.ops.onnx import boxes as onnx
@@ -74,8 +75,8 @@ def nms_normal_gpu(boxes: Tensor, keep: Tensor, thresh: float, /) -> int:
 
 
 def _suppress(name: str, boxes: Tensor, keep: Tensor, thresh: float, upright: bool) -> int:
-    if not isinstance(boxes, Tensor) or not isinstance(keep, Tensor):
-        raise TypeError(f"{name}: boxes and keep must be tensors, got {type(boxes).__name__} and {type(keep).__name__}")
+    require_tensor(boxes, name, "boxes")
+    require_tensor(keep, name, "keep")
     if keep.dtype not in (torch.int64, torch.int32):
         raise TypeError(f"{name}: keep must be int64 or int32, got {keep.dtype}")
     if keep.dim() != 1 or len(keep) < len(boxes):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from opweld.compat import _boxes
 from opweld.compat import iou3d_nms_cuda as iou3d_nms_cuda
-from opweld.ops._clouds import coordinates
+from opweld.ops._clouds import tensor_coordinates
 from opweld.ops.boxes.arguments import alike
 
 __all__ = [
@@ -61,7 +61,7 @@ def nms_gpu(
 
     As in the original, other keywords are ignored.
     """
-    boxes, scores = coordinates(boxes, "nms_gpu", "boxes"), coordinates(scores, "nms_gpu", "scores")
+    boxes, scores = tensor_coordinates(boxes, "nms_gpu", "boxes"), tensor_coordinates(scores, "nms_gpu", "scores")
     is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()  # and then there may be more boxes
     if pre_maxsize is None or (not is_traced and pre_maxsize >= len(boxes)):
         return _boxes.nms(boxes, scores, thresh, False), None
@@ -70,9 +70,12 @@ def nms_gpu(
 
 def nms_normal_gpu(boxes: Tensor, scores: Tensor, thresh: float, **kwargs: Any) -> tuple[Tensor, None]:
     """As ``nms_gpu``, with the headings ignored, and with no ``pre_maxsize``."""
-    boxes, scores = coordinates(boxes, "nms_normal_gpu", "boxes"), coordinates(scores, "nms_normal_gpu", "scores")
+    boxes, scores = (
+        tensor_coordinates(boxes, "nms_normal_gpu", "boxes"),
+        tensor_coordinates(scores, "nms_normal_gpu", "scores"),
+    )
     return _boxes.nms(boxes, scores, thresh, True), None
 
 
 def _checked(name: str, boxes_a: Tensor, boxes_b: Tensor) -> tuple[Tensor, Tensor]:
-    return alike(coordinates(boxes_a, name, "boxes_a"), coordinates(boxes_b, name, "boxes_b"))
+    return alike(tensor_coordinates(boxes_a, name, "boxes_a"), tensor_coordinates(boxes_b, name, "boxes_b"))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from torch import Tensor
 
 from opweld.compat import _onnx
-from opweld.compat._ahead import building_ahead
 from opweld.compat._calling import batch_function
+from opweld.compat._prebuild import prebuilding
 from opweld.ops._clouds import Clouds
 from opweld.ops.grouping import planes
 from opweld.ops.neighbours.ball_query import ball_query_into
@@ -34,7 +34,7 @@ __all__ = [
 )
 def farthest_point_sampling_wrapper(points: Tensor, temp: Tensor, idx: Tensor) -> None:
     """Samples each cloud, starting from the squared distances in ``temp``, and lowers them."""
-    with building_ahead(points, with_temp=True):
+    with prebuilding(points, with_temp=True):
         sample_into(Clouds.of(points), idx, OPENPCDET_BATCH, nearest=temp)
 
 

@@ -66,6 +66,12 @@ def as_ragged(batch: torch.Tensor) -> ow.Ragged:
     return ow.Ragged(batch.flatten(0, 1), offsets, check=False)
 
 
+def require_tensor(value: torch.Tensor, op: str, name: str) -> None:
+    """For argument ``name`` of ``op``, where it is used before a signature checks it. TorchScript can compile this."""
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"{op}: {name} must be a tensor, got {type(value).__name__}")
+
+
 def floating_values(batch: Batch, op: str, name: str) -> torch.Tensor:
     """The values of argument ``name`` of ``op``, which must be a batch of a floating dtype."""
     if isinstance(batch, torch.Tensor):
@@ -86,6 +92,14 @@ def coordinates(batch: Batch, op: str, name: str) -> Batch:
         return batch
     values = widened(values.detach())
     return values if isinstance(batch, torch.Tensor) else batch.with_values(values)
+
+
+def tensor_coordinates(tensor: torch.Tensor, op: str, name: str) -> torch.Tensor:
+    """As ``coordinates``, for an argument that cannot be ragged."""
+    if isinstance(tensor, torch.Tensor) and tensor.dtype == torch.float32 and not tensor.requires_grad:
+        return tensor
+    require_tensor(tensor, op, name)
+    return coordinates(tensor, op, name)
 
 
 def widened(batch: Batch) -> Batch:

@@ -1,13 +1,16 @@
-"""The originals' arguments, as the ops take them. TorchScript can compile these."""
+"""Converts the originals' arguments to what the ops take. TorchScript can compile these functions."""
 
 import torch
 from torch import Tensor
 
+from opweld.ops._clouds import require_tensor
 
-def points(x: Tensor) -> Tensor:
-    """``[N, D]`` in float32 or float64, with no gradient."""
+
+def as_points(x: Tensor, op: str, name: str) -> Tensor:
+    """Argument ``name`` of ``op`` as ``[N, D]`` in float32 or float64, with no gradient."""
+    require_tensor(x, op, name)
     if x.dim() == 0 or x.is_complex():
-        raise ValueError("points must be a real tensor of one dimension or more")
+        raise ValueError(f"{op}: {name} must be a real tensor of one dimension or more")
     x = x.detach()
     if x.dim() != 2:
         x = x.unsqueeze(1) if x.dim() == 1 else x.flatten(1)
@@ -16,13 +19,22 @@ def points(x: Tensor) -> Tensor:
     return x.float() if x.is_floating_point() else x.double()
 
 
-def numbers(given: Tensor | None, like: Tensor) -> Tensor | None:
-    """A batch vector or offsets, in int64 on the points' device."""
+def as_indices(given: Tensor | None, points: Tensor, op: str, name: str) -> Tensor | None:
+    """A batch vector or a ``ptr``, in int64 on the device of ``points``."""
     if given is None:
         return None
+    require_tensor(given, op, name)
     if given.is_floating_point() or given.is_complex():
-        raise TypeError("a batch vector or ptr must hold integers")
-    return given.to(like.device, torch.int64)
+        raise TypeError(f"{op}: {name} must hold integers")
+    return given.to(points.device, torch.int64)
+
+
+def search_arguments(
+    op: str, x: Tensor, y: Tensor, of_x: Tensor | None, of_y: Tensor | None, kind: str
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    """The first four arguments of a search. ``kind`` says whether the last two are a "batch" or a "ptr"."""
+    x, y = as_points(x, op, "x"), as_points(y, op, "y")
+    return x, y, as_indices(of_x, x, op, kind + "_x"), as_indices(of_y, y, op, kind + "_y")
 
 
 def sources_first(flow: str) -> bool:

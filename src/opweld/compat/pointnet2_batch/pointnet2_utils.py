@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from opweld.compat import _dense
 from opweld.compat._calling import function_class
-from opweld.ops._clouds import coordinates
+from opweld.ops._clouds import require_tensor, tensor_coordinates
 from opweld.ops.grouping import grouping, interpolation
 from opweld.ops.grouping.neighbourhoods import group_around
 
@@ -33,18 +33,20 @@ __all__ = [
 
 def farthest_point_sample(xyz: Tensor, npoint: int) -> Tensor:
     """int32 ``[B, npoint]``, starting at point 0."""
-    return _dense.sample_as_openpcdet(coordinates(xyz, "farthest_point_sample", "xyz"), npoint)
+    return _dense.sample_as_openpcdet(tensor_coordinates(xyz, "farthest_point_sample", "xyz"), npoint)
 
 
 def ball_query(radius: float, nsample: int, xyz: Tensor, new_xyz: Tensor) -> Tensor:
     """int32 ``[B, M, nsample]``: each centre's first points, padded with the very first. An empty ball is all 0."""
-    centres, points = coordinates(new_xyz, "ball_query", "new_xyz"), coordinates(xyz, "ball_query", "xyz")
+    centres, points = tensor_coordinates(new_xyz, "ball_query", "new_xyz"), tensor_coordinates(xyz, "ball_query", "xyz")
     return _dense.ball_query(centres, points, radius, nsample)
 
 
 def three_nn(unknown: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
     """The distances, not squared, and the indices of each unknown point's three nearest known ones."""
-    dist2, idx = _dense.three_nn(coordinates(unknown, "three_nn", "unknown"), coordinates(known, "three_nn", "known"))
+    dist2, idx = _dense.three_nn(
+        tensor_coordinates(unknown, "three_nn", "unknown"), tensor_coordinates(known, "three_nn", "known")
+    )
     return dist2.sqrt(), idx
 
 
@@ -60,6 +62,7 @@ def grouping_operation(features: Tensor, idx: Tensor) -> Tensor:
 
 def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     """``[B, C, Q]``, from ``[B, Q, 3]`` indices and weights. As in the original, the weights get no gradient."""
+    require_tensor(weight, "three_interpolate", "weight")
     return interpolation.three_interpolate(features, idx, weight.detach())
 
 
@@ -89,10 +92,12 @@ class GroupAll(nn.Module):
         self.use_xyz = use_xyz
 
     def forward(self, xyz: Tensor, new_xyz: Tensor | None, features: Tensor | None = None) -> Tensor:
-        places = xyz.transpose(1, 2)
+        require_tensor(xyz, "GroupAll", "xyz")
+        positions = xyz.transpose(1, 2)
         if features is None:
-            return places[:, :, None]
-        return (torch.cat([places, features], 1) if self.use_xyz else features)[:, :, None]
+            return positions[:, :, None]
+        require_tensor(features, "GroupAll", "features")
+        return (torch.cat([positions, features], 1) if self.use_xyz else features)[:, :, None]
 
 
 furthest_point_sample = farthest_point_sample

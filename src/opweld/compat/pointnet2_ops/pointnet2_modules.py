@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from opweld.compat.pointnet2_ops import pointnet2_utils
+from opweld.ops._clouds import require_tensor
 
 
 def build_shared_mlp(mlp_spec: list[int], bn: bool = True) -> nn.Sequential:
@@ -94,6 +95,9 @@ class PointnetFPModule(nn.Module):
         self, unknown: Tensor, known: Tensor | None, unknow_feats: Tensor | None, known_feats: Tensor
     ) -> Tensor:
         """With no ``known`` points, ``known_feats`` is ``[B, C, 1]`` and every unknown point gets it."""
+        require_tensor(known_feats, "PointnetFPModule", "known_feats")
+        if unknow_feats is not None:
+            require_tensor(unknow_feats, "PointnetFPModule", "unknow_feats")
         if known is None:
             spread = known_feats.expand(-1, -1, unknown.shape[1])
         else:

@@ -21,7 +21,7 @@ from opweld.compat.pointnet2_batch.pointnet2_utils import (
     three_nn,
 )
 from opweld.compat.pointnet2_ops import _ext
-from opweld.ops._clouds import coordinates
+from opweld.ops._clouds import tensor_coordinates
 
 __all__ = [
     "BallQuery",
@@ -44,7 +44,7 @@ __all__ = [
 
 def furthest_point_sample(xyz: Tensor, npoint: int) -> Tensor:
     """int32 ``[B, npoint]``, starting at point 0 and then passing over points with x² + y² + z² ≤ 0.001."""
-    return _dense.sample_as_pointnet2_ops(coordinates(xyz, "furthest_point_sample", "xyz"), npoint)
+    return _dense.sample_as_pointnet2_ops(tensor_coordinates(xyz, "furthest_point_sample", "xyz"), npoint)
 
 
 FurthestPointSampling = function_class("FurthestPointSampling", furthest_point_sample)

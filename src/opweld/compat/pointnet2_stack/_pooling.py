@@ -16,7 +16,7 @@ import opweld as ow
 from opweld.compat import pointnet2_stack_cuda
 from opweld.compat._stacked import stacked
 from opweld.compat.pointnet2_stack import _onnx_pooling
-from opweld.ops._clouds import POINTS_AND_QUERIES, coordinates
+from opweld.ops._clouds import POINTS_AND_QUERIES, require_tensor, tensor_coordinates
 from opweld.ops._origins import in_float32
 
 _BATCHES = "U[N, 3] points, int32[B] counts, V[M, 3] centres, int32[B] new_counts"
@@ -72,8 +72,9 @@ def three_nn_for_vector_pool_by_two_step(
     Returns ``[M, cells, 3]`` distances, not squared, and global indices; and the mean number of neighbours.
     """
     name = "three_nn_for_vector_pool_by_two_step"
-    points, centres = coordinates(support_xyz, name, "support_xyz"), coordinates(new_xyz, name, "new_xyz")
-    cells = coordinates(new_xyz_grid_centers, name, "new_xyz_grid_centers")
+    points, centres = tensor_coordinates(support_xyz, name, "support_xyz"), tensor_coordinates(new_xyz, name, "new_xyz")
+    cells = tensor_coordinates(new_xyz_grid_centers, name, "new_xyz_grid_centers")
+    require_tensor(xyz_batch_cnt, name, "xyz_batch_cnt")
     batches = (points, xyz_batch_cnt, centres, new_xyz_batch_cnt)
     region = (max_neighbour_distance * neighbor_distance_multiplier, nsample, neighbor_type)
     if _is_exporting():
@@ -195,13 +196,17 @@ class VectorPoolWithVoxelQuery(torch.autograd.Function):
         neighbor_type: int = 0,
         pooling_type: int = 0,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        require_tensor(support_xyz, "vector pooling", "support_xyz")
+        require_tensor(xyz_batch_cnt, "vector pooling", "xyz_batch_cnt")
+        require_tensor(support_features, "vector pooling", "support_features")
+        require_tensor(new_xyz, "vector pooling", "new_xyz")
         if num_c_out_each_grid < 1 or support_features.shape[-1] % num_c_out_each_grid:
             raise ValueError(
                 f"num_c_out_each_grid must divide the {support_features.shape[-1]} channels of support_features, "
                 f"got {num_c_out_each_grid}"
             )
         if _is_exporting() and pooling_type in (0, 1):
-            points, centres = (coordinates(xyz, "vector pooling", "xyz") for xyz in (support_xyz, new_xyz))
+            points, centres = (tensor_coordinates(xyz, "vector pooling", "xyz") for xyz in (support_xyz, new_xyz))
             shape = (num_grid_x, num_grid_y, num_grid_z, max_neighbour_distance, num_c_out_each_grid, bool(use_xyz))
             given = (points, xyz_batch_cnt, centres, new_xyz_batch_cnt, support_features)
             return _pool_op(*given, *shape, nsample, neighbor_type, pooling_type == 1)

@@ -22,7 +22,7 @@ from opweld.compat.pointnet2_stack._pooling import (
     three_nn_for_vector_pool_by_two_step,
     vector_pool_with_voxel_query_op,
 )
-from opweld.ops._clouds import POINTS, POINTS_AND_QUERIES, coordinates, widened
+from opweld.ops._clouds import POINTS, POINTS_AND_QUERIES, require_tensor, tensor_coordinates, widened
 from opweld.ops.grouping.grouping import group_rows
 from opweld.ops.grouping.interpolation import interpolate_rows, weights_for
 from opweld.ops.grouping.neighbourhoods import group_around_stacked
@@ -55,7 +55,8 @@ __all__ = [
 
 def stack_farthest_point_sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: int | Sequence[int] | Tensor) -> Tensor:
     """The clouds' samples end to end, by global index. ``npoint`` is one number, or one for each cloud."""
-    xyz = coordinates(xyz, "stack_farthest_point_sample", "xyz")
+    xyz = tensor_coordinates(xyz, "stack_farthest_point_sample", "xyz")
+    require_tensor(xyz_batch_cnt, "stack_farthest_point_sample", "xyz_batch_cnt")
     if isinstance(npoint, int) and npoint >= 0:  # nothing to copy to the device, or to wait for
         clouds = xyz_batch_cnt.shape[0]
         return _sample(xyz, xyz_batch_cnt, xyz.new_full((clouds,), npoint, dtype=torch.int32), npoint * clouds)
@@ -110,7 +111,7 @@ def _search_balls(
 
 
 def _balls(radius: float, nsample: int, xyz: Tensor, counts: Tensor, new_xyz: Tensor, new_counts: Tensor) -> Tensor:
-    points, centres = coordinates(xyz, "ball_query", "xyz"), coordinates(new_xyz, "ball_query", "new_xyz")
+    points, centres = tensor_coordinates(xyz, "ball_query", "xyz"), tensor_coordinates(new_xyz, "ball_query", "new_xyz")
     return _search_balls(radius, nsample, points, counts, centres, new_counts)
 
 
@@ -126,7 +127,7 @@ def three_nn(
     unknown: Tensor, unknown_batch_cnt: Tensor, known: Tensor, known_batch_cnt: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The distances, not squared, and the global indices of each unknown point's three nearest known ones."""
-    unknown, known = coordinates(unknown, "three_nn", "unknown"), coordinates(known, "three_nn", "known")
+    unknown, known = tensor_coordinates(unknown, "three_nn", "unknown"), tensor_coordinates(known, "three_nn", "known")
     dist2, idx = _nearest(unknown, unknown_batch_cnt, known, known_batch_cnt)
     return dist2.sqrt(), idx
 
@@ -153,6 +154,7 @@ def _nearest(
 
 def grouping_operation(features: Tensor, features_batch_cnt: Tensor, idx: Tensor, idx_batch_cnt: Tensor) -> Tensor:
     """``[M, C, nsample]``, from ``[M, nsample]`` local indices."""
+    require_tensor(features_batch_cnt, "grouping_operation", "features_batch_cnt")
     if features_batch_cnt.dtype != torch.int32:  # the op would take int64 for offsets
         raise TypeError(f"grouping_operation: features_batch_cnt must be int32, got {features_batch_cnt.dtype}")
     return group_rows(features, features_batch_cnt, idx, idx_batch_cnt)
@@ -160,6 +162,7 @@ def grouping_operation(features: Tensor, features_batch_cnt: Tensor, idx: Tensor
 
 def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     """``[Q, C]``, from ``[Q, 3]`` global indices and weights. As in the original, the weights get no gradient."""
+    require_tensor(weight, "three_interpolate", "weight")
     return interpolate_rows(features, idx, weights_for(features, weight.detach()))
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from opweld import ops
 from opweld.compat._calling import function_class
 from opweld.compat.pointnet2_stack.pointnet2_utils import grouping_operation
+from opweld.ops._clouds import require_tensor
 
 __all__ = ["VoxelQuery", "VoxelQueryAndGrouping", "voxel_query"]
 
@@ -51,6 +52,7 @@ class VoxelQueryAndGrouping(nn.Module):
         voxel2point_indices: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         idx = ops.voxel_query(xyz, new_xyz, new_coords, voxel2point_indices, self.max_range, self.radius, self.nsample)
+        require_tensor(xyz_batch_cnt, "VoxelQueryAndGrouping", "xyz_batch_cnt")
         starts = xyz_batch_cnt.cumsum(0, dtype=torch.int32) - xyz_batch_cnt
         local = torch.where(idx < 0, 0, idx - starts[new_coords[:, :1]])
         grouped_features = grouping_operation(features, xyz_batch_cnt, local, new_xyz_batch_cnt)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from opweld.compat._graphs.arguments import numbers, points
+from opweld.compat._graphs.arguments import as_indices, as_points
 
 
 def fps(
@@ -20,6 +20,7 @@ def fps(
     ``batch_size`` the number of clouds; the offsets ``ptr`` take the place of both. Without ``random_start``, a
     cloud starts at its first row.
     """
+    points = as_points(src, "fps", "src")
     share, shares = 0.5, torch.jit.annotate(Tensor | None, None)
     # Whether n times the ratio is a whole number can depend on the precision, so that is the original's.
     in_float64 = src.is_cuda and src.dtype == torch.float64
@@ -32,6 +33,7 @@ def fps(
         batch = ptr
     elif ptr is not None:
         batch = torch.tensor(ptr)
+    batch = as_indices(batch, src, "fps", "batch" if ptr is None else "ptr")
     return torch.ops.opweld_graphs.fps(
-        points(src), numbers(batch, src), ptr is not None, batch_size, share, shares, in_float64, random_start
+        points, batch, ptr is not None, batch_size, share, shares, in_float64, random_start
     )

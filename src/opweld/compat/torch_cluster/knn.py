@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from opweld.compat._graphs.arguments import numbers, points, sources_first
+from opweld.compat._graphs.arguments import as_indices, as_points, search_arguments, sources_first
 
 
 # PyTorch Geometric looks for the word batch_size in this docstring.
@@ -22,9 +22,8 @@ def knn(
     ``batch_x`` and ``batch_y`` are each row's cloud, sorted, and ``batch_size`` is the number of clouds. With
     ``cosine``, the nearest are those at the smallest angle. ``num_workers`` is ignored: torch's threads are used.
     """
-    return torch.ops.opweld_graphs.knn(
-        points(x), points(y), numbers(batch_x, x), numbers(batch_y, y), False, batch_size, k, cosine, True, False
-    )
+    given = search_arguments("knn", x, y, batch_x, batch_y, "batch")
+    return torch.ops.opweld_graphs.knn(*given, False, batch_size, k, cosine, True, False)
 
 
 def knn_graph(
@@ -38,5 +37,5 @@ def knn_graph(
     batch_size: int | None = None,
 ) -> Tensor:
     """``knn`` of ``x`` on itself. By default the neighbours are in row 0, and a point is not its own."""
-    x, batch = points(x), numbers(batch, x)
+    x, batch = as_points(x, "knn_graph", "x"), as_indices(batch, x, "knn_graph", "batch")
     return torch.ops.opweld_graphs.knn(x, x, batch, batch, False, batch_size, k, cosine, loop, sources_first(flow))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from opweld.compat._graphs.arguments import numbers, points, sources_first
+from opweld.compat._graphs.arguments import as_indices, as_points, search_arguments, sources_first
 
 
 def radius(
@@ -21,10 +21,8 @@ def radius(
 
     The batch arguments are those of ``knn``. With ``ignore_same_index``, no edge joins two rows of one number.
     """
-    of_x, of_y = numbers(batch_x, x), numbers(batch_y, y)
-    return torch.ops.opweld_graphs.radius(
-        points(x), points(y), of_x, of_y, False, batch_size, r, max_num_neighbors, not ignore_same_index, False
-    )
+    given = search_arguments("radius", x, y, batch_x, batch_y, "batch")
+    return torch.ops.opweld_graphs.radius(*given, False, batch_size, r, max_num_neighbors, not ignore_same_index, False)
 
 
 def radius_graph(
@@ -38,7 +36,7 @@ def radius_graph(
     batch_size: int | None = None,
 ) -> Tensor:
     """``radius`` of ``x`` on itself. By default the neighbours are in row 0, and a point is not its own."""
-    x, batch = points(x), numbers(batch, x)
+    x, batch = as_points(x, "radius_graph", "x"), as_indices(batch, x, "radius_graph", "batch")
     return torch.ops.opweld_graphs.radius(
         x, x, batch, batch, False, batch_size, r, max_num_neighbors, loop, sources_first(flow)
     )

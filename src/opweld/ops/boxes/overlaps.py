@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import coordinates
+from opweld.ops._clouds import tensor_coordinates
 from opweld.ops.boxes.arguments import EXACT, FLOATS, IOU_3D, IOU_BEV, alike, kernels_of
 from opweld.ops.onnx import boxes as onnx
 
@@ -30,9 +30,7 @@ def box_iou_3d(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _checked(op: str, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    if not isinstance(a, Tensor) or not isinstance(b, Tensor):
-        raise TypeError(f"{op}: a and b must be tensors, got {type(a).__name__} and {type(b).__name__}")
-    return alike(coordinates(a, op, "a"), coordinates(b, op, "b"))
+    return alike(tensor_coordinates(a, op, "a"), tensor_coordinates(b, op, "b"))
 
 
 def _matrix_op(name: str, measure: int) -> ow.Op:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import Batch, Clouds, all_ragged, as_ragged
+from opweld.ops._clouds import Batch, Clouds, all_ragged, as_ragged, require_tensor
 from opweld.ops.grouping import planes, rows
 from opweld.ops.grouping.any_layout import accumulator
 from opweld.ops.grouping.copies import narrowed
@@ -25,7 +25,8 @@ def gather_points(features: Batch, idx: Tensor | ow.Ragged) -> Batch:
     """
     if isinstance(features, Tensor) and isinstance(idx, Tensor):
         return _gather(features, idx)
-    if isinstance(features, ow.Ragged) and isinstance(idx, Tensor):
+    if isinstance(features, ow.Ragged) and not isinstance(idx, ow.Ragged):
+        require_tensor(idx, "gather_points", "idx")
         if idx.dim() != 2:
             raise ValueError(f"gather_points: idx must be ragged or [B, M], got {list(idx.shape)}")
         idx = as_ragged(idx)

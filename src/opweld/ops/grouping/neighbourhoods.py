@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import POINTS_AND_QUERIES, Batch, Clouds, all_ragged, widened
+from opweld.ops._clouds import POINTS_AND_QUERIES, Batch, Clouds, all_ragged, coordinates, widened
 from opweld.ops.grouping import planes, rows
 from opweld.ops.grouping.any_layout import accumulator, centre_into
 from opweld.ops.grouping.grouping import ungroup_planes, ungroup_rows
@@ -27,7 +27,9 @@ def query_and_group(points: Batch, centres: Batch, radius: float, k: int, featur
     """
     given = {} if features is None else {"features": features}
     all_ragged("query_and_group", points=points, centres=centres, **given)
-    idx = ball_query(points, centres, radius, k)
+    idx = ball_query(
+        coordinates(points, "query_and_group", "points"), coordinates(centres, "query_and_group", "centres"), radius, k
+    )
     if isinstance(points, Tensor):
         return group_around(points, centres, features, idx)
     if features is None:

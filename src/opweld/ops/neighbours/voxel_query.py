@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 import opweld as ow
-from opweld.ops._clouds import POINTS_AND_QUERIES, coordinates
+from opweld.ops._clouds import POINTS_AND_QUERIES, tensor_coordinates
 from opweld.ops._tuning import when_asked
 from opweld.ops.neighbours.arguments import squared_radius
 from opweld.ops.onnx import neighbours as onnx
@@ -45,10 +45,14 @@ def voxel_query(
     ascending order. The result is int32 ``[M, k]``, rows of ``points``. A row with fewer hits is padded with
     its first; with none it is all -1.
     """
+    reach = reach.tolist() if hasattr(reach, "tolist") else reach
     reaches = tuple(reach) if isinstance(reach, Sequence) else (reach,) * 3
     if len(reaches) != 3:
         raise ValueError(f"voxel_query: reach must be one number or three, (z, y, x); got {len(reaches)}")
-    points, centres = coordinates(points, "voxel_query", "points"), coordinates(centres, "voxel_query", "centres")
+    points, centres = (
+        tensor_coordinates(points, "voxel_query", "points"),
+        tensor_coordinates(centres, "voxel_query", "centres"),
+    )
     return _search(points, centres, _narrowed(centre_voxels), _narrowed(point_indices), *reaches, radius, k)
 
 

@@ -7,7 +7,6 @@ are likely to be missing too. They are only compiled into the cache: no other th
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,11 +22,11 @@ from opweld.ops.grouping import any_layout, planes
 from opweld.ops.neighbours import ball_query, box_tree, nearest
 from opweld.ops.sampling import plan, sampling
 
-_SLOW = 0.05  # seconds; a kernel from the cache takes less
-_seen: set[tuple[int, int]] = set()
+_COLD_AFTER = 0.05  # seconds; a kernel from the cache takes less
+_started: set[tuple[int, int]] = set()
 
 
-def usual_kernels(with_temp: bool) -> list[tuple[ow.Module, tuple[Any, ...]]]:
+def pointrcnn_kernels(with_temp: bool) -> list[tuple[ow.Module, tuple[Any, ...]]]:
     """Those of PointRCNN's inference, in the order of their first use."""
 
     def gather(*template: int) -> tuple[ow.Module, tuple[Any, ...]]:
@@ -57,14 +56,14 @@ def usual_kernels(with_temp: bool) -> list[tuple[ow.Module, tuple[Any, ...]]]:
 
 
 @contextlib.contextmanager
-def building_ahead(points: torch.Tensor, *, with_temp: bool) -> Iterator[None]:
+def prebuilding(points: torch.Tensor, *, with_temp: bool) -> Iterator[None]:
     """Around a launch that samples ``points``."""
     capability = ow.device_info(points).capability if points.is_cuda else (0, 0)
-    if capability == (0, 0) or capability in _seen:
+    if capability == (0, 0) or capability in _started:
         yield
         return
-    _seen.add(capability)
-    timer = threading.Timer(_SLOW, _build, ("sm_{}{}".format(*capability), with_temp))
+    _started.add(capability)
+    timer = threading.Timer(_COLD_AFTER, _build, ("sm_{}{}".format(*capability), with_temp))
     timer.start()
     try:
         yield
@@ -74,9 +73,9 @@ def building_ahead(points: torch.Tensor, *, with_temp: bool) -> Iterator[None]:
 
 def _build(arch: str, with_temp: bool) -> None:
     """A build that fails is left for the call that needs it to report. None starts once Python is exiting."""
-    given = os.environ.get("MAX_JOBS", "")
-    spare = (int(given) if given.isdigit() and int(given) else len(os.sched_getaffinity(0))) - 1
-    if spare:
+    from opweld.toolchain.process import jobs  # which a warm start does without
+
+    if spare := jobs() - 1:
         with contextlib.suppress(RuntimeError), ThreadPoolExecutor(spare, "opweld-build") as pool:
-            for module, instance in reversed(usual_kernels(with_temp)):  # the model builds from the front
+            for module, instance in reversed(pointrcnn_kernels(with_temp)):  # the model builds from the front
                 pool.submit(module.compile, *instance, arch=arch)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import opweld as ow
-from opweld.compat import _ahead, _boxes
+from opweld.compat import _boxes, _prebuild
 from opweld.compat.pointnet2_batch import pointnet2_utils
 from opweld.pytorch.devices import DeviceInfo
 from opweld.pytorch.module import Entry
@@ -41,7 +41,7 @@ def test_the_list_is_what_pointrcnn_launches_after_its_first_kernel(monkeypatch)
     with ow.emulate(arch="sm_90"):  # whose records no other test shares
         pointrcnn(1)
         pointrcnn(2)
-    listed = {(id(module), module[instance]._instance) for module, instance in _ahead.usual_kernels(False)}
+    listed = {(id(module), module[instance]._instance) for module, instance in _prebuild.pointrcnn_kernels(False)}
     assert listed == set(launched) - {launched[0]}
 
 
@@ -54,9 +54,9 @@ def test_only_a_slow_first_sampling_starts_builds(monkeypatch, is_slow, jobs, co
         raise ow.CompileError("which must not reach the caller")
 
     module = SimpleNamespace(compile=compile)
-    monkeypatch.setattr(_ahead, "usual_kernels", lambda _: [(module, ("a",)), (module, ("b",))])
-    monkeypatch.setattr(_ahead, "_seen", set())
-    monkeypatch.setattr(_ahead, "_SLOW", 0 if is_slow else 60)
+    monkeypatch.setattr(_prebuild, "pointrcnn_kernels", lambda _: [(module, ("a",)), (module, ("b",))])
+    monkeypatch.setattr(_prebuild, "_started", set())
+    monkeypatch.setattr(_prebuild, "_COLD_AFTER", 0 if is_slow else 60)
     monkeypatch.setattr(ow, "device_info", lambda _: H100)
     monkeypatch.setenv("MAX_JOBS", jobs)
     before = set(threading.enumerate())
@@ -67,7 +67,7 @@ def test_only_a_slow_first_sampling_starts_builds(monkeypatch, is_slow, jobs, co
                 thread.join()
 
     for _ in range(2):
-        with _ahead.building_ahead(SimpleNamespace(is_cuda=True), with_temp=False):
+        with _prebuild.prebuilding(SimpleNamespace(is_cuda=True), with_temp=False):
             if is_slow:
                 join()
     join()
