@@ -153,7 +153,7 @@ def test_graphs(device, loop, flow):
 
 
 def test_a_table_grows_only_as_far_as_the_fullest_ball(device, monkeypatch):
-    monkeypatch.setattr(searches, "_ROOMY_TABLE", 0)
+    monkeypatch.setattr(searches, "_MOST_INITIAL_ENTRIES", 0)
     x, batch = points_of(900, 1), batch_of([900])
     edges = cluster.radius(x.to(device), x[:9].to(device), 0.05, max_num_neighbors=2**40)
     assert pairs(edges) == expected_edges(x, x[:9], batch, batch, within(0.05, 900)) and edges.shape[1] > 9 * 65
@@ -164,7 +164,7 @@ def test_a_table_grows_only_as_far_as_the_fullest_ball(device, monkeypatch):
 )
 def test_the_short_way_to_read_a_batch_vector(device):
     def offsets(batch, batch_size=None):
-        found = batches.Division._of_usual_batch(torch.tensor(batch, dtype=torch.int64, device=device), batch_size)
+        found = batches.Partition._in_one_launch(torch.tensor(batch, dtype=torch.int64, device=device), batch_size)
         return None if found is None else found.offsets_on(device).tolist()
 
     assert offsets([1, 1, 4]) == [0, 0, 2, 2, 2, 3] and offsets([0], 3) == [0, 1, 1, 1] and offsets([]) == [0]
@@ -325,7 +325,7 @@ import torch
 library = torch.library.Library("pyg", "DEF")
 library.define("index_sort(Tensor x) -> Tensor")
 library.impl("index_sort", lambda x: x.sort().values, "CPU")
-library.define("nearest({_pyg._SIDES}) -> Tensor")
+library.define("nearest({_pyg._INPUTS}) -> Tensor")
 library.impl("nearest", lambda x, y: x * 0, "CPU")
 """)
     script = """

@@ -1,6 +1,6 @@
 """Stand-ins for the extensions of OpenPCDet, pointnet2_ops and PyTorch Geometric, with their names and results.
 
-Importing it defines all their ops, so that a saved program finds those that it holds.
+Importing it defines all their ops, so that a saved program that uses them can be loaded.
 """
 
 from opweld.compat import (

@@ -46,7 +46,8 @@ def _iou3d_nms(name: str, python_layer: bool) -> str | None:
     return _extension(name, "iou3d_nms_cuda")
 
 
-# For each drop-in: from an imported name and `python_layer` to the module of this package that stands in.
+# For each drop-in, a function of an imported name and `python_layer` that gives the module of this package to import in
+# its place, or None.
 _DROP_INS: dict[str, Callable[[str, bool], str | None]] = {
     "pointnet2": _pointnet2,
     "iou3d_nms": _iou3d_nms,
@@ -84,7 +85,7 @@ def install(*names: str, python_layer: bool = True) -> None:
 
 
 def stand_in(name: str, *, python_layer: bool) -> str | None:
-    """The module of opweld that can take the place of the whole of OpenPCDet's or pointnet2_ops' `name`."""
+    """The module of opweld that fully replaces the module `name` of OpenPCDet or pointnet2_ops, if there is one."""
     return _stand_in(name, dict.fromkeys(("pointnet2", "iou3d_nms"), python_layer))
 
 
@@ -119,7 +120,7 @@ class _Alias(Loader):
     def exec_module(self, module: ModuleType) -> None:
         # An import returns whatever is in sys.modules afterwards, so both names share one module.
         sys.modules[module.__name__] = importlib.import_module(self._ours)
-        # A package's submodules too: importing one later would put it in the place of a function of its name.
+        # Alias a package's submodules now. Importing `torch_cluster.knn` later would replace the function `knn`.
         for name, submodule in list(sys.modules.items()):
             if name.startswith(self._ours + "."):
                 sys.modules[module.__name__ + name.removeprefix(self._ours)] = submodule

@@ -52,7 +52,7 @@ def _padded(boxes: Tensor, scores: Tensor | None, thresh: float, upright: bool, 
 
 
 def nms_padded(boxes: Tensor, scores: Tensor | None, thresh: float, upright: bool) -> tuple[Tensor, Tensor]:
-    """The kept indices, padded with -1, and their count. With no scores the boxes are in order already."""
+    """The kept indices, padded with -1, and their count. With no scores the boxes are already sorted by score."""
     if thresh < 0:  # every IoU exceeds it, so only the first box is kept
         return _padded(boxes, scores, 0.0, upright, min(len(boxes), 1))
     return _padded(boxes, scores, thresh, upright, len(boxes))

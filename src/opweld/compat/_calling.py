@@ -1,4 +1,4 @@
-"""The originals' ways of being called."""
+"""Gives the stand-ins the calling conventions of the original extensions."""
 
 from __future__ import annotations
 
@@ -17,10 +17,12 @@ def _extension_function(
     requires: str | None = None,
     onnx: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Makes a host side a function of an extension: it writes into its arguments, unseen by autograd.
+    """A decorator that turns a host side into an extension's function, which writes into its arguments without
+    autograd.
 
-    ``signature`` lists the arguments, and so checks them. ``returns`` is the original's constant result, or
-    declares a 32-bit count that the host side returns on the device and the function waits for.
+    ``signature`` declares the arguments, which are checked against it. ``returns`` is either the constant that the
+    original returns, or the declaration of a 32-bit count that the host side computes on the device. The function then
+    waits for that count and returns it.
     """
 
     def decorate(host_side: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,7 +46,10 @@ def _extension_function(
 
 
 def _positional(op: ow.Op, returns: int | str | None) -> Callable[..., Any]:
-    """It is generated, and calls a bound method, because Python is quickest at such calls with a fixed count."""
+    """A wrapper with positional-only parameters.
+
+    It is generated, because a fixed argument list is the fastest to call.
+    """
     run = op.__call__
     names = ", ".join(inspect.signature(run).parameters)
     body = f"return int(_run({names})) % 2**32" if isinstance(returns, str) else f"_run({names}); return {returns}"

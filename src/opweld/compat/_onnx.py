@@ -1,6 +1,6 @@
-"""The originals' searches and in-place functions in torch's own ops, for ``onnx=``.
+"""The ``onnx=`` functions of the stand-ins, written in torch's own ops.
 
-Those that stand for an extension's function return the new values of the tensors that it writes.
+For an extension's function that writes in place, they return the new values of the written tensors.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ def voxels(
 
 
 def _marked(found: Tensor, idx: Tensor) -> Tensor:
-    """Of an empty row, only the first slot is written."""
+    """An empty row gets -1 in its first slot, and keeps the rest of ``idx``."""
     return torch.where((found < 0) & (count_to(idx.shape[1], idx) > 0), idx, found)
 
 

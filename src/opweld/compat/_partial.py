@@ -32,7 +32,7 @@ class PartialLoader(Loader):
         try:
             original = importlib.util.module_from_spec(self._spec)
             self._spec.loader.exec_module(original)
-            loaded = sys.modules.get(self._imported_as, self._module)  # a loader may put another module there
+            loaded = sys.modules.get(self._imported_as, self._module)  # a loader may replace the module
             return original if loaded is self._module else loaded
         finally:
             sys.modules[self._imported_as] = self._module

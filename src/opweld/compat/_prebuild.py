@@ -1,7 +1,7 @@
-"""On a cold cache, builds a PointNet++ detector's kernels side by side, and not each as its layer is reached.
+"""On a cold cache, builds a PointNet++ detector's kernels in parallel, instead of one by one as its layers run.
 
-Such a model begins by sampling. If its first sampling on a GPU is slow, its kernel is being built, so the others
-are likely to be missing too. They are only compiled into the cache: no other thread touches the GPU.
+Such a model begins by sampling. If the first sampling on a GPU is slow, its kernel is being compiled, so the other
+kernels are probably missing from the cache too. Background threads then compile them. They never touch the GPU.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _started: set[tuple[int, int]] = set()
 
 
 def pointrcnn_kernels(with_temp: bool) -> list[tuple[ow.Module, tuple[Any, ...]]]:
-    """Those of PointRCNN's inference, in the order of their first use."""
+    """The kernels that PointRCNN's inference launches, in the order of their first use. A test keeps this exact."""
 
     def gather(*template: int) -> tuple[ow.Module, tuple[Any, ...]]:
         return planes._kernels, ("gather_planes", float32, int32, *template)
@@ -57,7 +57,7 @@ def pointrcnn_kernels(with_temp: bool) -> list[tuple[ow.Module, tuple[Any, ...]]
 
 @contextlib.contextmanager
 def prebuilding(points: torch.Tensor, *, with_temp: bool) -> Iterator[None]:
-    """Around a launch that samples ``points``."""
+    """Wraps a sampling launch. Starts the background builds if it is the first on this kind of GPU, and is slow."""
     capability = ow.device_info(points).capability if points.is_cuda else (0, 0)
     if capability == (0, 0) or capability in _started:
         yield
@@ -72,10 +72,10 @@ def prebuilding(points: torch.Tensor, *, with_temp: bool) -> Iterator[None]:
 
 
 def _build(arch: str, with_temp: bool) -> None:
-    """A build that fails is left for the call that needs it to report. None starts once Python is exiting."""
-    from opweld.toolchain.process import jobs  # which a warm start does without
+    """Errors are ignored: the call that needs the kernel reports them. No build starts once Python is exiting."""
+    from opweld.toolchain.process import jobs  # imported late, since a warm start does not need it
 
     if spare := jobs() - 1:
         with contextlib.suppress(RuntimeError), ThreadPoolExecutor(spare, "opweld-build") as pool:
-            for module, instance in reversed(pointrcnn_kernels(with_temp)):  # the model builds from the front
+            for module, instance in reversed(pointrcnn_kernels(with_temp)):  # the main thread builds from the front
                 pool.submit(module.compile, *instance, arch=arch)

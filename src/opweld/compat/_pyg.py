@@ -58,15 +58,15 @@ def _nearest(x: Tensor, y: Tensor, ptr_x: Tensor | None = None, ptr_y: Tensor | 
     return searches.nearest(*search_arguments("nearest", x, y, ptr_x, ptr_y, "ptr"), True)
 
 
-_SIDES = "Tensor x, Tensor y, Tensor? ptr_x=None, Tensor? ptr_y=None"
+_INPUTS = "Tensor x, Tensor y, Tensor? ptr_x=None, Tensor? ptr_y=None"
 _OPERATORS = {
     "fps": (_fps, "Tensor src, Tensor ptr, float ratio=0.5, bool random_start=True"),
-    "knn": (_knn, f"{_SIDES}, int k=1, bool cosine=False, int num_workers=1"),
+    "knn": (_knn, f"{_INPUTS}, int k=1, bool cosine=False, int num_workers=1"),
     "radius": (
         _radius,
-        f"{_SIDES}, float r=1.0, int max_num_neighbors=32, int num_workers=1, bool ignore_same_index=False",
+        f"{_INPUTS}, float r=1.0, int max_num_neighbors=32, int num_workers=1, bool ignore_same_index=False",
     ),
-    "nearest": (_nearest, _SIDES),
+    "nearest": (_nearest, _INPUTS),
 }
 
 
@@ -74,12 +74,12 @@ def install() -> None:
     """Registers the operators, and tells PyTorch Geometric of them now or when it is imported."""
     _register()
     if _FLAGS_MODULE in sys.modules:
-        _raise_flags(sys.modules[_FLAGS_MODULE])
+        _set_flags(sys.modules[_FLAGS_MODULE])
     elif not any(isinstance(finder, _FlagFinder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _FlagFinder())
 
 
-@functools.cache  # which also keeps the library, and so its operators, alive
+@functools.cache  # the cache also keeps the library alive, and so its operators
 def _register() -> torch.library.Library:
     # An installed pyg-lib must define its operators first: defining one twice would end the process.
     with contextlib.suppress(Exception):  # PyTorch Geometric, too, goes on without one that fails to load
@@ -95,13 +95,13 @@ def _register() -> torch.library.Library:
     return library
 
 
-def _raise_flags(module: ModuleType) -> None:
+def _set_flags(module: ModuleType) -> None:
     for name in _OPERATORS:
         setattr(module, f"WITH_{name.upper()}", True)
 
 
 class _FlagFinder(MetaPathFinder):
-    """Raises the flags as soon as their module has run."""
+    """Sets PyTorch Geometric's ``WITH_*`` flags as soon as their module has been imported."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != _FLAGS_MODULE:
@@ -111,10 +111,10 @@ class _FlagFinder(MetaPathFinder):
         if spec is not None and spec.loader is not None:
             run = spec.loader.exec_module
 
-            def run_and_raise_flags(module: ModuleType) -> None:
+            def run_and_set_flags(module: ModuleType) -> None:
                 run(module)
                 if module.__name__ == _FLAGS_MODULE:  # a loader may serve other modules too
-                    _raise_flags(module)
+                    _set_flags(module)
 
-            spec.loader.exec_module = run_and_raise_flags  # type: ignore[method-assign]
+            spec.loader.exec_module = run_and_set_flags  # type: ignore[method-assign]
         return spec

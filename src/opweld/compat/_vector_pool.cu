@@ -1,6 +1,6 @@
-// PV-RCNN++'s vector pooling. A team of `Lanes` threads owns a centre and meets its neighbours in index
-// order, so sums have one order on every device. The team is a warp on a GPU, which tests 32 points a step
-// and shares out the channels, and one thread on a CPU.
+// PV-RCNN++'s vector pooling. A team of `Lanes` threads owns a centre and visits its neighbours in index
+// order, so sums have the same order on every device. On a GPU the team is a warp, which tests 32 points at a
+// time and splits the channels among its lanes. On a CPU it is one thread.
 #include "../ops/clouds.h"
 
 constexpr int kTeams = 4;  // in a block
@@ -64,8 +64,8 @@ __device__ int from_first_lane(int value) {
     }
 }
 
-// Takes `count` places of a list that all teams share; `used` may pass its end, to tell the caller what it
-// needs.
+// Reserves `count` entries of a list that all teams share. `used` may grow past the list's end, which tells
+// the caller how large the list must be.
 template <int Lanes>
 __device__ int reserve(int* used, int count) {
     return from_first_lane<Lanes>(threadIdx.x % Lanes == 0 ? atomicAdd(used, count) : 0);
@@ -127,9 +127,9 @@ __global__ void nearest_in_lists(const float* points, int N, const float* cell_c
     }
 }
 
-// Sums each neighbour into its cell, or with `first_only` keeps each cell's first. The C channels fold onto
-// the cell's `width`. Each neighbour taken is also listed in `members` as (point, centre, cell), for the
-// gradient.
+// Sums each neighbour into its cell, or with `first_only` keeps each cell's first. Channel c of C goes to the
+// cell's channel c % width. Each neighbour taken is also listed in `members` as (point, centre, cell), for
+// the gradient.
 template <int Lanes>
 __global__ void pool_cells(const float* points, const int* point_counts, int N, const float* centres,
                            const int* centre_counts, int M, int B, float reach, bool is_ball, int limit,
@@ -145,7 +145,7 @@ __global__ void pool_cells(const float* points, const int* point_counts, int N, 
         return int(floorf((offset + reach) / (reach * 2 / steps)));
     };
 
-    // Each lane holds a member, so that a team reserves places seldom.
+    // Each lane buffers one member, so that a team reserves list entries only once for every `Lanes` members.
     int taken = 0, my_point = 0, my_cell = 0;
     const auto list_members = [&](int count) {
         const int64_t place = int64_t(unsigned(reserve<Lanes>(used, count))) + lane;

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from opweld.compat import _boxes
 from opweld.compat import iou3d_nms_cuda as iou3d_nms_cuda
-from opweld.ops._clouds import tensor_coordinates
-from opweld.ops.boxes.arguments import alike
+from opweld.ops._clouds import in_common_dtype, tensor_coordinates
 
 __all__ = [
     "boxes_aligned_iou3d_gpu",
@@ -50,7 +49,7 @@ def paired_boxes_iou3d_gpu(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
 
 
 def boxes_aligned_iou3d_gpu(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
-    """The same as ``[N, 1]``."""
+    """As ``paired_boxes_iou3d_gpu``, with the shape ``[N, 1]``."""
     return _boxes.paired_iou_3d(*_checked("boxes_aligned_iou3d_gpu", boxes_a, boxes_b))[:, None]
 
 
@@ -62,7 +61,7 @@ def nms_gpu(
     As in the original, other keywords are ignored.
     """
     boxes, scores = tensor_coordinates(boxes, "nms_gpu", "boxes"), tensor_coordinates(scores, "nms_gpu", "scores")
-    is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()  # and then there may be more boxes
+    is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()  # a later input may then have more boxes
     if pre_maxsize is None or (not is_traced and pre_maxsize >= len(boxes)):
         return _boxes.nms(boxes, scores, thresh, False), None
     return _boxes.nms_among_best(boxes, scores, thresh, pre_maxsize), None
@@ -78,4 +77,4 @@ def nms_normal_gpu(boxes: Tensor, scores: Tensor, thresh: float, **kwargs: Any) 
 
 
 def _checked(name: str, boxes_a: Tensor, boxes_b: Tensor) -> tuple[Tensor, Tensor]:
-    return alike(tensor_coordinates(boxes_a, name, "boxes_a"), tensor_coordinates(boxes_b, name, "boxes_b"))
+    return in_common_dtype(tensor_coordinates(boxes_a, name, "boxes_a"), tensor_coordinates(boxes_b, name, "boxes_b"))

@@ -33,7 +33,7 @@ __all__ = [
     onnx=_onnx.batch_sampling,
 )
 def farthest_point_sampling_wrapper(points: Tensor, temp: Tensor, idx: Tensor) -> None:
-    """Samples each cloud, starting from the squared distances in ``temp``, and lowers them."""
+    """Samples each cloud, starting from the squared distances in ``temp``, and updates them."""
     with prebuilding(points, with_temp=True):
         sample_into(Clouds.of(points), idx, OPENPCDET_BATCH, nearest=temp)
 

@@ -46,7 +46,7 @@ __all__ = [
 def stack_farthest_point_sampling_wrapper(
     points: Tensor, temp: Tensor, xyz_batch_cnt: Tensor, idx: Tensor, num_sampled_points: Tensor
 ) -> None:
-    """Samples each cloud, starting from the squared distances in ``temp``, and lowers them. Indices are global."""
+    """Samples each cloud, starting from the squared distances in ``temp``, and updates them. Indices are global."""
     stacked(idx, num_sampled_points, "num_sampled_points")
     clouds = stacked(points, xyz_batch_cnt, "xyz_batch_cnt")
     sample_into(clouds, idx, OPENPCDET_STACK, quotas=num_sampled_points, nearest=temp)
@@ -90,7 +90,7 @@ def voxel_query_wrapper(
     point_indices: Tensor,
     idx: Tensor,
 ) -> None:
-    """Finds the first points in the voxels around each centre, by global index; none is marked as for a ball."""
+    """Finds the first points in the voxels around each centre, by global index. An empty row gets -1 in slot 0."""
     voxel_query_into(idx, xyz, new_xyz, new_coords, point_indices, (z_range, y_range, x_range), radius, marks=1)
 
 

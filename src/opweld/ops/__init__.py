@@ -1,4 +1,4 @@
-"""The operator library. Importing it defines every operator, so that a saved program finds those that it holds."""
+"""The operator library. Importing it defines every operator, so that a saved program that uses them can be loaded."""
 
 from opweld.ops.boxes.inside import points_in_boxes
 from opweld.ops.boxes.overlaps import box_iou_3d, box_iou_bev

@@ -1,4 +1,4 @@
-"""Dense, ragged and stacked batches in the one form that kernels address (see ``clouds.h``)."""
+"""Describes dense, ragged and stacked batches in the single form that the kernels take (see ``clouds.h``)."""
 
 from __future__ import annotations
 
@@ -105,6 +105,13 @@ def tensor_coordinates(tensor: torch.Tensor, op: str, name: str) -> torch.Tensor
 def widened(batch: Batch) -> Batch:
     """Coordinates in float32, unless they are float64."""
     return batch if batch.dtype in (torch.float32, torch.float64) else batch.to(torch.float32)
+
+
+def in_common_dtype(a: Batch, b: Batch) -> tuple[Batch, Batch]:
+    """Two floating batches in float64 if either is, and otherwise in float32. They keep their gradients."""
+    first, second = a.dtype, b.dtype
+    common = torch.float64 if torch.float64 in (first, second) else torch.float32
+    return (a, b) if first == second == common else (a.to(common), b.to(common))
 
 
 def all_ragged(op: str, **batches: object) -> bool:

@@ -1,7 +1,7 @@
-"""Brings clouds to the form in which the searches compute: float32, with three dimensions or more.
+"""Converts clouds to what the searches compute in: float32, with three dimensions or more.
 
-At map coordinates float32 has steps of half a metre. So a float64 cloud is first moved to an origin of its own,
-which is found on the device. The caller, a host side, vouches for shapes, and that all is contiguous.
+At map coordinates, float32 values are half a metre apart. So a float64 cloud is first moved to an origin of its own,
+which is found on the device. The caller has checked the shapes, and all tensors are contiguous.
 """
 
 from __future__ import annotations
@@ -15,19 +15,20 @@ from opweld.ops._clouds import Clouds
 
 _kernels = ow.Module(Path("origins.cu"))
 
-_WITNESSES = 32  # as in origins.cu
+_SAMPLES = 32  # as in origins.cu
 _BLOCK = 256
 
 
 def in_float32(points: Clouds, *queries: Clouds, hidden: float = 0) -> list[Clouds]:
-    """The points and the queries, moved alike. Points whose squared length was under ``hidden`` become NaN.
+    """The points and the queries in float32, both moved to the points' origins.
 
-    Points have one dimension or more, and three if any are to be hidden. A row of queries may hold several.
+    Points whose squared length was under ``hidden`` become NaN, which needs three dimensions. A row of queries may hold
+    several points.
     """
     dims = points.dims
     origins = points.values.new_empty(points.clouds, dims, dtype=torch.float64)
     find = _kernels["find_origins", points.values.dtype, points.bounds_dtype]
-    find[points.clouds, _WITNESSES](*points[:3], dims, origins)
+    find[points.clouds, _SAMPLES](*points[:3], dims, origins)
 
     def moved(batch: Clouds) -> Clouds:
         out = torch.empty_like(batch.values, dtype=torch.float32)

@@ -1,4 +1,4 @@
-"""The library's constants that were fitted to one GPU are tuned values, with those as their defaults."""
+"""Makes the library's constants tunable. Their defaults were measured on one GPU, and change only in ``op.tune()``."""
 
 from __future__ import annotations
 
@@ -6,5 +6,5 @@ from typing import Any
 
 
 def when_asked(defaults: Any, **others: tuple[int, ...]) -> dict[str, Any]:
-    """Keywords for ``ow.op``. ``defaults`` is a NamedTuple, and ``others`` has the further values of each field."""
+    """Keywords for ``ow.op``. ``defaults`` is a NamedTuple, and ``others`` lists each field's other candidates."""
     return {"tune": {name: (value, *others[name]) for name, value in defaults._asdict().items()}, "autotune": False}

@@ -1,5 +1,5 @@
-// What every point-cloud kernel shares, in CUDA and in plain C++: the one way to measure a distance,
-// and the one way to find a cloud in its batch. `_clouds.py` is the Python side.
+// Distances, and finding a cloud in its batch, for every point-cloud kernel in CUDA and in plain C++.
+// `_clouds.py` is the Python side.
 #pragma once
 
 #ifdef __CUDACC__
@@ -22,7 +22,7 @@ CLOUDS_INLINE PointOf<T> load_point(const T* points, int64_t i) {
 }
 
 // The order of the roundings is part of every operator's result: it is why all devices agree bit for bit.
-// Each step is monotonic, so the same formula on the gaps to a box never exceeds it on a point inside.
+// Each step is monotonic, so the distance to a box never exceeds the distance to a point inside it.
 CLOUDS_INLINE float squared_length(float dx, float dy, float dz) {
 #ifdef __CUDA_ARCH__
     return __fmaf_rn(dz, dz, __fmaf_rn(dx, dx, __fmul_rn(dy, dy)));
@@ -41,7 +41,7 @@ CLOUDS_INLINE float squared_distance(PointOf<U> a, PointOf<V> b) {
     return squared_length(float(a.x - b.x), float(a.y - b.y), float(a.z - b.z));
 }
 
-// In more dimensions each further difference is added in turn, so a sum so far never exceeds the whole.
+// In more dimensions each further difference is added in turn, so a partial sum never exceeds the total.
 CLOUDS_INLINE float add_square(float sum, float difference) {
 #ifdef __CUDA_ARCH__
     return __fmaf_rn(difference, difference, sum);
@@ -69,11 +69,11 @@ struct Span {
 //
 //   layout   bounds                        size
 //   dense    null                          the points in each cloud
-//   ragged   int64 offsets, one too many   the points in all
-//   stacked  int32 counts, one a cloud     the points in all
+//   ragged   int64 offsets, clouds + 1     the points in all
+//   stacked  int32 counts, one per cloud   the points in all
 //
 // So no cloud is longer than `size`. A kernel that takes stacked batches is a template on the type of
-// `bounds`. Nobody waits for the GPU to check the bounds, so a span is cut to the rows that exist.
+// `bounds`. On a GPU the bounds are not checked, so a span is clamped to the rows that exist.
 CLOUDS_INLINE Span span_within(int64_t begin, int64_t end, int size) {
     begin = begin < 0 ? 0 : begin > size ? size : begin;
     end = end < begin ? begin : end > size ? size : end;

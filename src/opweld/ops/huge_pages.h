@@ -3,8 +3,8 @@
 
 #include <sys/mman.h>
 
-// A large result is fresh memory, and faulting it in by small pages costs several times what filling it does.
-// Smaller ones come back warm from the allocator. This is only advice, so a refusal does not matter.
+// A large result is newly mapped memory, and its page faults cost several times more than filling it. The
+// allocator reuses memory for smaller ones. This is only a hint, so a failure is ignored.
 inline void prefer_huge_pages(void* result, size_t bytes) {
 #ifdef MADV_HUGEPAGE
     constexpr size_t kHuge = size_t(2) << 20;

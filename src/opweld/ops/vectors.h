@@ -87,7 +87,7 @@ struct Vectors {
         }
     }
 
-    // As load and store, but only the first `room` elements are there.
+    // As load and store, but they touch at most `room` elements.
     template <typename T>
     static OW_INLINE Vector load(const T* from, int64_t room) {
         if (__builtin_expect(room >= kLanes, 1)) return load(from);
@@ -111,7 +111,7 @@ struct Vectors {
             return Vector{v[Step], v[1 ^ Step], v[2 ^ Step], v[3 ^ Step]};
     }
 
-    // The combination of all the lanes, in each.
+    // Reduces the lanes with `combine`. Every lane gets the result.
     template <typename Combine>
     static OW_INLINE Vector across(Vector v, Combine combine) {
         if constexpr (kIsFloat) v = combine(v, swapped<4>(v));

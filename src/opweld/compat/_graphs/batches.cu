@@ -1,8 +1,8 @@
-// Finds the offsets in a batch vector, for up to `room` clouds. A thread owns a gap between two items, or an
-// end.
+// Turns a batch vector into offsets, for up to `room` clouds. Thread i compares items i - 1 and i, and writes
+// the offset of each cloud that starts between them.
 
-// `found` is zeroed, and gets the offsets, then at [room + 1] the number of clouds and at [room + 2] whether
-// the vector is unsorted, negative or needs more room.
+// `found` starts as zeros. It gets the offsets, the number of clouds at [room + 1], and a failure flag at
+// [room + 2] if the vector is unsorted, is negative or has more than `room` clouds.
 __global__ void find_offsets(const int64_t* batch, int64_t items, int room, int64_t* found) {
     const int64_t at = blockIdx.x * int64_t(blockDim.x) + threadIdx.x;
     if (at > items) return;

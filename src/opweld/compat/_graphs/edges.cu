@@ -1,5 +1,5 @@
-// Turns a table of neighbours into edges: a thread counts each row's, and after a running sum a thread writes
-// each edge.
+// Turns a table of neighbours into edges. `count_edges` has a thread count each row's edges. After a prefix
+// sum of the counts, `write_edges` writes them.
 #include "edges.h"
 
 // `hits` has two words for each query.

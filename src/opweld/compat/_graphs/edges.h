@@ -6,14 +6,14 @@
 struct Hits {
     int64_t first;  // the first row of the points' cloud, from which the indices count
     int count;      // of edges
-    int own;        // the slot that holds the query's own row and is passed over; else one past the edges
+    int self;       // the slot that holds the query itself, which is skipped; or else one past the last hit
 
     CLOUDS_INLINE int64_t point(const int32_t* row, int edge) const {
-        return first + row[edge + (edge >= own)];
+        return first + row[edge + (edge >= self)];
     }
 };
 
-// At most `most` of a row of `k`. The point in the query's own row counts only with `loops`.
+// Counts up to `most` edges in a row of `k` slots. An edge from the query to itself counts only with `loops`.
 CLOUDS_INLINE Hits hits_of(const int32_t* row, int k, int most, bool loops, int64_t query, int64_t first) {
     int found = k;
     for (int low = row[k - 1] < 0 ? 0 : k; low < found;) {
@@ -24,8 +24,8 @@ CLOUDS_INLINE Hits hits_of(const int32_t* row, int k, int most, bool loops, int6
             low = middle + 1;
         }
     }
-    int own = loops ? found : 0;
-    while (own < found && first + row[own] != query) ++own;
-    const int count = found - (own < found);
-    return {first, count < most ? count : most, own};
+    int self = loops ? found : 0;
+    while (self < found && first + row[self] != query) ++self;
+    const int count = found - (self < found);
+    return {first, count < most ? count : most, self};
 }

@@ -1,4 +1,4 @@
-"""The originals' order of additions and of ties, by rearranging the points. ``order.cu`` says how."""
+"""Rearranges points to reproduce the originals' rounding and tie-breaking. ``order.cu`` explains how."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _BLOCK = 256
 
 
 def arranged(points: Clouds, lanes: int = 1) -> Clouds:
-    """With one lane, the points keep their places."""
+    """A copy with the first two axes swapped, sorted by ``index % lanes``. With one lane, the order stays."""
     values, total = points.values, points.values.numel()
     out = torch.empty_like(values)
     _kernels["arrange", values.dtype][-(-total // _BLOCK), _BLOCK](*points, points.dims, lanes, total, out)
@@ -24,7 +24,7 @@ def arranged(points: Clouds, lanes: int = 1) -> Clouds:
 
 
 def random_starts(points: Clouds, lanes: int, generator: torch.Generator | None) -> Tensor:
-    """A place in each cloud. On a GPU, a seed gives the points that it gives the originals."""
+    """A random first sample for each cloud. On a GPU, a seed picks the same points as in the originals."""
     draws = torch.rand(points.clouds, dtype=points.values.dtype, device=points.values.device, generator=generator)
     starts = torch.empty_like(draws, dtype=torch.int64)
     _kernels["draw_starts", draws.dtype][-(-points.clouds // _BLOCK), _BLOCK](draws, *points[1:], lanes, starts)
@@ -32,7 +32,7 @@ def random_starts(points: Clouds, lanes: int, generator: torch.Generator | None)
 
 
 def restored(places: Clouds, points: Clouds, lanes: int) -> Tensor:
-    """The rows, before they were arranged, of one place for each row of ``places``."""
+    """Converts indices into the arranged ``points`` back to rows of the original batch."""
     rows = places.values.new_empty(places.rows, dtype=torch.int64)
     _kernels.restore[-(-places.rows // _BLOCK), _BLOCK](*places, *points[1:3], lanes, places.rows, rows)
     return rows

@@ -67,7 +67,7 @@ def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
 
 
 class QueryAndGroup(nn.Module):
-    """Each centre's neighbours as ``[B, 3 + C, M, nsample]``: their places relative to it, then their features."""
+    """Each centre's neighbours as ``[B, 3 + C, M, nsample]``: their relative positions, then their features."""
 
     def __init__(self, radius: float, nsample: int, use_xyz: bool = True) -> None:
         super().__init__()

@@ -43,7 +43,7 @@ __all__ = [
 
 
 def furthest_point_sample(xyz: Tensor, npoint: int) -> Tensor:
-    """int32 ``[B, npoint]``, starting at point 0 and then passing over points with x² + y² + z² ≤ 0.001."""
+    """int32 ``[B, npoint]``, starting at point 0 and then skipping points with x² + y² + z² ≤ 0.001."""
     return _dense.sample_as_pointnet2_ops(tensor_coordinates(xyz, "furthest_point_sample", "xyz"), npoint)
 
 

@@ -22,7 +22,7 @@ class _Region(NamedTuple):
     neighbor_type: int
 
     def holds(self, planes: Sequence[Tensor], clouds: Tensor, centres: Tensor, own: Tensor) -> Tensor:
-        """``[centres, N]``."""
+        """``[centres, N]``: whether each point is in each centre's region and cloud."""
         is_own = clouds == own[:, None]
         if self.neighbor_type == _BALL:
             return is_own & (squared_distances(planes, centres) <= squared_radius("vector pooling", self.reach))
@@ -33,7 +33,10 @@ class _Region(NamedTuple):
 def _batches(
     points: Tensor, counts: Tensor, centres: Tensor, new_counts: Tensor, spare: int
 ) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-    """The centres and their clouds; then the points' clouds and planes, with spare points that are in no cloud."""
+    """Gives (centres, their cloud numbers) and (the points' cloud numbers, their coordinates by axis).
+
+    The points are padded with ``spare`` ones that belong to no cloud.
+    """
     points, centres = apart(points, centres)
     clouds = lengthened(Spans.of(counts).clouds(points.shape[0]), 0, spare, -1)
     own = Spans.of(new_counts).clouds(centres.shape[0])
@@ -41,7 +44,7 @@ def _batches(
 
 
 def _mean(counts: Tensor, centres: Any) -> Tensor:
-    """Rounded up."""
+    """The mean of ``counts`` over the centres, rounded up."""
     total = lengthened(counts, 0, 1, 0).sum()
     return (total + centres - 1).clamp_min(0) // (torch.zeros_like(total) + centres).clamp_min(1)
 
@@ -94,7 +97,7 @@ def pool(
     region, G = _Region(reach, neighbor_type), cells_x * cells_y * cells_z
 
     def sum_up(centres: Tensor, own: Tensor, folded: Tensor, clouds: Tensor, *planes: Tensor) -> list[Tensor]:
-        """Each cell's features, places and count, side by side."""
+        """For each cell, the sums of its points' features and relative positions, then their count."""
         is_in, N = region.holds(planes, clouds, centres, own), clouds.shape[0]
         if nsample > 0 and not first_only:
             is_in = is_in & (is_in.long().cumsum(1) <= nsample)

@@ -1,8 +1,8 @@
 """The vector pooling of ``pointnet2_utils``.
 
-Both functions list neighbours in a buffer sized by the caller's guess of a centre's mean, and again in a larger one if
-that was too small. They return the true mean, rounded up, for the caller's next guess; so they wait for the device.
-An export cannot follow that, so there each is one op.
+Both functions list neighbours in a buffer that is sized by the caller's guess of the mean number of neighbours. If it
+was too small, they run again with a larger one. They return the true mean, rounded up, as the caller's next guess, so
+they wait for the device. An export cannot trace that retry, so under export each function is a single op.
 """
 
 from __future__ import annotations
@@ -32,7 +32,10 @@ def _mean_length(total: int, centres: int) -> int:
 
 
 def _rounded(points: Tensor, counts: Tensor, new_counts: Tensor, *places: Tensor) -> list[Tensor]:
-    """The points, and ``places`` that have a row for each centre, in the float32 that the extension takes."""
+    """Converts the points, and ``places`` (coordinates with a row for each centre), to the extension's float32.
+
+    float64 and integer clouds are first moved to an origin of their own.
+    """
     if all(given.is_floating_point() and given.dtype != torch.float64 for given in (points, *places)):
         return [given.float() for given in (points, *places)]
     pairs = [_move(points.double(), counts, given.double(), new_counts) for given in places]
@@ -173,8 +176,8 @@ def _pool_op(
 class VectorPoolWithVoxelQuery(torch.autograd.Function):
     """Cuts each centre's neighbourhood into cells, and pools the features in each.
 
-    Returns the cells' features, ``[M, cells * num_c_out_each_grid]``; their points' mean places, ``[M, cells * 3]``;
-    the mean number of points taken for a centre; and each cell's number, ``[M, cells]``.
+    Returns the cells' features, ``[M, cells * num_c_out_each_grid]``; their points' mean relative positions, ``[M,
+    cells * 3]``; the mean number of points taken for a centre; and each cell's number, ``[M, cells]``.
     """
 
     @staticmethod

@@ -62,7 +62,7 @@ def stack_farthest_point_sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: int 
         return _sample(xyz, xyz_batch_cnt, xyz.new_full((clouds,), npoint, dtype=torch.int32), npoint * clouds)
     if isinstance(npoint, Tensor) and (torch.jit.is_tracing() or torch.compiler.is_exporting()):
         wanted = npoint.to(xyz.device, torch.int32).expand(xyz_batch_cnt.shape[0])
-        total = wanted.sum()  # a trace would keep the example's, if it were read
+        total = wanted.sum()  # reading it would fix the example's value in the trace
         return _sample(xyz, xyz_batch_cnt, wanted, total if torch.jit.is_tracing() else total.item())
     wanted = torch.as_tensor(npoint, dtype=torch.int32)
     wanted = wanted if wanted.dim() else wanted.repeat(len(xyz_batch_cnt))
@@ -100,7 +100,7 @@ def _sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: Tensor, total: int) -> T
 def _search_balls(
     radius: float, nsample: int, xyz: Tensor, xyz_batch_cnt: Tensor, new_xyz: Tensor, new_xyz_batch_cnt: Tensor
 ) -> Tensor:
-    """An empty ball is all -1, which gathers the zeros that the original writes afterwards."""
+    """An empty ball is all -1. Grouping then gives it zeros, as the original does in a later step."""
     idx = xyz_batch_cnt.new_empty(new_xyz.shape[0], nsample)
     points, centres = (
         stacked(xyz, xyz_batch_cnt, "xyz_batch_cnt"),
@@ -155,7 +155,7 @@ def _nearest(
 def grouping_operation(features: Tensor, features_batch_cnt: Tensor, idx: Tensor, idx_batch_cnt: Tensor) -> Tensor:
     """``[M, C, nsample]``, from ``[M, nsample]`` local indices."""
     require_tensor(features_batch_cnt, "grouping_operation", "features_batch_cnt")
-    if features_batch_cnt.dtype != torch.int32:  # the op would take int64 for offsets
+    if features_batch_cnt.dtype != torch.int32:  # the op would read int64 as offsets
         raise TypeError(f"grouping_operation: features_batch_cnt must be int32, got {features_batch_cnt.dtype}")
     return group_rows(features, features_batch_cnt, idx, idx_batch_cnt)
 

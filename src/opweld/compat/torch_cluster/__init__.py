@@ -1,4 +1,4 @@
-"""Stands in for ``torch_cluster``: its sampling and its neighbour searches, with their arguments and results."""
+"""Stands in for the sampling and neighbour searches of ``torch_cluster``, with the same arguments and results."""
 
 from opweld.compat.torch_cluster._missing import graclus_cluster, grid_cluster, neighbor_sampler, random_walk
 from opweld.compat.torch_cluster.fps import fps

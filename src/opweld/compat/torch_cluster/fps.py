@@ -21,19 +21,19 @@ def fps(
     cloud starts at its first row.
     """
     points = as_points(src, "fps", "src")
-    share, shares = 0.5, torch.jit.annotate(Tensor | None, None)
-    # Whether n times the ratio is a whole number can depend on the precision, so that is the original's.
+    one_ratio, ratios = 0.5, torch.jit.annotate(Tensor | None, None)
+    # ceil(n × ratio) can depend on the precision, so it is computed in the same precision as in the original.
     in_float64 = src.is_cuda and src.dtype == torch.float64
     if isinstance(ratio, Tensor):
-        shares = ratio.detach().flatten().to(src.device, torch.float64)
+        ratios = ratio.detach().flatten().to(src.device, torch.float64)
         in_float64 = ratio.dtype == torch.float64 and (src.is_cuda or ratio.dim() > 0)
     elif ratio is not None:
-        share = float(ratio)
+        one_ratio = float(ratio)
     if isinstance(ptr, Tensor):
         batch = ptr
     elif ptr is not None:
         batch = torch.tensor(ptr)
     batch = as_indices(batch, src, "fps", "batch" if ptr is None else "ptr")
     return torch.ops.opweld_graphs.fps(
-        points, batch, ptr is not None, batch_size, share, shares, in_float64, random_start
+        points, batch, ptr is not None, batch_size, one_ratio, ratios, in_float64, random_start
     )

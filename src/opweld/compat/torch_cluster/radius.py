@@ -19,7 +19,8 @@ def radius(
 ) -> Tensor:
     """Edges ``[2, E]`` from each row of ``y`` to the first ``max_num_neighbors`` rows of ``x`` nearer than ``r``.
 
-    The batch arguments are those of ``knn``. With ``ignore_same_index``, no edge joins two rows of one number.
+    The batch arguments are those of ``knn``. With ``ignore_same_index``, there is no edge from row i of ``y`` to row i
+    of ``x``.
     """
     given = search_arguments("radius", x, y, batch_x, batch_y, "batch")
     return torch.ops.opweld_graphs.radius(*given, False, batch_size, r, max_num_neighbors, not ignore_same_index, False)

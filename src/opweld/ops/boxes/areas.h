@@ -19,7 +19,7 @@ CLOUDS_INLINE Real shared_length(Real offset, Real p, Real q) {
     return higher(lower(2 * lower(p, q), p + q - magnitude(offset)), Real{});
 }
 
-// With the margin around it.
+// The box, enlarged by the rule's margin.
 template <int Rule, typename Real>
 CLOUDS_INLINE FootprintOf<Real> widened(FootprintOf<Real> box) {
     if constexpr (Rule == kMargin) {
@@ -29,8 +29,9 @@ CLOUDS_INLINE FootprintOf<Real> widened(FootprintOf<Real> box) {
     return box;
 }
 
-// No less than the common area: each box against the other's bounds along its own axes. It is zero for boxes
-// that are apart, and exact for parallel ones. Here and below, b is as a sees it.
+// An upper bound of the common area, from each box's overlap with the other's bounding box along its own
+// axes. It is zero for boxes that are apart, and exact for parallel ones. Here and below, b is in the frame
+// of a.
 template <int Rule, typename Real>
 CLOUDS_INLINE Real area_bound(const FootprintOf<Real>& a, const FootprintOf<Real>& b) {
     const Real aw = widened<Rule>(a).half_x, ah = widened<Rule>(a).half_y;
@@ -53,8 +54,8 @@ CLOUDS_INLINE Real clamped_edge(Real px, Real py, Real qx, Real qy, Real w, Real
     return (y1 - y0) * (c0 + c1 + (c1 - c0) * (((x1 - c1) + (x0 - c0)) / (c0 == c1 ? one : x1 - x0)));
 }
 
-// b's outline, pressed into a, encloses just what they share. The sum is continuous in every number and has
-// no branch, so edges that touch, coincide or are nearly parallel are no special case.
+// Clamping b's outline to a gives a polygon that encloses exactly the common area. The sum is continuous in
+// every input and has no branch, so edges that touch, coincide or are nearly parallel need no special case.
 template <typename Real>
 CLOUDS_INLINE Real exact_area(const FootprintOf<Real>& a, const FootprintOf<Real>& b) {
     const Real ux = b.cos * b.half_x, uy = b.sin * b.half_x, vx = -b.sin * b.half_y, vy = b.cos * b.half_y;
@@ -73,8 +74,8 @@ class Outline {
         sum_x_ += x, sum_y_ += y;
     }
 
-    // Zero if they lie along a line to within `rounding`: divided by a union's floor, noise would be a large
-    // IoU.
+    // Zero if the points are collinear to within `rounding`. Otherwise rounding noise, divided by the floor
+    // of a union, could give a large IoU.
     CLOUDS_INLINE float area(float rounding) {
         if (count_ < 3) return 0;
         const float mean_x = sum_x_ / count_, mean_y = sum_y_ / count_;
@@ -99,15 +100,15 @@ class Outline {
 
   private:
     struct Point {
-        float x, y, angle;  // not in radians, but in their order
+        float x, y, angle;  // a pseudo-angle, which sorts like the true one
     };
     Point points_[24];
     int count_ = 0;
     float sum_x_ = 0, sum_y_ = 0;
 };
 
-// OpenPCDet's area, in float32: that of the edges' crossings, and the corners within a margin of the other
-// box.
+// OpenPCDet's area, in float32. Its polygon has the crossings of the edges, and the corners that lie within a
+// margin of the other box.
 CLOUDS_INLINE double margin_area(const Footprint& a, const Footprint& b) {
     constexpr float margin = kCornerMargin<kMargin>;
     const float x = b.x, y = b.y, cos = b.cos, sin = b.sin, w = a.half_x, h = a.half_y;
@@ -138,7 +139,8 @@ CLOUDS_INLINE double margin_area(const Footprint& a, const Footprint& b) {
     return outline.area(0x1p-22f * (fabsf(w) + fabsf(h) + fabsf(bw) + fabsf(bh)));
 }
 
-// Unless a corner lies in the other box's margin or at its edge, OpenPCDet's area is the exact one.
+// Whether OpenPCDet's area may differ from the exact one: only if a corner lies in the other box's margin or
+// on its edge.
 template <typename Real>
 CLOUDS_INLINE auto margin_matters(const FootprintOf<Real>& a, const FootprintOf<Real>& b) {
     const auto is_marginal = [](Real x, Real y, const FootprintOf<Real>& box) {
@@ -175,7 +177,7 @@ CLOUDS_INLINE double over_union(double common, double both, double floor) {
     return ratio > 0 ? ratio : 0;
 }
 
-// What to make of the common area, as in `overlaps.py`.
+// What to compute from the common area, as in `arguments.py`.
 constexpr int kArea = 0, kIouFromAbove = 1, kIou3d = 2;
 
 template <int Rule>
@@ -203,17 +205,17 @@ CLOUDS_INLINE double measure_rows(int measure, const T* row_a, const T* row_b) {
 }
 
 // An IoU above the threshold needs more than this share of the sum of both areas. It errs on the low side.
-CLOUDS_INLINE double share_for(double threshold) {
+CLOUDS_INLINE double least_share_for(double threshold) {
     const double safe = 0.999 * lower(threshold, 1e30);
     return safe / (1 + safe);
 }
 
-// Whether a box suppresses a later one, in a cheap step and a dear one. The IoU is rounded to T, as in a
-// matrix.
+// Tests whether a box suppresses a later one: `may_share` is a cheap filter, and `exceed` the exact test. The
+// IoU is rounded to T, so that it agrees with the IoU matrix.
 template <int Rule, typename T>
-class Rivals {
+class BoxPair {
   public:
-    CLOUDS_INLINE Rivals(const Footprint& earlier, const Footprint& later)
+    CLOUDS_INLINE BoxPair(const Footprint& earlier, const Footprint& later)
         : a_(earlier), b_(seen_from(earlier, later)), bound_(area_bound<Rule>(a_, b_)) {}
 
     CLOUDS_INLINE bool may_share(double share) const { return bound_ > higher(share * areas(), 0.0); }

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import torch
-
 import opweld as ow
-from opweld.ops._clouds import Batch, Clouds
+from opweld.ops._clouds import Clouds
 
-# Whose results to give, as in box.h.
+# The rule for overlaps, as in box.h.
 EXACT, MARGIN, UPRIGHT = range(3)
-# What to make of two boxes' common area, as in areas.h.
+# What to compute from two boxes' common area, as in areas.h.
 AREA, IOU_BEV, IOU_3D = range(3)
 
 FLOATS = ("float32", "float64")
@@ -19,7 +17,7 @@ MOST_BOXES = 2**29
 
 
 def kernels_of(name: str) -> ow.Module:
-    """No compiler may fuse a product and a sum of its own accord, or devices would differ."""
+    """The module of ``name``.cu and ``name``.cpp. Automatic fused multiply-adds are off, so that all devices agree."""
     source = Path(__file__).with_name(name)
     return ow.Module(
         source.with_suffix(".cu"),
@@ -27,11 +25,6 @@ def kernels_of(name: str) -> ow.Module:
         flags=["-fmad=false"],
         cpu_flags=["-ffp-contract=off"],
     )
-
-
-def alike(a: Batch, b: Batch) -> tuple[Batch, Batch]:
-    """Both in float64 if either is."""
-    return (a, b) if a.dtype == b.dtype else (a.to(torch.float64), b.to(torch.float64))
 
 
 def check_count(op: str, boxes: Clouds) -> None:

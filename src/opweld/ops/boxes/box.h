@@ -1,7 +1,7 @@
-// A box seen from above, and the disc that says cheaply which others it may meet. For CUDA and plain C++.
+// A box seen from above, and a bounding disc that cheaply rules out most overlaps. For CUDA and plain C++.
 //
-// Geometry is in float64, and is built with no contraction into fused multiply-adds (`arguments.py`). With a
-// sine of its own, that gives every device the same bits.
+// Geometry is in float64, and is built without automatic fused multiply-adds (`arguments.py`). The sine and
+// cosine are computed here too, so every device gives the same bits.
 #pragma once
 
 #include <cmath>
@@ -10,7 +10,7 @@
 
 namespace boxes {
 
-// Whose results to give, as in `arguments.py`.
+// The rule for overlaps, as in `arguments.py`.
 constexpr int kExact = 0;
 constexpr int kMargin = 1;   // OpenPCDet's: a corner counts if it is within a margin of the other box
 constexpr int kUpright = 2;  // OpenPCDet's, with headings ignored
@@ -54,8 +54,8 @@ CLOUDS_INLINE double series(double squared) {
     }
 }
 
-CLOUDS_INLINE void turn(double heading, Footprint& box) {
-    if (!(fabs(heading) < 1e15)) {  // two terms of pi / 2 are too few here
+CLOUDS_INLINE void set_heading(double heading, Footprint& box) {
+    if (!(fabs(heading) < 1e15)) {  // the two-term range reduction below is not exact enough
         box.cos = cos(heading), box.sin = sin(heading);
         return;
     }
@@ -71,7 +71,7 @@ CLOUDS_INLINE void turn(double heading, Footprint& box) {
 template <int Rule, typename T>
 CLOUDS_INLINE Footprint footprint_of(const T* row) {
     Footprint box{row[0], row[1], 1, 0, 0.5 * row[3], 0.5 * row[4]};
-    if (Rule != kUpright) turn(row[6], box);
+    if (Rule != kUpright) set_heading(row[6], box);
     return box;
 }
 
@@ -89,27 +89,28 @@ CLOUDS_INLINE Height height_of(const T* row) {
 }
 
 struct alignas(16) Disc {
-    float x, y, reach;
+    float x, y, radius;
     int index;
 
-    CLOUDS_INLINE bool is_nowhere() const { return x != x; }
+    CLOUDS_INLINE bool is_empty() const { return x != x; }
 };
 
-CLOUDS_INLINE Disc nowhere(int index) { return {NAN, 0, 0, index}; }
+// A disc that meets no other, for a box that is not valid.
+CLOUDS_INLINE Disc empty_disc(int index) { return {NAN, 0, 0, index}; }
 
-// It holds the disc of these numbers, whatever float32 rounds away here and in `meet`.
-CLOUDS_INLINE Disc disc_at(double x, double y, double reach, int index) {
+// A float32 disc that contains the given one, despite the rounding here and in `meet`.
+CLOUDS_INLINE Disc disc_at(double x, double y, double radius, int index) {
     const float near_x = higher(lower(x, 1e37), -1e37), near_y = higher(lower(y, 1e37), -1e37);
-    return {near_x, near_y, float((reach + fabs(x - near_x) + fabs(y - near_y)) * 1.00001 + 1e-18), index};
+    return {near_x, near_y, float((radius + fabs(x - near_x) + fabs(y - near_y)) * 1.00001 + 1e-18), index};
 }
 
 template <typename Real>
-CLOUDS_INLINE auto meet(Real x, Real y, Real reach, Disc other) {
-    const Real dx = x - other.x, dy = y - other.y, both = reach + other.reach;
+CLOUDS_INLINE auto meet(Real x, Real y, Real radius, Disc other) {
+    const Real dx = x - other.x, dy = y - other.y, both = radius + other.radius;
     return dx * dx + dy * dy <= both * both;
 }
 
-CLOUDS_INLINE bool meet(Disc a, Disc b) { return meet(a.x, a.y, a.reach, b); }
+CLOUDS_INLINE bool meet(Disc a, Disc b) { return meet(a.x, a.y, a.radius, b); }
 
 // Boxes whose discs do not meet have at most `share` of the sum of their areas in common.
 //
@@ -117,7 +118,7 @@ CLOUDS_INLINE bool meet(Disc a, Disc b) { return meet(a.x, a.y, a.reach, b); }
 // the threshold, the smaller the discs: at an IoU of 0.85 they have a twelfth of the radius.
 template <int Rule>
 CLOUDS_INLINE Disc disc_of(const Footprint& box, double share, int index) {
-    if (!is_finite(box) || (Rule != kMargin && !(box.half_x > 0 && box.half_y > 0))) return nowhere(index);
+    if (!is_finite(box) || (Rule != kMargin && !(box.half_x > 0 && box.half_y > 0))) return empty_disc(index);
     if (box.area() < 0) return disc_at(box.x, box.y, INFINITY, index);
     const double w = fabs(box.half_x) + kCornerMargin<Rule>, h = fabs(box.half_y) + kCornerMargin<Rule>;
     const double filled = Rule == kMargin ? box.area() / (4 * w * h) : 1;

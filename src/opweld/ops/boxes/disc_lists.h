@@ -1,4 +1,4 @@
-// The grid of grid.h on the CPU, for one cloud. It grows a disc at a time, and is searched eight at a time.
+// The grid of grid.h on the CPU, for one cloud. Discs are added one by one, and tested eight at a time.
 #pragma once
 
 #include <vector>
@@ -10,35 +10,36 @@ namespace boxes {
 
 class DiscLists {
   public:
-    // Empty, and fitted to the discs that may be added.
+    // An empty grid, whose cells are sized for `discs`.
     DiscLists(const Disc* discs, int count)
         : buckets_(count <= kAlwaysScanned ? 1 : 2 << (31 - __builtin_clz(count - 1))),
-          grid_(count <= kAlwaysScanned ? -1 : usual_reach(discs, count), buckets_, 0),
+          grid_(count <= kAlwaysScanned ? -1 : usual_radius(discs, count), buckets_, 0),
           heads_(buckets_ + 1, -1) {
         packs_.reserve(count);
     }
 
     void add(Disc disc) {
-        if (disc.is_nowhere()) return;
+        if (disc.is_empty()) return;
         int& head = heads_[grid_.list_of(disc)];
         if (head < 0 || packs_[head].count == lanes::kWidth) {
             packs_.emplace_back().next = head;
             head = int(packs_.size()) - 1;
         }
         Pack& pack = packs_[head];
-        pack.x[pack.count] = disc.x, pack.y[pack.count] = disc.y, pack.reach[pack.count] = disc.reach;
+        pack.x[pack.count] = disc.x, pack.y[pack.count] = disc.y, pack.radius[pack.count] = disc.radius;
         pack.index[pack.count++] = disc.index;
     }
 
-    // Whether `found(index)` holds for a disc that meets this one and is `wanted(index)`. Lists are walked
-    // from their newest discs, and left at one that is not wanted: no older one may be.
+    // Whether `found(index)` is true for any disc that meets this one and is `wanted(index)`. Each list is
+    // walked from its newest disc, and the walk stops at one that is not wanted. So no older disc may be
+    // wanted.
     template <typename Wanted, typename Found>
     bool any(Disc disc, Wanted wanted, Found found) const {
-        if (disc.is_nowhere()) return false;
+        if (disc.is_empty()) return false;
         const auto is_wanted = [&](const Pack& pack) { return wanted(pack.index[pack.count - 1]); };
         const auto search = [&](const Pack& pack) {
             const lanes::Ints meeting =
-                meet(lanes::load(pack.x), lanes::load(pack.y), lanes::load(pack.reach), disc);
+                meet(lanes::load(pack.x), lanes::load(pack.y), lanes::load(pack.radius), disc);
             for (unsigned bits = lanes::signs(meeting) & lanes::first(pack.count); bits; bits &= bits - 1)
                 if (const int index = pack.index[__builtin_ctz(bits)]; wanted(index) && found(index))
                     return true;
@@ -63,19 +64,19 @@ class DiscLists {
 
     struct Pack {
         int count, next;
-        float x[lanes::kWidth], y[lanes::kWidth], reach[lanes::kWidth];
+        float x[lanes::kWidth], y[lanes::kWidth], radius[lanes::kWidth];
         int index[lanes::kWidth];
     };
 
-    static float usual_reach(const Disc* discs, int count) {
-        Census census = {};
+    static float usual_radius(const Disc* discs, int count) {
+        RadiusHistogram histogram = {};
         for (const Disc* disc = discs; disc < discs + count; ++disc) {
-            if (disc->is_nowhere()) continue;
-            const int bits = __builtin_bit_cast(int, disc->reach), octave = Census::octave_of(bits);
-            ++census.counts[octave];
-            census.largest[octave] = higher(census.largest[octave], bits);
+            if (disc->is_empty()) continue;
+            const int bits = __builtin_bit_cast(int, disc->radius), octave = RadiusHistogram::octave_of(bits);
+            ++histogram.counts[octave];
+            histogram.largest[octave] = higher(histogram.largest[octave], bits);
         }
-        return __builtin_bit_cast(float, census.usual_reach());
+        return __builtin_bit_cast(float, histogram.usual_radius());
     }
 
     int buckets_;

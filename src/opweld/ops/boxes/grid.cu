@@ -4,39 +4,39 @@
 
 using namespace boxes;
 
-// A block has a thread for each octave. `census` starts as zeros.
-__global__ void count_reaches(const float* discs, int rows, int* census) {
-    __shared__ Census own;
+// A block has a thread for each octave. `histogram` starts as zeros.
+__global__ void count_radii(const float* discs, int rows, int* histogram) {
+    __shared__ RadiusHistogram own;
     own.counts[threadIdx.x] = own.largest[threadIdx.x] = 0;
     __syncthreads();
     for (int row = blockIdx.x * blockDim.x + threadIdx.x; row < rows; row += gridDim.x * blockDim.x) {
         const Disc disc = reinterpret_cast<const Disc*>(discs)[row];
-        if (disc.is_nowhere()) continue;
-        const int bits = __float_as_int(disc.reach);
-        atomicAdd(&own.counts[Census::octave_of(bits)], 1);
-        atomicMax(&own.largest[Census::octave_of(bits)], bits);
+        if (disc.is_empty()) continue;
+        const int bits = __float_as_int(disc.radius);
+        atomicAdd(&own.counts[RadiusHistogram::octave_of(bits)], 1);
+        atomicMax(&own.largest[RadiusHistogram::octave_of(bits)], bits);
     }
     __syncthreads();
     if (own.counts[threadIdx.x] == 0) return;
-    atomicAdd(census + threadIdx.x, own.counts[threadIdx.x]);
-    atomicMax(census + Census::kOctaves + threadIdx.x, own.largest[threadIdx.x]);
+    atomicAdd(histogram + threadIdx.x, own.counts[threadIdx.x]);
+    atomicMax(histogram + RadiusHistogram::kOctaves + threadIdx.x, own.largest[threadIdx.x]);
 }
 
-// Discs that are nowhere get the list after the last.
+// Empty discs go to an extra list after the last one.
 __global__ void choose_lists(const float* discs, const int64_t* offsets, int size, int count, int rows,
-                             const int* census, int buckets, float* usual_reach, int* lists) {
-    __shared__ Census all;
+                             const int* histogram, int buckets, float* usual_radius, int* lists) {
+    __shared__ RadiusHistogram all;
     __shared__ float usual;
-    all.counts[threadIdx.x] = census[threadIdx.x];
-    all.largest[threadIdx.x] = census[Census::kOctaves + threadIdx.x];
+    all.counts[threadIdx.x] = histogram[threadIdx.x];
+    all.largest[threadIdx.x] = histogram[RadiusHistogram::kOctaves + threadIdx.x];
     __syncthreads();
-    if (threadIdx.x == 0) usual = __int_as_float(all.usual_reach());
+    if (threadIdx.x == 0) usual = __int_as_float(all.usual_radius());
     __syncthreads();
-    if (blockIdx.x == 0 && threadIdx.x == 0) *usual_reach = usual;
+    if (blockIdx.x == 0 && threadIdx.x == 0) *usual_radius = usual;
     for (int row = blockIdx.x * blockDim.x + threadIdx.x; row < rows; row += gridDim.x * blockDim.x) {
         const Disc disc = reinterpret_cast<const Disc*>(discs)[row];
         const Grid grid(usual, buckets, clouds::cloud_of(offsets, size, count, row));
-        lists[row] = disc.is_nowhere() ? buckets + count : grid.list_of(disc);
+        lists[row] = disc.is_empty() ? buckets + count : grid.list_of(disc);
     }
 }
 

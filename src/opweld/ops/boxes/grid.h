@@ -1,29 +1,31 @@
-// A hashed grid of discs, which needs no bounds. Its cells suit all but the few largest discs, so that a disc
-// meets only those of 2 x 2 cells, and the oversized ones, which have a list of their own for each cloud.
+// A hashed grid of discs, which needs no bounding box. Its cells are sized for all but the largest few discs,
+// so a disc can only meet those in 2 x 2 cells and the oversized ones. Each cloud has a separate list of its
+// oversized discs.
 #pragma once
 
 #include "box.h"
 
 namespace boxes {
 
-// How many discs have a reach in each octave, and the largest reach there, as bits.
-struct Census {
+// For each octave (float exponent), the number of discs with such a radius and the bits of the largest.
+struct RadiusHistogram {
     static constexpr int kOctaves = 256;
     int counts[kOctaves], largest[kOctaves];
 
-    static CLOUDS_INLINE int octave_of(int reach_bits) { return reach_bits >> 23; }
+    static CLOUDS_INLINE int octave_of(int radius_bits) { return radius_bits >> 23; }
 
-    // As bits: the largest reach within two octaves of those that 31 discs in 32 have; or within five, while
-    // that leaves many out, since an oversized disc is tested against all the others.
-    CLOUDS_INLINE int usual_reach() const {
-        int total = 0, below = 0, past = 0, reach = 0;
+    // The bits of the radius that the cells are sized for: the largest one up to two octaves above the radius
+    // that covers 31 discs in 32. While many discs are still left out, it looks up to five octaves above,
+    // since an oversized disc is tested against all the others.
+    CLOUDS_INLINE int usual_radius() const {
+        int total = 0, below = 0, past = 0, radius = 0;
         for (int octave = 0; octave < kOctaves; ++octave) total += counts[octave];
         for (int octave = 0; octave < kOctaves && past <= (total - below > 256 ? 5 : 2); ++octave) {
-            reach = higher(reach, largest[octave]);
+            radius = higher(radius, largest[octave]);
             below += counts[octave];
             past += below >= total - total / 32;
         }
-        return reach;
+        return radius;
     }
 };
 
@@ -33,19 +35,19 @@ class Grid {
     static constexpr int kAround = 5;
 
     // `buckets` is a power of two.
-    CLOUDS_INLINE Grid(float usual_reach, int buckets, int cloud)
-        : usual_(usual_reach), buckets_(buckets), cloud_(cloud), scale_(1 / (4.001 * usual_reach)) {}
+    CLOUDS_INLINE Grid(float usual_radius, int buckets, int cloud)
+        : usual_(usual_radius), buckets_(buckets), cloud_(cloud), scale_(1 / (4.001 * usual_radius)) {}
 
-    CLOUDS_INLINE bool is_oversized(Disc disc) const { return !(disc.reach <= usual_); }
+    CLOUDS_INLINE bool is_oversized(Disc disc) const { return !(disc.radius <= usual_); }
 
     CLOUDS_INLINE int list_of(Disc disc) const {
         return is_oversized(disc) ? buckets_ + cloud_ : bucket(cell(disc.x), cell(disc.y));
     }
 
-    // The lists that hold all that a disc meets, unless it is oversized itself; its own first, and -1 for
-    // none.
+    // The lists that hold every disc that this one may meet, unless it is oversized itself. Its own list
+    // comes first, and -1 stands for no list.
     CLOUDS_INLINE void lists_around(Disc disc, int (&lists)[kAround]) const {
-        const double span = (double(disc.reach) + usual_) * 1.0001;
+        const double span = (double(disc.radius) + usual_) * 1.0001;
         const int64_t x = cell(disc.x), y = cell(disc.y), left = cell(disc.x - span),
                       low = cell(disc.y - span);
         const int64_t next_x = left < x ? left : cell(disc.x + span),

@@ -68,10 +68,10 @@ void mark_points_cpu(const float* points, int64_t total, const float* rows, int6
     ow::parallel_for(0, count, 1 + 32768 / (total + 1), [&](int64_t low, int64_t high) {
         for (int64_t row = low; row < high; ++row) {
             const Solid solid = Solid::of(rows + 7 * row, margin);
-            const bool is_sound = !solid.disc(0).is_nowhere();
+            const bool is_valid = !solid.disc(0).is_empty();
             int* const marks = mask + row * total;
             for (int64_t i = 0, n = total; i < n; ++i)
-                marks[i] = is_sound & solid.holds(points[3 * i], points[3 * i + 1], points[3 * i + 2], true);
+                marks[i] = is_valid & solid.holds(points[3 * i], points[3 * i + 1], points[3 * i + 2], true);
         }
     });
 }

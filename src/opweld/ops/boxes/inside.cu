@@ -7,7 +7,8 @@ using namespace boxes;
 
 constexpr int kThreads = 256;
 
-// For few boxes: a block keeps them in shared memory, a cloud after another if its points are of several.
+// For few boxes: a block loads them into shared memory. If its points span several clouds, it takes them in
+// turn.
 template <typename T>
 __global__ __launch_bounds__(kThreads) void scan_boxes(const T* points, int point_columns,
                                                        const int64_t* point_offsets, int point_size,
@@ -35,7 +36,7 @@ __global__ __launch_bounds__(kThreads) void scan_boxes(const T* points, int poin
                 solids[threadIdx.x] = solid;
                 discs[threadIdx.x] = solid.disc(0);
             } else {
-                discs[threadIdx.x] = nowhere(0);
+                discs[threadIdx.x] = empty_disc(0);
             }
             __syncthreads();
             if (own < mine.begin || own >= next) continue;
@@ -62,12 +63,12 @@ __global__ void make_solids(const T* rows, int columns, int total, double margin
     reinterpret_cast<Disc*>(discs)[row] = solid.disc(row);
 }
 
-// For many boxes: a point walks the lists of the grid around it, each as far as its first box that holds it.
+// For many boxes: a point walks the grid's lists around it, each up to the first box that holds the point.
 template <typename T>
 __global__ void search_lists(const T* points, int point_columns, const int64_t* point_offsets, int point_size,
                              int count, int64_t total, const double* solids, const float* discs,
                              const int64_t* offsets, int size, double margin, int* idx, const float* listed,
-                             const int* spans, const float* usual_reach, int buckets) {
+                             const int* spans, const float* usual_radius, int buckets) {
     const int64_t own = blockIdx.x * int64_t(blockDim.x) + threadIdx.x;
     if (own >= total) return;
     const T x = points[own * point_columns], y = points[own * point_columns + 1],
@@ -86,9 +87,9 @@ __global__ void search_lists(const T* points, int point_columns, const int64_t* 
                 found = other.index;
         }
     };
-    if (const Grid grid(*usual_reach, buckets, cloud); grid.is_oversized(disc)) {
+    if (const Grid grid(*usual_radius, buckets, cloud); grid.is_oversized(disc)) {
         walk(discs, first, none);
-    } else if (!disc.is_nowhere()) {
+    } else if (!disc.is_empty()) {
         int lists[Grid::kAround];
         grid.lists_around(disc, lists);
 #pragma unroll

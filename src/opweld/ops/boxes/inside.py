@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import Batch, Clouds, all_ragged, coordinates
+from opweld.ops._clouds import Batch, Clouds, all_ragged, coordinates, in_common_dtype
 from opweld.ops._tuning import when_asked
-from opweld.ops.boxes.arguments import FLOATS, alike, check_count, kernels_of
+from opweld.ops.boxes.arguments import FLOATS, check_count, kernels_of
 from opweld.ops.boxes.grid import sort_into_lists
 from opweld.ops.onnx import boxes as onnx
 
@@ -43,7 +43,11 @@ def points_in_boxes(points: Batch, boxes: Batch) -> Batch:
     negative size, or a number that is not finite, holds nothing.
     """
     op = _ragged if all_ragged("points_in_boxes", points=points, boxes=boxes) else _dense
-    return op(*alike(coordinates(points, "points_in_boxes", "points"), coordinates(boxes, "points_in_boxes", "boxes")))
+    return op(
+        *in_common_dtype(
+            coordinates(points, "points_in_boxes", "points"), coordinates(boxes, "points_in_boxes", "boxes")
+        )
+    )
 
 
 @ow.op(
@@ -72,7 +76,7 @@ def _ragged(points: ow.Ragged, boxes: ow.Ragged, N: int, most_scanned_pairs: int
 def first_boxes_into(idx: Tensor, points: Clouds, boxes: Clouds, margin: float = 0.0, fitted: Fitted = _USUAL) -> None:
     """With a margin the rule is OpenPCDet's, and a point in no box keeps what ``idx`` had.
 
-    The caller, a host side, vouches for shapes, and that all is contiguous.
+    The caller has checked the shapes, and all tensors are contiguous.
     """
     check_count("points_in_boxes", boxes)
     if not (total := points.rows):

@@ -4,7 +4,7 @@
 
 #include "../neighbours/lanes.h"
 #include "areas.h"
-#include "fours.h"
+#include "footprint_vectors.h"
 
 namespace {
 
@@ -21,9 +21,9 @@ class Columns {
             boxes_[i] = footprint_of<Rule>(rows + int64_t(i) * columns);
             heights_[i] = height_of(rows + int64_t(i) * columns);
             const Disc disc = disc_of<Rule>(boxes_[i], 0, i);
-            x_[i] = disc.x, y_[i] = disc.y, reach_[i] = disc.reach;
+            x_[i] = disc.x, y_[i] = disc.y, radius_[i] = disc.radius;
         }
-        for (int i = count; i % lanes::kWidth; ++i) x_[i] = y_[i] = reach_[i] = NAN;
+        for (int i = count; i % lanes::kWidth; ++i) x_[i] = y_[i] = radius_[i] = NAN;
     }
 
     void measure_row(int measure, const T* row, T* out) const {
@@ -32,7 +32,7 @@ class Columns {
         int near[kWidth + lanes::kWidth], found = 0;
         for (int i = 0; i < count_; i += lanes::kWidth) {
             const lanes::Ints meeting =
-                meet(lanes::load(x_ + i), lanes::load(y_ + i), lanes::load(reach_ + i), disc);
+                meet(lanes::load(x_ + i), lanes::load(y_ + i), lanes::load(radius_ + i), disc);
             found +=
                 lanes::compress(lanes::Ints{0, 1, 2, 3, 4, 5, 6, 7} + i, lanes::signs(meeting), near + found);
         }
@@ -43,7 +43,7 @@ class Columns {
   private:
     OW_INLINE void measure_four(int measure, const Footprint& a, Height height, const int* near, int left,
                                 T* out) const {
-        const Four own = repeated(a), seen = seen_from(own, gathered(boxes_, near, left));
+        const FourFootprints own = repeated(a), seen = seen_from(own, gathered(boxes_, near, left));
         const Doubles bound = area_bound<Rule>(own, seen), common = within(exact_area(own, seen), bound);
         const auto is_marginal = Rule == kMargin ? margin_matters(own, seen) : simd::Vectors<double>::Mask{};
         for (int lane = 0; lane < std::min(left, 4); ++lane) {
@@ -57,7 +57,7 @@ class Columns {
     int count_;
     Footprint boxes_[kWidth];
     Height heights_[kWidth];
-    float x_[kWidth], y_[kWidth], reach_[kWidth];
+    float x_[kWidth], y_[kWidth], radius_[kWidth];
 };
 
 }  // namespace

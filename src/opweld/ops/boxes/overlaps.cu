@@ -1,12 +1,12 @@
-// Overlaps of boxes. A block owns a tile of the matrix, and first turns its rows' and columns' boxes into
-// footprints. Most pairs are far apart, and cost a test of two discs and a store. The others are queued, so
-// that their areas are computed by full warps; those for which OpenPCDet's margin matters, in a round of
-// their own.
+// Overlaps of boxes. A block owns a tile of the matrix, and first computes the footprints of its rows' and
+// columns' boxes. Most pairs are far apart, and cost only a test of two discs and a store. The others are
+// queued, so that full warps compute their areas. The slow pairs, for which OpenPCDet's margin matters, are
+// deferred to a second round.
 #include "areas.h"
 
 using namespace boxes;
 
-constexpr int kThreads = 256, kSide = 128, kMostPairs = 8192, kMostPutOff = 2048;
+constexpr int kThreads = 256, kSide = 128, kMostPairs = 8192, kMostDeferred = 2048;
 
 // A tile is `height` rows of 2^`width_bits` columns: at most kSide each way, and kMostPairs in all.
 template <typename T, int Rule>
@@ -16,8 +16,8 @@ __global__ __launch_bounds__(kThreads) void overlap_tiles(const T* a, int64_t n,
     __shared__ Footprint footprints[2 * kSide];
     __shared__ Height heights[2 * kSide];
     __shared__ Disc discs[2 * kSide];
-    __shared__ uint16_t queue[kMostPairs + (Rule == kMargin ? kMostPutOff : 0)];
-    __shared__ int queued, put_off;
+    __shared__ uint16_t queue[kMostPairs + (Rule == kMargin ? kMostDeferred : 0)];
+    __shared__ int queued, deferred;
 
     const int width = 1 << width_bits, thread = threadIdx.x;
     const unsigned across = (m + width - 1) >> width_bits, down = (n + height - 1) / height;
@@ -34,7 +34,7 @@ __global__ __launch_bounds__(kThreads) void overlap_tiles(const T* a, int64_t n,
         heights[thread] = height_of(row);
         discs[thread] = disc_of<Rule>(box, 0, 0);
     }
-    if (thread == 0) queued = put_off = 0;
+    if (thread == 0) queued = deferred = 0;
     __syncthreads();
 
     if (const int column = thread & (width - 1); column < columns) {
@@ -55,12 +55,12 @@ __global__ __launch_bounds__(kThreads) void overlap_tiles(const T* a, int64_t n,
 #pragma unroll 1
     for (int round = 0; round < (Rule == kMargin ? 2 : 1); ++round) {
         if (round) __syncthreads();
-        const int pairs = round ? lower(put_off, kMostPutOff) : queued;
+        const int pairs = round ? lower(deferred, kMostDeferred) : queued;
         for (int at = thread; at < pairs; at += kThreads) {
             const int pair = queue[round * kMostPairs + at], row = pair / kSide, column = pair % kSide;
             const Footprint &p = footprints[row], &q = footprints[kSide + column];
             const bool is_slow = Rule == kMargin && !round && margin_matters(p, seen_from(p, q));
-            if (const int slot = is_slow ? atomicAdd(&put_off, 1) : kMostPutOff; slot < kMostPutOff) {
+            if (const int slot = is_slow ? atomicAdd(&deferred, 1) : kMostDeferred; slot < kMostDeferred) {
                 queue[kMostPairs + slot] = pair;
             } else {
                 out[row * m + column] =

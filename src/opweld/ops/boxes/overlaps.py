@@ -5,8 +5,8 @@ from __future__ import annotations
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import tensor_coordinates
-from opweld.ops.boxes.arguments import EXACT, FLOATS, IOU_3D, IOU_BEV, alike, kernels_of
+from opweld.ops._clouds import in_common_dtype, tensor_coordinates
+from opweld.ops.boxes.arguments import EXACT, FLOATS, IOU_3D, IOU_BEV, kernels_of
 from opweld.ops.onnx import boxes as onnx
 
 _kernels = kernels_of("overlaps")
@@ -30,7 +30,7 @@ def box_iou_3d(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _checked(op: str, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    return alike(tensor_coordinates(a, op, "a"), tensor_coordinates(b, op, "b"))
+    return in_common_dtype(tensor_coordinates(a, op, "a"), tensor_coordinates(b, op, "b"))
 
 
 def _matrix_op(name: str, measure: int) -> ow.Op:
@@ -57,7 +57,7 @@ _3d = _matrix_op("box_iou_3d", IOU_3D)
 
 
 def overlaps_into(out: Tensor, a: Tensor, b: Tensor, measure: int, rule: int) -> None:
-    """Fills ``out``, ``[..., N, M]``. The caller, a host side, vouches for shapes, and that all is contiguous."""
+    """Fills ``out``, ``[..., N, M]``. The caller has checked the shapes, and all tensors are contiguous."""
     if not (pairs := out.numel()):
         return
     (n, a_columns), (m, b_columns) = a.shape[-2:], b.shape[-2:]
@@ -67,7 +67,7 @@ def overlaps_into(out: Tensor, a: Tensor, b: Tensor, measure: int, rule: int) ->
         _kernels["overlap_tiles_cpu", out.dtype, rule](*arguments, matrices)
         return
     width_bits = (min(m, _SIDE) - 1).bit_length()
-    # A small matrix gets small tiles, so that few of its areas wait for each other.
+    # A small matrix gets small tiles, so that its areas are spread over the whole GPU.
     tile = min(max(pairs // (8 * ow.device_info(out).multiprocessors), _THREADS), _MOST_PAIRS)
     height = min(tile >> width_bits, _SIDE)
     tiles = matrices * -(-n // height) * -(-m >> width_bits)
@@ -75,7 +75,7 @@ def overlaps_into(out: Tensor, a: Tensor, b: Tensor, measure: int, rule: int) ->
 
 
 def paired_overlaps_into(out: Tensor, a: Tensor, b: Tensor, measure: int, rule: int) -> None:
-    """Likewise for each row of ``a``, ``[N, 7]``, with the same row of ``b``."""
+    """As ``overlaps_into``, for each row of ``a``, ``[N, 7]``, with the same row of ``b``."""
     n = a.shape[0]
     if ow.uses_cuda_source(out):
         _kernels["overlap_pairs", out.dtype, rule][-(-n // 64), 64](a, b, n, measure, out)

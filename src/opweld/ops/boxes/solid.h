@@ -5,8 +5,8 @@
 
 namespace boxes {
 
-// With no margin, a box holds its surface. With one, the rule is OpenPCDet's: the sides move out by the
-// margin and are left out, and heights are subtracted in float32.
+// With no margin, a box includes its surface. With a margin, the rule is OpenPCDet's: the sides move out by
+// the margin and are excluded, and the difference in height is rounded to float32.
 struct Solid {
     Footprint from_above;
     Height height;
@@ -20,8 +20,8 @@ struct Solid {
 
     CLOUDS_INLINE Disc disc(int index) const {
         const double w = from_above.half_x, h = from_above.half_y;
-        const bool is_sound = is_finite(from_above) && height.z * 0 + height.half * 0 == 0;
-        if (!(is_sound && w >= 0 && h >= 0 && height.half >= 0)) return nowhere(index);
+        const bool is_valid = is_finite(from_above) && height.z * 0 + height.half * 0 == 0;
+        if (!(is_valid && w >= 0 && h >= 0 && height.half >= 0)) return empty_disc(index);
         return disc_at(from_above.x, from_above.y, sqrt(w * w + h * h), index);
     }
 
@@ -35,7 +35,7 @@ struct Solid {
 };
 
 CLOUDS_INLINE Disc disc_of_point(double x, double y) {
-    return x * 0 + y * 0 == 0 ? disc_at(x, y, 0, 0) : nowhere(0);
+    return x * 0 + y * 0 == 0 ? disc_at(x, y, 0, 0) : empty_disc(0);
 }
 
 }  // namespace boxes

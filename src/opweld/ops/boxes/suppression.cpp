@@ -1,6 +1,7 @@
 // Greedy suppression on the CPU. Only kept boxes enter the grid, so a box is compared with the kept ones
-// around it and no others. Threads share the clouds of a batch; or, in one cloud, they test a run of boxes
-// against all that were kept before it, and one thread then settles those that are left among themselves.
+// around it and no others. A batch is parallel over its clouds. In a single cloud, the threads test a run of
+// boxes against all that were kept before the run, and one thread then compares the run's survivors with each
+// other.
 #include <algorithm>
 #include <numeric>
 #include <type_traits>
@@ -9,7 +10,7 @@
 #include "../neighbours/scratch.h"
 #include "areas.h"
 #include "disc_lists.h"
-#include "fours.h"
+#include "footprint_vectors.h"
 
 namespace {
 
@@ -40,21 +41,22 @@ std::vector<int> by_falling_score(const S* scores, int count) {
     return order;
 }
 
-// Whether any of up to four kept boxes suppresses `own`. Their areas are estimated together, from above,
-// which leaves few for the test that every device makes.
+// Whether any of up to four kept boxes suppresses `own`. Upper bounds of the four areas are computed together
+// in vectors. The few pairs that pass get the same exact test as on the GPU.
 template <typename T, int Rule>
 bool any_suppresses(const Footprint* footprints, const int* kept, int count, const Footprint& own,
                     double threshold) {
-    const double share = share_for(threshold);
-    const Four a = gathered(footprints, kept, count), b = seen_from(a, repeated(own));
+    const double share = least_share_for(threshold);
+    const FourFootprints a = gathered(footprints, kept, count), b = seen_from(a, repeated(own));
     const Doubles needed = share * (a.area() + b.area());
-    auto is_rival = area_bound<Rule>(a, b) > needed;
-    if (!(is_rival[0] | is_rival[1] | is_rival[2] | is_rival[3])) return false;
-    if (Rule != kUpright && share > 0.01) is_rival &= exact_area(widened<Rule>(a), widened<Rule>(b)) > needed;
+    auto may_suppress = area_bound<Rule>(a, b) > needed;
+    if (!(may_suppress[0] | may_suppress[1] | may_suppress[2] | may_suppress[3])) return false;
+    if (Rule != kUpright && share > 0.01)
+        may_suppress &= exact_area(widened<Rule>(a), widened<Rule>(b)) > needed;
     for (int lane = 0; lane < count; ++lane) {
-        if (!is_rival[lane]) continue;
-        const Rivals<Rule, T> rivals(footprints[kept[lane]], own);
-        if (rivals.may_share(share) && rivals.exceed(threshold)) return true;
+        if (!may_suppress[lane]) continue;
+        const BoxPair<Rule, T> pair(footprints[kept[lane]], own);
+        if (pair.may_share(share) && pair.exceed(threshold)) return true;
     }
     return false;
 }
@@ -70,7 +72,7 @@ int suppress_cloud(const T* rows, int columns, const S* scores, int count, doubl
         is_threaded ? ow::parallel_for(begin, end, 256, part) : part(begin, end);
     };
     const std::vector<int> order = by_falling_score(scores, count);
-    const double share = share_for(threshold);
+    const double share = least_share_for(threshold);
     const auto footprints = scratch<Footprint>(count);
     const auto discs = scratch<Disc>(count);
     for_each(0, count, [&](int i) {
@@ -92,13 +94,13 @@ int suppress_cloud(const T* rows, int columns, const S* scores, int count, doubl
                (waiting && test());
     };
     int kept = 0;
-    bool is_gone[kRun] = {};
+    bool is_dropped[kRun] = {};
     for (int begin = 0; begin < count && kept < most; begin += kRun) {
         const int end = std::min(begin + kRun, count);
         if (is_threaded && begin)
-            for_each(begin, end, [&](int i) { is_gone[i - begin] = is_suppressed(i, 0); });
+            for_each(begin, end, [&](int i) { is_dropped[i - begin] = is_suppressed(i, 0); });
         for (int i = begin; i < end && kept < most; ++i) {
-            if (is_gone[i - begin] || is_suppressed(i, is_threaded ? begin : 0)) continue;
+            if (is_dropped[i - begin] || is_suppressed(i, is_threaded ? begin : 0)) continue;
             kept_discs.add(discs[i]);
             keep[kept++] = order[i];
         }

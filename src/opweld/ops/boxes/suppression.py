@@ -21,8 +21,8 @@ _BLOCK = 256
 
 
 class Fitted(NamedTuple):
-    most_counted: int = 18_000  # boxes in a cloud, up to which counting ranks them sooner than a sort
-    most_scanned: int = 18_000  # and up to which a grid does not repay its building
+    most_counted: int = 18_000  # up to this many boxes in a cloud, ranking by counting beats a sort
+    most_scanned: int = 18_000  # up to this many, testing all pairs beats building a grid
     threads: int = 64
 
 
@@ -40,15 +40,15 @@ def nms_rotated(
 ) -> Batch:
     """The int64 indices of the boxes that greedy suppression keeps, by falling score.
 
-    A box goes if its ``box_iou_bev`` with a kept one exceeds ``threshold``. The lowest index wins a tie, and a NaN
-    score is the highest, as in ``torch.sort``. It waits for a GPU once, to learn how many are kept.
+    A box is dropped if its ``box_iou_bev`` with a kept one exceeds ``threshold``. The lowest index wins a tie, and a
+    NaN score is the highest, as in ``torch.sort``. It waits for a GPU once, to learn how many are kept.
 
     Args:
         boxes: ``[N, 7]``, rows (x, y, z, dx, dy, dz, heading); further columns are ignored. A batch, ``[B, N, 7]``
             or ragged, gives an ``ow.Ragged`` of indices local to each cloud.
         scores: one for each box.
         threshold: an IoU, zero or more.
-        max_keep: stop after so many in each cloud.
+        max_keep: the most boxes to keep in each cloud.
         padded: give ``[max_keep]`` or ``[B, max_keep]``, filled up with -1. That never waits for the GPU.
     """
     is_ragged = all_ragged("nms_rotated", boxes=boxes, scores=scores)
@@ -137,9 +137,11 @@ def _without_padding(keep: Tensor, counts: Tensor) -> ow.Ragged:
 def suppress_dense(
     boxes: Tensor, scores: Tensor | None, threshold: float, most: int, rule: int, fitted: Fitted = USUAL
 ) -> tuple[Tensor, Tensor]:
-    """``[..., most]`` indices, padded with -1, and ``[...]`` counts. With no scores the boxes are in order already.
+    """``[..., most]`` indices, padded with -1, and ``[...]`` counts.
 
-    The caller, a host side, vouches for shapes, and that all is contiguous.
+    With no scores the boxes are already sorted by score.
+
+    The caller has checked the shapes, and all tensors are contiguous.
     """
     *batch, n, _ = boxes.shape
     keep, counts = boxes.new_empty((*batch, most), dtype=torch.int64), boxes.new_empty(batch, dtype=torch.int64)
@@ -179,21 +181,21 @@ def _suppress_into(
         ow.skip_replay()
         order, scores = _by_falling_score(scores, boxes), None
     footprints, discs = values.new_empty(total, 6, dtype=torch.float64), values.new_empty(total, 4, dtype=torch.float32)
-    sources, board = (values.new_empty(length, dtype=torch.int32) for length in (total, total + 1 + 2 * clouds))
-    threads = max(len(board), 0 if scores is None else 32 * total)
+    sources, progress = (values.new_empty(length, dtype=torch.int32) for length in (total, total + 1 + 2 * clouds))
+    threads = max(len(progress), 0 if scores is None else 32 * total)
     _kernels[("place", *template)][-(-threads // _BLOCK), _BLOCK](
-        *rows, total, scores, order, threshold, footprints, discs, sources, board
+        *rows, total, scores, order, threshold, footprints, discs, sources, progress
     )
     lists = sort_into_lists(discs, boxes) if has_grid else Lists()
     _kernels["decide", values.dtype, rule, fitted.threads][-(-32 * total // fitted.threads), fitted.threads](
-        footprints, discs, offsets, size, clouds, total, threshold, most, *lists, board
+        footprints, discs, offsets, size, clouds, total, threshold, most, *lists, progress
     )
     collectors = 1024 if boxes.typical_size > 2048 else 128
-    _kernels.collect[clouds, collectors](board, sources, offsets, size, most, is_padded, keep, counts)
+    _kernels.collect[clouds, collectors](progress, sources, offsets, size, most, is_padded, keep, counts)
 
 
 def _by_falling_score(scores: Tensor, boxes: Clouds) -> Tensor:
-    """The batch's rows, cloud by cloud."""
+    """The batch's rows, sorted by cloud and then by falling score."""
     same_nans = scores.view(-1).nan_to_num(math.nan, math.inf, -math.inf)  # a GPU sorts NaNs by their bits
     order = same_nans.argsort(descending=True, stable=True)
     if boxes.clouds == 1:

@@ -3,7 +3,7 @@
 #include "../clouds.h"
 #include "slots.h"
 
-// A thread an index: its row, or -1.
+// A thread converts one index to its row, or to -1.
 template <typename I, typename Bound>
 __global__ void find_rows(const Bound* point_bounds, int N, const I* idx, const Bound* query_bounds, int M,
                           int clouds, int64_t per_query, int64_t count, int64_t* rows) {
@@ -18,7 +18,8 @@ __global__ void find_rows(const Bound* point_bounds, int N, const I* idx, const 
 }
 
 // The deterministic gradient. `order` lists the taps by the row that they read, and `starts` says where each
-// row's begin. A thread owns one channel of one row, and sums its taps in that order; grad is [slots, C].
+// row's taps begin. A thread owns one channel of one row, and sums its taps in that order; grad is [slots,
+// C].
 template <typename T, int Taps>
 __global__ void sum_in_order(const T* grad, const ow::acc_t<T>* weight, const int64_t* order,
                              const int64_t* starts, int64_t C, int64_t count, ow::acc_t<T>* sums) {
@@ -57,8 +58,9 @@ __global__ void dot_channels(ow::Tensor<const T, 3> features, ow::Tensor<const T
     if (tap < count && threadIdx.x % Team == 0) dots[tap] = sum;
 }
 
-// Each neighbour's place relative to its centre, into the first three of `channels`. A thread owns a run of
-// slots; a channel of the result has `stretch` consecutive slots: a cloud's if dense, else a query's.
+// Writes each neighbour's position relative to its centre into the first three of `channels`. A thread owns a
+// run of slots. A channel of the result has `stretch` consecutive slots: those of a cloud if the batch is
+// dense, and otherwise those of a query.
 template <typename T, typename Bound, int Run, typename U, typename V>
 __global__ void centre_neighbours(const U* __restrict__ points, const Bound* point_bounds, int N,
                                   const V* __restrict__ centres, const Bound* query_bounds, int M, int clouds,

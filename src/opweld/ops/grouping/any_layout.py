@@ -26,7 +26,7 @@ def run_length(slots: int) -> int:
 
 
 def merging_lanes(k: int, run: int) -> int:
-    """How many neighbouring threads surely share a query, as a power of two."""
+    """The largest power of two, up to 32, such that aligned groups of that many threads share a query."""
     threads = 1 if k % run else k // run
     return min(threads & -threads, 32)
 
@@ -52,7 +52,7 @@ def weight_gradient(grad: torch.Tensor, points: Clouds, idx: Clouds) -> torch.Te
             views = (features.t()[None], grad.t()[None])
         elif ow.uses_cuda_source(grad):
             views = (features, grad)
-        else:  # a thread walks its channels alone
+        else:  # one thread reads all the channels of a point
             views = (with_adjacent_channels(features), with_adjacent_channels(grad))
         team = 16 if channels_last and ow.uses_cuda_source(grad) else 1
         kernel = _kernels["dot_channels", grad.dtype, team]
@@ -61,7 +61,7 @@ def weight_gradient(grad: torch.Tensor, points: Clouds, idx: Clouds) -> torch.Te
 
 
 def centre_into(out: torch.Tensor, points: Clouds, centres: Clouds, idx: torch.Tensor) -> None:
-    """Writes each neighbour's place relative to its centre into the first three channels of ``out``."""
+    """Writes each neighbour's position relative to its centre into the first three channels of ``out``."""
     if slots := idx.numel():
         k, run = idx.shape[-1], run_length(idx.shape[-1])
         kernel = _kernels[

@@ -15,7 +15,7 @@ _RUN = 4  # as in copies.cu
 
 
 def narrowed(sums: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """Contiguous sums in the dtype of what was summed."""
+    """Rounds contiguous ``sums`` to ``dtype``."""
     if sums.dtype == dtype:
         return sums
     out, count = torch.empty_like(sums, dtype=dtype), sums.numel()

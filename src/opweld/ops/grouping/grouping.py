@@ -44,8 +44,8 @@ def group_points(features: Batch, idx: Batch) -> Batch:
     return (_group_ragged if all_ragged("group_points", features=features, idx=idx) else _group)(features, idx)
 
 
-def _behind_zeros(grouped: Tensor, skip: int) -> Tensor:
-    """``grouped`` behind ``skip`` channels of zeros."""
+def _after_zero_channels(grouped: Tensor, skip: int) -> Tensor:
+    """Puts ``skip`` channels of zeros in front of those of ``grouped``."""
     return torch.nn.functional.pad(grouped, (0, 0) * (grouped.dim() - 2) + (skip, 0)) if skip else grouped
 
 
@@ -101,14 +101,14 @@ def _group(features: Tensor, idx: Tensor, B: int, C: int, M: int, k: int, reuse:
     "opweld::ungroup_planes(T[B, C, M, k] grad, I[B, M, k] idx, int N, int skip) -> T[B, C - skip, N] sums",
     types=INDICES,
     requires="skip >= 0",
-    backward=lambda grad_sums, idx, skip: {"grad": _behind_zeros(_group(grad_sums, idx), skip)},
+    backward=lambda grad_sums, idx, skip: {"grad": _after_zero_channels(_group(grad_sums, idx), skip)},
     replay=True,
     pure=True,
     capturable=True,
     **planes.TUNED,
 )
 def ungroup_planes(grad: Tensor, idx: Tensor, N: int, skip: int, B: int, C: int, reuse: int, waves: int) -> Tensor:
-    """The gradient of a dense grouping, whose first ``skip`` channels came from elsewhere."""
+    """The gradient of a dense grouping. The first ``skip`` channels of ``grad`` are ignored."""
     sums = grad.new_empty(B, C - skip, N, dtype=accumulator(grad.dtype))
     planes.scatter_into("group_points", sums, grad, idx, clear=True, fitted=planes.Fitted(reuse, waves))
     return narrowed(sums, grad.dtype)
@@ -182,7 +182,7 @@ def group_rows(
     types=INDICES_AND_BOUNDS,
     requires="skip >= 0",
     backward=lambda grad_sums, point_bounds, idx, query_bounds, skip: {
-        "grad": _behind_zeros(group_rows(grad_sums, point_bounds, idx, query_bounds), skip)
+        "grad": _after_zero_channels(group_rows(grad_sums, point_bounds, idx, query_bounds), skip)
     },
     replay=True,
     pure=True,
@@ -192,7 +192,7 @@ def group_rows(
 def ungroup_rows(
     grad: Tensor, point_bounds: Tensor, idx: Tensor, query_bounds: Tensor, N: int, skip: int, C: int, block: int
 ) -> Tensor:
-    """The gradient of ``group_rows``, whose first ``skip`` channels came from elsewhere."""
+    """The gradient of ``group_rows``. The first ``skip`` channels of ``grad`` are ignored."""
     sums = grad.new_zeros(N, C - skip, dtype=accumulator(grad.dtype))
     rows.scatter_into(
         "group_points", rows.clouds_of(sums, point_bounds), grad, rows.clouds_of(idx, query_bounds), block=block

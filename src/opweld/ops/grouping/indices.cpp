@@ -1,4 +1,5 @@
-// Checks that every index is -1 or a point of its cloud. OP is the name of the op that asks.
+// Checks that every index is -1 or a point of its cloud. OP is the name of the calling op, which begins the
+// error message.
 #include "../counts.h"
 
 template <typename I>
@@ -37,9 +38,9 @@ template <typename I, typename Bound>
 void OP(const Bound* point_bounds, int64_t N, const I* idx, const Bound* query_bounds, int64_t rows,
         int64_t width, int64_t clouds, bool has_bounds) {
     if (!has_bounds) return check_rows(idx, 0, rows, width, N);
-    const char* const demand = "a batch's counts must add up to its ";
-    counts::check(point_bounds, clouds, N, demand);
-    counts::check(query_bounds, clouds, rows, demand);
+    const char* const prefix = "a batch's counts must add up to its ";
+    counts::check(point_bounds, clouds, N, prefix);
+    counts::check(query_bounds, clouds, rows, prefix);
     for (int64_t cloud = 0, begin = 0; cloud < clouds; ++cloud) {
         const int64_t length = counts::length_of(point_bounds, cloud),
                       end = begin + counts::length_of(query_bounds, cloud);

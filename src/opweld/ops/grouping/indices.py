@@ -20,5 +20,5 @@ def check_indices(op: str, points: Clouds, idx: Clouds) -> None:
 
 @functools.cache
 def _named(op: str) -> ow.Module:
-    """An error begins with the name of the function that threw it, so the function takes the op's."""
+    """An error begins with the name of the C++ function that threw it, so that function is named after the op."""
     return ow.Module(cpu=Path("indices.cpp"), defines={"OP": op})

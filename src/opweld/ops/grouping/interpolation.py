@@ -35,7 +35,7 @@ def three_interpolate(features: Batch, idx: Batch, weight: Batch) -> Batch:
 
 
 def weights_for(features: Any, weight: Any) -> Any:
-    """``weight`` in the dtype that ``features`` are summed in. What is wrong otherwise is left for the op to name."""
+    """``weight`` in the dtype that ``features`` are summed in. Invalid arguments are left for the op to report."""
     if isinstance(features, _BATCHES) and isinstance(weight, _BATCHES):
         dtype = accumulator(features.dtype)
         if weight.dtype != dtype and weight.dtype.is_floating_point:

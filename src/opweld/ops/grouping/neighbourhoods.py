@@ -18,12 +18,12 @@ from opweld.ops.onnx import grouping as onnx
 
 
 def query_and_group(points: Batch, centres: Batch, radius: float, k: int, features: Batch | None = None) -> Batch:
-    """``ball_query``, then for each hit its place relative to the centre and its features, written once.
+    """``ball_query``, then each hit's position relative to the centre and its features, with no temporary copy.
 
     ``[B, N, 3]`` points, ``[B, M, 3]`` centres and ``[B, C, N]`` features give ``[B, 3 + C, M, k]``. Ragged ones, with
-    ``[B, *N, C]`` features, give ``[B, *M, 3 + C, k]``. An empty ball is all zeros. The result has the features'
-    dtype, or without them the points'; coordinates are subtracted in float32, or in float64 if either is.
-    Differentiable in all three.
+    ``[B, *N, C]`` features, give ``[B, *M, 3 + C, k]``. An empty ball is all zeros. The result has the features' dtype,
+    or without them the points'; coordinates are subtracted in float32, or in float64 if either is. Differentiable in
+    all three.
     """
     given = {} if features is None else {"features": features}
     all_ragged("query_and_group", points=points, centres=centres, **given)

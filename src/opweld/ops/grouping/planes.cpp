@@ -14,7 +14,7 @@ struct Transposed {
     Transposed(const Transposed&) = delete;
     ~Transposed() { delete[] memory_; }
 
-    // Point N, which is none, becomes zeros.
+    // Point N stands for the index -1, and is zeros.
     void read(const T* planes, int channels, int64_t N) {
         for (int64_t point = 0; point <= N; point += kSide) {
             Tile<T> tile;
@@ -58,7 +58,8 @@ void gather_planes_cpu(const T* features, const I* idx, const ow::acc_t<T>* weig
             const T* planes = features + (cloud * C + channel) * N;
             T* result = out + (cloud * (skip + C) + skip + channel) * slots;
             const auto fill = [=](const auto read) {
-                // The planes of a result often share cache sets, so each gets a long burst from a buffer.
+                // The result's planes often map to the same cache sets, so each is written in long bursts
+                // from a buffer.
                 constexpr int kBurst = 256;
                 T buffer[kSide][kBurst];
                 for (int64_t first = begin; first < end; first += kBurst) {

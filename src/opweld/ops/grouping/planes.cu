@@ -1,16 +1,17 @@
 // Dense batches, channels first: features [B, C, N], and [B, skip + C, slots] for the result or its gradient.
 //
 // A block owns a tile of one cloud's channels and a part of its slots. A team of neighbouring threads owns
-// runs of slots across the tile, each member a word of `Width` channels, so an index is read once a tile. A
-// staged block keeps the tile in shared memory, a team's words side by side for each point. The scattered
-// accesses are then few, wide and on the chip, and device memory sees only streams. The wider the team, the
-// fewer the bank conflicts. Launch bounds of one block let the compiler spend registers on issuing
-// all of a run's loads at once.
+// runs of slots across the tile, so each index is read once per tile. Each member of the team owns a word of
+// `Width` channels. With `Staged`, the block keeps the tile in shared memory, with a team's words side by
+// side for each point. The scattered accesses are then few, wide and on the chip, and device memory is only
+// streamed. A wider team has fewer bank conflicts. The launch bounds ask for one block, so that the compiler
+// can spend registers on issuing all of a run's loads at once.
 #include "slots.h"
 
 extern __shared__ uint4 stage[];
 
-// What one thread sees of its block's work. Teams of several have 2^team_bits whole words.
+// One thread's part of its block's work. A team has 2^team_bits threads. If it has several, all their words
+// are full.
 struct Tile {
     int channels;
     int team, teams, member;
@@ -75,7 +76,7 @@ __global__ void __launch_bounds__(1024, 1)
             for (int s = 0; s < 4; ++s) words[(point + s) << team_bits] = transposed[s];
         }
         for (int point = in_vectors + tile.team; point <= N; point += tile.teams)
-            words[point << team_bits] = read_planes(point);  // N is none
+            words[point << team_bits] = read_planes(point);  // point N stands for the index -1
         __syncthreads();
     }
 
@@ -128,11 +129,12 @@ __device__ __forceinline__ bool is_zero(const Pack<Acc, Width>& values) {
     return zero;
 }
 
-// Shared memory has no floating-point addition: atomicAdd is a compare-and-swap loop there. Two exchanges
-// cost less, and serve a whole word: take the sum out, leaving zeros, and put it back increased. What another
-// thread put there meanwhile comes out, and is added in turn. Returns false if `values` is still left to add.
-// The tries are unrolled: a warp whose threads spin in a loop comes apart, and then runs several times
-// slower.
+// Adds `values` to a word of shared memory, or returns false with what is still to be added in `values`.
+//
+// In shared memory, a floating-point atomicAdd is a compare-and-swap loop. Two exchanges cost less, and serve
+// a whole word. The first takes the sum out and leaves zeros, and the second puts it back increased. Whatever
+// another thread stored in between comes out of the second, and is added in the next try. The tries are
+// unrolled, because a warp diverges in a retry loop and then runs several times slower.
 template <int Tries, typename Acc, int Width>
 __device__ __forceinline__ bool try_to_add(Pack<Acc, Width>* word, Pack<Acc, Width>& values) {
     bool added = false;
@@ -148,8 +150,8 @@ __device__ __forceinline__ bool try_to_add(Pack<Acc, Width>* word, Pack<Acc, Wid
     return added;
 }
 
-// Where a warp's queries all have the same points, as in balls that hold the whole cloud, sums them into the
-// last. Each has `lanes` threads.
+// If all of a warp's queries have the same points, as when the balls hold the whole cloud, this sums their
+// gradients into the last query's. Each query has `lanes` threads.
 template <typename Acc, int Run, int Width>
 __device__ __forceinline__ void merge_queries(int (&point)[Run], Acc (&gradient)[Run][Width], int none,
                                               int lanes) {
@@ -167,9 +169,9 @@ __device__ __forceinline__ void merge_queries(int (&point)[Run], Acc (&gradient)
     }
 }
 
-// Adds into `into`, which a staged block that has a tile to itself can `clear` first. An addition that finds
-// its word contended goes straight to device memory, so that no pattern of indices is much slower than one
-// atomic a value.
+// Adds the gradient to `into`. With `clear`, the block zeroes its tile first, which needs `Staged` and one
+// block per tile. An addition whose word is contended goes straight to device memory, so no pattern of
+// indices is much slower than one atomic per value.
 template <typename T, typename I, int Taps, int Run, int Width, bool Staged>
 __global__ void __launch_bounds__(1024, 1)
     scatter_planes(const T* __restrict__ grad, const I* __restrict__ idx,
@@ -199,7 +201,7 @@ __global__ void __launch_bounds__(1024, 1)
 
     IndexCheck check;
     for (int64_t first = tile.begin; first < tile.end; first += tile.teams * Run) {
-        const bool spare = first + tile.team * Run >= tile.end;  // stays for the shuffles
+        const bool spare = first + tile.team * Run >= tile.end;  // idle, but takes part in shuffles
         const int64_t slot = spare ? first : first + tile.team * Run;
         Acc gradient[Run][Width];
 #pragma unroll
@@ -211,13 +213,13 @@ __global__ void __launch_bounds__(1024, 1)
         Sources<Acc, Taps, Run> sources(idx, weight, tile.first_slot + slot, N, check);
 #pragma unroll
         for (int i = 0; i < Run * Taps; ++i) sources.point[i] = spare ? N : sources.point[i];
-        if constexpr (Taps == 1) {  // a team is then one thread
+        if constexpr (Taps == 1) {  // teams then have one thread
             merge_queries(sources.point, gradient, N, lanes);
             sources.merge_repeats(gradient, N, lanes);
         }
 #pragma unroll
         for (int tap = 0; tap < Taps; ++tap) {
-            Word values;  // queries in a scan's order often have the same point, and then add to it together
+            Word values;  // neighbouring queries of a scan often share a point, and then add to it once
 #pragma unroll
             for (int s = 0; s < Run; ++s) {
                 const int at = s * Taps + tap, point = sources.point[at];

@@ -1,4 +1,4 @@
-"""Dense batches, channels first. The caller, a host side, vouches for shapes, and that all is contiguous."""
+"""Dense batches, channels first. The caller has checked the shapes, and all tensors are contiguous."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ _kernels = ow.Module(Path("planes.cu"), cpu=Path("planes.cpp"))
 
 
 class Fitted(NamedTuple):
-    reuse: int = 3  # a tile is staged if a block's reads, times this, outnumber its points
-    waves: int = 1  # the work is split as for so many times the multiprocessors
+    reuse: int = 3  # a tile goes to shared memory if its reads, times this, outnumber its points
+    waves: int = 1  # the work is split as if there were this many times more multiprocessors
 
 
 _USUAL = Fitted()
@@ -76,26 +76,36 @@ def scatter_into(
     if on_cpu := not ow.uses_cuda_source(into):
         check_indices(op, clouds_of(into), Clouds.of(idx))
     if C == 0 or idx.numel() == 0:
-        _zeroed(into, clear)
+        _zeroed_if(into, clear)
         return
     taps = 1 if weight is None else 3
     slots, skip = idx.numel() // (B * taps), grad.shape[1] - C
     if on_cpu:
         kernel = _kernels["scatter_planes_cpu", grad.dtype, idx.dtype, taps]
-        kernel(grad, idx, weight, _zeroed(into, clear), B, C, N, slots, skip)
+        kernel(grad, idx, weight, _zeroed_if(into, clear), B, C, N, slots, skip)
     elif torch.are_deterministic_algorithms_enabled():
         sums = sum_in_order(grad[:, skip:].movedim(1, -1), clouds_of(into), Clouds.of(idx), weight)
-        _zeroed(into, clear).add_(sums.view(B, N, C).transpose(1, 2))
+        _zeroed_if(into, clear).add_(sums.view(B, N, C).transpose(1, 2))
     else:
         plan = _plan(ow.device_info(into), fitted, B, C, N, slots, taps, grad.dtype, idx.dtype, True)
         lanes = merging_lanes(idx.shape[2], plan.run) if idx.dim() == 3 else 1
         by_kernel = clear and plan.owns_tiles
         plan.launch(
-            grad, idx, weight, _zeroed(into, clear and not by_kernel), C, N, slots, skip, *plan.split, lanes, by_kernel
+            grad,
+            idx,
+            weight,
+            _zeroed_if(into, clear and not by_kernel),
+            C,
+            N,
+            slots,
+            skip,
+            *plan.split,
+            lanes,
+            by_kernel,
         )
 
 
-def _zeroed(tensor: torch.Tensor, wanted: bool) -> torch.Tensor:
+def _zeroed_if(tensor: torch.Tensor, wanted: bool) -> torch.Tensor:
     return tensor.zero_() if wanted else tensor
 
 
@@ -121,23 +131,22 @@ class _Work(NamedTuple):
 
 class _Tiling(NamedTuple):
     launch: Callable[..., None]
-    split: tuple[int, int, int]  # parts of a cloud's slots, slots a part, log2 of the threads in a team
+    split: tuple[int, int, int]  # parts of a cloud's slots, slots in a part, log2 of a team's threads
     run: int
     owns_tiles: bool  # whether each block is staged and has a tile to itself
 
 
 @functools.lru_cache(maxsize=1024)
 def _plan(device: Any, fitted: Fitted, *fields: Any) -> _Tiling:
-    """Takes the fields of a ``_Work``, which would cost more to make than the look-up does."""
+    """``fields`` are those of a ``_Work``. Creating one would cost more than the cache look-up does."""
     work = _Work(*fields)
     B, C, N, slots, taps = work[:5]
     processors, room = fitted.waves * device.multiprocessors, device.max_shared
     word = 8 if room < 16 * (N + 1) or (work.adds and device.capability < (9, 0)) else 16  # bytes
     if C > 1 and word * (N + 1) <= room:
         plan = _staged_plan(work, word // work.item, processors, room)
-        if (
-            fitted.reuse * taps * min(plan.split[1], slots) >= N
-        ):  # else a block reads too little of its tile to repay staging it
+        reads = taps * min(plan.split[1], slots)
+        if fitted.reuse * reads >= N:
             return plan
     width = 4 if C > 1 else 1
     tiles = B * -(-C // width)
@@ -152,7 +161,7 @@ def _staged_plan(work: _Work, width: int, processors: int, room: int) -> _Tiling
     run, tiles, team_bits = run_length(slots), B * -(-C // width), 0
     if taps == 1:
         threads = 256 if shared <= 2**15 else 512 if 2 * (shared + 1024) <= room else 1024
-        # Blocks that share a processor hide each other's waits, but each stages the tile again.
+        # More blocks on a multiprocessor hide each other's latency, but each loads the tile again.
         parts = max(processors // tiles, min(processors * (1024 // threads) // tiles, slots // (2 * N + 1)), 1)
     else:
         # Shared memory is the limit, so teams widen while there are still tiles for most processors.

@@ -43,8 +43,8 @@ void gather_rows_cpu(const T* features, const Bound* point_bounds, int N, const 
     });
 }
 
-// A task is a band of one cloud's channels, a cache line of each point. A thread takes its bands of a cloud
-// at once.
+// A task is a band of one cloud's channels, one cache line of each point. A thread does all its bands of a
+// cloud in one pass.
 template <typename T, typename I, typename Bound, int Taps>
 void scatter_rows_cpu(ow::acc_t<T>* into, const Bound* point_bounds, int N, const I* idx,
                       const Bound* query_bounds, int M, int clouds, const ow::acc_t<T>* weight, const T* grad,

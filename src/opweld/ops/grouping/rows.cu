@@ -7,14 +7,14 @@
 #include "slots.h"
 
 struct Patch {
-    bool spare;  // past the end: it stands in the first thread's place
+    bool spare;  // past the end: it repeats thread 0's loads, and writes nothing
     int channel;
     int64_t slot;   // in the indices
     int64_t value;  // in the result
     clouds::Span cloud;
 };
 
-// Nobody waits for the GPU to add up a stacked batch's counts, so one thread does it here.
+// The host does not wait for the GPU to check a stacked batch's counts, so one thread checks them here.
 template <typename Bound>
 __device__ __forceinline__ void check_counts(const Bound* counts, int clouds, int rows) {
     if (sizeof(Bound) != 4 || thread_number() != 0) return;

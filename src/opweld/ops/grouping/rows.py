@@ -1,4 +1,4 @@
-"""Ragged and stacked batches, channels last. The caller, a host side, vouches for shapes and contiguity."""
+"""Ragged and stacked batches, channels last. The caller has checked the shapes, and all tensors are contiguous."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _kernels = ow.Module(Path("rows.cu"), cpu=Path("rows.cpp"))
 
 
 class Fitted(NamedTuple):
-    block: int = 256  # the most that rows.cu is built for
+    block: int = 256  # rows.cu's launch bounds allow no more
 
 
 _USUAL = Fitted()
@@ -25,7 +25,7 @@ TUNED = when_asked(_USUAL, block=(64, 128))
 
 
 def clouds_of(values: torch.Tensor, bounds: torch.Tensor | None) -> Clouds:
-    """Rows with int64 offsets, with int32 counts, or with neither: as one cloud."""
+    """``bounds`` are int64 offsets, int32 counts, or None for a single cloud."""
     clouds = 1 if bounds is None else bounds.shape[0] - (bounds.dtype == torch.int64)
     return Clouds(values, bounds, values.shape[0], clouds)
 
@@ -80,7 +80,7 @@ def scatter_into(
     elif torch.are_deterministic_algorithms_enabled():
         into.values.add_(sum_in_order(grad[:, skip:].movedim(1, -1), into, idx, weight))
     else:
-        # Without Hopper's vector atomics, neighbouring threads had better add to neighbouring channels.
+        # Without Hopper's vector atomics, it is faster if neighbouring threads add to neighbouring channels.
         vectors = grad.dtype != torch.float64 and ow.device_info(grad).capability[0] not in (7, 8)
         run, width = run_length(k), run_length(C) if vectors else 1
         blocks = -(-idx.size * (k // run) * (C // width) // block)

@@ -1,6 +1,6 @@
-// What the CUDA kernels share. A slot is one place of a result, in every channel. It reads `Taps` points:
-// one, as it is, or three, weighted. A thread takes a `Run` of consecutive slots, so that it moves whole
-// vectors.
+// What the grouping kernels for CUDA share. A slot is one position of the result, across all channels. It
+// reads `Taps` points: one to gather, or three with weights to interpolate. A thread takes a `Run` of
+// consecutive slots, so that it moves whole vectors.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -24,7 +24,7 @@ __device__ __forceinline__ void store_as(void* to, const Values& values) {
     for (int i = 0; i < sizeof(Values) / sizeof(Bits); ++i) __stwb(static_cast<Bits*>(to) + i, bits[i]);
 }
 
-// To device memory. The compiler splits a plain assignment of a transposed pack into single values.
+// Stores a pack to device memory as vectors. The compiler would split a plain assignment into scalars.
 template <typename T, int Size>
 __device__ __forceinline__ void store(T* to, const Pack<T, Size>& values) {
     if constexpr (sizeof(values) >= 16) {
@@ -48,7 +48,7 @@ __device__ __forceinline__ Pack<T, Size> zeros() {
 struct IndexCheck {
     bool all_in_range = true;
 
-    // The index, or `length` for none.
+    // The index, or `length` if it is -1 or out of range.
     template <typename I>
     __device__ __forceinline__ int operator()(I index, int length) {
         const bool found =
@@ -60,7 +60,8 @@ struct IndexCheck {
     __device__ __forceinline__ void finish() const { assert(all_in_range && "index out of range"); }
 };
 
-// The points that a run of slots reads, and their weights. None is the cloud's length, with no weight.
+// The points that a run of slots reads, and their weights. The index -1 becomes the cloud's length, with a
+// weight of zero.
 template <typename Acc, int Taps, int Run>
 struct Sources {
     int point[Run * Taps];
@@ -106,9 +107,9 @@ struct Sources {
         return values;
     }
 
-    // A ball query pads its rows with one index, whose atomic additions would queue up. This sums such
+    // A ball query pads its rows with one index, whose atomic additions would be serialised. This sums such
     // repeats into the last of them, within the run and then among aligned groups of `lanes` threads (a power
-    // of two), and makes the others none. The whole warp calls it.
+    // of two), and sets the others to `none`. The whole warp calls it.
     template <int Width>
     __device__ __forceinline__ void merge_repeats(Acc (&gradient)[Run][Width], int none, int lanes) {
         int& last = point[Run - 1];

@@ -1,4 +1,4 @@
-// Eight slots by eight channels, in vector registers: the CPU code reads one way and writes the other.
+// A tile of eight slots by eight channels in vector registers, which the CPU's kernels transpose.
 #pragma once
 
 #include "../vectors.h"
@@ -16,13 +16,13 @@ using Vector = typename VectorOf<ow::acc_t<T>>::Type;
 
 OW_INLINE int within_tile(int64_t left) { return left < kSide ? int(left) : kSide; }
 
-// Indices have been checked, so whatever is not a point is none, which is the cloud's length.
+// The index -1 becomes the cloud's length. Indices have been checked, so no other is out of range.
 template <typename I>
 OW_INLINE int64_t point_or_none(I index, int64_t length) {
     return uint64_t(int64_t(index)) < uint64_t(length) ? index : length;
 }
 
-// A whole vector of T in memory, as its accumulators in registers.
+// Loads a whole vector of T, converted to its accumulator type.
 template <typename T>
 OW_INLINE Vector<T> load(const T* from) {
     if constexpr (sizeof(T) == 2) {
@@ -34,12 +34,7 @@ OW_INLINE Vector<T> load(const T* from) {
 
 template <typename T>
 OW_INLINE void store(T* to, const Vector<T>& values) {
-    if constexpr (__is_same(T, __nv_bfloat16)) {
-        const auto bits = Vector<uint32_t>(values);
-        const auto rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // to nearest, ties to even
-        *reinterpret_cast<Vector<uint16_t>*>(to) =
-            __builtin_convertvector(values == values ? rounded : 0x7fff, Vector<uint16_t>);
-    } else if constexpr (sizeof(T) == 2) {
+    if constexpr (sizeof(T) == 2) {
         simd::Vectors<float>::store(to, values);
     } else {
         *reinterpret_cast<Vector<T>*>(to) = values;
@@ -120,7 +115,8 @@ OW_INLINE Vector<Acc> fused(Acc a, const Vector<Acc>& b, Vector<Acc> c) {
     return c;
 }
 
-// The points that a slot reads, and their weights. None is the cloud's length, with no weight.
+// The points that a slot reads, and their weights. The index -1 becomes the cloud's length, with a weight of
+// zero.
 template <typename Acc, int Taps>
 struct Sources {
     int64_t point[Taps];
@@ -135,7 +131,7 @@ struct Sources {
         }
     }
 
-    // The slot's channels, from `read(point)`, which gives zeros for none. The roundings are the GPU's.
+    // The slot's channels, from `read(point)`, which gives zeros for the index -1. It rounds as the GPU does.
     template <typename Read>
     OW_INLINE Vector<Acc> mix(const Read& read) const {
         if constexpr (Taps == 1) {
@@ -147,5 +143,5 @@ struct Sources {
     }
 };
 
-// How many tasks of `values` each are worth a thread.
+// The grain for parallel_for, if each task moves `values` values.
 OW_INLINE int64_t grain_for(int64_t values) { return 1 + 32768 / (values + 1); }

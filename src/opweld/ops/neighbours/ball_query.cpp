@@ -1,9 +1,9 @@
-// Ball query on the CPU. A stable counting sort into a hashed grid leaves each bucket in index order, so a
-// search tests eight points at a time and leaves a bucket at the k-th lowest hit so far, however dense the
-// cloud is. On the way there it passes over runs of points by their boxes.
+// Ball query on the CPU. A stable counting sort into a hashed grid leaves each bucket in index order. A
+// search tests eight points at a time, and leaves a bucket once it passes the k-th lowest hit so far, however
+// dense the cloud is. It skips runs of points whose bounding boxes are outside the ball.
 //
-// `Wide` points have more than three coordinates. The grid and the boxes hold the first three, whose distance
-// is no more than the whole.
+// `Wide` points have more than three coordinates. The grid and the boxes use the first three, whose distance
+// is a lower bound of the whole distance.
 #include <memory>
 #include <vector>
 
@@ -17,7 +17,7 @@ namespace {
 using clouds::Point;
 using lanes::kWidth;
 
-constexpr int kRun = 8, kRunSlots = kRun * kWidth;  // octets, and points
+constexpr int kRun = 8, kRunSlots = kRun * kWidth;  // the length of a run in octets, and in points
 
 // A run of one bucket's points. In a dense scan it is a short piece of one ring, which most balls miss.
 struct Run {
@@ -69,10 +69,10 @@ class Octets {
             rest_[slot / kWidth * more_ + axis][lane] = p.rest ? p.rest[axis] : 0;
     }
 
-    // Which points of N octets are in range. A long sum is dropped once it is out of range for them all.
+    // Which points of N octets are in range. In many dimensions, it stops as soon as all are out of range.
     template <int N>
     __attribute__((always_inline)) uint64_t hits(size_t first, Located centre, float limit) const {
-        constexpr int kAxesATest = 16;
+        constexpr int kAxesPerTest = 16;
         lanes::Floats sums[N];
 #pragma GCC unroll 8
         for (int n = 0; n < N; ++n) {
@@ -80,7 +80,7 @@ class Octets {
             sums[n] = lanes::squared_length(at.x - centre.x, at.y - centre.y, at.z - centre.z);
         }
         for (int64_t axis = 0;;) {
-            for (const int64_t end = lanes::min(axis + kAxesATest, more_); Wide && axis < end; ++axis) {
+            for (const int64_t end = lanes::min(axis + kAxesPerTest, more_); Wide && axis < end; ++axis) {
 #pragma GCC unroll 8
                 for (int n = 0; n < N; ++n) {
                     const lanes::Floats difference = rest_[(first + n) * more_ + axis] - centre.rest[axis];
@@ -126,10 +126,10 @@ class Octets {
     };
     int64_t more_;  // coordinates after the third
     std::unique_ptr<Octet[]> octets_;
-    std::unique_ptr<lanes::Floats[]> rest_;  // each octet's
+    std::unique_ptr<lanes::Floats[]> rest_;  // the further coordinates of each octet
 };
 
-// What is asked of each centre, and where the answers go.
+// The arguments of a ball query, and its result.
 template <bool Wide>
 struct Query {
     Points<Wide> centres;
@@ -139,7 +139,7 @@ struct Query {
     int* idx;
 };
 
-// Brute force, for when a grid would not repay its building.
+// Brute force, for when building a grid would cost more than it saves.
 template <bool Wide>
 class Scan {
   public:
@@ -190,20 +190,20 @@ class Grid {
           runs_(new Run[length / kRunSlots + 1]),
           starts_((size_t(1) << bucket_bits_) + 3) {
         const int bits = bucket_bits_;
-        const uint32_t nowhere = 1u << bits;  // the bucket of points that are not finite
+        const uint32_t not_finite = 1u << bits;  // the bucket of points that are not finite
         const std::unique_ptr<uint32_t[]> buckets = scratch<uint32_t>(length);
         loop(length, 8192, [=, to = buckets.get()](int low, int high) {
             for (int i = low; i < high; ++i) {
                 const Point p = points[i];
                 const uint32_t bucket = cells::bucket(cells::containing(p, scale), bits);
-                to[i] = clouds::is_finite(p) ? bucket : nowhere;
+                to[i] = clouds::is_finite(p) ? bucket : not_finite;
             }
         });
-        // Counted two places up and placed one place up, the counters end as each bucket's start.
+        // Bucket b is counted at [b + 2] and filled through [b + 1], so that [b] ends up as its start.
         for (int i = 0; i < length; ++i) ++starts_[buckets[i] + 2];
-        for (uint32_t b = 2; b < nowhere + 2; ++b) starts_[b] += starts_[b - 1];
+        for (uint32_t b = 2; b < not_finite + 2; ++b) starts_[b] += starts_[b - 1];
         for (int i = 0; i < length; ++i) octets_.set(starts_[buckets[i] + 1]++, points[i], i);
-        for (uint32_t b = 0; b < nowhere; ++b) {
+        for (uint32_t b = 0; b < not_finite; ++b) {
             for (int run = (starts_[b] + kRunSlots - 1) / kRunSlots; run < starts_[b + 1] / kRunSlots; ++run)
                 runs_[run] = octets_.run_from(run * kRun);
         }
@@ -236,19 +236,19 @@ class Grid {
         }
         int found = 0;
         for (int b = 0; b < occupied; ++b) {
-            const int bar = found == k ? row[k - 1] : 0x7fffffff, last = (ends[b] - 1) / kWidth;
+            const int cutoff = found == k ? row[k - 1] : 0x7fffffff, last = (ends[b] - 1) / kWidth;
             unsigned own = 0xffu << begins[b] % kWidth;  // the octet's lanes that are this bucket's
             int count = 0;
             for (int octet = begins[b] / kWidth;; ++octet, own = 0xff) {
                 if ((octet % kRun == 0) & (octet + kRun <= last) & (own == 0xff)) {
                     for (const Run* run = &runs_[octet / kRun];
-                         octet + kRun <= last && run->first_index < bar && run->is_outside(centre, limit);
+                         octet + kRun <= last && run->first_index < cutoff && run->is_outside(centre, limit);
                          ++run)
                         octet += kRun;
                 }
                 const lanes::Ints indices = octets_.indices(octet);
                 own &= octet == last ? 0xffu >> -ends[b] % kWidth : 0xffu;
-                const unsigned wanted = lanes::signs(indices < bar);
+                const unsigned wanted = lanes::signs(indices < cutoff);
                 count += lanes::compress(
                     indices, octets_.template hits<1>(octet, centre, limit) & own & wanted, fresh + count);
                 if ((octet == last) | (count >= k) | ((own & ~wanted) != 0)) break;

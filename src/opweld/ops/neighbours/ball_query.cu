@@ -1,9 +1,9 @@
-// Ball query: the k lowest indices within a radius. Small clouds take `scan_clouds` alone; large ones take
-// `build_grids`, then `search_grids`. `limit` is the squared radius. A short row `repeats` its first index,
-// or is filled with -1.
+// Ball query: the k lowest indices within a radius. Small clouds use `scan_clouds` alone. Large ones use
+// `build_grids`, then `search_grids`. `limit` is the squared radius. A row with fewer than k hits is padded
+// with its first index if `repeats` is set, and otherwise with -1.
 //
-// `Wide` points have more than three coordinates, and `scan_wide` is their brute force. Grids hold the first
-// three, whose distance is no more than the whole.
+// `Wide` points have more than three coordinates, and `scan_wide` is their brute force. Grids use the first
+// three, whose distance is a lower bound of the whole distance.
 #include "cells.h"
 #include "hit_row.h"
 
@@ -47,9 +47,10 @@ __device__ __forceinline__ unsigned hits_among(const float4* packed, Point centr
     return hits;
 }
 
-// Brute force. A block owns 32 centres and walks their cloud a tile at a time. First a lane is a centre and a
-// warp takes 32 points, which yields a word of hits for nine instructions a point and no divergence. Then a
-// warp is a centre and a lane is an output slot, which picks its bit from those words.
+// Brute force. A block owns 32 centres and walks their cloud a tile at a time, in two phases. First each lane
+// takes a centre and each warp 32 points, which gives a 32-bit mask of hits for nine instructions per point,
+// with no divergence. Then each warp takes a centre and each lane an output slot, and the lane finds its hit
+// in those masks.
 template <typename Bound>
 __global__ void __launch_bounds__(32 * kScanWarps)
     scan_clouds(const float* points, const Bound* bounds, int size, const float* centres,
@@ -129,26 +130,26 @@ __global__ void __launch_bounds__(32 * kScanWarps, 2)
               const Bound* centre_bounds, int centre_size, int count, float limit, int k, int marks,
               bool repeats, int* idx, int64_t queries, int dims) {
     constexpr int kRows = 32 / kScanWarps, kEach = 8, kPoints = 32 * kEach, kAxes = 4 * QUADS;
-    constexpr int kRowsATurn = 32 * kScanWarps / kAxes;
-    // The points, then the centres. Rows of an odd length keep clear of each other's banks.
+    constexpr int kRowsPerTurn = 32 * kScanWarps / kAxes;
+    // The points, then the centres. Rows of an odd length avoid bank conflicts.
     __shared__ float4 tile[kPoints + 32][QUADS | 1];
     const int lane = lane_id(), own_warp = threadIdx.x / 32;
     const int64_t block_end = min(queries, (blockIdx.x + int64_t(1)) * 32);
 
-    // The first two axes change places and zeros follow the last, after which a distance is one chain of
+    // The first two axes are swapped and the last is followed by zeros, so that a distance is one chain of
     // additions. Rows past `length` are zeros.
     const auto stage = [&](auto& values, const float* source, int length, int first_axis) {
         const int axis = first_axis + threadIdx.x % kAxes, row = threadIdx.x / kAxes;
         source += int64_t(row) * dims + (axis < 2 ? 1 - axis : axis);
 #pragma unroll
         for (int turn = 0; turn < sizeof(values) / sizeof(float);
-             ++turn, source += int64_t(kRowsATurn) * dims)
-            values[turn] = axis < dims && row + turn * kRowsATurn < length ? *source : 0;
+             ++turn, source += int64_t(kRowsPerTurn) * dims)
+            values[turn] = axis < dims && row + turn * kRowsPerTurn < length ? *source : 0;
     };
     const auto place = [&](const auto& values, int first_row) {
 #pragma unroll
         for (int turn = 0; turn < sizeof(values) / sizeof(float); ++turn) {
-            const int row = first_row + threadIdx.x / kAxes + turn * kRowsATurn;
+            const int row = first_row + threadIdx.x / kAxes + turn * kRowsPerTurn;
             if (row < kPoints + 32) reinterpret_cast<float*>(tile[row])[threadIdx.x % kAxes] = values[turn];
         }
     };
@@ -164,7 +165,7 @@ __global__ void __launch_bounds__(32 * kScanWarps, 2)
         for (int r = 0; r < kRows; ++r) rows[r] = {idx + (query + own_warp * kRows + r) * k, k};
 
         // The next stage is on its way from global memory while this one is added up.
-        float next_points[kPoints / kRowsATurn], next_centres[(32 + kRowsATurn - 1) / kRowsATurn];
+        float next_points[kPoints / kRowsPerTurn], next_centres[(32 + kRowsPerTurn - 1) / kRowsPerTurn];
         const auto fetch = [&](int start, int first_axis) {
             stage(next_points, points + (span.begin + start) * dims, span.length - start, first_axis);
             stage(next_centres, centres + query * dims, active, first_axis);
@@ -244,11 +245,11 @@ struct alignas(8) Bucket {
     }
 };
 
-// A block owns a chunk of 2^chunk_bits consecutive rows, whatever clouds they are of, and counting-sorts it
-// into a hashed grid of its own: so one launch builds everything, with nothing to clear beforehand.
-// `scratch` gets (x, y, z, row) for each row, then the buckets. A bucket's points are in
-// order of their tile, which lets a search leave it early. The counters, then any slabs, are in shared
-// memory, or else end `scratch`.
+// A block owns a chunk of 2^chunk_bits consecutive rows, from any clouds, and counting-sorts it into a hashed
+// grid of its own. So one launch builds everything, and nothing needs clearing first. `scratch` gets (x, y,
+// z, row) for each row, then the buckets. A bucket's points are sorted by tile, which lets a search leave it
+// early. The counters, and with `Boxed` the slab masks, are in shared memory if `Shared`, and otherwise at
+// the end of `scratch`.
 template <bool Shared, bool Boxed>
 __global__ void __launch_bounds__(kTile)
     build_grids(const float* points, int dims, double scale, int64_t rows, int chunk_bits, int bucket_bits,
@@ -308,19 +309,20 @@ __global__ void __launch_bounds__(kTile)
     }
 }
 
-// The lowest indices that a warp has found, sorted, one a lane. None at or above `bar` is wanted.
+// The lowest indices that a warp has found, sorted, one per lane. Only indices below `cutoff` can still get
+// in.
 struct Lowest {
-    int wanted, best, bar;
+    int wanted, best, cutoff;
 
     __device__ __forceinline__ void insert(bool hit, int index) {
-        unsigned hits = __ballot_sync(kAll, hit && index < bar);
+        unsigned hits = __ballot_sync(kAll, hit && index < cutoff);
         if (!hits) return;
         for (; hits; hits &= hits - 1) {
             const int value = __shfl_sync(kAll, index, __ffs(hits) - 1);
             const int below = __shfl_up_sync(kAll, best, 1);
             best = max(min(best, value), lane_id() ? below : 0);
         }
-        bar = __shfl_sync(kAll, best, wanted - 1);
+        cutoff = __shfl_sync(kAll, best, wanted - 1);
     }
 };
 
@@ -348,7 +350,7 @@ struct Ball {
     }
 };
 
-// The points of 32 buckets, one a lane, as a single list that the warp works through.
+// Each lane brings one bucket. Their points form a single list, which the warp works through.
 struct Candidates {
     const float4* sorted;
     int ends, total, offset;
@@ -367,7 +369,7 @@ struct Candidates {
         return span.begin + int(__float_as_uint(p.w) - uint32_t(span.begin));
     }
 
-    // Tests the next `Count` points a lane, with all their loads in flight together.
+    // Tests the next `Count` points per lane, with all their loads in flight together.
     template <int Count, bool Wide>
     __device__ __forceinline__ void test(const Ball<Wide>& ball, Lowest& lowest) {
         int items[Count], owners[Count], indices[Count];
@@ -391,21 +393,21 @@ struct Candidates {
 #pragma unroll
             for (int u = 0; u < Count; ++u) lowest.insert(hits[u], indices[u]);
         }
-        if (cursor >= total || lowest.bar == ball.span.length) return;
+        if (cursor >= total || lowest.cutoff == ball.span.length) return;
 
-        // If the last point's tile is past the bar, so is the rest of its bucket; likewise for its chunk.
+        // If the last point's tile is past the cutoff, so is the rest of its bucket; likewise for its chunk.
         const int owner = owners[Count - 1], bucket_end = __shfl_sync(kAll, ends, owner);
-        const bool chunk_is_past = __shfl_sync(kAll, chunk_start, owner) >= lowest.bar;
+        const bool chunk_is_past = __shfl_sync(kAll, chunk_start, owner) >= lowest.cutoff;
         const bool tile_is_past =
-            indices[Count - 1] - int(__float_as_uint(p[Count - 1].w) % kTile) >= lowest.bar;
+            indices[Count - 1] - int(__float_as_uint(p[Count - 1].w) % kTile) >= lowest.cutoff;
         cursor = __shfl_sync(kAll, chunk_is_past ? total : tile_is_past ? bucket_end : cursor, 31);
     }
 };
 
-// A warp owns a centre. It looks its eight cells up in four chunks at once, a lane each, and deals the points
-// in them out evenly over the lanes. Once it has enough hits, the highest is a bar at which it abandons
-// buckets, and then the chunks. So a full ball costs little however dense the cloud is, and a sparse one a
-// look-up for each chunk. The launch bounds ask for 64 registers: with fewer, the loads no longer overlap.
+// A warp owns a centre. Its 32 lanes look up the centre's eight cells in four chunks at once, and then split
+// the points in them evenly. Once the warp has enough hits, the highest one is a cutoff, past which it skips
+// buckets and whole chunks. So a full ball costs little however dense the cloud is, and a sparse one costs a
+// look-up per chunk. The launch bounds ask for 64 registers: with fewer, the loads no longer overlap.
 template <typename Bound, bool Boxed, bool Wide = false>
 __global__ void __launch_bounds__(128, 8)
     search_grids(const float* points, const Bound* bounds, int size, const float* centres,
@@ -424,7 +426,7 @@ __global__ void __launch_bounds__(128, 8)
         clouds::load_point(centres + query * dims, 0), limit, span, 0, points, centres + query * dims, dims};
     HitRow row{idx + query * k, k};
 
-    // Read the cloud itself for as long as hits come thick and fast.
+    // Scan the cloud directly while it yields a hit for every 32 points.
     for (; ball.next < span.length && !row.full() && ball.next / 32 <= row.found; ball.next += 32) {
         const int i = ball.next + lane;
         const int64_t at = span.begin + min(i, span.length - 1);
@@ -437,19 +439,19 @@ __global__ void __launch_bounds__(128, 8)
     const uint32_t bucket = cells::bucket(around.corner(lane % 8), bucket_bits);
     const cells::Offset offset = around.offset(lane % 8);
     const bool touched = around.touches(lane % 8);
-    while (ball.next < span.length && !row.full()) {  // 32 hits a turn
+    while (ball.next < span.length && !row.full()) {  // up to 32 hits per round
         Lowest lowest{min(k - row.found, 32), span.length, span.length};
         const int64_t first_chunk = (span.begin + ball.next) >> chunk_bits;
         const int origin = int((first_chunk << chunk_bits) - span.begin);  // the index at which it starts
         const auto* own_ranges = ranges + (first_chunk << bucket_bits) + bucket;
         const float4* from_origin = sorted + (first_chunk << chunk_bits);
         const auto look_up = [&](int chunk) {
-            const bool useful = touched && origin + (chunk << chunk_bits) < lowest.bar;
+            const bool useful = touched && origin + (chunk << chunk_bits) < lowest.cutoff;
             return useful ? own_ranges[int64_t(chunk) << bucket_bits] : Bucket<Boxed>{};
         };
 
         Bucket<Boxed> ahead = look_up(lane / 8);
-        for (int first = 0; origin + (first << chunk_bits) < lowest.bar; first += 4) {
+        for (int first = 0; origin + (first << chunk_bits) < lowest.cutoff; first += 4) {
             const int chunk = first + lane / 8;
             const Bucket<Boxed> range = ahead;
             ahead = look_up(chunk + 4);
@@ -460,7 +462,7 @@ __global__ void __launch_bounds__(128, 8)
             if (list.total - list.cursor > 0) list.test<1>(ball, lowest);
         }
         row.append(lowest.best < span.length, lowest.best);
-        ball.next = lowest.bar + 1;
+        ball.next = lowest.cutoff + 1;
     }
     finish(row, marks, repeats);
 }

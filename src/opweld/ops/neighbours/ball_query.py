@@ -26,7 +26,7 @@ _CELL_WIDTH = 2.02  # in radii: the ball's diameter, and a margin for rounding
 
 class Fitted(NamedTuple):
     longest_scan: int = 2048  # points in a cloud, up to which brute force beats building grids
-    longest_unboxed: int = 2**16
+    longest_unboxed: int = 2**16  # points in a cloud, up to which buckets get no bounding boxes
     chunks_bits: int = 6  # a cloud has up to 64 chunks, which bounds the look-ups of a search
 
 
@@ -94,13 +94,14 @@ def ball_query_into(
     limit: float | None = None,
     fitted: Fitted = _USUAL,
 ) -> None:
-    """Write a ball query into ``idx``: int32, ``k`` for each centre, local to its cloud.
+    """Writes a ball query into ``idx``: int32, ``k`` for each centre, local to its cloud.
 
-    A row with no hit gets -1 in its first ``marks`` slots and is otherwise left alone: ``k`` is opweld's
-    rule, 1 that of OpenPCDet's stack form, and 0 that of its batch form and of pointnet2_ops. A short row
-    ``repeats`` its first hit, or is filled with -1. ``limit`` is the squared radius, for an original that rounds it
-    in another way. Both batches have the same layout. The caller, a host side, vouches for shapes, and that all is
-    contiguous.
+    A row with no hit gets -1 in its first ``marks`` slots, and the rest is not written. opweld passes ``k``,
+    OpenPCDet's stack form 1, and its batch form and pointnet2_ops 0. A row with fewer than ``k`` hits is padded with
+    its first hit if ``repeats`` is set, and otherwise with -1. ``limit`` overrides the squared radius, for an original
+    that rounds it differently.
+
+    Both batches have the same layout. The caller has checked the shapes, and all tensors are contiguous.
     """
     limit = squared_radius("ball_query", radius) if limit is None else limit
     check_batches("ball_query", points, centres)
@@ -133,7 +134,7 @@ class _Grids(NamedTuple):
 
     chunks: int
     layout: tuple[int, int, int]  # the rows in all, and the logarithms of a chunk's rows and of its buckets
-    boxed: bool  # whether a search tries a bucket's box first, which repays only in large clouds
+    boxed: bool  # whether a search tests a bucket's bounding box first, which pays only in large clouds
     words: int  # of scratch
     shared: int  # bytes for a chunk's counters; 0 if they do not fit, and go in the scratch
 
@@ -144,7 +145,7 @@ def _plan_grids(rows: int, typical: int, max_shared: int, fitted: Fitted) -> _Gr
     chunks = -(-rows >> chunk_bits)
     boxed = typical > fitted.longest_unboxed
     counter_words = 2 if boxed else 1
-    # Two buckets a point if their counters fit in shared memory, and no fewer than one for two points.
+    # Two buckets per point if their counters fit in shared memory, and at least one for every two points.
     fitting_bits = ((max_shared - 64) // (4 * counter_words)).bit_length() - 1
     bucket_bits = max(min(chunk_bits + 1, fitting_bits), chunk_bits - 1)
     shared = 4 * counter_words << bucket_bits if bucket_bits <= fitting_bits else 0

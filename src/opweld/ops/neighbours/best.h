@@ -1,5 +1,5 @@
-// The nearest points so far to each of eight queries, one to a lane. Distances are kept as their bits,
-// which order as they do.
+// The nearest points found so far for eight queries, one per lane. Distances are kept as their bits, which
+// sort in the same order.
 #pragma once
 
 #include <algorithm>
@@ -32,8 +32,8 @@ class Best {
     }
 
     // What a point must beat to get in.
-    Ints bar() const { return distance_[K - 1]; }
-    Ints bar_index() const { return index_[K - 1]; }
+    Ints cutoff() const { return distance_[K - 1]; }
+    Ints cutoff_index() const { return index_[K - 1]; }
 
     void offer(Ints d, Ints i) {
         Ints here = beats(d, i, distance_[K - 1], index_[K - 1]);
@@ -60,22 +60,22 @@ class Best {
     Ints distance_[K], index_[K];
 };
 
-// For any k. Each lane collects what beats its bar, and drops the worse ones when it has half as many again.
+// For any k. Each lane collects the points that beat its cutoff. When it has 1.5 k, it keeps the best k.
 template <>
 class Best<0> {
   public:
     void start(int k) {
         k_ = k;
-        bar_ = Ints{} + kFarBits;
-        bar_index_ = Ints{} - 1;
+        cutoff_ = Ints{} + kFarBits;
+        cutoff_index_ = Ints{} - 1;
         for (std::vector<uint64_t>& keys : keys_) keys.clear();
     }
 
-    Ints bar() const { return bar_; }
-    Ints bar_index() const { return bar_index_; }
+    Ints cutoff() const { return cutoff_; }
+    Ints cutoff_index() const { return cutoff_index_; }
 
     void offer(Ints d, Ints i) {
-        for (unsigned left = lanes::signs(beats(d, i, bar_, bar_index_)); left; left &= left - 1) {
+        for (unsigned left = lanes::signs(beats(d, i, cutoff_, cutoff_index_)); left; left &= left - 1) {
             const int lane = __builtin_ctz(left);
             keys_[lane].push_back(uint64_t(d[lane]) << 32 | i[lane]);
             if (keys_[lane].size() == k_ + k_ / 2) trim(lane);
@@ -99,11 +99,11 @@ class Best<0> {
         std::vector<uint64_t>& keys = keys_[lane];
         std::nth_element(keys.begin(), keys.begin() + (k_ - 1), keys.end());
         keys.resize(k_);
-        bar_[lane] = int(keys.back() >> 32);
-        bar_index_[lane] = int(keys.back());
+        cutoff_[lane] = int(keys.back() >> 32);
+        cutoff_index_[lane] = int(keys.back());
     }
 
-    Ints bar_, bar_index_;
+    Ints cutoff_, cutoff_index_;
     size_t k_;
     std::vector<uint64_t> keys_[lanes::kWidth];
 };

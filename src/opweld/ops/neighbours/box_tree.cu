@@ -1,6 +1,6 @@
 // Builds box_tree.h's tree from the top down. A box's points are counting-sorted along their widest axis and
 // cut into four slabs of equal count, which searches as well as a k-d tree. The sort need not be exact: boxes
-// are measured afterwards, so a poor cut costs time and never an answer.
+// are measured afterwards, so a poor cut slows a search but never changes its result.
 //
 // A launch may build the trees of two batches. Where blockIdx.y is 1 it reads `others`, and all that it
 // writes lies `second_at` floats further on.
@@ -23,15 +23,15 @@ __device__ __forceinline__ float4 no_point(int index = 0x7fffffff) {
 }
 
 // One box of one cloud's tree.
-struct Place {
+struct TreeBox {
     Span span;
     Layout tree;
     int level, box;
 
     // A level's boxes are numbered through the whole batch, as in chunks.h.
     template <typename Bound>
-    __device__ __forceinline__ static Place numbered(int number, int level, const Bound* bounds, int size,
-                                                     int count) {
+    __device__ __forceinline__ static TreeBox numbered(int number, int level, const Bound* bounds, int size,
+                                                       int count) {
         const int bits = capacity_bits(level), cloud = cloud_of_chunk(bounds, size, count, number, bits);
         const Span span = clouds::span_of(bounds, size, cloud);
         return {span, Layout(span, cloud), level, number - first_chunk_of(bounds, size, cloud, bits)};
@@ -42,16 +42,17 @@ struct Place {
     __device__ __forceinline__ int64_t start() const { return int64_t(box) << capacity_bits(level); }
 };
 
-// The points of one box: the cloud's own until its first cut, then as the last cut left them.
+// The points of one box. They are read from the cloud itself before the first cut, and then from the last
+// cut.
 struct Members {
     const float* values;
     int stride, length;
 
-    __device__ __forceinline__ Members(const float* points, const float* cut, const Place& place)
-        : values(place.is_whole_cloud() ? points + 3 * place.span.begin
-                                        : cut + 4 * (place.tree.first_point + place.start())),
-          stride(place.is_whole_cloud() ? 3 : 4),
-          length(int(min(place.span.length - place.start(), int64_t(1) << capacity_bits(place.level)))) {}
+    __device__ __forceinline__ Members(const float* points, const float* cut, const TreeBox& node)
+        : values(node.is_whole_cloud() ? points + 3 * node.span.begin
+                                       : cut + 4 * (node.tree.first_point + node.start())),
+          stride(node.is_whole_cloud() ? 3 : 4),
+          length(int(min(node.span.length - node.start(), int64_t(1) << capacity_bits(node.level)))) {}
 
     __device__ __forceinline__ float coordinate(int i, int axis) const {
         return values[int64_t(i) * stride + axis];
@@ -81,21 +82,22 @@ __device__ __forceinline__ void merge_lanes(Box& box, int first, int end) {
     }
 }
 
-// Which point stands for the n-th run of 2^run_bits. It is jittered, or a LiDAR's rings would alias.
+// The sample of the n-th run of 2^run_bits points. It is jittered, or a LiDAR's rings would alias.
 __device__ __forceinline__ int sample_position(int n, int run_bits) {
     return (n << run_bits) + int(((n + 1) * 0x9e3779b1u) >> 1 >> (31 - run_bits));
 }
 
 // How a box's points are binned.
-struct Ruler {
+struct Binning {
     int axis;
     float origin, scale;
 
-    // From the boxes of a team of lanes' samples. It spans what the even and the odd lanes both reach, so
-    // that an outlier does not stretch it, and a quarter more each way. The cuts are well inside that.
-    __device__ __forceinline__ static Ruler over(Box box, int team, int bins) {
+    // Each lane of a team brings the box around its samples. The bins span the range that the even and the
+    // odd lanes both cover, so that one outlier does not stretch them, plus a quarter on each side. The cuts
+    // fall well inside that range.
+    __device__ __forceinline__ static Binning over(Box box, int team, int bins) {
         merge_lanes(box, 2, team);
-        Ruler ruler{0, 0.0f, 0.0f};
+        Binning binning{0, 0.0f, 0.0f};
         float widest = 0.0f;
 #pragma unroll
         for (int axis = 0; axis < 3; ++axis) {
@@ -103,11 +105,11 @@ struct Ruler {
             const float width = fminf(box.high[axis], __shfl_xor_sync(kAll, box.high[axis], 1)) - low;
             if (width > widest) {
                 widest = width;
-                ruler = {axis, low - 0.25f * width, 0.0f};
+                binning = {axis, low - 0.25f * width, 0.0f};
             }
         }
-        ruler.scale = __fdividef(bins / 1.5f, widest);
-        return ruler;
+        binning.scale = __fdividef(bins / 1.5f, widest);
+        return binning;
     }
 
     __device__ __forceinline__ float along(float4 p) const { return axis == 0 ? p.x : axis == 1 ? p.y : p.z; }
@@ -130,7 +132,7 @@ __device__ __forceinline__ int start_of_warps(const int* totals) {
     return warp_scan(totals[lane_id()]) - totals[lane_id()];
 }
 
-// Stores a box, unless the tree stops short of it. The level's last box also empties the rest of its family.
+// Stores a box, if the tree has it. The last box of a level also sets the rest of its family to empty.
 __device__ __forceinline__ void store(float* nodes, const Layout& tree, int level, int b, const Box& box) {
     if (level > tree.top || b >= tree.boxes(level)) return;
     Box* own = reinterpret_cast<Box*>(nodes) + tree.slot(level, b);
@@ -141,7 +143,7 @@ __device__ __forceinline__ void store(float* nodes, const Layout& tree, int leve
 }
 
 // Stores the box around all of a block's members.
-__device__ __forceinline__ void measure(const Members& members, const Place& place, float* nodes) {
+__device__ __forceinline__ void measure(const Members& members, const TreeBox& node, float* nodes) {
     __shared__ Box warp_boxes[32];
     const int t = threadIdx.x;
     Box box = Box::empty();
@@ -153,14 +155,14 @@ __device__ __forceinline__ void measure(const Members& members, const Place& pla
     if (t >= 32) return;
     box = warp_boxes[t];
     merge_lanes(box, 1, 32);
-    if (t == 0) store(nodes, place.tree, place.level, place.box, box);
+    if (t == 0) store(nodes, node.tree, node.level, node.box, box);
 }
 
 // Moves one slice of the members to where a counting sort of them all puts it.
 __device__ __forceinline__ void sort_slice(const Members& members, int slice, float4* target) {
     __shared__ int4 counters[kThreads];
     __shared__ int totals[32];
-    __shared__ Ruler shared_ruler;
+    __shared__ Binning shared_binning;
     const int t = threadIdx.x;
     const int share = (members.length + kSlices - 1) / kSlices;
     const int begin = min(slice * share, members.length), end = min(begin + share, members.length);
@@ -168,15 +170,15 @@ __device__ __forceinline__ void sort_slice(const Members& members, int slice, fl
     if (t < 32) {
         Box box = Box::empty();
         box.include(members.point(int(uint64_t((t + 1) * 0x9e3779b1u) * members.length >> 32)));
-        const Ruler ruler = Ruler::over(box, 32, kBins);
-        if (t == 0) shared_ruler = ruler;
+        const Binning binning = Binning::over(box, 32, kBins);
+        if (t == 0) shared_binning = binning;
     }
     counters[t] = make_int4(0, 0, 0, 0);
     __syncthreads();
 
-    const Ruler ruler = shared_ruler;
+    const Binning binning = shared_binning;
     const auto claim = [&](float coordinate) {
-        return atomicAdd(reinterpret_cast<int*>(counters) + ruler.bin(coordinate, kBins), 1);
+        return atomicAdd(reinterpret_cast<int*>(counters) + binning.bin(coordinate, kBins), 1);
     };
     const auto count = [&](int from, int to) {
         constexpr int kInFlight = 8;
@@ -184,7 +186,8 @@ __device__ __forceinline__ void sort_slice(const Members& members, int slice, fl
             float coordinates[kInFlight];
 #pragma unroll
             for (int u = 0; u < kInFlight; ++u) {
-                if (i + u * kThreads < to) coordinates[u] = members.coordinate(i + u * kThreads, ruler.axis);
+                if (i + u * kThreads < to)
+                    coordinates[u] = members.coordinate(i + u * kThreads, binning.axis);
             }
 #pragma unroll
             for (int u = 0; u < kInFlight; ++u) {
@@ -205,14 +208,14 @@ __device__ __forceinline__ void sort_slice(const Members& members, int slice, fl
 
     for (int i = begin + t; i < end; i += kThreads) {
         const float4 next = i + kThreads < end ? members.point(i + kThreads) : p;
-        target[claim(members.coordinate(i, ruler.axis))] = p;
+        target[claim(members.coordinate(i, binning.axis))] = p;
         p = next;
     }
 }
 
-// Cuts each box of one level above kBlockLevel, from `cut` into `recut`. kSlices blocks share a box and never
-// talk: each counts all of it, which takes one coordinate, and moves only its own slice. One more block
-// measures it.
+// Cuts each box of one level above kBlockLevel, from `cut` into `recut`. kSlices blocks share a box and do
+// not communicate: each counts all of it, which reads only one coordinate, and moves only its own slice. One
+// more block measures it.
 template <typename Bound>
 __global__ void __launch_bounds__(kThreads)
     cut_large(const float* points, const Bound* bounds, int size, const float* others,
@@ -224,22 +227,22 @@ __global__ void __launch_bounds__(kThreads)
     }
     const int slice = blockIdx.x % (kSlices + 1);
     for (int number = blockIdx.x / (kSlices + 1); number < numbers; number += gridDim.x / (kSlices + 1)) {
-        const Place place = Place::numbered(number, level, bounds, size, count);
-        if (!place.exists() || level > place.tree.top + 1) continue;
-        const Members members(points, cut, place);
+        const TreeBox node = TreeBox::numbered(number, level, bounds, size, count);
+        if (!node.exists() || level > node.tree.top + 1) continue;
+        const Members members(points, cut, node);
         if (slice < kSlices) {
             sort_slice(members, slice,
-                       reinterpret_cast<float4*>(recut) + place.tree.first_point + place.start());
-        } else if (!place.is_whole_cloud()) {
-            measure(members, place, trees + nodes_at);
+                       reinterpret_cast<float4*>(recut) + node.tree.first_point + node.start());
+        } else if (!node.is_whole_cloud()) {
+            measure(members, node, trees + nodes_at);
         }
         __syncthreads();
     }
 }
 
-// A block owns a box of kBlockLevel and builds all of the tree in it, in place in `cut`. Points stay in
-// registers; a round only gives each a new position, by one counting sort for all the boxes of a level, a bin
-// a position.
+// A block owns a box of kBlockLevel and builds the whole tree below it, in place in `cut`. Points stay in
+// registers. Each round only gives them new positions, by one counting sort over all the boxes of a level,
+// with as many bins as positions.
 template <typename Bound>
 __global__ void __launch_bounds__(kThreads)
     cut_small(const float* points, const Bound* bounds, int size, const float* others,
@@ -249,14 +252,14 @@ __global__ void __launch_bounds__(kThreads)
     __shared__ int4 counters[kThreads];
     __shared__ int totals[32];
     __shared__ float samples[3][kMostBoxes * kSamples];
-    __shared__ Ruler rulers[kMostBoxes];
+    __shared__ Binning binnings[kMostBoxes];
     __shared__ Box warp_boxes[32];
     int* bins = reinterpret_cast<int*>(counters);
     const int t = threadIdx.x;
     if (blockIdx.y) points = others, bounds = other_bounds, size = other_size, cut += second_at;
-    const Place place = Place::numbered(blockIdx.x, kBlockLevel, bounds, size, count);
-    if (!place.exists()) return;
-    const Members members(points, cut, place);
+    const TreeBox node = TreeBox::numbered(blockIdx.x, kBlockLevel, bounds, size, count);
+    if (!node.exists()) return;
+    const Members members(points, cut, node);
     float4 p[kItems];
     int position[kItems];
 #pragma unroll
@@ -271,7 +274,7 @@ __global__ void __launch_bounds__(kThreads)
         }
     };
 
-    for (int level = min(place.tree.top + 1, kBlockLevel); level > 0; --level) {
+    for (int level = min(node.tree.top + 1, kBlockLevel); level > 0; --level) {
         const int bits = capacity_bits(level), run_bits = bits - kSampleBits;
         for_each_held([&](int j) {
             const int n = position[j] >> run_bits;
@@ -291,16 +294,16 @@ __global__ void __launch_bounds__(kThreads)
                     box.include(make_float4(samples[0][n], samples[1][n], samples[2][n], 0.0f));
                 }
             }
-            const Ruler ruler = Ruler::over(box, kTeam, 1 << bits);
-            if (t % kTeam == 0) rulers[t / kTeam] = ruler;
+            const Binning binning = Binning::over(box, kTeam, 1 << bits);
+            if (t % kTeam == 0) binnings[t / kTeam] = binning;
         }
         counters[t] = make_int4(0, 0, 0, 0);
         __syncthreads();
 
         int bin[kItems] = {};
         for_each_held([&](int j) {
-            const Ruler ruler = rulers[position[j] >> bits];
-            bin[j] = (position[j] >> bits << bits) + ruler.bin(ruler.along(p[j]), 1 << bits);
+            const Binning binning = binnings[position[j] >> bits];
+            bin[j] = (position[j] >> bits << bits) + binning.bin(binning.along(p[j]), 1 << bits);
             position[j] = atomicAdd(bins + bin[j], 1);
         });
         __syncthreads();
@@ -313,7 +316,7 @@ __global__ void __launch_bounds__(kThreads)
         }
     }
 
-    float4* sorted = reinterpret_cast<float4*>(cut) + place.tree.first_point + place.start();
+    float4* sorted = reinterpret_cast<float4*>(cut) + node.tree.first_point + node.start();
     for_each_held([&](int j) { sorted[position[j]] = p[j]; });
     if (t < (-members.length & (kLeaf - 1))) sorted[members.length + t] = no_point();
     __syncthreads();
@@ -328,8 +331,7 @@ __global__ void __launch_bounds__(kThreads)
     const auto merge_and_store = [&](int level, int first, int lanes) {
         merge_lanes(box, first, lanes);
         if (t % lanes == 0)
-            store(cut + nodes_at, place.tree, level, (place.box << 2 * (kBlockLevel - level)) + t / lanes,
-                  box);
+            store(cut + nodes_at, node.tree, level, (node.box << 2 * (kBlockLevel - level)) + t / lanes, box);
     };
     merge_and_store(0, 1, 4);
     merge_and_store(1, 4, 16);

@@ -33,13 +33,13 @@ struct alignas(16) Box {
         lowest_index = min(lowest_index, other.lowest_index);
     }
 
-    // A point is (x, y, z, index). One that is not finite has NaN for all three, which the minima and maxima
-    // pass over.
+    // A point is (x, y, z, index). One that is not finite has NaN for all three, which fminf and fmaxf
+    // ignore.
     __device__ __forceinline__ void include(float4 p) {
         include(Box{{p.x, p.y, p.z}, {p.x, p.y, p.z}, __float_as_int(p.w), 0});
     }
 
-    // No point inside has a lesser key.
+    // A lower bound of the keys of the points inside.
     __device__ __forceinline__ Key key_from(clouds::Point q) const {
         const Box box = *this;
         const auto gap = [&](int axis, float at) {
@@ -53,9 +53,9 @@ __device__ __forceinline__ Key key_of_point(float4 p, clouds::Point q) {
     return Key::of(clouds::squared_distance({p.x, p.y, p.z}, q), __float_as_int(p.w));
 }
 
-// Where one cloud's tree is. Its leaves are whole, the last one padded with NaN. Its families are a heap,
-// whose root is the one family of level `top`, and which has at most 7/12 of a family a leaf, and one more.
-// So a cloud's first row and its number say where both may start.
+// Where one cloud's tree is stored. Its last leaf is padded with NaN. Its families are laid out as a heap,
+// whose root is the single family of level `top`. The heap has at most 7/12 of a family per leaf, plus one.
+// So the start of both the leaves and the heap follows from the cloud's first row and its number.
 struct Layout {
     int64_t first_point, root;
     int leaves, top;

@@ -1,5 +1,5 @@
 // Ball query's hashed grid. A cell is a little wider than the ball, so a ball touches two cells an axis.
-// Cells are hashed rather than counted from a corner: no bounds are needed, and an outlier costs nothing.
+// Cells are hashed, so no bounding box is needed, and an outlier costs nothing.
 #pragma once
 
 #include "../clouds.h"
@@ -13,9 +13,9 @@ struct Cell {
 constexpr int kTickBits = 8, kTicks = 1 << kTickBits;  // ticks across a cell; the radius is under half
 constexpr int kSlabTicks = kTicks / 8;
 
-// A coordinate in ticks, plus a constant; `scale` is cells per unit length. The product is taken in double,
-// whose rounding stays inside the cell's margin at any coordinate. Adding 1.5 * 2^52 leaves it in the low
-// bits.
+// A coordinate in ticks, plus a constant. `scale` is cells per unit length. The product is taken in double,
+// so its rounding error stays inside the cell's margin at any coordinate. Adding 1.5 * 2^52 moves the integer
+// part into the low bits.
 CLOUDS_INLINE uint64_t ticks(float coordinate, double scale) {
     constexpr double kFarthest = int64_t(1) << 48, kWhole = int64_t(3) << 51;
     const double t = coordinate * (scale * kTicks), above = t > -kFarthest ? t : -kFarthest;
@@ -27,7 +27,8 @@ CLOUDS_INLINE Cell containing(clouds::Point p, double scale) {
             uint32_t(ticks(p.z, scale) >> kTickBits)};
 }
 
-// A cell is eight slabs thick along each axis. Which of them hold a point: a byte for x, for y and for z.
+// A cell is cut into eight slabs along each axis. Gives a bit for the point's slab, in one byte for each
+// axis.
 CLOUDS_INLINE uint32_t slabs(clouds::Point p, double scale) {
     const auto slab = [scale](float x) { return 1u << uint32_t(ticks(x, scale)) % kTicks / kSlabTicks; };
     return slab(p.x) | slab(p.y) << 8 | slab(p.z) << 16;
@@ -44,7 +45,8 @@ CLOUDS_INLINE uint32_t bucket(Cell c, int bucket_bits) {
 struct Offset {
     int at[3];
 
-    // Whether its ball can reach a box in that cell, given as first and last slabs, an octal digit an axis.
+    // Whether its ball can reach a box in that cell, given as first and last slabs, with one octal digit per
+    // axis.
     CLOUDS_INLINE bool reaches(uint32_t firsts, uint32_t lasts) const {
         int sum = 0;
         for (int axis = 0; axis < 3; ++axis) {

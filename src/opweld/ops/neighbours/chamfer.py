@@ -5,8 +5,8 @@ from __future__ import annotations
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import POINTS, Batch, Clouds, all_ragged
-from opweld.ops.neighbours.distances import distance_gradients, in_common_dtype
+from opweld.ops._clouds import POINTS, Batch, Clouds, all_ragged, floating_values, in_common_dtype
+from opweld.ops.neighbours.distances import distance_gradients
 from opweld.ops.neighbours.nearest import TUNED, Fitted, nearest_both_ways
 from opweld.ops.onnx import neighbours as onnx
 
@@ -18,7 +18,9 @@ def chamfer(a: Batch, b: Batch) -> tuple[Batch, Batch]:
     ``[B, M]``, and differentiable in both clouds. They are inf where ``knn`` would find no neighbour.
     """
     op = _ragged if all_ragged("chamfer", a=a, b=b) else _dense
-    dist2_a, _, dist2_b, _ = op(*in_common_dtype("chamfer", a=a, b=b))
+    floating_values(a, "chamfer", "a")
+    floating_values(b, "chamfer", "b")
+    dist2_a, _, dist2_b, _ = op(*in_common_dtype(a, b))
     return dist2_a, dist2_b
 
 

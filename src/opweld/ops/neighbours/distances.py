@@ -1,4 +1,4 @@
-"""What knn and chamfer share: the coordinates that they take, and the gradient of their distances."""
+"""The gradient of the squared distances that knn and chamfer return."""
 
 from __future__ import annotations
 
@@ -8,30 +8,23 @@ import torch
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import POINTS, Batch, Clouds, floating_values
+from opweld.ops._clouds import POINTS, Batch, Clouds
 
 _kernels = ow.Module(Path("distances.cu"), cpu=Path("distances.cpp"))
 
 _BLOCK = 256
 
 
-def in_common_dtype(op: str, **batches: Batch) -> list[Batch]:
-    """The named arguments of ``op`` in float64 if any is, and otherwise in float32. They keep their gradients."""
-    dtypes = [floating_values(batch, op, name).dtype for name, batch in batches.items()]
-    common = torch.float64 if torch.float64 in dtypes else torch.float32
-    return [batch if batch.dtype == common else batch.to(common) for batch in batches.values()]
-
-
 def distance_gradients(grad: Batch, points: Batch, queries: Batch, idx: Batch) -> tuple[Tensor, Tensor]:
     """The gradients of the points' and the queries' values, from that of the distances to the points ``idx``."""
-    among, asking = Clouds.of(points), Clouds.of(queries)
-    p, q = among.values.flatten(0, -2), asking.values.flatten(0, -2)
-    shape = (q.shape[0], _values(idx).shape[-1] if _values(idx).dim() == asking.values.dim() else 1)
+    point_clouds, query_clouds = Clouds.of(points), Clouds.of(queries)
+    p, q = point_clouds.values.flatten(0, -2), query_clouds.values.flatten(0, -2)
+    shape = (q.shape[0], _values(idx).shape[-1] if _values(idx).dim() == query_clouds.values.dim() else 1)
     # The kernel has no derivative of its own, and on a GPU it adds in no fixed order.
     by_torch = torch.is_grad_enabled() or (p.is_cuda and torch.are_deterministic_algorithms_enabled())
-    arguments = (_values(grad).reshape(shape), p, q, _values(idx).reshape(shape), among.clouds)
-    grad_p, grad_q = (_by_torch if by_torch else _by_kernel)(*arguments, among.bounds, asking.bounds)
-    return grad_p.reshape(among.values.shape), grad_q.reshape(asking.values.shape)
+    arguments = (_values(grad).reshape(shape), p, q, _values(idx).reshape(shape), point_clouds.clouds)
+    grad_p, grad_q = (_by_torch if by_torch else _by_kernel)(*arguments, point_clouds.bounds, query_clouds.bounds)
+    return grad_p.reshape(point_clouds.values.shape), grad_q.reshape(query_clouds.values.shape)
 
 
 def _values(batch: Tensor | ow.Ragged) -> Tensor:

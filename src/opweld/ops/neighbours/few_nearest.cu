@@ -48,7 +48,8 @@ struct Nearest {
         return c;
     }
 
-    // Writes the best of a team of at least four lanes, a lane each. A negative row is not wanted.
+    // Merges the results of a team of at least four lanes, and each lane writes one. A negative row is
+    // skipped.
     __device__ __forceinline__ void merge_and_write(int team, int64_t row, const Results& results) {
         const int member = threadIdx.x & (team - 1);
         uint64_t own = 0;
@@ -88,11 +89,11 @@ __global__ void scan_clouds(const float* points, const Bound* bounds, int size, 
                             {dist2, idx, k, missing, global_indices ? int(span.begin) : 0});
 }
 
-// Four lanes own a query and walk the tree nearest box first: a lane measures one box of a family, or a
-// quarter of a leaf, so that loads are whole cache lines. A lane keeps the best points that it has seen
-// itself, and a stack of its own boxes that wait. A waiting box is one word: its level, its distance rounded
-// down, and its lane. The least word of the four is the box to enter next, and the rest of its number is that
-// of the last one.
+// Four lanes own a query and walk the tree, nearest box first. Each lane measures one box of a family, or a
+// quarter of a leaf, so that loads are whole cache lines. A lane keeps the best points that it has seen, and
+// a stack of its boxes that are still to be visited. A stack entry is one word: the box's level, its distance
+// rounded down, and the lane. The smallest top entry of the four lanes is the box to enter next. Its index
+// follows from its lane and the index of the previous box.
 template <int K>
 __device__ __forceinline__ Nearest<K> walk(Point q, Span span, int cloud, const float* trees,
                                            int64_t nodes_at) {
@@ -103,7 +104,7 @@ __device__ __forceinline__ Nearest<K> walk(Point q, Span span, int cloud, const 
     const float4* points = reinterpret_cast<const float4*>(trees) + tree.first_point + member;
     const Box* boxes = reinterpret_cast<const Box*>(trees + nodes_at);
     Nearest<K> nearest;
-    uint32_t bar = kInfinityBits;  // the K-th least distance of the four lanes together
+    uint32_t cutoff = kInfinityBits;  // the K-th least distance of the four lanes together
 
     uint32_t* stack = stacks + threadIdx.x;
     uint32_t top = kNothing;
@@ -113,11 +114,11 @@ __device__ __forceinline__ Nearest<K> walk(Point q, Span span, int cloud, const 
     };
     int level = span.length && clouds::is_finite(q) ? tree.top + 1 : -1, box = 0;
     while (__any_sync(kAll, level >= 0)) {
-        // Those at a leaf wait for the rest, so that the costly step is taken with all lanes busy.
+        // Lanes that are at a leaf wait for the rest, so that the costly leaf step runs with all lanes busy.
         const bool descending = __any_sync(kAll, level > 0);
         if (level > 0) {
             const Key child = boxes[tree.slot(level - 1, 4 * box + member)].key_from(q);
-            if (child.distance <= bar && child < nearest.keys[K - 1]) {
+            if (child.distance <= cutoff && child < nearest.keys[K - 1]) {
                 *stack = top;
                 stack += blockDim.x;
                 top = uint32_t(level - 1) << 28 | child.distance >> 5 << 2 | member;
@@ -129,11 +130,11 @@ __device__ __forceinline__ Nearest<K> walk(Point q, Span span, int cloud, const 
 #pragma unroll
                 for (int j = 0; j < kLeaf; j += 4) nearest.offer(key_of_point(leaf[j], q));
             }
-            bar = nearest.last_distance_of_four();
+            cutoff = nearest.last_distance_of_four();
         }
 
         const bool moving = !descending || level > 0;
-        while (moving && (top << 4 >> 6 << 5) > bar) pop();
+        while (moving && (top << 4 >> 6 << 5) > cutoff) pop();
         uint32_t next = min(top, __shfl_xor_sync(kAll, top, 1));
         next = min(next, __shfl_xor_sync(kAll, next, 2));
         if (!moving) continue;

@@ -1,5 +1,5 @@
 // The CPU's index for nearest neighbours in 3-D: a k-d tree. Queries that lie together walk it together,
-// eight to a vector, so that its unpredictable branches are paid once for many. They are grouped by splitting
+// eight to a vector, so that many share the cost of each unpredictable branch. They are grouped by splitting
 // them at the tree's own planes, or, if they have a tree too, by its leaves.
 #pragma once
 
@@ -54,7 +54,8 @@ class Tree {
     int finite_points() const { return nodes_[0].end; }
     int nodes() const { return int(nodes_.size()); }
 
-    // Calls report(query, best, lane) for each query. Both arrays are used up; `packets` is room for kGroup.
+    // Calls report(query, best, lane) for each query. Both arrays are overwritten. `packets` has room for
+    // kGroup.
     template <int K, typename Report>
     void search(Item* queries, Item* spare, int count, Packet<K>* packets, int k, const Report& report,
                 int n = 0) const {
@@ -166,7 +167,8 @@ class Tree {
             for (unsigned left = visit.packets; left; left &= left - 1)
                 near |= left & -left & -unsigned(packets[__builtin_ctz(left)].reaches(node.box));
             if (near && node.axis >= 0) {
-                // Duplicates were split by index. Taken from the top, each would beat the one before.
+                // Duplicates were split by index, so visit the lower ones first. Otherwise each would replace
+                // the last.
                 const bool lower_first = (packets[__builtin_ctz(near)].at[node.axis][0] <= node.plane) |
                                          (node.box.low[node.axis] == node.box.high[node.axis]);
                 stack[height++] = {lower_first ? node.upper : visit.node + 1, near};

@@ -3,8 +3,8 @@
 
 constexpr uint32_t kInfinityBits = 0x7f800000u;
 
-// A distance's bits order as it does, and with the index below them one comparison settles ties too. NaN and
-// infinity are never less than `none`.
+// A distance's bits sort in the same order as the distance. With the index in the low half, one comparison
+// breaks ties too. NaN and infinity are never less than `none`.
 struct alignas(8) Key {
     uint32_t index, distance;
 

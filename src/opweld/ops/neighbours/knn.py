@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import POINTS, Batch, Clouds, all_ragged
-from opweld.ops.neighbours.distances import distance_gradients, in_common_dtype
+from opweld.ops._clouds import POINTS, Batch, Clouds, all_ragged, floating_values, in_common_dtype
+from opweld.ops.neighbours.distances import distance_gradients
 from opweld.ops.neighbours.nearest import TUNED, Fitted, nearest_into
 from opweld.ops.onnx import neighbours as onnx
 
@@ -31,7 +31,9 @@ def knn(points: Batch, queries: Batch, k: int) -> tuple[Batch, Batch]:
     if not 0 <= k <= _MOST_NEIGHBOURS:
         raise ValueError(f"knn: k must be between 0 and {_MOST_NEIGHBOURS}, got {k}")
     op = _ragged if all_ragged("knn", points=points, queries=queries) else _dense
-    return op(*in_common_dtype("knn", points=points, queries=queries), k)
+    floating_values(points, "knn", "points")
+    floating_values(queries, "knn", "queries")
+    return op(*in_common_dtype(points, queries), k)
 
 
 def _backward(grad_dist2: Batch, points: Batch, queries: Batch, idx: Batch) -> dict[str, Tensor]:

@@ -25,7 +25,7 @@ inline Ints load(const int* from) {
 // A bit for each of the first `count` lanes.
 inline unsigned first(int count) { return (1u << (count < kWidth ? count : kWidth)) - 1; }
 
-// A bit for each negative lane, which is how a comparison says true.
+// A bit for each negative lane. A true comparison gives -1.
 inline unsigned signs(Ints v) {
 #ifdef __AVX__
     return __builtin_ia32_movmskps256(Floats(v));
@@ -45,7 +45,7 @@ struct LaneLists {
 };
 constexpr LaneLists kLaneLists;
 
-// Stores the chosen lanes side by side, then anything up to a whole vector. Returns how many were chosen.
+// Stores the chosen lanes side by side, and returns how many they are. It always writes a whole vector.
 inline int compress(Ints v, unsigned chosen, int* to) {
     const Ints order = (Ints{} + int(kLaneLists.of[chosen])) >> Ints{0, 4, 8, 12, 16, 20, 24, 28};
 #ifdef __AVX2__

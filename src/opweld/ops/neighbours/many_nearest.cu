@@ -23,9 +23,10 @@ __device__ __forceinline__ Key key_of_node(const Box* boxes, const Layout& tree,
     return second < key ? second : key;
 }
 
-// The lane whose node is nearest among those that could hold a better point, or -1. That lane's key is spent.
-__device__ __forceinline__ int take_nearest(Key& key, Key bar) {
-    const unsigned least = warp_min(key < bar ? key.distance >> 5 << 5 | lane_id() : ~0u);
+// The lane whose node is nearest among those that could hold a better point, or -1. That lane's key is
+// cleared.
+__device__ __forceinline__ int take_nearest(Key& key, Key cutoff) {
+    const unsigned least = warp_min(key < cutoff ? key.distance >> 5 << 5 | lane_id() : ~0u);
     const int lane = least == ~0u ? -1 : int(least % 32);
     if (lane == lane_id()) key = Key::none();
     return lane;
@@ -56,7 +57,7 @@ __global__ void __launch_bounds__(kBlock)
         Key key = key_of_node(boxes, tree, tier, lane_id(), q);
         if (!clouds::is_finite(q)) key = Key::none();
         while (true) {
-            const int next = take_nearest(key, list.bar());
+            const int next = take_nearest(key, list.cutoff());
             if (next < 0) {
                 if (tier == top) break;
                 key = waiting[tier++][threadIdx.x];
@@ -66,7 +67,7 @@ __global__ void __launch_bounds__(kBlock)
                 first = (first + next) << kTierBits;
                 key = key_of_node(boxes, tree, tier, first + lane_id(), q);
             } else {
-                const int second = take_nearest(key, list.bar()), leaf = lane_id() < kLeaf ? next : second;
+                const int second = take_nearest(key, list.cutoff()), leaf = lane_id() < kLeaf ? next : second;
                 Key found = Key::none();
                 if (leaf >= 0) found = key_of_point(sorted[(first + leaf) * kLeaf], q);
                 list.offer(found);

@@ -8,7 +8,7 @@ using namespace nearest;
 
 namespace {
 
-// Points cost least when only the nearest is wanted, so its leaves are larger.
+// Testing a point is cheapest when K is 1, so the leaves are then larger.
 template <int K>
 constexpr int kLeafFor = K == 1 ? kLeaf : kLeaf / 2;
 
@@ -32,7 +32,7 @@ struct Results {
     }
 };
 
-// For `count` queries that have a tree.
+// Searches for `count` queries that are in a tree of their own.
 template <int K>
 void search_leaves(const Tree& tree, const Tree& queries, int count, const Results& results, QueryLoop loop) {
     if (queries.finite_points() < count) results.clear(0, count);
@@ -66,7 +66,8 @@ void search_cloud(const float* points, int length, const float* queries, int cou
     });
 }
 
-// Two vectors of queries meet five points at a time, so that each load serves several sums.
+// Brute force. Two vectors of queries are compared with five points at a time, so each load serves several
+// sums.
 template <int K>
 void scan_cloud(const float* points, int length, const float* queries, int count, int dims,
                 const Results& results) {
@@ -103,8 +104,9 @@ void scan_cloud(const float* points, int length, const float* queries, int count
             unsigned near = 0;
 #pragma GCC unroll 16
             for (int pair = 0; pair < kPoints * kVectors; ++pair) {
-                distances[pair] = Ints(sums[pair / kVectors][pair % kVectors]) & 0x7fffffff;  // a NaN's sign
-                near |= unsigned(lanes::signs(distances[pair] < best[pair % kVectors].bar()) != 0) << pair;
+                distances[pair] =
+                    Ints(sums[pair / kVectors][pair % kVectors]) & 0x7fffffff;  // clears a NaN's sign
+                near |= unsigned(lanes::signs(distances[pair] < best[pair % kVectors].cutoff()) != 0) << pair;
             }
             for (near &= (1u << std::min(length - low, kPoints) * kVectors) - 1; near; near &= near - 1) {
                 const int pair = __builtin_ctz(near);

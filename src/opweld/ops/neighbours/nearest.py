@@ -1,6 +1,6 @@
-"""The one nearest-neighbour search, under three_nn, knn and chamfer: it chooses an algorithm and launches it.
+"""The nearest-neighbour search behind three_nn, knn and chamfer. It chooses an algorithm and launches it.
 
-The caller, a host side, vouches for shapes, and that all is contiguous.
+The caller has checked the shapes, and all tensors are contiguous.
 """
 
 from __future__ import annotations
@@ -21,9 +21,9 @@ _few = ow.Module(Path("few_nearest.cu"), cpu=Path("nearest.cpp"))
 _many = ow.Module(Path("many_nearest.cu"))
 _tiled = ow.Module(Path("tiled_scan.cu"))
 
-_ALWAYS_SCAN = 128  # points in a cloud
-_MOST_SCANNED = 8192
-_FEW = 3
+_ALWAYS_SCAN = 128  # points in a cloud, up to which the GPU always uses brute force
+_MOST_SCANNED = 8192  # and above which it never does
+_FEW = 3  # the most neighbours that few_nearest.cu finds
 _MOST_IN_ORDER = 64  # neighbours that the CPU keeps sorted while it searches
 
 # As in the kernels.
@@ -115,7 +115,7 @@ def _trees_pay(points: Clouds, queries: Clouds, fitted: Fitted) -> bool:
 
 
 def _stack_bytes(levels: int) -> int:
-    """Each thread may have a box waiting at each level."""
+    """The shared memory for a block's stacks, with an entry for each thread and level."""
     return levels * _BLOCK * 4
 
 
@@ -129,7 +129,7 @@ def _scan_tiles(
 ) -> None:
     total, clouds, rows = queries.rows, queries.clouds, _rows_for(k)
     blocks = clouds * -(-queries.size // _TILE_QUERIES) if queries.bounds is None else total // _TILE_QUERIES + clouds
-    # Too few queries to fill the GPU share their clouds out in parts, each much longer than its results.
+    # If there are too few queries to fill the GPU, each cloud is split into parts, each much longer than k.
     parts = max(min(fitted.busy_threads // (blocks * _TILE_BLOCK), points.typical_size // max(_TILE_POINTS, 8 * k)), 1)
     found = (dist2, idx) if parts == 1 else (dist2.new_empty(total, parts * k), idx.new_empty(total, parts * k))
     _tiled["scan_tiles", rows][(blocks, parts), _TILE_BLOCK](*points[:3], *queries, k, *found, points.dims)

@@ -76,17 +76,17 @@ struct Packet {
             return lanes::max(lanes::max(box.low[axis] - at[axis], at[axis] - box.high[axis]), Floats{});
         };
         const Ints distance = Ints(lanes::squared_length(gap(0), gap(1), gap(2)));
-        return lanes::signs(beats(distance, Ints{} + box.lowest_index, best.bar(), best.bar_index()));
+        return lanes::signs(beats(distance, Ints{} + box.lowest_index, best.cutoff(), best.cutoff_index()));
     }
 
     // The lanes whose neighbours could lie above a plane, or below it if `side` is -1.
     Ints crossing(float plane, int axis, float side) const {
         const Floats gap = lanes::max((plane - at[axis]) * side, Floats{});
-        return Ints(gap * gap) <= best.bar();
+        return Ints(gap * gap) <= best.cutoff();
     }
 
-    // Up to kLeaf points. Away from the first leaf most are wanted by no lane, and are found out with no
-    // branch.
+    // Offers up to kLeaf points. Outside the first leaf, most are too far for every lane, and a pass without
+    // branches filters those out.
     void offer(const Item* items, int count, bool is_first) {
         const Floats x = at[0], y = at[1], z = at[2];
         const auto distance_to = [&](int i) {
@@ -96,7 +96,7 @@ struct Packet {
             Ints distances[kLeaf], least = Ints{} + kFarBits, index = Ints{} + 0x7fffffff;
 #pragma GCC unroll 4
             for (int i = 0; i < count; ++i) least = lanes::min(least, distances[i] = distance_to(i));
-            if (lanes::signs(least > best.bar()) == 0xff) return;
+            if (lanes::signs(least > best.cutoff()) == 0xff) return;
 #pragma GCC unroll 4
             for (int i = 0; i < count; ++i)
                 index = lanes::min(index, Ints(lanes::Words(distances[i] > least) >> 1) | items[i].index);
@@ -107,7 +107,7 @@ struct Packet {
             if (!is_first) {
                 near = 0;
                 for (int i = count - 1; i >= 0; --i)
-                    near = 2 * near + (lanes::signs(distance_to(i) > held.bar()) != 0xff);
+                    near = 2 * near + (lanes::signs(distance_to(i) > held.cutoff()) != 0xff);
             }
             for (; near; near &= near - 1) {
                 const int i = __builtin_ctzll(near);

@@ -1,7 +1,7 @@
-// How the CPU searches share out a batch's queries, and end a row of results.
+// How the CPU's searches split a batch's queries among threads, and pad a row of results.
 #pragma once
 
-// Runs a loop over one cloud's queries: on every thread, or on this one if the threads have a cloud each.
+// Runs a loop over one cloud's queries: on all threads, or on this one if each thread has its own cloud.
 struct QueryLoop {
     bool threaded;
 
@@ -12,8 +12,8 @@ struct QueryLoop {
     }
 };
 
-// Calls body(cloud, loop). Whole clouds go to threads when they share out evenly, since an index is then
-// built in parallel too and stays in one core's cache.
+// Calls body(cloud, loop). If the clouds divide evenly enough among the threads, each thread takes whole
+// clouds. The indexes are then built in parallel too, and each stays in one core's cache.
 template <typename Body>
 void for_each_cloud(int count, const Body& body) {
     const int threads = ow::num_threads();

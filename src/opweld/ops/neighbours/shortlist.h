@@ -13,22 +13,22 @@ class Shortlist {
   public:
     static constexpr int kCapacity = 32 * Rows;
 
-    // A list for ranks from `done` to k. After the first pass it must still hold the last one's keys.
+    // Starts the pass for ranks `done` to k. A later pass needs the same object, which knows the last key.
     __device__ __forceinline__ void start(int done, int k) {
-        if constexpr (Rows == kMostRows) floor_ = done ? bar_.bits() + 1 : 0;
+        if constexpr (Rows == kMostRows) floor_ = done ? cutoff_.bits() + 1 : 0;
         wanted_ = min(k - done, kCapacity);
-        bar_ = Key::none();
+        cutoff_ = Key::none();
 #pragma unroll
         for (int row = 0; row < Rows; ++row) keys_[row] = Key::none();
     }
 
     // What a key must be less than to get in.
-    __device__ __forceinline__ Key bar() const { return bar_; }
+    __device__ __forceinline__ Key cutoff() const { return cutoff_; }
 
     // Each lane offers a key.
     __device__ __forceinline__ void offer(Key key) {
         constexpr int kWorthSorting = Rows == 1 ? 11 : 9;
-        bool enters = key < bar_;
+        bool enters = key < cutoff_;
         if constexpr (Rows == kMostRows) enters = enters && key.bits() >= floor_;
         unsigned entering = __ballot_sync(kAll, enters);
         if (!entering) return;
@@ -46,7 +46,7 @@ class Shortlist {
         for (int row = 1; row < Rows; ++row) {
             if (wanted_ > 32 * row) last = keys_[row];
         }
-        bar_ = from_lane(last, (wanted_ - 1) % 32);
+        cutoff_ = from_lane(last, (wanted_ - 1) % 32);
     }
 
     __device__ __forceinline__ void write(float* dist2, int* idx) const {
@@ -72,8 +72,8 @@ class Shortlist {
         return (other < key) != bool(lane_id() & bit) ? other : key;
     }
 
-    // Sorts each run of `width` lanes, whose keys rise and then fall.
-    __device__ __forceinline__ static Key tidied(Key key, int width) {
+    // Sorts each run of `width` lanes, whose keys are bitonic: they rise and then fall.
+    __device__ __forceinline__ static Key bitonic_merged(Key key, int width) {
 #pragma unroll
         for (int step = width / 2; step > 0; step /= 2) key = exchanged(key, step, step);
         return key;
@@ -94,7 +94,8 @@ class Shortlist {
     // A bitonic sort of the new keys. Each row then keeps the lesser half, and hands on the greater.
     __device__ __forceinline__ void merge(Key key) {
 #pragma unroll
-        for (int width = 1; width < 32; width *= 2) key = tidied(exchanged(key, 2 * width - 1, width), width);
+        for (int width = 1; width < 32; width *= 2)
+            key = bitonic_merged(exchanged(key, 2 * width - 1, width), width);
         if (!__any_sync(kAll, keys_[0].exists())) {
             keys_[0] = key;
             return;
@@ -103,12 +104,12 @@ class Shortlist {
         for (int row = 0; row < Rows; ++row) {
             const Key reversed = from_lane(key, 31 - lane_id()), own = keys_[row];
             if (Rows > 1 && !__any_sync(kAll, reversed < own)) continue;
-            keys_[row] = tidied(reversed < own ? reversed : own, 32);
-            if (row + 1 < Rows) key = tidied(reversed < own ? own : reversed, 32);
+            keys_[row] = bitonic_merged(reversed < own ? reversed : own, 32);
+            if (row + 1 < Rows) key = bitonic_merged(reversed < own ? own : reversed, 32);
         }
     }
 
-    Key keys_[Rows], bar_;
+    Key keys_[Rows], cutoff_;
     uint64_t floor_;
     int wanted_;
 };

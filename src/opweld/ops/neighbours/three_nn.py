@@ -59,7 +59,7 @@ def _search(points: Clouds, queries: Clouds, fitted: Fitted) -> tuple[torch.Tens
 
 
 def results_for(queries: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Room for ``dist2`` and ``idx``."""
+    """Allocates ``dist2`` and ``idx``."""
     return torch.empty_like(queries, dtype=torch.float32), torch.empty_like(queries, dtype=torch.int32)
 
 
@@ -77,7 +77,6 @@ def three_nn_into(
 
     An absent neighbour is inf and ``missing``: -1 for opweld, 0 for OpenPCDet and pointnet2_ops.
     ``global_indices`` adds the cloud's first row to every index, missing ones too, as OpenPCDet's stack form
-    does. Both batches have the same layout. The caller, a host side, vouches for shapes, and that all is
-    contiguous.
+    does. Both batches have the same layout. The caller has checked the shapes, and all tensors are contiguous.
     """
     nearest_into("three_nn", dist2, idx, points, queries, 3, fitted, missing=missing, global_indices=global_indices)

@@ -37,7 +37,7 @@ struct Share {
         }
     }
 
-    // Axes 0 and 1 change places, because a squared distance starts with axis 1.
+    // Axes 0 and 1 are swapped, because a squared distance starts with axis 1.
     __device__ __forceinline__ void store(float4 (&tile)[Capacity][kRow], int first_axis) const {
         const int quad = threadIdx.x % kQuads;
 #pragma unroll
@@ -61,7 +61,7 @@ __device__ __forceinline__ void offer_nearest_first(Shortlist<Rows>& list, const
         const uint32_t least = min(min(left[0], left[1]), min(left[2], left[3]));
         const int nearest = left[0] == least ? 0 : left[1] == least ? 1 : left[2] == least ? 2 : 3;
         const Key key = {uint32_t(first + 32 * nearest + lane_id()), least};
-        if (!__any_sync(kAll, key < list.bar())) return;
+        if (!__any_sync(kAll, key < list.cutoff())) return;
         list.offer(key);
 #pragma unroll
         for (int i = 0; i < 4; ++i) left[i] = i == nearest ? kInfinityBits : left[i];

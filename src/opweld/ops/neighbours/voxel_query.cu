@@ -19,7 +19,8 @@ __global__ void search_voxels(const U* points, int64_t rows, const V* centres, c
     HitRow row{idx + query * k, k};
 
     if (batch_in_range && zs.length && ys.length && xs.length) {
-        // Each lane's place in the window, and 32 voxels, as digits: stepping then only adds and carries.
+        // A lane's position and the step of 32 voxels are both kept as (x, y, z), so a step only adds and
+        // carries.
         const unsigned lane = lane_id(), columns = xs.length, lines = ys.length;
         const unsigned step_x = 32 % columns, step_y = 32 / columns % lines, step_z = 32 / columns / lines;
         unsigned x = lane % columns, y = lane / columns % lines;

@@ -22,7 +22,7 @@ _FLOAT32_MAX = torch.finfo(torch.float32).max
 
 class Fitted(NamedTuple):
     warps: int = 4  # in a block
-    in_flight: int = 4  # steps whose loads a warp waits for together
+    in_flight: int = 4  # how many steps load their voxels together
 
 
 _USUAL = Fitted()
@@ -57,7 +57,7 @@ def voxel_query(
 
 
 def _narrowed(indices: torch.Tensor) -> torch.Tensor:
-    """int64 as int32, without wrapping a wild value round into range."""
+    """Converts int64 to int32. It clamps, so that a huge value does not wrap into range."""
     if isinstance(indices, torch.Tensor) and indices.dtype == torch.int64:
         return indices.clamp(-_INT32_MAX, _INT32_MAX).int()
     return indices
@@ -110,7 +110,7 @@ def voxel_query_into(
     """Write a voxel query into ``idx``, int32 ``[M, k]``.
 
     A row with no hit gets -1 in its first ``marks`` slots and is otherwise left alone: ``k`` is opweld's rule
-    and 1 is OpenPCDet's. The caller, a host side, vouches for shapes, and that all is contiguous.
+    and 1 is OpenPCDet's. The caller has checked the shapes, and all tensors are contiguous.
     """
     limit = min(squared_radius("voxel_query", radius), _FLOAT32_MAX)  # an infinite distance is never in range
     if min(reach) < 0 or max(reach) > _INT32_MAX:
