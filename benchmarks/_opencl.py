@@ -22,7 +22,7 @@ class Runtime:
     def launcher(
         self, text: str, name: str, grid: Sequence[int], block: Sequence[int], arguments: Sequence[Any]
     ) -> Work:
-        """Tensors are used where they lie."""
+        """Builds a kernel, and returns a function that runs it. Tensors are used in place, without a copy."""
         api, flags = self._api, self._api.mem_flags.USE_HOST_PTR
         kernel = api.Kernel(api.Program(self._context, text).build(), name)
         given = [
@@ -36,7 +36,7 @@ class Runtime:
 
 
 def runtimes(table: Table) -> dict[str, Runtime]:
-    """Those that pyopencl finds; the table says which it does not."""
+    """The runtimes that pyopencl finds. Missing ones are noted in the table."""
     if (api := table.peer("pyopencl")) is None:
         return {}
     try:

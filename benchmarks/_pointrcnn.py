@@ -30,7 +30,7 @@ CONFIG = Path("cfgs/kitti_models/pointrcnn.yaml")
 
 
 def tools_folder() -> Path | None:
-    """That of OpenPCDet's checkout, which has the model's configuration."""
+    """The `tools` folder of OpenPCDet's checkout, which has the model's configuration."""
     spec = importlib.util.find_spec("pcdet")
     tools = Path(spec.origin).parents[1] / "tools" if spec and spec.origin else None
     return tools if tools and (tools / CONFIG).is_file() else None
@@ -72,7 +72,7 @@ def inference(model: torch.nn.Module, clouds: Tensor) -> Callable[[], list[Tenso
 
 
 def suppressions_of(infer: Callable[[], object]) -> Callable[[], object]:
-    """Makes an inference's calls of `nms_gpu` again."""
+    """Records an inference's calls of `nms_gpu`, and returns a function that repeats them."""
     layer: Any = importlib.import_module("pcdet.ops.iou3d_nms.iou3d_nms_utils")
     with mock.patch.object(layer, "nms_gpu", wraps=layer.nms_gpu) as spy:
         infer()

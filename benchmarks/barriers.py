@@ -42,7 +42,7 @@ class Case(NamedTuple):
     """The argument that it writes."""
     by_torch: Callable[[], torch.Tensor]
     twin: str | None = None
-    """OpenCL with a kernel of the same name."""
+    """OpenCL source that has a kernel of the same name."""
     shared: int = 0
 
 
@@ -149,7 +149,7 @@ def _cases(shrink: int) -> list[Case]:
 
 
 def _spellings(count: int, seconds: float) -> Table:
-    """The data fits the cache, so that memory hides nothing."""
+    """Times one kernel with each way of writing its index. The data fits the cache, so memory hides no difference."""
     x, out = torch.randn(count), torch.empty(count)
     works: dict[str, Work] = {}
     for name, line in _INDICES.items():

@@ -55,7 +55,7 @@ def _add(table: Table, settings: Settings, works: Mapping[str, Work], *cells: st
 
 
 def _require_greedy(who: str, keep: Tensor, iou: Callable[..., Tensor], boxes: Tensor, threshold: float) -> None:
-    """Of a sample of the boxes, which are in order, just those are kept that no earlier kept one overlaps."""
+    """Checks a sample of the sorted boxes: each must be kept exactly if no earlier kept box overlaps it."""
     sample = torch.randperm(len(boxes), device=boxes.device)[:300]
     is_suppressed = ((iou(boxes[keep], boxes[sample]) > threshold) & (keep[:, None] < sample)).any(0)
     require_equal(who, torch.isin(sample, keep), ~is_suppressed)
@@ -120,7 +120,7 @@ def _points(settings: Settings) -> Table:
         functions = {"opweld": ops.points_in_boxes, "compat": _first_boxes}
         functions |= {"OpenPCDet": theirs.points_in_boxes_gpu} if theirs else {}
         works = {who: partial(function, points, boxes) for who, function in functions.items()}
-        for who, work in works.items():  # but for points within the margin of a side, or its rounding
+        for who, work in works.items():  # they may differ for points within the margin of a side
             require_equal(who, (work() != works["compat"]()).float().mean(), 0.0, 2e-4)
         _add(table, settings, works, f"{n:,} points, {m} boxes")
     return table

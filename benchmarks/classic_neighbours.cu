@@ -1,5 +1,5 @@
 // The usual neighbour searches, as baselines: a thread owns a query and reads its cloud from the start.
-#include "../../ops/clouds.h"
+#include "../src/opweld/ops/clouds.h"
 
 __global__ void classic_ball_query(const float* __restrict__ points, int n, const float* __restrict__ centres,
                                    int m, float radius, int k, int* __restrict__ idx) {

@@ -24,7 +24,7 @@ _ROUNDS = 5
 _COLUMNS = ("eager", "torch.compile", "C++", "ONNX Runtime")
 
 Timer = Callable[[int], float]
-"""The median seconds of so many runs."""
+"""Takes a number of runs, and gives their median time in seconds."""
 
 
 class Case(NamedTuple):
@@ -60,7 +60,7 @@ def run(settings: Settings) -> Iterator[Table]:
 
 
 def measure(table: Table, case: Case, device: str, program: Path, folder: Path) -> None:
-    """The contenders take turns."""
+    """Adds the case's row. The contenders are timed in turns."""
     model, points = case.made(device)
     compiled, expected = torch.compile(model, fullgraph=True, dynamic=False), model(points)
 

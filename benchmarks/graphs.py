@@ -22,7 +22,7 @@ from opweld.compat import torch_cluster as drop_in
 
 from ._scans import lidar_scans
 
-_CHECKED = 24  # samples or queries of the first cloud, which are held to plain torch
+_CHECKED = 24  # samples or queries of the first cloud, which are checked against plain torch
 _K = 32
 
 
@@ -33,8 +33,8 @@ class Case:
     name: str
     clouds: Tensor
     step: int
-    k: int = 0  # with none, sampling
-    radius: float | None = None  # with none, the k nearest
+    k: int = 0  # 0 for sampling
+    radius: float | None = None  # None for the k nearest
 
     def __str__(self) -> str:
         clouds, n, dims = self.clouds.shape
@@ -65,7 +65,7 @@ class Case:
             return partial(lambda queries: ops.knn(self.clouds, queries, self.k)[1], self.queries())
         return partial(ops.ball_query, self.clouds, self.queries(), self.radius, self.k, pad="none")
 
-    def plainly(self) -> Tensor:
+    def reference(self) -> Tensor:
         """The first cloud's first samples, or its first queries' neighbours end to end."""
         cloud = self.clouds[0]
         if self.k:
@@ -80,7 +80,10 @@ class Case:
         return torch.tensor(picks)
 
     def comparable(self, result: Tensor) -> Tensor:
-        """On a CPU the original's tree decides ties, and which points of a full ball are kept."""
+        """The part of a result that both must agree on.
+
+        On a CPU the original picks other ties and other points of a ball.
+        """
         if result.is_cuda or not self.k:
             return result
         if self.radius is not None:
@@ -144,7 +147,7 @@ def _table(title: str, cases: list[Case], device: str, seconds: float) -> Table:
     peer = table.peer("torch_cluster")
     for case in cases:
         works = {"opweld.ops": case.as_operator(), "drop-in": case.as_graph(drop_in)}
-        first, ours, expected = works["opweld.ops"]()[0], works["drop-in"](), case.plainly()
+        first, ours, expected = works["opweld.ops"]()[0], works["drop-in"](), case.reference()
         for who, rows in (("opweld.ops", first[first >= 0]), ("The drop-in", ours[1] if case.k else ours)):
             # By their coordinates: on a GPU, the drop-in's sampling may take another of two duplicates.
             require_equal(f"{who}, for {case},", case.clouds[0, rows[: len(expected)]], case.clouds[0, expected])

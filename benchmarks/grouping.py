@@ -36,7 +36,7 @@ class Case:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The forward pass's result's."""
+        """The shape of the forward pass's result."""
         slots = self.idx.shape[1:] if self.weight is None else self.idx.shape[1:-1]
         return (len(self.idx), self.features.shape[1], *slots)
 
@@ -202,7 +202,7 @@ def _with_gradients(cases: Sequence[Case]) -> Iterator[Case]:
 
 
 def _require_right(case: Case, works: dict[str, Work]) -> None:
-    """Sums in another order differ in their last bits, which is measured against the largest."""
+    """Checks each work against torch. Sums differ in their last bits, so the error is relative to the largest value."""
     expected: Any = case.by_torch()()
     only_copies = case.grad is None and case.weight is None
     for who, work in works.items():

@@ -19,7 +19,7 @@ from opweld.ops import chamfer, knn
 from . import _growth
 from ._scans import lidar_scans
 
-_MOST_PAIRS = 2**30  # that cdist is given at once
+_MOST_PAIRS = 2**30  # the most pairs that cdist is given at once
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def run(settings: Settings) -> Iterator[Table]:
             yield _compared(title, [whole, two_scans, in_64], _cpu_peers, seconds)
     awkward = list(_awkward(8192 // shrink, settings.device))
     yield _compared("Awkward inputs beside brute force", awkward, lambda table, case: _brute_force(case), seconds)
-    yield _grown([whole, two_scans], seconds)
+    yield _growth_table([whole, two_scans], seconds)
 
 
 def _awkward(n: int, device: str) -> Iterator[Case]:
@@ -173,7 +173,7 @@ def _compared(
     return table
 
 
-def _grown(cases: Sequence[Case], seconds: float) -> Table:
+def _growth_table(cases: Sequence[Case], seconds: float) -> Table:
     table = Table("Growth of nearest neighbours", _growth.COLUMNS)
     ways: dict[str, Callable[[Tensor], Tensor]] = {
         "denser": partial(_growth.denser, generator=torch.Generator().manual_seed(0)),

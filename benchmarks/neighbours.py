@@ -104,13 +104,13 @@ def run(settings: Settings) -> Iterator[Table]:
         yield _on_gpu(f"Neighbours in {origin} on the GPU", scans)
         yield _on_gpu("Neighbours in other clouds on the GPU", list(_other_clouds(shrink)))
         tiny = scenes.shuffled_subsets(fov[0], 4, 256)
-        yield _eagerly(
+        yield _eager_calls(
             [scans[0], Search("fov subsets", tiny, tiny[:, :64], (2.0, 16)), Search("fov subsets", tiny[:, :64], tiny)]
         )
     else:
         with cpu_threads(1):
             yield _on_cpu(f"Neighbours in {origin} on one CPU thread", scans, seconds)
-    yield _grown([scans[1], scans[5]], seconds)
+    yield _growth_table([scans[1], scans[5]], seconds)
 
 
 def _other_clouds(shrink: int) -> Iterator[Search]:
@@ -157,7 +157,7 @@ def _on_gpu(title: str, cases: Sequence[Search]) -> Table:
     return table
 
 
-def _eagerly(cases: Sequence[Search]) -> Table:
+def _eager_calls(cases: Sequence[Search]) -> Table:
     from opweld.compat import pointnet2_batch_cuda as compat
 
     table, layer = eager_table("Short searches")
@@ -171,7 +171,7 @@ def _eagerly(cases: Sequence[Search]) -> Table:
 
 
 def _require_exact(case: Search, idx: torch.Tensor) -> None:
-    """Holds an evenly spread sample of the queries to the classic kernel."""
+    """Checks an evenly spread sample of the queries against the classic kernel."""
     step = max(case.queries.shape[1] // 256, 1)
     require_equal("opweld", idx[:, ::step], replace(case, queries=case.queries[:, ::step].contiguous()).classic())
 
@@ -198,7 +198,7 @@ def _on_cpu(title: str, cases: Sequence[Search], seconds: float) -> Table:
     return table
 
 
-def _grown(cases: Sequence[Search], seconds: float) -> Table:
+def _growth_table(cases: Sequence[Search], seconds: float) -> Table:
     table = Table("Growth of neighbour searches", _growth.COLUMNS)
     generator = torch.Generator().manual_seed(0)
     ways: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {

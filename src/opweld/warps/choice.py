@@ -1,4 +1,4 @@
-"""Whether one kernel of a file that is built for warps gains by them."""
+"""Decides whether a kernel runs faster as warps than as plain loops or on fibers."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from opweld.warps.layout import BlockLayout
 
 _FEWEST_LANES = 8
 _WAITS_FOR_A_LOCK = 2
-"""This many waits cost fibers about what a lock that all lanes want costs warps."""
+"""On fibers, this many waits cost about as much as a lock that all lanes contend for costs on warps."""
 
 
 class LoopsServe(Declined):
@@ -32,7 +32,7 @@ def require_gain(function: Routine, layout: BlockLayout) -> None:
 
 
 def reason(function: Routine, of_the_file: str | None) -> str:
-    """`of_the_file` is what its source has that suits warps; None if the user forced the engine."""
+    """Why a kernel runs as warps. `of_the_file` names what made its file suit warps; None if the user forced them."""
     if not of_the_file:
         return "OPWELD_CPU_ENGINE says so"
     return _cooperation(function) or f"its source has {of_the_file}"
@@ -51,7 +51,7 @@ def _seldom_waits(graph: Graph) -> bool:
 
 
 def _all_want_one_lock(graph: Graph, poll: str, layout: BlockLayout) -> bool:
-    """Whether that block's loop only tries to take a lock, which no test such as `lane == 0` keeps most lanes from."""
+    """Whether the loop around `poll` only tries to take one lock, with no guard such as `lane == 0` in front of it."""
     function, header = graph.function, graph.loops[poll][0]
     body = [each for label in graph.body(header) for each in function[label].instructions]
     writes = [each for each in body if each.op in ir.WRITES - ir.WAITS]

@@ -30,7 +30,7 @@ from opweld.warps.target import VectorUnit
 RUN = "@ow.run"
 
 _MOST_INSTRUCTIONS = 40_000
-"""Of a thread, and of its vector code. clang takes several seconds for this many."""
+"""The limit for a thread's code, and for its vector code. clang takes several seconds for this many."""
 
 
 class Prepared(NamedTuple):
@@ -46,11 +46,13 @@ class Lowered(NamedTuple):
 
 
 def read(module: LlvmModule, kernel: unit.UnitKernel, layout: BlockLayout) -> Routine:
-    """`module` is `unit.for_warps`'s, optimised."""
+    """Parses the thread in `module`, which is the result of `unit.for_warps` after clang has optimised it."""
     unit.require_inlined(module, kernel)
     text, types = module.items[unit.THREAD], Types(module.items)
     _require_short(text)
-    if f"{PRIMITIVE}last_round" in text and f"{PRIMITIVE}active" in text:  # the optimiser moves it out of the loop
+    if (
+        f"{PRIMITIVE}last_round" in text and f"{PRIMITIVE}active" in text
+    ):  # the optimiser would move `active` out of the loop
         raise Declined("it asks for the active lanes just before it leaves a loop")
     function = tidied(graph.ordered(with_meanings(scalarised(parse(text), types))))
     function = tidied(with_symbols(function, module, layout, {name: i for i, name in enumerate(kernel.variables)}))

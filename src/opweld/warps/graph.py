@@ -8,7 +8,7 @@ from opweld.warps.ir import WAITS, Block, Declined, Instruction, Routine, Value
 
 
 class Graph:
-    """Of a function that is `ordered`: a loop is the run of blocks from its header to its one latch."""
+    """The function must be `ordered`, so that a loop is the run of blocks from its header to its only latch."""
 
     def __init__(self, function: Routine) -> None:
         self.function = function
@@ -22,7 +22,7 @@ class Graph:
             for target in block.targets
             if self.position[target] <= self.position[label]
         }
-        """By header."""
+        """Each loop's latch, by its header."""
         self.loops: dict[str, tuple[str, ...]] = {}
         """The headers of the loops that hold each block, the innermost first."""
         around: tuple[str, ...] = ()
@@ -111,7 +111,7 @@ def _reverse_postorder(function: Routine) -> list[str]:
 
 
 def _dominators(order: list[str], into: dict[str, list[str]]) -> dict[str, str]:
-    """Each block's immediate one, leaving out the edges that go back."""
+    """Each block's immediate dominator. Back edges are ignored."""
     position = {label: i for i, label in enumerate(order)}
     dominator: dict[str, str] = {}
     for label in order[1:]:
@@ -163,7 +163,7 @@ def _with_latches(function: Routine) -> Routine:
 
 
 def _with_failures_returning(function: Routine) -> Routine:
-    """A failed assert ends the launch. Letting it seem to return keeps its lanes with the others."""
+    """Gives the block of a failed assert a successor. It never returns, but its lanes then do not count as diverged."""
     function, into = dict(function), sources(function)
     for label, block in list(function.items()):
         if not block.instructions or block.instructions[-1].op != "unreachable":

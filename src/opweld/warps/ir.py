@@ -56,7 +56,7 @@ class Instruction(NamedTuple):
 class Block(NamedTuple):
     instructions: tuple[Instruction, ...]
     targets: tuple[str, ...] = ()
-    """None where the thread ends. With two, the first is taken if `condition` holds."""
+    """Empty where the thread ends. With two targets, the first is taken if `condition` holds."""
     condition: Value | None = None
 
     @property
@@ -88,8 +88,8 @@ class Rows(NamedTuple):
 
     element: str
     length: int
-    is_near: bool
-    """In the block's own memory, which no other thread of the process touches, and which has room around it."""
+    is_local: bool
+    """Whether it is in shared or local memory, which no other CPU thread touches, and which has padding around it."""
     is_volatile: bool
     scale: int = 1
     extension: str = ""
@@ -105,7 +105,7 @@ class Call(NamedTuple):
     """The detail of a call. Its first operand is the function, and the rest are its arguments' scalars."""
 
     head: str
-    """What stands between `call` and the function."""
+    """The text between `call` and the function's name."""
     parameters: tuple[tuple[str, str], ...]
     """The type and the attributes of each argument."""
     result: str
@@ -125,15 +125,15 @@ CASTS = frozenset(
 DIVISIONS = frozenset(("udiv", "sdiv", "urem", "srem"))
 BINARY = DIVISIONS | {"add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "fadd", "fsub", "fmul", "fdiv"}
 ARITHMETIC = CASTS | BINARY | {"fneg", "icmp", "fcmp", "select", "freeze", "ptradd", "intrinsic", "maths", "opaque"}
-"""What depends on its operands alone."""
+"""The operations whose results depend on their operands alone."""
 GIVEN = frozenset(("closure", "argument", "rank", "index", "shared", "private", "variable"))
-"""What a thread has from its start."""
+"""The values that a thread has from its start."""
 BARRIERS = frozenset(("barrier", "grid_barrier", "catch_up"))
 STOPS = BARRIERS | {"await", "sleep", "poll"}
 """Each of these ends its block. An `await` is a `meet` that lanes may have to wait at."""
 WAITS = STOPS | {"meet"}
 WRITES = WAITS | {"store", "write", "atomicrmw", "cmpxchg", "fence", "call", "publish"}
-"""What may change memory, or let another thread do so."""
+"""The operations that may change memory, or let another thread do so."""
 
 _FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "x86_fp80": 80, "fp128": 128}
 
@@ -151,7 +151,7 @@ def is_float(type: str) -> bool:
 
 
 def wrapped(number: int, bits: int) -> int:
-    """As a signed integer of that width."""
+    """`number` wrapped to a signed integer of that width."""
     half = 1 << bits - 1
     return (number + half) % (2 * half) - half
 
@@ -229,7 +229,7 @@ class Builder:
         return value if type[0] == "i" else self.add("inttoptr" if type == "ptr" else "bitcast", type, value)
 
     def cut(self, value: Value, type: str) -> list[Value]:
-        """Its bits as values of a narrower type, the lowest first."""
+        """Splits a value's bits into values of a narrower type, the lowest first."""
         whole, width = self.as_integer(value), bits_of(type)
         starts = range(0, bits_of(whole.type), width)
         shifted = [self.add("lshr", whole.type, whole, literal(whole.type, at)) if at else whole for at in starts]
@@ -255,7 +255,7 @@ class Builder:
 
 
 def rewritten(function: Routine, prefix: str, change: Callable[[Builder, Instruction], None]) -> Routine:
-    """`change` adds what takes each instruction's place. It may end blocks and begin others."""
+    """Calls `change` to emit the replacement of each instruction. It may end blocks and begin others."""
     out, last = Builder(prefix), {}
     for label, block in function.items():
         out.label = label

@@ -21,7 +21,7 @@ class BlockLayout(NamedTuple):
 
     @staticmethod
     def of(block: tuple[int, int, int], grid: int) -> BlockLayout:
-        """Sizes are compiled in if they are powers of two, so a size that follows the data needs few builds."""
+        """Sizes are compiled in if they are powers of two, so that data-dependent sizes share few builds."""
         x, y, z = (size if size & size - 1 == 0 else 0 for size in block)
         return BlockLayout(
             (x, y, z), x or (1 if block[0] % LANES else LANES), USUAL_GRID if grid <= USUAL_GRID else ANY.grid
@@ -42,7 +42,7 @@ class BlockLayout(NamedTuple):
         return (x or self.step) * (y or 1) * (z or 1) % LANES == 0
 
     def bounds(self, variable: str, axis: int) -> tuple[int, int]:
-        """The least and the most that `threadIdx.x` or one of its kin can be."""
+        """The range of `threadIdx`, `blockIdx`, `blockDim` or `gridDim` along an axis, inclusive."""
         if variable in ("threadIdx", "blockDim"):
             least, most = self.block[axis] or 1, self.block[axis] or (MOST_THREADS, MOST_THREADS, 64)[axis]
         else:
@@ -56,4 +56,4 @@ class BlockLayout(NamedTuple):
 
 ANY = BlockLayout(grid=(1 << 31) - 1)
 FOR_A_WHEEL = (BlockLayout((0, 1, 1), LANES), BlockLayout((0, 0, 1), 16), ANY)
-"""The first that fits a launch serves it."""
+"""The layouts that a wheel is built for. A launch uses the first that fits."""

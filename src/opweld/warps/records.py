@@ -16,7 +16,7 @@ _DISCARDABLE = ("internal", "private", "linkonce_odr", "available_externally", "
 
 class Variant(NamedTuple):
     name: str
-    """That of its record. The runtime looks for `EXPORTED`, and any other stays inside its library."""
+    """The name of its record. The runtime looks for `EXPORTED`; any other name is hidden in its library."""
     run: str
     scratch_bytes: int
     layout: BlockLayout
@@ -25,7 +25,7 @@ class Variant(NamedTuple):
 
 
 def with_variant(module: LlvmModule, variant: Variant) -> LlvmModule:
-    """Only the variant and what it needs."""
+    """Adds the variant's record, and drops everything that it does not need."""
     name, layout = variant.name, variant.layout
     fields = [f"ptr {variant.run}", f"i64 {variant.scratch_bytes}", f"ptr {name}.note"]
     fields += [f"i32 {number}" for number in (*layout.block, layout.step, layout.grid)]
@@ -41,9 +41,10 @@ def with_kernels(
     source: bytes,
     is_alone: bool,
 ) -> LlvmModule:
-    """The host code. A kernel has the `variants` under its record's name, or else is built from `source` when it runs.
+    """The host code, with a record for each kernel.
 
-    If the file is its library's only one, `is_alone` drops all that the library does not export.
+    `variants` has the prebuilt variants by the name of a kernel's record. A kernel with none is built from `source`
+    when it runs. If the file is its library's only one, `is_alone` drops all that the library does not export.
     """
     items = _string("@ow.source", source)
     for i, kernel in enumerate(kernels):

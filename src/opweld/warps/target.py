@@ -22,7 +22,7 @@ class VectorUnit(NamedTuple):
     maths_prefix: str
     """How the names of libmvec's functions for these vectors begin."""
     maths: Container[str] = ()
-    """Those names that the C library has."""
+    """The names of the vector functions that the C library has."""
 
     @staticmethod
     def of(module: LlvmModule, maths: Container[str] = ()) -> VectorUnit:

@@ -1,6 +1,6 @@
-"""Takes a source file's module apart: its host code, and for each kernel the code of one thread or of fibers.
+"""Splits a source file's LLVM module into its host code and, for each kernel, the code of one thread or of fibers.
 
-The module is what clang makes of CUDA source that is rewritten as for fibers, before any optimisation.
+The module is clang's unoptimised output for CUDA source that has been rewritten as it is for fibers.
 """
 
 from __future__ import annotations
@@ -45,11 +45,11 @@ class UnitKernel(NamedTuple):
     missing: tuple[str, ...]
     """The functions that it calls and that another file defines."""
     stands_alone: bool
-    """Whether its loop would run as well in a library of its own."""
+    """Whether its loop could be built into a separate library, since it needs nothing of this one."""
 
 
 def kernels(module: LlvmModule, system_functions: Container[str]) -> list[UnitKernel]:
-    """Those that the file launches."""
+    """The kernels that the file launches."""
     found, follows_pointers, bare = [], False, _without_kernels(module)
     for record, text in module.items.items():
         if _SECTION in text and record[0] == "@":
@@ -64,7 +64,7 @@ def kernels(module: LlvmModule, system_functions: Container[str]) -> list[UnitKe
             missing = tuple(name for name in declared if name[1:] not in system_functions)
             found.append(UnitKernel(record, loop, thread, variables, missing, not variables and not missing))
             follows_pointers |= any(len(_INDIRECT.findall(text)) > text.count(_SERVICE) for text in items.values())
-    # What a pointer leads to looks for its thread's indices in its own library.
+    # A function that is called through a pointer reads the thread indices of its own library.
     return [kernel._replace(stands_alone=False) for kernel in found] if follows_pointers else found
 
 
@@ -126,7 +126,10 @@ def for_warps(module: LlvmModule, kernel: UnitKernel, layout: BlockLayout) -> Ll
 
 
 def require_inlined(module: LlvmModule, kernel: UnitKernel) -> None:
-    """Of the optimised module. What is left beside `THREAD` is called for one lane at a time, and knows no thread."""
+    """Declines a kernel if, after optimisation, a function other than `THREAD` needs a thread's state.
+
+    Functions that were not inlined are called for one lane at a time, without that state.
+    """
     for name, text in module.needed_by([THREAD]).items.items():
         if name.startswith("@_ZN2ow7emulate") and "thread_local" in text[: len(name) + 60]:
             raise Declined("it uses a part of the CPU's runtime that only fibers have")
@@ -156,7 +159,7 @@ def _users(module: LlvmModule, names: Iterable[str]) -> set[str]:
 
 
 def _thread_local(name: str, text: str) -> str:
-    """Shared memory loses its value, which the optimiser must not count on. Nothing initialises it, as on a GPU."""
+    """Makes a shared variable external, so that the optimiser assumes no initial value. A GPU gives it none either."""
     if name.startswith(("@_ZGV", "@__tls_guard")):
         return f"{name} = private constant i8 1"
     found = variable(text)
@@ -193,7 +196,10 @@ def _union_references(module: LlvmModule) -> dict[str, str]:
 
 
 def _inlinable(module: LlvmModule, head: str, body: str, belongs_to_a_thread: bool) -> str:
-    """A function that works in long double has no vector form, and is best left whole."""
+    """The function's first line, marked for inlining.
+
+    One that uses long double has no vector form, and stays a call.
+    """
     head = re.sub(rf" comdat(?:\(\${NAME}\))?", "", _LINKAGE.sub("define internal ", head))
     if not (match := _ATTRIBUTES.search(head)):
         return head

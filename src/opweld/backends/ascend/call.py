@@ -16,7 +16,7 @@ _PLAN = "GetWorkspaceSize"
 
 
 class Queue(Protocol):
-    """What the framework lends to one call."""
+    """The workspace and the stream that the framework provides for one call."""
 
     def workspace(self, size: int) -> int:
         """The address of `size` bytes that stay valid for work put on the stream during this call."""
@@ -45,7 +45,7 @@ def call(name: str, arguments: Sequence[Any], queue: Queue) -> None:
         _check(name + _PLAN, getattr(library, name + _PLAN)(*converted, byref(size), byref(executor)))
         try:
             workspace = queue.workspace(size.value) if size.value else None
-            # Last: reading it drains torch_npu's task queue, so all earlier work is on the stream before ours.
+            # Get the stream last. That drains torch_npu's task queue, so all earlier work is on the stream before ours.
             stream = queue.stream()
         except BaseException:
             _abandon(executor)
@@ -64,7 +64,10 @@ def _check(name: str, status: int) -> None:
 
 
 def _abandon(executor: c_void_p) -> None:
-    """The second phase frees an executor. Without it, only one marked as repeatable may be destroyed."""
+    """Frees an executor whose second phase, which normally frees it, will not run.
+
+    It must be marked repeatable first.
+    """
     with contextlib.suppress(ToolchainError):
         if function("aclSetAclOpExecutorRepeatable", c_int)(executor) == 0:
             function("aclDestroyAclOpExecutor", c_int)(executor)

@@ -1,4 +1,4 @@
-"""Python values as the C arguments of an aclnn operator, and the handles that they need."""
+"""Converts Python values to the C arguments of an aclnn operator, and owns the handles that they need."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ DATA_TYPES = {
 _ND = 2
 _FORMATS = {3: 47, 4: 0, 5: 30}  # by rank: NCL, NCHW, NCDHW
 PLAIN_FORMATS = frozenset((1, _ND, *_FORMATS.values()))
-"""Those that sizes and strides describe in full; 1 is NHWC."""
+"""The formats that sizes and strides describe in full; 1 is NHWC."""
 
 _ARRAYS: dict[str, tuple[str, Any]] = {
     "int": ("IntArray", c_int64),
@@ -123,7 +123,7 @@ class Descriptors:
         )
 
     def _create(self, kind: str, *arguments: Any, members: int = 0) -> c_void_p:
-        """The new handle takes over the latest `members`."""
+        """Creates a handle. It takes ownership of the last `members` handles, which CANN destroys with it."""
         destroy = function(f"aclDestroy{kind}", c_int)
         handle = c_void_p(function(f"aclCreate{kind}", c_void_p)(*arguments))
         if not handle:
@@ -175,7 +175,7 @@ class Descriptors:
 
 
 def _fitting(value: int) -> int:
-    """ctypes would drop the high bits in silence."""
+    """Raises if the value does not fit in 64 bits. ctypes would silently truncate it."""
     if not -(2**63) <= value < 2**63:
         raise ValueError(f"must fit in 64 bits, got {value}")
     return value

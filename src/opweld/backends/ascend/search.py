@@ -21,7 +21,7 @@ def find(*symbols: str) -> ctypes.CDLL:
     tried = []
     for candidate, is_vendors in _candidates():
         try:
-            # Before it is opened, since opening a library runs its code.
+            # Check the owner first, since opening a library runs its code.
             if is_vendors and (owner := os.stat(candidate).st_uid) not in (0, os.getuid()):
                 tried.append(f"{candidate}: skipped, since it belongs to another user ({owner})")
                 continue

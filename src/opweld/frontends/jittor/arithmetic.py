@@ -35,7 +35,10 @@ _UNARY: dict[str, Callable[[int], int]] = {"-": operator.neg, "+": int, "!": ope
 
 
 def evaluate(text: str, names: Mapping[str, str], spend: Callable[[int], None]) -> int:
-    """A name stands for the value of its text. `spend` is told of the characters read, and may raise."""
+    """A name evaluates to the value of its text in `names`.
+
+    `spend` gets the number of characters read, and may raise.
+    """
     return _Evaluator(names, spend).whole(text, 0)
 
 

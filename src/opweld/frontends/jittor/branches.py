@@ -1,4 +1,4 @@
-"""`#ifdef JIT...`, which Jittor decides before it expands any macro."""
+"""Resolves `#ifdef JIT...` branches, which Jittor does before it expands any macro."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def lines(text: str, first: int) -> list[Line]:
 
 
 def resolved(text: str, defined: Collection[str]) -> str:
-    """With the branches of `#ifdef JIT...` that are not taken left blank: their macros may have no meaning."""
+    """Blanks the branches of `#ifdef JIT...` that are not taken, since their macros may be undefined."""
     kept, own = [], re.findall(r"(?:#\s*define\s|@define\()\s*(JIT\w*)", text)
     nest: list[bool | None] = []  # whether each open branch is taken; None leaves that to the compiler
     for _, line in lines(text, 1):

@@ -1,7 +1,7 @@
-"""A unit's entry, built and loaded by the back end of whichever device and mode it is called under.
+"""Builds and loads a unit's entry function, for whichever device and mode it is called under.
 
-An `ow.Module` will not do: it scans the text that it builds, and has a library for each mode, where a custom op's
-objects must all come from one.
+An `ow.Module` cannot be used for this. It scans the text that it builds, and it has a library for each mode, whereas
+all of a custom op's objects must come from one library.
 """
 
 from __future__ import annotations

@@ -54,7 +54,7 @@ def code(*arguments: Any, **keywords: Any) -> Any:
     return var.adopted(results[0]) if form is _one else list(map(var.adopted, results))
 
 
-# The three forms. Python binds their arguments, at a fraction of what any code here would cost.
+# The three forms of the call. Letting Python bind their arguments is much faster than parsing them here.
 def _one(shape: Any, dtype: Any, inputs: Any = (), *rest: Any, **keywords: Any) -> tuple[Any, ...]:
     return inputs, (shape, dtype), _source(*rest, **keywords)
 

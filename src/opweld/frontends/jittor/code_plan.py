@@ -1,4 +1,4 @@
-"""Running a `jt.code`. What depends only on its source, the flags and the kinds of its tensors is worked out once."""
+"""Runs a `jt.code`. Whatever depends only on its source, the flags and the types of its tensors is cached."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Texts(NamedTuple):
 
 
 class Site(NamedTuple):
-    """All of a call but its tensors and the values of its data."""
+    """Everything about a call except its tensors and the values of its data."""
 
     texts: Texts
     data: tuple[str, ...]
@@ -130,7 +130,10 @@ _plans: dict[tuple[Any, ...], CodeOp] = {}
 
 
 def plan_for(site: tuple[Any, ...], inputs: Sequence[Any], outputs: Sequence[Any]) -> CodeOp:
-    """`site` is a Site, or plain tuples of its fields, which cost less. Only a new kind of call is checked."""
+    """`site` is a Site, or its fields as plain tuples, which are cheaper.
+
+    Arguments are checked only on a cache miss.
+    """
     in_place = not isinstance(outputs[0], tuple)
     key = [site, modes.key(), in_place, len(inputs)]
     try:
@@ -139,7 +142,7 @@ def plan_for(site: tuple[Any, ...], inputs: Sequence[Any], outputs: Sequence[Any
         for shape, dtype in () if in_place else outputs:
             key += dtype, len(shape), shape[0] < 0, abs(math.prod(shape)) < var.MAX_INT_INDEX
         return _plans[tuple(key)]
-    except (KeyError, AttributeError, TypeError):  # the last two are a caller's fault, which CodeOp puts into words
+    except (KeyError, AttributeError, TypeError):  # the last two mean a bad argument, which CodeOp reports
         pass
     plan = _plans[tuple(key)] = CodeOp(Site(Texts(*site[0]), *site[1:]), inputs, outputs)
     return plan

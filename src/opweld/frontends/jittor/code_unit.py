@@ -22,7 +22,7 @@ class Operand(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """All that a build knows of a call."""
+    """The properties of a call that its build depends on."""
 
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
@@ -38,7 +38,7 @@ class Layout(NamedTuple):
 
     @property
     def parameters(self) -> tuple[str, ...]:
-        """The entry's. `shapes` is where to report the outputs' final shapes, or zero."""
+        """The entry's parameters. `shapes` is the address at which to report the outputs' final shapes, or zero."""
         return (*self.operands, *(f"data{i}" for i in range(len(self.data))), "shapes")
 
 
@@ -86,7 +86,10 @@ def _restrict(layout: Layout) -> str:
 
 
 def _entry(layout: Layout) -> str:
-    """It stands before the user's text, out of reach of its macros. Inputs are const for checked mode's sake."""
+    """The entry function.
+
+    It comes before the user's text, so no macro changes it. Inputs are const for checked mode.
+    """
     parameters, variables = [], []
     for name, (dtype, rank, is_bound) in layout.operands.items():
         element = dtype if dtype == "bool" else f"jittor::{dtype}"
@@ -108,7 +111,7 @@ def _literal(text: str) -> str:
 
 
 def _locals(layout: Layout, before: list[Line]) -> str:
-    """The names that a body finds defined. One that the lines `before` made a macro is left to them."""
+    """Declares the names that a body may use, except those that the lines `before` define as macros."""
     taken = {match[1] for line in before if (match := re.match(r"\s*#\s*define\s+(\w+)", line.text))}
     parts = [] if "data" in taken else ["auto data = ow_data;"]
     for i, (name, operand) in enumerate(layout.operands.items()):

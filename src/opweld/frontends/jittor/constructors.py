@@ -1,4 +1,4 @@
-"""A custom op's constructors, and Python's arguments to one as the words that include/jittor/call.h reads."""
+"""Finds a custom op's constructors, and encodes Python's arguments as the words that include/jittor/call.h reads."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class Constructor:
 
 
 def find(texts: Unit, struct_name: str) -> list[Constructor]:
-    """Those that the header, the first part of `texts`, declares."""
+    """The constructors that the header, the first part of `texts`, declares."""
     header = texts.parts[0].text
     tokens = [token for token in tokenize(header) if token.kind != "directive"]
     found = []

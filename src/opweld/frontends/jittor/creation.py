@@ -1,4 +1,4 @@
-"""The few ways of making and fetching a tensor that programs around Jittor's custom ops use."""
+"""`jt.array`, `jt.zeros` and the other functions that programs need to create and fetch tensors."""
 
 from __future__ import annotations
 

@@ -92,15 +92,15 @@ class CustomOp:
             inputs.append(tensor)
             return _described(len(inputs) - 1, tensor)
 
-        misfits = []
+        mismatches = []
         for index, constructor in enumerate(self._constructors):
             inputs.clear()
             try:
                 given = constructor.bind(self.__name__, arguments, keywords)
                 return index, constructor.words(self.__name__, given, describe), inputs
             except TypeError as error:
-                misfits.append(str(error))
-        raise TypeError("; or ".join(misfits))
+                mismatches.append(str(error))
+        raise TypeError("; or ".join(mismatches))
 
     def _jit(
         self, key: str, is_cuda: bool, counts: tuple[int, int], index_type: str, flags: tuple[str, ...]
@@ -174,7 +174,7 @@ class _Invocation:
             var.cut(self._label, i, output, shape)
 
     def gradient(self, which: int, dout: torch.Tensor, index: int, saved: dict[int, torch.Tensor]) -> Any:
-        """What the op's `grad` makes of output `which` for input `index`: a tensor or None."""
+        """Calls the op's `grad` for output `which` and input `index`. Gives a tensor or None."""
         number = next(self._numbers)
         return self._act(_Action.DIFFERENTIATE, [which, index, *_described(number, dout)], saved | {number: dout})
 
@@ -216,7 +216,7 @@ class _Invocation:
                 raise Error(f"{self._label} used a Var that has no values yet, or one that an earlier step made")
             return tensors[item["var"]]
 
-        # Most answers hold no object, and a hook has json make a new decoder.
+        # Most answers contain no JSON object, and passing a hook makes json create a new decoder.
         return json.loads(text.decode(errors="replace"), object_hook=tagged if b"{" in text else None)
 
     def _run_other(self, name: str, arguments: list[Any]) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""The C++ of a custom op: one unit without JIT, which constructs it, and one for each set of defines."""
+"""The C++ of a custom op: one unit without JIT, which constructs the op, and one with JIT for each set of defines."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class OpClass:
         return any(token.text == "jit_run" for token in tokenize(source))
 
     def control(self, constructors: Sequence[Constructor]) -> Unit:
-        """Its entry takes an action and an exchange, as `ow::jittor::act` does."""
+        """The unit without JIT. Its entry takes an action and an exchange, as `ow::jittor::act` does."""
         words = " ".join(token.text for token in tokenize(self.texts.text))
         prepare = re.search(r":: jit_prepare \( (\)|void)?", words)
         declaration = f"void jit_prepare({'' if prepare[1] else 'JK& jk'}) override;" if prepare else ""
@@ -53,7 +53,10 @@ class OpClass:
         return self._unit({"OW_JIT_PREPARE": declaration}, opening, construct, source, {})
 
     def jit(self, defines: dict[str, str], is_cuda: bool, parameters: Sequence[str]) -> Unit:
-        """Its entry takes an exchange, then a pointer for each of `parameters`: inputs' names start with `in`."""
+        """A unit with JIT.
+
+        Its entry takes an exchange, then a pointer for each of `parameters`. Inputs start with `in`.
+        """
         early = dict.fromkeys(_jit_names(is_cuda), "1") | {n: v for n, v in defines.items() if n.startswith("JIT")}
         source = self.texts.expanded(1, early | defines)
         pointers = "".join(f", {'const ' if name.startswith('in') else ''}void* {name}" for name in parameters)
@@ -76,11 +79,11 @@ class OpClass:
     def _unit(
         self, early: dict[str, str], opening: list[str], entry: list[Line], source: list[Line], late: dict[str, str]
     ) -> Unit:
-        """`entry` follows the header. The `late` defines, with names such as T, are kept from every header."""
+        """`entry` follows the header. The `late` defines, with names such as T, are undefined around each #include."""
         first, last = self.texts.first_line(1), self.texts.last_line
         header = branches.lines(self.texts.parts[0].text, 1)
         own = rf'{_INCLUDE}\s*"(?:[^"]*/)?{self.name}_op\.h"'
-        at = next((i for i, line in enumerate(source) if re.match(own, line.text)), 0) * (not self.warp)
+        at = 0 if self.warp else next((i for i, line in enumerate(source) if re.match(own, line.text)), 0)
         before, after = source[:at], [line for line in source[at:] if not re.match(own, line.text)]
         everything = [*header, *before, *after, *macros.definitions(late, first)]
         includes = prelude.includes("jittor/ops/op_register.h", everything)
@@ -90,14 +93,14 @@ class OpClass:
             header = [*glue(1, "namespace jittor {"), *header, *glue(first - 1, "}")]
             after = [*glue(first, "namespace jittor {"), *after, *glue(last, "}")]
         lines = [*macros.definitions(early | {"HAS_CUDA": "1"}, 1), *glue(1, *includes, *opening)]
-        return self.texts.holding([*lines, *before, *header, *entry, *_under(late, after, first)])
+        return self.texts.holding([*lines, *before, *header, *entry, *_with_defines(late, after, first)])
 
 
 def _jit_names(is_cuda: bool) -> tuple[str, str]:
     return "JIT", "JIT_cuda" if is_cuda else "JIT_cpu"
 
 
-def _under(defines: dict[str, str], lines: list[Line], first: int) -> Iterator[Line]:
+def _with_defines(defines: dict[str, str], lines: list[Line], first: int) -> Iterator[Line]:
     yield from macros.definitions(defines, first)
     for line in lines:
         is_include = re.match(_INCLUDE, line.text)

@@ -35,7 +35,7 @@ class _Taped(torch.autograd.Function):
         ctx.function = function
         ctx.set_materialize_grads(False)
         results = function.execute(*arguments)
-        # New tensors, since `function` may keep the old ones, and would then be kept alive by them.
+        # Return new tensors: `function` may hold the old ones, and their grad_fn would then form a cycle with it.
         return tuple(map(_detached, results)) if isinstance(results, list | tuple) else _detached(results)
 
     @staticmethod

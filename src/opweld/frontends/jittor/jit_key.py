@@ -1,4 +1,4 @@
-"""The defines in what `jit_prepare` wrote."""
+"""Parses the defines in the key that `jit_prepare` wrote."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from opweld.signature.reader import suggestion
 MAX_DEPTH = 48
 MAX_REPEATS = 1000
 MAX_WORK = 2_000_000
-"""Characters read and written, in all."""
+"""The most characters that one expansion may read and write."""
 
 _TOKEN = re.compile(
     r"""(?P<comment> //(?:\\\n|[^\n])* | /\*.*?(?:\*/|\Z) )
@@ -21,7 +21,7 @@ _TOKEN = re.compile(
       | \#[ \t]*define[ \t]+\w+ | @@ | @\w* | \d(?:'\w|\w)* | \w+ | [^\w@(){},\n"'/\#]+ | .""",
     re.VERBOSE | re.DOTALL,
 )
-_NOT_TAKEN = {
+_UNSUPPORTED = {
     "python": "it runs Python while building. Write the loop, or the kernel and its launch, by hand",
     "expand_op": "it reads Jittor's own operator tables. Write the expression in C++",
     "expand_macro": "use the macro as C++ does",
@@ -53,7 +53,10 @@ def alias_names(alias: str, tensor: str, names: Mapping[str, str]) -> dict[str, 
 
 
 def expand(text: str, first_line: int, names: dict[str, str]) -> list[Line]:
-    """Comments go too. `names` gains what the text defines; for `#define X`, which has no value here, that is `#X`."""
+    """Also removes comments.
+
+    The text's definitions are added to `names`. A `#define X` is added as `#X`, with no value.
+    """
     return list(_lines(_Expansion(text, first_line, names).pieces()))
 
 
@@ -124,8 +127,8 @@ class _Expansion:
 
     def _macro(self, name: str, rest: Span) -> tuple[list[Line], int]:
         """What the macro gives, and the index of the token after it."""
-        if name in _NOT_TAKEN:
-            raise self._error(f"opweld.jittor does not take @{name}: {_NOT_TAKEN[name]}")
+        if name in _UNSUPPORTED:
+            raise self._error(f"opweld.jittor does not take @{name}: {_UNSUPPORTED[name]}")
         opener = self._tokens[rest.start].text if rest else ""
         if opener != "(" and (name or opener != "{"):
             if name not in self._names:
@@ -230,7 +233,7 @@ class _Expansion:
 
     def _integer(self, span: Span) -> int:
         try:
-            # Working a character out costs several times more than copying it.
+            # Evaluating a character costs several times more than copying it.
             return arithmetic.evaluate(self._text(span), self._names, lambda read: self._spend(2 * read))
         except arithmetic.Invalid as error:
             raise self._error(str(error)) from None

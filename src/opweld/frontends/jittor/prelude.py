@@ -1,5 +1,8 @@
-"""Which headers a unit gets. Jittor's text may use much of the standard library without an #include, and
-parsing all that is most of a build: so a unit gets only what its words could need."""
+"""Chooses the headers that a unit includes.
+
+Jittor's code may use much of the standard library without an #include. Parsing all of that would take most of a build,
+so a header is included only if the text has a name that may need it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`jt.flags`, `jt.flag_scope` and `jt.compiler`, and where they make an op run."""
+"""`jt.flags`, `jt.flag_scope` and `jt.compiler`, and the choice of the device that an op runs on."""
 
 from __future__ import annotations
 
@@ -77,12 +77,12 @@ def default_device() -> torch.device:
 
 
 class Setting(NamedTuple):
-    """The flags as a call found them. Its gradients run under the same."""
+    """The flags at the time of a call. Its gradients run under the same flags."""
 
     use_cuda: int
     compiler_flags: tuple[str, ...]
     device: torch.device
-    """For a call with no CUDA tensor."""
+    """The device for a call that has no CUDA tensor."""
 
     def place(
         self, label: str, tensors: Sequence[torch.Tensor], has_cpu: bool, has_cuda: bool
@@ -105,10 +105,10 @@ class Setting(NamedTuple):
         return False, _CPU, home
 
 
-_USUAL = Setting(0, (), _CPU)
+_DEFAULT = Setting(0, (), _CPU)
 
 
 def current() -> Setting:
     if not (flags.use_cuda or flags.compile_options):
-        return _USUAL
+        return _DEFAULT
     return Setting(flags.use_cuda, _compiler_flags(flags.compile_options), default_device())

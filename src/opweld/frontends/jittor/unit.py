@@ -17,14 +17,14 @@ from opweld.source.text import INLINE, Caller, Source
 
 @dataclass(frozen=True)
 class Unit(Source):
-    """`text` is the user's parts end to end, and compilers count lines in that. They are given `built`."""
+    """`text` is the user's parts end to end, and compilers count lines in that. `built` is what they compile."""
 
     parts: tuple[Source, ...] = ()
     built: str = ""
 
     @staticmethod
     def of_parts(texts: Mapping[str, object], caller: Caller) -> Unit:
-        """`texts` are by the names of the arguments that gave them."""
+        """`texts` maps the name of each argument to its text."""
         parts = []
         for keyword, text in texts.items():
             if not isinstance(text, str):
@@ -64,7 +64,7 @@ class Unit(Source):
         return self.built
 
     def locate(self, message: str) -> str:
-        home = functools.cache(lambda part: _at_home(self.parts[part]))
+        home = functools.cache(lambda part: _with_defining_file(self.parts[part]))
 
         def place(match: re.Match[str]) -> str:
             line = int(match[1] or match[2])
@@ -74,8 +74,8 @@ class Unit(Source):
         return self.parts[-1].locate(re.sub(re.escape(INLINE) + r"(?::(\d+)|\((\d+)\))", place, message))
 
 
-def _at_home(part: Source) -> Source:
-    """Text that the calling file does not hold may be a constant that it imported."""
+def _with_defining_file(part: Source) -> Source:
+    """If the calling file does not contain the text, finds the module that has it as a constant."""
     if part.place(1).startswith("<"):
         for module in list(sys.modules.values()):
             names = vars(module) if type(module) is ModuleType else {}

@@ -30,7 +30,7 @@ COMPILE_OPTIONS = (
 class Var(torch.Tensor):
     """A torch tensor with Jittor's ways of fetching it. Arithmetic on one gives plain tensors."""
 
-    __torch_function__ = torch.nn.Parameter.__torch_function__  # which is torch's marker for none
+    __torch_function__ = torch.nn.Parameter.__torch_function__  # torch's marker for a disabled __torch_function__
 
     def fetch_sync(self) -> Any:
         """A copy of the values, as a NumPy array."""
@@ -122,7 +122,7 @@ def tensor_of(label: str, given: Any) -> torch.Tensor:
 
 
 def is_tracked(label: str, inputs: Sequence[torch.Tensor]) -> bool:
-    """Whether autograd must record an op on these. It refuses what else would have to."""
+    """Whether autograd must record an op on `inputs`. Raises under torch.func, forward mode or a tracer."""
     if private.transforms_active() or private.in_forward_mode():
         raise Error(f"{label} does not run under torch.func or forward-mode autograd")
     if _native.changed_keys() & tracing.TRACER_KEYS and (tracer := tracing.tracer()):
@@ -131,13 +131,13 @@ def is_tracked(label: str, inputs: Sequence[torch.Tensor]) -> bool:
 
 
 def adopted(tensor: torch.Tensor) -> Var:
-    """Makes a Var of a tensor that nobody else holds. `as_subclass` would cost as much as allocating it did."""
+    """Turns a tensor into a Var in place, so nobody else may hold it. `as_subclass` costs as much as an allocation."""
     tensor.__class__ = Var
     return tensor  # type: ignore[return-value]
 
 
 def packed(label: str, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """As Jittor holds one: contiguous, aligned, with a dimension or more. Copied only if need be."""
+    """The tensor as Jittor's code expects it: contiguous, aligned and at least 1-D. It is copied only if need be."""
     if type(tensor) not in _PLAIN or (address := tensor.data_ptr()) <= 8 * tensor.storage_offset():
         tensor = _with_memory(label, tensor)
         address = tensor.data_ptr()
@@ -147,7 +147,10 @@ def packed(label: str, tensor: torch.Tensor, device: torch.device) -> torch.Tens
 
 
 def _with_memory(label: str, tensor: torch.Tensor) -> torch.Tensor:
-    """A copy of a wrapper may be a plain tensor."""
+    """Raises unless the tensor has memory to read.
+
+    A subclass is cloned first, since its clone may be a plain tensor.
+    """
     if memory.obstacle(tensor) and (type(tensor) not in _PLAIN or tensor.is_neg()):
         tensor = tensor.clone()
     if obstacle := memory.obstacle(tensor):
@@ -166,12 +169,12 @@ def run_checked(label: str, outputs: Sequence[torch.Tensor], run: Callable[[], N
 
 
 def index_type(counts: Iterable[int]) -> str:
-    """For tensors with these numbers of elements."""
+    """The C++ type of `index_t`, for tensors with these numbers of elements."""
     return "int" if max(counts) < MAX_INT_INDEX else "long long"
 
 
 def cut(label: str, index: int, output: torch.Tensor, shape: Sequence[int]) -> None:
-    """Gives an output the shape that the op's code left it with."""
+    """Resizes an output to the shape that the op's code set."""
     if output.shape == tuple(shape):
         return
     if min(shape) < 0:

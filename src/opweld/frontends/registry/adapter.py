@@ -1,4 +1,4 @@
-"""Runs an op on a torch schema's arguments, all positional, where a signature cannot take them as they are."""
+"""Runs an op whose torch schema has arguments that a signature cannot take unchanged. All are passed by position."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _PASSED_BY_VALUE = ("int", "float", "bool", "ScalarType")
 
 @dataclass(frozen=True)
 class Refusal:
-    """The kernel of an op that has none."""
+    """Stands in for the kernel of an op that has no implementation, and raises when it is called."""
 
     message: str
 
@@ -54,7 +54,7 @@ class Adapter:
                 )
 
     def signature(self, namespace: str, name: str) -> Signature:
-        """One without shapes: autograd and vmap only tell tensors from the rest, and autocast asks their dtypes."""
+        """A signature without shapes. Autograd and vmap only need to know the tensors, and autocast their dtypes."""
         dtypes = {tensor.name: tensor.dtype for tensor in (self.contract.inputs if self.contract else ())}
         types = self.contract.types if self.contract else {}
         arguments = tuple(_opaque(a, i, dtypes.get(a.name, "any")) for i, a in enumerate(self.schema.arguments))
@@ -118,4 +118,6 @@ def _opaque(argument: Argument, position: int, dtype: str) -> model.Tensor | mod
         optional, in_place = argument.optional, argument.written
         return model.Tensor(argument.identifier, dtype, (), argument.type, optional=optional, in_place=in_place)
     kind: Any = "SymInt" + argument.type[3:] if argument.kind == "int" else argument.type
-    return model.Scalar(argument.identifier, kind.replace("Tensor", f"Tensor(a{position}!)", argument.written))
+    if argument.written:
+        kind = kind.replace("Tensor", f"Tensor(a{position}!)", 1)
+    return model.Scalar(argument.identifier, kind)

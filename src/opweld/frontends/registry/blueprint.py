@@ -30,7 +30,7 @@ from opweld.pytorch.tensors import with_torch_dtypes
 from opweld.signature.model import Tensor
 from opweld.signature.parse import parse
 
-_NEEDS = {"NPU": ("npu", "gen_opapi"), "CPU": ("source", "cpu"), "CUDA": ("source",)}
+_KEYS_BY_BACKEND = {"NPU": ("npu", "gen_opapi"), "CPU": ("source", "cpu"), "CUDA": ("source",)}
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Problem:
     file: Path
     line: int
     name: str
-    """The entry's, with its overload; empty if it has none."""
+    """The entry's name with its overload, or empty if it has no name."""
     reason: str
 
     def __str__(self) -> str:
@@ -53,7 +53,7 @@ class Blueprint:
         self.backend = contents.backend
         self.problems = [Problem(path, fault.line, "", str(fault)) for fault in contents.faults]
         self.custom: dict[str, Planned] = {}
-        """By name and overload, without the namespace."""
+        """The custom ops by name and overload, without the namespace."""
         self.aten: dict[str, Planned] = {}
         self._namespace = namespace
         self._namespaces: dict[str, str] = {}
@@ -63,7 +63,7 @@ class Blueprint:
         self._overloads = collections.Counter(name.partition(".")[0] for name in custom)
 
         for entry in contents.entries:
-            with self._noting(entry):
+            with self._recording_problems(entry):
                 if entry.section in CUSTOM_SECTIONS:
                     self._add_custom(entry)
                 elif entry.section in ATEN_SECTIONS and (_short(entry) not in custom or entry.has(*IMPLEMENTING_KEYS)):
@@ -72,11 +72,11 @@ class Blueprint:
                     entry.check_keys()
         for planned in (*self.custom.values(), *self.aten.values()):
             if planned.implementation and planned.entry.has("backward"):
-                with self._noting(planned.entry, "backward"):
+                with self._recording_problems(planned.entry, "backward"):
                     self._add_backward(planned)
 
     @contextlib.contextmanager
-    def _noting(self, entry: Declaration, key: str = "func") -> Iterator[None]:
+    def _recording_problems(self, entry: Declaration, key: str = "func") -> Iterator[None]:
         try:
             yield
         except Error as error:
@@ -107,8 +107,8 @@ class Blueprint:
         self.custom[_short(entry)] = planned
         self._namespaces[name] = namespace
 
-        # From here on the op is declared whatever happens, and calling it tells what went wrong.
-        with self._noting(entry):
+        # From here on the op is declared even if its entry has a fault. Calling it then raises that fault.
+        with self._recording_problems(entry):
             schema = planned.schema
             entry.check_keys()
             is_method = entry.variants()[0]
@@ -118,7 +118,7 @@ class Blueprint:
             elif entry.has(*IMPLEMENTING_KEYS):
                 planned.implementation = implementer.of_schema(schema, namespace, self._overloads[name] == 1)
             if is_method:
-                with self._noting(entry, "variants"):
+                with self._recording_problems(entry, "variants"):
                     self._add_method(planned, name)
             return
         planned.refusal = Refusal(f"{planned.name} cannot be used: {self.problems[-1]}")
@@ -141,8 +141,10 @@ class Blueprint:
             raise SignatureError(f"in torch {torch.__version__} it is {schema.text}")
         if self.backend is None:
             raise SignatureError("implementing an ATen op needs backend: NPU, CPU or CUDA at the top of the file")
-        if not entry.has(*_NEEDS[self.backend]):
-            raise SignatureError(f"for the backend {self.backend} it needs {' or '.join(_NEEDS[self.backend])}")
+        if not entry.has(*_KEYS_BY_BACKEND[self.backend]):
+            raise SignatureError(
+                f"for the backend {self.backend} it needs {' or '.join(_KEYS_BY_BACKEND[self.backend])}"
+            )
         if earlier := self.aten.get(_short(entry)):
             raise SignatureError(f"already implemented at line {earlier.entry.line}")
         if entry.has("backward") and entry.section != "autograd":

@@ -1,4 +1,4 @@
-"""The signature that a torch schema's kernels see, and its arguments in that signature's terms."""
+"""A contract is the signature of the kernels behind a torch schema. This derives one, and converts arguments for it."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def is_same_call(schema: Schema, contract: Signature) -> bool:
 
 
 def check(schema: Schema, rules: ResultRules, contract: Signature) -> None:
-    """That the schema's arguments can be given to the contract, and its results returned for the schema's."""
+    """Raises unless the schema's arguments fit the contract, and the contract's results fit the schema."""
     arguments = {argument.name: argument for argument in schema.arguments}
     taken = {item.name: item for item in contract.arguments}
     if contract.takes_device:
@@ -116,7 +116,10 @@ def _fits(argument: Argument, item: Tensor | Scalar) -> bool:
 
 
 def convert(schema: Schema, contract: Signature, values: Mapping[str, Any], *, filled: bool = True) -> list[Any]:
-    """The contract's arguments. Without `filled`, tensors made of numbers have only their shape."""
+    """Converts the schema's `values` to the contract's arguments.
+
+    Numbers may become tensors. Without `filled`, those are left uninitialised.
+    """
     like = next((value for value in values.values() if isinstance(value, torch.Tensor)), None)
     kinds = {argument.name: argument.kind for argument in schema.arguments}
     device = values[DEVICE] if kinds.get(DEVICE) == "Device" and like is None else getattr(like, "device", None)
@@ -133,13 +136,13 @@ def convert(schema: Schema, contract: Signature, values: Mapping[str, Any], *, f
             options: dict[str, Any] = {"dtype": getattr(torch, item.dtype), "device": device}
             numbers, shape = (value, [len(value)]) if isinstance(value, list) else ([value], [])
             if filled:
-                _check_held(numbers, kinds[item.name], item.dtype, about)
+                _check_representable(numbers, kinds[item.name], item.dtype, about)
             value = torch.tensor(value, **options) if filled else torch.empty(shape, **options)
         converted.append(value)
     return converted
 
 
-def _check_held(numbers: list[Any], kind: str, dtype: str, about: str) -> None:
+def _check_representable(numbers: list[Any], kind: str, dtype: str, about: str) -> None:
     for number in numbers:
         if kind == "Scalar":
             exact(number, "float", about)
@@ -148,7 +151,7 @@ def _check_held(numbers: list[Any], kind: str, dtype: str, about: str) -> None:
 
 
 def exact(value: Any, kind: str, about: str) -> Any:
-    """A `Scalar` becomes what the kernel takes only if that loses nothing."""
+    """Converts a `Scalar` to the `kind` that the kernel takes. Raises if that would change its value."""
     if not isinstance(value, int | float | complex) or type(value).__name__ == kind:
         return value
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):

@@ -17,9 +17,9 @@ import yaml
 from opweld.errors import SignatureError
 
 MAX_BYTES = 4 * 2**20
-"""Of the file, and of its text with every alias written out."""
+"""The limit for the file, and for its text with every alias expanded."""
 MAX_VALUES = 200_000
-"""With every alias written out."""
+"""The limit with every alias expanded."""
 MAX_DEPTH = 32
 
 _MARKS = (
@@ -29,7 +29,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-# What copying from a web page or typing with an input method leaves in the place of a space, or of nothing.
+# Unusual spaces and invisible characters, as left by copying from a web page or by an input method.
 _SPACES = str.maketrans({"\u00a0": " ", "\u3000": " ", "\u200b": None, "\ufeff": None})
 _HINTS = {
     "\t": "Indent with spaces, not tabs",
@@ -111,7 +111,7 @@ def _decode(data: bytes) -> str:
     encodings = [encoding for mark, encoding in _MARKS if data.startswith(mark)][:1]
     if not encodings and 4 * data.count(0) > len(data):
         encodings = ["utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"]
-    # Older encodings differ from UTF-8 in comments, and Ascend's users write those in Chinese.
+    # Files that are not UTF-8 usually differ only in their comments, which Ascend's users often write in Chinese.
     *others, last = encodings or ["utf-8", "gb18030", "cp1252"]
     for encoding in others:
         try:

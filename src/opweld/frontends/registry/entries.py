@@ -11,7 +11,7 @@ from opweld.frontends.registry.document import Fault, Node
 from opweld.signature.reader import suggestion
 
 FORMAT = 1
-"""The newest that this opweld reads. A file that names none is of format 1, and always will be."""
+"""The newest format that this opweld reads. A file that names no format is always read as format 1."""
 
 CUSTOM_SECTIONS = ("custom", "custom_autograd")
 ATEN_SECTIONS = ("supported", "official", "autograd")
@@ -24,7 +24,7 @@ CONTRACT_KEYS = ("signature", "types", "requires", "batch")
 IMPLEMENTING_KEYS = ("source", "cpu", "npu", "gen_opapi")
 _OWN_KEYS = ("func", "variants", "backward", *IMPLEMENTING_KEYS, *CONTRACT_KEYS, *KERNEL_KEYS)
 # These steer torch_npu's and op-plugin's code generators.
-_THEIR_KEYS = """acl_op op_api bscpp_op device_check dispatch dvm exposed internal_format_opapi sparse structured
+_IGNORED_KEYS = """acl_op op_api bscpp_op device_check dispatch dvm exposed internal_format_opapi sparse structured
     structured_delegate tags use_const_ref_for_mutable_tensors""".split()  # noqa: SIM905
 
 _BACKENDS = {"npu": "NPU", "privateuse1": "NPU", "cpu": "CPU", "cuda": "CUDA"}
@@ -54,8 +54,8 @@ class Declaration:
 
     def check_keys(self) -> None:
         for key in self.keys:
-            if key not in _OWN_KEYS and key not in _THEIR_KEYS:
-                raise self.fault(key, unknown("key", key, _OWN_KEYS, _THEIR_KEYS))
+            if key not in _OWN_KEYS and key not in _IGNORED_KEYS:
+                raise self.fault(key, unknown("key", key, _OWN_KEYS, _IGNORED_KEYS))
         if self.section in _MARKING_SECTIONS and self.has(*IMPLEMENTING_KEYS):
             raise Fault(self.line, f"an entry under '{self.section}' takes no implementation")
         for key in KERNEL_KEYS:
@@ -105,7 +105,7 @@ class Contents:
     """`NPU`, `CPU` or `CUDA`."""
     entries: list[Declaration]
     faults: list[Fault]
-    """Of what could not even be read as an entry."""
+    """The faults of items that could not be read as entries at all."""
 
 
 def read(root: Node) -> Contents:
@@ -169,7 +169,7 @@ def unknown(what: str, word: str, known: Collection[str], rare: Collection[str] 
 
 
 def split(text: str) -> list[str]:
-    """At the commas outside parentheses."""
+    """Splits at the commas outside parentheses."""
     parts, start, depth = [], 0, 0
     for mark in re.finditer(r"[(),]", text):
         depth += {"(": 1, ")": -1, ",": 0}[mark[0]]

@@ -34,7 +34,7 @@ class Facade:
             for i, (own, item) in pairs
             if isinstance(item, Scalar) and own.type == "Scalar" and item.kind != own.type
         ]
-        # Calling the op itself is quicker, but would record a graph beneath an ATen op's own autograd.
+        # Calling the op directly is faster, but below an ATen op's own autograd it would record a second graph.
         op = handles.handle(core.signature.qualified_name)
         is_ragged = any(tensor.offsets for tensor in (*core.signature.inputs, *core.signature.results))
         is_direct = isinstance(core.forward, Declared) and schema.namespace != "aten" and not is_ragged
@@ -44,7 +44,7 @@ class Facade:
         schema = self.schema
         given = [*positional, *[keywords.get(a.name, a.default) for a in schema.arguments[len(positional) :]]]
         if schema.namespace == "aten":
-            given = self._with_numbers_placed(given)
+            given = self._with_numbers_as_tensors(given)
         for i, kind, about in self._scalars:
             given[i] = exact(given[i], kind, about)
         for rule in self._outs:
@@ -54,7 +54,7 @@ class Facade:
         fresh = iter(unpack(self._core(*given)))
         return pack([next(fresh) if result.argument is None else given[result.argument] for result in schema.results])
 
-    def _with_numbers_placed(self, given: list[Any]) -> list[Any]:
+    def _with_numbers_as_tensors(self, given: list[Any]) -> list[Any]:
         """ATen lets a number, or a CPU tensor of no dimensions, stand for a tensor on any device."""
         tensors = [value for value in given if isinstance(value, torch.Tensor)]
         if not tensors:
@@ -84,7 +84,7 @@ class Facade:
             raise TypeError(f"{about}: argument '{rule.name}' must be {dtype}, got {out.dtype}")
 
     def _track(self, argument: Argument, tensors: list[torch.Tensor]) -> None:
-        """The core op's autograd does not look into lists."""
+        """Handles a list of tensors for autograd, which the core op cannot: refuses gradients, and marks writes."""
         is_recording = torch.is_grad_enabled() and not private.below_autograd()
         if is_recording and any(tensor.requires_grad for tensor in tensors):
             raise Error(

@@ -1,4 +1,4 @@
-"""`backward:` names another entry; this makes of it the function that `ow.op` takes."""
+"""Builds the backward function that `ow.op` takes from the entry that `backward:` names."""
 
 from __future__ import annotations
 
@@ -26,37 +26,37 @@ def backward_of(forward: Signature, target: Signature, schema: Schema | None) ->
         defaults = {item.name: item.default for item in parameters if item.has_default}
     else:
         defaults = {item.identifier: item.default for item in schema.arguments if item.has_default}
-    offered = _offered(forward)
-    sources = {item.name: offered[item.name] for item in parameters if item.name in offered}
+    available = _argument_sources(forward)
+    sources = {item.name: available[item.name] for item in parameters if item.name in available}
     for item in parameters:
         if item.name not in sources and item.name not in defaults:
-            raise SignatureError(f"its backward has an {unknown('argument', item.name, offered)}")
+            raise SignatureError(f"its backward has an {unknown('argument', item.name, available)}")
     names = [item.name for item in parameters]
     inputs = _inputs(forward, target)
     op, is_flat = handles.handle(target.qualified_name), schema is not None
 
-    def function(**picks: Any) -> Mapping[str, Any]:
-        given = [picks[sources[name]] if name in sources else defaults[name] for name in names]
+    def function(**named: Any) -> Mapping[str, Any]:
+        given = [named[sources[name]] if name in sources else defaults[name] for name in names]
         return dict(zip(inputs, unpack((op.torch_op if is_flat else op)(*given)), strict=True))
 
-    return Backward(forward, _picking(function, sources.values()))
+    return Backward(forward, _with_parameters(function, sources.values()))
 
 
-def _picking(function: Any, names: Any) -> Callable[..., Any]:
+def _with_parameters(function: Any, names: Any) -> Callable[..., Any]:
     kind = inspect.Parameter.KEYWORD_ONLY
     function.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in sorted(set(names))])
     return function
 
 
-def _offered(forward: Signature) -> dict[str, str]:
-    """What a backward's argument may be called, and what `ow.op` calls that. torch's habits are included."""
+def _argument_sources(forward: Signature) -> dict[str, str]:
+    """Maps each name that a backward's argument may have to `ow.op`'s name for it. torch's usual names are included."""
     arguments, results = visible(forward)
     first = outputs(forward)[0].name
     own = [*(item.name for item in (*arguments, *results)), *forward.dimensions]
     own += [f"grad_{tensor.name}" for tensor in outputs(forward)]
-    habits = dict.fromkeys(("grad", "grad_out", "grad_output"), f"grad_{first}")
-    habits |= dict.fromkeys(("result", "output"), first)
-    return habits | {name: name for name in own}
+    torch_names = dict.fromkeys(("grad", "grad_out", "grad_output"), f"grad_{first}")
+    torch_names |= dict.fromkeys(("result", "output"), first)
+    return torch_names | {name: name for name in own}
 
 
 def _inputs(forward: Signature, target: Signature) -> list[str]:

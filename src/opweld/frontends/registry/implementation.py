@@ -34,7 +34,7 @@ class Implementation:
     core: Definition
     """Takes the entry's arguments in order, and returns its new results."""
     kernel: Definition | None = None
-    """The op that `core` converts its arguments for, if it is not the kernels' op itself."""
+    """The op with the kernels, if `core` has to convert its arguments first. None if `core` has the kernels."""
     rules: ResultRules | None = None
 
 
@@ -51,9 +51,9 @@ class Implementer:
         return Implementation(self._definition(signature, signature.name, signature.qualified_name))
 
     def of_schema(self, schema: Schema, home: str, is_alone: bool) -> Implementation:
-        """Ops that the schema's own op calls go in namespaces named after `home`.
+        """The inner ops that the schema's op calls go in namespaces named after `home`.
 
-        A schema that is its name's only overload, and says nothing that a signature cannot, needs none.
+        A schema needs no inner op if it is its name's only overload and a signature can express it.
         """
         entry, recipe = self.entry, self.recipe
         if "nondeterministic_seeded" in entry.texts("tags") and "Generator" not in (entry.text("signature") or ""):
@@ -64,7 +64,7 @@ class Implementer:
         name = _flat_name(schema)
         signature = None
         if entry.has("source", "cpu", *CONTRACT_KEYS):
-            is_public = is_alone and not entry.has("signature") and _says_no_more(schema)
+            is_public = is_alone and not entry.has("signature") and _fits_a_signature(schema)
             own = schema.qualified_name if is_public else f"{home}_kernel::{name}"
             signature = self._contract(schema, rules, own, is_public)
             rules = replace(rules, outs=()) if entry.has("signature") else rules
@@ -160,12 +160,12 @@ def refusal(name: str, place: str, on_npu: bool = False) -> Refusal:
 
 
 def _flat_name(schema: Schema) -> str:
-    """With its overload. No overload starts with a digit, so `a__b` and `a.b` stay apart."""
+    """The name joined with its overload. No overload starts with a digit, so `a__b` and `a.b` get different names."""
     name = ("op" if schema.name.startswith("__") else "") + schema.name.replace("__", "__0")
     return f"{name}__{schema.overload}" if schema.overload else name
 
 
-def _says_no_more(schema: Schema) -> bool:
+def _fits_a_signature(schema: Schema) -> bool:
     """Whether a signature gives the same op: it has no overloads or keywords, and returns no argument."""
     defaults = [argument.has_default for argument in schema.arguments]
     return (

@@ -1,4 +1,4 @@
-"""Puts planned entries into torch, in the place of what an earlier load put there."""
+"""Registers planned entries with torch, and replaces what an earlier load registered."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Planned:
     name: str
     """With its namespace, and without its overload."""
     refusal: Refusal
-    """Its kernel, unless it has an implementation."""
+    """Serves as its kernel if it has no implementation."""
     declared: Schema | Signature | None = None
     implementation: Implementation | None = None
     is_method: bool = False
@@ -108,7 +108,7 @@ def aten_kernel(planned: Planned, backend: str, path: Path) -> None:
     facade = _kernel(planned)
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
-        """Whoever called torch's op may not know that a registry has taken it over."""
+        """Says in errors that a registry has replaced this kernel, which the caller may not know."""
         try:
             return facade(*arguments, **keywords)
         except (Error, TypeError, ValueError) as error:
@@ -137,7 +137,7 @@ def _kernel(planned: Planned) -> Callable[..., Any]:
 
 
 def method(name: str, op: Callable[..., Any] | None) -> None:
-    """Without `op`, takes away the method that an earlier load added."""
+    """Makes `op` a method of torch.Tensor. With None, removes the method that an earlier load added."""
 
     def call(self: torch.Tensor, /, *arguments: Any, **keywords: Any) -> Any:
         assert op
@@ -152,7 +152,7 @@ def is_free(owner: object, name: str) -> bool:
 
 
 def set_attribute(owner: object, name: str, value: object) -> None:
-    """Leaves alone whatever `owner` has from elsewhere."""
+    """Sets an attribute, or with None removes it. One that a registry did not set is never changed."""
     if not is_free(owner, name):
         return
     if value is not None:
@@ -163,7 +163,7 @@ def set_attribute(owner: object, name: str, value: object) -> None:
 
 
 def torch_npu() -> object | None:
-    """Imported before any op is declared, since it claims its own names in the `npu` namespace."""
+    """Imports torch_npu if it is installed. It defines names in the `npu` namespace, so it must come before our ops."""
     if "torch_npu" not in sys.modules and importlib.util.find_spec("torch_npu"):
         with contextlib.suppress(ImportError, OSError):  # installed, but CANN is not
             importlib.import_module("torch_npu")

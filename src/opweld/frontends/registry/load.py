@@ -42,12 +42,12 @@ class Registry:
         if name.startswith("__") or name == "_ops":
             raise AttributeError(name)
         if name not in self._ops:
-            raise AttributeError(self._absence(name))
+            raise AttributeError(self._why_missing(name))
         return self._ops[name]
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         if name not in self._ops:
-            raise KeyError(self._absence(name))
+            raise KeyError(self._why_missing(name))
         return self._ops[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -63,7 +63,7 @@ class Registry:
         replaced = f"{self._replaced} ATen kernels replaced, " if self._replaced else ""
         return f"<opweld registry {self._path}: {len(self)} ops, {replaced}{len(self.problems)} problems>"
 
-    def _absence(self, name: str) -> str:
+    def _why_missing(self, name: str) -> str:
         for problem in self.problems:
             if problem.name.rpartition("::")[2].partition(".")[0] == name:
                 return f"'{name}' could not be declared: {problem}"
@@ -101,7 +101,7 @@ def load_registry(path: str | os.PathLike[str], *, strict: bool = False, namespa
 
 
 def _install(plan: Blueprint, torch_npu: object | None) -> dict[str, Callable[..., Any]]:
-    """What fails only now, as a changed kernel that no longer compiles does, leaves the earlier op in place."""
+    """Registers the plan. If an entry fails here, as when its kernel no longer compiles, the earlier op stays."""
 
     def failed(group: list[Planned], error: Error) -> None:
         plan.problems.append(Problem(plan.path, group[0].entry.line, group[0].entry.name, str(error)))

@@ -21,7 +21,7 @@ Dimension = int | str | tuple[str, int]
 
 @dataclass(frozen=True)
 class Rule:
-    """A string names an argument."""
+    """The shape and dtype of one result. A string in `size` or `dtype` names the argument to take it from."""
 
     name: str
     size: str | tuple[Dimension, ...]
@@ -82,9 +82,9 @@ def _size(dimension: Dimension, values: Mapping[str, Any], about: str) -> Any:
 @dataclass(frozen=True)
 class ResultRules:
     fresh: tuple[Rule, ...]
-    """For the results that the op allocates."""
+    """The rules for the results that the op allocates."""
     outs: tuple[Rule, ...]
-    """For its `out=` arguments."""
+    """The rules for its `out=` arguments."""
 
     @staticmethod
     def of(schema: Schema, stated: Mapping[str, Node] | None, is_structured: bool) -> ResultRules:
@@ -120,7 +120,7 @@ class ResultRules:
 def _names(schema: Schema, given: list[str]) -> list[str]:
     taken = {argument.name for argument in schema.arguments}
     stem = "result" if "out" in taken else "out"
-    names = [name or stem + str(i) * (len(given) > 1) for i, name in enumerate(given)]
+    names = [name or (f"{stem}{i}" if len(given) > 1 else stem) for i, name in enumerate(given)]
     return [name + ("_out" if name in taken else "") for name in names]
 
 

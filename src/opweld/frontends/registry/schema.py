@@ -31,7 +31,7 @@ _DTYPE_NAMES = {dtype.code: name for name, dtype in DTYPES.items()}
 class Argument:
     name: str
     kind: str
-    """Of a list, its items': `Tensor`, `int`, `Scalar`, `ScalarType` and so on."""
+    """`Tensor`, `int`, `Scalar`, `ScalarType` and so on. For a list, the kind of its items."""
     is_list: bool
     optional: bool
     written: bool
@@ -62,7 +62,7 @@ class Result:
     name: str
     type: str
     argument: int | None
-    """The position of the argument that it is, for `Tensor(a!)`."""
+    """For `Tensor(a!)`, the position of the argument that it returns."""
     is_view: bool
 
 
@@ -72,11 +72,11 @@ class Schema:
     name: str
     overload: str
     text: str
-    """Without the namespace."""
+    """The schema's text, without the namespace."""
     arguments: tuple[Argument, ...]
     results: tuple[Result, ...]
     outline: str
-    """What torch tells a name's overloads apart by. It aborts the process when it removes two that agree in it."""
+    """The part that torch compares overloads by. It aborts the process when it removes two with the same outline."""
 
     @property
     def qualified_name(self) -> str:
@@ -93,7 +93,7 @@ class Schema:
 
 
 def is_signature(func: str) -> bool:
-    """Whether it is one of opweld's: those have no `Tensor`, but a dtype or dimensions that torch's lack."""
+    """Whether `func` is an opweld signature: it has no `Tensor`, and has a dtype or dimensions that schemas lack."""
     func = func[:MAX_LENGTH]
     shapes = re.findall(r"\b(\w+)\)?\s*\[([^][]*)\]", func)
     return not re.search(r"\bTensor\b", func) and any(
@@ -150,7 +150,7 @@ def _aten_ops() -> frozenset[str]:
 
 
 def _check_text(text: str) -> None:
-    """Keeps from torch's parser what it would recurse on, allocate for, or take for something else."""
+    """Rejects text that would make torch's parser recurse too deeply, allocate too much, or misread it."""
     if len(text) > MAX_LENGTH:
         raise SignatureError(f"the schema has {len(text)} characters; the limit is {MAX_LENGTH}")
     if odd := re.search(r"[^ -~]", text):

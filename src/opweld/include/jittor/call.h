@@ -1,5 +1,5 @@
 // One call of a custom op, from its constructor to its last gradient. frontends/jittor/custom_op.py drives
-// it. Python sends 64-bit words, whose kinds it has checked, and is answered in JSON.
+// it. Python sends 64-bit words, whose kinds it has checked, and gets its answers in JSON.
 #pragma once
 
 #include "op.h"

@@ -48,7 +48,7 @@ inline void report_shapes(const ::jittor::Var* vars, int count, int64_t address)
 
 }  // namespace ow::jittor
 
-// These stand among the user's text, whose aliases are macros: so their names are ones that nobody takes.
+// Generated code uses these after the user's text, whose aliases are macros. The prefix avoids clashes.
 namespace jittor {
 
 using OwData = ow::jittor::Data;

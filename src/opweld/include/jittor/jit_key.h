@@ -38,7 +38,7 @@ struct JitKey : ow::jittor::Text {
         memcpy(&bits, &real, sizeof bits);
         return add("itof(0x%llx)", bits), *this;
     }
-    // Jittor writes integers in hexadecimal, whatever stands before them.
+    // Jittor writes integers in hexadecimal, even after a ':'.
     template <typename Integer, decltype(+Integer() % 2)* = nullptr>
     JitKey& operator<<(Integer number) {
         return add(number < 0 ? "-%llx" : "%llx", number < 0 ? -int64(number) : int64(number)), *this;
@@ -67,7 +67,7 @@ template <typename Key, typename Index, typename Value>
 void add_jit_define(JK& jk, const Key& key, const Index& index, const Value& value) {
     jk << JK::key << key << index << ow_separator<Value> << value;
 }
-// From before jit_prepare had a parameter.
+// For older Jittor, whose jit_prepare has no parameter.
 template <typename... Part>
 void add_jit_define(const char* key, const Part&... parts) {
     add_jit_define(get_jk(), key, parts...);

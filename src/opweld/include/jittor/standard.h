@@ -1,5 +1,5 @@
-// The standard headers that Jittor's own bring along, and its logging and checks, which need them.
-// It triples the time of a build, so frontends/jittor/prelude.py includes it only for text that may use it.
+// The standard headers that Jittor's headers include, and its logging and checks, which need them. It triples
+// the time of a build, so frontends/jittor/prelude.py includes it only for text that may use it.
 #pragma once
 
 #include <algorithm>

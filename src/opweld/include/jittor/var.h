@@ -23,7 +23,7 @@ struct Var {
     int64 num;
     int64 size;
     void* mem_ptr = nullptr;
-    // What Python knows it by.
+    // The number by which the Python side refers to it.
     int64 ow_id = 0;
 
     Var(NanoVector shape, NanoString dtype) : ns(dtype) { set_shape(shape); }

@@ -65,7 +65,7 @@ class _TorchQueue:
 
 
 def _describe(value: Any, about: str, tensors: list[torch.Tensor]) -> Any:
-    """`value` in the back end's terms. The tensors in it are added to `tensors`."""
+    """Converts `value` to the back end's types, and appends the tensors in it to `tensors`."""
     if isinstance(value, torch.Tensor):
         tensors.append(value)
         return _view(value, about, tensors[0].device)

@@ -1,4 +1,4 @@
-"""What follows from a branch that threads take in different ways."""
+"""Finds the blocks that are affected when threads diverge at a branch."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ from typing import NamedTuple
 from opweld.warps.graph import Graph
 
 
-class Parting(NamedTuple):
+class Divergence(NamedTuple):
     apart: set[str]
     """The blocks that some of the threads run while others wait elsewhere."""
     joins: set[str]
-    """Those that threads may come to by different edges, or from different rounds of a loop."""
+    """The blocks that threads may reach by different edges, or in different iterations of a loop."""
     loops: set[str]
-    """The headers of the loops that threads may leave in different rounds."""
+    """The headers of the loops that threads may leave in different iterations."""
 
 
-def parting(graph: Graph, branch: str, within: Container[str]) -> Parting:
-    """Threads that go to a block which is not `within` are forgotten.
+def divergence_at(graph: Graph, branch: str, within: Container[str]) -> Divergence:
+    """Where threads that diverge at `branch` run apart and reconverge. Paths that leave `within` are ignored.
 
-    Each side of the branch marks the blocks that it leads to, in the order in which they run. A block that gets two
-    marks is a join, and hands on a mark of its own. All have met again when one marked block is left.
+    Each side of the branch marks the blocks that it leads to, in execution order. A block that gets two different marks
+    is a join, and passes on a new mark. All threads have reconverged when only one marked block is left.
     """
-    found = Parting(set(), set(), set())
+    found = Divergence(set(), set(), set())
     marks: dict[str, str] = {}
     waiting: list[int] = []
 
@@ -45,7 +45,7 @@ def parting(graph: Graph, branch: str, within: Container[str]) -> Parting:
     for target in graph.function[branch].targets:
         go(branch, target, target)
     while len(waiting) + len(repeating) > 1:
-        if repeating:  # some go round again, and may then leave by any exit
+        if repeating:  # some threads iterate again, and may then leave by any exit
             header = repeating.pop()
             found.loops.add(header)
             found.apart.update(label for label in graph.body(header) if label in within)

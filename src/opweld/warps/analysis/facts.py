@@ -1,4 +1,4 @@
-"""What is known of an integer without running anything: its lowest bits, and its bounds."""
+"""Known bits and value ranges of integers, and how each operation transforms them."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ class Facts(NamedTuple):
     known: int
     """How many of the lowest bits are known."""
     residue: int
-    """Those bits."""
+    """The value of the known bits."""
     low: int
     high: int
-    """Signed, and inclusive."""
+    """`low` and `high` are signed and inclusive."""
 
     @staticmethod
     def of(bits: int, known: int = 0, residue: int = 0, bounds: tuple[int, int] | None = None) -> Facts:
-        """Bounds that do not fit the type say nothing, as the number may have wrapped."""
+        """Bounds that do not fit the type are dropped, since the number may have wrapped."""
         half = 1 << bits - 1
         low, high = bounds if bounds and -half <= bounds[0] <= bounds[1] < half else (-half, half - 1)
         if known >= bits or low == high:
@@ -82,7 +82,7 @@ _UNSIGNED: dict[str, Callable[..., int]] = {
 
 
 def evaluate(op: str, bits: int, numbers: tuple[int, ...]) -> int | None:
-    """An operation or a comparison of signed numbers that have `bits`. None if it is unknown or undefined."""
+    """Evaluates `op` on signed numbers of width `bits`. None if `op` is unknown or its result undefined."""
     if op in ("shl", "lshr", "ashr") and not 0 <= numbers[1] < bits:
         return None
     if op in ("udiv", "urem", "sdiv", "srem") and numbers[1] == 0:
@@ -93,7 +93,7 @@ def evaluate(op: str, bits: int, numbers: tuple[int, ...]) -> int | None:
 
 
 def after(op: str, bits: int, operands: tuple[Facts, ...]) -> Facts:
-    """The facts of a result that has `bits`."""
+    """What is known of the result of `op`, which has the width `bits`."""
     a, b = operands[0], operands[-1]
     common = min(a.known, b.known)
     if op == "shl" and b.number is not None and 0 <= b.number < bits:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from opweld.warps.ir import Routine, Value
 
 Moves = dict[tuple[str, str], list[tuple[Value, Value]]]
-"""For an edge, each variable that it assigns and the value that it gives. All are read before any is assigned."""
+"""For each edge, the (variable, value) assignments that replace phis. All values are read before any is assigned."""
 
 
 def live_at_starts(function: Routine, moves: Moves) -> dict[str, set[str]]:

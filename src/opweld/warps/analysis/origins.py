@@ -15,7 +15,7 @@ class Origins:
     def __init__(self, function: Routine) -> None:
         pointers = [each for each in ir.instructions(function) if each.type == "ptr"]
         self.kinds = {each.name: each.op for each in pointers if each.op in _OBJECTS}
-        """Of each object, by the name of its address."""
+        """The kind of each memory object, by the name of its address."""
         self._found: dict[str, frozenset[str]] = {
             each.name: frozenset([each.name] if each.op in _OBJECTS else []) for each in pointers
         }

@@ -1,4 +1,4 @@
-"""All that lowering needs to know of a kernel."""
+"""The results of analysis that lowering needs."""
 
 from __future__ import annotations
 
@@ -20,27 +20,27 @@ _LONGEST_RECIPE = 10
 class WarpPlan(NamedTuple):
     layout: BlockLayout
     whole: Routine
-    """In SSA form."""
+    """The function in SSA form."""
     graph: Graph
-    """Of the same function with no phis."""
+    """The graph of the same function, with its phis replaced by `moves`."""
     defined: dict[str, Instruction]
     types: dict[str, str]
     shapes: dict[str, LaneShape]
     branches: set[str]
-    """The blocks at whose end lanes may part."""
+    """The blocks at whose end lanes may diverge."""
     moves: Moves
     kept: dict[str, str]
     """The variables for values that leave a loop, each with that loop's header."""
     live: dict[str, set[str]]
-    """At the start of each block, but for constants and what a thread is given."""
+    """The live values at the start of each block, except constants and `ir.GIVEN` values."""
     recipes: dict[str, list[Instruction]]
-    """For the values that are cheaper to work out again after a wait than to keep."""
+    """The instructions that recompute a value, where that is cheaper than saving it across a wait."""
     common: set[str]
     """The values that are the same for all warps."""
     warps_may_end: bool
     """Whether some threads may have ended when others come to a barrier."""
     lanes_may_end: bool
-    """The same, of one warp's threads."""
+    """Whether that can happen to some lanes of a warp and not to others."""
     trusts_memory: bool
     """Whether the warps come to the same barrier only because they loaded the same value."""
 

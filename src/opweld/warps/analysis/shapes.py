@@ -1,8 +1,8 @@
-"""How a value differs between the lanes of a warp, and what each operation makes of that.
+"""A value's shape: how it differs between the lanes of a warp. Also how each operation transforms shapes.
 
-The lanes are cut into equal runs. The first of a run is its leader, and each lane holds its leader's value plus a
-fixed offset. A leader's result is the operation on the operands' leaders, so a run costs one scalar operation. That
-is so even if the leader's lane is not active; only the values of active lanes mean anything.
+The lanes are cut into runs of equal length. The first lane of a run is its leader, and each lane holds its leader's
+value plus a fixed offset. A leader's result is computed from the operands' leaders, so a run costs one scalar
+operation. Leaders are computed even if their lanes are not active, but only the values of active lanes are meaningful.
 """
 
 from __future__ import annotations
@@ -26,10 +26,10 @@ RUNS = (32, 16, 8)
 
 class LaneShape(NamedTuple):
     run: int
-    """Zero if the value is varying: nothing is known, and it needs a vector."""
+    """The length of a run. Zero if the value is varying: nothing is known, and it needs a vector."""
     offsets: Offsets
     facts: Facts
-    """Of every leader."""
+    """What is known of every leader's value."""
 
     @property
     def is_varying(self) -> bool:
@@ -91,7 +91,7 @@ def _from_leaders(numbers: Sequence[int], run: int, bits: int) -> Offsets:
 
 @functools.lru_cache(maxsize=4096)
 def in_runs(shape: LaneShape, run: int) -> LaneShape:
-    """The same value, told in shorter runs."""
+    """The same value, described with shorter runs."""
     if run == shape.run:
         return shape
     starts, old = shape.offsets[::run], shape.facts
@@ -101,13 +101,13 @@ def in_runs(shape: LaneShape, run: int) -> LaneShape:
 
 
 def _choices(type: str, shapes: Iterable[LaneShape]) -> list[int]:
-    """The runs that a result could have, the longest first. Floats are better as a vector than as several scalars."""
+    """The possible run lengths of a result, longest first. A float is cheaper as a vector than as several scalars."""
     longest = min(shape.run for shape in shapes)
     return [run for run in RUNS if run <= longest and (run == LANES or not ir.is_float(type))]
 
 
 def either(type: str, first: LaneShape, second: LaneShape) -> LaneShape:
-    """Of a value that is, for the whole warp, one or the other."""
+    """The shape of a value that is either `first` or `second`, with the same choice for the whole warp."""
     for run in _choices(type, (first, second)):
         one, other = in_runs(first, run), in_runs(second, run)
         if one.offsets == other.offsets:
@@ -122,7 +122,7 @@ def loaded(type: str, address: LaneShape) -> LaneShape:
 
 @functools.lru_cache(maxsize=4096)
 def after(op: str, type: str, operands: tuple[LaneShape, ...]) -> LaneShape:
-    """Of an arithmetic operation. `op` is a comparison's predicate, and an intrinsic's name."""
+    """The shape of an arithmetic result. For a comparison `op` is its predicate, and for an intrinsic its name."""
     bits = ir.bits_of(type)
     rows = [shape.numbers for shape in operands]
     if type[0] == "i" and all(rows):
@@ -138,7 +138,7 @@ def after(op: str, type: str, operands: tuple[LaneShape, ...]) -> LaneShape:
 
 
 def _offsets(op: str, shapes: list[LaneShape]) -> Sequence[int] | None:
-    """Each lane's result, give or take a number that is the same for its run; None if there is no such list."""
+    """Each lane's result, up to a term that is the same for its whole run. None if that cannot be shown."""
     a, b = shapes[0], shapes[-1]
     if op in ("add", "ptradd", "sub"):
         return [x - y if op == "sub" else x + y for x, y in zip(a.offsets, b.offsets, strict=True)]
@@ -168,7 +168,7 @@ def _offsets(op: str, shapes: list[LaneShape]) -> Sequence[int] | None:
 
 
 def _compare_alike(op: str, a: LaneShape, b: LaneShape) -> bool:
-    """With equal high bits the low ones decide, and with unequal ones they do not matter."""
+    """Whether a comparison has one result in each run: the high bits are the same in a run, and the low ones agree."""
     known = min(a.facts.known, b.facts.known, a.facts.bits - 1)
     if not (a.stays_within(known) and b.stays_within(known)):
         return False
@@ -177,7 +177,7 @@ def _compare_alike(op: str, a: LaneShape, b: LaneShape) -> bool:
 
 
 def _divided(op: str, a: LaneShape, zeros: int, divisor: int | None, is_signed: bool = False) -> Sequence[int] | None:
-    """The divisor is a multiple of 2 ** zeros."""
+    """The offsets of a quotient or a remainder. The divisor is a multiple of 2 ** zeros."""
     if a.stays_within(min(a.facts.known, zeros, a.facts.bits - 1)):
         return FLAT if op == "div" else a.offsets
     if divisor == 1 << zeros and zeros <= a.facts.known and (op == "rem" or a.never_wraps(is_signed)):
@@ -186,7 +186,7 @@ def _divided(op: str, a: LaneShape, zeros: int, divisor: int | None, is_signed: 
 
 
 def _masked(op: str, a: LaneShape, number: int) -> Sequence[int] | None:
-    """A carry out of the known bits does no harm if the constant treats all higher bits alike."""
+    """The offsets after a bitwise `op` with a constant. A carry is harmless if its higher bits are all the same."""
     known = min(a.facts.known, a.facts.bits - 1)
     if number >> known not in (0, -1) and not a.stays_within(known):
         return None

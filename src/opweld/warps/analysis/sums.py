@@ -36,7 +36,10 @@ class Sums:
         return shapes.after(term.extension, "i64", (shape,)) if term.extension else shape
 
     def of(self, value: Value, label: str) -> Sum:
-        """As that block sees it. What is the same for all lanes stays in one piece, but for its constant."""
+        """`value` as a sum, as it is seen in block `label`.
+
+        A uniform term is not split further, except for its constant.
+        """
         factors: dict[Term, int] = {}
         constant = 0
         waiting = [(Term(value), 1, 0)]
@@ -60,7 +63,7 @@ class Sums:
         number = each.operands[-1].number
         is_uniform = self._lanes.at(term.value, label).is_uniform
         if each.op in ("add", "ptradd", "sub"):
-            if number is None and (is_uniform or (term.extension and not self._is_worth_parting(term, each, label))):
+            if number is None and (is_uniform or (term.extension and not self._is_worth_splitting(term, each, label))):
                 return []
             if term.extension and {"sext": "nsw", "zext": "nuw"}[term.extension] not in each.flags:
                 return []
@@ -74,8 +77,8 @@ class Sums:
             return [(Term(each.operands[0]), number if each.op == "mul" else 1 << number)]
         return []
 
-    def _is_worth_parting(self, term: Term, each: Instruction, label: str) -> bool:
-        """Whether extending its two operands apart leaves less to be tested at run time."""
+    def _is_worth_splitting(self, term: Term, each: Instruction, label: str) -> bool:
+        """Whether extending the two operands separately leaves less to test at run time."""
         halves = [self.shape(Term(operand, term.extension), label) for operand in each.operands]
         is_simpler = any(half.is_uniform for half in halves) or not any(half.is_varying for half in halves)
         return is_simpler and self.shape(term, label).is_varying

@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 from opweld.warps.graph import Graph
 
-GONE = ""
+INACTIVE = ""
 """Stands for the lanes that have ended, or that wait for other threads."""
 
 
 class Jump(NamedTuple):
     label: str
-    """`GONE` if no lane is left to run."""
+    """`INACTIVE` if no lane is left to run."""
     is_sure: bool
     """Whether some lane is known to wait there."""
 
 
 class Turns:
-    """For the blocks that a warp can run from `starts` until its lanes all wait or have ended."""
+    """The execution order of the blocks that a warp can run from `starts`, until all its lanes wait or have ended."""
 
     def __init__(self, graph: Graph, branches: Container[str], starts: Iterable[str]) -> None:
         self._graph = graph
@@ -38,26 +38,32 @@ class Turns:
             if label in branches:
                 self._follow(label, block.targets)
             elif wait or not block.targets:
-                self._follow(label, (GONE,))
-            if label not in branches and wait in (None, "await", "poll"):  # these two may go straight on
+                self._follow(label, (INACTIVE,))
+            if label not in branches and wait in (
+                None,
+                "await",
+                "poll",
+            ):  # an await or a poll may continue without stopping
                 for target in block.targets:
                     self._follow(label, (target,))
 
     def jump(self, label: str, targets: tuple[str, ...]) -> Jump:
-        """Where to go once a block's lanes have been handed to those targets; to none if it had no lanes."""
+        """The block to run after `label` has passed its lanes to `targets`, which is empty if it had no lanes."""
         return self._first(self._waiting(label, targets), targets)
 
     def _waiting(self, label: str, targets: tuple[str, ...]) -> frozenset[str]:
-        return self.others[label].union(GONE if target and self._graph.is_end(target) else target for target in targets)
+        return self.others[label].union(
+            INACTIVE if target and self._graph.is_end(target) else target for target in targets
+        )
 
     def _first(self, waiting: frozenset[str], targets: tuple[str, ...]) -> Jump:
-        first = min(waiting - {GONE}, key=self._graph.position.__getitem__, default=GONE)
+        first = min(waiting - {INACTIVE}, key=self._graph.position.__getitem__, default=INACTIVE)
         return Jump(first, targets == (first,))
 
     def _follow(self, label: str, targets: tuple[str, ...]) -> None:
         waiting = self._waiting(label, targets)
         first, is_sure = self._first(waiting, targets)
-        if first == GONE:
+        if first == INACTIVE:
             return
         others = self.others.get(first, frozenset()) | waiting - {first}
         if others != self.others.get(first) or not (is_sure or first in self.unsure):

@@ -1,10 +1,10 @@
-"""The shape of every value, and the branches at which lanes part."""
+"""Uniformity analysis: the shape of every value, and the branches at which lanes diverge."""
 
 from __future__ import annotations
 
 from opweld.warps import ir
 from opweld.warps.analysis import shapes
-from opweld.warps.analysis.divergence import parting
+from opweld.warps.analysis.divergence import divergence_at
 from opweld.warps.analysis.facts import Facts
 from opweld.warps.analysis.shapes import VARYING, LaneShape
 from opweld.warps.graph import Graph
@@ -15,42 +15,42 @@ _UNIFORM = frozenset(("closure", "argument", "shared", "private", "variable", "v
 
 
 class Uniformity:
-    """Starts from the hope that no lanes part, and gives up as little of it as it must."""
+    """A fixed-point iteration that starts by assuming that no lanes diverge."""
 
     def __init__(self, graph: Graph, layout: BlockLayout) -> None:
         self.graph = graph
         self.shapes: dict[str, LaneShape] = {}
         self.branches: set[str] = set()
-        """The blocks at whose end lanes may part."""
+        """The blocks at whose end lanes may diverge."""
         self.loops: set[str] = set()
-        """The headers of the loops that lanes may leave in different rounds."""
+        """The headers of the loops that lanes may leave in different iterations."""
         self._joins: set[str] = set()
         self._layout = layout
         self._busy = {label for label in graph.labels if not graph.is_end(label)}
-        while self._improved():
+        while self._update():
             pass
 
     def loop_left(self, name: str, label: str) -> str | None:
-        """The innermost of those loops that a value has left when that block uses it."""
+        """The innermost of `loops` that holds the definition of `name` but not its use in block `label`."""
         around = (header for header in self.graph.loops[self.graph.home[name]] if header in self.loops)
         header = next(around, None) if self.loops else None
         return None if header in self.graph.loops[label] else header
 
     def at(self, value: Value, label: str) -> LaneShape:
-        """Its shape where that block uses it."""
+        """The shape of `value` where block `label` uses it."""
         if not value.is_result:
             return shapes.of_literal(value)
         shape = self.shapes[value.name]
         return VARYING if self.loops and self.loop_left(value.name, label) and not shape.numbers else shape
 
-    def _improved(self) -> bool:
+    def _update(self) -> bool:
         has_changed = False
         for label, block in self.graph.function.items():
             for each in block.instructions:
                 if each.name and (shape := self._shape(each, label)) != self.shapes.get(each.name):
                     self.shapes[each.name], has_changed = shape, True
             if block.condition and label not in self.branches and not self.at(block.condition, label).is_uniform:
-                found, has_changed = parting(self.graph, label, self._busy), True
+                found, has_changed = divergence_at(self.graph, label, self._busy), True
                 self.branches.add(label)
                 self._joins |= found.joins
                 self.loops |= found.loops
@@ -85,6 +85,8 @@ class Uniformity:
                 shape = shapes.either(each.type, shape or other, other)
         if shape is None:
             return shapes.uniform(each.type)
-        if before and shape.run and shape.facts[3:] != before.facts[3:]:  # bounds that move may never stop
+        if (
+            before and shape.run and shape.facts[3:] != before.facts[3:]
+        ):  # drop bounds that change, so that the iteration ends
             return shape._replace(facts=Facts.of(*shape.facts[:3]))
         return shape

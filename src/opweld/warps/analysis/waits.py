@@ -1,11 +1,11 @@
-"""Whether the threads of a block go through its barriers and warp operations in step, and what they have in common."""
+"""Whether all threads of a block reach its barriers and warp operations together, and which values they share."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from opweld.warps import ir
-from opweld.warps.analysis.divergence import parting
+from opweld.warps.analysis.divergence import divergence_at
 from opweld.warps.analysis.origins import Origins
 from opweld.warps.analysis.uniformity import Uniformity
 from opweld.warps.ir import Instruction
@@ -16,9 +16,9 @@ _SAME_EVERYWHERE = frozenset(("closure", "argument", "index", "shared", "variabl
 
 class Agreement(NamedTuple):
     within: set[str]
-    """The blocks that were looked at: those that lead to a barrier or, `to_the_end`, to any effect."""
+    """The blocks that were analysed: those that lead to a barrier or, with `to_the_end`, to any side effect."""
     values: set[str]
-    """Those that are the same for all warps."""
+    """The values that are the same for all warps."""
     branches: set[str]
     """The blocks at whose end threads may go different ways."""
     apart: set[str]
@@ -26,7 +26,7 @@ class Agreement(NamedTuple):
 
 
 def agreement(lanes: Uniformity, trusts_memory: bool, to_the_end: bool = False) -> Agreement:
-    """With `trusts_memory`, a plain load from one address gives all warps one value, as it does if there is no race."""
+    """`trusts_memory` assumes no race, so that a plain load from one address gives all warps the same value."""
     graph, origins = lanes.graph, Origins(lanes.graph.function)
     within = graph.leading_to(graph.holding(ir.WRITES if to_the_end else ir.BARRIERS))
     found = Agreement(within, set(ir.definitions(graph.function)), set(), set())
@@ -59,10 +59,10 @@ def agreement(lanes: Uniformity, trusts_memory: bool, to_the_end: bool = False) 
             if not block.condition or label in found.branches or label not in within:
                 continue
             if label in lanes.branches or not agrees(block.condition, label):
-                parted, has_changed = parting(graph, label, within), True
+                diverged, has_changed = divergence_at(graph, label, within), True
                 found.branches.add(label)
-                found.apart.update(parted.apart)
-                mixed |= parted.joins | parted.loops
+                found.apart.update(diverged.apart)
+                mixed |= diverged.joins | diverged.loops
     return found
 
 
@@ -81,7 +81,7 @@ def why_not_in_step(lanes: Uniformity, trusted: Agreement) -> str | None:
         if any(each.op == "meet" and not names_active_lanes(each, defined) for each in block.instructions)
     }
     within = graph.leading_to(meetings, avoiding=barriers)
-    if any(parting(graph, branch, within).apart & meetings for branch in lanes.branches & within):
+    if any(divergence_at(graph, branch, within).apart & meetings for branch in lanes.branches & within):
         return "lanes may meet from different warp operations"
     return None
 

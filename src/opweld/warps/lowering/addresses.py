@@ -21,7 +21,7 @@ class Pattern(NamedTuple):
 
 
 def expected(warp: Warp, each: Instruction) -> Pattern | None:
-    """The pattern that the addresses have unless an index wraps. Of a varying index: the one that it often has."""
+    """The pattern of the addresses unless an index wraps. For a varying index it guesses that they are consecutive."""
     base, _, index = (warp.shape(operand) for operand in each.operands[:3])
     rows = each.detail
     if not base.is_varying and not index.is_varying:

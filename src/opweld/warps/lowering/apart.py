@@ -1,7 +1,7 @@
-"""A block whose threads may wait at different places: the runtime's scheduler runs some lanes of one warp at a time.
+"""Lowers a kernel whose threads may wait at different places. The runtime schedules some lanes of one warp at a time.
 
-Each lane saves its own values where it stops. Of the lanes that go on from one place, those run together whose
-leaders agree, so the shapes that the analysis found hold here too.
+Each lane saves its own values where it stops. Lanes that resume at one place run together only if their leaders' values
+agree, so the shapes that the analysis found still hold.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from opweld.warps.lowering.code import Writer, i32, vector
 from opweld.warps.lowering.collectives import named_lanes
 from opweld.warps.lowering.control import Control
 from opweld.warps.lowering.frame import CLOSURE, Frame, place_of
-from opweld.warps.lowering.in_step import recall
+from opweld.warps.lowering.in_step import recompute
 from opweld.warps.lowering.lane_loops import from_storable, picked, spilled, storable, to_storable
 from opweld.warps.lowering.warp import Warp, lanes_of_run
 from opweld.warps.reading.types import Types
@@ -65,12 +65,12 @@ class Apart:
         code.begin("done")
         code.do(f"ret {code.load('i32', self._running, 4)}")
         step = self.frame.functions(
-            f"{name}.step", "i32", [_WARP, _POINT, _READY, _ALIVE, _VOTES, _MET], are_apart=False
+            f"{name}.step", "i32", [_WARP, _POINT, _READY, _ALIVE, _VOTES, _MET], never_alias=False
         )
         return step + self.frame.forwarding(name, "run_apart", CLOSURE, Value("ptr", f"{name}.step"))
 
     def _restore(self, start: str) -> Value:
-        """Gives the lanes that go on."""
+        """Reloads the saved values for resuming at `start`, and returns the mask of the lanes that resume together."""
         code, warp, plan, lanes = self.code, self._warp, self._plan, _READY
         for name in self._to_save(start):
             type, run = plan.types[name], plan.shapes[name].run
@@ -79,7 +79,7 @@ class Apart:
             if not run:
                 self._assign(name, from_storable(code, values, type))
                 continue
-            # A run with no ready lane takes its last, whatever that holds.
+            # A run with no ready lane reads its last lane, whose value is not used.
             lasts = (ir.literal("i32", 1 << end - 1) for end in range(run, LANES + 1, run))
             own = (
                 code.binary("or", code.binary("and", lanes, lanes_of_run(i, run)), last) for i, last in enumerate(lasts)
@@ -95,7 +95,7 @@ class Apart:
             self._assign(wait.name, code.cast("trunc", code.load(vector("i64"), _MET), wait.type))
         warp.begin(lanes)
         for name in sorted(plan.live[start] & plan.recipes.keys()):
-            recall(warp, name)
+            recompute(warp, name)
         return lanes
 
     def _assign(self, name: str, values: Value) -> None:
@@ -103,7 +103,7 @@ class Apart:
         self._warp.assign(name, [self.code.cast("bitcast", values, "i32") if is_boolean else values])
 
     def before_meeting(self, meet: Instruction, is_whole: bool) -> None:
-        """One that is left inside a block names only active lanes."""
+        """Nothing to check: here a `meet` that does not end its block names only active lanes."""
 
     def must_wait(self, wait: Instruction) -> Value | None:
         code, warp = self.code, self._warp

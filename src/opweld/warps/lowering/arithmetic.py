@@ -9,9 +9,9 @@ from opweld.warps.lowering import division, maths
 from opweld.warps.lowering.code import Writer, parts_of, vector
 from opweld.warps.lowering.warp import Parts, Warp
 
-# The others promise something of every lane, and an inactive one may not keep the promise.
+# Other flags, such as nsw, promise something about every lane, which an inactive lane may violate.
 _KEPT_FLAGS = frozenset(("contract", "reassoc", "nsz", "arcp", "afn"))
-_WITH_A_SWITCH = ("abs", "ctlz", "cttz")
+_WITH_A_POISON_FLAG = ("abs", "ctlz", "cttz")
 _SWAPPED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 
 
@@ -59,14 +59,14 @@ def _operation(code: Writer, each: Instruction, type: str, operands: Parts) -> V
         return code.intrinsic("arithmetic.fence", type, first) if ir.is_float(parts_of(type)[1]) else first
     if op != "intrinsic":
         return code.let(type, f"{op} {', '.join(map(str, operands))}")
-    if each.detail in (*_WITH_A_SWITCH, "is.fpclass"):
+    if each.detail in (*_WITH_A_POISON_FLAG, "is.fpclass"):
         operands = [first, each.operands[1] if each.detail == "is.fpclass" else Value("i1", "false")]
     has_two_types = each.detail.endswith("cmp") or each.detail.startswith("fpto")
     return code.intrinsic(each.detail, type, *operands, overloads=[type, first.type] if has_two_types else ())
 
 
 def _logic(warp: Warp, each: Instruction) -> Value | None:
-    """On masks, unless all operands are vectors already."""
+    """Does a boolean operation on bit masks. None if it is not one, or if all operands are vectors already."""
     code = warp.code
     results = [operand for operand in each.operands if operand.is_result]
     if each.op not in ("and", "or", "xor", "select", "freeze") or all(warp.held(value, "vector") for value in results):
@@ -79,7 +79,10 @@ def _logic(warp: Warp, each: Instruction) -> Value | None:
 
 
 def _compared(warp: Warp, each: Instruction) -> Value | None:
-    """An index that rises from lane to lane is below a bound in the first so many lanes, which scalars can count."""
+    """Compares an index that rises from lane to lane with a uniform bound, in scalar code. None for other comparisons.
+
+    The result is true in the first n lanes or in the rest, so it is enough to compute n.
+    """
     if each.op != "icmp" or each.operands[0].type not in ("i32", "i64"):
         return None
     (index, bound), sign, relation = each.operands, each.detail[:-2], each.detail[-2:]

@@ -1,4 +1,4 @@
-"""Atomics: one lane after another, from the lowest. Lanes that add to one address and ask nothing back add up first."""
+"""Atomics run lane by lane, from the lowest. If all lanes update one address and ignore the result, they run as one."""
 
 from __future__ import annotations
 
@@ -14,28 +14,30 @@ _INTEGER = {"add": "add", "sub": "add", "and": "and", "or": "or", "xor": "xor"}
 _EXTREMES = {"max": "smax", "min": "smin", "umax": "umax", "umin": "umin"}
 
 
-def atomic(warp: Warp, each: Instruction, is_near: bool, is_used: bool) -> None:
-    """A block's own memory needs no lock, as the block runs on one thread."""
+def atomic(warp: Warp, each: Instruction, is_local: bool, is_used: bool) -> None:
+    """Shared and local memory need no atomic instruction, since a block runs on one CPU thread."""
     code, address = warp.code, each.operands[0]
     if each.op == "atomicrmw" and not is_used and warp.shape(address).is_uniform and (total := _combined(warp, each)):
-        _once(code, each, [warp.scalar(address), total], is_near)
+        _once(code, each, [warp.scalar(address), total], is_local)
         return
     is_swap = each.op == "cmpxchg" or each.detail.change == "xchg"
     if is_swap and is_used and all(warp.shape(value).is_uniform for value in each.operands):
-        warp.define(each.value, "vector", [_swapped_once(warp, each, is_near)])
+        warp.define(each.value, "vector", [_swapped_once(warp, each, is_local)])
         return
     operands = [operand(warp, value) for value in each.operands]
-    results = for_each_lane(
-        warp, operands, [each.type] if is_used else [], lambda row: _once(code, each, row, is_near)[:is_used]
-    )
+    types = [each.type] if is_used else []
+    results = for_each_lane(warp, operands, types, lambda row: _once(code, each, row, is_local)[: len(types)])
     if is_used:
         warp.define(each.value, "vector", results)
 
 
-def _swapped_once(warp: Warp, each: Instruction, is_near: bool) -> Value:
-    """As at a lock, all lanes offer one value. After the first, each finds what that left, and changes nothing."""
+def _swapped_once(warp: Warp, each: Instruction, is_local: bool) -> Value:
+    """An exchange or a compare-and-swap with the same operands in all lanes, as when taking a lock.
+
+    Only the first lane changes memory. The others see what it left.
+    """
     code, scalars = warp.code, [warp.scalar(value) for value in each.operands]
-    (old,) = _once(code, each, scalars, is_near)
+    (old,) = _once(code, each, scalars, is_local)
     first = code.intrinsic("cttz", "i32", warp.mask, Value("i1", "true"))
     is_first = code.compare("eq", constants("i32", range(LANES)), first)
     return code.select(is_first, code.splat(old), code.splat(_changed(code, each, old, scalars[1:])))
@@ -56,7 +58,7 @@ def _combined(warp: Warp, each: Instruction) -> Value | None:
     return code.intrinsic(f"vector.reduce.{(_INTEGER | _EXTREMES)[change]}", type, values)
 
 
-def _once(code: Writer, each: Instruction, scalars: Parts, is_near: bool) -> Parts:
+def _once(code: Writer, each: Instruction, scalars: Parts, is_local: bool) -> Parts:
     access, (address, *values) = each.detail, scalars
     tail = f"{access.ordering}, align {access.alignment}"
     if each.op == "load":
@@ -64,7 +66,7 @@ def _once(code: Writer, each: Instruction, scalars: Parts, is_near: bool) -> Par
     if each.op == "store":
         code.do(f"store atomic {values[0]}, {address} {tail}")
         return []
-    if is_near and (each.op == "cmpxchg" or access.change in (*_INTEGER, *_EXTREMES, "fadd", "xchg")):
+    if is_local and (each.op == "cmpxchg" or access.change in (*_INTEGER, *_EXTREMES, "fadd", "xchg")):
         old = code.load(each.type, address)
         code.store(_changed(code, each, old, values), address)
         return [old]

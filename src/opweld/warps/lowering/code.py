@@ -45,7 +45,7 @@ def i32(number: int | str) -> Value:
 
 
 def mangled(type: str) -> str:
-    """As in an intrinsic's name."""
+    """The type as it is spelled in an intrinsic's name."""
     count, element = parts_of(type)
     return (f"v{count}" if count else "") + _SHORT.get(element, element)
 
@@ -74,7 +74,7 @@ class Writer:
         return result
 
     def gap(self) -> list[str]:
-        """A place for lines that are only known later."""
+        """Reserves a place for lines that are written later."""
         self._sections += [[], []]
         return self._sections[-2]
 
@@ -117,7 +117,7 @@ class Writer:
         return pointer
 
     def temporary(self, role: str, type: str) -> Value:
-        """Memory that holds something for a moment."""
+        """A stack slot for short-lived data, which all uses with the same role and type share."""
         if (key := f"{role} {type}") not in self._temporaries:
             self._temporaries[key] = self.variable(type)
         return self._temporaries[key]
@@ -141,7 +141,7 @@ class Writer:
         return self.splat(other, count) if count and other.type == element else other
 
     def binary(self, op: str, first: Value, second: Value | int) -> Value:
-        """A scalar goes with each element of a vector."""
+        """If `first` is a vector and `second` a scalar, the scalar is broadcast."""
         return self.let(first.type, f"{op} {first}, {self._like(first, second).name}")
 
     def compare(self, predicate: str, first: Value, second: Value | int) -> Value:
@@ -152,7 +152,7 @@ class Writer:
         return self.let(then.type, f"select {condition}, {then}, {self._like(then, otherwise)}")
 
     def cast(self, op: str, value: Value, type: str) -> Value:
-        """An element's type stands for a vector of them, except in a `bitcast`."""
+        """For a vector, `type` is the element type, except in a `bitcast`."""
         count = parts_of(value.type)[0]
         type = vector(type, count) if count and op != "bitcast" else type
         return value if type == value.type else self.let(type, f"{op} {value} to {type}")
@@ -162,7 +162,7 @@ class Writer:
         return self.let(value.type, f"freeze {value}")
 
     def call(self, type: str, name: str, *arguments: Value) -> Value:
-        """Of a function that is named or pointed to."""
+        """Calls a function by its name, which is then declared, or through a pointer."""
         if name[0] == "@":
             self.declarations[name] = f"declare {type} {name}({', '.join(argument.type for argument in arguments)})"
         text = f"call {type} {name}({', '.join(map(str, arguments))})"
@@ -200,7 +200,7 @@ class Writer:
         return result
 
     def concatenated(self, pieces: Sequence[Value]) -> Value:
-        """Of vectors of one type, a power of two of them."""
+        """Joins vectors of one type. Their number is a power of two."""
         while len(pieces) > 1:
             both = range(2 * parts_of(pieces[0].type)[0])
             pieces = [

@@ -1,4 +1,4 @@
-"""Warp operations. `meet` gives every lane's value, with zero for a lane that is not there; the others read that."""
+"""Warp operations. `meet` collects every lane's value, with zero for an inactive lane. The others read its result."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def publish(warp: Warp, each: Instruction) -> None:
 
 
 def named_lanes(warp: Warp, meet: Instruction) -> Value:
-    """All lanes that the mask of any active lane names."""
+    """The union of the masks that the active lanes passed to a warp operation."""
     mask = meet.operands[0]
     if warp.shape(mask).is_uniform:
         return warp.scalar(mask)

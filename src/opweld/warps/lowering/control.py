@@ -1,4 +1,4 @@
-"""The blocks that a warp runs at one go. Each has a mask of its waiting lanes; analysis/turns.py gives the order."""
+"""Lowers control flow between two waits. Each block has a mask of its waiting lanes; analysis/turns.py orders them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Protocol
 
 from opweld.warps import ir
 from opweld.warps.analysis.origins import Origins
-from opweld.warps.analysis.turns import GONE, Turns
+from opweld.warps.analysis.turns import INACTIVE, Turns
 from opweld.warps.ir import Instruction, Value
 from opweld.warps.lowering import atomics, collectives, lane_loops, memory
 from opweld.warps.lowering.arithmetic import arithmetic
@@ -27,13 +27,16 @@ _SIMPLE = {
 
 class Scheduler(Protocol):
     def before_meeting(self, meet: Instruction, is_whole: bool) -> None:
-        """For a `meet` inside a block. `is_whole` says that no lane of the warp is elsewhere."""
+        """Called before a `meet` inside a block.
+
+        `is_whole` says that no lane of the warp is waiting at another block.
+        """
 
     def must_wait(self, wait: Instruction) -> Value | None:
         """For a wait that ends a block: whether the lanes have to stop there; None if they always do."""
 
     def stop(self, wait: Instruction, resume: str) -> None:
-        """Has the active lanes wait, to go on at that block."""
+        """Makes the active lanes wait. They resume at the block `resume`."""
 
 
 class Control:
@@ -43,10 +46,13 @@ class Control:
         self._origins = Origins(warp.plan.whole)
         self._used = ir.uses(warp.plan.whole)
         self._outliving = set().union(*warp.plan.live.values())
-        self._resets = self._where_variables_begin()
+        self._resets = self._variable_resets()
 
     def begin(self, starts: list[str], lanes: Value | None, end: str) -> None:
-        """Prepares a run from any of `starts` to the label `end`, with those lanes if they are known."""
+        """Prepares a run from any of `starts` to the label `end`.
+
+        `lanes` is the mask of its lanes, if that is known.
+        """
         self.turns = Turns(self._plan.graph, self._plan.branches, starts)
         self._lanes, self._end, self._prefix = lanes, end, self._code.fresh("r")
         self._masks = {label: self._code.variable("i32") for label in self.turns.others}
@@ -84,7 +90,7 @@ class Control:
         if wait:
             self._wait(label, wait)
         elif label in self._plan.branches:
-            self._part(label)
+            self._diverge(label)
         else:
             self._branch(label)
 
@@ -97,8 +103,8 @@ class Control:
         elif op == "load" and not warp.shape(each.value).is_varying:
             memory.load(warp, each)
         elif op in ("load", "store", "atomicrmw", "cmpxchg"):
-            is_near = self._origins.is_in(each.operands[0].name, "shared", "private")
-            atomics.atomic(warp, each, is_near, each.name in self._used)
+            is_local = self._origins.is_in(each.operands[0].name, "shared", "private")
+            atomics.atomic(warp, each, is_local, each.name in self._used)
         elif op == "call":
             lane_loops.call(warp, each, self._types)
         elif op == "fence":
@@ -122,7 +128,7 @@ class Control:
                 self._branch(label)
             code.begin(stop)
         self._scheduler.stop(wait, resume)
-        code.go(self._next(label, (GONE,)))
+        code.go(self._next(label, (INACTIVE,)))
 
     def _branch(self, label: str) -> None:
         """All active lanes go the same way."""
@@ -131,20 +137,20 @@ class Control:
         if block.condition:
             code.branch(warp.scalar(block.condition), edges[0], edges[1])
         else:
-            code.go(edges[0] if edges else self._next(label, (GONE,)))
+            code.go(edges[0] if edges else self._next(label, (INACTIVE,)))
         for edge, target in zip(edges, block.targets, strict=True):
             code.begin(edge)
             with warp.aside():
                 self._hand_over(label, target, warp.mask, self._moved(label, target))
             code.go(self._next(label, (target,)))
 
-    def _part(self, label: str) -> None:
+    def _diverge(self, label: str) -> None:
         code, warp, graph = self._code, self._warp, self._plan.graph
         block = graph.function[label]
         assert block.condition
         taken = code.binary("and", warp.mask, warp.bits(block.condition))
         sides = list(zip(block.targets, (taken, code.binary("xor", warp.mask, taken)), strict=True))
-        # An exit reads the loop's variables before the other edge assigns them, and most rounds no lane takes it.
+        # An exit must read the loop's variables before the other edge assigns them. It is skipped if no lane takes it.
         for target, lanes in sides:
             if self._is_exit(label, target) and not graph.is_end(target):
                 with code.unless(code.compare("eq", lanes, 0), is_likely=False), warp.aside():
@@ -187,12 +193,15 @@ class Control:
 
     def _next(self, label: str, targets: tuple[str, ...]) -> str:
         first, is_sure = self.turns.jump(label, targets)
-        if first == GONE:
+        if first == INACTIVE:
             return self._end
         return f"{self._prefix}.{first}{'' if is_sure or not self.turns.others[first] else '.maybe'}"
 
-    def _where_variables_begin(self) -> dict[str, list[str]]:
-        """A variable that is blended would seem to carry its value round the loops around it. These blocks say not."""
+    def _variable_resets(self) -> dict[str, list[str]]:
+        """For each block, the variables to reset to undef there.
+
+        A blend reads a variable's old value, so without the reset LLVM would keep it alive through the outer loops.
+        """
         graph, found = self._plan.graph, dict[str, list[str]]()
         meeting = {variable.name: target for (_, target), moves in self._plan.moves.items() for variable, _ in moves}
         for name, label in (meeting | self._plan.kept).items():

@@ -8,11 +8,11 @@ from opweld.warps.lowering.lane_loops import for_each_lane, operand
 from opweld.warps.lowering.warp import Parts, Warp
 
 _A_LITTLE_OVER_ONE = "0x3FF0000000001000"
-"""1 + 2 ** -40: enough to lift a whole quotient back over its integer, and too little to lift any other."""
+"""1 + 2 ** -40. It corrects an exact quotient that was rounded down, and is too small to change any other."""
 
 
 def divided(warp: Warp, each: Instruction) -> Value:
-    """Each lane divides by itself if a number is wider, or if a divisor is one that may have to stop the kernel."""
+    """Falls back to dividing lane by lane for numbers over 32 bits, and for the divisors 0 and -1, which may trap."""
     code, bits = warp.code, ir.bits_of(each.type)
     dividend, divisor = warp.vector(each.operands[0]), operand(warp, each.operands[1])
     is_signed = each.op[0] == "s"

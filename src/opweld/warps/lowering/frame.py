@@ -1,4 +1,4 @@
-"""The functions that the runtime calls: their parameters, a block's memory, and what a thread is given.
+"""The functions that the runtime calls: their parameters, a block's memory, and the `ir.GIVEN` values.
 
 The offsets and the order of the services follow emulate/warp_runtime.h.
 """
@@ -29,8 +29,8 @@ class Frame:
         self._places: dict[str, int | None] = {}
         self._for_each_warp: dict[str, tuple[Value, int]] = {}
         self.bytes = MARGIN
-        """Of the scratch memory that a block needs."""
-        warp.given["nowhere"] = self.memory(MARGIN)
+        """How much scratch memory a block needs."""
+        warp.given["dummy"] = self.memory(MARGIN)
         for name, each in warp.plan.defined.items():
             if each.op == "private":
                 self.for_each_warp(name, each.detail[1], each.detail[2])
@@ -66,7 +66,7 @@ class Frame:
         )
 
     def memory(self, size: int | None, alignment: int = 1) -> Value:
-        """Room in the block's scratch memory or, with no size, its dynamic shared memory."""
+        """Allocates in the block's scratch memory. With no size, gives its dynamic shared memory."""
         name = f"%memory{len(self._places)}"
         if size is None:
             self._places[name] = None
@@ -76,7 +76,7 @@ class Frame:
         return Value("ptr", name)
 
     def for_each_warp(self, name: str, size: int, alignment: int = 1) -> None:
-        """From `select` on, `warp.given` has the running warp's part under that name."""
+        """Allocates `size` bytes for each warp. After `select`, `warp.given[name]` is the running warp's part."""
         size += -size % max(alignment, 64)
         size += PADDING if self._copies > 1 and size % 2048 == 0 else 0  # or the copies would share a few cache sets
         self._for_each_warp[name] = self.memory(size * self._copies, alignment), size
@@ -95,7 +95,7 @@ class Frame:
         return self._code.binary("mul", self._code.binary("mul", x, y), z)
 
     def lanes_of(self, index: Value, threads: Value) -> Value:
-        """Those of a warp that are threads of the block."""
+        """The mask of a warp's lanes that are threads of the block."""
         if self._warp.plan.layout.has_full_warps:
             return i32(-1)
         code = self._code
@@ -103,7 +103,7 @@ class Frame:
         return code.binary("lshr", i32(-1), code.binary("sub", i32(LANES), count))
 
     def serve(self, name: str, *arguments: Value) -> None:
-        """Calls the runtime."""
+        """Calls the runtime's service `name`."""
         code = self._code
         function = code.load("ptr", code.moved(self._field(_SERVICES), 8 * _SERVICE_NAMES.index(name)), 8)
         code.call("void", function.name, CURSOR, *arguments)
@@ -114,9 +114,11 @@ class Frame:
         self.serve(service, *arguments)
         return f"define internal void {name}({CLOSURE}, {CURSOR}) uwtable {{\n{self._code}\n  ret void\n}}\n"
 
-    def functions(self, name: str, result: str, parameters: list[Value], are_apart: bool) -> str:
-        """The code that has been written as one function, and another called `name` that finds the memory for it."""
-        apart = "noalias " if are_apart else ""
+    def functions(self, name: str, result: str, parameters: list[Value], never_alias: bool) -> str:
+        """The written code as the function `name`.body, and a wrapper `name` that passes it the addresses of its
+        arrays.
+        """
+        apart = "noalias " if never_alias else ""
         inner = [f"ptr noalias readonly {CLOSURE.name}", str(CURSOR), *map(str, parameters)]
         inner += [f"ptr {apart}align 64 {place}" for place in self._places]
         lines = [

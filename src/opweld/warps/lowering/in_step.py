@@ -1,6 +1,7 @@
-"""A block whose threads all wait at the same barriers: a loop over its warps for each stretch between two of them.
+"""Lowers a kernel whose threads all wait at the same barriers: the code between two barriers is a loop over the warps.
 
-What a warp needs after a barrier lies in that warp's part of the block's memory. What all warps agree on is kept once.
+Values that live across a barrier are saved in each warp's part of the block's memory. Those that are the same for all
+warps are saved once.
 """
 
 from __future__ import annotations
@@ -44,9 +45,9 @@ class InStep:
             self.frame.for_each_warp("saved", size)
         self._alive = self.frame.memory(4 * LANES) if plan.warps_may_end else None
         self._next, self._votes = self.code.variable("i32"), self.code.variable("i32")
-        self._owed = self.code.variable("i32")
-        self._debtor = [self.code.variable(type) for type in ("i32", "i32", "ptr", "i32")]
-        self._has_debts = False
+        self._absent_lanes = self.code.variable("i32")
+        self._absent_at = [self.code.variable(type) for type in ("i32", "i32", "ptr", "i32")]
+        self._may_have_absent_lanes = False
 
     def text(self, name: str) -> str:
         code = self.code
@@ -59,8 +60,8 @@ class InStep:
         code.begin("done")
         code.do("ret void")
         # A pointer that a call returns may lead into any of the arrays.
-        are_apart = not any(each.op == "call" and "ptr" in each.detail.result for each in self._plan.defined.values())
-        return self.frame.functions(name, "void", [], are_apart)
+        never_alias = not any(each.op == "call" and "ptr" in each.detail.result for each in self._plan.defined.values())
+        return self.frame.functions(name, "void", [], never_alias)
 
     def _stretch(self, start: str, threads: Value) -> None:
         code, warp, plan = self.code, self._warp, self._plan
@@ -91,9 +92,9 @@ class InStep:
             if name in common:
                 warp.assign(name, [common[name]])
             elif name in plan.recipes:
-                recall(warp, name)
-        code.store(i32(0), self._owed, 4)
-        self._has_debts = False
+                recompute(warp, name)
+        code.store(i32(0), self._absent_lanes, 4)
+        self._may_have_absent_lanes = False
         self._reached: list[str] = []
         self._control.begin([start], self._lanes, tail)
         self._control.enter(start, self._lanes)
@@ -108,7 +109,7 @@ class InStep:
         code.do(f"switch {code.load('i32', self._next, 4)}, label %done [{cases}]")
 
     def _living(self, is_first: bool, threads: Value, tail: str) -> Value:
-        """The running warp's lanes. One that has none is skipped."""
+        """The mask of the running warp's threads that have not ended. A warp with none is skipped."""
         code, lanes = self.code, self.frame.lanes_of(self._index, threads)
         if not self._alive:
             return lanes
@@ -123,7 +124,10 @@ class InStep:
         return left if self._plan.lanes_may_end or lanes.name != ALL else lanes
 
     def before_meeting(self, meet: Instruction, is_whole: bool) -> None:
-        """Notes the lanes that a mask names in vain. If they come to a barrier, a GPU would hang."""
+        """Records lanes that the mask names but that are not active.
+
+        If they reach a barrier instead, a GPU would hang.
+        """
         code, warp = self.code, self._warp
         mask = meet.operands[0]
         if (
@@ -136,24 +140,24 @@ class InStep:
         named = warp.scalar(mask)
         missing = code.binary("and", named, code.binary("and", self._lanes, code.binary("xor", warp.mask, -1)))
         with code.unless(code.compare("eq", missing, 0)):
-            code.store(missing, self._owed, 4)
-            for value, slot in zip([warp.mask, named, *place_of(meet.detail)], self._debtor, strict=True):
+            code.store(missing, self._absent_lanes, 4)
+            for value, slot in zip([warp.mask, named, *place_of(meet.detail)], self._absent_at, strict=True):
                 code.store(value, slot, 4)
-        self._has_debts = True
+        self._may_have_absent_lanes = True
 
     def must_wait(self, wait: Instruction) -> Value | None:
         return None
 
     def stop(self, wait: Instruction, resume: str) -> None:
         code, warp, plan = self.code, self._warp, self._plan
-        if self._has_debts and wait.op != "catch_up":
-            stuck = code.binary("and", code.load("i32", self._owed, 4), warp.mask)
+        if self._may_have_absent_lanes and wait.op != "catch_up":
+            stuck = code.binary("and", code.load("i32", self._absent_lanes, 4), warp.mask)
             with code.unless(code.compare("eq", stuck, 0)):
-                debtor = [
+                absent_at = [
                     code.load(type, slot, 4)
-                    for type, slot in zip(("i32", "i32", "ptr", "i32"), self._debtor, strict=True)
+                    for type, slot in zip(("i32", "i32", "ptr", "i32"), self._absent_at, strict=True)
                 ]
-                self.frame.serve("fail_deadlocked", self._index, stuck, *debtor, *place_of(wait.detail))
+                self.frame.serve("fail_deadlocked", self._index, stuck, *absent_at, *place_of(wait.detail))
         number = self._starts.index(resume)
         if plan.trusts_memory:
             earlier = code.load("i32", self._next, 4)
@@ -172,8 +176,8 @@ class InStep:
         self._reached.append(resume)
 
 
-def recall(warp: Warp, name: str) -> None:
-    """Works a value out again from what the thread was given."""
+def recompute(warp: Warp, name: str) -> None:
+    """Recomputes a value from its recipe, after a wait."""
     for step in warp.plan.recipes[name]:
         arithmetic(warp, step)
     value = Value(warp.plan.types[name], name)

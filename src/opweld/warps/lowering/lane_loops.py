@@ -1,4 +1,4 @@
-"""What has no vector form is done for one active lane after another."""
+"""Loops over the active lanes, for operations that have no vector form."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from opweld.warps.lowering.warp import Parts, Warp
 from opweld.warps.reading.types import Types, is_vector
 
 _ONCE = "@_ZN2ow3ptx4once"
-"""`once` of emulate/ptx/matrices.h, which works for a whole warp."""
+"""`once` of emulate/ptx/matrices.h, which one lane calls on behalf of the whole warp."""
 
 
 def for_each_lane(
@@ -42,7 +42,7 @@ def operand(warp: Warp, value: Value) -> Value:
 
 
 def spilled(code: Writer, role: str, values: Value) -> Value:
-    """The address of a copy from which `picked` can take an element."""
+    """Stores a vector in memory, so that `picked` can load an element. Returns the address."""
     wide = to_storable(code, values)
     memory = code.temporary(role, wide.type)
     code.store(wide, memory)
@@ -54,7 +54,7 @@ def picked(code: Writer, memory: Value, type: str, lane: Value) -> Value:
 
 
 def storable(type: str) -> str:
-    """A vector of any other type is packed tighter than an array of it."""
+    """The type widened to a power of two of bytes. Only then is a vector laid out like an array."""
     bits = max(8, 1 << (ir.bits_of(type) - 1).bit_length())
     return type if bits == ir.bits_of(type) else f"i{bits}"
 

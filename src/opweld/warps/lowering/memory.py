@@ -1,6 +1,7 @@
-"""Reads and writes: with plain vector instructions where the addresses allow, and else lane by lane.
+"""Reads and writes: with plain vector instructions where the addresses allow, and otherwise lane by lane.
 
-The elements of all lanes, in the lanes' order, are the rows. One element of every lane is a column.
+A lane's consecutive elements are its row, and `rows` is all of them in lane order. A column is one element of every
+lane.
 """
 
 from __future__ import annotations
@@ -20,16 +21,16 @@ from opweld.warps.lowering.lane_loops import picked, spilled
 from opweld.warps.lowering.warp import Parts, Warp
 
 MARGIN = 16384
-"""How far from a shared or a local array it is safe to read."""
+"""How many bytes before or after a shared or a local array can be read safely."""
 PADDING = 256
-"""How far from it nothing else lies."""
+"""The gap between two such arrays, in bytes."""
 
 _LONGEST_SPAN = 64
 _CACHE_LINE = 64
 
 
 class _Chunks(NamedTuple):
-    """Each so many lanes take one vector instruction."""
+    """An access is split into groups of `lanes` lanes, each of which takes one vector instruction."""
 
     lanes: int
     kind: str
@@ -52,13 +53,13 @@ def _chunks(warp: Warp, pattern: Pattern, rows: Rows, is_read: bool) -> _Chunks 
             parts = [pattern.offsets[start : start + wide] for start in range(0, LANES, wide)]
             if all(max(part) - min(part) + rows.bytes <= _LONGEST_SPAN * size for part in parts):
                 return _Chunks(wide, "span")
-    is_worth_the_code = is_read or (rows.is_near and warp.is_full)
+    is_worth_the_code = is_read or (rows.is_local and warp.is_full)
     return _Chunks(8, "spread") if rows.length == 1 and is_worth_the_code and not warp.target.has_masks else None
 
 
 def load(warp: Warp, each: Instruction) -> None:
-    """Of one address for each run."""
-    pointers = warp.if_active(warp.leaders(each.operands[0], warp.shape(each.value).run), _nowhere(warp))
+    """A load that has one address for each run."""
+    pointers = warp.if_active(warp.leaders(each.operands[0], warp.shape(each.value).run), _dummy_address(warp))
     warp.define(each.value, "leaders", [load_once(warp.code, each, pointer) for pointer in pointers])
 
 
@@ -75,10 +76,10 @@ def read(warp: Warp, each: Instruction) -> None:
         if not pattern or not (chunks := _chunks(warp, pattern, rows, is_read=True)):
             return warp.define(each.value, "rows", _gather(warp, each))
         pointers, tests = addresses.leaders(warp, each, pattern)
-        is_safe = rows.is_near and max(pattern.offsets) - min(pattern.offsets) + rows.bytes <= MARGIN
+        is_safe = rows.is_local and max(pattern.offsets) - min(pattern.offsets) + rows.bytes <= MARGIN
         is_masked = not warp.is_full and not is_safe and _can_mask(warp, rows, chunks)
         if is_safe or (chunks.kind == "same" and chunks.lanes == pattern.run):
-            pointers = warp.if_active(pointers, _nowhere(warp))
+            pointers = warp.if_active(pointers, _dummy_address(warp))
         elif not is_masked:
             tests += _if_full(warp)
 
@@ -105,7 +106,7 @@ def _read_chunk(
     if chunks.kind == "same":
         return code.splat(code.load(rows.element, pointer), chunks.lanes)
     type = vector(rows.element, (max(offsets) - min(offsets) + rows.bytes) // size)
-    if chunks.kind == "dense" and not rows.is_near and warp.plan.layout.block[1] > 1:
+    if chunks.kind == "dense" and not rows.is_local and warp.plan.layout.block[1] > 1:
         _fetch_ahead(warp, pointer, chunks.lanes * rows.bytes)
     if is_masked:
         active = code.piece(warp.active(), start, chunks.lanes)
@@ -116,7 +117,7 @@ def _read_chunk(
 
 
 def _fetch_ahead(warp: Warp, pointer: Value, size: int) -> None:
-    """The next block mostly reads what follows. A tile has too many rows for the CPU to notice that."""
+    """Prefetches the next block's part of the row. A tile has too many rows for the CPU's own prefetcher."""
     for offset in range(size, 2 * size - _CACHE_LINE + 1, _CACHE_LINE):
         warp.code.intrinsic(
             "prefetch", "void", warp.code.moved(pointer, offset), i32(0), i32(2), i32(1), overloads=("ptr",)
@@ -145,10 +146,10 @@ def write(warp: Warp, each: Instruction) -> None:
         pointers, tests = addresses.leaders(warp, each, pattern)
         is_masked = not warp.is_full and _can_mask(warp, rows, chunks)
         is_blended = (
-            not warp.is_full and not is_masked and rows.is_near and (chunks.lanes, rows.length) == (pattern.run, 1)
+            not warp.is_full and not is_masked and rows.is_local and (chunks.lanes, rows.length) == (pattern.run, 1)
         )
         if is_blended:
-            pointers = warp.if_active(pointers, _nowhere(warp))
+            pointers = warp.if_active(pointers, _dummy_address(warp))
         elif not is_masked:
             tests += _if_full(warp)
 
@@ -185,7 +186,7 @@ def _blend(warp: Warp, values: Value, pointer: Value, active: Value) -> None:
 
 
 def _write_once(warp: Warp, each: Instruction, pointer: Value) -> None:
-    """The last active lane's value stays."""
+    """A store to one address by all lanes: only the last active lane's value is written."""
     code = warp.code
     last = code.binary("sub", i32(LANES - 1), code.intrinsic("ctlz", "i32", warp.mask, Value("i1", "true")))
     for i, value in enumerate(each.operands[3:]):
@@ -194,7 +195,7 @@ def _write_once(warp: Warp, each: Instruction, pointer: Value) -> None:
 
 
 def _rows(warp: Warp, each: Instruction) -> Value:
-    """Values that were read as rows, and are written in the same order, are never taken apart."""
+    """The values to write, as rows. Values that were read as rows and keep their order need no shuffle."""
     code, values = warp.code, each.operands[3:]
     first, *others = (warp.held(value, f"column {i} of {len(values)}") for i, value in enumerate(values))
     if first and all(other == first for other in others):
@@ -227,7 +228,7 @@ def _gather(warp: Warp, each: Instruction, is_rare: bool = False) -> Parts:
 
 
 def _gather_some(warp: Warp, element: str, pointers: Value) -> Parts:
-    """In registers, as a vector load would have to wait for scalar stores to finish."""
+    """Gathers for the active lanes, into a register: a vector load would stall on scalar stores to memory."""
     code, type = warp.code, vector(element)
     table, found = spilled(code, "pointers", pointers), code.variable(type)
     code.store(Value(type, "zeroinitializer"), found)
@@ -239,7 +240,7 @@ def _gather_some(warp: Warp, element: str, pointers: Value) -> Parts:
 
 
 def _scatter(warp: Warp, each: Instruction, values: Value, is_sparse: bool) -> Parts:
-    """Where many lanes have one address, few are active as a rule, and a loop over those is quicker."""
+    """`is_sparse` says that many lanes share an address. Few are then active as a rule, so a loop is faster."""
     code, rows, pointers = warp.code, each.detail, addresses.every_lane(warp, each)
     if rows.length == 1 and rows.bytes >= 4 and warp.target.has_masks and not is_sparse:
         code.intrinsic(
@@ -271,16 +272,16 @@ def _all(warp: Warp, tests: Parts) -> Value | None:
     return functools.reduce(functools.partial(warp.code.binary, "and"), tests) if tests else None
 
 
-def _nowhere(warp: Warp) -> Value:
+def _dummy_address(warp: Warp) -> Value:
     """An address that a run with no active lane can use."""
-    return warp.given["nowhere"]
+    return warp.given["dummy"]
 
 
 @contextlib.contextmanager
 def _ordered(warp: Warp, rows: Rows) -> Iterator[None]:
     """Other blocks may see a volatile access, so it must neither move nor be dropped."""
     fence = 'fence syncscope("singlethread") seq_cst'
-    if is_seen := rows.is_volatile and not rows.is_near:
+    if is_seen := rows.is_volatile and not rows.is_local:
         warp.code.do(fence)
     yield
     if is_seen:

@@ -1,4 +1,4 @@
-"""A warp while its code is being written: its active lanes, and each value in whichever form is asked for."""
+"""The state of a warp during lowering: its active lanes, and each value as scalars, a vector or a bit mask."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from opweld.warps.lowering.code import ALL, Writer, constants, i32, vector
 from opweld.warps.target import VectorUnit
 
 Parts = list[Value]
-"""A value as it is kept: its leaders if it has any, the bits of a varying boolean, or else one vector."""
+"""A lowered value: its leaders if it has any, the bit mask of a varying boolean, or else one vector."""
 
 
 class Warp:
@@ -24,9 +24,9 @@ class Warp:
         self.mask = i32(ALL)
         """The active lanes. There is always one at least."""
         self.given: dict[str, Value] = {}
-        """The leader of each value that a thread is given, and `votes` and `exchange`."""
+        """The leader of each `ir.GIVEN` value; also `votes` and the addresses `exchange`, `saved` and `dummy`."""
         self.slots: dict[str, list[Value]] = {}
-        """Where the values lie that outlive a block."""
+        """The memory slots of the values that outlive their basic block."""
         self.locals: list[tuple[str, Value]] = []
         """The type and the address of each slot that was made here."""
         self._forms: dict[tuple[str, str], Parts] = {}
@@ -40,7 +40,7 @@ class Warp:
 
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
-        """Spans code that may be skipped, so that nothing after it counts on what it worked out."""
+        """Wraps code that may be skipped, so that later code does not reuse the values that it computed."""
         forms = dict(self._forms)
         yield
         self._forms = forms
@@ -77,7 +77,7 @@ class Warp:
         return self._forms.get((value.name, form))
 
     def parts(self, value: Value, like: Value) -> Parts:
-        """In the form in which another value is kept."""
+        """`value` in the same form as `like`."""
         if run := self.shape(like).run:
             return self.leaders(value, run)
         return [self.bits(value) if value.type == "i1" else self.vector(value)]
@@ -106,7 +106,7 @@ class Warp:
         return self.leaders(value, LANES)[0]
 
     def leaders(self, value: Value, run: int) -> Parts:
-        """For runs that are no longer than its own."""
+        """The value of each run's leader. `run` must not be longer than the value's own run."""
         shape = self.shape(value)
         if not value.is_result:
             return [value] * (LANES // run)
@@ -167,7 +167,7 @@ class Warp:
         return self._form(mask, "vector", lambda: [self.code.cast("bitcast", self.mask, vector("i1"))])[0]
 
     def if_active(self, leaders: Parts, otherwise: Value) -> Parts:
-        """Leaders, with something harmless for the runs that have no active lane."""
+        """Replaces the leaders of the runs that have no active lane with `otherwise`."""
         if self.is_full or len(leaders) == 1:
             return leaders
         code, run = self.code, LANES // len(leaders)
@@ -191,5 +191,5 @@ def lanes_of_run(index: int, run: int) -> Value:
 
 
 def alignment_of(type: str) -> int:
-    """Of a slot."""
+    """The alignment of a slot of that type."""
     return 32 if type[0] == "<" else 8

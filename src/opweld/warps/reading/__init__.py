@@ -1,1 +1,1 @@
-"""From LLVM's text to the function that the compiler works on."""
+"""Parses LLVM's text into the function that the compiler works on."""

@@ -1,4 +1,4 @@
-"""Gives meaning to the calls that the engine knows: those of emulate/primitives.h, LLVM's intrinsics, and libm."""
+"""Replaces known calls with the engine's operations: those of emulate/primitives.h, LLVM's intrinsics, and libm."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def _change(out: Builder, each: Instruction) -> None:
 
 
 def _assembly(out: Builder, each: Instruction) -> None:
-    """An empty statement only stops the optimiser."""
+    """An empty `asm` statement is only a barrier to the optimiser."""
     is_empty = '""' in each.detail.assembly.split()[:-1]
     if is_empty and len(each.operands) == 2 and each.operands[1].type == each.type:
         out.keep(each._replace(op="opaque", operands=each.operands[1:], detail=None))
@@ -107,7 +107,7 @@ def _primitive(out: Builder, name: str, arguments: tuple[Value, ...]) -> Value |
 
 
 def _copy(out: Builder, each: Instruction, kind: str) -> None:
-    """As loads and stores, which can be made for all lanes at once."""
+    """Expands memcpy, memset or memmove into loads and stores, which can be vectorised across lanes."""
     _, to, source, length, is_volatile = each.operands
     pointers = each.detail.parameters[: 1 if kind == "memset" else 2]
     alignments = [int(match[1]) if (match := re.search(r"align (\d+)", text)) else 1 for _, text in pointers]

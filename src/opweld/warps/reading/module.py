@@ -45,7 +45,7 @@ class LlvmModule(NamedTuple):
         return {other for other in found if other in self.items and other != name}
 
     def needed_by(self, roots: Iterable[str]) -> LlvmModule:
-        """The roots and all that they lead to."""
+        """Only the roots, and the items that they refer to directly or indirectly."""
         kept = reached([*roots, *({_ALWAYS} & self.items.keys())], self.mentions)
         return self._replace(items={name: text for name, text in self.items.items() if name in kept})
 
@@ -62,7 +62,7 @@ class Variable(NamedTuple):
 
 
 def variable(text: str) -> Variable | None:
-    """What an item says of a global variable; None for any other item."""
+    """Parses the definition of a global variable. None for any other item."""
     if not (match := re.match(rf"@{NAME} = ((?:[\w()]+ )*?)(global|constant) ", text)):
         return None
     alignment = re.search(r", align (\d+)[^\"]*$", text)

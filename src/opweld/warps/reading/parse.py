@@ -1,4 +1,4 @@
-"""One function of LLVM's text, as clang's optimiser leaves it, to a `Routine`."""
+"""Parses one optimised function of LLVM's text into a `Routine`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _CLOSERS = {"<": ">", "{": "}", "[": "]"}
 
 
 def parse(text: str) -> Routine:
-    """Its one parameter becomes `closure`. Exceptions are taken to leave at once, with no destructor run."""
+    """The function's one parameter becomes `closure`. Landing pads are dropped, so an exception runs no destructor."""
     head, _, body = text.partition("\n")
     if "@__cxa_begin_catch" in body:
         raise Declined("it catches exceptions")
@@ -202,7 +202,7 @@ class _LlvmParser:
         return self._value(tokens.group(), tokens)
 
     def _value(self, type: str, tokens: Tokens) -> Value:
-        """A constant that has parts or is worked out becomes an instruction at the function's start."""
+        """An aggregate constant or a constant expression becomes an instruction at the function's start."""
         word = tokens.take()
         if word[0] == "%":
             return Value(type, self._name(word))

@@ -1,4 +1,4 @@
-"""Leaves only scalars: structs and short vectors become their members, and `getelementptr` plain arithmetic."""
+"""Scalarises a function: structs and short vectors become their members, and `getelementptr` plain arithmetic."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ RUNTIME = "@_ZN2ow7emulate7runtimeE"
 
 
 def with_symbols(function: Routine, module: LlvmModule, layout: BlockLayout, variables: Mapping[str, int]) -> Routine:
-    """`variables` has the place of each in the table that the kernel is given."""
+    """`variables` has each variable's index in the table of addresses that the kernel is given."""
     start, types, defined = Builder("g"), Types(module.items), ir.definitions(function)
     indices = _indices(start, layout)
     known: dict[str, Value] = {}
@@ -24,7 +24,7 @@ def with_symbols(function: Routine, module: LlvmModule, layout: BlockLayout, var
     def symbol(value: Value) -> Value:
         if value.name not in known:
             found = variable(module.items[value.name])
-            if value.name in indices:  # its address is taken, so it needs one
+            if value.name in indices:  # its address is taken, so it needs a copy in memory
                 known[value.name] = start.add("alloca", "ptr", detail=("[ 3 x i32 ]", 4))
                 for axis, index in enumerate(indices[value.name]):
                     start.add("store", "void", start.moved(known[value.name], 4 * axis), index, detail=Access(4))
@@ -72,11 +72,11 @@ def with_symbols(function: Routine, module: LlvmModule, layout: BlockLayout, var
 
 
 def require_known_callees(function: Routine) -> None:
-    """Code that is reached through a pointer would look for its thread's indices where a fiber has them."""
+    """Declines indirect calls, except to the runtime: the callee would read thread indices that only fibers set."""
     defined = ir.definitions(function)
 
     def source(value: Value) -> Instruction | None:
-        """Where a loaded value lies, give or take an offset."""
+        """The instruction that gives the address that `value` was loaded from, ignoring an offset."""
         found = defined.get(value.name)
         found = defined.get(found.operands[0].name) if found and found.op == "load" else None
         return defined.get(found.operands[0].name) if found and found.op == "ptradd" else found

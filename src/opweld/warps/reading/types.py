@@ -16,7 +16,7 @@ class Form(NamedTuple):
     """A struct's types and offsets."""
     element: str = ""
     length: int = 0
-    """With `element`, of an array or a vector."""
+    """`element` and `length` describe an array or a vector."""
 
 
 class Leaf(NamedTuple):

@@ -1,1 +1,1 @@
-"""Steps that each make one function of another."""
+"""Passes that each take a function and return a rewritten one."""

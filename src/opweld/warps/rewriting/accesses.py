@@ -64,7 +64,7 @@ class _Rewriter:
         return out.function
 
     def _runs(self, instructions: tuple[Instruction, ...]) -> Iterator[list[_Member]]:
-        """Accesses that differ by a constant alone, and have nothing between them that they could not cross."""
+        """Lists accesses whose addresses differ only by a constant, with no conflicting access between them."""
         running: dict[tuple[object, ...], list[_Member]] = {}
         for i, each in enumerate(instructions):
             if each.op != "load" and each.op not in ir.WRITES:
@@ -107,7 +107,10 @@ class _Rewriter:
         yield group
 
     def _pitch(self, run: list[_Member]) -> int:
-        """How many bytes each lane seems to have to itself; zero if many lanes share an address."""
+        """The estimated distance in bytes between neighbouring lanes' addresses.
+
+        Zero if many lanes share an address.
+        """
         label, terms = self._out.label, []
         for term, factor in run[0].address.terms:
             inner = self._sums.of(term.value, label).terms if term.extension else [(term, 1)]
@@ -120,10 +123,10 @@ class _Rewriter:
 
     def _add(self, group: list[_Member]) -> None:
         out, first = self._out, group[0].instruction
-        is_near = self._origins.is_in(first.operands[0].name, "shared", "private")
-        base, head, index, scale, extension = self._split(group[0].address, is_near)
-        rows = Rows(group[0].element, len(group), is_near, first.detail.is_volatile, scale, extension)
-        rows = rows._replace(is_small=is_near and self._lanes.at(_root(group[0].address), out.label).is_uniform)
+        is_local = self._origins.is_in(first.operands[0].name, "shared", "private")
+        base, head, index, scale, extension = self._split(group[0].address, is_local)
+        rows = Rows(group[0].element, len(group), is_local, first.detail.is_volatile, scale, extension)
+        rows = rows._replace(is_small=is_local and self._lanes.at(_root(group[0].address), out.label).is_uniform)
         place = (out.moved(base, group[0].address.constant), head, index)
         if first.op == "store":
             values = [self._cast(member.instruction.operands[1], rows.element) for member in group]
@@ -138,7 +141,7 @@ class _Rewriter:
     def _cast(self, value: Value, type: str) -> Value:
         return value if value.type == type else self._out.add("bitcast", type, value)
 
-    def _split(self, address: Sum, is_near: bool) -> tuple[Value, Value, Value, int, str]:
+    def _split(self, address: Sum, is_local: bool) -> tuple[Value, Value, Value, int, str]:
         """The base, the head, the index, the scale and the extension of `Rows`, without the constant."""
         label = self._out.label
         root = _root(address)
@@ -146,7 +149,7 @@ class _Rewriter:
         varying = [pair for pair in terms if self._sums.shape(pair[0], label).is_varying]
         uniform = [pair for pair in terms if self._sums.shape(pair[0], label).is_uniform]
         has_uniform_root = self._lanes.at(root, label).is_uniform
-        if len(varying) == 1 and not (is_near and has_uniform_root) and (term := varying[0][0]).extension:
+        if len(varying) == 1 and not (is_local and has_uniform_root) and (term := varying[0][0]).extension:
             others = [pair for pair in terms if pair not in varying]
             if not self._lanes.at(term.value, label).is_varying:
                 return self._base(root, others), _NONE, term.value, varying[0][1], term.extension
@@ -154,7 +157,7 @@ class _Rewriter:
                 return self._base(root, others), *self._halves([(term, 1)]), varying[0][1], term.extension
         if not varying or not has_uniform_root:
             return self._base(root, terms), _NONE, _NONE, 1, ""
-        if is_near:  # the offset is small, so 32 bits give it exactly whatever wraps on the way
+        if is_local:  # the offset is small, so 32 bits give it exactly whatever wraps on the way
             scale = math.gcd(8, *(factor for _, factor in terms))
             return root, *self._halves([(term, factor // scale) for term, factor in terms]), scale, "sext"
         rest = [pair for pair in terms if pair not in uniform]
@@ -163,7 +166,7 @@ class _Rewriter:
         return self._base(root, uniform), ir.literal("i64", 0), index, scale, ""
 
     def _halves(self, terms: Terms) -> tuple[Value, Value]:
-        """A sum in 32 bits: what is uniform, and the rest. The rest is often the same in each round of a loop."""
+        """Splits a 32-bit sum into its uniform part and the rest. The rest is often loop-invariant."""
         label, constant, parts = self._out.label, 0, []
         for term, factor in terms:
             inner = self._sums.of(term.value, label)

@@ -1,8 +1,8 @@
-"""Forgives a missing barrier between warps, as a GPU usually does.
+"""Tolerates a missing barrier between warps, as a GPU usually does.
 
-A GPU's warps run side by side, so one seldom gets a whole step ahead. Here each runs to the next barrier before the
-next one starts. So where a thread stores to what others may still have to load, or the reverse, the warps first
-catch up with one another.
+A GPU's warps run side by side, so one seldom gets far ahead of another. Here each warp runs up to the next barrier
+before the next warp starts. So a barrier, `catch_up`, is inserted where a thread stores to memory that others may still
+have to load, or the reverse.
 """
 
 from __future__ import annotations
@@ -16,10 +16,10 @@ from opweld.warps.analysis.uniformity import Uniformity
 from opweld.warps.analysis.waits import agreement
 from opweld.warps.ir import Builder, Instruction, Routine
 
-_MOST_FOR_EACH_BARRIER = 2
+_MOST_PER_BARRIER = 2
 
 
-class _Touch(NamedTuple):
+class _Use(NamedTuple):
     memory: str
     is_store: bool
     address: str
@@ -27,9 +27,9 @@ class _Touch(NamedTuple):
     """Whether all threads of the block have this one address."""
     is_shared: bool
     is_in_every_warp: bool
-    """Whether all warps touch the same places, which no warp operation can put in order."""
+    """Whether all warps use the same addresses, in which case a warp operation does not order the accesses."""
 
-    def conflicts_with(self, later: _Touch) -> bool:
+    def conflicts_with(self, later: _Use) -> bool:
         if self.memory != later.memory or self.is_store == later.is_store:
             return False
         if not self.is_shared:  # in global memory, only a word that all read before one overwrites it
@@ -38,53 +38,53 @@ class _Touch(NamedTuple):
 
 
 def with_catching_up(lanes: Uniformity) -> Routine:
-    """Only where all threads pass, and not in a loop that has no barrier: that would cost too much."""
+    """Inserts only where all threads pass, and never in a loop without a barrier, where it would cost too much."""
     graph, function = lanes.graph, lanes.graph.function
     barriers = graph.holding(ir.BARRIERS)
     if barriers & (trusted := agreement(lanes, trusts_memory=True, to_the_end=True)).apart:
         trusted = agreement(lanes, trusts_memory=True)
     origins, defined = Origins(function), ir.definitions(function)
 
-    def touches(each: Instruction, label: str) -> list[_Touch]:
+    def uses_of(each: Instruction, label: str) -> list[_Use]:
         if each.op not in ("load", "store") or each.detail.is_volatile or each.detail.ordering:
             return []
         address = root = each.operands[0]
         is_in_every_warp = address.name in trusted.values
         is_common = is_in_every_warp and lanes.at(address, label).is_uniform
-        touch = _Touch("", each.op == "store", address.name, is_common, True, is_in_every_warp)
+        use = _Use("", each.op == "store", address.name, is_common, True, is_in_every_warp)
         if origins.is_in(address.name, "shared"):
-            return [touch._replace(memory=name) for name in origins.of(address.name)]
+            return [use._replace(memory=name) for name in origins.of(address.name)]
         while (step := defined.get(root.name)) and step.op == "ptradd":
             root = step.operands[0]
-        return [touch._replace(memory=root.name, is_shared=False)]
+        return [use._replace(memory=root.name, is_shared=False)]
 
-    # A stretch that cannot be cut counts as one step, at the end of the block before it.
+    # Code where no barrier can be inserted counts as one step, at the end of the block that dominates it.
     host: dict[str, str] = {}
-    later: dict[str, list[_Touch]] = {label: [] for label in function}
+    later: dict[str, list[_Use]] = {label: [] for label in function}
     for label, block in function.items():
         is_in_plain_loop = graph.loops[label] and barriers.isdisjoint(graph.body(graph.loops[label][0]))
         above = graph.dominator.get(label, label)
         if is_in_plain_loop or label in trusted.apart or label not in trusted.within:
             host[label] = host.get(above, above)
-            later[host[label]] += [touch for each in block.instructions for touch in touches(each, label)]
+            later[host[label]] += [use for each in block.instructions for use in uses_of(each, label)]
 
     cuts: set[tuple[str, int]] = set()
-    after: dict[str, frozenset[_Touch]] = dict.fromkeys(function, frozenset())
+    after: dict[str, frozenset[_Use]] = dict.fromkeys(function, frozenset())
     has_changed = bool(barriers)
     while has_changed:
         has_changed = False
         for label, block in function.items():
             earlier = set().union(*(after[source] for source in graph.sources[label]))
-            steps = [*(touches(each, label) for each in block.instructions), later[label]]
+            steps = [*(uses_of(each, label) for each in block.instructions), later[label]]
             for i, step in enumerate(steps):
-                has_room = label not in host and len(cuts) < _MOST_FOR_EACH_BARRIER * len(barriers)
+                has_room = label not in host and len(cuts) < _MOST_PER_BARRIER * len(barriers)
                 if has_room and _conflict(earlier, step):
                     cuts.add((label, i))
                 op = block.instructions[i].op if i < len(block.instructions) else None
                 if (label, i) in cuts or op in ir.STOPS:
                     earlier = set()
                 elif op == "meet":
-                    earlier = {touch for touch in earlier if touch.is_in_every_warp}
+                    earlier = {use for use in earlier if use.is_in_every_warp}
                 if op:
                     earlier.update(step)
             if earlier != after[label]:
@@ -92,7 +92,7 @@ def with_catching_up(lanes: Uniformity) -> Routine:
     return _cut(function, cuts)
 
 
-def _conflict(earlier: Iterable[_Touch], step: list[_Touch]) -> bool:
+def _conflict(earlier: Iterable[_Use], step: list[_Use]) -> bool:
     return any(first.conflicts_with(second) for second in step for first in earlier)
 
 

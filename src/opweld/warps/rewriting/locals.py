@@ -49,7 +49,7 @@ def _accessed(each: Instruction) -> str:
 
 
 def _grains(function: Routine, origins: Origins) -> dict[str, int]:
-    """For each array, the bytes of one lane that lie together; zero if all of them must."""
+    """For each array, how many consecutive bytes belong to one lane. Zero if it cannot be interleaved."""
     grains = {name: _WIDEST for name, kind in origins.kinds.items() if kind == "alloca"}
     grains[ELSEWHERE] = 0
     merged = []

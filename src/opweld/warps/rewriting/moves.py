@@ -1,6 +1,7 @@
-"""Leaves SSA form: a phi becomes a variable that each edge assigns.
+"""Translates out of SSA form: a phi becomes a variable that each incoming edge assigns.
 
-So does a value that is used after a loop which lanes leave in different rounds: each lane keeps the one it left with.
+So does a value that is used after a loop that lanes leave in different iterations. Each lane keeps the value that it
+had when it left.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from opweld.warps.ir import Routine, Value
 
 class Assigned(NamedTuple):
     function: Routine
-    """With no phis."""
+    """The function without its phis."""
     moves: Moves
     shapes: dict[str, LaneShape]
     kept: dict[str, str]

@@ -1,4 +1,4 @@
-"""Drops the marks of source/spins.py from the loops that cannot be waiting for another thread."""
+"""Removes the polls that source/spins.py inserted from the loops that cannot be waiting for another thread."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def without_idle_polls(function: Routine) -> Routine:
         return value.name
 
     def is_retry(header: str, swap: Instruction) -> bool:
-        """A compare-and-swap that expects what it last saw fails only when another has succeeded."""
+        """Whether the loop retries a compare-and-swap with the value that it last saw. Such a loop never waits."""
         expected = defined.get(source(swap.operands[1]))
         if not expected or expected.op != "phi" or graph.home[expected.name] != header:
             return False

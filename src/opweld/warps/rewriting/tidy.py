@@ -10,7 +10,7 @@ _REMOVABLE = ir.ARITHMETIC | ir.GIVEN | {"phi", "part", "alloca", "votes", "acti
 
 
 def tidied(function: Routine) -> Routine:
-    """Of a function that is `ordered`."""
+    """The function must be `ordered`."""
     graph = Graph(function)
     same = {each.name: each.operands[0] for each in ir.instructions(function) if each.op == "copy"}
 
