@@ -34,7 +34,7 @@ struct TreeBox {
                                                        int count) {
         const int bits = capacity_bits(level), cloud = cloud_of_chunk(bounds, size, count, number, bits);
         const Span span = clouds::span_of(bounds, size, cloud);
-        return {span, Layout(span, cloud), level, number - first_chunk_of(bounds, size, cloud, bits)};
+        return {span, Layout(span, cloud), level, number - first_chunk_of(span, cloud, bits)};
     }
 
     __device__ __forceinline__ bool exists() const { return box >= 0 && box < tree.boxes(level); }

@@ -5,9 +5,8 @@
 
 #include "../clouds.h"
 
-template <typename Bound>
-__device__ __forceinline__ int first_chunk_of(const Bound* bounds, int size, int cloud, int bits) {
-    return int(clouds::span_of(bounds, size, cloud).begin >> bits) + cloud;
+__device__ __forceinline__ int first_chunk_of(clouds::Span span, int cloud, int bits) {
+    return int(span.begin >> bits) + cloud;
 }
 
 // Which of `count` clouds a chunk belongs to.
@@ -15,7 +14,9 @@ template <typename Bound>
 __device__ __forceinline__ int cloud_of_chunk(const Bound* bounds, int size, int count, int chunk, int bits) {
     int cloud = 0;
     for (int step = 1 << (31 - __clz(count)); step > 0; step /= 2) {
-        if (cloud + step < count && first_chunk_of(bounds, size, cloud + step, bits) <= chunk) cloud += step;
+        const int next = cloud + step;
+        if (next < count && first_chunk_of(clouds::span_of(bounds, size, next), next, bits) <= chunk)
+            cloud = next;
     }
     return cloud;
 }

@@ -79,10 +79,9 @@ __global__ void __launch_bounds__(kBlock, Rows == 1 ? 3 : 2)
     const int each = (query_size + kQueries - 1) / kQueries;
     const int cloud = query_bounds ? cloud_of_chunk(query_bounds, query_size, count, blockIdx.x, kQueryBits)
                                    : blockIdx.x / each;
-    const int first_block =
-        query_bounds ? first_chunk_of(query_bounds, query_size, cloud, kQueryBits) : cloud * each;
     const clouds::Span span = clouds::span_of(bounds, size, cloud);
     const clouds::Span own = clouds::span_of(query_bounds, query_size, cloud);
+    const int first_block = query_bounds ? first_chunk_of(own, cloud, kQueryBits) : cloud * each;
     const int64_t skipped = (int64_t(blockIdx.x) - first_block) * kQueries;
     if (skipped < 0 || skipped >= own.length) return;
     const int64_t first_query = own.begin + skipped;
