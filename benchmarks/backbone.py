@@ -134,6 +134,19 @@ class Backbone(nn.Module):
         return features
 
 
+def _require_agreement(work: Callable[[Operators], Tensor], contenders: dict[str, Operators]) -> None:
+    """Compares each contender with compat, with TF32 off.
+
+    Atomic additions change a gradient's last bits from run to run. TF32 convolutions amplify that until two runs of one
+    contender differ by 1%. In float32 they differ by about 1e-5.
+    """
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        results = {who: work(using) for who, using in contenders.items()}
+    expected = results.pop("compat")
+    for who, result in results.items():
+        require_equal(who, (result - expected).norm() / expected.norm(), torch.zeros(()), 1e-3)
+
+
 def run(settings: Settings) -> Iterator[Table]:
     _, fov, origin = lidar_scans(settings)
     clouds, n = (1, 1024) if settings.quick else (4, 16384)
@@ -170,9 +183,7 @@ def run(settings: Settings) -> Iterator[Table]:
     checked = contenders | {"opweld": replace(contenders["opweld"], sample=stand_in.farthest_point_sample)}
     contenders["layers alone"] = contenders["opweld"].remembered()
     for name, work in (("forward", forward), ("forward and backward", step)):
-        expected = work(contenders["compat"])
-        for who in checked.keys() - {"compat"}:
-            require_equal(who, (work(checked[who]) - expected).norm() / expected.norm(), torch.zeros(()), 0.01)
+        _require_agreement(work, checked)
         works = {who: partial(work, using) for who, using in contenders.items()}
         add_row(name, wall_times(works, settings.device, seconds=0.01 if settings.quick else 1.0))
     if settings.device == "cuda":
