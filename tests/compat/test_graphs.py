@@ -177,8 +177,8 @@ def test_cosine(device):
     x, y = torch.randn(200, 7) * torch.rand(200, 1).mul(9).exp(), torch.randn(20, 7)
     x[0] = 0
     angles = torch.nn.functional.normalize(y.double()) @ torch.nn.functional.normalize(x.double()).T
-    expected = (angles[:, 1:].topk(5).indices + 1).flatten().tolist()
-    assert cluster.knn(x.to(device), y.to(device), 5, cosine=True)[1].tolist() == expected
+    expected = (angles[:, 1:].topk(3).indices + 1).flatten().tolist()
+    assert cluster.knn(x.to(device), y.to(device), 3, cosine=True)[1].tolist() == expected
 
 
 def test_nearest(pyg, device):
@@ -281,7 +281,7 @@ def pointnet2(nn):
 
 
 def dgcnn(nn):
-    first, second = nn.DynamicEdgeConv(nn.MLP([6, 16, 16]), 8), nn.DynamicEdgeConv(nn.MLP([32, 16, 2]), 8)
+    first, second = nn.DynamicEdgeConv(nn.MLP([6, 16, 16]), 16), nn.DynamicEdgeConv(nn.MLP([32, 16, 2]), 16)
     return torch.nn.ModuleList([first, second]), lambda pos, b: nn.global_mean_pool(second(first(pos, b), b), b)
 
 

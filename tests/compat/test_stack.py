@@ -114,6 +114,8 @@ def test_counts_that_do_not_add_up_are_refused(counts):
     points, idx = on_x_axis(0, 1, 2), ints([0] * 4, [0] * 4)
     with pytest.raises(ValueError, match="xyz_batch_cnt must be counts that add up to 3"):
         utils.ball_query(1.0, 4, points, ints(*counts), points[:2], ints(1, 1))
+    with pytest.raises(ValueError, match=": known_batch_cnt must be counts that add up to 3"):
+        utils.three_nn(points[:2], ints(1, 1), points, ints(*counts))
     with pytest.raises(ValueError, match="add up to its 3 rows"):
         utils.grouping_operation(torch.ones(3, 4), ints(*counts), idx, ints(1, 1))
     with ow.emulate(), pytest.raises(ow.KernelError, match="add up"):

@@ -139,7 +139,7 @@ def test_a_member_out_of_range_is_refused():
         extension.vector_pool_grad_wrapper(torch.ones(1, 2), ints([[1]]), ints([[5, 0, 0]]), torch.zeros(5, 2))
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("arch", [pytest.param("sm_80", marks=pytest.mark.long), "sm_90"])
 def test_kernels_compile(arch):
     for kernel in [("list_neighbours", 32), ("pool_cells", 32), ("nearest_in_lists",), ("unpool_cells",)]:
         _vector_pool._kernels.compile(*kernel, arch=arch)

@@ -57,14 +57,19 @@ def test_real_scans_match_the_reference(shared, target, name, radius, k):
     assert torch.equal(run(target, ball_query, points[None], centres[None], radius, k)[0], rows)
 
 
+@functools.cache
+def hard_case(kind, n, radius, k):
+    batch = [cloud_and_queries(kind, n, 37, seed) for seed in range(2)]
+    points, centres = (torch.stack(side) for side in zip(*batch, strict=True))
+    return points, centres, torch.stack([expected(*member, radius, k) for member in batch])
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("kind", CLOUDS)
 @pytest.mark.parametrize("n", [1000, 1500, 9000])
 def test_hard_clouds(target, kind, n):
-    batch = [cloud_and_queries(kind, n, 37, seed) for seed in range(2)]
-    points, centres = (torch.stack(side) for side in zip(*batch, strict=True))
     for radius, k in [(5e-22 if kind == "tiny" else 0.5, 16), (1.0, 70)]:
-        want = torch.stack([expected(*member, radius, k) for member in batch])
+        points, centres, want = hard_case(kind, n, radius, k)
         assert torch.equal(run(target, ball_query, points, centres, radius, k), want)
 
 
@@ -219,7 +224,7 @@ def test_cuda_graph(n):
     assert torch.equal(rows[0].cpu(), expected(points, centres, 0.5, 16))
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("arch", [pytest.param("sm_80", marks=pytest.mark.long), "sm_90"])
 def test_kernels_compile(arch):
     for kernel in [("scan_clouds", torch.int64), ("build_grids", True, True), ("search_grids", torch.int32, True)]:
         module._kernels.compile(*kernel, arch=arch)

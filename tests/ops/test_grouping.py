@@ -112,14 +112,14 @@ def test_any_shape(target, name, layout, sizes, C, k):
     check(target, name, layout, case(name, layout, sizes, C, k))
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("name", ["group", "interpolate"])
 @pytest.mark.parametrize(
-    ("target", "dtype", "index"),
+    ("target", "layout", "dtype", "index"),
     [
-        ("cpu", torch.float16, torch.int64),
-        ("cpu", torch.bfloat16, torch.int32),
-        *(pytest.param("cuda", dtype, torch.int64, marks=pytest.mark.gpu) for dtype in TOLERANCE),
+        *(("cpu", layout, torch.float16, torch.int64) for layout in LAYOUTS),
+        ("cpu", "ragged", torch.bfloat16, torch.int32),
+        pytest.param("cpu", "dense", torch.bfloat16, torch.int32, marks=pytest.mark.long),
+        *(pytest.param("cuda", layout, t, torch.int64, marks=pytest.mark.gpu) for layout in LAYOUTS for t in TOLERANCE),
     ],
 )
 def test_dtypes(target, name, layout, dtype, index):
@@ -183,7 +183,7 @@ def test_interpolation_has_the_same_bits_everywhere(target, layout):
 def test_interpolation_gives_each_point_its_weight(device):
     features = torch.tensor([[[1.0, 2.0, 4.0]]], device=device, requires_grad=True)
     weight = torch.tensor([[[0.5, 0.3, 0.2]]], device=device)
-    three_interpolate(features, torch.tensor([[[0, 1, 2]]], device=device), weight).sum().backward()
+    three_interpolate(features, torch.tensor([[[0, 1, 2]]], device=device).int(), weight).sum().backward()
     assert torch.equal(features.grad, weight)
 
 
@@ -259,7 +259,8 @@ def test_query_and_group_subtracts_before_it_rounds(device):
 @pytest.mark.parametrize("name", OPS)
 @pytest.mark.parametrize(("wrong", "index"), [(5, torch.int32), (-2, torch.int32), (2**32 + 1, torch.int64)])
 def test_an_index_out_of_range_is_named(name, layout, wrong, index):
-    lists = case(name, layout, [(5, 4), (9, 4)], 4, 4, index=index)
+    dtype = torch.float32 if index == torch.int32 else torch.float16  # the pairs that other tests build
+    lists = case(name, layout, [(5, 4), (9, 4)], 4, 4, dtype, index)
     lists[1][0][2] = wrong
     with pytest.raises(IndexError, match=f"index {wrong} .* cloud of 5 points"):
         OPS[name](*arguments(layout, lists))

@@ -229,7 +229,7 @@ def test_cuda_graph(n, dims):
     assert_same(results, (*nearest_by_sorting(batch, 14), *expected_both_ways(batch)))
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("arch", [pytest.param("sm_80", marks=pytest.mark.long), "sm_90"])
 def test_kernels_compile(arch):
     for module, *kernel in [
         (nearest._few, "scan_clouds", 3, torch.int64),

@@ -45,6 +45,7 @@ class Inputs:
         self.xyz, self.new_xyz = self.points.flatten(0, 1), self.centres.flatten(0, 1)
         self.stacked = (self.xyz, self.counts, self.new_xyz, self.new_counts)
         self.ragged = ow.Ragged.from_counts(self.rows, self.counts)
+        self.numbers = self.ragged.with_values(self.rows[:, 0])  # whose kernels the ragged tests build anyway
         if is_ragged:
             self.points, self.features = self.ragged.with_values(self.xyz), self.ragged
             self.centres = ow.Ragged.from_counts(self.new_xyz, self.new_counts)
@@ -68,10 +69,10 @@ EITHER_LAYOUT = {
 ONE_LAYOUT = {
     "voxel_query": lambda a: ops.voxel_query(a.xyz, a.new_xyz, a.voxels, a.grid, 1, 2.0, K),
     "metaballs": lambda a: ops.metaballs(a.centres.detach(), 4, 4),
-    "ragged_sum": lambda a: ops.ragged_sum(a.ragged),
-    "ragged_mean": lambda a: ops.ragged_mean(a.ragged),
-    "ragged_max": lambda a: ops.ragged_max(a.ragged),
-    "ragged_softmax": lambda a: ops.ragged_softmax(a.ragged),
+    "ragged_sum": lambda a: ops.ragged_sum(a.numbers),
+    "ragged_mean": lambda a: ops.ragged_mean(a.numbers),
+    "ragged_max": lambda a: ops.ragged_max(a.numbers),
+    "ragged_softmax": lambda a: ops.ragged_softmax(a.numbers),
     "ragged_to_padded": lambda a: ops.ragged_to_padded(a.ragged),
     "padded_to_ragged": lambda a: ops.padded_to_ragged(a.centres, a.ragged),
 }

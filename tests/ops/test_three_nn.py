@@ -56,11 +56,17 @@ def test_real_scans_match_the_reference(shared, target, route, name):
     assert_same(search(target, route, points[None], queries[None]), want)
 
 
+@functools.cache
+def hard_case(kind):
+    batch = [cloud_and_queries(kind, 4500, 90, seed) for seed in range(2)]
+    return [torch.stack(side) for side in zip(*batch, strict=True)], expected(batch)
+
+
 @pytest.mark.parametrize(("target", "route"), ROUTES)
 @pytest.mark.parametrize("kind", CLOUDS)
 def test_hard_clouds(target, route, kind):
-    batch = [cloud_and_queries(kind, 4500, 90, seed) for seed in range(2)]
-    assert_same(search(target, route, *(torch.stack(side) for side in zip(*batch, strict=True))), expected(batch))
+    given, want = hard_case(kind)
+    assert_same(search(target, route, *given), want)
 
 
 @pytest.mark.parametrize(("target", "route"), ROUTES)

@@ -124,6 +124,6 @@ def test_cuda_graph():
     assert torch.equal(rows.cpu(), expected(points, *rest, (4, 4, 4), 3.0, 16))
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("arch", [pytest.param("sm_80", marks=pytest.mark.long), "sm_90"])
 def test_the_kernel_compiles(arch):
     module._kernels.compile("search_voxels", torch.float64, torch.float32, 4, arch=arch)

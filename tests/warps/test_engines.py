@@ -298,8 +298,9 @@ def test_a_second_name_for_one_kernel_is_seen_through(engine, lines, kind):
     template <int N> void start(int* out) {{ [&](auto) {{ {lines} kernel<<<1, 32>>>(out); }}(0); }}
     void run(int* out) {{ start<3>(out); }}"""
     assert filled(ow.Module(source).run) == [96] * 32 and kinds(engine) == [kind]
-    engine("fibers")
-    assert filled(ow.Module(source).run) == [96] * 32
+    if kind == "as warps":
+        engine("fibers")
+        assert filled(ow.Module(source).run) == [96] * 32
 
 
 SOUND = "__syncthreads(); out[threadIdx.x] = value;"

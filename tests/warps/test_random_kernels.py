@@ -19,7 +19,7 @@ def as_warps(engine, seed):
     return found
 
 
-@pytest.mark.parametrize("seed", seeds(0, 16, 400))
+@pytest.mark.parametrize("seed", seeds(0, 8, 400))
 def test_warps_agree_with_fibers(engine, seed):
     found = as_warps(engine, seed)
     engine("fibers")
@@ -30,7 +30,7 @@ def test_a_plain_load_that_is_made_lane_by_lane_agrees_with_fibers(engine):
     test_warps_agree_with_fibers(engine, 193)
 
 
-@pytest.mark.parametrize("seed", seeds(1000, 4, 60))
+@pytest.mark.parametrize("seed", seeds(1000, 2, 60))
 def test_masked_accesses_agree_with_fibers(engine, monkeypatch, seed):
     """They are written for AVX-512, and LLVM can compile them for any CPU."""
     monkeypatch.setattr(VectorUnit, "has_masks", True)

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 from pathlib import Path
 
 from torch import Tensor
 
 import opweld as ow
 from opweld.ops._clouds import Clouds
+
+# A launch takes no strings, so one build holds all the names that its errors may need.
+_NAMES = (
+    "features_batch_cnt",
+    "idx_batch_cnt",
+    "known_batch_cnt",
+    "new_xyz_batch_cnt",
+    "num_sampled_points",
+    "unknown_batch_cnt",
+    "xyz_batch_cnt",
+)
+_kernels = ow.Module(cpu=Path("_stacked.cpp"), defines={"NAMES": ", ".join(f'"{name}"' for name in _NAMES)})
 
 
 def stacked(values: Tensor, counts: Tensor, name: str) -> Clouds:
@@ -17,12 +28,7 @@ def stacked(values: Tensor, counts: Tensor, name: str) -> Clouds:
     The kernels stay in bounds whatever the counts are.
     """
     if counts.is_cpu:
-        _checker_for(name).check_counts(counts, counts.shape[0], values.shape[0])
+        _kernels.check_counts(counts, counts.shape[0], values.shape[0], _NAMES.index(name))
     elif not counts.shape[0] and values.shape[0]:
         raise ValueError(f"{name} must be counts that add up to {len(values)} rows, got none")
     return Clouds.stacked(values, counts)
-
-
-@functools.cache
-def _checker_for(name: str) -> ow.Module:
-    return ow.Module(cpu=Path("_stacked.cpp"), defines={"COUNTS": f'"{name}"'})
