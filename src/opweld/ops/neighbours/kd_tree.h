@@ -142,6 +142,8 @@ class Tree {
     template <int K, typename Report>
     void search_group(const Item* queries, int count, Packet<K>* packets, int k, const Report& report,
                       int home) const {
+        // A group's rows are scattered over the results, so they are fetched during the walk.
+        for (int i = 0; i < count; ++i) report.prefetch(queries[i].index);
         const int size = (count - 1) / lanes::kWidth + 1;
         for (int p = 0; p < size; ++p)
             packets[p].start(queries + p * lanes::kWidth, count - p * lanes::kWidth, k);

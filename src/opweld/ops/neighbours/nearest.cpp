@@ -23,6 +23,11 @@ struct Results {
         std::fill(idx + k * low, idx + k * high, base + missing);
     }
 
+    void prefetch(int64_t query) const {
+        __builtin_prefetch(dist2 + k * query, 1);
+        __builtin_prefetch(idx + k * query, 1);
+    }
+
     template <int K>
     void operator()(int64_t query, Best<K>& best, int lane) const {
         int* row = idx + k * query;
@@ -52,7 +57,7 @@ void search_cloud(const float* points, int length, const float* queries, int cou
     }
     const Tree tree(points, length, count <= 64 ? std::max(length, 1) : kLeafFor<K>);
     // Slices bound the scratch space, yet are long enough to fill the lanes at most leaves.
-    const int slice = int(std::min<int64_t>(std::max<int64_t>(1 << 15, 2 * int64_t(length)), 1 << 29));
+    const int slice = int(std::min<int64_t>(std::max<int64_t>(1 << 15, 8 * int64_t(length)), 1 << 29));
     loop(count, 1024, [&](int low, int high) {
         const int room = std::min(slice, high - low);
         const std::unique_ptr<Item[]> items = scratch<Item>(2 * size_t(room));
