@@ -54,7 +54,11 @@ def without_idle_polls(function: Routine) -> Routine:
     waiting = {label for label in graph.holding(["poll"]) if graph.loops[label] and may_wait(graph.loops[label][0])}
 
     def change(out: Builder, each: Instruction) -> None:
-        if each.op != "poll" or out.label in waiting:
+        if each.op != "poll":
             out.keep(each)
+        elif out.label in waiting:
+            # A warp counts its polls only until the next barrier, so in a loop with one it sleeps in every round.
+            has_barrier = not graph.holding(ir.BARRIERS).isdisjoint(graph.body(graph.loops[out.label][0]))
+            out.keep(each._replace(op="sleep") if has_barrier else each)
 
     return ir.rewritten(function, "o", change)
