@@ -29,6 +29,7 @@ Ref describe(const Match& call, int i) {
     if (call.is_none(i) || item.kind == Item::Kind::generator) return Ref::share(Py_None);
     if (item.kind == Item::Kind::dtype) return from_string(DType::of(call.scalar(i).integer).name);
     if (item.kind == Item::Kind::real) return Ref::take(PyFloat_FromDouble(call.scalar(i).real));
+    if (item.kind == Item::Kind::boolean) return Ref::take(PyBool_FromLong(call.scalar(i).integer));
     if (item.is_scalar()) return Ref::take(PyLong_FromLongLong(call.scalar(i).integer));
     if (item.kind != Item::Kind::list) return describe(call, i, call.view(i));
     Ref list = Ref::take(PyList_New(0));
