@@ -27,7 +27,7 @@ namespace {
 
 thread_local Block* running_block;
 
-// Threads give way to each other this often, with no progress, before other blocks are thought of.
+// A block's threads yield to each other for this many idle rounds before other blocks get a turn.
 constexpr unsigned few_rounds = 64;
 
 using cpu::lanes_where, cpu::lowest, cpu::lowest_bits;
@@ -135,7 +135,7 @@ void Block::run_fiber(void* block, void* stack_top) {
     cpu::ow_switch_fiber(&finished, next == all_done ? self.caller_ : self.contexts_[next]);
 }
 
-// Starts threads on this stack for as long as that is the next thing to do.
+// Starts new threads on this stack until `pick` wants something else.
 inline unsigned Block::run_unstarted() {
     unsigned next;
     do {
@@ -162,7 +162,7 @@ inline unsigned Block::after_run() {
     return pick();
 }
 
-// The loop has come to `thread`, so those that it passed on the way have returned.
+// Registers `thread` as started. The threads that the loop ran before it have returned.
 void Block::admit(unsigned thread) {
     if (started_ == 0) {
         for (unsigned first = 0; first < size_; first += 32) {
@@ -237,7 +237,7 @@ int Block::barrier(unsigned thread, bool predicate, Place place) {
     return last_votes_;
 }
 
-// A thread may try a barrier for a while and then do something else.
+// Being stuck for a few rounds is no deadlock: a thread may poll a barrier for a while and then move on.
 bool Block::are_stuck(unsigned sleepers) {
     constexpr unsigned most_rounds = 4096;
     if (std::exchange(stuck_.count, 0) != sleepers) return stuck_rounds_ = 0, false;
@@ -285,7 +285,7 @@ void Block::let_other_blocks_run() {
     ++idle_rounds_;
     if (may_wait_for_a_later_block() && cpu::hand_over(*team_, next_, last_))
         last_ = next_, has_handed_over_ = true;
-    // A block that is only being tried again must not let others see what it stores.
+    // A block that checked mode is rerunning must not let others see what it stores.
     if (observer_ ? observer_ == team_->observer : idle_rounds_ > few_rounds) team_->let_others_run(seat_);
     if (team_->has_failed()) cpu::stop({});
     cpu::interrupt::stop_if_asked();
@@ -314,7 +314,7 @@ const Exchange* Block::exchange(unsigned thread, unsigned mask, uint64_t value, 
     return &warp.met;
 }
 
-// Lanes meet when all of their mask that are alive have come with that mask.
+// A warp operation completes when every live lane of its mask has arrived with the same mask.
 bool Block::complete_exchanges() {
     Warp& warp = warps_[warp_];
     const auto release = [&](unsigned lanes) {
@@ -342,7 +342,7 @@ bool Block::complete_exchanges() {
     return true;
 }
 
-// Those that are least far through the kernel go first, so that they can catch up with the rest.
+// The lanes that are furthest behind in the kernel. They run first, so that they can catch up with the rest.
 unsigned Block::hindmost(unsigned lanes) const {
     const cpu::Path* paths = paths_ + warp_ * 32;
     const Place* places = places_ + warp_ * 32;

@@ -16,14 +16,14 @@ namespace ow::emulate {
 
 class Block {
   public:
-    // Runs the blocks [first, last) of the team's grid. A failure goes to the team. False if one of them
-    // waited for so long that it left the rest to another thread.
+    // Runs the blocks [first, last) of the team's grid, and reports any failure to the team. Returns false if
+    // one failed, or waited so long for a later block that the rest were handed to another thread.
     bool run(cpu::Team& team, uint64_t first, uint64_t last, unsigned seat = 0);
 
     // The block that this thread is running, if any.
     static Block* current();
 
-    // For the running thread.
+    // Called by the running CUDA thread.
     int barrier(unsigned thread, bool predicate, Place place);
     void grid_barrier(unsigned thread, Place place);
     const Exchange* exchange(unsigned thread, unsigned mask, uint64_t value, Place place);
@@ -32,27 +32,28 @@ class Block {
         return made_progress(), named_.arrive(barrier, count);
     }
     bool has_opened(unsigned barrier, unsigned round) const { return named_.has_opened(barrier, round); }
-    // It is about to yield, and only another thread of the block can let it go on.
+    // Records that the thread is about to yield, and that only another thread of this block can unblock it.
     void note_stuck(unsigned thread, const char* why, Place place) {
         stuck_ = {stuck_.count + 1, thread, why, place};
     }
     cpu::SharedWindow& shared_window();
     unsigned step(unsigned thread, unsigned level, unsigned site) { return paths_[thread].step(level, site); }
     [[noreturn]] void fail(unsigned thread, std::string what, Place place) const;
-    // For the whole block.
+    // Called once for the whole block.
     void meet_grid(unsigned thread, Place place);
     void let_other_blocks_run();
-    // No thread can run but these, which have yielded. Returns whether all of them are stuck.
+    // Called when the only runnable threads are `sleepers` that have yielded. Returns whether all of them
+    // called `note_stuck`, and reports a deadlock if that goes on for too long.
     bool are_stuck(unsigned sleepers);
-    // Its threads have been waiting for each other, and not for another block.
+    // Restarts the counts of idle rounds: the threads were waiting for each other, not for another block.
     void made_progress() { idle_rounds_ = stuck_rounds_ = 0; }
     cpu::Team& team() const { return *team_; }
 
   private:
-    // What `pick` gives when it is not a thread to resume.
+    // Results of `pick` that are not a thread's index.
     static constexpr unsigned start_more = ~0u, all_done = ~1u, nobody = ~2u;
 
-    // Sets of lanes. Those yet to start count as alive.
+    // Bit masks of lanes. Lanes that have not started yet count as alive.
     struct Warp {
         unsigned alive, ready, exchanging, sleeping;
         unsigned masks[32];
@@ -89,13 +90,13 @@ class Block {
     size_t scratch_pages_ = 0;
     cpu::Team* team_;
     cpu::Observer* observer_;
-    uint64_t next_, last_;  // the blocks that it has yet to run
+    uint64_t next_, last_;  // the blocks that are left to run
     bool has_handed_over_;
-    unsigned idle_rounds_;  // in which every thread was waiting
+    unsigned idle_rounds_;  // scheduler rounds in which every thread was waiting
     int64_t idle_since_;
-    unsigned stuck_rounds_;  // in which all that yielded were stuck
+    unsigned stuck_rounds_;  // rounds in which every thread that yielded was stuck
     struct {
-        unsigned count, thread;  // in this round, and the last of them
+        unsigned count, thread;  // stuck threads in this round, and the last one
         const char* why;
         Place place;
     } stuck_;
@@ -121,7 +122,7 @@ class Block {
 
 namespace ow::cpu {
 
-// The coordinates of the `rank`th item of a grid or a block, and the phrase for one thread.
+// The coordinates of item number `rank` of a grid or a block, and a thread's name in error messages.
 emulate::Triple unrank(uint64_t rank, emulate::Triple size);
 std::string thread_name(emulate::Triple block, unsigned thread, emulate::Triple block_size);
 

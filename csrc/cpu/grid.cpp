@@ -22,7 +22,7 @@ Block& own_block() {
     return *block;
 }
 
-// Runs the blocks [first, last), and then those that nobody has taken, unless it hands them over.
+// Runs the blocks [first, last), and then unclaimed ones, until a block fails or hands the rest over.
 void work(Team& team, uint64_t first, uint64_t last, unsigned seat = 0) {
     Block& block = own_block();
     while (block.run(team, first, last, seat) && (first = team.next.fetch_add(team.share)) < team.blocks)

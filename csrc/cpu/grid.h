@@ -13,7 +13,8 @@ class Team;
 
 int64_t now_ns();
 
-// Has a new thread run the blocks [first, last), and then those that nobody has taken. False if it does not.
+// Starts a thread that runs the blocks [first, last), and then any unclaimed ones. Returns false if no block
+// is left or no thread can be started.
 bool hand_over(Team& team, uint64_t first, uint64_t last);
 
 std::optional<Failure> run_grid(Job& grid, Observer* observer);

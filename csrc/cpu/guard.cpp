@@ -21,7 +21,7 @@ struct Crash {
     const void *address, *code;
 };
 
-// A thread's state here. Signals get a stack of their own, as the crash may be that the other is full.
+// Per-thread state. Signal handlers get their own stack, because the crash may be a stack overflow.
 struct Guards {
     static constexpr size_t stack_bytes = 64 << 10;
 
@@ -57,7 +57,7 @@ void on_signal(int signal, siginfo_t* info, void* context) {
     const struct sigaction& handler = earlier[signal];
     if (handler.sa_handler == SIG_DFL || handler.sa_handler == SIG_IGN) {
         sigaction(signal, &handler, nullptr);
-        if (!from_an_instruction || signal == SIGTRAP) raise(signal);  // any other comes again by itself
+        if (!from_an_instruction || signal == SIGTRAP) raise(signal);  // other faults recur on return
     } else if (handler.sa_flags & SA_SIGINFO) {
         handler.sa_sigaction(signal, info, context);
     } else {

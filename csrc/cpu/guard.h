@@ -1,4 +1,4 @@
-// Ways out of a library's code that leave the process alive: a failed assert, a finding, a signal.
+// Leaves a library's code without ending the process: after a failed assert, a finding or a signal.
 #pragma once
 
 #include <optional>

@@ -86,7 +86,7 @@ void on_tick(int signal, siginfo_t* info, void* context) {
 }
 
 void on_interrupt(int signal, siginfo_t* info, void* context) {
-    // A handler that came after this one, and that it has been put before again, may pass the signal back.
+    // Guards against a cycle: the handler that we call may itself have been installed on top of ours.
     static std::atomic<bool> inside;
     if (inside.exchange(true)) return;
     pass_on(earlier_interrupt, signal, info, context);

@@ -1,7 +1,7 @@
 // Ctrl-C stops a launch that the main thread made, even in a loop that never ends.
 //
 // Python's own handler still sees the signal, and raises KeyboardInterrupt once the launch has failed. A
-// program that has put another in its place may want to finish its work, so there it takes a second Ctrl-C.
+// program that installed its own handler may want to finish its work, so then it takes a second Ctrl-C.
 #pragma once
 
 namespace ow::cpu::interrupt {
@@ -9,7 +9,7 @@ namespace ow::cpu::interrupt {
 // A thread may be stopped anywhere in the library that holds this address: no lock is held there.
 void allow_in_library_of(const void* address);
 
-// Spans a launch, on the thread that makes it.
+// Lives for the duration of a launch, on the launching thread.
 class Launch {
   public:
     Launch();
@@ -23,7 +23,7 @@ class Launch {
 // Whether Ctrl-C would stop what this thread is doing.
 bool applies();
 
-// Spans another thread's share of a launch. `applies` is the answer of the thread that made it.
+// Lives while a worker thread runs its part of a launch. Pass it the launching thread's `applies()`.
 class Share {
   public:
     explicit Share(bool applies);
@@ -34,7 +34,7 @@ class Share {
     int slot_ = -1;
 };
 
-// For waits, which spend next to no time in the library.
+// Waiting threads call this, because the timer would hardly ever catch them inside the library.
 void stop_if_asked();
 
 }  // namespace ow::cpu::interrupt

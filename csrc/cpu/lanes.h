@@ -16,7 +16,7 @@ unsigned lanes_where(Test test) {
     return lanes;
 }
 
-// What to say of a warp operation whose mask names a lane that waits elsewhere.
+// The error message for a warp operation whose mask names a lane that waits elsewhere.
 inline std::string deadlock(unsigned mask, unsigned missing, bool is_exchanging, emulate::Place elsewhere) {
     return join("deadlock: the mask 0x", std::hex, mask, std::dec, " of this warp operation names lane ",
                 missing, ", which waits ", is_exchanging ? "with another mask" : "at a barrier", " at ",

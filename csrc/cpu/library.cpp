@@ -59,7 +59,7 @@ void fail_in_library(unsigned thread, const char* what, const char* detail, Plac
     stop({join(what, detail), place_name(place)});
 }
 
-// On torch's own threads its count may be one, so a part is told its caller's.
+// torch may report one thread inside its own workers, so each part of a parallel_for gets its caller's count.
 thread_local int callers_threads;
 int num_threads() { return callers_threads ? callers_threads : thread_count(); }
 
@@ -167,7 +167,7 @@ emulate::Runtime make_checked_runtime() {
 
 const emulate::Runtime checked_runtime = make_checked_runtime();
 
-// Once blocks have been left out, whatever follows would run on memory that they should have written.
+// Stops the call after a sampled grid: later kernels would read memory that the skipped blocks never wrote.
 void launch_profiled(const emulate::Grid& grid) {
     if (!Profiler::active) throw std::logic_error("a profiled library was called outside a profile");
     const bool is_child = Block::current();
@@ -186,7 +186,7 @@ const emulate::Runtime* profiled_runtime() {
 
 std::atomic<void (*)(const std::string&, const std::string&)> finding_keeper;
 
-// Checked calls run one at a time. A child gets a new lock, as the thread that held this one is not there.
+// Checked calls run one at a time. A forked child gets a new lock, because the holder is not forked with it.
 std::mutex checking;
 [[maybe_unused]] const int watching_forks =
     pthread_atfork(nullptr, nullptr, [] { new (&checking) std::mutex; });

@@ -21,7 +21,7 @@ inline emulate::Shape shape_of(const Geometry& g) {
     return {triple(g.grid), triple(g.block), size_t(g.shared), g.cooperative, false};
 }
 
-// What every library but a checked one is attached to.
+// The runtime table for libraries that are neither checked nor profiled.
 extern const emulate::Runtime* const unchecked_runtime;
 
 // It is never unloaded: other threads hold its thread-local storage, and exceptions its types.
@@ -69,7 +69,7 @@ class Library {
     bool is_profiled_;
 };
 
-// Of the launches that this thread has made.
+// How many launches this thread has made.
 uint64_t launch_count();
 
 // The library's entry: a CUDA kernel, or a host function.

@@ -10,7 +10,7 @@ class NamedBarriers {
         if (is_used_) *this = {};
     }
 
-    // Returns the round that the thread came to.
+    // Returns the barrier's current round, to be passed to `has_opened`.
     unsigned arrive(unsigned barrier, unsigned count) {
         is_used_ = true;
         Barrier& it = barriers_[barrier % most];

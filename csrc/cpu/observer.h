@@ -24,7 +24,8 @@ class Observer {
     };
     virtual Blocks blocks_from(uint64_t first, uint64_t count) { return {first, count}; }
 
-    // A seat holds one block at a time; only blocks that wait for each other have more than one.
+    // A seat is the state for one resident block, such as its shared memory. Blocks normally run one after
+    // another on seat 0. Only blocks that wait for each other need several seats.
     virtual void seat_taken(unsigned /*seat*/) {}
     virtual void block_began(emulate::Triple /*index*/) {}
     virtual void block_ended(const Repeat&) {}

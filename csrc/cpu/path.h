@@ -1,4 +1,4 @@
-// How a thread came to where it is: the calls that it is in, and the round of each loop.
+// A thread's position in the kernel: its call stack, and the iteration of each enclosing loop.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@ namespace ow::cpu {
 
 class Path {
   public:
-    // As emulate::Runtime describes it.
+    // See `step` in emulate::Runtime.
     unsigned step(unsigned level, unsigned site) {
         if (!site) return length_ = level < length_ ? level : length_;
         if (level >= steps_.size()) steps_.resize(level + 1);
@@ -17,7 +17,7 @@ class Path {
         return length_ = level + 1;
     }
 
-    // Negative if this one is less far through the kernel.
+    // Negative if this thread is behind the other.
     int compare(const Path& other) const {
         for (unsigned i = 0; i < length_ && i < other.length_; ++i)
             if (steps_[i] != other.steps_[i]) return steps_[i] < other.steps_[i] ? -1 : 1;

@@ -1,7 +1,7 @@
 // The addresses of a block's shared memory in a file that has wgmma, whose descriptors keep only 18 bits.
 //
-// Dynamic memory comes first. A kernel's static variables lie together, but not beside it: so the first that
-// is asked for is put in the middle of what is left.
+// Dynamic memory comes first. A kernel's static variables lie together elsewhere, and their extent is
+// unknown, so the first one that is asked for is mapped to the middle of the remaining addresses.
 #pragma once
 
 #include "cpu/guard.h"

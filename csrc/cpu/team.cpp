@@ -79,7 +79,7 @@ bool Team::add_thread(std::function<void(unsigned seat)> work) {
     return ++working_;
 }
 
-// Each may add another.
+// An added thread may add more, so the list can grow while it is being joined.
 void Team::join_added_threads() {
     if (!changed_) return;
     leave();

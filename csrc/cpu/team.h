@@ -1,4 +1,5 @@
-// What the blocks of one launch share: the first failure, the grid barrier, and the children to come.
+// The state that the blocks of one launch share: the first failure, the grid barrier and pending child
+// launches.
 #pragma once
 
 #include <atomic>
@@ -27,7 +28,7 @@ class Team {
     Team(const Job& grid, Observer* observer);
 
     const Job& grid;
-    Observer* const observer;  // null unless the launch is checked
+    Observer* const observer;  // null unless the launch is checked or profiled
     const uint64_t blocks;
 
     void fail(Failure&& failure);
@@ -38,7 +39,7 @@ class Team {
     void enter(unsigned seat);
     void leave();
     void let_others_run(unsigned seat);
-    // Waits for every block. False if they will never all come.
+    // The grid barrier. Returns false if a block has ended or failed, and so will never arrive.
     bool meet(unsigned seat);
 
     // The first block that no thread has taken, and how many one takes at a time.
@@ -61,10 +62,10 @@ class Team {
 
     std::atomic<bool> failed_{false};
     std::mutex mutex_;
-    std::optional<std::condition_variable> changed_;  // only blocks that wait for each other pay for it
+    std::optional<std::condition_variable> changed_;  // created only if blocks wait for each other
     std::vector<std::thread> added_;
     size_t joined_ = 0;
-    std::atomic<unsigned> working_{0};  // of the added threads
+    std::atomic<unsigned> working_{0};  // added threads that have not finished
     uint64_t arrived_ = 0, left_ = 0, meetings_ = 0;
     uint64_t tickets_ = 0, turn_ = 0;
 };

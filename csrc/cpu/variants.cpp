@@ -15,7 +15,7 @@ using emulate::Variant;
 // As USUAL_GRID in warps/layout.py.
 constexpr unsigned usual_grid = 1 << 21;
 
-// A kernel's list of these only grows, at its head.
+// The variant chosen for one block shape. Each kernel has a lock-free list of them, which only grows.
 struct Choice {
     emulate::Triple block;
     bool has_usual_grid;

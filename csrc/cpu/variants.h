@@ -18,9 +18,10 @@ void choose_variant(Job& job);
 
 // The embedder fills these in. A kernel's name is null if it is its library's entry.
 struct EngineHooks {
-    // The path of a library that exports `ow_variant`; empty if the kernel's `run_threads` is to serve.
+    // Builds a variant, and returns the path of its library, which exports `ow_variant`. An empty path means
+    // that the kernel's `run_threads` is used.
     std::string (*build)(const Job& job);
-    // At the first launch of a variant that came with its library.
+    // Logs which engine runs a kernel, at the first launch of a prebuilt variant.
     void (*tell)(const char* name, const char* note) = [](const char*, const char*) {};
     // As Runtime::warn_of_turns.
     void (*warn_of_turns)(const char* name) = [](const char*) {};

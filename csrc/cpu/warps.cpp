@@ -13,7 +13,7 @@ using emulate::Place;
 using emulate::Wait;
 using emulate::WarpCursor;
 
-// Wheels hold code that knows these by number.
+// Code in wheels has these sizes and offsets compiled in.
 static_assert(sizeof(emulate::Cursor) == 56 && sizeof(emulate::Exchange) == 392);
 static_assert(offsetof(emulate::Variant, most_blocks) == 40 && offsetof(emulate::KernelCode, choices) == 48);
 static_assert(offsetof(emulate::WarpServices, wait) == 32);
@@ -77,7 +77,7 @@ class Scheduler {
         }
     }
 
-    // Lanes meet when all of their mask that are alive have come with that mask.
+    // A warp operation completes when every live lane of its mask has arrived with the same mask.
     static bool complete_exchanges(Warp& warp) {
         for (unsigned left = warp.exchanging; left;) {
             const unsigned mask = warp.masks[lowest(left)];

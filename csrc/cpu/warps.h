@@ -1,4 +1,4 @@
-// What a block that runs as warps asks of the runtime.
+// The runtime functions that the warp engine's code calls.
 #pragma once
 
 #include "opweld/emulate/warp_runtime.h"

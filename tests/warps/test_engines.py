@@ -246,6 +246,24 @@ def test_a_lock_that_most_lanes_want_is_for_fibers(engine, guard, count, kind):
     assert filled(ow.Module(source).k[1, 64], 2) == [0, count] and kinds(engine) == [kind]
 
 
+@pytest.mark.parametrize("name", ["fibers", "warps"])
+def test_a_block_waits_for_later_ones_in_a_loop_with_barriers(engine, name):
+    source = """__global__ void k(int* out) {
+        __shared__ int seen;
+        if (threadIdx.x == 0) atomicAdd(out, 1);
+        for (int rounds_left = 1 << 22; --rounds_left;) {
+            if (threadIdx.x == 0) seen = *(volatile int*)out;
+            __syncthreads();
+            if (seen == gridDim.x) return void(atomicAdd(out + 1, 1));
+            __syncthreads();
+        }
+    }"""
+    engine(name)
+    blocks = torch.get_num_threads() + 2
+    assert filled(ow.Module(source).k[blocks, 64], 2) == [blocks, 64 * blocks]
+    assert name == "fibers" or kinds(engine) == ["as warps"]
+
+
 def test_lanes_that_swap_in_one_value_take_turns(engine):
     source = """__global__ void k(int* out) {
         __shared__ int word;

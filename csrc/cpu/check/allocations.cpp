@@ -28,8 +28,8 @@ void tidy(Slot& slot) {
 
 }  // namespace
 
-// Kernels that run a little past their memory get away with it on a GPU, and must not wreck the heap here:
-// so the data has slack on both sides, then read-only pages. The first of those holds the mapping's size.
+// A small overrun goes unnoticed on a GPU, and must not corrupt the heap here. So the data has padding on
+// both sides, and then read-only pages. The first of those holds the mapping's size.
 void* unwatched(size_t bytes) {
     if (bytes >> 62) return nullptr;
     const size_t size = ((bytes + page - 1) & -page) + 4 * page;

@@ -45,8 +45,8 @@ Checker::Checker(CheckedLibrary& library, const Staging& arguments, Findings& fi
     : library_(library),
       arguments_(arguments),
       findings_(findings),
-      sides_(findings, arguments, library.base, this),
-      trials_(findings, progress_) {
+      spaces_(findings, arguments, library.base, this),
+      reruns_(findings, progress_) {
     std::copy_n(arena::extent, 2, watched);
     allocations::forget_history();
     order_.begin_grid({1, 1, 1});
@@ -66,9 +66,9 @@ void Checker::grid_began(const emulate::Grid& grid) {
     dynamic_bytes_ = grid.shape.shared;
     threads_ = block.x * block.y * block.z;
     order_.begin_grid(block);
-    trials_.grid_began(grid);
+    reruns_.grid_began(grid);
     findings_.kernel = grid.name;
-    if (sides_.grid_began(grid)) watched[0] = 0, watched[1] = SIZE_MAX;
+    if (spaces_.grid_began(grid)) watched[0] = 0, watched[1] = SIZE_MAX;
     seats_.clear();
     seat_taken(0);
 }
@@ -100,15 +100,15 @@ void Checker::seat_taken(unsigned seat) {
     while (seats_.size() <= seat) seats_.emplace_back(new Seat())->threads.resize(threads_);
     seat_ = seats_[seat_index_ = seat].get();
     order_.take_seat(seat);
-    if (seat) trials_.blocks_overlap();
+    if (seat) reruns_.blocks_overlap();
     watched[3] = 0;  // each seat has a thread of the system's
 }
 
 void Checker::block_began(emulate::Triple index) {
     order_.begin_block(index);
     seat_->divergence.begin_block();
-    seat_->flights.begin_block(threads_);
-    trials_.block_began(index);
+    seat_->copies.begin_block(threads_);
+    reruns_.block_began(index);
 }
 
 void Checker::thread_began(unsigned thread) {
@@ -270,7 +270,7 @@ void* Checker::outside(const void* data, int dimension, int64_t index, int64_t s
 uint64_t Checker::undefined(const char* name, unsigned lane, emulate::Place place) {
     if (!in_grid_) return 0;
     const bool is_lane = lane != emulate::no_lane;
-    return trials_.value({name, place, is_lane}, [&] {
+    return reruns_.value({name, place, is_lane}, [&] {
         const unsigned mask = running().mask;
         const std::string why = mask >> lane % 32 & 1 ? "has returned or lies outside the block"
                                                       : join("its mask 0x", std::hex, mask, " leaves out");
@@ -329,15 +329,15 @@ bool Checker::access(const char* address, size_t bytes, Access access, const voi
     if (!is_plain && in_grid_ && (reads || !is_volatile)) {
         // Before the access is judged, as the caller makes it only after the others have run.
         if (progress_.should_yield(address)) return true;
-        if (!trials_.are_running()) order_.acquire();
+        if (!reruns_.are_running()) order_.acquire();
     }
     if (bytes == 0) return false;
     if (arena::slot_of(address) >= arena::slots) return check_unwatched(address, writes, code), false;
     Region* const region = region_at(address);
-    if (trials_.are_running()) return trials_.access(region, address, bytes, writes), false;
+    if (reruns_.are_running()) return reruns_.access(region, address, bytes, writes), false;
 
-    // Volatile makes a flag in global memory. In shared memory it mostly stands for a warp in lockstep, which
-    // is a race: there a flag is what is stored just after a fence.
+    // In global memory a volatile access counts as atomic, as kernels use it for flags. In shared memory it
+    // usually assumes a warp in lockstep, which is a race, so there only a store just after a fence counts.
     const bool is_volatile_shared = is_volatile && region && region->kind == Kind::shared;
     auto fenced = seat_->fenced[order_.thread()];
     const bool atomic = !is_plain && (!is_volatile_shared || (writes && fenced));
@@ -357,20 +357,20 @@ bool Checker::access(const char* address, size_t bytes, Access access, const voi
     if (writes && region->kind == Kind::read_only)
         stop(finding(touch.stamp, join("write to ", region->name_at(address), ", which is ", region->note)));
     if (!in_grid_) {
-        sides_.used_by_host(*region, {address, touch.stamp.site, writes});
-        if (reads && !sides_.copying && region->is_unwritten(address, bytes)) refuse_unwritten(touch);
+        spaces_.used_by_host(*region, {address, touch.stamp.site, writes});
+        if (reads && !spaces_.copying && region->is_unwritten(address, bytes)) refuse_unwritten(touch);
         if (writes) region->set_written(address, bytes);
         return false;
     }
-    if (!region->is_used_by_kernel && !sides_.used_by_kernel(*region))
+    if (!region->is_used_by_kernel && !spaces_.used_by_kernel(*region))
         refuse_host_memory(region->name + ", which is on the CPU", touch.stamp, writes);
     check_divergence(touch);
-    if (region->kind == Kind::shared && !running().is_copying) check_flights(touch);
+    if (region->kind == Kind::shared && !running().is_copying) check_async_copies(touch);
     if (writes && (is_plain || is_volatile))
         progress_.made();
     else if (!is_plain)
         check_progress(touch, !is_volatile);
-    trials_.note(*region, address, bytes, writes);
+    reruns_.note(*region, address, bytes, writes);
     if (reads && region->is_unwritten(address, bytes)) refuse_unwritten(touch);
     if (region->kind == Kind::read_only) return false;
 
@@ -386,21 +386,21 @@ bool Checker::access(const char* address, size_t bytes, Access access, const voi
     return false;
 }
 
-// The thread's own stack and the library's thread-locals end with the block. A store anywhere else would
-// outlast it.
+// A block can be rerun only if its stores can be undone. Outside watched memory, that is true only of its own
+// stack and the library's thread-locals.
 void Checker::check_unwatched(const char* address, bool writes, const void* code) {
     if (!in_grid_) return;
-    if (const char* name = sides_.host_memory(address); name && !trials_.are_running())
+    if (const char* name = spaces_.host_memory(address); name && !reruns_.are_running())
         refuse_host_memory(name, order_.stamp(site_of(code), false), writes);
     if (!writes) return;
     if (void* thread_locals;
         !watched[3] && !dlinfo(library_.handle, RTLD_DI_TLS_DATA, &thread_locals) && thread_locals)
         watched[2] = size_t(thread_locals), watched[3] = library_.thread_local_bytes;
-    if (size_t(address) - watched[2] >= watched[3] && !is_on_this_stack(address)) trials_.cannot_undo();
+    if (size_t(address) - watched[2] >= watched[3] && !is_on_this_stack(address)) reruns_.cannot_undo();
 }
 
 void Checker::refuse_host_memory(const std::string& name, Stamp stamp, bool writes) {
-    trials_.cannot_undo();
+    reruns_.cannot_undo();
     findings_.add({"host memory", nullptr, stamp.site, stamp.site}, [&] {
         return finding(stamp, join(verb(writes), " of host memory, which a GPU cannot reach: ", name,
                                    ". Copy it to the device first, or pass its values in a struct"));
@@ -461,8 +461,8 @@ void Checker::check_progress(const Touch& touch, bool is_atomic) {
                                      "kernel.configure(cooperative=True)"));
 }
 
-void Checker::check_flights(const Touch& touch) {
-    const Flights::Copy* copy = seat_->flights.into(touch.address, touch.bytes);
+void Checker::check_async_copies(const Touch& touch) {
+    const AsyncCopies::Copy* copy = seat_->copies.into(touch.address, touch.bytes);
     if (!copy) return;
     findings_.add({"race", touch.region, touch.stamp.site, copy->stamp.site}, [&] {
         return finding(
@@ -568,7 +568,8 @@ void Checker::conflict(const Touch& touch, Stamp earlier, bool earlier_wrote) {
                                   race(touch, earlier, earlier_wrote)});
 }
 
-// Beside the new access, keeps the old one that a later access is least likely to be ordered after.
+// A cell has room for two accesses: the new one, and the old one that is most likely to race with a later
+// one.
 void Checker::remember(Stamp* stamps, Stamp stamp) const {
     Stamp kept{};
     for (const Stamp old : {stamps[0], stamps[1]})
@@ -622,17 +623,17 @@ void Checker::add_race(const Touch& touch, Stamp earlier, bool earlier_wrote) {
 // Returns whether it was an event of the host's memory, which any thread may report.
 bool Checker::memory_event(Event event, const char* address, int64_t a) {
     if (event == Event::allocated || event == Event::freeing) {
-        if (Block::current()) trials_.cannot_undo();
+        if (Block::current()) reruns_.cannot_undo();
         if (event == Event::freeing || Block::current())
-            sides_.freed(address);
+            spaces_.freed(address);
         else
-            sides_.allocated(address, a, "memory from malloc, new or a container");
+            spaces_.allocated(address, a, "memory from malloc, new or a container");
     } else if (event == Event::argument) {
-        if (!in_grid_) sides_.handed(address, a);
+        if (!in_grid_) spaces_.handed(address, a);
     } else if (event == Event::device_memory) {
-        if (Region* region = region_at(address)) region->side = Region::Side::device;
+        if (Region* region = region_at(address)) region->space = Region::Space::device;
     } else if (event == Event::copying) {
-        sides_.copying = a;
+        spaces_.copying = a;
     } else {
         return false;
     }
@@ -641,17 +642,17 @@ bool Checker::memory_event(Event event, const char* address, int64_t a) {
 
 // Returns whether it was an event of asynchronous copies. A copy counts as a write when its wait ends.
 bool Checker::copy_event(Event event, const char* address, int64_t a, Stamp stamp) {
-    Flights& flights = seat_->flights;
+    AsyncCopies& copies = seat_->copies;
     if (event == Event::copy_begins) {
         running().is_copying = true;
     } else if (event == Event::copy_in_flight) {
         running().is_copying = false;
         const Region* region = region_at(address);
-        if (a && region && region->kind == Kind::shared) flights.begin(address, a, stamp);
+        if (a && region && region->kind == Kind::shared) copies.begin(address, a, stamp);
     } else if (event == Event::copies_committed) {
-        flights.commit(stamp.thread);
+        copies.commit(stamp.thread);
     } else if (event == Event::copies_awaited) {
-        for (const Flights::Copy& copy : flights.await(stamp.thread, a)) {
+        for (const AsyncCopies::Copy& copy : copies.await(stamp.thread, a)) {
             Region& region = *region_at(copy.address);
             waits_[copy.stamp.site] = stamp.site;
             for (auto [cell, last] = region.cells(copy.address - region.start, copy.bytes); cell != last;
@@ -661,9 +662,9 @@ bool Checker::copy_event(Event event, const char* address, int64_t a, Stamp stam
                         write.time = stamp.time, write.site = copy.stamp.site;
         }
     } else if (event == Event::copies_tied) {
-        flights.tie(stamp.thread, address, a);
+        copies.tie(stamp.thread, address, a);
     } else if (event == Event::barrier_passed) {
-        flights.pass(address);
+        copies.pass(address);
     } else {
         return false;
     }
@@ -672,9 +673,9 @@ bool Checker::copy_event(Event event, const char* address, int64_t a, Stamp stam
 
 void Checker::event(Event event, const char* address, int64_t a, int64_t b, const void* code) {
     if (memory_event(event, address, a)) return;
-    if (trials_.are_running()) {
-        if (event == Event::bad_index) Trials::go_astray("an index depends on it");
-        if (event == Event::struct_stored && region_at(address)) trials_.struct_stored(address, a);
+    if (reruns_.are_running()) {
+        if (event == Event::bad_index) Reruns::diverge("an index depends on it");
+        if (event == Event::struct_stored && region_at(address)) reruns_.struct_stored(address, a);
         return;
     }
     if (event == Event::warp_operation) return void(running().operation = address);

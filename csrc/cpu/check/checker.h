@@ -4,16 +4,16 @@
 #include <map>
 #include <set>
 
+#include "cpu/check/async_copies.h"
 #include "cpu/check/divergence.h"
-#include "cpu/check/flights.h"
+#include "cpu/check/memory_spaces.h"
 #include "cpu/check/order.h"
+#include "cpu/check/reruns.h"
 #include "cpu/check/shared_addresses.h"
-#include "cpu/check/sides.h"
-#include "cpu/check/trials.h"
 
 namespace ow::cpu {
 
-// What outlives a call. A library's threads keep the addresses of its variables, so each keeps its slot.
+// A library's state across calls. Its threads cache the addresses of its variables, so each keeps its slot.
 struct CheckedLibrary {
     struct Variable {
         const void* key;
@@ -40,10 +40,10 @@ class Checker final : public Observer {
 
     // The one that is alive, if any.
     static Checker* active;
-    // As emulate::Runtime describes it.
+    // See `watched` in emulate::Runtime.
     static inline size_t watched[4];
 
-    // As emulate::Runtime describes them.
+    // These implement the functions of emulate::Runtime that have the same names.
     bool access(const char* address, size_t bytes, emulate::Access access, const void* code);
     void event(emulate::Event event, const char* address, int64_t a, int64_t b, const void* code);
     void* static_shared(const void* key, size_t bytes, size_t element_bytes, const char* name);
@@ -53,11 +53,11 @@ class Checker final : public Observer {
     void* device_variable(void* value, size_t bytes, size_t element_bytes, const char* name);
     void* outside(const void* data, int dimension, int64_t index, int64_t size);
     uint64_t undefined(const char* name, unsigned lane, emulate::Place place);
-    bool is_repeating() const { return trials_.are_running(); }
+    bool is_repeating() const { return reruns_.are_running(); }
 
-    Sides& sides() { return sides_; }
+    MemorySpaces& spaces() { return spaces_; }
 
-    // Makes the call's changes to __device__ variables last.
+    // Copies the call's changes to __device__ variables back to the library.
     void keep_variables() const;
 
     // Adds what is known about a crash.
@@ -68,7 +68,7 @@ class Checker final : public Observer {
     void grid_ended(std::optional<Failure>& failure) override;
     void seat_taken(unsigned seat) override;
     void block_began(emulate::Triple index) override;
-    void block_ended(const Repeat& repeat) override { trials_.block_ended(repeat); }
+    void block_ended(const Repeat& repeat) override { reruns_.block_ended(repeat); }
     void thread_began(unsigned thread) override;
     void thread_resumed(unsigned thread) override;
     void thread_ended() override;
@@ -98,7 +98,7 @@ class Checker final : public Observer {
         std::vector<std::unique_ptr<Region>> shared;  // by slot, from the dynamic one on
         size_t static_bytes = 0;                      // of those that it has touched
         Divergence divergence;
-        Flights flights;
+        AsyncCopies copies;
         SharedAddresses addresses;
         std::vector<Thread> threads;
         std::bitset<1024> fenced;        // threads that have written nothing since a fence
@@ -132,7 +132,7 @@ class Checker final : public Observer {
     [[noreturn]] void refuse_stray(const Touch& touch) const;
     void check_shared_size(const Touch& touch) const;
     void check_progress(const Touch& touch, bool is_atomic);
-    void check_flights(const Touch& touch);
+    void check_async_copies(const Touch& touch);
     void check_rows(const Touch& touch);
     void refuse_unwritten(const Touch& touch);
     void add_race(const Touch& touch, Stamp earlier, bool earlier_wrote);
@@ -150,8 +150,8 @@ class Checker final : public Observer {
     Findings& findings_;
     Order order_;
     Progress progress_;
-    Sides sides_;
-    Trials trials_;
+    MemorySpaces spaces_;
+    Reruns reruns_;
     std::vector<std::unique_ptr<Seat>> seats_;
     Seat* seat_;
     std::vector<std::unique_ptr<Region>> device_variables_;  // in the library's order; null for shared ones
@@ -174,12 +174,12 @@ class Checker final : public Observer {
         Failure failure;
     };
     std::map<unsigned, Suspect> suspects_;
-    // Often the first sign of a missing barrier, so it waits in case the race is found too.
+    // Reported only when the grid ends: it is often a symptom of a missing barrier, and the race says more.
     std::optional<Failure> unwritten_read_;
-    // It waits for the thread's next access, which can say whose array it was if it lies outside that too.
+    // Reported at the thread's next access, which can name the array if it is out of bounds too.
     std::optional<Failure> bad_index_;
 
-    // For the site of each asynchronous copy that has ended, that of its wait.
+    // Maps the site of each finished asynchronous copy to the site of its wait.
     std::map<unsigned, unsigned> waits_;
 
     std::vector<std::string> outside_;

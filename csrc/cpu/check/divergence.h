@@ -1,7 +1,7 @@
-// Finds threads of one block that do not keep to its barriers.
+// Finds divergent barriers: those that some threads of a block skip.
 //
-// Returning early is allowed, so a thread that ends without coming to a barrier is at fault only if it
-// went round it: its last access was in code that the waiting threads come to after the barrier.
+// Returning early is allowed. So a thread that ends without reaching a barrier is at fault only if it
+// branched around it, that is, if its last access was in code that the waiting threads run after the barrier.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// What checked mode does with a finding after which a kernel could go on.
+// Collects the findings that a kernel can survive, such as races, or stops at the first.
 #pragma once
 
 #include <algorithm>
@@ -21,7 +21,7 @@ inline const char* verb(bool writes) { return writes ? "write" : "read"; }
 
 class Findings {
   public:
-    // Findings that agree in this are one.
+    // Findings with equal keys are reported once.
     struct Key {
         const char* kind;
         const Region* region;
@@ -29,7 +29,7 @@ class Findings {
     };
     struct Item {
         Failure failure;
-        std::string key;  // a part a line, in any order
+        std::string key;  // one part on each line; their order does not matter
     };
 
     // For calls that start from now on: whether to keep findings and go on, rather than stop at the first.
@@ -45,7 +45,7 @@ class Findings {
                        site_name(key.other_site)),
                   describe());
     }
-    // For one that has no site, and is known by its `kind` and its place.
+    // Adds a finding that has no site. Its `kind` and its place identify it.
     void add_named(const std::string& kind, Failure failure) {
         if (!collecting) stopped = true, stop(std::move(failure));
         std::string key = join(kind, "\n", failure.place);

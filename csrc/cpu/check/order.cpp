@@ -41,7 +41,7 @@ void Order::meet_block() {
         seat_->all_acquired = *std::max_element(seat_->acquired.begin(), seat_->acquired.end());
 }
 
-// The lanes pool what they know.
+// Whatever was ordered before one of these lanes is now ordered before all of them.
 void Order::meet_warp(unsigned warp, unsigned lanes) {
     Times known{};
     uint32_t acquired = 0;

@@ -1,7 +1,7 @@
-// Has threads that spin give way to the others, and tells a deadlock from a long loop.
+// Makes spinning threads yield, and tells a deadlock from a long loop.
 //
-// Both read volatile memory or use atomics, and change nothing. Only source/spins.py knows that a loop ends
-// when memory changes and at no other time, and it has such a loop say so in each round.
+// At run time the two look alike: both read volatile memory or use atomics, and change nothing. So
+// source/spins.py marks the loops that can end only when memory changes, and those report each iteration.
 #pragma once
 
 #include <cstdint>
@@ -34,7 +34,8 @@ class Progress {
         thread = {epoch_, thread.epoch == epoch_ ? thread.waits + 1 : 1, 0};
         ++waits_;
     }
-    // A thread that does much outside a waiting loop may yet release those that are in one.
+    // A thread that is busy outside any waiting loop may still release the waiting ones, so it counts as
+    // progress.
     void stepped(Thread& thread) {
         if (++thread.steps % most_steps == 0) new_epoch();
     }
@@ -55,7 +56,7 @@ class Progress {
 
   private:
     static constexpr unsigned polls_a_turn = 64, most_steps = 128, most_waits = 1 << 23;
-    // By then every other thread has had the turns to show that it works.
+    // After this many waits, every other thread has had enough turns to show whether it is busy.
     static constexpr unsigned most_own_waits = 2 * polls_a_turn * most_steps;
 
     void new_epoch() { ++epoch_, waits_ = 0; }

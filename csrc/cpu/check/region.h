@@ -31,8 +31,8 @@ class Region {
   public:
     enum class Kind { read_only, writable, result, shared };
 
-    // Where it would be if there were a GPU. One that is `unknown` is the device's once a kernel uses it.
-    enum class Side { unknown, device, host, either };
+    // The memory space that it would be in with a GPU. `unknown` becomes `device` once a kernel uses it.
+    enum class Space { unknown, device, host, either };
     struct Use {
         const char* address;
         unsigned site;
@@ -52,12 +52,12 @@ class Region {
         return {&cells_[offset >> cell_bits_], &cells_[(offset + count) >> cell_bits_]};
     }
 
-    // The latest, by a kernel; its time is zero if there is none.
+    // The latest store to this address by a kernel. Its time is zero if there is none.
     Stamp last_store(const char* address) const {
         return cells_ ? cells_[(address - start) >> cell_bits_].writes[0] : Stamp{};
     }
 
-    // For Trials: the block in which this line was last saved.
+    // For Reruns: the block in which this line was last saved.
     uint32_t& saved_in(size_t line) {
         if (saved_in_.empty()) saved_in_.resize(bytes / line_bytes + 1);
         return saved_in_[line];
@@ -98,7 +98,7 @@ class Region {
     uint8_t* unwritten = nullptr;
     std::vector<bool> gaps;  // for each byte; empty if none is watched
 
-    Side side = Side::either;
+    Space space = Space::either;
     Use host_use = {};  // the first in this call
     bool is_used_by_kernel = false;
 

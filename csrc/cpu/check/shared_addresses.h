@@ -1,7 +1,7 @@
 // The 32-bit addresses that checked mode gives a block's shared variables. Variable zero is dynamic memory.
 //
-// The high bits name the variable, so an address that strays is still known for its own. The low 18, which
-// are all that wgmma keeps, tell the variables apart too.
+// The high bits identify the variable, so an out-of-bounds address can still be traced to it. wgmma keeps
+// only the low 18 bits, so those do not overlap between variables either.
 #pragma once
 
 #include <optional>

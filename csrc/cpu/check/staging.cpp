@@ -16,7 +16,7 @@ struct Staging::Piece {
     Region::Kind kind;
     std::string why_read_only;
     bool is_scratch;
-    bool is_strided;  // and seen through a bare pointer, which nothing else keeps out of its gaps
+    bool is_strided;  // and passed as a bare pointer, so accesses to its gaps must be checked here
 
     char* end() const { return view->data + view->span_bytes(); }
 };
@@ -111,7 +111,7 @@ Staging::Staging(const Kernel& kernel, const Call& call) {
         spacing_ =
             (size_t(1) << (arena::slot_bits - 1)) / (most / arena::first_allocation_slot + 1) & -arena::page;
 
-    // Tensors that overlap must go on doing so, unless nothing can write to them.
+    // Tensors that overlap share one copy, unless all of them are read-only.
     std::stable_sort(pieces.begin(), pieces.end(),
                      [](auto& a, auto& b) { return a.view->data < b.view->data; });
     for (auto first = pieces.begin(), last = first; first != pieces.end(); first = last) {
@@ -139,7 +139,7 @@ void Staging::add_list(const std::string& name, const Argument& list, abi::Param
     }
 }
 
-// Once the table of addresses has those of the copies.
+// Stages a list's own tables. Call it once the table of addresses points at the copies.
 void Staging::add_tables(const std::string& name, char** slot) {
     for (const int table : {0, 1}) {
         const int64_t count = reinterpret_cast<TensorList<char>*>(slot)->size() + table, step = 1;
@@ -185,7 +185,7 @@ void Staging::add(const std::vector<Piece>& overlapping) {
     copy.region.note = kind == Region::Kind::result ? ". Pre-fill the result with = 0 in the signature"
                                                     : first.why_read_only;
     if (first.is_scratch) copy.region.note = ". Pre-fill it with = 0 in scratch=";
-    copy.region.side = Region::Side::unknown;
+    copy.region.space = Region::Space::unknown;
     if (kind == Region::Kind::result) {
         copy.region.start_unwritten();
     } else {

@@ -57,8 +57,8 @@ struct Protected {
 };
 std::vector<Protected>& protected_inputs();
 
-// The storages, by address, of which pytorch/unwritten.py knows for each byte whether it was written. This
-// thread's checked launches keep that up to date.
+// The storages, by address, for which pytorch/unwritten.py tracks which bytes have been written. This
+// thread's checked launches update those marks.
 struct Marks {
     uint8_t* marks;
     size_t bytes;

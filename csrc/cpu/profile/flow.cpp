@@ -41,7 +41,8 @@ void Flow::order() {
         next(count);
     for (size_t i = 0; i < count; ++i) index[order[i]] = i;
 
-    // Inner loops first. A loop is what leads back to its head without passing that.
+    // Finds each node's innermost loop, inner loops first. A loop's body is the nodes that reach its head
+    // again without passing through it.
     for (size_t i = count; i-- > 1;) {
         const uint32_t head = order[i];
         for (std::vector<uint32_t> open = nodes_[head].sources; !open.empty();) {

@@ -1,7 +1,7 @@
-// The places that a kernel's threads pass, in the order in which a warp takes them.
+// The control-flow graph of a kernel, learnt from its threads' traces and ordered as a warp would run it.
 //
-// Lanes that have parted run again together as soon as they can: those that are least far go first. So each
-// place comes after all that lead to it, and a loop's next round after all of its body.
+// Diverged lanes reconverge as early as possible if those that are furthest behind run first. So each node is
+// ranked after all that lead to it, and a loop's next iteration after its whole body.
 #pragma once
 
 #include <cstddef>
@@ -26,17 +26,17 @@ class Flow {
         }
     };
 
-    // The number of the place that a thread comes to from `from`.
+    // Records a step from the node `from` to a place, and returns that place's node.
     uint32_t go(uint32_t from, Place to) {
         for (const Edge& edge : nodes_[from].edges)
             if (edge.place == to) return edge.node;
         return add_edge(from, to);
     }
 
-    // Call it after `go`, and before `rank`.
+    // Updates the ranks. Call it after `go` and before `rank`.
     void order();
 
-    // The lanes with the lowest go first.
+    // The priority of a step between two nodes. The lanes with the lowest rank run first.
     uint32_t rank(uint32_t from, uint32_t to) const {
         return nodes_[from].rank < nodes_[to].rank ? nodes_[to].rank : nodes_[to].rank_again;
     }

@@ -1,4 +1,5 @@
-// What a profiled library's addresses stand for. Its shared memory is the profiler's, so that it can be told.
+// Classifies a profiled library's addresses. The profiler provides its shared memory, so that an address
+// shows which memory it is in.
 #pragma once
 
 #include <string>
@@ -17,15 +18,15 @@ struct Span {
 // It lasts as long as the process: a library's threads keep the addresses of its variables.
 class ProfiledLibrary {
   public:
-    // The one that has this code or data.
+    // The library that contains this address.
     static ProfiledLibrary& holding(const void* address);
 
-    // A seat is a place for one block at a time, as in cpu/observer.h.
+    // cpu/observer.h explains seats.
     void* static_shared(unsigned seat, const void* key, size_t bytes, const char* name);
     void* dynamic_shared(unsigned seat, const char* name);
     const std::string& shared_name(const void* address) const;
 
-    // This thread's; empty until it has used one.
+    // The calling thread's thread-local storage. Empty until the thread has used it.
     Span thread_locals() const;
 
     std::string path;
@@ -44,7 +45,7 @@ class ProfiledLibrary {
     std::vector<Variable> variables_;  // the dynamic one first
 };
 
-// What profiled libraries have allocated for themselves. Zero bytes say that it is freed.
+// Tracks the memory that profiled libraries allocate for themselves. A size of zero records a free.
 void note_allocation(const void* start, size_t bytes);
 bool is_allocated(const void* address);
 

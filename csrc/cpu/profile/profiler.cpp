@@ -17,7 +17,7 @@ constexpr int64_t running_all_ns = 3'000'000'000, longest_ns = 30'000'000'000;
 constexpr size_t longest_trace = 1 << 19, most_unplayed = 1 << 25, most_grids = 256, deepest_call = 8;
 constexpr uint64_t most_idle_yields = 8192;
 
-size_t watched[4];  // as emulate::Runtime describes it
+size_t watched[4];  // see `watched` in emulate::Runtime
 const emulate::Runtime* connected;
 thread_local unsigned own_seat;
 
@@ -96,7 +96,7 @@ void Profiler::grid_ended(std::optional<Failure>& failure) {
     }
     grid.is_cut |= failure.has_value();
     if (!failure && grids_.size() == most_grids)
-        failure = {join("only the first ", most_grids, " launches are followed")};
+        failure = {join("only the first ", most_grids, " launches are profiled")};
 }
 
 Observer::Blocks Profiler::blocks_from(uint64_t first, uint64_t count) {
@@ -163,7 +163,7 @@ void Profiler::block_met() {
 }
 
 void Profiler::check_time() const {
-    if (now_ns() - started_ns_ > longest_ns) stop({"following it takes too long"});
+    if (now_ns() - started_ns_ > longest_ns) stop({"profiling it takes too long"});
 }
 
 void Profiler::follow(bool on) {
@@ -186,7 +186,7 @@ void Profiler::step() {
     active->record(__builtin_return_address(0), {});
 }
 
-// What a GPU keeps in registers, or in local or constant memory, and the runtime's own.
+// True for what a GPU would keep in registers, local or constant memory, and for the runtime's own data.
 bool Profiler::is_local(const char* address) {
     if (address < thread_->stack_top && address > __builtin_frame_address(0)) return true;
     if (!seat_->thread_locals.bytes) seat_->thread_locals = library_->thread_locals();
@@ -203,7 +203,7 @@ void Profiler::access(const char* address, size_t bytes, Access access, const vo
     if (use == Use::store) idle_yields_ = 0;
     if (!loads && arguments && arena::slot_of(address) >= arena::slots && !shared_memory().holds(address) &&
         !is_allocated(address))
-        stop({"it writes to memory that is no argument's, which must not happen twice"});
+        stop({"it writes to memory outside its tensor arguments, and profiling would repeat that write"});
     // What a GPU does in one atomic may be a load and a compare-and-swap here. Such a load is dropped.
     std::vector<Event>& trace = thread_->trace;
     for (size_t back = 1; use == Use::atomic && back <= std::min<size_t>(trace.size(), 4); ++back)

@@ -1,7 +1,8 @@
 // Counts what the launches of a profiled library would cost a GPU.
 //
-// The threads of a block run one after another, and each leaves a trace of its steps and accesses. At a
-// barrier, or when a warp has ended, its 32 traces are played together as the warp would have run them.
+// The threads of a block run one after another, and each records a trace of its basic blocks and accesses. At
+// a barrier, or when a warp has ended, its 32 traces are replayed in lockstep, as a GPU would have run them.
+// A block whose threads are traced is said to be followed.
 #pragma once
 
 #include <memory>
@@ -16,7 +17,7 @@
 
 namespace ow::cpu {
 
-// Of one instruction, for the whole grid. It is the start of a basic block if its `use` is none.
+// The totals of one instruction over the whole grid. If `use` is none, it is the start of a basic block.
 struct Counts {
     size_t code;  // a return address, as an offset in the library
     Use use;
@@ -24,7 +25,7 @@ struct Counts {
     unsigned bytes;
     double requests, lanes, units, least;
     double conflicts;  // in shared memory, once narrow accesses have been widened
-    // These are of its worst request.
+    // The rest describe the request that wasted most.
     unsigned excess;
     int64_t stride;
     std::string memory;   // its name, if that is known
@@ -34,8 +35,8 @@ struct Counts {
 struct GridProfile {
     std::string library, kernel;
     emulate::Shape shape;
-    uint64_t followed;  // blocks
-    bool is_cut;        // some threads were followed for only a part of their way
+    uint64_t followed;  // how many blocks were traced
+    bool is_cut;        // some traces were truncated
     bool has_skipped;   // some blocks were not run
     bool has_stalled;   // a block waited for one of those
     std::vector<Counts> counts;
@@ -53,7 +54,7 @@ class Profiler final : public Observer {
     // Makes a library's runtime report to the active one.
     static void connect(emulate::Runtime& runtime);
 
-    // Whether memory is not as the launches so far should have left it.
+    // Whether any block was skipped, which leaves memory incomplete.
     bool has_skipped() const { return has_skipped_; }
 
     // The copies that the call runs on, if it has any.
@@ -114,7 +115,7 @@ class Profiler final : public Observer {
     bool has_skipped_ = false;
     std::vector<GridProfile> grids_;
 
-    // These are of the last grid.
+    // The state of the current grid.
     ProfiledLibrary* library_ = nullptr;
     Span closure_;
     bool follows_all_;

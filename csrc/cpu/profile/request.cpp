@@ -9,7 +9,7 @@ namespace {
 
 constexpr unsigned sector_bytes = 32, banks = 32, bank_bytes = 4;
 
-// The addresses of some lanes in units of `size`, in order.
+// The addresses of the given lanes, divided by `size` and sorted.
 struct Units {
     Units(const Request& request, unsigned lanes, unsigned size, bool keeps_repeats = false) {
         for (; lanes; lanes &= lanes - 1) at[count++] = request.addresses[lowest(lanes)] / size;

@@ -9,7 +9,7 @@ enum class Use : uint8_t { none, load, store, atomic };
 
 struct Request {
     Use use;
-    unsigned bytes;  // of a lane
+    unsigned bytes;  // per lane
     unsigned lanes;  // a bit for each that takes part
     uintptr_t addresses[32];
 };
@@ -17,7 +17,7 @@ struct Request {
 // In sectors of 32 bytes for global memory, and in passes over the 32 banks for shared memory.
 struct Cost {
     unsigned units;
-    unsigned least;  // if the same bytes lay as well as they could
+    unsigned least;  // the cost of the same bytes in the best layout
 };
 
 Cost global_cost(const Request& request);

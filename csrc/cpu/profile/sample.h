@@ -1,5 +1,5 @@
-// Which blocks of a grid are followed. The first shows what one costs. The rest of the grid is then cut into
-// as many stretches as can be afforded, and a block drawn from each stands for it.
+// Chooses the blocks of a grid to trace. The first shows what tracing one costs. The rest of the grid is then
+// cut into as many ranges as the budget allows, and one block from each range represents it.
 #pragma once
 
 #include <algorithm>
@@ -13,12 +13,12 @@ class Sample {
 
     explicit Sample(uint64_t blocks) : blocks_(blocks) {}
 
-    // The grid's size once there is none.
+    // The next block to trace, or the number of blocks if none is left.
     uint64_t next() const { return next_; }
-    // How many blocks that one stands for.
+    // How many blocks it represents.
     uint64_t weight() const { return weight_; }
 
-    // That one has been followed, and made so many events.
+    // Moves on after that block has been traced, and recorded `events` events.
     void advance(uint64_t events) {
         ++taken_, covered_ += weight_, spent_ += events + 1;
         if (covered_ == blocks_) return void(next_ = blocks_);

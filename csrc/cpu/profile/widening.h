@@ -27,7 +27,7 @@ class Widening {
         Part parts[4];
     };
 
-    // At a barrier, and for another warp.
+    // Call it at a barrier, and before another warp's requests.
     void clear() { open_.clear(); }
 
     // The wide request that this one completes, if any. It lasts until the next call.

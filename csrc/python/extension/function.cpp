@@ -305,7 +305,7 @@ Ref watch(PyObject* const* args, Py_ssize_t) {
 // place(address, side)
 Ref place(PyObject* const* args, Py_ssize_t) {
     if (cpu::Region* region = region_at(PyLong_AsVoidPtr(args[0])))
-        region->side = cpu::Region::Side(to_int(args[1]));
+        region->space = cpu::Region::Space(to_int(args[1]));
     return Ref::share(Py_None);
 }
 

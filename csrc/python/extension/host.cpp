@@ -197,8 +197,8 @@ void* data(Object* tensor, void* impl) {
 // A kernel that is handed these, as in an accessor that is not packed, cannot reach them.
 const int64_t* on_the_host(const int64_t* values, void* impl) {
     if (cpu::Checker* checker = cpu::Checker::active)
-        checker->sides().allocated(values, read(shim::aoti_torch_get_dim, impl) * sizeof *values,
-                                   "a tensor's sizes or strides");
+        checker->spaces().allocated(values, read(shim::aoti_torch_get_dim, impl) * sizeof *values,
+                                    "a tensor's sizes or strides");
     return values;
 }
 

@@ -107,7 +107,7 @@ struct Pointee<volatile T> : Pointee<T> {};
 template <typename T>
 struct Pointee<const volatile T> : Pointee<const T> {};
 
-// A view steps by whole elements, so it takes numbers alone, never vectors of them.
+// A view's strides count elements, so its type must be a plain number, not a vector.
 template <typename T>
 struct Viewed : Code<Scalar<T>::code | 1 << 24> {};
 template <typename T>

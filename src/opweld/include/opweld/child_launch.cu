@@ -1,8 +1,8 @@
 // Linked with a kernel that launches kernels. CUDA drops a child launch that fails and says so only if
 // asked, so toolchain/device_link.py sends the two calls that make up `<<<>>>` here.
 
-// Zero unless the host will read it when the launch is over, as it cannot in a captured graph.
-// The host then sets it to one, and the first failure makes it one more than the error's number.
+// The host sets this to 1 if it will read it after the launch, and the first failure then stores 1 plus the
+// error's number. In a captured graph the host cannot read it, so it stays 0 and a failure traps.
 __device__ unsigned ow_child_status;
 
 static __device__ void report(cudaError_t error) {
@@ -26,6 +26,6 @@ extern "C" __device__ cudaError_t ow_LaunchDeviceV2(void* buffer, cudaStream_t s
     return error;
 }
 
-// A graph that ends with a parent is reported done while the children still run. A node after the parent
-// does wait for them, so a capture gets this one.
+// A CUDA graph that ends with a parent kernel is reported done while the children still run. A later node
+// does wait for them, so this empty kernel is appended during a capture.
 extern "C" __global__ void ow_after_children() {}

@@ -1,4 +1,4 @@
-// The functors that CUB dropped in CUDA 13, for a GPU's build that has missed them.
+// The functors that CUB removed in CUDA 13. A GPU build includes this after it has failed for lack of them.
 #pragma once
 
 #include <cuda/functional>

@@ -18,7 +18,7 @@
     X(uint64, UInt64, 29, uint64_t, uint64_t, unsigned_int, 8)         \
     X(bool, Bool, 11, bool, bool, boolean, 1)
 
-// The same, for those of two numbers.
+// The same for complex dtypes, with the kind and bytes of one part.
 #define OW_COMPLEX_DTYPES(X)                                                \
     X(complex64, ComplexFloat, 9, float2, c10::complex<float>, floating, 4) \
     X(complex128, ComplexDouble, 10, double2, c10::complex<double>, floating, 8)

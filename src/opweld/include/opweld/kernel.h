@@ -26,7 +26,7 @@ struct __nv_fp8_e5m2;
 namespace ow {
 
 #ifdef OW_CHECKED
-// The views tell checked mode what a pointer alone would not.
+// Views report their rows and indices to checked mode, which cannot see those in a bare address.
 namespace emulate {
 inline void row_taken(const void* data, int64_t offset, int64_t bytes);
 inline void all_rows_taken(const void* data);
@@ -117,7 +117,7 @@ struct Ragged {
     }
 };
 
-// Tensors that lie apart, each contiguous. The two tables are in the tensors' own kind of memory.
+// A list of separate contiguous tensors. Both tables are on the tensors' device.
 template <typename T>
 struct TensorList {
     T* const* data_;

@@ -1,5 +1,6 @@
-// Checks that a template parameter can hold its value, whatever typedef or macro spells its type.
-// The entry is named once more, with an object for each number, and converting that tells it the type.
+// Checks that a template parameter can hold its value, whatever typedef or macro spells its type. The entry
+// is named a second time with a wrapper object in place of each number. The compiler converts the wrapper to
+// the parameter's type, and the conversion does the check.
 #pragma once
 
 #include "opweld/kernel.h"
@@ -16,7 +17,7 @@
         }                                                                                             \
     };
 
-// Where the objects will not do, as for an `auto` parameter, the second overload is taken.
+// If a wrapper cannot be converted, as for an `auto` parameter, the second overload skips the check.
 #define OW_CHECK_TEMPLATE_VALUES(...)                                          \
     template <typename ow_Later>                                               \
     OW_INLINE auto ow_check_values(ow_Later) -> decltype(void(__VA_ARGS__)) {} \

@@ -1,4 +1,4 @@
-// What the device library is written with.
+// Macros and helper templates for the device library.
 //
 // The library shares its names with the C and C++ libraries, whose headers may come later:
 // - A name that glibc declares, or may come to (sqrtf, __expf, rsqrt), has C linkage and is

@@ -5,7 +5,7 @@
 
 namespace ow::device {
 
-// E4M3 has no infinity, and takes NaN for it.
+// E4M3 has no infinity, and uses NaN in its place.
 template <bool IsE4M3>
 struct Float8 {
     static OW_BUILTIN float widen(unsigned char bits) {
@@ -14,7 +14,7 @@ struct Float8 {
                       : Float16::widen(bits << 8);
     }
 
-    // Of two that are as near, the even one.
+    // Ties round to even.
     static OW_BUILTIN unsigned char nearest(double x, bool saturates = true) {
         constexpr int fraction = IsE4M3 ? 3 : 2, lowest = IsE4M3 ? -6 : -14, largest = IsE4M3 ? 0x7e : 0x7b;
         const double size = __builtin_fabs(x) < 1e6 ? __builtin_fabs(x) : 1e6;

@@ -19,13 +19,12 @@
 #endif
 // clang-format on
 
-// __CUDA_ARCH__ stays undefined unless the user names an architecture: that is how source tells the two
-// apart.
+// __CUDA_ARCH__ stays undefined unless the user names an architecture, so source can tell the CPU from a GPU.
 #define __CUDACC__ 1
 #define __CUDACC_EXTENDED_LAMBDA__ 1
 #define __CUDACC_RELAXED_CONSTEXPR__ 1
 
-// __shared__ is not here: source/rewrite.py replaces it. So it does the marks of checked mode.
+// __shared__ is not a macro: source/rewrite.py replaces it, and also checked mode's __ow_ marks below.
 #ifdef OW_CHECKED
 #define __device__ __ow_device__
 #define __global__ __ow_global__

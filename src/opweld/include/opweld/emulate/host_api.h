@@ -132,7 +132,7 @@ inline cudaError_t allocate(void** pointer, size_t bytes, size_t element_bytes, 
     return *pointer || !bytes ? cudaSuccess : refuse(cudaErrorMemoryAllocation);
 }
 
-// Spans accesses that host code may make to device memory.
+// While it lives, host code may access device memory.
 struct Copying {
     OW_INLINE Copying() { note(Event::copying, nullptr, 1); }
     OW_INLINE ~Copying() { note(Event::copying, nullptr, 0); }

@@ -12,9 +12,10 @@ typedef struct CUstream_st* cudaStream_t;
 
 namespace ow::emulate {
 
-// `blockIdx.x * blockDim.x + threadIdx.x`, by the type that it is worked out in. source/indices.py reads it
-// from here. As a counter of the loop below, the compiler can split that loop at the kernel's `i < n` and
-// vectorise it with no masks, which are slow on some CPUs.
+// `blockIdx.x * blockDim.x + threadIdx.x` in each of the types that kernels compute it in. source/indices.py
+// replaces that expression with a member of this. The members are counters of the loop in `run_threads`, so
+// the compiler can split that loop at the kernel's `i < n` and vectorise it without masks, which are slow on
+// some CPUs.
 struct GridIndex {
     int64_t exact, as_unsigned;
     int as_int;
@@ -22,7 +23,8 @@ struct GridIndex {
 };
 OW_THREAD_STATE GridIndex grid_index;
 
-// source/rewrite.py puts this around the name of a kernel that the warp engine would have taken.
+// Warns once that a kernel runs slowly on fibers. source/rewrite.py puts it around the name of a kernel that
+// the warp engine would have run, had it been installed.
 inline const char* taking_turns(const char* name) {
     static bool has_warned;
     if (!__atomic_exchange_n(&has_warned, true, __ATOMIC_RELAXED)) runtime->warn_of_turns(name);
@@ -79,6 +81,7 @@ OW_UNCHECKED void begin_threads(const Cursor& cursor) {
     blockDim = {cursor.block_size.x, cursor.block_size.y, cursor.block_size.z};
     blockIdx = {cursor.block.x, cursor.block.y, cursor.block.z};
     scheduler = cursor.scheduler;
+    if (!(cursor.thread.x | cursor.thread.y | cursor.thread.z)) block_polls = 0;
 #ifdef OW_CHECKED
     threadIdx = {cursor.thread.x, cursor.thread.y, cursor.thread.z};
     polls = 0;  // so that a block which is run again takes the same turns

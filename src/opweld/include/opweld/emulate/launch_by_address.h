@@ -1,5 +1,5 @@
-// cudaLaunchKernel, for CUDA source. An address says nothing of a kernel's parameters, so source/launches.py
-// turns `(void*)kernel<T>` into `ow::emulate::erased<kernel<T>>("kernel")`, which notes them down.
+// cudaLaunchKernel, for CUDA source. A void* has lost the kernel's parameter types, so source/launches.py
+// turns `(void*)kernel<T>` into `ow::emulate::erased<kernel<T>>("kernel")`, which records them.
 #pragma once
 
 #include "opweld/emulate/host_api.h"

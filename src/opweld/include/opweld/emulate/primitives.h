@@ -22,7 +22,8 @@ OW_PRIMITIVE unsigned ow_warps_active();
 // Marks a call that lanes may make in different rounds of a loop, and then leave the loop.
 OW_PRIMITIVE void ow_warps_last_round();
 
-// The lanes of `mask` meet. One that has ended brings zero, and one outside the mask zero or its value.
+// Warp operations among the lanes of `mask`. A lane that has returned contributes zero, and one outside the
+// mask either zero or its value.
 OW_PRIMITIVE unsigned ow_warps_ballot(unsigned mask, bool predicate, const char* file, int line);
 OW_PRIMITIVE uint32_t ow_warps_shuffle32(unsigned mask, uint32_t value, unsigned from, const char* file,
                                          int line);

@@ -57,7 +57,7 @@ struct Grid {
     Place place;
 };
 
-// What the lanes of a warp brought to a warp operation.
+// The values that the lanes of a warp contributed to a warp operation.
 struct Exchange {
     uint64_t values[32];
     unsigned members[32];  // for each lane, those that it met
@@ -143,12 +143,12 @@ struct Runtime {
     // Checked mode. The bits to use for a value that a GPU leaves undefined: what the shuffle of this name
     // reads from a lane that is not there, or, with `no_lane`, a local variable that is not set yet.
     uint64_t (*undefined)(const char* name, unsigned lane, Place place);
-    // Whether the block has run before and is only being tried again, so that it must not print.
+    // Whether this is an extra run of the block, for checking or profiling, which must not print.
     bool (*is_repeating)();
 
     // As `launch`, but `code` has what runs the grid.
     void (*launch_code)(const Grid& grid, KernelCode& code);
-    // This kernel of an extension has shared memory, and was built where there was no warp engine.
+    // Warns that this kernel of an extension has shared memory, but was built without the warp engine.
     void (*warn_of_turns)(const char* name);
 
     // A barrier for `count` threads of the running block. Returns the round to wait for the end of.

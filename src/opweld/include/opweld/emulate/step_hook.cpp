@@ -1,5 +1,6 @@
-// Linked into each profiled library, whose code calls this at the start of every basic block. It is built
-// apart, or it would call itself; and it jumps on, so that the profiler sees the caller's return address.
+// Linked into each profiled library, whose code calls this at the start of every basic block. It is compiled
+// without instrumentation, or it would call itself. It ends in a tail call, so that the profiler sees the
+// caller's return address.
 extern "C" {
 
 __attribute__((visibility("default"))) void (*ow_step_hook)();

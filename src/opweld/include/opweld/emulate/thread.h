@@ -31,7 +31,7 @@ static OW_INLINE unsigned thread_rank() {
     return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
 }
 
-// Spans a call of the runtime during which other threads of the block run.
+// Saves and restores threadIdx around a runtime call in which other threads of the block run.
 struct Waiting {
     uint3 index;
     OW_INLINE Waiting() : index(threadIdx) {}
@@ -59,16 +59,15 @@ static OW_UNCHECKED void yield() {
     runtime->yield(scheduler, thread_rank());
 }
 
-// The thread that last came to `poll`, and how often it has since another did. Lanes that vote while they
-// wait come by turns, so their warp's polls are counted too.
-OW_THREAD_STATE unsigned poller, polls, warp_polls;
+// The thread that last called `poll`, and how many times in a row. If the loop has a barrier or a warp
+// operation, threads alternate and none polls twice in a row, so the whole block's polls are counted too.
+OW_THREAD_STATE unsigned poller, polls, block_polls;
 
 static OW_UNCHECKED void give_way_now_and_then() {
     if (OW_AS_WARP) return ow_warps_poll();
     const unsigned thread = thread_rank();
-    warp_polls = thread / 32 == poller / 32 ? warp_polls + 1 : 1;
     polls = thread == poller ? polls + 1 : 1, poller = thread;
-    if ((polls % 128 == 0 || warp_polls % (32 * 128) == 0) && runtime && runtime->in_kernel()) yield();
+    if ((++block_polls % 4096 == 0 || polls % 128 == 0) && runtime && runtime->in_kernel()) yield();
 }
 
 // source/spins.py puts this in each loop that may be waiting for another thread.

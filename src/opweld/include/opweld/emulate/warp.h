@@ -1,4 +1,5 @@
-// Warp operations. Each is one exchange: the lanes of a mask all bring a value, then all see every value.
+// Warp operations. Each is one exchange: every lane of a mask contributes a value, and then sees all the
+// values.
 #pragma once
 
 #include "opweld/emulate/thread.h"
@@ -35,7 +36,7 @@ OW_INLINE uint64_t to_bits(T value) {
     return bits;
 }
 
-// A lane that is not there gives zero. On a GPU that is undefined, and checked mode follows it.
+// Reading an absent lane gives zero. On a GPU the value is undefined, and checked mode tracks its use.
 static OW_INLINE uint64_t from_absent([[maybe_unused]] const char* name, [[maybe_unused]] unsigned lane,
                                       [[maybe_unused]] Place place) {
 #ifdef OW_CHECKED

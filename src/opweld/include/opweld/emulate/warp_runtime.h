@@ -1,6 +1,6 @@
 // What passes between the runtime and the code that src/opweld/warps/ writes, which runs a warp as a vector.
 //
-// That code goes into wheels and knows these layouts by number (records.py, lowering/frame.py). So, as in
+// That code goes into wheels with these layouts compiled in (records.py, lowering/frame.py). So, as in
 // runtime.h, only add members at the end.
 #pragma once
 

@@ -14,7 +14,8 @@
 namespace ow::nvcc {
 
 #ifdef __CUDACC_RDC__
-// A temporary in the grid of a kernel's own launch, so it ends just after that launch.
+// Checks a child launch. It is inserted as a temporary in the launch's grid argument, so its destructor runs
+// just after the launch.
 struct ChildLaunch {
     __device__ dim3 operator=(dim3 grid) { return grid; }
     __device__ ~ChildLaunch() {

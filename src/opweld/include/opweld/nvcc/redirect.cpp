@@ -133,7 +133,7 @@ OW_WRAP(cudaMemcpyFromSymbolAsync, void* to, const void* symbol, Bytes bytes, By
     return __real_cudaMemcpyFromSymbolAsync(to, symbol, bytes, offset, kind, own(stream));
 }
 
-// The calls with no stream must keep their place among the launches. Those that made the host wait still do.
+// Calls that take no stream are moved to torch's stream, to keep their order. Blocking calls still block.
 static int then_wait(int error) { return error ? error : __wrap_cudaStreamSynchronize(nullptr); }
 
 OW_WRAP(cudaMemset, void* to, int value, Bytes bytes) {
@@ -159,7 +159,7 @@ OW_WRAP(cudaMemcpyFromSymbol, void* to, const void* symbol, Bytes bytes, Bytes o
     return then_wait(__wrap_cudaMemcpyFromSymbolAsync(to, symbol, bytes, offset, kind, nullptr));
 }
 
-// Callers take these never to throw, so the runtime leaves their frames by a jump.
+// Callers assume that these never throw, so the runtime leaves their frames with a long jump.
 static int stop(const char* what, const char* detail, ow::emulate::Place place) {
     if (ow::emulate::runtime) ow::emulate::runtime->fail(0, what, detail, place);
     _Exit(1);

@@ -112,7 +112,7 @@ OW_PTX(sqrt)(T a) {
         return result<M, T>(device::root(operand<M>(a)));
 }
 
-// A GPU only comes near these.
+// A GPU computes these only approximately.
 OW_PTX(rsqrt)(T a) { return result<M, T>(1 / device::root(operand<M>(a))); }
 OW_PTX(sin)(T a) { return result<M, T>(::sinf(operand<M>(a))); }
 OW_PTX(cos)(T a) { return result<M, T>(::cosf(operand<M>(a))); }

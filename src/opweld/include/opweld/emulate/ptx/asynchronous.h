@@ -1,8 +1,8 @@
 // PTX's asynchronous copies, and the barriers in shared memory that go with them.
 //
-// A copy is made once the block's other threads have caught up: on a GPU it takes so long to land that
-// kernels start one with no barrier after the last read of its target. Checked mode reports that, and holds
-// the copy's bytes to be in flight until the wait.
+// A thread yields before it copies, so that the block's other threads catch up. On a GPU a copy takes so long
+// to land that kernels start one with no barrier after the last read of its target. Checked mode reports
+// that, and treats the copy's bytes as in flight until the wait.
 #pragma once
 
 #include "opweld/emulate/ptx/memory.h"
@@ -74,7 +74,7 @@ static OW_BUILTIN void wait_all() {
     commit_group(), wait_group(0);
 }
 
-// Gives way, where only another thread of the block can help. `why` is the error if none ever does.
+// Yields while waiting for another thread of the block. `why` is the error if the wait never ends.
 static OW_UNCHECKED void wait_for_others(const char* why, Place place) {
     emulate::runtime->note_stuck(emulate::thread_rank(), why, place);
     emulate::yield();
@@ -136,7 +136,7 @@ OW_BUILTIN u32 mbarrier_pending(u64 state) {
     return bit_cast<BarrierState>(state).pending;
 }
 
-// `phase` is a state that an arrival gave, or a parity. Other threads run before it says no.
+// `phase` is a state that an arrival returned, or a parity. It yields before it returns false.
 template <typename M = With<>, typename = u64>
 static OW_BUILTIN bool mbarrier_test(void* barrier, u64 phase, u32 /*time limit*/ = 0,
                                      Place place = Place::here()) {

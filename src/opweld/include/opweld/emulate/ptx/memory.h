@@ -35,7 +35,7 @@ OW_BUILTIN void fence() {
     has<M, mod::cta> ? __threadfence_block() : __threadfence();
 }
 
-// For what only a GPU's caches and schedulers heed.
+// For hints to a GPU's caches and schedulers, which do nothing here.
 template <typename M, typename... T, typename... Operand>
 OW_BUILTIN u64 hint(Operand...) {
     return 0;

@@ -1,6 +1,6 @@
 // Hopper's wgmma: four warps multiply matrices that lie in shared memory.
 //
-// Each thread works out its own elements of the result at once. The warps meet when they wait for it.
+// Each thread computes its own elements of the result immediately. The warps synchronise at wgmma.wait_group.
 #pragma once
 
 #include "opweld/emulate/ptx/matrices.h"
@@ -91,7 +91,7 @@ static OW_BUILTIN auto wgmma_held(Several<u64, Count> c, Several<u32, 4> a, u64 
     return d;
 }
 
-// After it, one thread may tell others that the warpgroup has done with its matrices.
+// A barrier over the warpgroup, because after it one thread may signal that the matrices can be reused.
 template <typename M>
 static OW_BUILTIN void wgmma_wait(u32 /*newest left*/, Place place = Place::here()) {
     meet(16 + emulate::thread_rank() / 128, 128, "wgmma needs all 128 threads of a warpgroup", place);

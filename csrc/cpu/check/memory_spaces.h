@@ -11,13 +11,13 @@
 
 namespace ow::cpu {
 
-class Sides {
+class MemorySpaces {
   public:
     // The frames of the library's host code lie below `stack_top`.
-    Sides(Findings& findings, const Staging& arguments, const char* library, const void* stack_top)
+    MemorySpaces(Findings& findings, const Staging& arguments, const char* library, const void* stack_top)
         : findings_(findings), arguments_(arguments), library_(library), stack_top_(stack_top) {}
 
-    // Of the host's heap. Any thread may call these two.
+    // Track the host's heap. Any thread may call these two.
     void allocated(const void* start, size_t bytes, const char* name);
     void freed(const void* start);
 
@@ -32,7 +32,7 @@ class Sides {
     // For the first use in a call. Returns false if the region is the host's.
     bool used_by_kernel(Region& region);
 
-    bool copying = false;  // in cudaMemcpy or cudaMemset, which reach both sides
+    bool copying = false;  // in cudaMemcpy or cudaMemset, which may access both spaces
 
   private:
     struct Memory {

@@ -1,9 +1,8 @@
 // Finds results that depend on an undefined value: a shuffle's from a lane that is not there, or a local
 // variable's before it is set.
 //
-// Correct kernels take such values too, and drop them. So a block that took one is run again with other
-// values in their place, and is at fault only if global memory then differs. The run that counts gives them
-// zero.
+// Correct kernels also read such values, and then discard them. So a block that read one is run again with
+// other values, and is at fault only if global memory then differs. The real run uses zero.
 #pragma once
 
 #include <map>
@@ -14,7 +13,7 @@
 
 namespace ow::cpu {
 
-class Trials final : public Observer {
+class Reruns final : public Observer {
   public:
     // Where undefined values come from.
     struct Source {
@@ -27,7 +26,7 @@ class Trials final : public Observer {
         }
     };
 
-    Trials(Findings& findings, Progress& progress) : findings_(findings), progress_(progress) {}
+    Reruns(Findings& findings, Progress& progress) : findings_(findings), progress_(progress) {}
 
     // While the block runs again, its accesses go to `access` alone.
     bool are_running() const { return running_; }
@@ -54,14 +53,14 @@ class Trials final : public Observer {
         for (size_t line = offset / Region::line_bytes; line * Region::line_bytes < offset + bytes; ++line)
             if (std::exchange(region.saved_in(line), block_) != block_) save(region, line);
     }
-    // The same while they are running. `region` is the one whose slot the address lies in, if any.
+    // The same during a rerun. `region` is the one whose slot the address lies in, if any.
     void access(Region* region, const char* address, size_t bytes, bool writes);
     void struct_stored(const char* address, size_t bytes) { structs_[address] = bytes; }
     // Before a step that could not be undone.
     void cannot_undo();
     void blocks_overlap() { is_alone_ = can_repeat_ = false; }
-    // Ends a trial that has left the way of the real run.
-    [[noreturn]] static void go_astray(const char* what) { stop({what}); }
+    // Ends a rerun that behaves differently from the real run.
+    [[noreturn]] static void diverge(const char* what) { stop({what}); }
 
   private:
     struct Taken {
@@ -94,7 +93,7 @@ class Trials final : public Observer {
     std::vector<Record> records_;
     std::vector<Source> blamed_;
     std::vector<Line> lines_;
-    std::map<const char*, size_t, std::greater<>> structs_;  // that this trial stored whole, and their sizes
+    std::map<const char*, size_t, std::greater<>> structs_;  // that this rerun stored whole, and their sizes
     uint32_t block_ = 0;                                     // counts through all grids
     uint64_t rank_ = 0, blocks_ = 0;                         // in this grid
     bool is_alone_ = false;                                  // no other block runs meanwhile

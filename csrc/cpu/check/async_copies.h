@@ -10,7 +10,7 @@
 
 namespace ow::cpu {
 
-class Flights {
+class AsyncCopies {
   public:
     struct Copy {
         const char* address;
@@ -32,7 +32,7 @@ class Flights {
 
     void commit(unsigned thread) { ++threads_[thread].groups; }
 
-    // Ends the thread's groups but for the newest, and returns their copies.
+    // Ends the thread's committed groups, except the `newest_left` newest, and returns their copies.
     std::vector<Copy> await(unsigned thread, uint64_t newest_left) {
         auto& [copies, groups] = threads_[thread];
         const uint64_t committed = groups;
@@ -44,7 +44,7 @@ class Flights {
         return ended;
     }
 
-    // The thread's copies, or its last alone, end with the barrier's present phase.
+    // Makes the thread's copies, or only its last, end with the mbarrier's current phase.
     void tie(unsigned thread, const char* barrier, bool only_last) {
         std::vector<Copy>& copies = threads_[thread].copies;
         const auto first = only_last && !copies.empty() ? copies.end() - 1 : copies.begin();
@@ -58,7 +58,7 @@ class Flights {
         for (const Copy& copy : std::exchange(tied_[barrier + !phase_of(barrier)], {})) end(copy);
     }
 
-    // One that is to write any of these bytes.
+    // A pending copy into any of these bytes, or null.
     const Copy* into(const char* address, size_t bytes) const {
         const Copy* found = nullptr;
         if (words_.empty()) return nullptr;

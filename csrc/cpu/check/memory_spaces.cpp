@@ -1,4 +1,4 @@
-#include "cpu/check/sides.h"
+#include "cpu/check/memory_spaces.h"
 
 #include <dlfcn.h>
 
@@ -8,19 +8,19 @@
 
 namespace ow::cpu {
 
-using Side = Region::Side;
+using Space = Region::Space;
 
-void Sides::allocated(const void* start, size_t bytes, const char* name) {
+void MemorySpaces::allocated(const void* start, size_t bytes, const char* name) {
     const std::lock_guard lock(heap_mutex_);
     heap_[start] = {static_cast<const char*>(start), static_cast<const char*>(start) + bytes, name};
 }
 
-void Sides::freed(const void* start) {
+void MemorySpaces::freed(const void* start) {
     const std::lock_guard lock(heap_mutex_);
     heap_.erase(start);
 }
 
-void Sides::handed(const char* argument, size_t bytes) {
+void MemorySpaces::handed(const char* argument, size_t bytes) {
     for (size_t at = 0; at + sizeof(void*) <= bytes; at += sizeof(void*)) {
         const char* word;
         std::memcpy(&word, argument + at, sizeof word);
@@ -28,7 +28,7 @@ void Sides::handed(const char* argument, size_t bytes) {
     }
 }
 
-bool Sides::grid_began(const emulate::Grid& grid) {
+bool MemorySpaces::grid_began(const emulate::Grid& grid) {
     constexpr size_t largest_stack = 64 << 20, largest_library = 1 << 30;
     const char *bottom = static_cast<const char*>(__builtin_frame_address(0)),
                *top = static_cast<const char*>(stack_top_), *closure = static_cast<const char*>(grid.closure);
@@ -50,34 +50,34 @@ bool Sides::grid_began(const emulate::Grid& grid) {
     return !suspects_.empty();
 }
 
-const char* Sides::host_memory(const char* address) const {
+const char* MemorySpaces::host_memory(const char* address) const {
     const auto holds = [&](const Memory& memory) { return memory.start <= address && address < memory.end; };
     const auto found = std::find_if(suspects_.begin(), suspects_.end(), holds);
     return found == suspects_.end() || holds(closure_) ? nullptr : found->name;
 }
 
-void Sides::used_by_host(Region& region, Region::Use use) {
+void MemorySpaces::used_by_host(Region& region, Region::Use use) {
     if (copying) return;
-    if (region.side == Side::device) refuse_host(region, use);
+    if (region.space == Space::device) refuse_host(region, use);
     if (!region.host_use.address) region.host_use = use;
 }
 
 // A call's tensors are all on one device.
-bool Sides::used_by_kernel(Region& region) {
+bool MemorySpaces::used_by_kernel(Region& region) {
     region.is_used_by_kernel = true;
     put_on_device(region);
     if (arena::slot_of(region.start) < arena::first_allocation_slot)
         for (size_t slot = 0; Region* argument = arguments_.region(slot); ++slot) put_on_device(*argument);
-    return region.side != Side::host;
+    return region.space != Space::host;
 }
 
-void Sides::put_on_device(Region& region) {
-    if (region.side != Side::unknown) return;
-    region.side = Side::device;
+void MemorySpaces::put_on_device(Region& region) {
+    if (region.space != Space::unknown) return;
+    region.space = Space::device;
     if (region.host_use.address) refuse_host(region, region.host_use);
 }
 
-void Sides::refuse_host(const Region& region, Region::Use use) {
+void MemorySpaces::refuse_host(const Region& region, Region::Use use) {
     findings_.add({"device memory", &region, use.site, use.site}, [&] {
         return Failure{
             join("host code's ", verb(use.writes), " of ", region.name_at(use.address),

@@ -1,26 +1,26 @@
-#include "cpu/check/trials.h"
+#include "cpu/check/reruns.h"
 
 #include <cstring>
 
 namespace ow::cpu {
 namespace {
 
-// Large and finite in every type, with either sign: so a sum, a minimum and a maximum all show them.
+// Large and finite in every type, one of each sign, so that they change any sum, minimum or maximum.
 constexpr uint64_t fills[] = {0x7b7b7b7b7b7b7b7b, 0xfbfbfbfbfbfbfbfb};
-// Most local arrays start unset, and a trial costs nearly as much as the real run: so a large grid is
+// Most local arrays start unset, and a rerun costs nearly as much as the real run, so large grids are
 // sampled.
 constexpr uint64_t first_blocks = 32, sample_step = 32;
 
 }  // namespace
 
-void Trials::grid_began(const emulate::Grid& grid) {
+void Reruns::grid_began(const emulate::Grid& grid) {
     const emulate::Triple size = grid.shape.grid;
     rank_ = 0, blocks_ = uint64_t(size.x) * size.y * size.z;
     records_.clear();
     is_alone_ = !grid.shape.cooperative || blocks_ == 1;
 }
 
-void Trials::block_began(emulate::Triple) {
+void Reruns::block_began(emulate::Triple) {
     accesses_ = 0;
     if (running_) return;
     ++block_, ++rank_;
@@ -28,8 +28,8 @@ void Trials::block_began(emulate::Triple) {
     taken_.clear(), lines_.clear();
 }
 
-// Whether this block is to be tried for the source. It says so once.
-bool Trials::is_due(const Source& source) {
+// Whether this block is to be rerun for the source. True at most once for each block.
+bool Reruns::is_due(const Source& source) {
     const auto is_it = [&](const Record& record) { return record.source == source; };
     const auto found = std::find_if(records_.begin(), records_.end(), is_it);
     Record& record = found == records_.end() ? records_.emplace_back(Record{source, 0, 0}) : *found;
@@ -38,7 +38,7 @@ bool Trials::is_due(const Source& source) {
     return is_sampled && std::find(blamed_.begin(), blamed_.end(), source) == blamed_.end();
 }
 
-void Trials::save(Region& region, size_t number) {
+void Reruns::save(Region& region, size_t number) {
     const size_t offset = number * Region::line_bytes;
     Line& line = lines_.emplace_back();
     line.region = &region, line.start = region.start + offset;
@@ -47,20 +47,20 @@ void Trials::save(Region& region, size_t number) {
     if (running_) std::memcpy(line.after, line.start, line.bytes);
 }
 
-void Trials::access(Region* region, const char* address, size_t bytes, bool writes) {
+void Reruns::access(Region* region, const char* address, size_t bytes, bool writes) {
     if (!region || !region->holds(address, bytes) || (writes && region->kind == Region::Kind::read_only))
-        go_astray("an address depends on it");
-    if (accesses_ > most_accesses_) go_astray("the length of a loop depends on it");
+        diverge("an address depends on it");
+    if (accesses_ > most_accesses_) diverge("the length of a loop depends on it");
     note(*region, address, bytes, writes);
     if (writes && bytes == 16) struct_stored(address, bytes);  // the compiler reports it like a number
 }
 
-void Trials::cannot_undo() {
-    if (running_) go_astray("an address depends on it");
+void Reruns::cannot_undo() {
+    if (running_) diverge("an address depends on it");
     can_repeat_ = false;
 }
 
-void Trials::block_ended(const Repeat& repeat) {
+void Reruns::block_ended(const Repeat& repeat) {
     if (taken_.empty() || !can_repeat_) return;
     for (Line& line : lines_) std::memcpy(line.after, line.start, line.bytes);
     most_accesses_ = 16 * accesses_ + (1 << 24);
@@ -75,7 +75,7 @@ void Trials::block_ended(const Repeat& repeat) {
 
 // Padding holds whatever the stack held. The struct's type is not known, but a member starts at each multiple
 // of its alignment, and its size bounds that.
-bool Trials::may_be_padding(const char* address) const {
+bool Reruns::may_be_padding(const char* address) const {
     const auto found = structs_.lower_bound(address);
     if (found == structs_.end()) return false;
     const size_t offset = address - found->first, bytes = found->second;
@@ -83,14 +83,15 @@ bool Trials::may_be_padding(const char* address) const {
 }
 
 // Null if the line is as the real run left it.
-const char* Trials::first_change(const Line& line) const {
+const char* Reruns::first_change(const Line& line) const {
     for (size_t i = 0; i < line.bytes; ++i)
         if (line.start[i] != line.after[i] && !may_be_padding(line.start + i)) return line.start + i;
     return nullptr;
 }
 
-// Empty if the block does as in the real run. Either way, memory is left as that run left it.
-std::string Trials::effect_of(uint64_t fill, const Source* only, const Repeat& repeat) {
+// Reruns the block, and describes how it differed from the real run; empty if it did not. Either way, memory
+// is left as the real run left it.
+std::string Reruns::effect_of(uint64_t fill, const Source* only, const Repeat& repeat) {
     for (const Line& line : lines_) std::memcpy(line.start, line.before, line.bytes);
     structs_.clear();
     fill_ = fill, only_ = only, running_ = true;
@@ -112,8 +113,8 @@ std::string Trials::effect_of(uint64_t fill, const Source* only, const Repeat& r
     return effect;
 }
 
-// It blames each source that has an effect by itself, and the first if none has.
-void Trials::judge(uint64_t fill, std::string effect, const Repeat& repeat) {
+// Reports each source that has an effect on its own, or the first source if none has.
+void Reruns::judge(uint64_t fill, std::string effect, const Repeat& repeat) {
     const auto blame = [&](const Taken& taken, const std::string& effect) {
         blamed_.push_back(taken.source);
         Failure failure = taken.finding;
