@@ -62,7 +62,7 @@ def op(
         signature: The contract, such as `"demo::scale(T[...] x, float a = 2.0) -> T[...] out"`.
         source: CUDA source, as text or a `Path`. Parameters are bound to the signature by name.
         cpu: Plain C++ for CPU tensors; without it, `source` runs there.
-        entry: The function to call, if it does not have the op's name.
+        entry: The function to call, if it is not called NAME or NAME_kernel after the op.
         threads: Threads in all, rounded up to whole blocks; one per element of the first result by default.
         grid: Blocks, in place of `threads`: an int, an expression, or a tuple of up to three.
         block: Threads a block, in the same form; 256 by default.
@@ -76,8 +76,8 @@ def op(
         requires: A condition on dimensions and scalars, checked at each call.
         types: The dtypes of each type variable; `T` is the four floating ones by default.
         variants: The template values to build ahead of time.
-        tune: Values to choose by measurement, the default first: `{"BLOCK": (128, 256)}`. They serve as template
-            parameters, in the launch's sizes, `scratch` and `requires`, or as a host side's parameters.
+        tune: Values to choose by measurement, the default first: `{"BLOCK": (128, 256)}`. They serve as macros or
+            template parameters, in the launch's sizes, `scratch` and `requires`, or as a host side's parameters.
         autotune: The first call for a device, dtypes and size class tunes. With False, only `op.tune` and
             `ow.tuning` do.
         backward: Picks inputs, results, dimensions, `grad_<result>` and `needs` by its parameters'
@@ -142,7 +142,7 @@ def op(
         elif launch_given:
             raise SignatureError(
                 f"{parsed.qualified_name}: its entry is a host function, which makes its own launches. Leave out "
-                f"{keywords}, or mark the entry __global__"
+                f"{keywords}, or mark the entry __global__, or name a kernel in entry="
             )
         return define(declared)
     if entry or variants or program.options != Options():

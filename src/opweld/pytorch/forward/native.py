@@ -58,8 +58,8 @@ class Declared(PlanOwner):
             tuned for tuned in signature.tuned if tuned not in self.names_used(True) | self.names_used(False)
         ):
             raise SignatureError(
-                f"{name}: nothing uses '{unused}' of tune=. Make it a template parameter of {entry}, as in "
-                f"template <int {unused}>, or name it in the launch's sizes"
+                f"{name}: nothing uses '{unused}' of tune=. Use it in the source, as a macro or a template parameter, "
+                f"or in the launch's sizes, as in block='{unused}'"
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
