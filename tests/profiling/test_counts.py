@@ -24,7 +24,7 @@ def named(report, name):
     [
         (1, 0, 4, None),
         (0, 0, 1, None),
-        (1, 1, 5, "reads rows that do not start on a sector of 'x': 5 sectors a request where 4 would do"),
+        (1, 1, 5, "reads rows of 'x' that do not start on a sector: 5 sectors a request where 4 would do"),
         (2, 0, 8, "reads 4 of every 8 bytes of 'x': 8 sectors"),
         (100, 0, 32, "line 5 reads a column of 'x': 32 sectors a request where 4 would do"),
     ],

@@ -100,13 +100,13 @@ def test_a_replayed_host_side_a_chosen_gpu_and_spills():
         for _ in range(3):
             hungry(torch.ones(64, 32))
     assert report.kernels[0].launches == 3 and any("*=" in line.text for line in report.lines)
-    assert "for want of registers on sm_80" in report.findings[0]
+    assert "of registers to local memory on sm_80" in report.findings[0]
 
 
 def test_a_fault_is_the_real_launch_s_to_raise():
     with ow.profile() as report, pytest.raises(ow.KernelError, match="assertion failed"):
         ow.Module("__global__ void fails(float* x) { assert(x[0] < 0); }").fails[1, 1](torch.ones(1))
-    assert "fails was not followed to its end" in report.notes[0]
+    assert "fails was profiled only in part" in report.notes[0]
 
 
 def test_memory_behind_an_address_is_written_once():
@@ -114,7 +114,7 @@ def test_memory_behind_an_address_is_written_once():
     x = torch.zeros(1)
     with ow.profile() as report:
         ow.Module(source).bump[1, 1](torch.tensor([x.data_ptr()]))
-    assert x == 1 and "writes to memory that is no argument's" in report.notes[0]
+    assert x == 1 and "writes to memory outside its tensor arguments" in report.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import torch
 
@@ -64,6 +66,38 @@ def test_in_place_ragged_and_keywords():
     assert not acc.any()
     with pytest.raises(AssertionError, match="'acc' after the call"):
         ow.testing.check(g, lambda x, acc: (x, x.lengths), x, acc)
+
+
+def test_none_leaves_a_result_out():
+    @ow.op("checking::pair(T[N] x) -> (T[N] y, T[N] workspace)", backward=lambda grad_y: {"x": 2 * grad_y})
+    def pair(x):
+        return 2 * x, x.flip(0)
+
+    ow.testing.check(pair, lambda x: (2 * x, None), torch.randn(3))
+    with pytest.raises(AssertionError, match="result 'y' differs"):
+        ow.testing.check(pair, lambda x: (3 * x, None), torch.randn(3))
+    with pytest.raises(AssertionError, match="nothing to compare"):
+        ow.testing.check(pair, lambda x: (None, None), torch.randn(3))
+
+
+def test_long_sums_in_another_order_pass_and_a_missing_term_does_not():
+    def product(a, b, terms=2048):
+        return functools.reduce(torch.add, map(torch.outer, a.T[:terms], b))
+
+    a, b = torch.randn(48, 2048), torch.randn(2048, 48)
+    ow.testing.check(product, torch.matmul, a, b)
+    with pytest.raises(AssertionError, match="differs"):
+        ow.testing.check(product, torch.matmul, a, b, atol=1e-5)
+    with pytest.raises(AssertionError, match="differs"):
+        ow.testing.check(functools.partial(product, terms=2047), torch.matmul, a, b)
+
+
+def test_arguments_in_a_tuple_and_a_reference_in_the_op_s_place():
+    op, x = define(), torch.ones(2, 2)
+    with pytest.raises(TypeError, match="one by one"):
+        ow.testing.check(op, lambda x: x * 3, (x,))
+    with pytest.warns(UserWarning, match="the op first and the reference second"):
+        ow.testing.check(lambda x: x * 3, op, x)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, the kernel runs there")

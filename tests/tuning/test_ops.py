@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import opweld as ow
+from opweld.kernels.macros import tuned_uses
 
 SOURCE = """
 __global__ void bump(const float* x, float* total, float* y, float* seen, int64_t N, int WORK, int SKIP,
@@ -241,6 +242,48 @@ def test_lists_dtypes_and_ragged_arguments():
         ys = [x.clone() for x in xs]
         assert mixed(ys, rows, 2, torch.float16).values.dtype == torch.float16
     assert not xs[1].any() and all(y.eq(2).all() for y in ys)
+
+
+def test_a_bool_argument_and_a_name_that_the_source_takes_as_a_macro(device):
+    source = """
+    #ifndef EACH
+    #define EACH 3
+    #endif
+    template <typename scalar_t>
+    __global__ void twice_kernel(const scalar_t* x, scalar_t* y, bool negate) {
+    #pragma unroll
+        for (int i = blockIdx.x * EACH; i < (blockIdx.x + 1) * EACH; ++i) y[i] = (negate ? -2 : 2) * x[i];
+    }"""
+    signature = f"tuned_{uuid.uuid4().hex}::twice(T[N] x, bool negate) -> T[N] y"
+    op, x = ow.op(signature, source, tune={"EACH": (1, 2)}, grid="N // EACH", block=1), torch.randn(8, device=device)
+    with ow.tuning() as reports:
+        assert torch.equal(op(x, True), -2 * x)
+    assert [trial.status for trial in reports[0].trials] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("text", "use"),
+    [
+        ("__shared__ float s[TILE];", "undeclared"),
+        ("return TILE == 2 ? x * TILE : 0;", "undeclared"),
+        ("#if TILE > 2\n#endif", "undeclared"),
+        ("#if !defined(TILE)\n#define TILE 4\n#endif", "undeclared"),
+        ("#define TILE (32)\nf(TILE);", "fixed"),
+        ("static constexpr unsigned TILE = 32; f(TILE);", "fixed"),
+        ("const int TILE = blockDim.x; f(TILE);", None),
+        ("template <int TILE = 4> void f() { g(TILE); }", None),
+        ("float* TILE = x; f(p.TILE);", None),
+        ('// TILE\n#include "TILE.h"', None),
+    ],
+)
+def test_how_a_source_uses_a_tuned_name(text, use):
+    assert [kind for kind, names in tuned_uses([text], ["TILE"])._asdict().items() if names] == [use] * bool(use)
+
+
+def test_a_tuned_name_that_the_source_fixes_draws_a_warning():
+    source = "#define BLOCK 128\n__global__ void fixed(float* x) { x[BLOCK - 1] = 0; }"
+    with pytest.warns(UserWarning, match="gives BLOCK a fixed value"):
+        ow.op("tuned::fixed(float32[N]! x) -> ()", source, block="BLOCK", tune={"BLOCK": (64, 128)})
 
 
 TILED = """

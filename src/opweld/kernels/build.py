@@ -1,4 +1,4 @@
-"""What `compile()` tells of one build."""
+"""The record that `compile()` returns for one build."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ class Build:
     """The function, with its template arguments."""
     arch: str
     values: Mapping[str, object] = field(default_factory=dict)
-    """By name: an op's dtypes and template values, or a module's tuned ones."""
+    """An op's dtypes and compiled-in values, or a module's tuned values, by name."""
     registers: int | None = None
-    """Of one thread."""
+    """The registers of one thread."""
     spill_bytes: int | None = None
-    """What a thread stores to local memory for want of registers."""
+    """The bytes of registers that a thread spills to local memory."""
     local_bytes: int | None = None
     """A thread's local memory in all: its spills, and arrays that are indexed at run time."""
     shared_bytes: int | None = None

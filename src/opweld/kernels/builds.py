@@ -1,4 +1,4 @@
-"""The one owner of requests and variants: what an op or a module can ask a back end for, and what it has loaded."""
+"""Makes every build request of an op or a module, and keeps the kernels that have been loaded."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from opweld import _native
 from opweld.backends import interface
 from opweld.backends.interface import Backend
 from opweld.errors import CompileError, SignatureError
-from opweld.kernels import parameters
+from opweld.kernels import macros, parameters
 from opweld.kernels.build import Build
 from opweld.kernels.function import EntryFunction
 from opweld.kernels.parameters import Parameter
@@ -29,32 +29,33 @@ from opweld.signature.reader import Reader
 from opweld.signature.tune import Tune
 from opweld.source import structs
 from opweld.source.heads import Compiled
+from opweld.source.reach import with_headers
 from opweld.source.scan import Function, TemplateParameter, scan
 from opweld.source.structs import Fields, Structs
 from opweld.source.text import Source
 from opweld.toolchain.request import Options, Request
 
 Choice = Mapping[str, Any]
-"""A dtype's name for each type variable, and a number for each template value."""
+"""One build's settings: a dtype's name for each type variable, and a number for each compiled-in value."""
 
 _alive: weakref.WeakSet[Builds] = weakref.WeakSet()
 
 
 def alive() -> list[Builds]:
-    """Those of every op and module in this process."""
+    """The builds of every op and module in this process."""
     return list(_alive)
 
 
 class Builds:
     def __init__(self) -> None:
         self.checked: list[tuple[Request, _native.Kernel]] = []
-        """What was loaded for checked mode."""
+        """The kernels that were loaded for checked mode."""
         _alive.add(self)
 
     def _load(
         self, backend: Backend, request: Request, names: Callable[[int], tuple[tuple[str, ...], Fields]]
     ) -> tuple[_native.Kernel, list[Parameter], Fields]:
-        """`names` gives those of the parameters and of their fields, for the head that was compiled."""
+        """`names(head)` returns the parameter names and struct fields of the head that was compiled."""
         if isinstance(backend, interface.Intercepting):
             kernel, described, fields = self._load(backend.inner, request, names)
             if request.is_cuda:
@@ -86,7 +87,7 @@ class GlueBuilds(Builds):
 
 
 class OpBuilds(Builds):
-    """A declared op's: one for each source, set of dtypes and set of template values."""
+    """A declared op's builds: one for each source, set of dtypes and set of compiled-in values."""
 
     def __init__(
         self, signature: Signature, program: Program, entry: str, variants: Mapping[str, Sequence[int]]
@@ -102,15 +103,26 @@ class OpBuilds(Builds):
             for is_cuda, source in sources.items()
             if source
         }
-        named = (name for each in self._entries.values() for name in each.template_values(signature))
-        self.values = list(dict.fromkeys(named))
-        """The dimensions and scalars that are compiled in."""
+        self._macros = {is_cuda: self._tuned_macros(entry) for is_cuda, entry in self._entries.items()}
+        self.values = list(dict.fromkeys(name for is_cuda in self._entries for name in self.template_values(is_cuda)))
+        """The dimensions, scalars and tuned names that are compiled in."""
         name = signature.qualified_name
         for key, values in variants.items():
             if key not in self.values:
-                raise SignatureError(f"{name}: variants= names '{key}', which is no template value of the entry")
+                raise SignatureError(f"{name}: variants= names '{key}', which is not a template parameter of the entry")
             if not isinstance(values, Sequence) or not values or not all(isinstance(v, int) for v in values):
                 raise SignatureError(f"{name}: variants= gives '{key}' a tuple of ints, got {values!r}")
+
+    def _tuned_macros(self, entry: EntryFunction) -> tuple[str, ...]:
+        """The tuned names that this source gets as macros. Warns of those to which it gives a value of its own."""
+        names = [name for name in self.signature.tuned if name not in entry.names_taken]
+        uses = macros.tuned_uses(with_headers(entry.source, self.program.options.include_dirs), names)
+        for name in uses.fixed:
+            warn(
+                f"{self.signature.qualified_name} has '{name}' in tune=, but its source gives {name} a fixed value, "
+                f"which tuning cannot change. Remove that definition: {name} is then a macro with the tuned value"
+            )
+        return uses.undeclared
 
     @property
     def kernel(self) -> EntryFunction | None:
@@ -121,24 +133,20 @@ class OpBuilds(Builds):
     def load(
         self, backend: Backend, is_cuda: bool, choice: Choice
     ) -> tuple[_native.Kernel, list[tuple[str | None, Parameter]]]:
-        """The kernel, and its parameters as `parameters.bound` has them."""
+        """Returns the kernel, and its parameters in the form of `parameters.bound`."""
         request = self._request(is_cuda, choice)
-        if (backend, request) not in self._loaded:  # candidates are loaded for their trials, and one again to stay
+        if (backend, request) not in self._loaded:  # the tuner's winner was loaded for its trial already
             kernel, described, fields = self._load(backend, request, lambda head: self.names(is_cuda, head))
             self._loaded[backend, request] = kernel, parameters.bound(request.label, described, fields)
         return self._loaded[backend, request]
 
     def template_values(self, is_cuda: bool) -> list[str]:
-        """Those of `values` that this source has."""
-        return self._entries[is_cuda].template_values(self.signature)
+        """The names in `values` that this source takes, as template parameters or as macros."""
+        return [*self._entries[is_cuda].template_values(self.signature), *self._macros[is_cuda]]
 
     def names_taken(self, is_cuda: bool) -> set[str]:
-        """By the entry, as template parameters, parameters or their fields."""
-        heads = self._entries[is_cuda].heads if is_cuda in self._entries else []
-        names = {
-            name for head in heads for name in (*head.function.parameters, *(p.name for p in head.function.template))
-        }
-        return names | {path.rpartition(".")[2] for head in heads for paths in head.fields.values() for path in paths}
+        """The names whose values this source receives, in any way."""
+        return {*self._entries[is_cuda].names_taken, *self._macros[is_cuda]} if is_cuda in self._entries else set()
 
     def names(self, is_cuda: bool, number: int) -> tuple[tuple[str, ...], Fields]:
         head = self._entries[is_cuda].head(self.signature, number, is_cuda)
@@ -149,11 +157,11 @@ class OpBuilds(Builds):
         return (request for request, _ in self.choices(arch, chosen))
 
     def compile(self, arch: str, chosen: Choice) -> list[Build]:
-        """Builds those requests. Raises if no call could bind the parameters of any."""
+        """Builds all of `requests(arch, chosen)`. Raises if none has parameter types that fit the signature."""
         backend, misfits, built = backend_named(arch), [], []
         wanted = list(self.choices(arch, chosen))
         tuned = [name for name in self.signature.tuned if name not in chosen]
-        for request, choice, build, (codes, head) in _side_by_side(backend, arch, wanted, tuned):
+        for request, choice, build, (codes, head) in _build_all(backend, arch, wanted, tuned):
             built.append(build)
             try:
                 names, fields = self.names(request.is_cuda, head)
@@ -175,7 +183,7 @@ class OpBuilds(Builds):
                 raise ValueError(f"{label} has no build with {name}={value!r}")
             options[name] = [dtype_name(value) if is_dtype else value]
         is_cuda = self.program.uses_cuda(label, CPU if arch == "cpu" else 0, 0)
-        compiled = self._entries[is_cuda].template_values(self.signature)
+        compiled = self.template_values(is_cuda)
         options |= {name: values for name, values in self.signature.tune if name in compiled and name not in options}
         for name in compiled:
             scalar = next((scalar for scalar in self.signature.scalars if scalar.name == name), None)
@@ -192,10 +200,12 @@ class OpBuilds(Builds):
         entry = self._entries[is_cuda]
         dtypes = {variable: choice[variable] for variable in self.signature.types}
         values = {name: choice[name] for name in entry.template_values(self.signature)}
+        options, tuned = self.program.options, [(name, str(int(choice[name]))) for name in self._macros[is_cuda]]
+        shown = f"[{', '.join(map('='.join, tuned))}]" if tuned else ""
         return Request(
-            label=self.signature.qualified_name,
+            label=self.signature.qualified_name + shown,
             source=entry.source,
-            options=self.program.options,
+            options=options._replace(defines=(*options.defines, *tuned)),
             entry=entry.function.name,
             template=entry.template_arguments(dtypes, values),
             is_kernel=entry.function.is_kernel,
@@ -205,7 +215,7 @@ class OpBuilds(Builds):
 
 
 def may_hold(condition: Expression | None, choice: Choice) -> bool:
-    """It may if it has a name that only a call gives a value."""
+    """False only if the condition is known to fail. It is unknown if it has a name that only a call can give."""
     values = {f"sizeof({name})": dtype.size for name, dtype in DTYPES.items()}
     values |= {f"sizeof({name})": DTYPES[value].size for name, value in choice.items() if isinstance(value, str)}
     try:
@@ -214,11 +224,12 @@ def may_hold(condition: Expression | None, choice: Choice) -> bool:
         return True
 
 
-def _side_by_side(
+def _build_all(
     backend: Backend, arch: str, wanted: Sequence[tuple[Request, Choice]], tuned: Sequence[str]
 ) -> Iterator[tuple[Request, Choice, Build, tuple[Sequence[int], int]]]:
-    """Builds each, and gives what `parameters.of_build` does too. A candidate that the compiler rejects is left
-    out, with a warning, unless it has the first one's `tuned` values.
+    """Builds the requests in parallel. Yields each with its build and the result of `parameters.of_build`.
+
+    A candidate that does not compile is left out with a warning, unless it has the default `tuned` values.
     """
     from opweld.toolchain import process
 
@@ -233,7 +244,8 @@ def _side_by_side(
             except CompileError as error:
                 if all(choice.get(name) == wanted[0][1].get(name) for name in tuned):
                     raise
-                warn(f"the candidate {request.written_instance} does not build: {str(error).splitlines()[0]}")
+                values = ", ".join(f"{name}={choice[name]}" for name in tuned if name in choice)
+                warn(f"with {values}, {request.written_instance} does not build: {str(error).splitlines()[0]}")
 
 
 class Instance(NamedTuple):
@@ -244,7 +256,7 @@ class Instance(NamedTuple):
 
 
 class ModuleBuilds(Builds):
-    """A module's: one for each instance that is launched or called."""
+    """A module's builds: one for each instance that is launched or called."""
 
     def __init__(
         self, program: Program, tune: Tune = (), requires: str | None = None, tunes_unasked: bool = True
@@ -255,7 +267,7 @@ class ModuleBuilds(Builds):
         self.requires = requires
         self.tunes_unasked = tunes_unasked
         self.tuners: dict[Any, Any] = {}
-        """By instance and by the tuned names that its launch has."""
+        """The tuners, by instance and by the tuned names that its launch uses."""
         self.requirement: Expression | None = None
         if requires is not None:
             reader = Reader(requires, "requires= of a module")
@@ -266,7 +278,7 @@ class ModuleBuilds(Builds):
         self.variants: dict[str, tuple[str, ...]] = {}
         """The template arguments that a wheel is to hold, by parameter."""
         self.named: dict[Instance, None] = {}
-        """Those that Python has asked for, in order."""
+        """The instances that the program has named, in order."""
 
     @cached_property
     def _functions(self) -> dict[bool, list[Function]]:
@@ -275,7 +287,7 @@ class ModuleBuilds(Builds):
 
     @property
     def functions(self) -> list[Function]:
-        """Those that the sources' own text defines."""
+        """The functions that the sources define in their own text, not in headers or macros."""
         return [*self._functions[True], *self._functions[False]]
 
     def defined(self, name: str, is_cuda: bool) -> list[Function]:
@@ -293,7 +305,7 @@ class ModuleBuilds(Builds):
         return found.parameters if found else ()
 
     def tuned_parameters(self, name: str) -> list[str]:
-        """Of the function's template."""
+        """The function's template parameters that are in `tune=`."""
         return [parameter.name for parameter in self._template(name) if parameter.name in dict(self.tune)]
 
     def untuned_needed(self, name: str) -> int:
@@ -301,14 +313,14 @@ class ModuleBuilds(Builds):
         return sum(not each.default and each.name not in dict(self.tune) for each in self._template(name))
 
     def is_open(self, instance: Instance) -> bool:
-        """Whether it is tuned. One that is given more arguments than its untuned parameters takes them in order."""
+        """Whether the tuner completes this instance. It does not if arguments are given for tuned parameters too."""
         if not self.tune or self._first(instance.name) is None:
             return False
         tuned = len(self.tuned_parameters(instance.name))
         return not tuned or len(instance.template) <= len(self._template(instance.name)) - tuned
 
     def completed(self, instance: Instance, candidate: Mapping[str, int]) -> Instance:
-        """An open one with a candidate's values among its arguments."""
+        """Fills in an open instance's tuned template arguments from a candidate."""
         given, tuned, arguments = list(instance.template), self.tuned_parameters(instance.name), list[str]()
         for parameter in self._template(instance.name) if tuned else ():
             if parameter.name in tuned:
@@ -340,15 +352,12 @@ class ModuleBuilds(Builds):
         choices = [
             dict(zip(tuned, each, strict=True)) for each in itertools.product(*map(dict(self.tune).__getitem__, tuned))
         ]
-        wanted = [
-            (
-                self.request(self.completed(instance, choice) if tuned else instance, not is_called, arch != "cpu"),
-                choice,
-            )
-            for choice in [choice for choice in choices if may_hold(self.requirement, choice)] or choices[:1]
-        ]
+        wanted = []
+        for choice in [choice for choice in choices if may_hold(self.requirement, choice)] or choices[:1]:
+            complete = self.completed(instance, choice) if tuned else instance
+            wanted.append((self.request(complete, not is_called, arch != "cpu"), choice))
         built = []
-        for request, _, build, (codes, _) in _side_by_side(backend_named(arch), arch, wanted, tuned):
+        for request, _, build, (codes, _) in _build_all(backend_named(arch), arch, wanted, tuned):
             names = self.names(Instance(instance.name, request.template), request.is_cuda)
             parameters.check_passable(instance.name, parameters.described(codes, *names))
             built.append(build)

@@ -22,20 +22,20 @@ MAX_PARAMETERS = 128
 class Head(NamedTuple):
     function: Function
     conditions: list[str]
-    """For the preprocessor: it is the one compiled if any of them holds."""
+    """Preprocessor conditions. This head is the one that is compiled if any of them holds."""
     fields: Fields
-    """Of the parameters that are structs."""
+    """The fields of the parameters that are structs."""
 
 
 class EntryFunction(NamedTuple):
     source: Source
     heads: list[Head]
-    """The function as different `#if` branches have it. The first is never beyond the signature."""
+    """The function's head in each `#if` branch. The first always fits the signature."""
     marks: list[Insertion]
 
     @staticmethod
     def find(signature: Signature, source: Source, name: str, is_cuda: bool, known: Structs) -> EntryFunction:
-        """The function called `name`, once every name that it uses is known to the signature."""
+        """The function called `name`, or else the kernel `name_kernel`. Raises unless it fits the signature."""
         try:
             readings, marks = heads.readings(source.text, name)
         except OverflowError:
@@ -47,11 +47,12 @@ class EntryFunction(NamedTuple):
         for functions, condition in readings:
             if function := _definition(signature, source, [f for f in functions if f.answers_to(name)]):
                 kind = function.name, function.is_kernel, function.template, function.parameters, function.start
-                found.setdefault(kind, Head(function, [], known.of(function, but=_names(signature)))).conditions.append(
-                    condition
-                )
+                head = Head(_with_type_variable(signature, function), [], known.of(function, but=_names(signature)))
+                found.setdefault(kind, head).conditions.append(condition)
         if not found:
             functions = [function for reading in readings for function in reading.functions]
+            if any(function.is_kernel and function.answers_to(f"{name}_kernel") for function in functions):
+                return EntryFunction.find(signature, source, f"{name}_kernel", is_cuda, known)
             kernels = [function for function in functions if function.is_kernel] or functions
             others = list(dict.fromkeys(function.name for function in kernels))
             raise SignatureError(
@@ -68,8 +69,16 @@ class EntryFunction(NamedTuple):
     def function(self) -> Function:
         return self.heads[0].function
 
+    @property
+    def names_taken(self) -> set[str]:
+        """The names of its template parameters, its parameters and their fields, in every head."""
+        names = {name for head in self.heads for name in head.function.parameters}
+        names |= {parameter.name for head in self.heads for parameter in head.function.template}
+        paths = (path for head in self.heads for paths in head.fields.values() for path in paths)
+        return names | {path.rpartition(".")[2] for path in paths}
+
     def head(self, signature: Signature, number: int, is_cuda: bool) -> Head:
-        """The one that was compiled."""
+        """The head with this number, which the compiler chose. Raises unless it fits the signature."""
         if misfit := _misfit(signature, self.heads[number], is_cuda):
             _fail(self.source, self.heads[number].function, misfit)
         return self.heads[number]
@@ -79,11 +88,11 @@ class EntryFunction(NamedTuple):
         return [parameter.name for parameter in self.function.template if parameter.name in signature.integers]
 
     def template_arguments(self, dtypes: Mapping[str, str], values: Mapping[str, int]) -> tuple[str, ...]:
-        """With defaults as they are written."""
+        """The template arguments, with any defaults spelled as in the source."""
         return _template_arguments(self.function, dtypes, values, in_place=False)[0]
 
     def compiled(self, dtypes: Mapping[str, str], values: Mapping[str, int]) -> Compiled | None:
-        """The source as the compiler is to have it; None if it needs no change."""
+        """The source with the additions that the compiler needs; None if it needs none."""
         template, defaults = _template_arguments(self.function, dtypes, values, in_place=True)
         if not self.marks and not defaults:
             glue = structs.glue(self.heads[0].fields)
@@ -103,6 +112,21 @@ class EntryFunction(NamedTuple):
         return Compiled(f"{heads.with_insertions(self.source.text, insertions)}\n\n{ending}", template)
 
 
+def _with_type_variable(signature: Signature, function: Function) -> Function:
+    """Renames a type parameter such as `scalar_t` to the signature's variable, if each is the only one left over."""
+    head = function.words[: function.head_length]
+    unbound = [p.name for p in function.template if p.is_type and not p.default and p.name not in signature.types]
+    unused = [variable for variable in signature.types if variable not in head]
+    if len(unbound) != 1 or len(unused) != 1 or head.count(unbound[0]) < 2 or unbound[0] in signature.integers:
+        return function
+    renamed = {unbound[0]: unused[0]}
+    template = (
+        p._replace(name=renamed.get(p.name, p.name), default=tuple(renamed.get(word, word) for word in p.default))
+        for p in function.template
+    )
+    return function._replace(template=tuple(template))
+
+
 def _refusal(function: Function, why: str) -> str:
     return f'#line {function.line}\n#error "{function.name} {why}"\n'
 
@@ -110,8 +134,10 @@ def _refusal(function: Function, why: str) -> str:
 def _template_arguments(
     function: Function, dtypes: Mapping[str, str], values: Mapping[str, int], in_place: bool
 ) -> tuple[tuple[str, ...], str]:
-    """Trailing defaults are left to the compiler, and earlier ones have to be spelled out. A name in one means what it
-    does at the function's head: so with `in_place` each is given an alias there, and the aliases are returned too.
+    """Returns the template arguments, and the declarations to insert before the function.
+
+    Trailing defaults are left to the compiler, but earlier ones must be spelled out. Names in a default have to be
+    looked up at the function's head, so with `in_place` each default becomes an alias that is declared there.
     """
     given = [i for i, p in enumerate(function.template) if p.name in dtypes or p.name in values]
     arguments: dict[str, str] = {}
@@ -133,12 +159,12 @@ def _template_arguments(
 
 
 def _spaced(word: str) -> str:
-    """Symbols go back together, as in `<<` and `>=`."""
+    """Puts spaces around names but not around symbols, so that `<<` and `>=` join up again."""
     return f" {word} " if word[-1].isalnum() or word[-1] == "_" else word
 
 
 def _definition(signature: Signature, source: Source, matches: list[Function]) -> Function | None:
-    """The one that is not a specialisation. The others must agree with it."""
+    """The primary definition among `matches`. Raises if an overload or a specialisation conflicts with it."""
     function = next((match for match in matches if not match.is_specialisation), None)
     if function is None:
         return None
@@ -160,7 +186,7 @@ def _definition(signature: Signature, source: Source, matches: list[Function]) -
 
 
 def _names(signature: Signature) -> list[str]:
-    """Those that a parameter may have."""
+    """The names that a parameter may have."""
     tensors = [tensor.name for tensor in signature.tensors]
     scalars = [scalar.name for scalar in signature.scalars if scalar.kind != "dtype"]
     named = [*tensors, *scalars, *signature.integers, *(f"{name}_numel" for name in tensors)]
@@ -180,7 +206,10 @@ def _misfit(signature: Signature, head: Head, is_cuda: bool) -> str | None:
         if is_misused or (parameter.name not in known and not parameter.default):
             kind = "a type variable" if parameter.is_type else "a dimension, an int or a bool"
             if parameter.is_type:
-                remedy = f"Give both one name: types={{{parameter.name!r}: (...)}} declares a variable other than T"
+                remedy = (
+                    "Give both one name: rename the template parameter, or use it in the signature and list its "
+                    f"dtypes in types={{{parameter.name!r}: (...)}}"
+                )
             else:
                 remedy = f"Add `int {parameter.name}` to the signature, or give the template parameter a default"
             return (

@@ -24,7 +24,7 @@ _THREAD_INDEX = r"[^;,]*\b(?:threadIdx \. x|thread_rank)\b[^;,]*"
 
 
 def in_launch(signature: Signature, entry: EntryFunction, given: Collection[str], include_dirs: Sequence[Path]) -> None:
-    """`given` are those of `threads`, `grid`, `block` and `shared` that the definition has."""
+    """Warns of a launch that does not suit the kernel. `given` names the launch keywords that the op was given."""
     has_default_launch = "threads" not in given and "grid" not in given
     dynamic = set() if "shared" in given else _dynamic_shared(entry.source.text)
     if not (has_default_launch or dynamic):
@@ -46,7 +46,7 @@ def _dynamic_shared(text: str) -> set[str]:
 
 
 def _needs_another_launch(signature: Signature, code: list[tuple[str, str]]) -> str | None:
-    """What shows it, as a phrase."""
+    """A phrase for the evidence that the default launch is wrong for this kernel; None if there is none."""
     whole = " ; ".join(piece for _, piece in code)
     if signs := [sign for sign in _NEEDS_A_SHAPE if sign in whole]:
         return f"uses {min(signs).replace(' ', '')}"
@@ -71,7 +71,7 @@ def _shape(tensor: Tensor) -> tuple[int | None, list[str]]:
 
 
 def _named(tensor: Tensor) -> set[str]:
-    """The names in its dimensions that cannot be much larger than it is."""
+    """The names in the tensor's dimensions that are not divided, and so cannot be much larger than the tensor."""
     whole = (dim for dim in tensor.dims if {step.operation for step in dim.steps} <= {"name", "number", "*", "+", "-"})
     return {step.operand for dim in whole for step in dim.steps if step.operation == "name"}
 
@@ -96,7 +96,7 @@ def _bounds_of_the_index(code: list[tuple[str, str]]) -> set[str]:
 
 
 def after_build(signature: Signature, writable: Iterable[str]) -> None:
-    """`writable` are the parameters that point to memory which is not const."""
+    """Warns of an op that seems to write an undeclared output. `writable` are its non-const pointer parameters."""
     if signature.results or signature.writes:
         return
     for name in (name for name in writable if all(name != tensor.name for tensor in signature.scratch)):

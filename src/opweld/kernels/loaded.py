@@ -1,4 +1,4 @@
-"""One entry's kernels, as the runtime's launch asks for them."""
+"""The loaded kernels of one entry, which the runtime looks up at a launch."""
 
 from __future__ import annotations
 
@@ -11,28 +11,28 @@ from opweld.kernels.modes import Mode
 from opweld.kernels.targets import CPU
 
 PLAIN_LAUNCH = (False, 1)
-"""Not cooperative, and in no clusters."""
+"""Default launch attributes: not cooperative, no cluster."""
 
 
 class Launchable(dict[int, Any]):
-    """By `256 * mode + device`, as in csrc/python/launch.cpp. Each is loaded at its first use."""
+    """Kernels by `256 * mode + device`, as in csrc/python/launch.cpp. Each is loaded at its first use."""
 
     def load(self, device: int, mode: int) -> _native.Kernel:
         raise NotImplementedError
 
     def default_device(self) -> int:
-        """For a launch with no tensor."""
+        """The device for a launch that has no tensor argument."""
         return CPU
 
     def on(self, device: int, mode: int = Mode.NORMAL) -> _native.Kernel:
         return self[256 * mode + device]
 
     def to_record(self, key: int) -> _native.Kernel:
-        """For a launch by a host side that is being recorded."""
+        """The kernel for a launch by a host side that is being recorded."""
         return self[key]
 
     def caller(self, name: str) -> Callable[..., None]:
-        """For a host function, which has no grid."""
+        """A callable for a host function, which has no grid."""
         return partial(_native.launch, name, self, PLAIN_LAUNCH, None)
 
     def __missing__(self, key: int) -> _native.Kernel:

@@ -25,7 +25,7 @@ class Mode(enum.IntEnum):
 
 _lock = threading.Lock()
 _entered: list[tuple[Mode, str]] = [(Mode.NORMAL, "")]
-"""Each with the architecture that it names, if any."""
+"""The modes that are open now, each with the architecture that it names, if any."""
 _architectures = [""]
 
 
@@ -50,7 +50,7 @@ def current() -> Mode:
 
 
 def architecture() -> str:
-    """The GPU whose branches the CPU is to take: the last that was named. Empty if there is none."""
+    """The architecture that sets `__CUDA_ARCH__` on the CPU: the last one named. Empty if there is none."""
     return next((arch for _, arch in reversed(_entered) if arch), "")
 
 
@@ -96,7 +96,7 @@ class _Findings(list[str]):
 
 
 _checks: dict[int, _Findings] = {}
-"""Those of each `checked()` that is open, by id. The last one rules."""
+"""The findings of each open `checked()`, by id. The innermost one applies."""
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""A built function's parameters, and whether they can be given values, with no call and no device."""
+"""Describes a built function's parameters, and checks their types against a signature without a call or a device."""
 
 from __future__ import annotations
 
@@ -33,13 +33,13 @@ class Parameter(NamedTuple):
 
     @property
     def dtype(self) -> str | None:
-        """Of a scalar, or of the numbers that a vector or an array is made of."""
+        """The dtype of a scalar, or of the elements of a vector or an array."""
         number, size = _NUMBERS[self.code >> 4 & 15], self.code >> 8 & 15
         return next((name for name in (number, f"{number}{8 * size}") if name in DTYPES), None)
 
     @property
     def size(self) -> int:
-        """Of a struct, in bytes."""
+        """A struct's size in bytes."""
         return self.code >> 16
 
     @property
@@ -48,7 +48,7 @@ class Parameter(NamedTuple):
 
 
 def described(codes: Sequence[int], names: Sequence[str], fields: Fields) -> list[Parameter]:
-    """The compiler's codes, with the names that were scanned."""
+    """Joins the compiler's type codes with the names that were scanned from the source."""
     parameters: list[Parameter] = []
     remaining = (Parameter("", code) for code in codes)
     for each in remaining:
@@ -63,12 +63,12 @@ def described(codes: Sequence[int], names: Sequence[str], fields: Fields) -> lis
 
 
 def flat_names(parameters: Sequence[Parameter]) -> list[str]:
-    """As the runtime counts them: a struct's fields follow it."""
+    """The names in the runtime's order, in which a struct's fields follow it."""
     return [name for each in parameters for name in (each.name, *(f"{each.name}.{f.name}" for f in each.fields))]
 
 
 def bound(label: str, parameters: Sequence[Parameter], fields: Fields) -> list[tuple[str | None, Parameter]]:
-    """In that order, each with the name in the signature that it takes; None for a struct with `fields`."""
+    """The parameters in that order, each with the signature's name that it binds to; None for a struct of `fields`."""
     flat: list[tuple[str | None, Parameter]] = []
     for i, each in enumerate(parameters):
         if i in fields and (each.kind != "structure" or not each.fields):
@@ -81,7 +81,7 @@ def bound(label: str, parameters: Sequence[Parameter], fields: Fields) -> list[t
 
 
 def of_build(backend: Backend, request: Request, entry: CacheEntry) -> tuple[Sequence[int], int]:
-    """The codes of its parameters' types, and which of its heads was compiled."""
+    """The type codes of a build's parameters, and the number of the head that was compiled."""
     codes = entry.facts.get("parameters")
     return _native.parameter_codes(backend.load(request, entry)) if codes is None else codes, entry.facts.get("head", 0)
 

@@ -29,7 +29,7 @@ def packed(words: Words) -> bytes:
 
 
 def number_words(value: float) -> Words:
-    """As a double, and as the 64 bits of an integer: no double holds every one."""
+    """Encodes a number both as a double and as a 64-bit integer, because a double cannot hold every integer."""
     return [float(value), (int(value) + 2**63) % 2**64 - 2**63 if math.isfinite(value) else 0]
 
 
@@ -136,10 +136,8 @@ class Plan:
                 if operation == "sizeof" and operand in DTYPES:
                     operation, operand = "number", DTYPES[operand].size
                 if operation in ("name", "sizeof"):
-                    operation, operand = (
-                        "name",
-                        self._slots[operand if operation == "name" else f"sizeof({operand})"],
-                    )
+                    slot_name = operand if operation == "name" else f"sizeof({operand})"
+                    operation, operand = "name", self._slots[slot_name]
                 if operation == "number":
                     operation = "real" if isinstance(operand, float) else "integer"
                 words += [_OPERATIONS.index(operation), operand or 0]

@@ -51,9 +51,9 @@ class Operand(NamedTuple):
     number: float = 0
     """A scalar's value, a list's length, or a struct's size."""
     windows: tuple[Window, ...] = ()
-    """A tensor's, with that of its offsets if it is ragged; or those of a list's tensors."""
+    """A tensor's window, followed by that of its offsets if it is ragged; or the windows of a list's tensors."""
     data: bytes = b""
-    """Of a struct or a tensor map."""
+    """The bytes of a struct or a tensor map."""
 
 
 class _Action(NamedTuple):
@@ -71,7 +71,7 @@ class Record:
         self._steps: list[_Action] = []
         self._kernels: list[_native.Kernel] = []
         self.multiprocessors = 0
-        """Those of the current stream, if the host side has asked."""
+        """The multiprocessor count that the host side saw; zero if it did not ask."""
 
     def allocate(self, size: int) -> int:
         """A new buffer of that many bytes."""
@@ -105,7 +105,7 @@ class Record:
         return bool(window.bytes) and window.buffer in self._allocated and window.buffer not in named
 
     def encode(self, results: Sequence[Window]) -> tuple[Any, ...]:
-        """The words, then the kernels. A result that is not a whole buffer of its own is a copy."""
+        """Returns the packed words, then the kernels. A result that is not a whole buffer of its own is copied to one."""
         steps, numbers = list(self._steps), {i: i for i in range(self._items)}
         layouts: dict[int, Window] = {}
         for item, result in enumerate(results, self._arguments):

@@ -1,4 +1,4 @@
-"""From the runtime's counts, which are by instruction, to lines of source."""
+"""Turns the runtime's counts for each instruction into counts for each line of source."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Count(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """`GridProfile` there."""
+    """`GridProfile` of csrc/cpu/profile/profiler.h."""
 
     library: str
     kernel: str
@@ -63,7 +63,7 @@ class Access:
     memory: str
     """The name of the tensor or the shared variable, where that is known."""
     bytes: int
-    """Of one lane."""
+    """How many bytes one lane accesses."""
     requests: float
     """How often a warp made it."""
     lanes: float
@@ -73,7 +73,7 @@ class Access:
     waste: float
     """The cost beyond the least. In shared memory it counts neighbouring accesses as one, as a GPU's compiler would."""
     stride: int | None
-    """In bytes from lane to lane, at its worst request. None if they are scattered."""
+    """The bytes between neighbouring lanes' addresses in its worst request. None if they are scattered."""
     memory_bytes: int = 0
 
 
@@ -81,12 +81,12 @@ class Access:
 class LineCounts:
     executions: float = 0
     lanes: float = 0
-    """Summed over those."""
+    """The active lanes, summed over the executions."""
     accesses: list[Access] = field(default_factory=list)
 
 
 class _Copy(NamedTuple):
-    """A line's code, in one of the places where the compiler has put it."""
+    """One copy of a line's code. Inlining can make several."""
 
     place: Place
     address: int
@@ -130,7 +130,7 @@ class Tally:
         self._accesses[key] = _summed([self._accesses[key], access], 1) if key in self._accesses else access
 
     def by_line(self) -> dict[Place, LineCounts]:
-        """For an average launch."""
+        """The counts of each line in an average launch."""
         lines: dict[Place, LineCounts] = collections.defaultdict(LineCounts)
         for (place, _), blocks in self._steps.items():
             executions, lanes = max(blocks.values(), key=lambda pair: (pair[0], -pair[1]))
@@ -149,7 +149,7 @@ def _summed(accesses: Sequence[Access], launches: int) -> Access:
 
 
 class _Code:
-    """Which lines of the user's each basic block of a library has code for."""
+    """Maps each basic block of a library to the lines of user source that it has code for."""
 
     def __init__(self, library: Path) -> None:
         self.functions = line_table.functions_of(library)
@@ -160,7 +160,9 @@ class _Code:
             self._read(rows)
 
     def _read(self, rows: Sequence[line_table.Row]) -> None:
-        """A function that was inlined twice has its lines twice. A copy of one begins as the first did."""
+        """Reads one function's rows. A line may have been inlined several times; a new copy starts wherever the line is
+        entered at the column where its first copy started.
+        """
         first_columns: dict[Place, int] = {}
         latest: dict[Place, _Copy] = {}
         before: Place | None = None
@@ -171,13 +173,15 @@ class _Code:
             if first_columns.setdefault(place, row.column) == row.column and place != before:
                 latest[place] = _Copy(place, row.address)
             before = place
-            first, last = (bisect.bisect_right(self._blocks, at) - 1 for at in (row.address, following.address - 1))
-            for block in range(max(first, 0), last + 1):
+            # The compiler may reload a register before a block's call. So a row that holds such calls belongs to their
+            # blocks alone, and any other row to the block that it lies in.
+            first, end = (bisect.bisect_left(self._blocks, at) for at in (row.address, following.address))
+            for block in range(first, end) or range(max(first - 1, 0), first):
                 if self._blocks[block] >= rows[0].address - 1:  # or else this is the function's prologue
                     self._copies[block].add(latest[place])
 
     def copies_after(self, return_address: int) -> Iterable[_Copy]:
-        """Those of the block that made this call."""
+        """The line copies in the basic block whose step hook returns to this address."""
         return self._copies.get(bisect.bisect_left(self._blocks, return_address - 1) - 1, ())
 
 

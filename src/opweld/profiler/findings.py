@@ -14,9 +14,9 @@ from typing import NamedTuple
 from opweld.profiler.counts import Access
 from opweld.profiler.model import SECTOR_BYTES, KernelProfile, Line
 
-_STATEMENT = 0.5
-_LEAST_SHARE = 0.01
-_LEAST_WASTE = 0.2
+_STATEMENT = 0.5  # cycles
+_LEAST_SHARE = 0.01  # of the kernel's cycles, for any finding
+_LEAST_WASTE = 0.2  # of the ideal cost
 _FEW_LANES = 24
 _LOW_OCCUPANCY = 0.2
 _USUAL_STACK = 64  # bytes; sinf and its kin have a small table there
@@ -42,19 +42,25 @@ def costliest(kernels: Sequence[KernelProfile], count: int = 3) -> list[str]:
 
 def _of_lines(kernel: KernelProfile) -> Iterator[_Finding]:
     has_one_file = len({line.file for line in kernel.lines}) == 1
+
+    def place(line: Line) -> str:
+        return f"line {line.line}" if has_one_file else f"line {line.line} of {os.path.basename(line.file)}"
+
     for line in kernel.lines:
-        place = f"line {line.line}" + ("" if has_one_file else f" of {os.path.basename(line.file)}")
         for access in (access for access in line.accesses if access.waste >= _LEAST_WASTE * access.least_cost):
             words = _of_global(access) if access.space == "global" else _of_shared(access)
-            yield _Finding(access.waste, f"{place} {words}")
+            yield _Finding(access.waste, f"{place(line)} {words}")
     if (threads := math.prod(kernel.block)) <= _FEW_LANES:
         idle = sum(map(_idle_cycles, kernel.lines))
         yield _Finding(idle, f"a block of {threads} threads leaves {32 - threads} lanes of its warp idle")
-    elif sparse := [line for line in kernel.lines if line.active_lanes <= _FEW_LANES]:
+        return
+    # Nearly every kernel has a few lines under `if (threadIdx.x == 0)`, which are no fault.
+    sparse = [line for line in kernel.lines if line.active_lanes <= _FEW_LANES]
+    idle = sum(map(_idle_cycles, sparse))
+    if idle > _LEAST_WASTE * _STATEMENT * sum(line.executions for line in kernel.lines):
         worst = max(sparse, key=_idle_cycles)
-        place = f"line {worst.line}" + ("" if has_one_file else f" of {os.path.basename(worst.file)}")
-        words = f"{place} runs with {figure(worst.active_lanes)} of 32 lanes active, while the others wait"
-        yield _Finding(sum(map(_idle_cycles, sparse)), f"{words}. Give neighbouring threads the same branch")
+        words = f"{place(worst)} runs with {figure(worst.active_lanes)} of 32 lanes active, while the others wait"
+        yield _Finding(idle, f"{words}. Give neighbouring threads the same branch, or spread the work over the warp")
 
 
 def _idle_cycles(line: Line) -> float:
@@ -63,18 +69,16 @@ def _idle_cycles(line: Line) -> float:
 
 def _of_global(access: Access) -> str:
     stride, remedy = abs(access.stride or 0), "Let neighbouring threads take neighbouring elements"
-    if not stride:
-        what = "scattered addresses"
-    elif stride <= access.bytes:
-        what, remedy = (
-            "rows that do not start on a sector",
-            f"Start a warp's elements at a multiple of {SECTOR_BYTES} bytes",
-        )
-    else:
-        what = "a column" if stride >= SECTOR_BYTES else f"{access.bytes} of every {stride} bytes"
-    sectors, least = (figure(total / access.requests) for total in (access.cost, access.least_cost))
     where = f" of {access.memory}" if access.memory else ""
-    return f"{_VERBS[access.kind]} {what}{where}: {sectors} sectors a request where {least} would do. {remedy}"
+    if not stride:
+        what = f"scattered addresses{where}"
+    elif stride <= access.bytes:
+        what = f"rows{where} that do not start on a sector"
+        remedy = f"Start a warp's elements at a multiple of {SECTOR_BYTES} bytes"
+    else:
+        what = f"a column{where}" if stride >= SECTOR_BYTES else f"{access.bytes} of every {stride} bytes{where}"
+    sectors, least = (figure(total / access.requests) for total in (access.cost, access.least_cost))
+    return f"{_VERBS[access.kind]} {what}: {sectors} sectors a request where {least} would do. {remedy}"
 
 
 def _of_shared(access: Access) -> str:
@@ -95,7 +99,7 @@ def _of_build(kernel: KernelProfile, total: float) -> Iterator[_Finding]:
         return
     threads = math.prod(kernel.grid) * math.prod(kernel.block)
     if used.spill_bytes:
-        words = f"each thread spills {used.spill_bytes} bytes for want of registers on {kernel.arch}"
+        words = f"each thread spills {used.spill_bytes} bytes of registers to local memory on {kernel.arch}"
         yield _Finding(2 * used.spill_bytes * threads / SECTOR_BYTES, f"{words}. Keep fewer values alive at once")
     elif used.local_bytes > _USUAL_STACK:
         words = f"each thread keeps {used.local_bytes} bytes in local memory, which is as slow as global"
@@ -105,7 +109,7 @@ def _of_build(kernel: KernelProfile, total: float) -> Iterator[_Finding]:
     elif held and held.share < _LOW_OCCUPANCY:
         words = f"occupancy is {held.share:.0%} on {kernel.arch}, because of {held.limit}"
         yield _Finding(
-            total * (_LOW_OCCUPANCY - held.share), f"{words}: few warps are there to hide each other's waits"
+            total * (_LOW_OCCUPANCY - held.share), f"{words}: too few warps are resident to hide memory latency"
         )
 
 

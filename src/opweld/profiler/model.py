@@ -1,4 +1,4 @@
-"""What a profile says of a kernel and of a line."""
+"""The records of a profile: one for each kernel, and one for each line."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ SECTOR_BYTES = 32
 
 @dataclass(frozen=True)
 class Line:
-    """A figure is None where it does not apply. Of several accesses on a line, it is that of the worst."""
+    """One line of source. A figure is None where it does not apply; with several accesses, it is the worst one's."""
 
     kernel: str
     file: str
@@ -25,11 +25,11 @@ class Line:
     executions: int
     """How often a warp ran it, in one launch."""
     active_lanes: float
-    """Of a warp's 32, on average: at its accesses if it has any."""
+    """The average number of a warp's 32 lanes that are active: in the line's accesses, if it has any."""
     sectors_per_request: float | None
-    """Of global memory. A sector is 32 bytes, so a warp that reads 32 floats in a row needs 4."""
+    """The sectors of global memory that one access touches. A sector is 32 bytes, so 32 floats in a row need 4."""
     bank_ways: float | None
-    """Of shared memory; 1 is no conflict."""
+    """The degree of its bank conflicts in shared memory; 1 is no conflict."""
     accesses: Sequence[Access] = field(repr=False)
 
     @staticmethod
@@ -54,7 +54,7 @@ class KernelProfile:
     dynamic_shared_bytes: int
     launches: int
     followed_blocks: int
-    """The sample from which the totals are scaled up."""
+    """How many blocks were traced. The totals are scaled up from those."""
     lines: Sequence[Line] = field(repr=False)
     source: Mapping[tuple[str, int], str] = field(repr=False)
     """The text of those lines and of the lines around them, by file and number."""
@@ -62,11 +62,11 @@ class KernelProfile:
     resources: Resources | None = None
     """With `registers`, `spill_bytes`, `local_bytes` and `shared_bytes`. None if it could not be built for a GPU."""
     seconds: float | None = None
-    """On a GPU, with a cold cache."""
+    """The measured time on a GPU, with a cold cache. None for CPU tensors."""
     peak_bandwidth: float | None = None
-    """That GPU's, in bytes a second."""
+    """That GPU's peak memory bandwidth, in bytes a second."""
     tensor_bytes: int = 0
-    """Of the call's tensors together, where the accesses do not say which is which."""
+    """The total size of the call's tensors. It bounds the traffic when an access's tensor is unknown."""
     notes: Sequence[str] = ()
 
     @property
@@ -75,12 +75,12 @@ class KernelProfile:
 
     @property
     def bytes_read(self) -> int:
-        """In whole sectors of global memory, whichever cache would serve them."""
+        """The global memory read, in whole sectors, whether or not a cache would serve them."""
         return round(SECTOR_BYTES * sum(a.cost for a in self.accesses if a.space == "global" and a.kind == "load"))
 
     @property
     def bytes_written(self) -> int:
-        """Likewise, with the atomics."""
+        """The global memory written or updated by atomics, in whole sectors."""
         return round(SECTOR_BYTES * sum(a.cost for a in self.accesses if a.space == "global" and a.kind != "load"))
 
     @property
@@ -97,7 +97,7 @@ class KernelProfile:
 
     @property
     def bandwidth_share(self) -> float | None:
-        """Each tensor counts at most once as read and once as written, as a perfect cache would have it."""
+        """The share of the peak bandwidth used. Each tensor counts at most once as read and once as written."""
         if not (self.seconds and self.peak_bandwidth):
             return None
         moved: dict[tuple[str, int, bool], float] = collections.defaultdict(float)

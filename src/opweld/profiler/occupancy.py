@@ -30,10 +30,10 @@ _SCHEDULERS, _REGISTERS_OF_A_SCHEDULER, _REGISTER_UNIT = 4, 16384, 256
 
 class Occupancy(NamedTuple):
     share: float
-    """Of the warps that a multiprocessor has room for."""
+    """The resident warps, as a share of those that a multiprocessor has room for."""
     blocks: int
     limit: str
-    """What stops one more block."""
+    """The resource that limits the number of blocks."""
 
 
 def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> Occupancy | None:

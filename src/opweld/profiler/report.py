@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opweld.profiler import findings, pages
+from opweld.profiler import findings, formatting
 from opweld.profiler.model import KernelProfile, Line
 from opweld.profiler.session import Session
 
@@ -37,8 +37,8 @@ class Profile:
 
     def __repr__(self) -> str:
         kernels = self.kernels
-        return pages.as_text(kernels, self.notes, findings.costliest(kernels))
+        return formatting.as_text(kernels, self.notes, findings.costliest(kernels))
 
     def _repr_html_(self) -> str:
         kernels = self.kernels
-        return pages.as_html(kernels, self.notes, findings.costliest(kernels))
+        return formatting.as_html(kernels, self.notes, findings.costliest(kernels))

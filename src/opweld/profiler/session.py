@@ -21,14 +21,15 @@ from opweld.source.text import INLINE, Source
 from opweld.toolchain.resources import Resources
 
 _LAUNCHES_FOLLOWED = 4
-"""Of a function in one shape."""
+"""How many calls of a function are traced for each shape."""
 _SHAPES_FOLLOWED = 8
 _SECONDS_A_FUNCTION = 5
 _LONGEST_GAP = 8
 """Lines that did not run are shown where they lie between two that did, up to so many."""
 _HEAD = r"__global__|__device__"
 _VARIABLE = r"^[\w\s]*(?:__shared__|__constant__|__device__(?![^;=]*\())[^;]*;\s*(?://|$)"
-"""Its declaration has code only on the CPU."""
+"""Matches the declaration of a shared, constant or device variable, which has code only on the CPU."""
+_TRUNCATED = "Its threads were traced for only a part of their run, so the totals are too low."
 
 _counting = threading.RLock()
 
@@ -39,7 +40,7 @@ class Origin(NamedTuple):
     label: str
     source: Source | None
     resources: Callable[[str, str], Resources | None]
-    """From an architecture and a kernel's name, which is empty for the entry itself. It builds for that GPU."""
+    """Builds for an architecture, and returns the named kernel's resources. An empty name means the entry itself."""
     is_kernel: bool
 
 
@@ -65,21 +66,24 @@ class Session:
         self.notes: dict[str, None] = {}
         self._seen: dict[tuple[object, ...], Seen] = {}
         self._calls: dict[Origin, dict[Hashable, tuple[int, list[Seen]]]] = collections.defaultdict(dict)
-        """By the call's shape: how often it was followed, and what it launched the last time."""
+        """For each function and shape: how many calls were traced, and the kernels that the last one launched."""
         self._spent: dict[Origin, float] = collections.defaultdict(float)
 
-    def count(self, origin: Origin, shape: Hashable, prepare: Callable[[], Callable[[], object]]) -> list[Seen]:
-        """Follows a call, unless enough like it have been. `prepare` builds, and gives what runs it on copies.
+    def note(self, text: str) -> None:
+        """Adds a note to the report, once."""
+        self.notes[text] = None
 
-        Returns its kernels if it was followed. Nothing that goes wrong here stops the real call.
+    def count(self, origin: Origin, shape: Hashable, prepare: Callable[[], Callable[[], object]]) -> list[Seen]:
+        """Traces a call, unless enough like it have been traced. `prepare` builds the profiled code, and returns a
+        function that runs it on copies of the tensors.
+
+        Returns the call's kernels if it was traced. Nothing that goes wrong here stops the real call.
         """
         with _counting:
             calls = self._calls[origin]
             followed, launched = calls.get(shape, (0, []))
             if shape not in calls and len(calls) == _SHAPES_FOLLOWED:
-                self.notes[
-                    f"{origin.label} was called in more than {_SHAPES_FOLLOWED} shapes; later ones are left out."
-                ] = None
+                self.note(f"{origin.label} was called in more than {_SHAPES_FOLLOWED} shapes; later ones are left out.")
                 return []
             is_followed = followed < (_LAUNCHES_FOLLOWED if self._spent[origin] < _SECONDS_A_FUNCTION else 1)
             if is_followed:
@@ -93,7 +97,7 @@ class Session:
         try:
             run = prepare()
         except Error as error:
-            self.notes[f"{origin.label} is left out, as it does not build for the CPU: {_first_line(error)}"] = None
+            self.note(f"{origin.label} is left out, as it does not build for the CPU: {_first_line(error)}")
             return []
         started = time.monotonic()
         grids, failure = _counted(run, runs_all=not origin.is_kernel)
@@ -101,14 +105,14 @@ class Session:
             grids, failure = _counted(run, runs_all=True)
         self._spent[origin] += time.monotonic() - started
         if failure:
-            self.notes[f"{origin.label} was not followed to its end: {_first_line(failure)}"] = None
+            self.note(f"{origin.label} was profiled only in part: {_first_line(failure)}")
         return [grid for grid in grids if grid.counts]
 
     def _add(self, origin: Origin, grid: Grid) -> Seen | None:
         key = grid.library, grid.kernel, grid.grid, grid.block, grid.shared
         if key not in self._seen:
             if sum(other[:2] == key[:2] for other in self._seen) == _SHAPES_FOLLOWED:
-                self.notes[f"{grid.kernel} has more than {_SHAPES_FOLLOWED} grids; later ones are left out."] = None
+                self.note(f"{grid.kernel} has more than {_SHAPES_FOLLOWED} grids; later ones are left out.")
                 return None
             seen = self._seen[key] = Seen(origin, grid)
             try:
@@ -120,11 +124,8 @@ class Session:
                     seen.notes.append(f"There are no figures for {self._arch()}: the compiler may not know that GPU.")
         seen = self._seen[key]
         seen.tally.add(grid)
-        if (
-            grid.is_cut
-            and (note := "Its threads were followed for a part of their way, so totals are too low.") not in seen.notes
-        ):
-            seen.notes.append(note)
+        if grid.is_cut and _TRUNCATED not in seen.notes:
+            seen.notes.append(_TRUNCATED)
         return seen
 
     def kernels(self) -> list[KernelProfile]:
@@ -176,23 +177,29 @@ def _first_line(error: Exception) -> str:
 
 
 def _shown(counted: Iterable[Place], source: Source | None) -> Mapping[Place, tuple[str, int, str]]:
-    """For those lines and the ones around them: the user's own file and line, and the text."""
+    """For the counted lines and those around them: the user's own file and line number, and the text."""
     shown = {}
     for file, places in itertools.groupby(counted, lambda place: place[0]):
         linecache.checkcache(file)
         held = source.text.split("\n") if source and file == source.name else linecache.getlines(file)
         texts = {number: text.rstrip().expandtabs(4) for number, text in enumerate(held, 1)}
         wanted = _with_surroundings([number for _, number in places], texts)
-        named = "\n".join(f"{file}:{number}" for number in wanted)
-        named = source.locate(named) if source and file == INLINE else named
-        for number, place in zip(wanted, named.split("\n"), strict=True):
-            name, _, own = place.rpartition(":")
-            shown[file, number] = name, int(own), texts.get(number, "")
+        located = _in_python_file(source, wanted) if source and file == INLINE else [(file, n) for n in wanted]
+        for number, (name, own) in zip(wanted, located, strict=True):
+            shown[file, number] = name, own, texts.get(number, "")
     return shown
 
 
+def _in_python_file(source: Source, numbers: list[int]) -> list[Place]:
+    """Where these lines of a string are. If some were edited by the program, all keep the others' numbering."""
+    places = source.locate("\n".join(f"{INLINE}:{number}" for number in numbers)).split("\n")
+    located = [(name, int(own)) for name, _, own in (place.rpartition(":") for place in places)]
+    offsets = [own - number for number, (name, own) in zip(numbers, located, strict=True) if name == source.file]
+    return [(source.file, number + offsets[0]) for number in numbers] if offsets else located
+
+
 def _with_surroundings(numbers: list[int], texts: Mapping[int, str]) -> list[int]:
-    """With short gaps, and the heads and closing braces of functions."""
+    """Adds the lines in short gaps, and the heads and closing braces of functions."""
     wanted = set(numbers)
     for before, number in itertools.pairwise([-_LONGEST_GAP, *numbers]):
         heads = (n for n in range(number, number - _LONGEST_GAP, -1) if re.search(_HEAD, texts.get(n, "")))

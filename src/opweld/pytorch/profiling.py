@@ -30,7 +30,7 @@ _USUAL_GPU = "sm_90"
 _MEMORY_CLOCK_KHZ, _BUS_BITS = 36, 37  # as the driver numbers a device's attributes
 
 _sessions: list[Session] = []
-"""Those that are open. The last one rules."""
+"""The profiles that are open now. The innermost one applies."""
 
 
 class profile:
@@ -54,7 +54,7 @@ class profile:
         self._mode.__enter__()
         _sessions.append(self._session)
         if modes.current() is Mode.CHECKED:
-            self._session.notes["Nothing is profiled in checked mode."] = None
+            self._session.note("Nothing is profiled in checked mode.")
         self._given = weakref.ref(report := Profile(self._session))
         return report
 

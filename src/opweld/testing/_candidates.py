@@ -21,14 +21,14 @@ _MOST_STATIC_SHARED = 48 << 10
 def each_pinned(
     op: Op, args: Sequence[Any], kwargs: dict[str, Any], every: bool
 ) -> Iterator[contextlib.AbstractContextManager[str]]:
-    """For each a context that pins it, gives its values in words, and names them in a finding. Call it in checked
-    mode: it builds them first, side by side.
+    """Yields a context for each candidate, which pins it, gives its values as text, and adds them to any finding. Call
+    it in checked mode, because it first builds them all in parallel.
     """
     forward = op._candidates()
     case = ops.case_of(forward, args, kwargs)
     default = forward.tuner.first_fitting(case, forward.tuner.space)
     space = forward.tuner.space.fixing({name: default[name] for name in case.unused})
-    fitting = [candidate for candidate in space.candidates() if not case.obstacle(candidate)]
+    fitting = [candidate for candidate in space.candidates() if not case.why_skipped(candidate)]
     chosen = fitting if every or len(fitting) <= _FEW else _covering(fitting)
 
     def build(candidate: Values) -> None:
@@ -52,7 +52,7 @@ def each_pinned(
 
 
 def _covering(candidates: list[Values]) -> list[Values]:
-    """A few, among which every value appears."""
+    """A small subset in which every value of every name appears."""
     chosen, missing = [], {item for candidate in candidates for item in candidate.items()}
     while missing:
         chosen.append(max(candidates, key=lambda candidate: len(missing & candidate.items())))

@@ -1,4 +1,4 @@
-"""Holds tensors against expected ones, and shows the worst element."""
+"""Compares tensors with expected ones, and reports the worst element."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ class Comparison:
         rtol, atol = rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
         wide = torch.complex128 if got.is_complex() else torch.float64
         a, b = got.to(wide), expected.to(wide)
+        if self.atol is None:
+            atol = float(f"{atol * _scale(b):.2g}")
         if not any(x.is_floating_point() or x.is_complex() for x in (got, expected)) and not rtol and not atol:
             wrong = got.long() != expected.long()  # float64 cannot tell large integers apart
         else:
@@ -49,3 +51,12 @@ class Comparison:
             f"{what} differs in {int(wrong.sum())} of {wrong.numel()} elements. The worst is at {list(worst)}: "
             f"got {got[worst].item()}, expected {expected[worst].item()} (rtol {rtol}, atol {atol})"
         )
+
+
+def _scale(expected: torch.Tensor) -> float:
+    """The median size of the values, kept between 1 and 100. A long sum that cancels to nearly zero is as inexact as
+    its neighbours. The largest size is left out, as it may be a mask such as -1e30.
+    """
+    sizes = expected.abs().nan_to_num(0, posinf=0).flatten()
+    sizes = sizes[sizes < sizes.max()] if len(sizes) else sizes
+    return sizes.median().clamp(1, 100).item() if len(sizes) else 1.0

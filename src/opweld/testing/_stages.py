@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from opweld import _native
 from opweld.errors import ToolchainError
 from opweld.kernels import builds, modes
 from opweld.kernels.targets import backend_named
+from opweld.kernels.user_warning import warn
 from opweld.pytorch.callbacks import visible
 from opweld.pytorch.copies import expecting_copies
 from opweld.pytorch.handles import Op
@@ -42,15 +43,16 @@ def check(
     every_candidate: bool | None = None,
     **kwargs: Any,
 ) -> None:
-    """Holds `op(*args, **kwargs)` against `reference`, which gets copies of the same arguments and writes
-    to them where the op does.
+    """Compares `op(*args, **kwargs)` with `reference`, which gets copies of the same arguments and writes
+    to them where the op does. Among several results, the reference may return None for one that is not to be compared.
 
     It checks values, arguments written in place and gradients: first in checked mode, then as the op normally
     runs, on strided and misaligned inputs, and on both the CPU and the GPU if there is one. Then it runs
     `torch.library.opcheck`. With no GPU it compiles the kernels for one, if NVRTC is installed.
 
     A difference raises AssertionError with the worst element; a finding of checked mode raises `ow.KernelError`.
-    NaN fails unless `equal_nan`. Tolerances follow the dtype unless given.
+    NaN fails unless `equal_nan`. By default the tolerances follow the dtype, and `atol` is multiplied by the
+    median size of the expected values, kept between 1 and 100.
 
     Gradients are checked for the inputs that require them or, if none does and the op has a backward, for
     every floating input. They come from autograd through `reference`, as do the tangents for a `jvp=`.
@@ -74,6 +76,7 @@ def _check(
     if not callable(reference):
         raise TypeError(f"the reference is a function of the op's arguments, got {type(reference).__name__}")
     expected = case.run(reference, case.device, torch.clone)
+    case = replace(case, skipped=expected.skipped)
     name = getattr(op, "name", getattr(op, "__name__", "the op"))
 
     def stage(label: str, device: torch.device, layout: Layout = torch.clone) -> None:
@@ -96,6 +99,8 @@ def _check(
                 with candidate as values:
                     stage(f"in checked mode with {values}", case.device)
     ran = [request for key, (request, count) in _checked_launches().items() if count > earlier.get(key, (None, 0))[1]]
+    if not ran and isinstance(reference, Op) and not isinstance(op, Op):
+        warn(f"check takes the op first and the reference second: no kernel of {reference.name} was checked")
     for device in case.devices():
         stage(f"on {device}", device)
         with expecting_copies():
@@ -133,6 +138,8 @@ class _Outcome:
     tensors: Tensors
     differentiable: frozenset[str]
     results: int
+    skipped: frozenset[str]
+    """The results that were None."""
 
 
 @dataclass(frozen=True)
@@ -142,11 +149,16 @@ class _Case:
     positional: int
     tracked: frozenset[str]
     """The arguments whose gradients are checked."""
+    skipped: frozenset[str] = frozenset()
+    """The results for which the reference returns None."""
 
     @staticmethod
     def of(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Case:
         names = [f"#{i + 1}" for i in range(len(args))]
         if isinstance(op, Op):
+            takes_a_list = any(argument.kind == "list" for argument in op._definition.signature.arguments[:1])
+            if len(args) == 1 and isinstance(args[0], tuple) and not takes_a_list:
+                raise TypeError(f"check takes the arguments of {op.name} one by one: check(op, reference, *arguments)")
             try:
                 names = list(inspect.signature(op).bind(*args, **kwargs).arguments)[: len(args)]
             except TypeError as error:
@@ -194,7 +206,7 @@ class _Case:
 
     @property
     def written(self) -> list[str]:
-        """The arguments that the op's backward follows through its write."""
+        """The arguments that are written in place, and whose gradients the op's backward takes."""
         if not (isinstance(self.op, Op) and self.op._definition.backward):
             return []
         inputs, picked = self.op._definition.signature.inputs, self.op._definition.backward.names
@@ -207,14 +219,21 @@ class _Case:
     def run(
         self, function: Callable[..., Any], device: torch.device, layout: Layout, only: frozenset[str] | None = None
     ) -> _Outcome:
-        """Its results, its arguments afterwards, and the gradients through `only` those results (or all)."""
+        """Calls it, and collects its results, its arguments afterwards, and the gradients through the results in `only`
+        (by default, all).
+        """
         copies = self.copies(device, layout)
         leaves = _flat(copies)
         with torch.enable_grad():
             copies |= {name: _in_graph(copies[name], layout) for name in self.written if name in copies}
             results = self._results(function, copies, device)
+        skipped = frozenset(label for label, result in results.items() if result is None)
+        if results and len(skipped) == len(results):
+            raise AssertionError("every result is None, so there is nothing to compare")
         tensors: Tensors = {}
         for label, result in results.items():
+            if result is None:
+                continue
             tensors[label] = torch.as_tensor(_values(result))
             if isinstance(result, Ragged):
                 tensors[f"the offsets of {label}"] = result.offsets
@@ -241,10 +260,10 @@ class _Case:
             if now.is_floating_point() and now.itemsize == 1:  # torch has few kernels for fp8
                 now, before = now.double(), before.double()
             tensors[f"'{name}' after the call"] = now.where(~(now.isnan() & before.isnan()), torch.zeros_like(now))
-        return _Outcome(tensors, differentiable, len(results))
+        return _Outcome(tensors, differentiable, len(results), skipped)
 
     def _results(self, function: Callable[..., Any], arguments: dict[str, Any], device: torch.device) -> dict[str, Any]:
-        """By what a message calls them."""
+        """Calls it, and returns its results under the labels that messages use."""
         given = list(arguments.items())
         with torch.random.fork_rng([device] if device.type == "cuda" else [], self.is_random):
             returned = function(*(value for _, value in given[: self.positional]), **dict(given[self.positional :]))
@@ -252,13 +271,12 @@ class _Case:
         if isinstance(self.op, Op) and not self.op._definition.signature.results:
             return {}  # a reference such as `torch.Tensor.add_` returns what it wrote to
         names = [r.name for r in visible(self.op._definition.signature)[1]] if isinstance(self.op, Op) else []
-        return {
-            "the result" if len(results) == 1 else f"result {repr(names[i]) if i < len(names) else [i]}": result
-            for i, result in enumerate(results)
-        }
+        labels = [f"result {repr(names[i]) if i < len(names) else [i]}" for i in range(len(results))]
+        labelled = zip(["the result"] if len(results) == 1 else labels, results, strict=True)
+        return {label: None if label in self.skipped else result for label, result in labelled}
 
     def tangents(self, function: Callable[..., Any]) -> Tensors:
-        """Of its results and its arguments afterwards, given one for each input whose tangent the op's jvp takes."""
+        """The tangents of its results and arguments, given one for each input whose tangent the op's jvp takes."""
         assert isinstance(self.op, Op) and self.op._definition.jvp
         picked, seeds = self.op._definition.jvp.names, itertools.count(1)
 
@@ -278,7 +296,7 @@ class _Case:
         with torch.no_grad(), forward_ad.dual_level():
             copies = self.copies(self.device, torch.clone)
             copies |= {name: dual(value) for name, value in copies.items() if f"tangent_{name}" in picked}
-            found = self._results(function, copies, self.device)
+            found = {label: x for label, x in self._results(function, copies, self.device).items() if x is not None}
             found |= {f"'{name}' after the call": value for name, value in _flat(copies).items()}
             tangents = {
                 label: forward_ad.unpack_dual(torch.as_tensor(_values(x))).tangent for label, x in found.items()
@@ -321,7 +339,7 @@ def _flat(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _in_graph(value: Any, layout: Layout) -> Any:
-    """A copy that is no leaf, and so may be written."""
+    """A copy that is not a leaf of autograd's graph, so that it may be written in place."""
     if _is_list(value):
         return [_in_graph(item, layout) for item in value]
     if isinstance(value, Ragged):
@@ -334,7 +352,7 @@ def _values(value: Any) -> Any:
 
 
 def _noise(like: torch.Tensor, seed: int = 0) -> torch.Tensor:
-    """The same on every device and at every call, and exact in every floating dtype."""
+    """Random values that are the same on every device and at every call, and exact in every floating dtype."""
     whole = torch.randint(-16, 17, like.shape, generator=torch.Generator().manual_seed(like.numel() + 7919 * seed))
     return ((whole + 0.5) / 8).to(like.device, like.dtype)
 

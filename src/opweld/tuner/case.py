@@ -1,4 +1,4 @@
-"""What the tuner needs of one call, of an op or of a module's kernel."""
+"""The tuner's view of one call, to an op or to a module's kernel."""
 
 from __future__ import annotations
 
@@ -16,48 +16,48 @@ class Runs(Protocol):
     """Runs candidates on the call's arguments."""
 
     def build(self, candidate: Values) -> None:
-        """Several threads call it at once."""
+        """Compiles a candidate. Several threads may call it at once."""
 
     def difference(self, candidate: Values) -> str | None:
-        """How its results differ from those of the first candidate that was given."""
+        """Runs a candidate, and says how its results differ from the first one's. None if they agree."""
 
     def times(self, candidates: Sequence[Values], rounds: int) -> list[list[float]]:
-        """For each, the seconds of every round. They take turns."""
+        """Times the candidates in alternation. Returns, for each, the seconds of every round."""
 
 
 class Case(Protocol):
     device: str
-    """By name, as stored choices have it."""
+    """The device's model name, as in stored choices."""
     size_class: str
     unused: Collection[str]
     """The tuned names that make no difference on this device."""
     is_deterministic: bool
 
     @property
-    def hindrance(self) -> str | None:
-        """Why nothing can be timed now."""
+    def why_not_timed(self) -> str | None:
+        """Why nothing can be timed now; None if it can."""
 
-    def obstacle(self, candidate: Values) -> str | None:
-        """Why it does not fit this call."""
+    def why_skipped(self, candidate: Values) -> str | None:
+        """Why the candidate does not fit this call; None if it does."""
 
     def runs(self) -> contextlib.AbstractContextManager[Runs]:
-        """At its end, arguments and random streams are as they were."""
+        """On exit, the arguments and random generators are restored."""
 
 
 class Geometry(NamedTuple):
-    """A size is None where its expression has no value."""
+    """A launch's sizes. One is None if its expression cannot be evaluated."""
 
     grid: Sequence[int | None]
     block: Sequence[int | None]
     shared: int | None
     cluster: int | None = 1
 
-    def obstacle(self, most_shared: int) -> str | None:
+    def why_skipped(self, most_shared: int) -> str | None:
         grid, block = ([size for size in sizes if size is not None] for sizes in (self.grid, self.block))
         if None in (*self.grid, *self.block) or self.shared is None or not self.cluster:
             return "a size of its launch divides by zero or overflows"
         if min(block) < 1 or math.prod(block) > 1024 or max(block[2:], default=1) > 64:
-            return f"the block {tuple(block)} is not of 1 to 1024 threads"
+            return f"its block is {tuple(block)}, but a block holds 1 to 1024 threads, at most 64 along z"
         if not all(0 <= size <= most for size, most in zip(grid, _MOST_BLOCKS, strict=False)):
             return f"the grid {tuple(grid)} is beyond a GPU's limits"
         if not 0 <= self.shared <= most_shared:

@@ -19,7 +19,7 @@ class Trial:
     values: Values
     status: Literal["ok", "differs", "failed", "skipped"]
     seconds: float | None = None
-    """Of one call. None unless it is `ok`."""
+    """The time of one call. None unless the status is `ok`."""
     reason: str = ""
 
 

@@ -15,8 +15,8 @@ from opweld.toolchain import switches
 if TYPE_CHECKING:
     from opweld.tuner.report import TuningReport
 
-era = 0
-"""Grows whenever choices that were made may no longer hold."""
+generation = 0
+"""Increases whenever cached choices may be out of date."""
 
 
 class Budget(NamedTuple):
@@ -31,13 +31,13 @@ class _Scope(NamedTuple):
 
 
 _scopes: dict[object, _Scope] = {}
-"""Those that are open. The last one rules."""
+"""The scopes that are open now. The innermost one applies."""
 
 
 def forget_choices() -> None:
-    """Every call asks its tuner again."""
-    global era
-    era = _native.forget_choices()
+    """Drops the choices that the runtime and launches have cached, so that every call asks its tuner again."""
+    global generation
+    generation = _native.forget_choices()
 
 
 @contextlib.contextmanager
@@ -54,10 +54,11 @@ def _within(scope: _Scope) -> Iterator[list[TuningReport]]:
 def tuning(
     *, trials: int | None = None, seconds: float | None = None
 ) -> contextlib.AbstractContextManager[list[TuningReport]]:
-    """Within it every call that has no choice yet is tuned, those of `opweld.ops` too. It holds for every thread.
+    """Within this block, every call that has no choice yet is tuned, including those of `opweld.ops`. It applies to all
+    threads.
 
     Each search tries at most `trials` candidates, and starts no more after `seconds`. `with ... as reports` gives a
-    list that gains the report of each.
+    list to which each search appends its report.
     """
     return _within(_Scope(budget(trials, seconds), []))
 
@@ -66,8 +67,8 @@ def paused() -> contextlib.AbstractContextManager[object]:
     return _within(_Scope(None, []))
 
 
-def _ruling() -> _Scope | None:
-    return next(iter(list(_scopes.values())[-1:]), None)
+def _innermost() -> _Scope | None:
+    return next(reversed(list(_scopes.values())), None)
 
 
 def budget(trials: int | None = None, seconds: float | None = None) -> Budget:
@@ -76,7 +77,7 @@ def budget(trials: int | None = None, seconds: float | None = None) -> Budget:
         raise ValueError(f"trials is a number of candidates from 1 up, got {trials!r}")
     if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
         raise ValueError(f"seconds is a time above zero, got {seconds!r}")
-    scope = _ruling()
+    scope = _innermost()
     usual = scope and scope.budget
     usual = usual or Budget(_variable("OPWELD_TUNE_TRIALS", int, 64), _variable("OPWELD_TUNE_SECONDS", float, 60.0))
     return Budget(trials or usual.trials, seconds or usual.seconds)
@@ -90,15 +91,15 @@ def _variable(name: str, kind: type, default: Any) -> Any:
 
 
 def uses_stored_choices() -> bool:
-    scope = _ruling()
+    scope = _innermost()
     return switches.is_on("OPWELD_TUNE", default=True) or bool(scope and scope.budget)
 
 
-def tunes_at_a_call(unasked: bool) -> bool:
-    """`unasked` says whether the op would by itself."""
-    if scope := _ruling():
+def tunes_on_first_call(autotune: bool) -> bool:
+    """`autotune` is the op's own setting, which `tuning()` and OPWELD_TUNE override."""
+    if scope := _innermost():
         return scope.budget is not None
-    return os.environ.get("OPWELD_TUNE", "").lower() == "all" or (unasked and uses_stored_choices())
+    return os.environ.get("OPWELD_TUNE", "").lower() == "all" or (autotune and uses_stored_choices())
 
 
 def collect(report: TuningReport) -> None:

@@ -1,4 +1,4 @@
-"""The choices of one op, or of one kernel of a module: which holds for a call, and when to make another."""
+"""The tuner of one op or module kernel: finds the stored choice for a call, or searches for one."""
 
 from __future__ import annotations
 
@@ -21,23 +21,23 @@ from opweld.tuner.report import TuningReport
 from opweld.tuner.space import Space, Values, written
 from opweld.tuner.store import Kept, Subject
 
-_STAND_INS = 3
+_RUNNERS_UP = 3
 _MOST_SCANNED = 100_000
 _DETERMINISTIC = "torch.use_deterministic_algorithms is on"
 
 
 class Tuner:
-    def __init__(self, name: str, space: Space, file: str, definition: Callable[[], object], unasked: bool) -> None:
-        """`file` holds the source. `definition` gives, as JSON, all whose change makes a choice void. With `unasked`
-        a first call tunes.
+    def __init__(self, name: str, space: Space, file: str, definition: Callable[[], object], autotune: bool) -> None:
+        """`file` holds the source. `definition` returns JSON data whose change invalidates stored choices. With
+        `autotune`, a call that has no choice starts a search.
         """
         self.name = name
         self.space = space
         self._file = file
         self._definition = definition
-        self._unasked = unasked
+        self._autotune = autotune
         self._made: dict[Subject, Kept] = {}
-        """By this process."""
+        """The choices that this process has made."""
         self._found: dict[Subject, Kept | None] = {}
         self._pins: dict[object, Mapping[str, int]] = {}
         self._searching: set[int] = set()
@@ -48,7 +48,7 @@ class Tuner:
 
     @property
     def file(self) -> Path | None:
-        """Where its choices are committed."""
+        """The file beside the source in which choices are saved."""
         return store.file_beside(self._file)
 
     @property
@@ -57,16 +57,16 @@ class Tuner:
         return list(self._pins.values())[-1] if self._pins else None
 
     def choose(self, case: Case) -> tuple[Values, bool]:
-        """The values for a call, and whether they last: they do not if it would have been tuned, but cannot be now."""
+        """The values for a call, and whether they may be cached. They may not if tuning has only been put off."""
         if (pin := self.pin) is not None:
             return self.first_fitting(case, self.space.fixing(pin)), True
         if case.is_deterministic:
             return self.first_fitting(case, self.space), True
         subject = Subject(self.name, case.device, case.size_class)
         kept = self._made.get(subject) or self._stored(subject)
-        # A wheel needs no compiler, so its ops wait to be asked.
-        if not kept and settings.tunes_at_a_call(self._unasked and not os.path.isdir(f"{self._file}.opweld")):
-            if case.hindrance or threading.get_ident() in self._searching:
+        # A wheel must run with no compiler, so its ops are tuned only on request.
+        if not kept and settings.tunes_on_first_call(self._autotune and not os.path.isdir(f"{self._file}.opweld")):
+            if case.why_not_timed or threading.get_ident() in self._searching:
                 return self.first_fitting(case, self.space), False
             with store.alone(subject, (budget := settings.budget()).seconds):
                 self._found.pop(subject, None)
@@ -74,8 +74,8 @@ class Tuner:
         return self.first_fitting(case, self.space, kept), True
 
     def tune(self, case: Case, budget: settings.Budget) -> TuningReport:
-        """Searches now, whatever is kept, with a progress bar; and prints the report."""
-        if why := _DETERMINISTIC if case.is_deterministic else case.hindrance:
+        """Searches now, even if a choice is stored. Shows a progress bar, and prints the report."""
+        if why := _DETERMINISTIC if case.is_deterministic else case.why_not_timed:
             default, note = self.first_fitting(case, self.space), f"Nothing was timed, as {why}."
             report = TuningReport(self.name, case.device, case.size_class, default, [], default, note=note)
         else:
@@ -98,18 +98,20 @@ class Tuner:
             settings.forget_choices()
 
     def stored(self) -> list[Kept]:
-        """For every device and size class. Files count for more than the cache."""
+        """The stored choices for every device and size class. Those in files override the cache's."""
         found = [*store.cached(), *(kept for path in reversed(self._files()) for kept in store.read(path))]
         return list({kept.subject: kept for kept in found if self._is_ours(kept)}.values())
 
     def first_fitting(self, case: Case, space: Space, kept: Kept | None = None) -> Values:
-        """If none fits it is the default, and the call fails as it would with no tuning."""
+        """The first candidate that fits the call, trying those in `kept` first. If none fits, it returns the default,
+        and the call fails as it would with no tuning.
+        """
         listed = itertools.chain(kept.fastest if kept else (), itertools.islice(space.candidates(), _MOST_SCANNED))
         right = (candidate for candidate in listed if not (kept and candidate in kept.wrong))
-        if (fitting := next((candidate for candidate in right if not case.obstacle(candidate)), None)) is not None:
+        if (fitting := next((candidate for candidate in right if not case.why_skipped(candidate)), None)) is not None:
             return fitting
-        for candidate in (candidate for candidate in kept.wrong if not case.obstacle(candidate)) if kept else ():
-            raise ValueError(f"{self.name}: only {written(candidate)} fits this call, and it has given wrong results")
+        if kept and (wrong := next((candidate for candidate in kept.wrong if not case.why_skipped(candidate)), None)):
+            raise ValueError(f"{self.name}: only {written(wrong)} fits this call, and it has given wrong results")
         return space.default
 
     def _files(self) -> list[Path]:
@@ -129,17 +131,17 @@ class Tuner:
     def _search(
         self, case: Case, budget: settings.Budget, progress: Callable[[int, int], None] = lambda *_: None
     ) -> TuningReport:
-        from opweld.tuner.contest import Contest  # which a kept choice does without
+        from opweld.tuner.trials import TrialLoop  # lazily, as a stored choice does not need it
 
         started, default = time.monotonic(), self.first_fitting(case, self.space)
         space = self.space.fixing({name: default[name] for name in case.unused})
         self._searching.add(thread := threading.get_ident())
         try:
             with case.runs() as runs:
-                trials = Contest(case, runs, space, default).run(budget, progress)
+                trials = TrialLoop(case, runs, space, default).run(budget, progress)
         finally:
             self._searching.remove(thread)
-        fastest = [trial.values for trial in trials if trial.seconds][: 1 + _STAND_INS]
+        fastest = [trial.values for trial in trials if trial.seconds][: 1 + _RUNNERS_UP]
         wrong = [trial for trial in trials if trial.status == "differs"]
         kept = Kept(Subject(self.name, case.device, case.size_class), self.source, fastest, [t.values for t in wrong])
         self._made[kept.subject] = kept
@@ -154,15 +156,16 @@ class Tuner:
             others = f", and with {len(wrong) - 1} more" if len(wrong) > 1 else ""
             warn(
                 f"{self.name} gives other results with {written(wrong[0].values)} than with {written(default)}"
-                f"{others}: {wrong[0].reason}. Such a candidate is never chosen; mend the kernel, or rule it out "
-                "in requires="
+                f"{others}: {wrong[0].reason}. A candidate that differs from the default is never chosen, though "
+                "it may be the default that is wrong: ow.testing.check compares each with a reference. Fix the "
+                "kernel, or rule the wrong values out in requires="
             )
         return report
 
 
 @contextlib.contextmanager
 def _progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """It is drawn only between timings."""
+    """It is redrawn only between timings, so as not to disturb them."""
     from rich import console, progress
 
     columns = "{task.description}", progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()

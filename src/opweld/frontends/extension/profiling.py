@@ -46,7 +46,7 @@ def call(
         shape = tuple((x.shape, x.dtype) for x in tensors) or repr(given)
         launched = session.count(origin, shape, prepared)
     elif session and tensors:
-        session.notes[f"{origin.label} is left out, as it has an argument that cannot be copied."] = None
+        session.note(f"{origin.label} is left out, as it has an argument that cannot be copied.")
     with profiling.timed(launched, device), _in_pass(_REAL):
         result = real(*args, **kwargs)
     for seen in launched:

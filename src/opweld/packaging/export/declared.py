@@ -17,7 +17,7 @@ from opweld.packaging.export.contents import Build, Candidate, Encoded, Side
 from opweld.packaging.export.functions import NO_GPUS, Describe, Function, Functions
 from opweld.pytorch.forward.native import Declared
 from opweld.pytorch.tensors import bind
-from opweld.pytorch.tuning import rehearsal
+from opweld.pytorch.tuning import runner
 from opweld.signature.dtypes import DTYPES
 from opweld.signature.expression import Expression, Step
 from opweld.toolchain.request import Request
@@ -92,7 +92,7 @@ class DeclaredSide:
         """The kept choices, each with its GPU's model and its sizes; then the default, and what stands in for it."""
         tuner = self._forward.candidates.tuner
         stored = tuner.stored() if settings.uses_stored_choices() and tuner.pin is None else []
-        here = rehearsal.device_name(torch.device("cpu"), False)
+        here = runner.device_name(torch.device("cpu"), False)
         for kept in stored:
             if kept.subject.device != here if self.on_gpu else kept.subject.device == here:
                 sizes = [Encoded(self._plan.expression(each)) for each in self._conditions(kept.subject.sizes)]

@@ -1,4 +1,4 @@
-"""All that defines an op, wherever it is installed. A change to any of it makes a tuned choice void."""
+"""An op's definition as JSON data, free of install paths. Any change to it invalidates tuned choices."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def of_declared(forward: Declared) -> list[object]:
 
 
 def of_host_side(forward: HostSide) -> list[object]:
-    """Its text, and that of the functions of its own package and the modules of kernels that it names."""
+    """The function's source, and that of the kernel modules and same-package functions that it refers to."""
     from opweld.pytorch.module import builds_of
 
     function = inspect.unwrap(forward.function)
@@ -46,8 +46,9 @@ def of_host_side(forward: HostSide) -> list[object]:
         elif isinstance(value, FunctionType) and (value.__module__ or "").partition(".")[0] == package:
             found.append(_text(value))
             for named in _named_by(value, package):
-                reached += [] if id(named) in seen else [named]
-                seen.add(id(named))
+                if id(named) not in seen:
+                    seen.add(id(named))
+                    reached.append(named)
     return found
 
 
@@ -73,6 +74,7 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def _named_by(function: FunctionType, package: str) -> Iterator[Any]:
+    """The globals and closure values that a function refers to, directly or through a module of its package."""
     names = sorted({name for code in _codes(function.__code__) for name in code.co_names})
     values = [function.__globals__[name] for name in names if name in function.__globals__]
     for cell in function.__closure__ or ():
@@ -82,7 +84,7 @@ def _named_by(function: FunctionType, package: str) -> Iterator[Any]:
         if isinstance(value, ModuleType) and value.__name__.partition(".")[0] == package:
             inside = (vars(value)[name] for name in names if name in vars(value))
             values += [each for each in inside if not isinstance(each, ModuleType)]
+        elif callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
+            yield inspect.unwrap(value)
         else:
-            yield (
-                inspect.unwrap(value) if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()) else value
-            )
+            yield value

@@ -1,4 +1,4 @@
-"""The candidates of a declared op and of a host side. An op makes its own at its first call."""
+"""How the candidates of a declared op and of a Python host side are built and run."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from opweld.pytorch.forward.native import Declared
 from opweld.pytorch.forward.python import HostSide
 from opweld.pytorch.tuning import definitions
 from opweld.pytorch.tuning.ops import Placement
-from opweld.pytorch.tuning.rehearsal import POISON
+from opweld.pytorch.tuning.runner import POISON
 from opweld.signature.binding import Binding
 from opweld.signature.tune import for_trials
 from opweld.tuner.space import Space, Values
@@ -74,7 +74,7 @@ class HostSideCandidates:
         return Placement(None, (), has_other_code=True)
 
     def build_candidate(self, binding: Binding, arguments: Sequence[Any], candidate: Values) -> None:
-        """Recording builds its kernels and runs nothing. Any other host side builds them as it runs."""
+        """Recording a replayed host side builds its kernels without running them. Others build as they run."""
         if self._forward.replay:
             given = [*arguments, *(int(candidate[name]) for name in self.signature.tuned)]
             self._trial.rehearse(given, binding)

@@ -21,8 +21,8 @@ from opweld.pytorch import arrays, devices, private, spreading, tracing
 from opweld.pytorch.forward.interface import skip_replay
 from opweld.pytorch.ragged.array import Ragged
 from opweld.pytorch.tensor_map import TensorMap
-from opweld.pytorch.tuning import definitions, rehearsal
-from opweld.pytorch.tuning.rehearsal import Rehearsal, Tensors
+from opweld.pytorch.tuning import definitions, runner
+from opweld.pytorch.tuning.runner import Runner, Tensors
 from opweld.signature.dtypes import DTYPES, dtype_name
 from opweld.signature.expression import Expression, read_expression
 from opweld.signature.names import check_names
@@ -42,7 +42,7 @@ _SIZES = {f"sizeof({name})": dtype.size for name, dtype in DTYPES.items()}
 
 
 class TunedEntry:
-    """A function of a module, whose tuned template arguments and launch sizes are still open."""
+    """A module's function whose tuned template arguments and launch sizes have not been chosen yet."""
 
     __iter__ = None  # or Python would iterate for ever through __getitem__
 
@@ -68,7 +68,7 @@ class TunedEntry:
         self._launch(None)(*arguments)
 
     def tune(self, *arguments: Any, trials: int | None = None, seconds: float | None = None) -> TuningReport:
-        """For a host function. A kernel's launch has its own: `kernel[grid, block].tune(...)`."""
+        """Tunes a host function. To tune a kernel, use `kernel[grid, block].tune(...)`."""
         return self._launch(None).tune(*arguments, trials=trials, seconds=seconds)
 
     def __repr__(self) -> str:
@@ -83,7 +83,7 @@ class TunedEntry:
 
 
 def tuner_of(builds: ModuleBuilds, instance: Instance, names: Sequence[str]) -> Tuner:
-    """For the launches of an instance that use these tuned names."""
+    """The tuner for the launches of an instance that use exactly these tuned names."""
     key = instance, tuple(names)
     if key not in builds.tuners:
         source = builds.program.cuda or builds.program.cpu
@@ -108,7 +108,7 @@ class TunedLaunch:
             self.sizes = [[self._read(size, known) for size in sizes] for sizes in listed]
         named = {name for sizes in self.sizes or () for size in sizes for name in size.names}
         names = [name for name in tuned if name in named or name in builds.tuned_parameters(self.name)]
-        # A module's condition holds for those of its functions that have all its names.
+        # A module's requires= applies only to the functions that have every name in it.
         self.requires = builds.requirement
         if self.requires and not set(self.requires.names) <= {*names, *known[len(tuned) :]}:
             self.requires = None
@@ -128,7 +128,7 @@ class TunedLaunch:
 
     @private.never_compiled
     def __call__(self, *arguments: Any) -> None:
-        key: list[Any] = [settings.era, modes.key(), torch.are_deterministic_algorithms_enabled()]
+        key: list[Any] = [settings.generation, modes.key(), torch.are_deterministic_algorithms_enabled()]
         for i, value in enumerate(arguments):
             if isinstance(value, torch.Tensor):
                 key += value.shape, value.dtype, value.device
@@ -137,7 +137,7 @@ class TunedLaunch:
         if (launch := self._kept.get(alike := tuple(key))) is None:
             case = _LaunchCase(self, arguments)
             values, lasts = self.tuner.choose(case) if self.tuner.space.axes else ({}, True)
-            if not lasts and _native.recording() is not None and not rehearsal.hindrance(case.where, case.tensors):
+            if not lasts and _native.recording() is not None and not runner.why_not_timed(case.where, case.tensors):
                 skip_replay()  # so that it is tuned on real values; the next call is recorded
             if self.requires and not self.requires.evaluate(case.values | values):
                 raise ValueError(f"{self.name} requires {self.requires.text}, which no candidate meets")
@@ -154,7 +154,7 @@ class TunedLaunch:
         return self.tuner.tune(_LaunchCase(self, arguments), settings.budget(trials, seconds))
 
     def pinned(self, **values: int) -> contextlib.AbstractContextManager[None]:
-        """Within it this kernel's launches take these values, and the defaults for the other names."""
+        """Within this block the kernel's launches use these values, and the defaults for the other names."""
         return self.tuner.pinned(values)
 
 
@@ -199,22 +199,22 @@ class _LaunchCase:
         if launch.sizes and None not in (grid := self._geometry(launch.tuner.space.default).grid):
             parts.append(f"blocks<={rounded(math.prod(int(size or 0) for size in grid))}")
         program = launch.entry._module._builds.program
-        self.device = rehearsal.device_name(self.where, not launch.sizes and bool(program.cuda and program.cpu))
+        self.device = runner.device_name(self.where, not launch.sizes and bool(program.cuda and program.cpu))
         self.size_class = ", ".join(parts)
         self.is_deterministic = torch.are_deterministic_algorithms_enabled()
         with private.without_function_modes():
             self._most_shared = devices.device_info(torch.empty(0, device=self.where)).max_shared
 
     @property
-    def hindrance(self) -> str | None:
+    def why_not_timed(self) -> str | None:
         if _native.recording() is not None:
             return "a host side is being recorded"
         structs = (
             value for value in self.arguments if isinstance(value, ctypes.Structure | ctypes.Union | ctypes.Array)
         )
         if any(spreading.has_pointers(type(value)) for value in structs):
-            return "what the pointers in a ctypes struct lead to cannot be put back"
-        return rehearsal.hindrance(self.where, self.tensors)
+            return "memory behind the pointers of a ctypes struct cannot be restored between runs"
+        return runner.why_not_timed(self.where, self.tensors)
 
     def _geometry(self, candidate: Values) -> Geometry:
         assert self._launch.sizes
@@ -222,17 +222,17 @@ class _LaunchCase:
         grid, block, shared = ([size.evaluate(values) for size in sizes] for sizes in self._launch.sizes)
         return Geometry(grid, block, shared[0], self._launch.entry._options[1])
 
-    def obstacle(self, candidate: Values) -> str | None:
+    def why_skipped(self, candidate: Values) -> str | None:
         if (requires := self._launch.requires) and not requires.evaluate(self.values | candidate):
             return f"it requires {requires.text}"
-        return self._geometry(candidate).obstacle(self._most_shared) if self._launch.sizes else None
+        return self._geometry(candidate).why_skipped(self._most_shared) if self._launch.sizes else None
 
     def _instance(self, candidate: Values) -> Entry:
         entry = self._launch.entry
         return entry._module._plain(entry._module._builds.completed(entry._instance, candidate))
 
     def entry(self, candidate: Values) -> Any:
-        """Its kernels, as the runtime asks for them."""
+        """The candidate's `Launchable`."""
         plain = self._instance(candidate)
         return plain._kernels if self._launch.sizes else plain._host_functions
 
@@ -243,12 +243,14 @@ class _LaunchCase:
             return plain
         grid, block, shared, _ = self._geometry(candidate)
         if None in (*grid, *block, shared):
-            raise ValueError(f"{self._launch.name}: a size of its launch divides by zero, or names what is no int")
+            raise ValueError(
+                f"{self._launch.name}: a size of its launch divides by zero, or uses a value that is not an int"
+            )
         geometry = tuple(grid), tuple(block), shared
         return lambda *arguments: plain[geometry](*arguments)
 
     @contextlib.contextmanager
-    def runs(self) -> Iterator[Rehearsal]:
+    def runs(self) -> Iterator[Runner]:
         index, tuner = CPU if self.where.index is None else self.where.index, self._launch.tuner
         parameters = self.entry(tuner.first_fitting(self, tuner.space)).parameters(index, modes.key())
         written = {
@@ -257,12 +259,12 @@ class _LaunchCase:
             if parameter.can_write or parameter.kind == "tensor_map" or any(f.can_write for f in parameter.fields)
             for k, tensor in enumerate(held)
         }
-        with _LaunchRehearsal(self, index, written).running() as runs:
+        with _LaunchRunner(self, index, written).running() as runs:
             yield runs
         settings.forget_choices()  # a host side that had to run in Python can be recorded now
 
 
-class _LaunchRehearsal(Rehearsal):
+class _LaunchRunner(Runner):
     def __init__(self, case: _LaunchCase, device: int, written: Mapping[str, torch.Tensor]) -> None:
         values = [item for value in case.arguments for item in (value.values() if isinstance(value, dict) else [value])]
         super().__init__(case.where, written, [value for value in values if isinstance(value, torch.Generator)])

@@ -13,8 +13,8 @@ import torch
 from opweld.kernels.user_warning import warn
 from opweld.pytorch import call, devices, private
 from opweld.pytorch.tensors import bind, given_tensors, map_tensors, unpack
-from opweld.pytorch.tuning import rehearsal
-from opweld.pytorch.tuning.rehearsal import Rehearsal, Tensors
+from opweld.pytorch.tuning import runner
+from opweld.pytorch.tuning.runner import Runner, Tensors
 from opweld.signature.binding import Binding
 from opweld.signature.launch import Launch
 from opweld.signature.model import MULTIPROCESSORS, Signature
@@ -25,7 +25,7 @@ from opweld.tuner.tuner import Tuner
 
 
 class Candidates(Protocol):
-    """How a kind of forward runs them."""
+    """How one kind of op builds and runs its candidates."""
 
     signature: Signature
     sizing: Sizing
@@ -36,15 +36,18 @@ class Candidates(Protocol):
     def build_candidate(self, binding: Binding, arguments: Sequence[Any], candidate: Values) -> None: ...
 
     def trial(self, is_compared: bool) -> Callable[..., Any]:
-        """It takes the op's arguments, then the tuned values."""
+        """A function that takes the op's arguments and then the tuned values, and runs that candidate."""
 
 
 class Placement(NamedTuple):
-    """What runs on a device."""
+    """What an op runs on one device."""
 
     launch: Launch | None
+    """None for host code."""
     unused: Collection[str]
+    """The tuned names that make no difference there."""
     has_other_code: bool
+    """As for `runner.device_name`."""
 
 
 @private.never_compiled
@@ -61,7 +64,7 @@ def choose(forward: Candidates, arguments: Sequence[Any]) -> tuple[tuple[int, ..
 
 
 def case_of(forward: Candidates, args: Sequence[Any], kwargs: dict[str, Any]) -> OpCase:
-    """From arguments as the user gives them."""
+    """The case for arguments as the user passes them."""
     return OpCase(forward, call.flat_arguments(forward.signature, *args, **kwargs))
 
 
@@ -74,22 +77,22 @@ class OpCase:
         self._info = devices.device_info(torch.empty(0, device=self.where))
         self.binding.values.setdefault(MULTIPROCESSORS, self._info.multiprocessors)
         self._launch, self.unused, has_other_code = forward.on(self.where)
-        self.device = rehearsal.device_name(self.where, has_other_code)
+        self.device = runner.device_name(self.where, has_other_code)
         self.size_class = forward.sizing.size_class(self.binding.dtypes, self.binding.values)
         self.is_deterministic = torch.are_deterministic_algorithms_enabled()
 
     @property
-    def hindrance(self) -> str | None:
+    def why_not_timed(self) -> str | None:
         signature = self.forward.signature
         tensors = [] if signature.takes_device else [x for _, _, x in given_tensors(signature, self.arguments)]
-        return rehearsal.hindrance(self.where, tensors)
+        return runner.why_not_timed(self.where, tensors)
 
     def bound(self, candidate: Values) -> Binding:
         binding = copy.copy(self.binding)
         binding.values = binding.values | {name: int(value) for name, value in candidate.items()}
         return binding
 
-    def obstacle(self, candidate: Values) -> str | None:
+    def why_skipped(self, candidate: Values) -> str | None:
         signature, binding = self.forward.signature, self.bound(candidate)
         values, launch = binding.values, self._launch
         if signature.requires and not signature.requires.evaluate(values):
@@ -103,14 +106,14 @@ class OpCase:
             return None
         grid, block = ([size.evaluate(values) for size in sizes] for sizes in (launch.grid, launch.block))
         geometry = Geometry(grid, block, launch.shared.evaluate(values), launch.cluster.evaluate(values))
-        return geometry.obstacle(self._info.max_shared)
+        return geometry.why_skipped(self._info.max_shared)
 
-    def runs(self) -> contextlib.AbstractContextManager[Rehearsal]:
+    def runs(self) -> contextlib.AbstractContextManager[Runner]:
         self.bound(self.forward.tuner.first_fitting(self, self.forward.tuner.space)).check_requirement()
-        return _OpRehearsal(self).running()
+        return _OpRunner(self).running()
 
 
-class _OpRehearsal(Rehearsal):
+class _OpRunner(Runner):
     def __init__(self, case: OpCase) -> None:
         self._case = case
         signature = case.forward.signature

@@ -1,4 +1,4 @@
-"""Runs one call again and again, so that its arguments and the random streams are afterwards as they were."""
+"""Runs one call many times, restoring its arguments and the random generators before each run and at the end."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from opweld.tuner.space import Values
 Tensors = Mapping[str, torch.Tensor]
 
 POISON = 123
-"""What results hold before a candidate runs. Fresh memory may still have the right values from another."""
+"""Results are filled with this before a candidate runs, as reused memory may hold another's correct values."""
 
 # Relative to a value and to its tensor's typical size: room for sums in another order, not for a missing term.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -30,7 +30,9 @@ _CHUNK = 1 << 24
 
 
 def device_name(device: torch.device, has_other_code: bool) -> str:
-    """`has_other_code` says whether the CPU would run other code than the CUDA source, unless told to."""
+    """The device's name in stored choices. `has_other_code` says that the CPU normally runs other code than the CUDA
+    source, so that emulating the CUDA source needs choices of its own.
+    """
     if other := devices.elsewhere.get():
         return other.model if other.is_gpu else _processor()
     if device.type not in ("cpu", "cuda"):
@@ -48,39 +50,39 @@ def _processor() -> str:
     return platform.machine()
 
 
-def hindrance(device: torch.device, tensors: Sequence[torch.Tensor]) -> str | None:
+def why_not_timed(device: torch.device, tensors: Sequence[torch.Tensor]) -> str | None:
     """Why a call cannot be timed now."""
     if device.type not in ("cpu", "cuda"):
         return f"its tensors are on {device}"
     if modes.current() in (Mode.CHECKED, Mode.PROFILED):
-        return f"it is being {modes.current().name.lower()}"
+        return "checked mode is on" if modes.current() is Mode.CHECKED else "it is being profiled"
     if device.type == "cuda" and _native.is_capturing(device.index):
         return "a CUDA graph is being captured"
     return "its tensors are empty" if tensors and not any(tensor.numel() for tensor in tensors) else None
 
 
-class Rehearsal:
+class Runner:
     """The tuner's `Runs`. A subclass says how a candidate is built and run."""
 
     def __init__(self, device: torch.device, written: Tensors, generators: Sequence[torch.Generator]) -> None:
         self._device = device
         self._written = {name: _without_repeats(tensor) for name, tensor in written.items()}
-        usual = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
-        self._generators = [*generators, *usual, torch.default_generator]
+        on_gpu = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
+        self._generators = [*generators, *on_gpu, torch.default_generator]
         self._before: Tensors = {}
         self._start: Tensors = {}
-        """What the written tensors hold when a run begins whose results are compared."""
+        """The contents of the written tensors at the start of a run whose results are compared."""
         self._expected: Tensors | None = None
 
     def build(self, candidate: Values) -> None:
         raise NotImplementedError
 
     def prepared(self, candidate: Values, is_compared: bool) -> Callable[[], Tensors]:
-        """What runs it, and gives its results by name."""
+        """A function that runs the candidate, and returns its results by name."""
         raise NotImplementedError
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[Rehearsal]:
+    def running(self) -> Iterator[Runner]:
         with torch.no_grad(), expecting_copies():
             self._before = {name: tensor.clone() for name, tensor in self._written.items()}
             self._states = [generator.get_state() for generator in self._generators]
@@ -97,7 +99,7 @@ class Rehearsal:
         if self._expected is None:
             self._start = self._before
             self._expected = {name: tensor.clone() for name, tensor in self._outcome(run).items()}
-            self._distrust_unchanged(run)
+            self._scramble_unchanged(run)
             return None
         return _difference(self._outcome(run), self._expected)
 
@@ -116,23 +118,27 @@ class Rehearsal:
 
     def _outcome(self, run: Callable[[], Tensors]) -> Tensors:
         self._reset(self._start)
-        # An allocator tends to hand out what was freed last.
-        [torch.full_like(x, POISON) for name, x in (self._expected or {}).items() if name not in self._written]
+        # A host side allocates its own results, and will probably get the memory that was freed last.
+        poisoned = [
+            torch.full_like(x, POISON) for name, x in (self._expected or {}).items() if name not in self._written
+        ]
+        del poisoned
         return {**run(), **self._written}
 
-    def _distrust_unchanged(self, run: Callable[[], Tensors]) -> None:
-        """An output that held the right values already would hide a candidate that does not write it. So it starts
-        with its first element throughout, which is harmless if it turns out to be an input, such as indices.
+    def _scramble_unchanged(self, run: Callable[[], Tensors]) -> None:
+        """An output that already holds the right values would hide a candidate that fails to write it. So compared runs
+        start with it filled with its own first element, unless that changes the results, which means that it is an
+        input. Its own element is used because it is valid even if the tensor holds indices.
         """
         assert self._expected is not None
         for name, before in self._before.items():
             if before.numel() and not _difference({name: before}, {name: self._expected[name]}):
                 trusted = self._start
                 self._start = {**trusted, name: before[(0,) * before.dim()].expand_as(before)}
-                if self._is_input(run):
+                if self._changes_outcome(run):
                     self._start = trusted
 
-    def _is_input(self, run: Callable[[], Tensors]) -> bool:
+    def _changes_outcome(self, run: Callable[[], Tensors]) -> bool:
         assert self._expected is not None
         try:
             return bool(_difference(self._outcome(run), self._expected))
@@ -163,9 +169,8 @@ def _difference(got: Tensors, expected: Tensors) -> str | None:
         pairs = list(zip(*(x.reshape(-1).split(_CHUNK) for x in flat), strict=True))
         if wanted.numel() and (count := int(sum(_differing(*pair).sum() for pair in pairs))):
             a, b, where = next((a, b, wrong.nonzero()[0, 0]) for a, b in pairs if (wrong := _differing(a, b)).any())
-            return (
-                f"{count} of {wanted.numel()} elements of '{name}' differ, as {a[where].item()} for {b[where].item()}"
-            )
+            example = f"such as {a[where].item()} in place of {b[where].item()}"
+            return f"{count} of {wanted.numel()} elements of '{name}' differ, {example}"
     return None
 
 
@@ -174,7 +179,7 @@ def _differing(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
         return got != expected
     a, b = (x if x.dtype == torch.float64 else x.float() for x in (got, expected))
     sizes = b.abs().nan_to_num(0, posinf=0)
-    # Not the largest, which may be a mask's and hide all the rest.
+    # The largest value is left out: it may be a mask such as -1e30, which would hide every difference.
     typical = sizes.where((sizes > 0) & (sizes < sizes.max()), torch.nan).nanmean().nan_to_num(0, posinf=0)
     is_near = (a - b).abs() <= tolerance * (sizes + typical)
     return ~((is_near & b.isfinite()) | (a == b) | (a.isnan() & b.isnan()))
