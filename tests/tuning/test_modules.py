@@ -98,3 +98,9 @@ def test_mistakes():
         kernels.twice[1, 4].tune(x, x.clone(), 4)
     with pytest.raises(TypeError, match="needs tune="):
         ow.Module(SOURCE, requires="n > 0")
+
+
+@pytest.mark.parametrize("definition", ["", "#define BLOCK 64"])
+def test_a_tuned_name_that_is_no_template_parameter_draws_a_warning(definition):
+    with pytest.warns(UserWarning, match="Make it a template parameter, as in template <int BLOCK>"):
+        ow.Module(f"{definition}\n__global__ void k(float* x) {{ x[BLOCK] = 0; }}", tune={"BLOCK": (64, 128)})

@@ -275,6 +275,13 @@ class ModuleBuilds(Builds):
             reader.expect("", "an operator or the end")
             named = [name for function in self.functions for name in function.parameters]
             check_names(reader, self.requirement, [*dict(tune), *named, *(f"{name}_numel" for name in named)], ())
+        for source in (source for source in (program.cuda, program.cpu) if source and tune):
+            uses = macros.tuned_uses(with_headers(source, program.options.include_dirs), dict(tune))
+            for name in (*uses.undeclared, *uses.fixed):
+                warn(
+                    f"a module has '{name}' in tune=, but its source uses {name} as a macro or a constant, which "
+                    f"tuning does not set. Make it a template parameter, as in template <int {name}>, or use ow.op"
+                )
         self.variants: dict[str, tuple[str, ...]] = {}
         """The template arguments that a wheel is to hold, by parameter."""
         self.named: dict[Instance, None] = {}
