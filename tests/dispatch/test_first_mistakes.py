@@ -154,6 +154,7 @@ def test_check_takes_an_in_place_method_as_the_reference(add_into):
         ("f(T[N] x) -> int64[K] keep", "", {}, r"Write \?K"),
         ("__global__ void f() {}", "f(T[N] x) -> ()", {}, "signature comes first"),
         ("f(T[N] x) -> ()", "__device__ void g() {} __global__ void f_kernel() {}", {}, "entry='f_kernel'"),
+        ("f(T[N] x) -> ()", "__global__ void g() {} __global__ void f_kernel() {}", {}, "entry='f_kernel'"),
         ("f(T[N] x) -> ()", "template <class scalar_t> __global__ void f() {}", {}, r"it has: T\). Give both one"),
         ("f(T[N] x) -> ()", "template <int TILE> __global__ void f() {}", {}, "Add `int TILE` to the signature"),
         ("f(T[N] x) -> ()", "__global__ void f() {}", {"grid": 1, "threads": 32}, "one block are block="),

@@ -250,7 +250,7 @@ def test_a_bool_argument_and_a_name_that_the_source_takes_as_a_macro(device):
     #define EACH 3
     #endif
     template <typename scalar_t>
-    __global__ void twice_kernel(const scalar_t* x, scalar_t* y, bool negate) {
+    __global__ void twice(const scalar_t* x, scalar_t* y, bool negate) {
     #pragma unroll
         for (int i = blockIdx.x * EACH; i < (blockIdx.x + 1) * EACH; ++i) y[i] = (negate ? -2 : 2) * x[i];
     }"""

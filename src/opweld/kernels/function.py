@@ -35,7 +35,7 @@ class EntryFunction(NamedTuple):
 
     @staticmethod
     def find(signature: Signature, source: Source, name: str, is_cuda: bool, known: Structs) -> EntryFunction:
-        """The function called `name`, or else the kernel `name_kernel`. Raises unless it fits the signature."""
+        """The function called `name`. Raises unless it fits the signature."""
         try:
             readings, marks = heads.readings(source.text, name)
         except OverflowError:
@@ -51,14 +51,13 @@ class EntryFunction(NamedTuple):
                 found.setdefault(kind, head).conditions.append(condition)
         if not found:
             functions = [function for reading in readings for function in reading.functions]
-            if any(function.is_kernel and function.answers_to(f"{name}_kernel") for function in functions):
-                return EntryFunction.find(signature, source, f"{name}_kernel", is_cuda, known)
             kernels = [function for function in functions if function.is_kernel] or functions
             others = list(dict.fromkeys(function.name for function in kernels))
+            likely = others if len(others) == 1 else [other for other in others if name in other]
             raise SignatureError(
                 f"{source.place(1)}: {'source' if is_cuda else 'cpu'}= of {signature.qualified_name} defines no "
                 f"function '{name}' (it has: {', '.join(others) or 'none'}). Name it after the op, or pass "
-                f"entry={repr(others[0]) if len(others) == 1 else ''}; it cannot come from a macro or a header"
+                f"entry={repr(likely[0]) if len(likely) == 1 else ''}; it cannot come from a macro or a header"
             )
         listed = sorted(found.values(), key=lambda head: bool(_misfit(signature, head, is_cuda)))
         entry = EntryFunction(source, listed, marks)

@@ -62,7 +62,7 @@ def op(
         signature: The contract, such as `"demo::scale(T[...] x, float a = 2.0) -> T[...] out"`.
         source: CUDA source, as text or a `Path`. Parameters are bound to the signature by name.
         cpu: Plain C++ for CPU tensors; without it, `source` runs there.
-        entry: The function to call, if it is not called NAME or NAME_kernel after the op.
+        entry: The function to call, if it does not have the op's name.
         threads: Threads in all, rounded up to whole blocks; one per element of the first result by default.
         grid: Blocks, in place of `threads`: an int, an expression, or a tuple of up to three.
         block: Threads a block, in the same form; 256 by default.
