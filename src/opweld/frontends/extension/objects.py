@@ -1,4 +1,4 @@
-"""What the stand-ins for pybind11 do with Python's objects, by the names that they ask for."""
+"""The operations on Python objects that the light pybind11 headers call by name."""
 
 from __future__ import annotations
 
@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 
 _PROTOCOLS: dict[str, Any] = {"function": Callable, "sequence": Sequence, "iterable": Iterable, "None": type(None)}
+_PROTOCOLS |= {"*args": tuple, "**kwargs": dict}
 
 
 class Owner:
-    """Calls a C function with its argument when nobody holds it any more."""
+    """Calls a C function with its argument when this object is garbage-collected."""
 
     def __init__(self, release: int, argument: int) -> None:
         weakref.finalize(self, ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(release), argument).atexit = False
 
 
 def _as_kind(given: object, kind: str, convert: bool) -> object:
-    """None if it is not of that kind; but for the kind "None", what is not None."""
+    """Returns the object if it is of that kind, else None. For the kind "None", a mismatch returns `...`."""
     if kind.startswith("array"):
         return _as_array(given, convert, *kind.split()[1:])
     fits = isinstance(given, _PROTOCOLS.get(kind) or getattr(builtins, kind))
@@ -65,11 +66,22 @@ def _entries_of(given: object, kind: str) -> list[Any] | None:
     return list(given) if isinstance(given, set | frozenset) else None
 
 
+class _Starred(tuple[Any, ...]):
+    """`*items` among the arguments of a call from C++."""
+
+
+def _call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """The keyword "**" holds a mapping of further keywords."""
+    expanded = (item for each in arguments for item in (each if isinstance(each, _Starred) else [each]))
+    more = keywords.pop("**", {})
+    return function(*expanded, **keywords, **more)
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{same.__name__: same for same in (getattr, hasattr, isinstance, len, repr, setattr)},
     "as_kind": _as_kind,
     "bytes_at": ctypes.string_at,
-    "call": lambda function, /, *arguments, **keywords: function(*arguments, **keywords),
+    "call": _call,
     "contains": operator.contains,
     "describe_array": _describe_array,
     "entries_of": _entries_of,
@@ -81,5 +93,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "make_kind": lambda kind, /, *arguments, **keywords: getattr(builtins, kind)(*arguments, **keywords),
     "owner": Owner,
     "setitem": operator.setitem,
+    "starred": _Starred,
     "type_name": lambda given: type(given).__name__,
 }
