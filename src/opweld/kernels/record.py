@@ -105,7 +105,7 @@ class Record:
         return bool(window.bytes) and window.buffer in self._allocated and window.buffer not in named
 
     def encode(self, results: Sequence[Window]) -> tuple[Any, ...]:
-        """Returns the packed words, then the kernels. A result that is not a whole buffer of its own is copied to one."""
+        """Returns the packed words, then the kernels. A result that is not a whole buffer is copied to one."""
         steps, numbers = list(self._steps), {i: i for i in range(self._items)}
         layouts: dict[int, Window] = {}
         for item, result in enumerate(results, self._arguments):
