@@ -109,7 +109,9 @@ class OpBuilds(Builds):
         name = signature.qualified_name
         for key, values in variants.items():
             if key not in self.values:
-                raise SignatureError(f"{name}: variants= names '{key}', which is not a template parameter of the entry")
+                raise SignatureError(
+                    f"{name}: variants= names '{key}', but the entry has no template value of that name"
+                )
             if not isinstance(values, Sequence) or not values or not all(isinstance(v, int) for v in values):
                 raise SignatureError(f"{name}: variants= gives '{key}' a tuple of ints, got {values!r}")
 
