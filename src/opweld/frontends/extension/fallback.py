@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import sys
 import warnings
@@ -29,7 +30,8 @@ def include_dirs(folders: Iterable[object]) -> list[str]:
 
 def load(extension: Extension, cause: str, **settings: Any) -> Any:
     """`settings` are keywords of torch's `load`."""
-    if extension.has_cuda and torch.version.cuda is None:
+    has_architecture = torch.cuda.device_count() or os.environ.get("TORCH_CUDA_ARCH_LIST")
+    if extension.has_cuda and not (torch.version.cuda and has_architecture):
         raise CompileError(
             f"{cause}. So {extension.name} needs torch's own headers, and with those its CUDA code cannot run on "
             "the CPU: it needs a GPU and a CUDA build of torch"

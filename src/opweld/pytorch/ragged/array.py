@@ -30,7 +30,7 @@ _SHOWN = 6
 class Ragged:
     """Row `i` is `values[offsets[i]:offsets[i + 1]]`; a signature spells it `float32[B, *N, ...]`.
 
-    The offsets are checked here, once, which waits for a GPU; ops then trust them, so keep them valid if you write to them.
+    The offsets are checked here, once, which waits for a GPU; ops then trust them, so keep them valid.
     `check=False` is for offsets that a kernel has just made: they are neither read nor copied.
     """
 

@@ -31,6 +31,10 @@ struct SmallVector : std::vector<T> {
     }
     void append(ArrayRef<T> items) { append(items.begin(), items.end()); }
 };
+template <typename T, unsigned N>
+std::string spelled(const SmallVector<T, N>& items) {
+    return spelled(ArrayRef<T>(items));
+}
 using DimVector = SmallVector<int64_t, 5>;
 
 template <typename Key, typename Value>
