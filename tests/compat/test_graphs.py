@@ -153,7 +153,7 @@ def test_graphs(device, loop, flow):
 
 
 def test_a_table_grows_only_as_far_as_the_fullest_ball(device, monkeypatch):
-    monkeypatch.setattr(searches, "_ROOMY_TABLE", 0)
+    monkeypatch.setattr(searches, "_MOST_INITIAL_ENTRIES", 0)
     x, batch = points_of(900, 1), batch_of([900])
     edges = cluster.radius(x.to(device), x[:9].to(device), 0.05, max_num_neighbors=2**40)
     assert pairs(edges) == expected_edges(x, x[:9], batch, batch, within(0.05, 900)) and edges.shape[1] > 9 * 65
@@ -164,7 +164,7 @@ def test_a_table_grows_only_as_far_as_the_fullest_ball(device, monkeypatch):
 )
 def test_the_short_way_to_read_a_batch_vector(device):
     def offsets(batch, batch_size=None):
-        found = batches.Division._of_usual_batch(torch.tensor(batch, dtype=torch.int64, device=device), batch_size)
+        found = batches.Partition._in_one_launch(torch.tensor(batch, dtype=torch.int64, device=device), batch_size)
         return None if found is None else found.offsets_on(device).tolist()
 
     assert offsets([1, 1, 4]) == [0, 0, 2, 2, 2, 3] and offsets([0], 3) == [0, 1, 1, 1] and offsets([]) == [0]
@@ -177,8 +177,8 @@ def test_cosine(device):
     x, y = torch.randn(200, 7) * torch.rand(200, 1).mul(9).exp(), torch.randn(20, 7)
     x[0] = 0
     angles = torch.nn.functional.normalize(y.double()) @ torch.nn.functional.normalize(x.double()).T
-    expected = (angles[:, 1:].topk(5).indices + 1).flatten().tolist()
-    assert cluster.knn(x.to(device), y.to(device), 5, cosine=True)[1].tolist() == expected
+    expected = (angles[:, 1:].topk(3).indices + 1).flatten().tolist()
+    assert cluster.knn(x.to(device), y.to(device), 3, cosine=True)[1].tolist() == expected
 
 
 def test_nearest(pyg, device):
@@ -281,7 +281,7 @@ def pointnet2(nn):
 
 
 def dgcnn(nn):
-    first, second = nn.DynamicEdgeConv(nn.MLP([6, 16, 16]), 8), nn.DynamicEdgeConv(nn.MLP([32, 16, 2]), 8)
+    first, second = nn.DynamicEdgeConv(nn.MLP([6, 16, 16]), 16), nn.DynamicEdgeConv(nn.MLP([32, 16, 2]), 16)
     return torch.nn.ModuleList([first, second]), lambda pos, b: nn.global_mean_pool(second(first(pos, b), b), b)
 
 
@@ -325,7 +325,7 @@ import torch
 library = torch.library.Library("pyg", "DEF")
 library.define("index_sort(Tensor x) -> Tensor")
 library.impl("index_sort", lambda x: x.sort().values, "CPU")
-library.define("nearest({_pyg._SIDES}) -> Tensor")
+library.define("nearest({_pyg._INPUTS}) -> Tensor")
 library.impl("nearest", lambda x, y: x * 0, "CPU")
 """)
     script = """

@@ -197,8 +197,8 @@ void* data(Object* tensor, void* impl) {
 // Marks sizes or strides as host memory, so that checked mode reports a kernel that reads them.
 const int64_t* on_the_host(const int64_t* values, void* impl) {
     if (cpu::Checker* checker = cpu::Checker::active)
-        checker->sides().allocated(values, read(shim::aoti_torch_get_dim, impl) * sizeof *values,
-                                   "a tensor's sizes or strides");
+        checker->spaces().allocated(values, read(shim::aoti_torch_get_dim, impl) * sizeof *values,
+                                    "a tensor's sizes or strides");
     return values;
 }
 

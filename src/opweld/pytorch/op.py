@@ -77,8 +77,8 @@ def op(
         requires: A condition on dimensions and scalars, checked at each call.
         types: The dtypes of each type variable; `T` is the four floating ones by default.
         variants: The template values to build ahead of time.
-        tune: Values to choose by measurement, the default first: `{"BLOCK": (128, 256)}`. They serve as template
-            parameters, in the launch's sizes, `scratch` and `requires`, or as a host side's parameters.
+        tune: Values to choose by measurement, the default first: `{"BLOCK": (128, 256)}`. They serve as macros or
+            template parameters, in the launch's sizes, `scratch` and `requires`, or as a host side's parameters.
         autotune: The first call for a device, dtypes and size class tunes. With False, only `op.tune` and
             `ow.tuning` do.
         backward: Picks inputs, results, dimensions, `grad_<result>` and `needs` by its parameters'
@@ -159,7 +159,7 @@ def op(
         elif launch_given:
             raise SignatureError(
                 f"{parsed.qualified_name}: its entry is a host function, which makes its own launches. Leave out "
-                f"{keywords}, or mark the entry __global__"
+                f"{keywords}, or mark the entry __global__, or name a kernel in entry="
             )
         return define(declared)
     if entry or variants or program.options != Options():

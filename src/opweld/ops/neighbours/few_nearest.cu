@@ -1,7 +1,7 @@
 // Up to three nearest points to each query, in 3-D: by brute force for small clouds, else through
 // box_tree.h's tree. K is 1 or 3, and the first k are written.
+#include "../warp.h"
 #include "box_tree.h"
-#include "warp.h"
 
 using namespace box_tree;
 using clouds::Point;
@@ -37,10 +37,9 @@ struct Nearest {
         uint32_t a = keys[0].distance, b = keys[K / 2].distance, c = keys[K - 1].distance;
 #pragma unroll
         for (int step = 1; step < 4; step *= 2) {
-            c = min(c, __shfl_xor_sync(warp::kAll, c, step));
+            c = min(c, __shfl_xor_sync(kAll, c, step));
             if constexpr (K == 3) {
-                const uint32_t x = __shfl_xor_sync(warp::kAll, a, step),
-                               y = __shfl_xor_sync(warp::kAll, b, step);
+                const uint32_t x = __shfl_xor_sync(kAll, a, step), y = __shfl_xor_sync(kAll, b, step);
                 c = min(c, min(max(a, y), max(b, x)));
                 b = min(max(a, x), min(b, y));
                 a = min(a, x);
@@ -49,15 +48,15 @@ struct Nearest {
         return c;
     }
 
-    // Writes the best of a team of at least four lanes, a lane each. A negative row is not wanted.
+    // Merges the results of a team of at least four lanes, and each lane writes one. A negative row is
+    // skipped.
     __device__ __forceinline__ void merge_and_write(int team, int64_t row, const Results& results) {
         const int member = threadIdx.x & (team - 1);
         uint64_t own = 0;
 #pragma unroll
         for (int j = 0; j < K; ++j) {
             uint64_t best = keys[0].bits();
-            for (int step = 1; step < team; step *= 2)
-                best = min(best, __shfl_xor_sync(warp::kAll, best, step));
+            for (int step = 1; step < team; step *= 2) best = min(best, __shfl_xor_sync(kAll, best, step));
             if (member == j) own = best;
             if (keys[0].bits() != best) continue;
 #pragma unroll
@@ -90,11 +89,11 @@ __global__ void scan_clouds(const float* points, const Bound* bounds, int size, 
                             {dist2, idx, k, missing, global_indices ? int(span.begin) : 0});
 }
 
-// Four lanes own a query and walk the tree nearest box first: a lane measures one box of a family, or a
-// quarter of a leaf, so that loads are whole cache lines. A lane keeps the best points that it has seen
-// itself, and a stack of its own boxes that wait. A waiting box is one word: its level, its distance rounded
-// down, and its lane. The least word of the four is the box to enter next, and the rest of its number is that
-// of the last one.
+// Four lanes own a query and walk the tree, nearest box first. Each lane measures one box of a family, or a
+// quarter of a leaf, so that loads are whole cache lines. A lane keeps the best points that it has seen, and
+// a stack of its boxes that are still to be visited. A stack entry is one word: the box's level, its distance
+// rounded down, and the lane. The smallest top entry of the four lanes is the box to enter next. Its index
+// follows from its lane and the index of the previous box.
 template <int K>
 __device__ __forceinline__ Nearest<K> walk(Point q, Span span, int cloud, const float* trees,
                                            int64_t nodes_at) {
@@ -105,7 +104,7 @@ __device__ __forceinline__ Nearest<K> walk(Point q, Span span, int cloud, const 
     const float4* points = reinterpret_cast<const float4*>(trees) + tree.first_point + member;
     const Box* boxes = reinterpret_cast<const Box*>(trees + nodes_at);
     Nearest<K> nearest;
-    uint32_t bar = kInfinityBits;  // the K-th least distance of the four lanes together
+    uint32_t cutoff = kInfinityBits;  // the K-th least distance of the four lanes together
 
     uint32_t* stack = stacks + threadIdx.x;
     uint32_t top = kNothing;
@@ -114,12 +113,12 @@ __device__ __forceinline__ Nearest<K> walk(Point q, Span span, int cloud, const 
         top = *stack;
     };
     int level = span.length && clouds::is_finite(q) ? tree.top + 1 : -1, box = 0;
-    while (__any_sync(warp::kAll, level >= 0)) {
-        // Those at a leaf wait for the rest, so that the costly step is taken with all lanes busy.
-        const bool descending = __any_sync(warp::kAll, level > 0);
+    while (__any_sync(kAll, level >= 0)) {
+        // Lanes that are at a leaf wait for the rest, so that the costly leaf step runs with all lanes busy.
+        const bool descending = __any_sync(kAll, level > 0);
         if (level > 0) {
             const Key child = boxes[tree.slot(level - 1, 4 * box + member)].key_from(q);
-            if (child.distance <= bar && child < nearest.keys[K - 1]) {
+            if (child.distance <= cutoff && child < nearest.keys[K - 1]) {
                 *stack = top;
                 stack += blockDim.x;
                 top = uint32_t(level - 1) << 28 | child.distance >> 5 << 2 | member;
@@ -131,13 +130,13 @@ __device__ __forceinline__ Nearest<K> walk(Point q, Span span, int cloud, const 
 #pragma unroll
                 for (int j = 0; j < kLeaf; j += 4) nearest.offer(key_of_point(leaf[j], q));
             }
-            bar = nearest.last_distance_of_four();
+            cutoff = nearest.last_distance_of_four();
         }
 
         const bool moving = !descending || level > 0;
-        while (moving && (top << 4 >> 6 << 5) > bar) pop();
-        uint32_t next = min(top, __shfl_xor_sync(warp::kAll, top, 1));
-        next = min(next, __shfl_xor_sync(warp::kAll, next, 2));
+        while (moving && (top << 4 >> 6 << 5) > cutoff) pop();
+        uint32_t next = min(top, __shfl_xor_sync(kAll, top, 1));
+        next = min(next, __shfl_xor_sync(kAll, next, 2));
         if (!moving) continue;
         if (next == kNothing) {
             level = -1;

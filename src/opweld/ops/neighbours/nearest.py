@@ -1,6 +1,6 @@
-"""The one nearest-neighbour search, under three_nn, knn and chamfer: it chooses an algorithm and launches it.
+"""The nearest-neighbour search behind three_nn, knn and chamfer. It chooses an algorithm and launches it.
 
-The caller, a host side, vouches for shapes, and that all is contiguous.
+The caller has checked the shapes, and all tensors are contiguous.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import torch
 
 import opweld as ow
 from opweld.ops._clouds import Clouds
-from opweld.ops._origins import in_float32
+from opweld.ops._origins import in_float32, in_three_dimensions
 from opweld.ops._tuning import when_asked
 from opweld.ops.neighbours.arguments import check_batches
 from opweld.ops.neighbours.box_tree import build_box_trees
@@ -21,9 +21,9 @@ _few = ow.Module(Path("few_nearest.cu"), cpu=Path("nearest.cpp"))
 _many = ow.Module(Path("many_nearest.cu"))
 _tiled = ow.Module(Path("tiled_scan.cu"))
 
-_ALWAYS_SCAN = 128  # points in a cloud
-_MOST_SCANNED = 8192
-_FEW = 3
+_ALWAYS_SCAN = 128  # points in a cloud, up to which the GPU always uses brute force
+_MOST_SCANNED = 8192  # and above which it never does
+_FEW = 3  # the most neighbours that few_nearest.cu finds
 _MOST_IN_ORDER = 64  # neighbours that the CPU keeps sorted while it searches
 
 # As in the kernels.
@@ -54,12 +54,13 @@ def nearest_into(
 ) -> None:
     """Writes ``k`` neighbours for each query. Stacked batches and the last two arguments are for three_nn alone."""
     check_batches(op, points, queries)
-    total, dims = queries.rows, points.dims
+    total = queries.rows
     if total == 0 or queries.clouds == 0 or k == 0:
         return
     if points.values.dtype == torch.float64 or queries.values.dtype == torch.float64:
         points, queries = in_float32(points, queries)
-    bound, kept = points.bounds_dtype, 1 if k == 1 else _FEW
+    points, queries = in_three_dimensions(points), in_three_dimensions(queries)
+    dims, bound, kept = points.dims, points.bounds_dtype, 1 if k == 1 else _FEW
     search = (*points[:3], *queries, k, dist2, idx)
     if not ow.uses_cuda_source(idx):
         kept = kept if k <= _FEW else -(-k // 4) * 4 if k <= _MOST_IN_ORDER else 0
@@ -90,7 +91,10 @@ def nearest_both_ways(op: str, a: Clouds, b: Clouds, fitted: Fitted) -> tuple[to
         [side.values.new_empty(side.values.shape[:-1], dtype=dtype) for dtype in (torch.float32, torch.int32)]
         for side in (a, b)
     )
-    together = a.dims == 3 and a.values.dtype == torch.float32 and a.rows and b.rows and a.clouds
+    # float64 clouds are searched one way at a time, since each way has its own origins.
+    together = a.dims <= 3 and a.values.dtype == torch.float32 and a.rows and b.rows and a.clouds
+    if together:
+        a, b = in_three_dimensions(a), in_three_dimensions(b)
     if together and not ow.uses_cuda_source(a.values):
         _few["search_both_ways_cpu"](*a[:3], *from_a, *b[:3], *from_b, a.clouds)
     elif together and _trees_pay(a, b, fitted) and _trees_pay(b, a, fitted):
@@ -111,7 +115,7 @@ def _trees_pay(points: Clouds, queries: Clouds, fitted: Fitted) -> bool:
 
 
 def _stack_bytes(levels: int) -> int:
-    """Each thread may have a box waiting at each level."""
+    """The shared memory for a block's stacks, with an entry for each thread and level."""
     return levels * _BLOCK * 4
 
 
@@ -125,7 +129,7 @@ def _scan_tiles(
 ) -> None:
     total, clouds, rows = queries.rows, queries.clouds, _rows_for(k)
     blocks = clouds * -(-queries.size // _TILE_QUERIES) if queries.bounds is None else total // _TILE_QUERIES + clouds
-    # Too few queries to fill the GPU share their clouds out in parts, each much longer than its results.
+    # If there are too few queries to fill the GPU, each cloud is split into parts, each much longer than k.
     parts = max(min(fitted.busy_threads // (blocks * _TILE_BLOCK), points.typical_size // max(_TILE_POINTS, 8 * k)), 1)
     found = (dist2, idx) if parts == 1 else (dist2.new_empty(total, parts * k), idx.new_empty(total, parts * k))
     _tiled["scan_tiles", rows][(blocks, parts), _TILE_BLOCK](*points[:3], *queries, k, *found, points.dims)

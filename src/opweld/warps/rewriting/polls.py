@@ -1,4 +1,4 @@
-"""Drops the marks of source/spins.py from the loops that cannot be waiting for another thread."""
+"""Removes the polls that source/spins.py inserted from the loops that cannot be waiting for another thread."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def without_idle_polls(function: Routine) -> Routine:
         return value.name
 
     def is_retry(header: str, swap: Instruction) -> bool:
-        """A compare-and-swap that expects what it last saw fails only when another has succeeded."""
+        """Whether the loop retries a compare-and-swap with the value that it last saw. Such a loop never waits."""
         expected = defined.get(source(swap.operands[1]))
         if not expected or expected.op != "phi" or graph.home[expected.name] != header:
             return False
@@ -54,7 +54,11 @@ def without_idle_polls(function: Routine) -> Routine:
     waiting = {label for label in graph.holding(["poll"]) if graph.loops[label] and may_wait(graph.loops[label][0])}
 
     def change(out: Builder, each: Instruction) -> None:
-        if each.op != "poll" or out.label in waiting:
+        if each.op != "poll":
             out.keep(each)
+        elif out.label in waiting:
+            # A warp counts its polls only until the next barrier, so in a loop with one it sleeps in every round.
+            has_barrier = not graph.holding(ir.BARRIERS).isdisjoint(graph.body(graph.loops[out.label][0]))
+            out.keep(each._replace(op="sleep") if has_barrier else each)
 
     return ir.rewritten(function, "o", change)

@@ -1,13 +1,12 @@
-"""On a cold cache, builds a PointNet++ detector's kernels side by side, and not each as its layer is reached.
+"""On a cold cache, builds a PointNet++ detector's kernels in parallel, instead of one by one as its layers run.
 
-Such a model begins by sampling. If its first sampling on a GPU is slow, its kernel is being built, so the others
-are likely to be missing too. They are only compiled into the cache: no other thread touches the GPU.
+Such a model begins by sampling. If the first sampling on a GPU is slow, its kernel is being compiled, so the other
+kernels are probably missing from the cache too. Background threads then compile them. They never touch the GPU.
 """
 
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,12 +22,12 @@ from opweld.ops.grouping import any_layout, planes
 from opweld.ops.neighbours import ball_query, box_tree, nearest
 from opweld.ops.sampling import plan, sampling
 
-_SLOW = 0.05  # seconds; a kernel from the cache takes less
-_seen: set[tuple[int, int]] = set()
+_COLD_AFTER = 0.05  # seconds; a kernel from the cache takes less
+_started: set[tuple[int, int]] = set()
 
 
-def usual_kernels(with_temp: bool) -> list[tuple[ow.Module, tuple[Any, ...]]]:
-    """Those of PointRCNN's inference, in the order of their first use."""
+def pointrcnn_kernels(with_temp: bool) -> list[tuple[ow.Module, tuple[Any, ...]]]:
+    """The kernels that PointRCNN's inference launches, in the order of their first use. A test keeps this exact."""
 
     def gather(*template: int) -> tuple[ow.Module, tuple[Any, ...]]:
         return planes._kernels, ("gather_planes", float32, int32, *template)
@@ -57,14 +56,14 @@ def usual_kernels(with_temp: bool) -> list[tuple[ow.Module, tuple[Any, ...]]]:
 
 
 @contextlib.contextmanager
-def building_ahead(points: torch.Tensor, *, with_temp: bool) -> Iterator[None]:
-    """Around a launch that samples ``points``."""
+def prebuilding(points: torch.Tensor, *, with_temp: bool) -> Iterator[None]:
+    """Wraps a sampling launch. Starts the background builds if it is the first on this kind of GPU, and is slow."""
     capability = ow.device_info(points).capability if points.is_cuda else (0, 0)
-    if capability == (0, 0) or capability in _seen:
+    if capability == (0, 0) or capability in _started:
         yield
         return
-    _seen.add(capability)
-    timer = threading.Timer(_SLOW, _build, ("sm_{}{}".format(*capability), with_temp))
+    _started.add(capability)
+    timer = threading.Timer(_COLD_AFTER, _build, ("sm_{}{}".format(*capability), with_temp))
     timer.start()
     try:
         yield
@@ -73,10 +72,10 @@ def building_ahead(points: torch.Tensor, *, with_temp: bool) -> Iterator[None]:
 
 
 def _build(arch: str, with_temp: bool) -> None:
-    """A build that fails is left for the call that needs it to report. None starts once Python is exiting."""
-    given = os.environ.get("MAX_JOBS", "")
-    spare = (int(given) if given.isdigit() and int(given) else len(os.sched_getaffinity(0))) - 1
-    if spare:
+    """Errors are ignored: the call that needs the kernel reports them. No build starts once Python is exiting."""
+    from opweld.toolchain.process import jobs  # imported late, since a warm start does not need it
+
+    if spare := jobs() - 1:
         with contextlib.suppress(RuntimeError), ThreadPoolExecutor(spare, "opweld-build") as pool:
-            for module, instance in reversed(usual_kernels(with_temp)):  # the model builds from the front
+            for module, instance in reversed(pointrcnn_kernels(with_temp)):  # the main thread builds from the front
                 pool.submit(module.compile, *instance, arch=arch)
