@@ -4,11 +4,11 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include "../warp.h"
 #include "rules.h"
 
 namespace ragged {
 
-constexpr unsigned kAll = ~0u;
 constexpr int kWarps = THREADS / 32;
 
 template <typename Number>

@@ -1,9 +1,9 @@
 // How threads exchange values: within a warp, and between the blocks of a team.
 #pragma once
 
-namespace sampling {
+#include "../warp.h"
 
-constexpr unsigned kAll = 0xffffffffu;
+namespace sampling {
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 
@@ -14,7 +14,6 @@ __device__ __forceinline__ uint64_t warp_max(uint64_t value) {
 }
 __device__ __forceinline__ int warp_max(int value) { return __reduce_max_sync(kAll, value); }
 __device__ __forceinline__ unsigned warp_or(unsigned value) { return __reduce_or_sync(kAll, value); }
-__device__ __forceinline__ int warp_sum(int value) { return __reduce_add_sync(kAll, value); }
 
 #else
 
@@ -29,9 +28,6 @@ __device__ __forceinline__ T warp_max(T value) {
 }
 __device__ __forceinline__ unsigned warp_or(unsigned value) {
     return warp_reduce(value, [](unsigned a, unsigned b) { return a | b; });
-}
-__device__ __forceinline__ int warp_sum(int value) {
-    return warp_reduce(value, [](int a, int b) { return a + b; });
 }
 
 #endif
