@@ -16,6 +16,16 @@ __global__ void scale(float* x, int n) {
     if (threadIdx.x < n) x[threadIdx.x] = held[threadIdx.x] * Times;
 }
 
+// Deeper than g++ and clang go by default.
+template <int N>
+struct Depth {
+    static constexpr int value = Depth<N - 1>::value + 1;
+};
+template <>
+struct Depth<0> {
+    static constexpr int value = 0;
+};
+
 CAFFE2_API int64_t width_of(at::ScalarType dtype) {
     switch (dtype) {
 #define WIDTH(Type, Name)                                          \
@@ -140,6 +150,7 @@ auto spellings(at::Tensor x) {
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     m.def("on_a_side_stream", &on_a_side_stream);
     m.def("width_of", &width_of);
+    m.attr("depth") = int(Depth<1100>::value);
     m.def("product", &product);
     m.def("first_columns", &first_columns);
     m.def("has_room", &has_room);

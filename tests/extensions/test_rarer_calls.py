@@ -8,7 +8,7 @@ import opweld as ow
 
 @pytest.fixture(scope="module")
 def rarer():
-    return ow.load_extension("rarer", [Path(__file__).with_name("rarer.cu")])
+    return ow.load_extension("rarer", [Path(__file__).with_name("rarer.cu")], [], ["--ftemplate-depth=1200"])
 
 
 def test_work_on_a_side_stream_keeps_its_order(rarer, device):
@@ -19,6 +19,10 @@ def test_macros_for_a_dispatch_of_ones_own(rarer):
     dtypes = (torch.int16, torch.float64, torch.float16, torch.bool)
     assert [rarer.width_of(dtype) for dtype in dtypes] == [dtype.itemsize for dtype in dtypes]
     assert rarer.width_of(torch.bfloat16) == -1
+
+
+def test_nvccs_template_depth_holds_on_the_cpu(rarer):
+    assert rarer.depth == 1100
 
 
 def test_torchs_cublas_handle(rarer, device):

@@ -18,6 +18,7 @@ from opweld.toolchain.request import INCLUDE
 LIGHT = INCLUDE / "extension" / "light"
 REMOVED = INCLUDE / "extension" / "removed"
 
+_DEFAULT_TEMPLATE_DEPTH = 900
 _CUDA_LIBRARY = r"-l(cu(da|blas|rand|sparse|solver|fft|dnn)|nv).*"
 _TORCH_LIBRARY = r"-l(torch|c10|cudart|python).*"
 # torch defines these, so sources count on them.
@@ -56,6 +57,7 @@ class Cpu:
             flags += ["-DOW_SHARED_THREAD_STATE"] if sum(map(is_cuda, extension.sources)) > 1 else []
             given = _cuda_flags(extension)
             flags += [*given.early_macros, *(f"-I{folder}" for folder in given.folders), *given.standard]
+            flags += _template_depth(given)
         else:
             flags += (["-O2"] if not self.checked else []) + _AS_TORCH_ROUNDS
             flags += current(extension.cflags, *([r"-O.*|-g.*|-fopenmp"] if self.checked else []))
@@ -168,6 +170,12 @@ def current_for_nvcc(flags: Sequence[str], oldest: int = reading.OLDEST_STANDARD
 
 def _cuda_flags(extension: Extension) -> reading.Flags:
     return reading.for_cuda(current_for_nvcc(extension.cuda_cflags), as_nvcc=True)
+
+
+def _template_depth(given: reading.Flags) -> list[str]:
+    """nvcc's --ftemplate-depth for the CPU's compiler. It is added to g++'s default, as opweld's headers nest too."""
+    depths = [option.value or "" for option in given.device if option.name == "ftemplate-depth"]
+    return [f"-ftemplate-depth={_DEFAULT_TEMPLATE_DEPTH + int(depth)}" for depth in depths[-1:] if depth.isdecimal()]
 
 
 def _shared_flags(extension: Extension, source: Path) -> list[str]:
