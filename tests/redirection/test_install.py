@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import os
+import re
 import select
 import shutil
 import signal
@@ -116,7 +117,8 @@ def test_pip_may_not_replace_torch(command, tmp_path):
         wheel.writestr("torch-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: torch\nVersion: 1.0\n")
         wheel.writestr("torch-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
     done = command("-m", "opweld", "pip", "install", "--dry-run", "-f", ".", "torch<2", cwd=tmp_path, status=1)
-    assert "(constraint) torch==" in done.stdout + done.stderr and "--no-deps" in done.stderr
+    assert re.search(r"\(constraint\) torch\S*==", done.stdout + done.stderr)
+    assert "--no-deps" in done.stderr
 
 
 @pytest.mark.long
