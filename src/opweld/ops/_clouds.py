@@ -1,4 +1,4 @@
-"""Dense, ragged and stacked batches in the one form that kernels address (see ``clouds.h``)."""
+"""Describes dense, ragged and stacked batches in the single form that the kernels take (see ``clouds.h``)."""
 
 from __future__ import annotations
 
@@ -66,6 +66,12 @@ def as_ragged(batch: torch.Tensor) -> ow.Ragged:
     return ow.Ragged(batch.flatten(0, 1), offsets, check=False)
 
 
+def require_tensor(value: torch.Tensor, op: str, name: str) -> None:
+    """For argument ``name`` of ``op``, where it is used before a signature checks it. TorchScript can compile this."""
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"{op}: {name} must be a tensor, got {type(value).__name__}")
+
+
 def floating_values(batch: Batch, op: str, name: str) -> torch.Tensor:
     """The values of argument ``name`` of ``op``, which must be a batch of a floating dtype."""
     if isinstance(batch, torch.Tensor):
@@ -88,9 +94,24 @@ def coordinates(batch: Batch, op: str, name: str) -> Batch:
     return values if isinstance(batch, torch.Tensor) else batch.with_values(values)
 
 
+def tensor_coordinates(tensor: torch.Tensor, op: str, name: str) -> torch.Tensor:
+    """As ``coordinates``, for an argument that cannot be ragged."""
+    if isinstance(tensor, torch.Tensor) and tensor.dtype == torch.float32 and not tensor.requires_grad:
+        return tensor
+    require_tensor(tensor, op, name)
+    return coordinates(tensor, op, name)
+
+
 def widened(batch: Batch) -> Batch:
     """Coordinates in float32, unless they are float64."""
     return batch if batch.dtype in (torch.float32, torch.float64) else batch.to(torch.float32)
+
+
+def in_common_dtype(a: Batch, b: Batch) -> tuple[Batch, Batch]:
+    """Two floating batches in float64 if either is, and otherwise in float32. They keep their gradients."""
+    first, second = a.dtype, b.dtype
+    common = torch.float64 if torch.float64 in (first, second) else torch.float32
+    return (a, b) if first == second == common else (a.to(common), b.to(common))
 
 
 def all_ragged(op: str, **batches: object) -> bool:

@@ -1,4 +1,4 @@
-"""What knn and chamfer share: the coordinates that they take, and the gradient of their distances."""
+"""The gradient of the squared distances that knn and chamfer return."""
 
 from __future__ import annotations
 
@@ -8,45 +8,23 @@ import torch
 from torch import Tensor
 
 import opweld as ow
-from opweld.ops._clouds import POINTS, Batch, Clouds, floating_values
+from opweld.ops._clouds import POINTS, Batch, Clouds
 
 _kernels = ow.Module(Path("distances.cu"), cpu=Path("distances.cpp"))
 
 _BLOCK = 256
 
 
-def comparable(op: str, **batches: Batch) -> list[Batch]:
-    """Two batches in one dtype, float32 or float64, and in at least the three dimensions that the trees have."""
-    both = [floating_values(batch, op, name) for name, batch in batches.items()]
-    first, second = both
-    dtype = torch.float64 if torch.float64 in (first.dtype, second.dtype) else torch.float32
-    is_flat = first.dim() > 1 and first.shape[-1] < 3 and _match(*batches.values())
-    if first.dtype == second.dtype == dtype and not is_flat:
-        return list(batches.values())
-    both = [torch.nn.functional.pad(values, (0, 3 - values.shape[-1])) if is_flat else values for values in both]
-    return [
-        values.to(dtype) if isinstance(batch, Tensor) else batch.with_values(values.to(dtype))
-        for batch, values in zip(batches.values(), both, strict=True)
-    ]
-
-
-def _match(a: Batch, b: Batch) -> bool:
-    """Whether the shapes are right. Wrong ones are not padded, so that the op's error shows them as they were given."""
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
-        return a.dim() == b.dim() == 3 and a.shape[0] == b.shape[0] and a.shape[2] == b.shape[2]
-    return _values(a).dim() == 2 and _values(a).shape[1:] == _values(b).shape[1:]
-
-
 def distance_gradients(grad: Batch, points: Batch, queries: Batch, idx: Batch) -> tuple[Tensor, Tensor]:
     """The gradients of the points' and the queries' values, from that of the distances to the points ``idx``."""
-    among, asking = Clouds.of(points), Clouds.of(queries)
-    p, q = among.values.flatten(0, -2), asking.values.flatten(0, -2)
-    shape = (q.shape[0], _values(idx).shape[-1] if _values(idx).dim() == asking.values.dim() else 1)
+    point_clouds, query_clouds = Clouds.of(points), Clouds.of(queries)
+    p, q = point_clouds.values.flatten(0, -2), query_clouds.values.flatten(0, -2)
+    shape = (q.shape[0], _values(idx).shape[-1] if _values(idx).dim() == query_clouds.values.dim() else 1)
     # The kernel has no derivative of its own, and on a GPU it adds in no fixed order.
     by_torch = torch.is_grad_enabled() or (p.is_cuda and torch.are_deterministic_algorithms_enabled())
-    arguments = (_values(grad).reshape(shape), p, q, _values(idx).reshape(shape), among.clouds)
-    grad_p, grad_q = (_by_torch if by_torch else _by_kernel)(*arguments, among.bounds, asking.bounds)
-    return grad_p.reshape(among.values.shape), grad_q.reshape(asking.values.shape)
+    arguments = (_values(grad).reshape(shape), p, q, _values(idx).reshape(shape), point_clouds.clouds)
+    grad_p, grad_q = (_by_torch if by_torch else _by_kernel)(*arguments, point_clouds.bounds, query_clouds.bounds)
+    return grad_p.reshape(point_clouds.values.shape), grad_q.reshape(query_clouds.values.shape)
 
 
 def _values(batch: Tensor | ow.Ragged) -> Tensor:

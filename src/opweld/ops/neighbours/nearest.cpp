@@ -8,7 +8,7 @@ using namespace nearest;
 
 namespace {
 
-// Points cost least when only the nearest is wanted, so its leaves are larger.
+// Testing a point is cheapest when K is 1, so the leaves are then larger.
 template <int K>
 constexpr int kLeafFor = K == 1 ? kLeaf : kLeaf / 2;
 
@@ -23,6 +23,11 @@ struct Results {
         std::fill(idx + k * low, idx + k * high, base + missing);
     }
 
+    void prefetch(int64_t query) const {
+        __builtin_prefetch(dist2 + k * query, 1);
+        __builtin_prefetch(idx + k * query, 1);
+    }
+
     template <int K>
     void operator()(int64_t query, Best<K>& best, int lane) const {
         int* row = idx + k * query;
@@ -32,7 +37,7 @@ struct Results {
     }
 };
 
-// For `count` queries that have a tree.
+// Searches for `count` queries that are in a tree of their own.
 template <int K>
 void search_leaves(const Tree& tree, const Tree& queries, int count, const Results& results, QueryLoop loop) {
     if (queries.finite_points() < count) results.clear(0, count);
@@ -52,7 +57,7 @@ void search_cloud(const float* points, int length, const float* queries, int cou
     }
     const Tree tree(points, length, count <= 64 ? std::max(length, 1) : kLeafFor<K>);
     // Slices bound the scratch space, yet are long enough to fill the lanes at most leaves.
-    const int slice = int(std::min<int64_t>(std::max<int64_t>(1 << 15, 2 * int64_t(length)), 1 << 29));
+    const int slice = int(std::min<int64_t>(std::max<int64_t>(1 << 15, 8 * int64_t(length)), 1 << 29));
     loop(count, 1024, [&](int low, int high) {
         const int room = std::min(slice, high - low);
         const std::unique_ptr<Item[]> items = scratch<Item>(2 * size_t(room));
@@ -66,7 +71,8 @@ void search_cloud(const float* points, int length, const float* queries, int cou
     });
 }
 
-// Two vectors of queries meet five points at a time, so that each load serves several sums.
+// Brute force. Two vectors of queries are compared with five points at a time, so each load serves several
+// sums.
 template <int K>
 void scan_cloud(const float* points, int length, const float* queries, int count, int dims,
                 const Results& results) {
@@ -103,8 +109,9 @@ void scan_cloud(const float* points, int length, const float* queries, int count
             unsigned near = 0;
 #pragma GCC unroll 16
             for (int pair = 0; pair < kPoints * kVectors; ++pair) {
-                distances[pair] = Ints(sums[pair / kVectors][pair % kVectors]) & 0x7fffffff;  // a NaN's sign
-                near |= unsigned(lanes::signs(distances[pair] < best[pair % kVectors].bar()) != 0) << pair;
+                distances[pair] =
+                    Ints(sums[pair / kVectors][pair % kVectors]) & 0x7fffffff;  // clears a NaN's sign
+                near |= unsigned(lanes::signs(distances[pair] < best[pair % kVectors].cutoff()) != 0) << pair;
             }
             for (near &= (1u << std::min(length - low, kPoints) * kVectors) - 1; near; near &= near - 1) {
                 const int pair = __builtin_ctz(near);

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 import opweld as ow
-from opweld.ops._clouds import POINTS_AND_QUERIES, coordinates
+from opweld.ops._clouds import POINTS_AND_QUERIES, tensor_coordinates
 from opweld.ops._tuning import when_asked
 from opweld.ops.neighbours.arguments import squared_radius
 from opweld.ops.onnx import neighbours as onnx
@@ -22,7 +22,7 @@ _FLOAT32_MAX = torch.finfo(torch.float32).max
 
 class Fitted(NamedTuple):
     warps: int = 4  # in a block
-    in_flight: int = 4  # steps whose loads a warp waits for together
+    in_flight: int = 4  # how many steps load their voxels together
 
 
 _USUAL = Fitted()
@@ -45,15 +45,19 @@ def voxel_query(
     ascending order. The result is int32 ``[M, k]``, rows of ``points``. A row with fewer hits is padded with
     its first; with none it is all -1.
     """
+    reach = reach.tolist() if hasattr(reach, "tolist") else reach
     reaches = tuple(reach) if isinstance(reach, Sequence) else (reach,) * 3
     if len(reaches) != 3:
         raise ValueError(f"voxel_query: reach must be one number or three, (z, y, x); got {len(reaches)}")
-    points, centres = coordinates(points, "voxel_query", "points"), coordinates(centres, "voxel_query", "centres")
+    points, centres = (
+        tensor_coordinates(points, "voxel_query", "points"),
+        tensor_coordinates(centres, "voxel_query", "centres"),
+    )
     return _search(points, centres, _narrowed(centre_voxels), _narrowed(point_indices), *reaches, radius, k)
 
 
 def _narrowed(indices: torch.Tensor) -> torch.Tensor:
-    """int64 as int32, without wrapping a wild value round into range."""
+    """Converts int64 to int32. It clamps, so that a huge value does not wrap into range."""
     if isinstance(indices, torch.Tensor) and indices.dtype == torch.int64:
         return indices.clamp(-_INT32_MAX, _INT32_MAX).int()
     return indices
@@ -106,7 +110,7 @@ def voxel_query_into(
     """Write a voxel query into ``idx``, int32 ``[M, k]``.
 
     A row with no hit gets -1 in its first ``marks`` slots and is otherwise left alone: ``k`` is opweld's rule
-    and 1 is OpenPCDet's. The caller, a host side, vouches for shapes, and that all is contiguous.
+    and 1 is OpenPCDet's. The caller has checked the shapes, and all tensors are contiguous.
     """
     limit = min(squared_radius("voxel_query", radius), _FLOAT32_MAX)  # an infinite distance is never in range
     if min(reach) < 0 or max(reach) > _INT32_MAX:
