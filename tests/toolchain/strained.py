@@ -1,17 +1,22 @@
 """Run by test_strain.py. It imports torch once, and forks every process that a trial needs."""
 
+import itertools
 import os
 import random
 import signal
 import sys
+import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import torch
 
 import opweld as ow
+from opweld.toolchain import cache
+from opweld.tuner import store
 
 FILL = "__global__ void fill(int* out) { out[0] = VALUE; }"
 CACHE, SCRATCH = Path(os.environ["OPWELD_CACHE_DIR"]), Path(os.environ["TMPDIR"])
@@ -176,6 +181,121 @@ def interrupt_nvrtc():
     wait_for(lambda: any(CACHE.glob("*.tmp/new/listing")) or ow.cache.builds())
     os.kill(child, signal.SIGINT)
     succeed(child)
+
+
+KILL_POINTS = {"open", "write", "truncate", "fsync", "close", "rename", "replace", "unlink", "mkdir", "rmdir", "flock"}
+KILL_POINTS |= {"utime", "get_state"}  # the last is in the midst of tuning
+WEEKS = itertools.count(1)
+
+
+def killed_at(point, work, other):
+    """Stops `work` before its file operation of that number, starts `other`, and kills it once that wants a lock.
+
+    Returns False if `work` ended before that point.
+    """
+
+    def victim():
+        numbers = itertools.count()
+
+        def count(frame, event, function):
+            if event == "c_call" and function.__name__ in KILL_POINTS and next(numbers) == point:
+                os.kill(os.getpid(), signal.SIGSTOP)
+
+        threading.setprofile(count)
+        sys.setprofile(count)
+        work()
+
+    def bystander():
+        sys.addaudithook(lambda event, _: event == "fcntl.flock" and Path("locking").touch())
+        signal.alarm(100)  # sooner than a build stops waiting for a lock
+        other()
+
+    if not os.WIFSTOPPED(status := os.waitpid(child := start(victim), os.WUNTRACED)[1]):
+        assert status == 0
+        return False
+    try:
+        Path("locking").unlink(missing_ok=True)
+        waiting = start(bystander)
+        wait_for(Path("locking").exists)
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+    succeed(waiting)
+    return True
+
+
+def at_seeded_points(step, trial):
+    """Runs `trial(point)` for one of every `step` points, until its work ends before the point."""
+    rng = random.Random(0)
+    points = (first + rng.randrange(int(step)) for first in itertools.count(0, int(step)))
+    assert len(list(itertools.takewhile(trial, points))) >= 3
+
+
+def stand_in(number):
+    """A cache entry that needs no compiler."""
+
+    def build(folder):
+        (folder / "built").write_text(f"{number:10000}")
+        return cache.Built([])
+
+    entry = cache.cached(str(number), {"number": number}, build)
+    assert int((entry.folder / "built").read_text()) == number
+
+
+def assert_leftovers_go_after_a_week():
+    wait_for(lambda: not compilers())
+    with mock.patch("time.time", return_value=time.time() + next(WEEKS) * 8 * 24 * 3600):
+        stand_in(random.getrandbits(64))
+    assert not litter(), litter()
+
+
+def kills_while_evicting(step, route):
+    """The cache is full, so each build evicts several entries."""
+
+    def get(value):
+        stand_in(value) if route == "stand-in" else use(route, value)
+
+    def trial(point):
+        ow.cache.clear()
+        os.environ["OPWELD_CACHE_SIZE"] = "1G"
+        for number in range(100, 110):
+            stand_in(number)
+        os.environ["OPWELD_CACHE_SIZE"] = "90K"
+        was_killed = killed_at(point, lambda: get(1), lambda: [stand_in(100), get(1), stand_in(101)])
+        for number in range(100, 110):
+            stand_in(number)
+        assert_leftovers_go_after_a_week()
+        assert sum(path.stat().st_size for path in CACHE.glob("*/*")) <= 90_000
+        return was_killed
+
+    at_seeded_points(step, trial)
+
+
+def kills_while_tuning(step):
+    """Each choice is saved in the cache and in a file of the project, which already has one."""
+    source = "__global__ void twice(const float* x, float* y, int N) { while (N--) y[N] = 2 * x[N]; }"
+    (project := Path("project").absolute()).mkdir()
+    os.environ["OPWELD_TUNE_FILE"] = str(saved := project / "choices.json")
+
+    def call(*sizes):
+        op = ow.op("killed::twice(float32[N] x) -> float32[N] y", source, grid=1, block="B", tune={"B": (1, 2)})
+        for x in map(torch.rand, sizes):
+            assert torch.equal(op(x), 2 * x)
+
+    def trial(point):
+        for path in (saved, *CACHE.glob("*-tuned")):
+            path.unlink(missing_ok=True)
+        call(1)
+        was_killed = killed_at(point, lambda: call(2), lambda: call(2, 4))
+        with ow.tuning() as reports:
+            call(1, 2, 4, 8)
+        assert len(reports) == (1 if was_killed else 2)
+        assert {kept.subject.sizes for kept in store.read(saved)} >= {"N<=1", "N<=8", "N<=4"}
+        assert list(project.iterdir()) == [saved]
+        assert_leftovers_go_after_a_week()
+        return was_killed
+
+    at_seeded_points(step, trial)
 
 
 if __name__ == "__main__":

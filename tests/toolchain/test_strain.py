@@ -33,6 +33,10 @@ def test_a_little_of_each(hold):
     hold("crowd 1 cpu", "threads 2 cpu nvrtc", "damage cpu truncated", "damage nvrtc changed")
 
 
+def test_kills_at_some_points(hold):
+    hold("kills_while_tuning 5", "kills_while_evicting 12 stand-in")
+
+
 def test_ctrl_c(hold):
     hold("interrupt cpu", "interrupt extension", "interrupt_nvrtc")
 
@@ -49,6 +53,9 @@ def test_ctrl_c(hold):
         "damage nvcc truncated changed",
         "damage extension truncated changed",
         "interrupt nvcc",
+        "kills_while_tuning 1",
+        "kills_while_evicting 1 stand-in",
+        "kills_while_evicting 25 cpu",
     ],
 )
 def test_in_full(hold, trial):

@@ -63,6 +63,8 @@ def test_a_damaged_or_cleared_cache_tunes_again(project, monkeypatch, tmp_path_f
     monkeypatch.setenv("TMPDIR", str(cache))
     start(project)
     (kept,) = cache.iterdir()
+    os.utime(kept, (0, 0))
+    assert start(project)[1] == [0] and kept.stat().st_mtime > 0  # so that eviction sees the use
     kept.write_text(kept.read_text()[:40])
     assert len(start(project)[1]) > 3 and start(project)[1] == [0]
     ow.cache.clear()
@@ -80,7 +82,13 @@ def test_a_saved_file_moves_with_its_project_and_counts_for_more_than_the_cache(
     choice["best"] = {"WAIT": 1}
     (moved / path.name).write_text(json.dumps(content))
     assert start(moved)[1] == [1]
-    for text, message in (("<<<<<<< HEAD", "is not a file of tuned choices"), ('{"format": 2}', "upgrade opweld")):
+    for text, message in (
+        ("<<<<<<< HEAD", "is not a file of tuned choices"),
+        ('{"format": 2}', "upgrade opweld"),
+        ('{"format": "1"}', '"format" must be a whole number from 1 up, not "1"'),
+        ('{"format": 1}', "the field 'choices' is missing"),
+        (json.dumps(content).replace('{"WAIT": 1}', '{"WAIT": "1"}'), "maps names to whole numbers"),
+    ):
         (moved / path.name).write_text(text)
         with pytest.raises(ow.Error, match=message):
             start(moved)

@@ -1,1 +1,1 @@
-"""Inline PTX, as its author wrote it, to C++ for the CPU. docs/ptx.md lists what is there."""
+"""Translates inline PTX in the user's source to C++ for the CPU. docs/ptx.md lists the instructions."""

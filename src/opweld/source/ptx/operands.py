@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import itertools
 import re
 import struct
 from collections.abc import Mapping
@@ -12,9 +14,12 @@ from opweld.source.ptx.table import SPECIAL_REGISTERS
 
 PTX = "::ow::ptx::"
 
-_INTEGER = r"0[xX][\da-fA-F]+U?|0[bB][01]+U?|\d+U?"
-_DECIMAL = r"-?(?:\d+\.\d*|\.\d+|\d+(?=[eE]))(?:[eE][-+]?\d+)?"
+_INTEGER = r"(?:0[xX]0*[0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[0-7]{0,22}|[1-9][0-9]{0,19})U?"
+_DECIMAL = r"[-+]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?"
+_HEXADECIMAL_REAL = r"(-?)0(?:[fF]([0-9a-fA-F]{8})|[dD]([0-9a-fA-F]{16}))"
 _TERM = re.compile(rf"({_INTEGER})(?![\w.])|({NAME}(?:\.[xyz]\b)?)|(<<|>>|[-+*/&|^~!()])")
+# An expression in which each number and register has been replaced by 0.
+_EXPRESSION = r"[-+~!(]*0\)*(?:(?:<<|>>|[-+*/&|^])[-+~!(]*0\)*)*"
 
 
 class Register(NamedTuple):
@@ -28,6 +33,7 @@ class Register(NamedTuple):
 
 
 Scope = Mapping[str, Register]
+"""The registers that an instruction can use, by their names in PTX."""
 
 
 def cxx_type(type: str) -> str:
@@ -38,7 +44,7 @@ def cxx_type(type: str) -> str:
 
 def register(name: str, scope: Scope) -> Register:
     if name not in scope:
-        raise Unsupported(f"'{name}' is no register that it declares, nor one that the CPU has")
+        raise Unsupported(f"'{name}' is not a declared register, an operand or a special register that the CPU has")
     return scope[name]
 
 
@@ -48,15 +54,10 @@ def is_predicate(text: str, scope: Scope) -> bool:
 
 
 def bits(text: str, type: str, scope: Scope) -> str:
-    """An unsigned integer. A number takes the form of `type`."""
-    if exact := re.fullmatch(r"(-?)0([fFdD])([\da-fA-F]{8}|[\da-fA-F]{16})", text):
-        own = "f32" if len(exact[3]) == 8 else "f64"
-        if type == own or type not in ("f32", "f64"):
-            return f"{int(exact[3], 16) ^ (bool(exact[1]) << 4 * len(exact[3]) - 1):#x}ull"
-        text = exact[1] + repr(struct.unpack(">f" if own == "f32" else ">d", bytes.fromhex(exact[3]))[0])
-    if re.fullmatch(_DECIMAL, text) or (type in ("f32", "f64") and re.fullmatch(r"-?\d+", text)):
-        return f"{PTX}bits_of({'double' if type.endswith('64') else 'float'}({text}))"
-    if not text or _TERM.sub("", text):
+    """The operand's bits, as a C++ integer expression. A constant is first converted to `type`."""
+    if (constant := _real_constant(text, type)) is not None:
+        return f"{constant:#x}ull"
+    if not _is_expression(text):
         raise Unsupported(f"its operand '{text}' is not understood")
 
     def term(match: re.Match[str]) -> str:
@@ -69,12 +70,36 @@ def bits(text: str, type: str, scope: Scope) -> str:
     return f"({_TERM.sub(term, text)})"
 
 
+def _real_constant(text: str, type: str) -> int | None:
+    """The bits of a floating-point constant; None if the operand is something else."""
+    is_real = type in ("f32", "f64")
+    if match := re.fullmatch(_HEXADECIMAL_REAL, text):
+        size = len(digits := match[2] or match[3]) * 4
+        written = int(digits, 16) ^ (bool(match[1]) << size - 1)
+        if not is_real or type == f"f{size}":
+            return written
+        (number,) = struct.unpack(">f" if size == 32 else ">d", written.to_bytes(size // 8, "big"))
+    elif re.fullmatch(_DECIMAL, text) or (is_real and re.fullmatch(r"-?[1-9][0-9]*", text)):
+        number = float(text)
+    else:
+        return None
+    return int.from_bytes(bytes(ctypes.c_double(number) if type.endswith("64") else ctypes.c_float(number)), "little")
+
+
+def _is_expression(text: str) -> bool:
+    shape = _TERM.sub(lambda term: term[3] or "0", text)
+    depths = list(itertools.accumulate(((letter == "(") - (letter == ")") for letter in text), initial=0))
+    return bool(re.fullmatch(_EXPRESSION, shape)) and min(depths) == depths[-1] == 0
+
+
 def value(text: str, type: str, scope: Scope, shift: int = 0) -> str:
+    """The operand as a C++ value of `type`. `shift` selects the high half of a packed register."""
     shifted = f" >> {shift}" if shift else ""
     return f"{PTX}get<{cxx_type(type)}>({bits(text, type, scope)}{shifted})"
 
 
 def address(text: str, is_shared: bool, scope: Scope) -> str:
+    """An operand such as `[%1+4]` as a C++ pointer."""
     inside = text[1:-1]
     base = re.match(NAME, inside)
     is_short = is_shared and base and base[0] in scope and scope[base[0]].bits < 64
@@ -82,7 +107,7 @@ def address(text: str, is_shared: bool, scope: Scope) -> str:
 
 
 def part(text: str) -> tuple[str, str]:
-    """A video instruction's operand without its suffix, and the bits which that picks."""
+    """Splits a video instruction's operand into the register and the bits that its suffix, such as `.b0`, selects."""
     if not (match := re.fullmatch(r"(.*)\.(b[0-3]|h[01])", text)):
         return text, f"{PTX}Part{{0, 32}}"
     length = 8 if match[2][0] == "b" else 16

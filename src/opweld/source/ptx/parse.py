@@ -13,7 +13,7 @@ _ITEM = re.compile(
         (?P<brace> [{{}}] ) | ;
       | (?P<label> {NAME} ) \s* :(?!:)
       | \.reg\b \s* (?P<type> (?:\.\w+\s*)+ ) (?P<names> [^;]* )
-      | (?: @ \s* (?P<guard> !?\s*{NAME} ) \s* )?
+      | (?: @ \s* (?P<guard> (?:!\s*)? {NAME} ) \s* )?
         (?P<opcode> [.\w]+ (?: ::[.\w]+ | \s+\.[a-zA-Z][.\w]* )* ) (?P<operands> (?: \{{[^{{}};]*\}} | [^;{{}}] )* )
       | (?P<other> [^;]+ )
     )""",
@@ -22,7 +22,7 @@ _ITEM = re.compile(
 
 
 class Unsupported(Exception):
-    """The message completes "the PTX instruction ... cannot run on the CPU: "."""
+    """An instruction cannot run on the CPU. The message, if there is one, says why."""
 
 
 class Brace(NamedTuple):
@@ -34,7 +34,9 @@ class Label(NamedTuple):
     name: str
 
 
-class Registers(NamedTuple):
+class Declaration(NamedTuple):
+    """A `.reg` directive."""
+
     type: str
     names: list[str]
 
@@ -46,11 +48,12 @@ class Instruction(NamedTuple):
     guard: str = ""
 
 
-Item = Brace | Label | Registers | Instruction
+Item = Brace | Label | Declaration | Instruction
 
 
 def items(template: str) -> Iterator[Item]:
-    """`%%` and `%=` are read as the compiler does. An operand of the statement stays `%0`."""
+    """Replaces `%%` and `%=` as the compiler would. Operands of the asm statement keep their names, such as `%0`."""
+    # Each replacement keeps its length, so that offsets still lead to the right line.
     template = re.sub(r"%%(\w+)", r" %\1", template).replace("%=", "__")
     for match in _ITEM.finditer(template):
         offset = match.start("all")
@@ -59,7 +62,7 @@ def items(template: str) -> Iterator[Item]:
         elif match["label"]:
             yield Label(offset, match["label"])
         elif match["type"]:
-            yield Registers(match["type"].strip().removeprefix("."), list(_declared(match["names"])))
+            yield Declaration(match["type"].strip().removeprefix("."), list(_declared(match["names"])))
         elif match["opcode"]:
             opcode, guard = ("".join((match[name] or "").split()) for name in ("opcode", "guard"))
             yield Instruction(offset, opcode, split(match["operands"]), guard)
@@ -68,7 +71,7 @@ def items(template: str) -> Iterator[Item]:
 
 
 def split(text: str) -> list[str]:
-    """At the commas outside all brackets, and without spaces."""
+    """Splits at the commas outside all brackets, and removes white space."""
     parts, depth = [""], 0
     for letter in "".join(text.split()):
         depth += (letter in "{[(") - (letter in "}])")
@@ -80,6 +83,7 @@ def split(text: str) -> list[str]:
 
 
 def _declared(names: str) -> Iterator[str]:
+    """`r<3>` declares `r0`, `r1` and `r2`."""
     for name in split(names):
         if numbered := re.fullmatch(rf"({NAME})<(\d{{1,3}})>", name):
             yield from (f"{numbered[1]}{i}" for i in range(int(numbered[2])))

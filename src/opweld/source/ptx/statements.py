@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,9 +10,12 @@ from typing import NamedTuple
 from opweld.source.code import Code
 
 _KEYWORDS = ("asm", "__asm", "__asm__")
-_COMMENT = r"//[^\n]*|/\*.*?\*/"
-_PTX = r"\s*(?:[\w$%=]+:\s*)?(?:[{}@]|\.(?:reg|pragma|local|shared)\b|[a-z]\w*\.[a-z]|(?:trap|exit|brkpt|bra)\b)"
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\n"}
+_COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
+# How PTX begins, and assembly for the host does not.
+_PTX_START = r"""(?: [\s;] | [\w$%=]+\s*: )*
+    (?: [{}@] | \.(?:reg|pragma|local|shared|param)\b | [a-z]\w*\.[a-zA-Z] | [a-z]\w*\s+\.[a-z]\w*[\w.:\s]*[%[{]
+      | (?:trap|exit|brkpt|bra|pmevent)\b | ret\s*; )"""
+_ESCAPE = r"\\(?:([0-3]?[0-7]{1,2}|x[\da-fA-F]{2}|[abfnrtv])|(.))"
 
 
 class Operand(NamedTuple):
@@ -22,19 +26,25 @@ class Operand(NamedTuple):
     def is_output(self) -> bool:
         return self.constraint.startswith(("=", "+"))
 
+    @property
+    def letter(self) -> str:
+        return self.constraint.lstrip("=+&")
+
 
 class Piece(NamedTuple):
     """One string literal of the template."""
 
     token: int
     start: int
+    """Its offset in the template."""
     is_raw: bool
 
 
 class Asm(NamedTuple):
     first: int
+    """The token of its keyword."""
     last: int
-    """Its semicolon."""
+    """The token of its semicolon."""
     template: str
     """With spaces in place of comments."""
     pieces: list[Piece]
@@ -47,7 +57,7 @@ class Asm(NamedTuple):
 
 
 def find(code: Code) -> Iterator[Asm]:
-    """Assembly for the host is left out, and so is an empty statement that the host compiler takes."""
+    """Skips assembly for the host, and empty statements that the host compiler accepts as they are."""
     done = -1
     for first in code.where(*_KEYWORDS):
         opening = next((i for i in range(first + 1, first + 4) if code.words[i] == "("), None)
@@ -60,8 +70,12 @@ def find(code: Code) -> Iterator[Asm]:
             i += 1
         template = re.sub(_COMMENT, lambda match: re.sub(r".", " ", match[0]), written, flags=re.DOTALL)
         operands = _operands(code, i, close)
-        is_for_a_gpu = written.strip() or any(set("fdhl") & set(each.constraint) for each in operands)
-        if pieces and (re.match(_PTX, template) or (not template.strip() and is_for_a_gpu)):
+        constraints = {operand.letter for operand in operands}
+        if template.strip():
+            is_ptx = bool(constraints & set("hl") or re.match(_PTX_START, template, re.VERBOSE))
+        else:
+            is_ptx = bool(constraints & set("fdhl") or written.strip())
+        if pieces and is_ptx:
             done = close
             yield Asm(first, close + 1, template, pieces, operands)
 
@@ -69,7 +83,8 @@ def find(code: Code) -> Iterator[Asm]:
 def _content(literal: str) -> str:
     if literal.startswith("R"):
         return literal[literal.find("(") + 1 : literal.rfind(")")]
-    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), literal[literal.find('"') + 1 : -1])
+    text = literal[literal.find('"') + 1 : -1]
+    return re.sub(_ESCAPE, lambda match: match[2] or codecs.decode(match[0], "unicode_escape"), text)
 
 
 def _operands(code: Code, first: int, last: int) -> list[Operand]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,22 +12,24 @@ class Row(NamedTuple):
     """One form of an instruction. The first row that fits is taken."""
 
     names: str
-    """Choices, each of the words that it must have. A video function is told which."""
+    """Opcodes, separated by spaces. An instruction must have all the words of one, in any order."""
     types: str
-    """For each type that it names, the choices; commas part them. A matrix's shape counts as the first."""
+    """The choices for each type in the opcode, with commas between the types. A matrix's shape counts as a type."""
     operands: str
-    """Each is a type, or the position of one among `types`. Around that:
+    """One word for each: a type, an index into `types`, or `wide` for twice the first type. Marks add to that:
 
-    `=` a result, and `+` one that is read too; `{}` a vector of registers, or one; `|` two results, the second
-    optional; `?` optional; `.` may have a suffix such as `.b0`. `[]` is an address in the instruction's space, `[s]` in
-    shared memory and `[g]` in global memory; `[t]` is a tensor map with coordinates. `wide` is twice the first type.
+    `=`    a result                                  `[]`   an address in the instruction's state space
+    `+`    a result that is also read                `[s]`  an address in shared memory
+    `{}`   a vector of registers, or one register    `[g]`  an address in global memory
+    `|`    a result and an optional second one       `[t]`  a tensor map with coordinates
+    `?`    optional                                  `.`    may have a suffix such as `.b0`
     """
     modifiers: str = ""
-    """Those that it may have, and that the function is told of."""
+    """Optional words of the opcode, which the function gets as template arguments."""
     hints: str = ""
-    """Those that it may have, and that change nothing here."""
+    """Optional words of the opcode that have no effect on the CPU."""
     function: str = ""
-    """By default, its name."""
+    """The C++ function, if it is not named as the instruction is."""
 
 
 PACKED = {"f16x2": "f16", "bf16x2": "bf16", "f32x2": "f32", "s16x2": "s16", "u16x2": "u16"}
@@ -245,7 +248,7 @@ _TYPE = re.compile(r"(?:[bsuf]\d+|[bt]f\d+|e\dm\d)(?:x\d)?|pred|m\d+n\d+k\d+")
 
 
 class Form(NamedTuple):
-    """A row, with what an opcode chose."""
+    """A row, and the types, modifiers and words of an opcode that fits it."""
 
     row: Row
     types: list[str]
@@ -258,18 +261,23 @@ class Form(NamedTuple):
 
 
 def forms(opcode: str) -> Iterator[Form]:
-    """Those whose words fit; the operands may not."""
+    """The forms that fit the opcode, whatever the operands are."""
     name, *rest = opcode.split(".")
     types = [word for word in rest if _TYPE.fullmatch(word)]
     words = [name, *(word for word in rest if word not in types)]
-    for row in ROWS:
+    for row in _rows_named(name):
         choices = [each.split() for each in row.types.split(",") if each]
         if len(choices) != len(types) or any(type not in each for type, each in zip(types, choices, strict=True)):
             continue
         for needed in (each.split(".") for each in row.names.split()):
             allowed = {*needed, *row.modifiers.split(), *row.hints.split()}
             if needed[0] == name and set(needed) <= set(words) <= allowed:
-                told = [
-                    word for word in (word.partition("::")[0] for word in words[1:]) if word in row.modifiers.split()
-                ]
-                yield Form(row, types, [name, *told] if row.function.startswith("video") else told, words)
+                stems = (word.partition("::")[0] for word in words[1:])
+                modifiers = [stem for stem in stems if stem in row.modifiers.split()]
+                # The video instructions share their functions, which get the name as a modifier.
+                yield Form(row, types, [name, *modifiers] if row.function.startswith("video") else modifiers, words)
+
+
+@functools.lru_cache(maxsize=256)
+def _rows_named(name: str) -> list[Row]:
+    return [row for row in ROWS if any(each.partition(".")[0] == name for each in row.names.split())]
