@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,7 +64,10 @@ def number(value: Any, kind: str, about: str) -> Any:
     if isinstance(value, (int, float)) and torch.compiler.is_dynamo_compiling():
         return value
     if hasattr(value, "shape") and not isinstance(value, (numbers.Number, torch.Tensor)):
-        value = torch.as_tensor(value, device="cpu")
+        try:
+            value = torch.as_tensor(value, device="cpu")
+        except TypeError:
+            raise TypeError(f"{about} must be a number, got a {type(value).__name__} of something else") from None
     _check_scalar(about, kind, value)
     return int(value) if kind == "int" else float(value) if kind == "float" else bool(value)
 
@@ -108,3 +112,5 @@ def _check_scalar(about: str, kind: str, value: Any) -> None:
         raise TypeError(f"{expected}, got {type(value).__name__}") from None
     elif kind == "int" and isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise ValueError(f"{about} must fit in 64 bits, got {value}") from None
+    elif kind == "float" and isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise ValueError(f"{about} must fit in a float, got an int of {value.bit_length()} bits") from None

@@ -23,10 +23,12 @@ _FORMATS = {"float16": "e", "float32": "f", "float64": "d", "bool": "?"}
 _FORMATS |= {f"int{8 << i}": code for i, code in enumerate("bhiq")}
 _FORMATS |= {f"uint{8 << i}": code for i, code in enumerate("BHIQ")}
 _DLPACK_CUDA = 2
+MAX_NESTING = 16
+"""Of the dicts and lists in an argument. A list may even hold itself."""
 
 
-def device_among(values: Sequence[Any]) -> int | None:
-    """That of the first tensor, however deep."""
+def device_among(values: Sequence[Any], depth: int = 0) -> int | None:
+    """The device of the first tensor, which may be inside a list or a dict."""
     for value in values:
         value = value.tensor if isinstance(value, TensorMap) else value.values if isinstance(value, Ragged) else value
         if isinstance(value, torch.Tensor):
@@ -35,7 +37,7 @@ def device_among(values: Sequence[Any]) -> int | None:
             kind, index = value.__dlpack_device__()
             return index if kind == _DLPACK_CUDA else CPU
         inner = [*value.values()] if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-        if inner and (device := device_among(inner)) is not None:
+        if inner and depth < MAX_NESTING and (device := device_among(inner, depth + 1)) is not None:
             return device
     return None
 
@@ -110,8 +112,10 @@ def _is_a_vector(parameter: Parameter) -> bool:
 
 def _flattened(values: Sequence[Any]) -> Sequence[Any]:
     """An array of several dimensions may be given row by row."""
-    if values and all(isinstance(row, tuple | list) and len(row) == len(values[0]) for row in values):
-        return _flattened([value for row in values for value in row])
+    for _ in range(MAX_NESTING):
+        if not values or not all(isinstance(row, tuple | list) and len(row) == len(values[0]) for row in values):
+            break
+        values = [value for row in values for value in row]
     return values
 
 

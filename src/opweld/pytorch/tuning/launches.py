@@ -158,15 +158,14 @@ class TunedLaunch:
         return self.tuner.pinned(values)
 
 
-def _tensors(name: str, index: int, value: Any) -> Iterator[torch.Tensor]:
+def _tensors(name: str, index: int, value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
     elif isinstance(value, Ragged | TensorMap):
         yield value.values if isinstance(value, Ragged) else value.tensor
-    elif isinstance(value, list | tuple | dict):
-        yield from (
-            x for item in (value.values() if isinstance(value, dict) else value) for x in _tensors(name, index, item)
-        )
+    elif isinstance(value, list | tuple | dict) and depth < spreading.MAX_NESTING:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors(name, index, item, depth + 1)
     elif hasattr(value, "__dlpack__") and (converted := arrays.convert(name, index, value)):
         yield from _tensors(name, index, converted[0])
 
