@@ -58,7 +58,8 @@ def _declared_types(types: Mapping[str, Iterable[object]] | None) -> dict[str, t
         raise SignatureError("types= is a dict such as {'W': ('float16', 'int32')}")
     declared = {}
     for variable, dtypes in (types or {}).items():
-        listed = [dtypes] if isinstance(dtypes, str) or not isinstance(dtypes, Iterable) else dtypes
+        is_one = isinstance(dtypes, str) or not isinstance(dtypes, Iterable) or getattr(dtypes, "ndim", 1) == 0
+        listed = [dtypes] if is_one else dtypes
         declared[variable] = tuple(dict.fromkeys(map(dtype_name, listed)))
         if not declared[variable] or dtype_name(variable) in DTYPES:
             raise SignatureError(f"types=: '{variable}' must be a new name, with at least one dtype")

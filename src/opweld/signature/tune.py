@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import keyword
 import numbers
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import replace
 
 from opweld.errors import SignatureError
@@ -28,9 +29,11 @@ def read_tune(label: str, given: Mapping[str, Iterable[int]] | None, taken: Coll
     return tuple((name, _values(label, name, values)) for name, values in (given or {}).items())
 
 
-def _values(label: str, name: str, given: object) -> tuple[int, ...]:
-    is_ordered = isinstance(given, Iterable) and not isinstance(given, str | bytes | set | frozenset | Mapping)
-    values = list(given) if isinstance(given, Iterable) and is_ordered else []
+def _values(label: str, name: str, given: Iterable[int]) -> tuple[int, ...]:
+    values = []
+    if not isinstance(given, str | bytes | Set | Mapping):
+        with contextlib.suppress(TypeError):  # it is not iterable
+            values = list(given)
     if not values or not all(isinstance(v, numbers.Integral) and abs(int(v)) < 2**63 for v in values):
         raise SignatureError(
             f"{label}: tune= gives '{name}' a tuple of ints or bools, the default first; got {given!r}"
