@@ -1,4 +1,4 @@
-"""The errors that opweld raises for anything but a wrong argument at a call."""
+"""opweld's exceptions. A wrong argument at a call raises TypeError or ValueError instead."""
 
 
 class Error(RuntimeError):

@@ -80,7 +80,7 @@ def test_a_misfit_is_worded_for_a_sample():
         ("(T[B] x) -> T[B] out", "N", "names 'N', which no argument has"),
         ("(T[B] x) -> T[B] out", "...", "names '...', which no argument has"),
         ("(T[B] x, int B) -> T[B] out", "B", "names 'B', which is an argument"),
-        ("(T[B] x) -> T[B] out", 0, "names dimensions"),
+        ("(T[B] x) -> T[B] out", 0, "must name dimensions"),
         ("(T[B] x) -> T[] out", "B", "the op writes 'out', which does not have it"),
         ("(T[B] x, T[1]! y) -> ()", "B", "the op writes 'y'"),
         ("(T[B, B] x) -> T[B] out", "B", "'x' must have once and alone"),

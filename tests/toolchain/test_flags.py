@@ -46,7 +46,7 @@ def test_an_extensions_commas_are_nvccs():
         (["-DA=1\n#error"], "one line"),
         (["-std=17"], "standard such as"),
         (["@nowhere"], "cannot read the file of flags"),
-        (["--options-file", "loop"], "names itself"),
+        (["--options-file", "loop"], "includes itself"),
         (["-Xcompiler", "'"], "No closing quotation"),
     ],
 )

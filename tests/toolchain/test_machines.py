@@ -93,7 +93,7 @@ def test_nvcc_must_suit_the_driver_and_the_gpu(toolkit, monkeypatch):
     monkeypatch.setattr(machines, "driver_version", lambda: 12040)
     assert toolkits.choose([new, old], ["sm_80"], for_wheel=False).nvcc == old
     assert toolkits.choose([new, old], ["sm_80"], for_wheel=True).nvcc == new
-    with pytest.raises(ow.ToolchainError, match=r"newer driver than this one of CUDA 12\.4.*needs nvcc of CUDA 12:"):
+    with pytest.raises(ow.ToolchainError, match=r"newer driver than this one \(CUDA 12\.4.*needs nvcc from CUDA 12:"):
         toolkits.choose([new], ["sm_80"], for_wheel=False)
     monkeypatch.setattr(machines, "driver_version", lambda: 13000)
     assert toolkits.choose([new, old], ["sm_61"], for_wheel=False).nvcc == old

@@ -92,7 +92,7 @@ def _build(request: Request, steps: host.Steps, folder: Path) -> cache.Built:
 
 
 def _explain_headers(log: str) -> str:
-    """Adds the way round to errors about a header or a name of CUDA's libraries that the CPU lacks."""
+    """Adds advice to errors about a header or a name from CUDA's libraries that the CPU lacks."""
     advice = "under #ifdef __CUDA_ARCH__ (in host code, __NVCC__), with plain code in the #else"
     header = r"(?:cub|cuda|thrust|cutlass|cute)/[\w./]+|cudnn\w*\.h|nccl\.h"
     log = re.sub(

@@ -57,6 +57,6 @@ class CudaBackend(NamedTuple):
 
 
 def _build(request: Request, arch: str, folder: Path) -> cache.Built:
-    from opweld.toolchain import nvrtc  # which a warm start does without
+    from opweld.toolchain import nvrtc  # imported late, as a cached build does not need it
 
     return nvrtc.compile_kernel(request, arch, folder)

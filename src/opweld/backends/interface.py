@@ -1,4 +1,4 @@
-"""What every back end offers."""
+"""The interface of a back end."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Backend(Protocol):
         """Compiles the request, or finds it in the cache. Needs no device."""
 
     def load(self, request: Request, entry: CacheEntry) -> _native.Kernel:
-        """Makes what `build` gave launchable."""
+        """Loads the entry that `build` returned as a kernel of the runtime."""
 
 
 class Intercepting(NamedTuple):
@@ -23,7 +23,7 @@ class Intercepting(NamedTuple):
 
     inner: Backend
     replace: Callable[[Request, _native.Kernel, Callable[[Backend], _native.Kernel]], _native.Kernel]
-    """It is also given what loads the same function for another back end."""
+    """Takes the request, the loaded kernel, and a function that loads the same kernel with another back end."""
 
     def build(self, request: Request) -> CacheEntry:
         return self.inner.build(request)

@@ -14,10 +14,10 @@ from opweld.toolchain.diagnostics import request_error
 from opweld.toolchain.request import Rejected, Request
 
 Unit = Callable[[Request, Sequence[str], str], str]
-"""The text to compile, with further headers before the source, and brackets after the entry's name."""
+"""Makes the text to compile from a request, extra headers, and the `<>` that a template's name may need."""
 
 CompileAndLink = Callable[[Path, Path, Path], list[Path]]
-"""From a source, through an object file, to a library. Returns the files that it read."""
+"""Takes the paths of the source, the object file and the library. Returns the files that it read."""
 
 
 def build(request: Request, unit: Unit, compiler: str, steps: CompileAndLink, folder: Path) -> cache.Built:
@@ -41,7 +41,7 @@ def build(request: Request, unit: Unit, compiler: str, steps: CompileAndLink, fo
 
 
 def _takes_all_defaults(request: Request) -> bool:
-    """Whether it is a template that was given no arguments. Compilers do not take its bare name."""
+    """Whether the entry is a template that was given no arguments. Compilers then need `<>` after its name."""
     if request.template or "template" not in request.source.text:
         return False
     heads = [function for function in scan(request.source.text) if function.answers_to(request.entry)]

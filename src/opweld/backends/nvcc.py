@@ -59,7 +59,7 @@ def _build(request: Request, steps: nvcc.NvccSteps, folder: Path) -> cache.Built
 
 
 def _link_flags(request: Request) -> list[str]:
-    """What nvcc would hand the host compiler for a link."""
+    """The user's flags that nvcc would pass to the host compiler for linking."""
     given = request.flags
     spelled = {"l": "-l{}", "L": "-L{}", "Xlinker": "-Wl,{}"}
     named = [option.name for option in given.device if option.name.endswith((".a", ".o", ".so"))]

@@ -1,4 +1,4 @@
-"""Loads a kernel from its wheel's bundle, and builds it from source only if nothing there will do."""
+"""Loads a kernel from its wheel's bundle, and builds it from source only if the bundle has no usable code."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from opweld.toolchain.request import Request
 
 
 class _Unusable(Exception):
-    """Why a sound bundle is of no help."""
+    """An undamaged bundle has no code for this request. The message says why."""
 
 
 def load(backend: Backend, request: Request, folder: Path) -> Loaded:
@@ -38,7 +38,7 @@ def not_built(label: str, reason: str, error: Error) -> Error:
 
 
 def identity(request: Request) -> dict[str, Any]:
-    """What tells a function from all others, wherever it is installed. Part of the wheel format."""
+    """The fields that identify a function, wherever it is installed. Part of the wheel format."""
     options = request.options
     return {
         "function": request.written_instance,
@@ -52,7 +52,7 @@ def identity(request: Request) -> dict[str, Any]:
 
 
 def include_dirs(request: Request) -> list[Path]:
-    """With those that flags name."""
+    """The request's include folders, and those that its `-I` flags name."""
     options = request.options
     flagged = _split(options.flags)[1] + _split(options.cpu_flags)[1]
     return [folder.resolve() for folder in (*options.include_dirs, *map(Path, flagged))]

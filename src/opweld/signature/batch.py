@@ -14,12 +14,12 @@ ELLIPSIS = "..."
 
 
 def with_batch(signature: Signature, batch: str | Sequence[str] | None) -> Signature:
-    """`batch` is such as `"B"`, `"B, H"`, `("B", "H")` or `"..."`."""
+    """Checks `batch`, such as `"B"`, `"B, H"`, `("B", "H")` or `"..."`, and adds it to the signature."""
     if batch is None:
         return signature
     listed = batch.split(",") if isinstance(batch, str) else batch
     if not isinstance(listed, list | tuple) or not listed or not all(isinstance(name, str) for name in listed):
-        _fail(signature, f'names dimensions, as in "B" or "B, H"; got {batch!r}')
+        _fail(signature, f'must name dimensions, as in "B" or "B, H"; got {batch!r}')
     names = tuple(dict.fromkeys(name.strip() for name in listed))
     if signature.found or any(tensor.kind == "ragged" for tensor in signature.tensors):
         _fail(signature, "is not for ragged tensors, nor for sizes that only the data decides")
@@ -33,7 +33,7 @@ def with_batch(signature: Signature, batch: str | Sequence[str] | None) -> Signa
 
 
 def axis_of(tensor: Tensor, name: str) -> int:
-    """Of a dimension that the tensor has, negative if it follows `...`; or where its `...` starts."""
+    """The tensor's axis for that dimension, negative if it follows `...`. For `...` itself, its first axis."""
     if name == ELLIPSIS:
         return tensor.ellipsis or 0
     return next(tensor.axis(d) for d, dim in enumerate(tensor.dims) if dim.name == name)

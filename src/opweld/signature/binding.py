@@ -1,6 +1,6 @@
-"""Holds a call's arguments against a signature, and words every complaint about them.
+"""Checks a call's arguments against a signature, and writes the error message for each mismatch.
 
-The native runtime makes the same checks without words, and comes here when one fails.
+The native runtime makes the same checks. When one fails, it calls this code for the message.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ _FIXED_SIZES = {f"sizeof({name})": dtype.size for name, dtype in DTYPES.items()}
 
 
 class Described(NamedTuple):
-    """A tensor, as far as a signature cares."""
+    """The properties of a tensor that a signature constrains."""
 
     dtype: str
     shape: tuple[Any, ...]
@@ -26,27 +26,27 @@ class Described(NamedTuple):
 
 
 class Arithmetic(NamedTuple):
-    """How to reckon with sizes, which under torch.compile are symbols."""
+    """How to compare and combine sizes, which are symbolic under torch.compile."""
 
     holds: Callable[[Any], bool] = bool
     binary: Mapping[str, Callable[..., Any]] = BINARY
 
 
-CONCRETE = Arithmetic()
+_CONCRETE = Arithmetic()
 
 
 class Binding:
-    """What one call's arguments make of the signature's names. A misfit raises TypeError or ValueError."""
+    """The values and dtypes that one call gives the signature's names. A mismatch raises TypeError or ValueError."""
 
-    def __init__(self, signature: Signature, given: Sequence[Any], arithmetic: Arithmetic = CONCRETE) -> None:
+    def __init__(self, signature: Signature, given: Sequence[Any], arithmetic: Arithmetic = _CONCRETE) -> None:
         """`given` has a `Described`, a list of them, a scalar or None for each argument."""
         self.signature = signature
         self.dtypes: dict[str, str] = {}
         self.values: dict[str, Any] = dict(_FIXED_SIZES)
         self._arithmetic = arithmetic
-        self._ellipses: dict[int | None, tuple[tuple[Any, ...], str]] = {}  # by place in the lists, with its origin
+        self._ellipses: dict[int | None, tuple[tuple[Any, ...], str]] = {}  # by index in the lists: sizes, origin
         self._origins: dict[str, str] = {}
-        self._first_list: tuple[str, int] | None = None  # of those with `...`, and its length
+        self._first_list: tuple[str, int] | None = None  # the name and length of the first list with `...`
         self._about = signature.about
 
         tensors: list[tuple[Tensor, Described, int | None]] = []
@@ -69,7 +69,7 @@ class Binding:
                     f"{self._about(tensor)} must be on {self.device} as '{tensors[0][0].name}' is, got {value.device}"
                 )
             self._bind(tensor, value, place)
-        # What only absent arguments have is the first dtype, and zero.
+        # A type variable that only absent arguments use takes its first dtype, and such a dimension is zero.
         for variable, dtypes in signature.types.items():
             dtype = self.dtypes.setdefault(variable, dtypes[0])
             self.values[f"sizeof({variable})"] = DTYPES[dtype].size
@@ -115,7 +115,7 @@ class Binding:
                     f"The op's types= says what {scalar.name} can be"
                 )
             self.dtypes[scalar.name], self._origins[scalar.name] = dtype_name(value), scalar.name
-        elif scalar.kind != "generator":  # symbols refuse bools
+        elif scalar.kind != "generator":  # symbolic arithmetic does not take bools
             self.values[scalar.name] = int(value or 0) if isinstance(value, bool | None) else value
 
     def _bind_list(self, tensor: Tensor, items: Sequence[Described]) -> None:
@@ -131,7 +131,7 @@ class Binding:
                 raise ValueError(f"{self._about(tensor)} must have {length} tensors as '{first}' has, got {len(items)}")
 
     def _solve(self, equation: Equation, value: Any) -> bool:
-        """Whether it has bound the name."""
+        """Binds the equation's name if the other names in it are known. Returns whether it did."""
         name, tensor = equation.name, self.signature.arguments[equation.argument]
         assert isinstance(tensor, Tensor)
         value = next(iter(value), None) if tensor.kind == "list" else value
@@ -205,7 +205,7 @@ class Binding:
             raise ValueError(f"{self.signature.qualified_name} requires {condition.text}{self._where([condition])}")
 
     def _where(self, expressions: Sequence[Expression], tensor: Tensor | None = None, place: int | None = None) -> str:
-        """The values of the names in `expressions`, but for those that `tensor` itself decided."""
+        """For a message: the values of the names in `expressions`, except those that `tensor` itself bound."""
         steps = (step for expression in expressions for step in expression.steps)
         shown = {step.operand: self.values[step.operand] for step in steps if step.operation == "name"}
         origins = dict(self._origins)

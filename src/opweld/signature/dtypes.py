@@ -10,7 +10,7 @@ from opweld import _native
 
 class DType(NamedTuple):
     code: int
-    """torch's ScalarType, which the native runtime knows it by."""
+    """The number of torch's ScalarType, which the native runtime uses too."""
     cxx: str
     size: int
 
@@ -18,12 +18,12 @@ class DType(NamedTuple):
 DTYPES = {name: DType(code, cxx, size) for name, _, code, cxx, size in _native.dtypes() if cxx}
 ATEN_NAMES = {in_aten: name for name, in_aten, *_ in _native.dtypes() if name in DTYPES}
 NAMES_BY_CODE = {code: name for name, _, code, *_ in _native.dtypes()}
-"""With some that kernels cannot take."""
+"""Includes some dtypes that kernels cannot take."""
 FLOATING = ("float32", "float64", "float16", "bfloat16")
 FP8 = ("float8_e4m3fn", "float8_e5m2")
 # torch's other names for them.
-ALIASES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32", "long": "int64"}
-ALIASES |= {"short": "int16", "cfloat": "complex64", "cdouble": "complex128"}
+_ALIASES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32", "long": "int64"}
+_ALIASES |= {"short": "int16", "cfloat": "complex64", "cdouble": "complex128"}
 _LARGEST = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0, "float16": 65504.0, "bfloat16": (2 - 2**-7) * 2.0**127}
 _LARGEST |= dict.fromkeys(("float32", "complex64"), (2 - 2**-23) * 2.0**127)
 _PRINTED_MARGIN = 1 + 2**-25
@@ -32,7 +32,7 @@ _PRINTED_MARGIN = 1 + 2**-25
 def dtype_name(dtype: object) -> str:
     """`float32` for `torch.float32`, `"float32"` and `"float"` alike."""
     name = str(dtype).removeprefix("torch.")
-    return ALIASES.get(name, name)
+    return _ALIASES.get(name, name)
 
 
 def accumulator(dtype: str) -> str:
@@ -53,6 +53,6 @@ def can_hold(dtype: str, value: float) -> bool:
 
 
 def clamped(dtype: str, value: float) -> float:
-    """A value that `can_hold` took, as torch takes it. float32's largest prints as 3.4028235e38, which is more."""
+    """Brings a value that `can_hold` accepted into range: float32's maximum prints as 3.4028235e38, a little more."""
     largest = _LARGEST.get(dtype, float("inf"))
     return math.copysign(largest, value) if largest < abs(value) < float("inf") else value

@@ -109,7 +109,7 @@ def read_number(reader: Reader, limit: int = 2**63) -> int | float:
 def read_expression(reader: Reader, *, condition: bool = False, is_shape: bool = False) -> Expression:
     """An integer expression or, with `condition`, one that may also compare, combine and hold floats.
 
-    torch.compile has to reckon with a shape in symbols, so that has no `if` and no `next_pow2`.
+    torch.compile evaluates shapes symbolically, so with `is_shape` neither `if` nor `next_pow2` is allowed.
     """
     start = reader.peek().start
     steps = _ExpressionParser(reader, condition, is_shape).whole()

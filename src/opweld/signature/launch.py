@@ -14,8 +14,8 @@ from opweld.signature.model import MULTIPROCESSORS, Signature, Tensor
 from opweld.signature.names import check_names
 from opweld.signature.reader import Reader
 
-DEFAULT_BLOCK = 256
-MOST_IN_A_CLUSTER = 16
+_DEFAULT_BLOCK = 256
+_MAX_CLUSTER = 16
 
 Size = int | str
 Sizes = Size | tuple[Size, ...] | list[Size]
@@ -49,27 +49,26 @@ class Launch(NamedTuple):
             )
         if not isinstance(cooperative, bool | None):
             raise SignatureError(f"{signature.qualified_name}: cooperative= is True or False, got {cooperative!r}")
-        together = _size(signature, "cluster", 1 if cluster is None else cluster, whole)
-        if together.text.isdigit() and not 1 <= int(together.text) <= MOST_IN_A_CLUSTER:
-            raise SignatureError(
-                f"{signature.qualified_name}: cluster= is 1 to {MOST_IN_A_CLUSTER} blocks, got {cluster}"
-            )
-        blocks = _triple(signature, "block", DEFAULT_BLOCK if block is None else block, whole)
+        cluster_size = _size(signature, "cluster", 1 if cluster is None else cluster, whole)
+        if cluster_size.text.isdigit() and not 1 <= int(cluster_size.text) <= _MAX_CLUSTER:
+            raise SignatureError(f"{signature.qualified_name}: cluster= is 1 to {_MAX_CLUSTER} blocks, got {cluster}")
+        blocks = _triple(signature, "block", _DEFAULT_BLOCK if block is None else block, whole)
         if grid is None:
             threads = f"{default_tensor(signature).name}_numel" if threads is None else threads
             count = _size(signature, "threads", threads, whole)
             per_block = f"max(1, {' * '.join(f'({size.text})' for size in blocks)})"
-            if all(size.text.isdigit() for size in blocks):  # spares each call the arithmetic
+            if all(size.text.isdigit() for size in blocks):  # computed once here, not at each call
                 per_block = str(max(1, math.prod(int(size.text) for size in blocks)))
             grid = f"cdiv({count.text}, {per_block})"
-            if together.text != "1":
-                grid = f"cdiv({grid}, {together.text}) * ({together.text})"
-        grids, room = _triple(signature, "grid", grid, whole), _size(signature, "shared", shared or 0, whole)
-        return Launch(grids, blocks, room, together, bool(cooperative))
+            if cluster_size.text != "1":
+                grid = f"cdiv({grid}, {cluster_size.text}) * ({cluster_size.text})"
+        shared = 0 if shared is None or shared is False else shared
+        grids, shared_bytes = _triple(signature, "grid", grid, whole), _size(signature, "shared", shared, whole)
+        return Launch(grids, blocks, shared_bytes, cluster_size, bool(cooperative))
 
 
 def default_tensor(signature: Signature) -> Tensor:
-    """With no launch given, each of its elements gets a thread."""
+    """The tensor whose elements each get a thread, if the op gives neither `threads=` nor `grid=`."""
     return (*signature.results, *(tensor for tensor in signature.inputs if tensor.in_place), *signature.inputs)[0]
 
 

@@ -33,8 +33,8 @@ class Scalar(NamedTuple):
 
 
 class Tensor(NamedTuple):
-    """A ragged one stands for its values, and is followed by a tensor for its offsets. A list describes each
-    of its items.
+    """A tensor argument or result. A ragged tensor is two of these: its values, then its offsets. For a list, the
+    dtype and dimensions are those of each item.
     """
 
     name: str
@@ -55,7 +55,7 @@ class Tensor(NamedTuple):
 
     @property
     def excess(self) -> int:
-        """By how much its size is larger than its dimension: that of offsets is the number of rows."""
+        """Its size minus its declared dimension: 1 for offsets, which have one element more than there are rows."""
         return int(self.kind == "offsets")
 
     @property
@@ -68,7 +68,7 @@ class Tensor(NamedTuple):
         return self.dtype.removeprefix("acc(").removesuffix(")")
 
     def axis(self, dim: int) -> int:
-        """Of one of `dims`; those after `...` count from the end."""
+        """The axis of `dims[dim]`. Those after `...` are negative."""
         return dim if self.ellipsis is None or dim < self.ellipsis else dim - len(self.dims)
 
     def resolve(self, dtypes: Mapping[str, str]) -> str:
@@ -86,7 +86,7 @@ class Equation(NamedTuple):
 
 @dataclass(frozen=True)
 class Signature:
-    """What `parse` gives."""
+    """An op's arguments, results and constraints, as `parse` returns them."""
 
     text: str
     namespace: str
@@ -96,18 +96,18 @@ class Signature:
     types: Mapping[str, tuple[str, ...]]
     """The dtypes of each type variable in use."""
     dimensions: tuple[str, ...]
-    """Bound by the arguments."""
+    """The dimensions that the arguments bind."""
     found: tuple[str, ...]
     """Dimensions that only the data decides."""
     takes_device: bool = False
     requires: Expression | None = None
     scratch: tuple[Tensor, ...] = ()
-    """What each call allocates for its kernel, and drops."""
+    """The temporary tensors that each call allocates for its kernel."""
     equations: tuple[Equation, ...] = ()
     batch: tuple[str, ...] = ()
     """The dimensions, and perhaps `...`, along which the op's work is independent."""
     tune: tuple[tuple[str, tuple[int, ...]], ...] = ()
-    """The names whose values are chosen by measurement, each with those that it may have."""
+    """The names whose values are chosen by measurement, each with its possible values."""
 
     @property
     def qualified_name(self) -> str:
@@ -119,7 +119,7 @@ class Signature:
 
     @cached_property
     def tensors(self) -> tuple[Tensor, ...]:
-        """All that a kernel can name."""
+        """Every tensor that a kernel can take as a parameter."""
         return (*self.inputs, *self.results, *self.scratch)
 
     @cached_property
@@ -144,7 +144,7 @@ class Signature:
 
     @property
     def requirement_is_tuned(self) -> bool:
-        """Then it is a test for candidates, and a call fails it only if they all do."""
+        """Whether `requires` uses a tuned name. Then it filters the candidates, and a call fails only if all do."""
         return self.requires is not None and any(name in self.tuned for name in self.requires.names)
 
     @cached_property
@@ -161,14 +161,14 @@ class Signature:
 
     @cached_property
     def own_names(self) -> frozenset[str]:
-        """Those that it declares. A built-in name never takes the place of one."""
+        """The names that the signature declares. They take precedence over built-in names."""
         items = (*(item.name for item in (*self.arguments, *self.results, *self.scratch)), *self.tuned)
         return frozenset(
             (*items, *self.dimensions, *self.found, *self.types, *(f"{t.name}_numel" for t in self.tensors))
         )
 
     def sizes_of(self, listed: Tensor) -> tuple[str | None, ...]:
-        """The names of a list's length and of its largest tensor's size, where they are free."""
+        """The names of a list's length and of its largest tensor's size; None for one that the signature declares."""
         names = f"{listed.name}_len", f"{listed.name}_max_numel"
         return tuple(None if name in self.own_names else name for name in names)
 
@@ -188,13 +188,13 @@ class Signature:
         return tuple(argument.default for argument in self.arguments)
 
     def about(self, item: Tensor | Scalar) -> str:
-        """How an error begins."""
+        """The start of an error message about this argument or result."""
         role = "result" if item in self.results else "argument"
         name = item.name.removesuffix("_offsets") if item.kind == "offsets" else item.name
         return f"{self.qualified_name}: {role} '{name}'"
 
     def places(self, dimension: str) -> list[tuple[int, int, int]]:
-        """Where it stands alone: which argument or result, which axis, and by how much that size is larger."""
+        """Each place where the dimension stands alone: the index of the argument or result, the axis, the excess."""
         return [
             (i, item.axis(axis), item.excess)
             for i, item in enumerate((*self.arguments, *self.results))

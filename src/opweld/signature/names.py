@@ -23,7 +23,7 @@ class Names:
         self.roles = dict.fromkeys(defines, "a define")
 
     def claim(self, token: Word, role: str, name: str | None = None) -> None:
-        """Takes the token's text, or a `name` derived from it, for one `role`."""
+        """Reserves the token's text, or a `name` derived from it. Fails if that is a keyword or is already used."""
         name = name or token.text
         if keyword.iskeyword(name) or name in _CXX_KEYWORDS.split():
             self.reader.fail(f"'{name}' is a keyword, so it cannot be {role}", token.start)

@@ -16,7 +16,7 @@ from opweld.signature.reader import Reader, Word, suggestion
 from opweld.signature.tune import read_tune
 
 MAX_ARGUMENTS = 60
-"""Results included; a ragged one counts twice. The dispatcher itself stops at 64."""
+"""Results count too, and a ragged tensor counts twice. The dispatcher itself stops at 64."""
 _HINTS = {
     "Tensor": ". A tensor is a dtype and dimensions, such as float32[N, 3] or T[...], and a list is List[T[...]]",
     "list": ". A list of tensors is written List[T[...]]",
@@ -149,7 +149,7 @@ class _Parser:
             start = reader.peek().start
             tensor = self.tensor(is_result=True)[0]
             if tensor.kind != "tensor" or len(self.found) > len(signature.found):
-                reader.fail("scratch is dense, and the arguments decide its size", start)
+                reader.fail("scratch is dense, and the arguments decide its size: it cannot have '*' or '?'", start)
             if tensor.variable not in (*DTYPES, *signature.types):
                 reader.fail(f"no argument has the type '{tensor.variable}', so nothing decides it", start)
             for dim in tensor.dims:
@@ -326,7 +326,9 @@ class _Parser:
         if dtype_name(token.text) in DTYPES and not accumulated:
             return dtype_name(token.text)
         if token.text != "T" and token.text not in self.declared:
-            hint = suggestion(token.text, [*DTYPES, *self.declared]) or ". Type variables but T go in types="
+            hint = (
+                suggestion(token.text, [*DTYPES, *self.declared]) or ". Declare type variables other than T in types="
+            )
             reader.fail(f"'{token.text}' is not a dtype or a type variable{_HINTS.get(token.text, hint)}", token.start)
         self.use_variable(token)
         return f"acc({token.text})" if accumulated else token.text
@@ -369,9 +371,9 @@ class _Parser:
         unknown = reader.accept("?")
         dim = read_expression(reader, is_shape=not self.is_in_scratch)
         if (unknown or ragged) and not dim.name:
-            reader.fail("a name alone follows '*' or '?'", start)
+            reader.fail("'*' and '?' must be followed by a single name", start)
         if unknown and not is_result:
-            reader.fail("only a result has a size that the data decides", start)
+            reader.fail("only a result can have a size that the data decides", start)
         if unknown and dim.text not in self.found:
             self.names.claim(Word("name", dim.name or "", start + 1), "a size that the data decides")
             self.found.append(dim.name or "")
@@ -395,7 +397,7 @@ class _Parser:
             if dim.name and dim.name not in (*given, *dimensions):
                 bind(dim.steps[0])
         compound = [dim for _, _, dim in dims if not dim.name]
-        for dim in compound * len(compound):  # one may wait for a later one
+        for dim in compound * len(compound):  # several passes, as one may need a name that a later one binds
             unknown = {name for name in dim.names if name not in given and name not in self.names.roles}
             if len(unknown) == 1 and dim.is_linear_in(name := unknown.pop()):
                 bind(next(step for step in dim.steps if step.operand == name))

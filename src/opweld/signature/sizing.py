@@ -1,4 +1,4 @@
-"""What of a call the choice of an op's tuned values depends on."""
+"""The properties of a call on which the choice of an op's tuned values depends."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from opweld.signature.model import MULTIPROCESSORS, Signature
 
 
 def rounded(size: int) -> int:
-    """Up to a power of two: calls whose sizes round alike are of one size class."""
+    """The next power of two. Calls whose sizes round to the same values are in one size class."""
     return BINARY["next_pow2"](size, 0)
 
 
@@ -22,7 +22,7 @@ class Sizing(NamedTuple):
     sizes: tuple[str, ...]
     """Dimensions, and the ints that size a result or a launch."""
     limiting: tuple[str, ...]
-    """Those that decide which candidates fit. Two calls of a size class may differ in them."""
+    """The names whose exact values decide which candidates fit. They may differ within a size class."""
 
     @staticmethod
     def of(signature: Signature, launch: Launch | None, compiled: Iterable[str]) -> Sizing:
@@ -55,6 +55,6 @@ class Sizing(NamedTuple):
         return keys + [Expression((Step("name", name), *up), name) for name in self.sizes if name not in whole]
 
     def size_class(self, dtypes: Mapping[str, str], values: Mapping[str, int]) -> str:
-        """Such as `T=float32, N<=1024`. Stored choices have it."""
+        """A label such as `T=float32, N<=1024`. It is part of the format of stored choices."""
         parts = [f"{name}={dtypes[name]}" for name in self.types] + [f"{name}={values[name]}" for name in self.exact]
         return ", ".join(parts + [f"{name}<={rounded(values[name])}" for name in self.sizes])

@@ -15,7 +15,7 @@ Tune = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 def read_tune(label: str, given: Mapping[str, Iterable[int]] | None, taken: Collection[str]) -> Tune:
-    """Checks what a user gave. `taken` are the names that mean something else."""
+    """Validates `tune=`. `taken` are the names that are already in use."""
     if not isinstance(given, Mapping | None):
         raise SignatureError(f"{label}: tune= is a dict such as {{'BLOCK': (128, 256)}}, got {given!r}")
     for name in given or {}:
@@ -42,7 +42,7 @@ def _values(label: str, name: str, given: Iterable[int]) -> tuple[int, ...]:
 
 
 def for_trials(signature: Signature, fill: int | None = None) -> Signature:
-    """With the tuned names as its last arguments. With a `fill`, results that had none start as that."""
+    """The signature with the tuned names as extra arguments. Results that have no initial value get `fill`."""
     results = (r._replace(fill=fill) if r.fill is None and r.kind != "offsets" else r for r in signature.results)
     arguments = (*signature.arguments, *(Scalar(name, "int") for name in signature.tuned))
     return replace(signature, arguments=arguments, results=tuple(results), tune=())

@@ -1,4 +1,4 @@
-"""Kernels' addresses: what hides a kernel from the compiler, or has it built though nothing runs it."""
+"""Rewrites uses of a kernel's address that would prevent inlining, or would build a kernel that never runs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _KERNEL_ARGUMENT = {
 
 
 def drop_unread(code: Code) -> None:
-    """On the CPU these calls never look at the kernel. Its name is still checked."""
+    """Makes the kernel argument of these calls unevaluated: the CPU ignores it, but its name is still checked."""
     for call in code.where(*_KERNEL_ARGUMENT):
         if call + 1 in code.closer and (not code.is_name(call - 1) or code.words[call - 1] == "return"):
             place = _KERNEL_ARGUMENT[code.words[call]]
@@ -38,7 +38,7 @@ def make_constant(code: Code) -> None:
 
 
 def _names_a_function(code: Code, first: int, end: int) -> bool:
-    """With `&` or template arguments. A bare name could be another pointer."""
+    """Whether the range is a name with `&` or with template arguments. A bare name could be another pointer."""
     has_address = code.words[first] == "&"
     outer = code.outermost(first + has_address, end)
     is_one_name = all(code.is_name(i) or code.words[i] == "::" for i in outer)
@@ -47,7 +47,7 @@ def _names_a_function(code: Code, first: int, end: int) -> bool:
 
 
 def _never_changes(code: Code, name: int) -> bool:
-    """It is only launched, or handed to CUDA's functions."""
+    """Whether the variable is only launched, or passed to CUDA's functions."""
     words = code.words
     uses = (i for i in range(name + 1, code.closer.get(code.scope[name], 0)) if words[i] == words[name])
     return code.scope[name] >= 0 and all(words[i + 1] == "<<<" or _is_for_cuda(code, i) for i in uses)

@@ -1,6 +1,6 @@
-"""Preprocessed source as a list of tokens to look around in and to edit.
+"""Preprocessed source as a list of tokens that can be searched and edited.
 
-Brackets are paired and statements are bounded once, so no question about a token costs more than its answer.
+Matching brackets and the starts of statements are computed once, so that the rewriting takes linear time.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ _CUDA_ONLY = ("__shared__", LAUNCH, "__ow_launch_bounds__")
 
 
 def users_spans(text: str) -> list[tuple[int, int]]:
-    """What lies outside the headers of the system and of libraries, which may be a megabyte that needs no rewriting."""
+    """The ranges of the text that are not in system or library headers, which are long and need no rewriting."""
     spans, libraries, file, start = [], set(), "", 0
     for marker in re.finditer(r'\n# \d+ "(.*)"(.*)', text):
         spans.append((file, start, marker.start()))
@@ -32,7 +32,7 @@ def users_spans(text: str) -> list[tuple[int, int]]:
 
 
 class Code:
-    """The user's part of `text`. A token is known by its index, and the words around the ends are empty."""
+    """The user's part of `text`. Tokens are referred to by index. `words` is empty just beyond either end."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -46,7 +46,7 @@ class Code:
         self.words = [*("<<<" if kind == "launch" else word for kind, word, _ in self.tokens), "", "", "", ""]
         self.closer: dict[int, int] = {}
         self.lead: list[int] = []
-        """For each token, the first after the last semicolon or brace."""
+        """For each token, the start of its statement: the token after the previous semicolon or brace."""
         self.scope: list[int] = []
         """For each token, the innermost open brace; -1 outside all."""
         opened: list[int] = []
@@ -98,7 +98,7 @@ class Code:
             first = self.closer.get(first, first) + 1
 
     def outermost(self, first: int, last: int) -> list[int]:
-        """The tokens of the range that are outside all brackets, template arguments included."""
+        """The tokens of the range that are outside all brackets and all template argument lists."""
         found: list[int] = []
         angles: list[int] = []
         for i in self.level(first, last):

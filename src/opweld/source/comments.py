@@ -13,7 +13,7 @@ _COMMENT = r"""
 
 
 def swallowed_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The line of each such comment, and a warning for it."""
+    """The line number of each comment that swallows code, and the text of a warning."""
     if not any("//" in line and line.rstrip().endswith("\\") for line in text.split("\n")):
         return
     for match in re.finditer(_COMMENT, text, re.VERBOSE | re.DOTALL):

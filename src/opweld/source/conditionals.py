@@ -17,7 +17,7 @@ class Group(NamedTuple):
 
     @property
     def choices(self) -> range:
-        """Its branches; without an `#else`, one more stands for none of them."""
+        """The numbers of its branches. Without an `#else`, an extra number means that no branch is taken."""
         return range(len(self.directives) - self.has_else)
 
     def branch_of(self, position: int) -> int | None:
@@ -48,7 +48,7 @@ def groups(tokens: Sequence[Token]) -> list[Group]:
 
 
 def choices(among: Sequence[Group], made: Mapping[Group, int]) -> Iterator[Mapping[Group, int]]:
-    """Every way to go on from `made` through these groups. One inside a branch that is not taken has no choice."""
+    """Every way to extend `made` by a branch for each group. Groups inside a branch that is not taken are skipped."""
     if not among:
         yield made
     elif any(group.branch_of(among[0].directives[0]) not in (None, taken) for group, taken in made.items()):
@@ -59,7 +59,7 @@ def choices(among: Sequence[Group], made: Mapping[Group, int]) -> Iterator[Mappi
 
 
 def chosen(tokens: Sequence[Token], choice: Mapping[Group, int]) -> list[Token]:
-    """Without the directives of those groups, and without their other branches."""
+    """The tokens without the directives of the chosen groups, and without the branches that are not taken."""
     dropped: set[int] = set()
     for group, taken in choice.items():
         dropped.update(group.directives)

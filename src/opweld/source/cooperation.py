@@ -1,6 +1,6 @@
-"""Tells from preprocessed CUDA source whether plain loops over a block's threads would serve it well.
+"""Decides from preprocessed CUDA source whether to run it as plain loops over the threads, or as warps.
 
-This goes by names alone. A mistake costs only speed, or the lockstep of a warp.
+It looks only at names. A wrong decision costs speed, or a warp's lanes do not run in lockstep.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ _WARP_OPERATIONS = (
     r"|mma(?:_sync|_sparse)?|shfl|vote|redux"
 )
 _FEW_LAUNCHES = 6
-"""More than these are mostly one launch for each dtype, of which a program uses one or two."""
+"""A file with more launches usually has one for each dtype, of which a program uses one or two."""
 
 
 class Reach:
-    """The tokens that a function can come to: its own, those of what it names, and all outside any function."""
+    """The tokens reachable from a function: its own, those of the functions it names, and all outside functions."""
 
     def __init__(self, code: Code) -> None:
         self._code = code
@@ -50,7 +50,7 @@ class Reach:
 
 
 def why_warps(text: str, entry: str | None) -> str | None:
-    """What the entry, or any function if there is none, has that loops are bad at."""
+    """The feature of the entry, or of any function if there is none, that plain loops handle badly; else None."""
     # A whole file is first judged by its text, as splitting a library such as glm into tokens takes long.
     if not entry and (reason := _cooperation(set(re.findall(r"\w+", _users_text(text))))):
         return reason

@@ -1,7 +1,7 @@
-"""The heads that one function has under different `#if` branches, and marks by which the preprocessor tells which.
+"""Finds the heads that one function has under different `#if` branches, and learns which one was compiled.
 
-No condition is evaluated here. Each branch that bears on the function defines a macro, and what follows the source
-tests those macros.
+A head is the part of a definition before its body. No condition is evaluated here: a macro is defined in each branch
+that affects the function, and code appended to the source tests those macros.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ Insertion = tuple[int, str]
 
 
 class Compiled(NamedTuple):
-    """A source's text and an entry's template arguments, as the compiler is to have them."""
+    """A source's text and an entry's template arguments, in the form that is passed to the compiler."""
 
     text: str
     template: tuple[str, ...]
@@ -35,13 +35,16 @@ class Reading(NamedTuple):
 
     functions: list[Function]
     condition: str
-    """For an `#if` after the marked text: whether this is the choice that the preprocessor made."""
+    """A condition for an `#if` after the source, which holds if the preprocessor took these branches."""
 
 
 def readings(text: str, name: str) -> tuple[list[Reading], list[Insertion]]:
-    """First branches come first. Raises OverflowError past `MOST_READINGS`. The insertions mark the text."""
+    """A reading for each choice of branches, and the insertions that define the branches' macros.
+
+    Raises OverflowError if there are more than `MOST_READINGS`.
+    """
     tokens = list(tokenize(text))
-    groups = _bearing_on(tokens, name.rpartition("::")[2])
+    groups = _groups_affecting(tokens, name.rpartition("::")[2])
     choices = list(itertools.islice(conditionals.choices(groups, {}), MOST_READINGS + 1))
     if len(choices) > MOST_READINGS:
         raise OverflowError
@@ -60,17 +63,17 @@ def with_insertions(text: str, insertions: Sequence[Insertion]) -> str:
 
 
 def tag(head: int) -> str:
-    """C++ that leaves this head's number in the built code. The first needs none."""
+    """C++ that records the head's number in the built code. Head 0 needs no tag."""
     return _TAG.format(f"ow_head_{head}") if head else ""
 
 
 def tagged(code: bytes) -> int:
-    """The number that `tag` left."""
+    """The number that `tag` recorded in the built code."""
     match = re.search(rb"ow_head_(\d+)", code)
     return int(match[1]) if match else 0
 
 
-def _bearing_on(tokens: Sequence[Token], name: str) -> list[Group]:
+def _groups_affecting(tokens: Sequence[Token], name: str) -> list[Group]:
     """The groups around or inside any stretch that could be the function's head: from a `;` or a brace to the next."""
     groups = conditionals.groups(tokens)
     ends = [-1, *(i for i, token in enumerate(tokens) if token.text in (";", "{", "}")), len(tokens)] if groups else []
@@ -100,7 +103,7 @@ def _condition(choice: Mapping[Group, int]) -> str:
 
 
 def _marks(text: str, tokens: Sequence[Token], group: Group) -> list[Insertion]:
-    """Every directive is followed by its line number, since lines that are put into a skipped branch count too."""
+    """Defines a macro in each branch. A `#line` follows every directive, as lines in a skipped branch count too."""
     marks = []
     for branch, position in enumerate(group.directives):
         end = tokens[position].start + len(tokens[position].text)

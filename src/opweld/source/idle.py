@@ -37,7 +37,7 @@ class Idle(NamedTuple):
 
 
 def find(texts: Mapping[str, str], preprocessed: str, entry: str | None) -> list[Idle]:
-    """`texts` are the user's files, by name. With an `entry`, only what it can come to counts; else any kernel's."""
+    """`texts` are the user's files, by name. Looks at the functions reachable from `entry`, or else from any kernel."""
     if not any("__CUDA_ARCH__" in text for text in texts.values()):
         return []
     kept_lines = _kept_lines(preprocessed)
@@ -66,7 +66,7 @@ def _is_idle(definitions: Sequence[Idle], whole: Sequence[str]) -> bool:
     function = definitions[0].function
     kept = [word for each in definitions for word in _body(each.function)]
     code, all_code = " ".join(kept), " ".join(whole)
-    if re.search(r"\b(?:assert|__trap|abort) \(", code):  # it may well say so itself
+    if re.search(r"\b(?:assert|__trap|abort) \(", code):  # it probably reports the missing work itself
         return False
     works = f"{_STORE}|{_ATOMIC}|{_CALL}" if function.is_kernel else f"{_STORE}|{_ATOMIC}"
     if re.search(works, all_code) and not re.search(rf"{_STORE}|{_ATOMIC}|{_CALL}|\breturn [^;]", code):

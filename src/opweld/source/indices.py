@@ -22,7 +22,7 @@ _IN_A_BOUND = {".", "->", "::", "*", "/", "+", "-", "(", "["}
 
 
 def read_counter(code: Code, equals: int) -> None:
-    """Has the usual declaration read a counter of the loop in emulate/launch.h."""
+    """Rewrites the usual declaration of the index to read the loop counter in emulate/launch.h."""
     if counter := _counter(code, equals):
         type = code.words[_type(code, equals)]
         code.append(equals, f" {_USABLE} ? ({type})::ow::emulate::grid_index.{counter} : ({type})(")
@@ -50,7 +50,7 @@ def _bound(code: Code, equals: int) -> range | None:
 
 
 def is_unusual(code: Code, thread: int) -> bool:
-    """Whether this `threadIdx` is part of such an index, and the host compiler could not split its loop at `i < n`."""
+    """Whether this `threadIdx` is in a grid index of a form whose loop the compiler cannot split at `i < n`."""
     words, first = code.words, max(code.lead[thread], thread - _LONGEST)
     near = words[first : thread + _LONGEST]
     if not re.search(_ANY_INDEX, "".join(near[: near.index(";")] if ";" in near else near)):

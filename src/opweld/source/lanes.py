@@ -1,8 +1,8 @@
-"""Has each thread keep its path to `__activemask()`: the calls that it is in, and the round of each loop.
+"""Makes each thread record its path to `__activemask()`: its call stack, and the iteration of each loop.
 
-Lanes are active together only if their paths are equal. Nothing but the calls and loops that may lead there is
-touched, and that goes by names alone. A call taken for one by mistake is only a little slower. What may be no call
-at all is left alone.
+Lanes are active together only if their paths are equal. Only the calls and loops that may lead to `__activemask()`
+are changed, and they are found by name. A call that is marked needlessly is a little slower. Code that may not be a
+call is left alone.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from opweld.source import syntax
 from opweld.source.code import Code
 
-_ASKING = ("__activemask", "coalesced_threads")
+_MASK_FUNCTIONS = ("__activemask", "coalesced_threads")
 _FRAME = " __attribute__((cleanup(ow_leave_function))) unsigned ow_path = ::ow::emulate::enter_function();"
 _KEYWORDS = syntax.NOT_FUNCTIONS | syntax.BUILT_IN_TYPES | syntax.BEFORE_OPERAND
 _LOOSER_THAN_COMPARISON = {"==", "!=", "&", "^", "|", "&&", "||", "?", "="}
@@ -28,12 +28,12 @@ class _Call(NamedTuple):
 
 
 def mark_paths(code: Code) -> None:
-    if not code.where(*_ASKING):
+    if not code.where(*_MASK_FUNCTIONS):
         return
     function_of = syntax.functions(code)
     calls = {call.name: call for call in _leading_calls(code, function_of)}
     marked = list(_with_loops(code, sorted(calls), function_of))
-    callees = {"" if code.words[name] in _ASKING else code.words[name] for name in calls}
+    callees = {"" if code.words[name] in _MASK_FUNCTIONS else code.words[name] for name in calls}
     if len(callees) == len(marked):  # one chain of calls, and no loop: there is only one path
         return
     for brace in {function_of[name] for name in calls}:
@@ -42,7 +42,7 @@ def mark_paths(code: Code) -> None:
     for i, depth, loop in marked:
         outermost = outermost if depth else i
         if i not in calls:
-            # The first goes before any #pragma of the loop's.
+            # One step goes before the loop and its #pragma, and one into its body.
             for place in (i - 1, i if code.words[i] == "do" else code.closer[i + 1]):
                 code.append(place, f" if ({_step(depth, i)}) {{}} else ")
             continue
@@ -64,7 +64,7 @@ def _step(depth: int, site: int, may_be_last: bool = False) -> str:
 
 
 def _leading_calls(code: Code, function_of: list[int]) -> list[_Call]:
-    """Those of a function that may ask, itself or through others, and those of a variable, which may hold one."""
+    """The calls that may lead to `__activemask()`: of a function that reaches it, or of a variable."""
     by_name: dict[str, list[_Call]] = defaultdict(list)
     declared: dict[str, int] = {}
     waiting: list[_Call] = []
@@ -78,7 +78,7 @@ def _leading_calls(code: Code, function_of: list[int]) -> list[_Call]:
             declared[word] = i
         elif function_of[i] >= 0 and i not in in_lambda_heads and (call := _call(code, i, variables)):
             is_variable = declared.get(word, -1) >= head and code.words[i - 1] not in (".", "->", "::")
-            (waiting if word in _ASKING or is_variable else by_name[word]).append(call)
+            (waiting if word in _MASK_FUNCTIONS or is_variable else by_name[word]).append(call)
     for call in waiting:
         for name in syntax.function_name(code, function_of[call.name]):
             waiting += by_name.pop(code.words[name], [])
@@ -86,7 +86,7 @@ def _leading_calls(code: Code, function_of: list[int]) -> list[_Call]:
 
 
 def _lambda_heads(code: Code) -> set[int]:
-    """Their parameters' defaults cannot name the path."""
+    """The tokens between each lambda's captures and its body. A default argument there cannot use `ow_path`."""
     starts = ((syntax.lambda_start(code, brace), brace) for brace in code.where("{"))
     heads = ((code.closer[start], brace) for start, brace in starts if start is not None)
     return {i for first, brace in heads for i in range(first, min(brace, first + _LONGEST_ARGUMENTS))}
@@ -106,7 +106,7 @@ def _call(code: Code, name: int, variables: set[str]) -> _Call | None:
 
 
 def _is_declared(code: Code, start: int, arguments: int) -> bool:
-    """`T name(...)` and its like."""
+    """Whether this is a declaration such as `T name(...)`, rather than a call."""
     words, before = code.words, code.words[start - 1]
     if before in (">", "*", "&", "&&"):
         follows_type = before != ">" and words[start - 2] in ("const", "volatile", "auto", *syntax.BUILT_IN_TYPES)
@@ -120,7 +120,7 @@ def _is_declared(code: Code, start: int, arguments: int) -> bool:
 
 
 def _is_type(code: Code, start: int, arguments: int) -> bool:
-    """`T (*pointer)[4]`, or the function type `T(int)`."""
+    """Whether this is a declarator such as `T (*pointer)[4]`, or a function type such as `T(int)`."""
     words, close = code.words, code.closer[arguments]
     is_declarator = words[arguments + 1] in ("*", "&") and close <= arguments + 3 and words[close + 1] in ("[", "(")
     return (

@@ -55,7 +55,7 @@ def _with_sides(text: str) -> Iterator[tuple[Token, int, bool]]:
 
 
 def kernel_names(text: str) -> set[str]:
-    """Of the `__global__` functions that the text declares, macros' bodies included."""
+    """The names of the `__global__` functions that the text declares, in macros too."""
     bounds = r"(?:\s*__\w+__\s*\((?:[^()]|\([^()]*\))*\))*"
     return set(re.findall(rf"(?:__global__[^;{{}}]{{0,400}}?\bvoid|\bvoid\s+__global__){bounds}\s+(\w+)\s*\(", text))
 
@@ -79,12 +79,12 @@ def keep_kernel_types(text: str, kernels: Collection[str]) -> str:
 
 
 def erased_names(text: str) -> set[str]:
-    """What the text casts to `void*`, kernels among it."""
+    """The names that the text casts to `void*`. Some may be kernels."""
     return {cast["name"] for cast in re.finditer(_CAST, text)}
 
 
 def note_kernels(text: str, kernels: Collection[str]) -> str:
-    """As `keep_kernel_types`, for casts in files of plain C++: each of these that the text defines is noted at once."""
+    """Registers the parameter types of these kernels where they are defined, for casts in files of plain C++."""
     parts, done, name, head, depth = [], 0, "", list[str](), 0
     for token in tokenize(text) if kernels else ():
         if name:
@@ -103,7 +103,7 @@ def note_kernels(text: str, kernels: Collection[str]) -> str:
 
 
 def _template_arguments(text: str) -> int:
-    """The length of those that the text begins with, if any."""
+    """The length of the template argument list that the text begins with, or 0."""
     angles = parentheses = 0
     for token in tokenize(text):
         parentheses += (token.text == "(") - (token.text == ")")

@@ -1,4 +1,4 @@
-"""Puts in the `template` and `typename` that nvcc lets an author leave out, where the host compiler missed one."""
+"""Inserts the `template` and `typename` keywords that nvcc does not require, where the host compiler asks for one."""
 
 from __future__ import annotations
 

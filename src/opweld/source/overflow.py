@@ -1,6 +1,6 @@
 """Gives a GPU's results where a real number does not fit an integer, or a shift moves every bit out.
 
-Types are not known here, so what is inserted does nothing unless the compiler finds a real number and an integer.
+Types are not known here. The inserted code has an effect only if it converts a floating-point number to an integer.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ def _cast(code: Code, last: int, integers: set[str]) -> None:
 
 
 def _operand_end(code: Code, i: int) -> int:
-    """Of a cast. 0 where it is not plain to see, as when `<` may open template arguments."""
+    """The end of a cast's operand; 0 if that is unclear, as when `<` may open template arguments."""
     words = code.words
     while words[i] in ("-", "+", "*"):
         i += 1
@@ -93,7 +93,7 @@ def _operand_end(code: Code, i: int) -> int:
 
 
 def _store(code: Code, equals: int, signs: set[str], only_real: set[str]) -> None:
-    """`int i = floor(x);` or `cell.x = x / size;`, where the value has some sign of being real."""
+    """`int i = floor(x);` or `cell.x = x / size;`, where the value looks like a floating-point number."""
     words, end = code.words, code.find(equals, ";")
     if words[end] != ";" or words[equals + 1] in ("{", "["):
         return

@@ -1,8 +1,9 @@
-"""The code that a function can come to: its own, and that of the functions, classes and macros that it names."""
+"""The code reachable from a function: its own, and that of the functions, classes and macros that it names."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,13 +12,12 @@ from pathlib import Path
 from opweld.errors import CompileError
 from opweld.source import scan
 from opweld.source.text import Source
-from opweld.source.tokens import tokenize
 
-_MOST_HEADERS = 64
+_MAX_HEADERS = 64
 
 
 def reached(function: scan.Function, source: Source, include_dirs: Sequence[Path]) -> list[tuple[str, str]]:
-    """Each piece's name and its tokens with spaces between, the function's own first. It goes by names alone."""
+    """The name and space-separated tokens of each reachable definition, the function first. They are found by name."""
     pieces = defaultdict(list)
     for text in with_headers(source, include_dirs):
         for name, words in scan.named_pieces(text):
@@ -30,14 +30,13 @@ def reached(function: scan.Function, source: Source, include_dirs: Sequence[Path
 
 
 def with_headers(source: Source, include_dirs: Sequence[Path]) -> Iterator[str]:
-    """The text, and that of the user's own headers."""
+    """The source's text, then the text of each of the user's headers that it includes."""
     sources, seen = [source], set[Path]()
     for each in sources:  # grows as it goes
         yield each.text
-        directives = (token.text for token in tokenize(each.text) if token.kind == "directive")
-        for name in re.findall(r'#\s*include\s*["<](.*?)[">]', "\n".join(directives) if "include" in each.text else ""):
-            path = next((top / name for top in (each.folder, *include_dirs) if (top / name).is_file()), None)
-            if path and path.resolve() not in seen and len(seen) < _MOST_HEADERS:
+        for name in re.findall(r'^[ \t]*#\s*include\s*["<](.*?)[">]', each.text, re.MULTILINE):
+            path = next((top / name for top in (each.folder, *include_dirs) if os.path.isfile(top / name)), None)
+            if path and path.resolve() not in seen and len(seen) < _MAX_HEADERS:
                 seen.add(path.resolve())
                 with contextlib.suppress(CompileError):  # the compiler will say so
                     sources.append(Source.read(path))

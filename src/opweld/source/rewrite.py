@@ -1,9 +1,9 @@
-"""Rewrites what macros cannot, so that the host compiler takes preprocessed CUDA source.
+"""Rewrites preprocessed CUDA source for the host compiler, where macros are not enough.
 
-That is `__shared__`, `<<<>>>`, inline PTX, the usual index, loops that wait, the way to `__activemask()`, conversions
-that overflow and, for checked mode, `return;`, launch bounds, `__device__` variables and locals that have no value.
-The user's macros are gone by then, so they cannot reach what is inserted. Every line keeps its number. What is
-malformed is left for the compiler.
+It rewrites `__shared__`, `<<<>>>`, inline PTX, the grid index, spin loops, the paths to `__activemask()` and
+conversions that overflow; for checked mode also `return;`, launch bounds, `__device__` variables and uninitialised
+locals. The user's macros are already expanded, so they cannot affect the inserted code. Every line keeps its number.
+Malformed code is left for the compiler to report.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ def rewrite(text: str, *, checked: bool = False, warns_of_turns: bool = False, r
         _check_launch_bounds(code)
         unset.give_values(code)
         _mark_returns(code)
-    lanes.mark_paths(code)  # after all that adds statements, as it must be the last before a loop
+    lanes.mark_paths(code)  # after the passes that add statements: its own must directly precede a loop
     reach = Reach(code) if warns_of_turns else None
     aliases.make_constant(code)
     aliases.drop_unread(code)
@@ -44,9 +44,8 @@ def rewrite(text: str, *, checked: bool = False, warns_of_turns: bool = False, r
     if checks_indices:
         subscripts.mark(code)
     overflow.saturate(code)
-    unmarked = re.sub(
-        rf"{variables.DEVICE}\b|{unset.KERNEL}\b", "", code.edited()
-    )  # libraries' headers have the marks too
+    # By text, as the headers of libraries have these words too.
+    unmarked = re.sub(rf"{variables.DEVICE}\b|{unset.KERNEL}\b", "", code.edited())
     return subscripts.listed(unmarked) if checks_indices else unmarked
 
 
@@ -74,7 +73,7 @@ def _launch(code: Code, start: int, reach: Reach | None) -> None:
 
     parameters, arguments = "const auto&... ow_a", "ow_a..."
     given = code.split(close + 4, code.closer[close + 3])
-    # These are null pointers only where they are written out.
+    # `0` and `NULL` convert to a pointer only as literals, so they are repeated inside the lambda.
     nulls = {n: words[a] for n, (a, b) in enumerate(given) if b == a + 1 and words[a] in ("0", "__null")}
     if nulls and not any(words[b - 1] == "..." for _, b in given):
         parameters = ", ".join(f"const auto& ow_a{n}" for n in range(len(given)))

@@ -37,7 +37,7 @@ class Function(NamedTuple):
     words: tuple[str, ...]
     """The tokens of its head and body."""
     head_length: int
-    """How many of them the head has."""
+    """How many of `words` belong to the head."""
     is_specialisation: bool
 
     def answers_to(self, name: str) -> bool:
@@ -45,7 +45,7 @@ class Function(NamedTuple):
 
 
 def scan(text: str) -> list[Function]:
-    """Definitions outside classes, in order, but for specialisations of templates.
+    """The functions defined outside classes, in order, without specialisations of templates.
 
     Macros are not expanded, and every `#if` but `#if 0` is read.
     """

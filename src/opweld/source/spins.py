@@ -1,7 +1,7 @@
-"""Finds the loops of preprocessed CUDA source that may wait for another thread, so that they can give way to it.
+"""Finds the loops of preprocessed CUDA source that may wait for another thread, and makes them yield.
 
-Such a loop has no count, and reads something volatile or uses an atomic's result, itself or through a function.
-This goes by names alone. A loop taken for one by mistake is only a little slower.
+Such a loop has no counter, and reads something volatile or uses an atomic's result, directly or through a function.
+They are found by name. A loop that is marked needlessly is a little slower.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _LONGEST_DECLARATION = 64
 def give_way(code: Code, checked: bool) -> None:
     """Puts a call at the start of each waiting loop's condition."""
     loops = [i for i in code.where("for", "while") if i + 1 in code.closer]
-    if not loops or not (seeing := _seeing(code)):
+    if not loops or not (seeing := _volatile_reads(code)):
         return
     words, ends = code.words, syntax.statement_ends(code)
     seen_before = [0, *itertools.accumulate(i in seeing for i in range(len(words)))]
@@ -38,7 +38,7 @@ def give_way(code: Code, checked: bool) -> None:
             after = code.find(before + 1, ";")
             if after >= close:
                 continue
-            if before + 1 < after < close - 1:  # it counts, unless its condition says otherwise
+            if before + 1 < after < close - 1:  # a counting loop waits only if its condition does
                 first, last = before, after
         if seen_before[last] > seen_before[first] and not _declares(code, before + 1, after):
             if checked and _only_waits(code, bodies.get(i, i), ends[i], range(before, after), counting):
@@ -47,7 +47,7 @@ def give_way(code: Code, checked: bool) -> None:
 
 
 def _declares(code: Code, first: int, end: int) -> bool:
-    """Whether a condition is such as `T* p = next()`, before which nothing may stand."""
+    """Whether the condition declares a variable, as `T* p = next()` does. No call can be put before that."""
     value = code.find(first, "=", "{")
     if not first + 1 < value < min(end, first + _LONGEST_DECLARATION) or not syntax.declares_variable(code, value - 1):
         return False
@@ -57,7 +57,7 @@ def _declares(code: Code, first: int, end: int) -> bool:
 
 
 def _only_waits(code: Code, first: int, last: int, condition: range, counting_functions: set[str]) -> bool:
-    """Whether the loop surely carries nothing from round to round that could end it."""
+    """Whether the loop certainly keeps no state between iterations that could end it."""
     if last - first > _LONGEST_WAIT:
         return False
     words, loop = code.words, range(first, last + 1)
@@ -85,14 +85,14 @@ def _changed(code: Code, operator: int) -> str:
 
 
 def _counting_functions(code: Code) -> set[str]:
-    """Those that may keep a count for their caller."""
+    """The names of the functions that may update a counter, which could end their caller's loop."""
     function_of = syntax.functions(code)
     changes = (i for i, word in enumerate(code.words) if re.fullmatch(_CHANGES, word))
     braces = {function_of[i] for i in changes if _builds_on(code, i, {_changed(code, i)})}
     return {"clock", "clock64"} | {code.words[i] for brace in braces - {-1} for i in syntax.function_name(code, brace)}
 
 
-def _seeing(code: Code) -> set[int]:
+def _volatile_reads(code: Code) -> set[int]:
     """The tokens that may see what another thread writes: the reads themselves, and names that stand for them."""
     uses = defaultdict(list)
     for i, word in enumerate(code.words):
@@ -117,7 +117,7 @@ def _seeing(code: Code) -> set[int]:
 
 
 def _variables(code: Code, i: int, is_type: bool) -> Iterator[int]:
-    """One declared with the token as its type, the type's other name, and `auto p = (volatile T*)q`."""
+    """The names that become volatile through this token: a variable, a type alias, or `auto p = (volatile T*)q`."""
     if re.fullmatch(_READS, code.words[i]):
         return
     end = code.find(i, ";", ",", "=", "(", "[", "{")

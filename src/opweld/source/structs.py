@@ -8,16 +8,16 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from opweld.errors import CompileError
+from opweld.source.reach import with_headers
 from opweld.source.scan import Function, split
 from opweld.source.text import Source
 from opweld.source.tokens import Token, tokenize
 
 Fields = dict[int, tuple[str, ...]]
-"""By the place of the parameter. A nested struct's field is a path, such as `shape.rows`."""
+"""Each struct parameter's fields, by the parameter's index. A nested field is a path, such as `shape.rows`."""
 
-MOST_FIELDS = 100
-_MOST_HEADERS = 64
+_MAX_FIELDS = 100
+_MAX_NESTING = 32
 _ATTRIBUTES = {"alignas", "__align__", "__attribute__", "decltype"}
 _QUALIFIERS = {"const", "volatile", "mutable", "struct", "class", "typename", "__grid_constant__", *_ATTRIBUTES}
 _NO_FIELD = {"static", "using", "typedef", "friend", "template", "static_assert", "operator"}
@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"bool|char|short|int|long|unsigned|float|double|size_t|u?i
 
 
 def glue(fields: Fields) -> str:
-    """What follows the source, for the compiler to describe them."""
+    """C++ to append to the source, which makes the compiler report the fields' types and offsets."""
     lines = []
     for index, paths in fields.items():
         has, each = (", ".join(f"{macro}({path})" for path in paths) for macro in ("OW_HAS", "OW_FIELD"))
@@ -38,14 +38,14 @@ class _Unreadable(Exception):
 
 
 class Structs:
-    """Those of a source and of the user's own headers. Nothing is read until a parameter could be one."""
+    """The structs of a source and of the user's headers. They are read only once a parameter could be a struct."""
 
     def __init__(self, source: Source, include_dirs: Callable[[], Sequence[Path]]) -> None:
         self._source = source
         self._include_dirs = include_dirs
 
     def of(self, function: Function, template: Sequence[str] = (), but: Collection[str] = ()) -> Fields:
-        """`template` has its first template arguments, and `but` the names of parameters to pass over."""
+        """`template` has the function's first template arguments, and `but` the names of parameters to skip."""
         if all(name in but for name in function.parameters):
             return {}
         arguments = {each.name: " ".join(each.default) for each in function.template}
@@ -55,19 +55,11 @@ class Structs:
             if name not in but:
                 with contextlib.suppress(_Unreadable):
                     found[index] = self._paths(_type_name(_before(tokens, name)), arguments, ())
-        return {index: paths for index, paths in found.items() if 0 < len(paths) <= MOST_FIELDS}
+        return {index: paths for index, paths in found.items() if 0 < len(paths) <= _MAX_FIELDS}
 
     @cached_property
     def _texts(self) -> list[str]:
-        sources, seen, folders = [self._source], set[Path](), self._include_dirs()
-        for each in sources:  # grows as it goes
-            for name in re.findall(r'^[ \t]*#\s*include\s*["<](.*?)[">]', each.text, re.MULTILINE):
-                path = next((top / name for top in (each.folder, *folders) if (top / name).is_file()), None)
-                if path and path.resolve() not in seen and len(seen) < _MOST_HEADERS:
-                    seen.add(path.resolve())
-                    with contextlib.suppress(CompileError):  # the compiler will say so
-                        sources.append(Source.read(path))
-        return [source.text for source in sources]
+        return list(with_headers(self._source, self._include_dirs()))
 
     @cached_property
     def _declaring_macros(self) -> set[str]:
@@ -76,7 +68,7 @@ class Structs:
 
     def _paths(self, name: str | None, arguments: Mapping[str, str], via: tuple[str, ...]) -> tuple[str, ...]:
         """`arguments` are what the names of template parameters stand for, and `via` the types that led here."""
-        if name is None or name in via or _NUMBER.fullmatch(name):
+        if name is None or name in via or len(via) > _MAX_NESTING or _NUMBER.fullmatch(name):
             raise _Unreadable
         if name in arguments:
             return self._paths(_type_name(list(tokenize(arguments[name]))), {}, via)
@@ -149,7 +141,7 @@ def _parameters(function: Function) -> list[list[Token]]:
 
 
 def _parts(tokens: Sequence[Token]) -> list[list[Token]]:
-    """Between the outer commas."""
+    """Splits at the commas outside all brackets."""
     return split([Token("symbol", "(", 0), *tokens, Token("symbol", ")", 0)], 0)[0]
 
 
@@ -181,7 +173,7 @@ def _statements(body: list[Token]) -> Iterator[list[Token]]:
 
 
 def _outer(tokens: Sequence[Token]) -> list[Token]:
-    """Each bracket is left as its opener, and attributes go."""
+    """The tokens without attributes, and with each bracketed group reduced to its opening bracket."""
     outer, i = [], 0
     while i < len(tokens):
         token, is_attribute = tokens[i], i > 0 and tokens[i - 1].text in _ATTRIBUTES
@@ -201,7 +193,7 @@ def _declared(tokens: Sequence[Token]) -> str:
 
 
 def _before(tokens: list[Token], name: str) -> list[Token]:
-    """A declaration's type. An array is left whole, which names no type."""
+    """The tokens of a declaration's type. An array counts as a pointer."""
     outer = _outer(tokens)
     places = [i for i, token in enumerate(outer) if token.text == name]
     is_array = any(token.text == "[" for token in outer)

@@ -17,7 +17,7 @@ _TYPE = r"\*|&|int|long|short|char|unsigned|bool|\w+_t|u?int\d+|CUdeviceptr"
 
 
 def mark(code: Code) -> None:
-    """Marks the closing bracket of each, which is the place that the compiler gives."""
+    """Marks the closing bracket of each such subscript, which is the position that the compiler reports."""
     starts = [start for i in code.where("&") if (start := _unread(code, i))]
     brackets = {close for start in starts for close in _subscripts(code, start)}
     for i in code.where("0"):
@@ -28,7 +28,7 @@ def mark(code: Code) -> None:
 
 
 def listed(text: str) -> str:
-    """The edited text without its marks, and then the function of emulate/checked.h that knows their places."""
+    """Removes the marks, and appends `may_stray` of emulate/checked.h, which lists their positions."""
     cases, line, done = [], 1, 0
     for match in re.finditer(rf'^# (\d{{1,9}}) ".*|^.*{_MARK}.*', text, re.MULTILINE):
         line, done = int(match[1]) - 1 if match[1] else line + text.count("\n", done, match.start()), match.start()

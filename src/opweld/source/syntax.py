@@ -1,4 +1,4 @@
-"""What can be told of C++'s structure from tokens alone: statements, functions, and where an operand starts."""
+"""The structure of C++, as far as tokens alone show it: statements, functions, and where an operand starts."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from opweld.source.code import Code
 from opweld.source.variables import DEVICE
 
 CONTROL = {"if", "for", "while", "switch", "catch", "constexpr"}
-"""Their parentheses are no call."""
+"""Keywords whose parentheses are not a call."""
 BEFORE_OPERAND = {"return", "else", "do", "throw", "case"}
 """Keywords that an expression may follow. Any other name before a name makes a declaration."""
 NOT_FUNCTIONS = CONTROL | {"__attribute__", "alignas", "decltype", "operator", "sizeof"}
@@ -68,7 +68,7 @@ def _follows_parameters(code: Code, brace: int) -> bool:
 
 
 def _last_of_parameters(code: Code, brace: int) -> int:
-    """If this opens a function's body. A lambda with none gives the last of its captures."""
+    """If the brace opens a function's body, the `)` of its parameters; for a lambda without any, its `]`."""
     words = code.words
     head = range(max(code.lead[brace], brace - _LONGEST_TYPE), brace)
     arrows = [j for j in head if words[j] == "->" and words[j - 1] in (")", *_SPECIFIERS)]
@@ -153,13 +153,13 @@ def operand_start(code: Code, i: int) -> int:
 
 
 def _ends_cast(code: Code, close: int) -> bool:
-    """`(float)` or `(T*)`. `(T)` may as well be a function."""
+    """Whether this closes a cast such as `(float)` or `(T*)`. `(T)` does not count, as it could be a function."""
     is_type = code.words[close - 1] in ("*", "&", *BUILT_IN_TYPES)
     return is_type and code.words[close] == ")"
 
 
 def _is_braced_value(code: Code, brace: int) -> bool:
-    """`Pair{1, 2}`, rather than a block."""
+    """Whether the brace opens a value such as `Pair{1, 2}`, rather than a block."""
     before = code.words[brace - 1]
     return before == ">" or (code.is_name(brace - 1) and before not in ("try", *BEFORE_OPERAND))
 

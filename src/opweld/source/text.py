@@ -20,6 +20,11 @@ INLINE = "<source>"
 _INLINE_LINE = INLINE + r"(?::(\d+)|\((\d+)\))"
 
 
+def is_users_file(name: str) -> bool:
+    """False for code that was typed at a prompt, or into a notebook, whose cells are temporary files."""
+    return os.path.isfile(name) and "ipykernel_" not in name
+
+
 class Caller(NamedTuple):
     """The line of Python that defined an op or a module."""
 
@@ -29,8 +34,7 @@ class Caller(NamedTuple):
     @property
     def folder(self) -> Path:
         """Where relative paths start: beside the file, or the working folder for a prompt or a notebook."""
-        in_a_file = os.path.isfile(self.file) and "ipykernel_" not in self.file
-        return Path(self.file).absolute().parent if in_a_file else Path.cwd()
+        return Path(self.file).absolute().parent if is_users_file(self.file) else Path.cwd()
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Source:
         return self.caller.file if self.caller else self.name
 
     def marked(self) -> str:
-        """The text behind a `#line`, so that compilers count its lines from one."""
+        """The text after a `#line` directive, so that compilers count its lines from one."""
         escaped = self.name.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
         return f'#line 1 "{escaped}"\n{self.text}\n\n'
 

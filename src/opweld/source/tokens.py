@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 LAUNCH = r"<<(?<!operator<<)(?<!operator\s<<)(?:[\x20\t]|/\*[^*\n]{0,80}\*/)*<"
-"""What opens a launch: `<<<`, or `<< <` as some editors format it. `operator<< <T>` is none."""
+"""What opens a launch: `<<<`, or `<< <` as some editors format it. `operator<< <T>` does not match."""
 
 _OPERATORS = r"<<=? | >>= | && | \|\| | \+\+ | -- | [-+*/%&|^<>=!]= |"
 _TOKEN = r"""

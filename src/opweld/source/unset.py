@@ -1,6 +1,6 @@
 """For checked mode: finds the local variables of device code that are declared with no value.
 
-emulate/unset.h gives them one, and it is the compiler that knows which types need it.
+emulate/unset.h gives them a marker value. The compiler decides which types need one.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ def _past_labels_and_attributes(code: Code, i: int) -> int:
 
 
 def _is_type(code: Code, first: int, end: int, known: set[str]) -> bool:
-    """Rather than a factor, one of the `known` variables, or the rest of a declaration that has braces in it."""
+    """Whether the range is a type: not a factor, a `known` variable, or the end of a declaration with braces."""
     words, kind = code.words, code.outermost(first, end)
     if not kind or kind[0] != first or words[kind[-1]] == "::":
         return False

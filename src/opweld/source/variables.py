@@ -18,7 +18,7 @@ DEVICE = "__ow_device__"
 _ATTRIBUTES = {"__attribute__", "alignas"}
 _STORAGE = {"__shared__", "static", "extern"}
 _TYPE_KEYS = {"struct", "class", "union", "enum"}
-# Another file, an initialiser or a constant expression may use such a variable.
+# Variables with these are not checked: another file, an initialiser or a constant expression may use them.
 _UNWATCHED = {"extern", "inline", "constexpr", "template", "operator", "typedef", "__shared__"}
 _DEEPEST_UNION = 8
 
@@ -34,7 +34,7 @@ def rewrite(code: Code, checked: bool) -> None:
 
 
 class _References:
-    """Names that stand for memory which lies elsewhere."""
+    """The references that replace variables whose memory the runtime manages."""
 
     def __init__(self, code: Code) -> None:
         self._code = code
@@ -56,7 +56,7 @@ class _References:
 
     @functools.cached_property
     def _labels(self) -> dict[int, list[int]]:
-        """For each scope, the colons of its own."""
+        """For each scope, the colons of the labels directly in it."""
         code, colons = self._code, defaultdict(list)
         for i in code.where(";", "{", "}"):
             while code.is_name(i + 1):
@@ -165,7 +165,7 @@ def _declarations(code: Code, word: str) -> Iterator[tuple[int, int, int]]:
 
 
 def _is_variable(code: Code, mark: int) -> bool:
-    """Rather than a function or a lambda."""
+    """Whether the declaration is of a variable, rather than a function or a lambda."""
     i = code.find(mark, "(", ";", "=", "{")
     while code.words[i] == "(" and code.words[i - 1] in _ATTRIBUTES:
         i = code.find(code.closer.get(i, i) + 1, "(", ";", "=", "{")
@@ -173,7 +173,7 @@ def _is_variable(code: Code, mark: int) -> bool:
 
 
 def _names_after_type(code: Code, first: int, end: int) -> list[int]:
-    """With no initialiser, a `>` or a `}` can only be the type's: so what template arguments hold does not matter."""
+    """The names in a declaration without initialisers. There, any `>` or `}` belongs to the type."""
     start = max(
         (code.closer.get(i, i) + 1 for i in code.level(first, end) if code.words[i] in (">", "{")), default=first
     )
@@ -195,7 +195,7 @@ def declared_names(code: Code, first: int, end: int) -> list[int]:
 
 
 def _is_declarator(code: Code, name: int) -> bool:
-    """Rather than a type, or a member that its class declared."""
+    """Whether the name is being declared here: not a type, nor a member that its class has declared."""
     before, after = code.words[name - 1], code.words[name + 1]
     is_type = {before, code.words[name]} & {"::", "->", *_TYPE_KEYS}
     return not is_type and after in (";", ",", "=", "{", "[", *_ATTRIBUTES)

@@ -34,7 +34,7 @@ def words_of(listed: str) -> list[str]:
 
 
 def named(word: str) -> list[str]:
-    """`sm_86` and `compute_86` for `8.6+PTX`. Empty if the word is no architecture."""
+    """`sm_86` and `compute_86` for `8.6+PTX`. Empty if the word is not an architecture."""
     if not (match := re.fullmatch(r"(?:sm_([1-9]\d\d?)|([1-9]\d?)\.(\d))([af]?)(\+PTX)?", word, re.ASCII)):
         return []
     number = (match[1] or match[2] + match[3]) + match[4]
@@ -46,12 +46,12 @@ def number_of(architecture: str) -> int:
 
 
 def in_full(architecture: str) -> str:
-    """With the instructions that only this GPU has: `sm_90a` for `sm_90`."""
+    """The form with the architecture-specific instructions: `sm_90a` for `sm_90`."""
     return f"{architecture}a" if architecture[-1].isdigit() and number_of(architecture) >= 90 else architecture
 
 
 def usual(architecture: str) -> str:
-    """Machine code for sm_90 runs on no other GPU anyway, so it may as well have all the instructions."""
+    """What to build by default: `sm_90a` for `sm_90`, whose machine code runs on no other GPU anyway."""
     return in_full(architecture) if architecture == "sm_90" else architecture
 
 
@@ -61,7 +61,7 @@ def lacking_instructions(log: str) -> set[int]:
 
 
 def macros(architecture: str, is_cuda: bool = True) -> tuple[str, ...]:
-    """Flags that make the CPU stand in for it, with what nvcc defines; none if it is empty."""
+    """Flags that define nvcc's macros for this architecture in a build for the CPU. None for an empty name."""
     if not architecture:
         return ()
     number, suffix = number_of(architecture), usual(architecture)[-1]
@@ -73,7 +73,7 @@ def macros(architecture: str, is_cuda: bool = True) -> tuple[str, ...]:
 
 
 def nearest(architecture: str, known: Collection[int]) -> list[str]:
-    """What a compiler that knows these can build for it, with any PTX last. Empty if the GPU is too old."""
+    """The targets that run on this GPU, among a compiler's `known` ones, with PTX last. Empty if the GPU is too old."""
     number = number_of(architecture)
     if number in known:
         return [architecture]
@@ -84,7 +84,7 @@ def nearest(architecture: str, known: Collection[int]) -> list[str]:
 
 
 def as_asked(architecture: str, options: Iterable[Option]) -> str:
-    """Flags do not choose the GPU, but `sm_90a` in one says that the source needs all of an sm_90's instructions."""
+    """Adds the suffix of `sm_90a` or `sm_100f` if a flag asks for it. Flags do not otherwise choose the target."""
     asked = " ".join(option.value or "" for option in options if option.is_architecture)
     number = architecture.partition("_")[2]
     return architecture + next((suffix for suffix in "af" if f"_{number}{suffix}" in asked), "")

@@ -21,7 +21,7 @@ def say(message: str) -> None:
 
 @contextlib.contextmanager
 def building(label: str, folder: Path) -> Iterator[None]:
-    """Around one build, which may have another inside it."""
+    """Logs the start, the commands and the end of one build. Builds may be nested."""
     if not is_on():
         yield
         return

@@ -61,7 +61,7 @@ class Bundle:
 
     @property
     def obstacle(self) -> str | None:
-        """Why none of its code can run here."""
+        """Why none of its code can run on this machine, or None."""
         if self.machine != platform.machine():
             return f"its code is for {self.machine} machines, and this one is {platform.machine()}"
         if not OLDEST_ABI <= self.abi <= _native.ABI_VERSION:
@@ -89,11 +89,11 @@ def read(folder: Path) -> Bundle:
         manifest = json.loads((folder / _MANIFEST).read_bytes())
         if manifest["format"] > FORMAT:
             raise ToolchainError(
-                f"{folder} is of a wheel in format {manifest['format']}, and this opweld reads formats up to "
+                f"{folder} belongs to a wheel in format {manifest['format']}, and this opweld reads formats up to "
                 f"{FORMAT}. Upgrade opweld, or build the wheel again with this one"
             )
         contents = manifest["contents"]
-        if manifest["format"] != FORMAT or manifest["sha256"] != _seal(contents):
+        if manifest["format"] != FORMAT or manifest["sha256"] != _checksum(contents):
             raise _damaged(folder, f"{_MANIFEST} does not have the checksum that it was built with")
         items = [_known(Item, item | {"code": [_known(Binary, c) for c in item["code"]]}) for item in contents["items"]]
         return Bundle(folder, contents["abi"], contents["machine"], items)
@@ -116,10 +116,10 @@ def store(folder: Path, built: Path, targets: Sequence[str], cuda: int, image: M
 def write(folder: Path, items: Sequence[Item]) -> None:
     contents = {"abi": _native.ABI_VERSION, "machine": platform.machine(), "items": [asdict(item) for item in items]}
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MANIFEST).write_text(json.dumps({"format": FORMAT, "sha256": _seal(contents), "contents": contents}))
+    (folder / _MANIFEST).write_text(json.dumps({"format": FORMAT, "sha256": _checksum(contents), "contents": contents}))
 
 
-def _seal(contents: object) -> str:
+def _checksum(contents: object) -> str:
     return digest(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode())
 
 

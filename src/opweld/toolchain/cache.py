@@ -25,9 +25,9 @@ from opweld.toolchain.cache_folder import MANIFEST
 from opweld.toolchain.file_states import digest
 
 # How long to wait for another process's build of the same entry, before doing it too.
-_PATIENCE_S = 120
+_LOCK_TIMEOUT_S = 120
 _RETRIES = 3
-_PLACINGS = 20
+_RENAME_ATTEMPTS = 20
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, RecursionError)
 
 _Result = TypeVar("_Result")
@@ -37,14 +37,14 @@ class Built(NamedTuple):
     """What a build reports, beside the files that it wrote."""
 
     read: Iterable[Path]
-    """Every file that the result depends on and the recipe does not hold: headers, the compiler, and the places
-    where a file was looked for in vain."""
+    """Every file outside the recipe that the result depends on: headers, the compiler, and the paths where a file
+    was looked for and not found."""
     facts: Mapping[str, Any] = {}
     """Kept with the entry, as JSON."""
     search_path: Sequence[Path] = ()
-    """The user's include folders, if `read` lacks the places in them that were looked in."""
+    """The user's include folders, if `read` does not list the paths that were tried in them."""
     warnings: Sequence[str] = ()
-    """Given again each time that the entry is asked for."""
+    """Issued each time that the entry is used."""
 
 
 class _Hold:
@@ -73,18 +73,18 @@ class CacheEntry(NamedTuple):
     label: str
     facts: Mapping[str, Any]
     digests: Mapping[str, str]
-    """Of each built file, by name."""
+    """The digest of each built file, by name."""
     read: Iterable[str]
     """The paths that it depends on."""
     warnings: Sequence[str] = ()
     hold: _Hold | None = None
-    """Keep the entry for as long as its files are needed, and no longer: it has a file open."""
+    """Prevents eviction, and holds a file open. Keep the entry only for as long as its files are needed."""
 
 
 def cached(
     label: str, recipe: Mapping[str, object], build: Callable[[Path], Built], locate: Callable[[str], str] = str
 ) -> CacheEntry:
-    """The entry for `recipe`. If there is no sound one, `build` makes it in the empty folder it is given.
+    """The entry for `recipe`. If there is no valid one, `build` makes it in the empty folder it is given.
 
     `locate` puts the user's own file and line into the entry's warnings.
     """
@@ -116,7 +116,7 @@ def use(entry: CacheEntry, action: Callable[[CacheEntry], _Result], again: Calla
 
 
 def is_lost(entry: CacheEntry) -> bool:
-    """Whether its folder has gone, or is another build's."""
+    """Whether the entry's folder has been removed, or replaced by another build."""
     with contextlib.suppress(OSError):
         if entry.hold:
             return not os.path.samestat(os.fstat(entry.hold.file.fileno()), os.stat(entry.folder / MANIFEST))
@@ -146,7 +146,7 @@ def _add(label: str, recipe: Mapping[str, object], build: Callable[[Path], Built
 
 
 def name_by_content(library: Path) -> str:
-    """Renames a built library. The loader knows one by its path, so one that was built again needs another."""
+    """Renames a built library. The loader identifies a library by its path, so a rebuilt one needs a new name."""
     return library.rename(library.with_name(f"{digest(library.read_bytes())[:16]}.so")).name
 
 
@@ -168,7 +168,7 @@ def entries() -> list[CacheEntry]:
     found = []
     for path in _contents():
         with contextlib.suppress(*_DAMAGE):
-            found.append(_entry(path, _unsealed((path / MANIFEST).read_bytes()), None))
+            found.append(_entry(path, _verified_manifest((path / MANIFEST).read_bytes()), None))
     return found
 
 
@@ -194,7 +194,7 @@ def _key(recipe: Mapping[str, object]) -> str:
     return digest(json.dumps(recipe, sort_keys=True).encode())
 
 
-def _unsealed(data: bytes) -> dict[str, Any]:
+def _verified_manifest(data: bytes) -> dict[str, Any]:
     sealed = json.loads(data)
     if sealed["digest"] != digest(data.partition(b'"entry": ')[2][:-1]):
         raise ValueError("the manifest is damaged")
@@ -209,7 +209,7 @@ def _entry(folder: Path, manifest: Mapping[str, Any], hold: _Hold | None) -> Cac
 def _look_up(folder: Path) -> CacheEntry | None:
     with contextlib.suppress(*_DAMAGE):
         hold = _Hold(folder)
-        manifest = _unsealed(hold.file.readall())
+        manifest = _verified_manifest(hold.file.readall())
         whole = all(digest((folder / name).read_bytes()) == kept for name, kept in manifest["files"].items())
         if whole and all(file_states.is_unchanged(path, *state) for path, state in manifest["read"].items()):
             hold.mark_used()
@@ -251,7 +251,7 @@ def _build(folder: Path, label: str, recipe: Mapping[str, object], build: Callab
                 aside.rename(folder)  # which fails if there is an entry
                 break
             except OSError:
-                if attempt == _PLACINGS:
+                if attempt == _RENAME_ATTEMPTS:
                     raise
             with contextlib.suppress(FileNotFoundError), _kept_from_eviction(folder):
                 if entry := _look_up(folder):  # another process built it meanwhile, and may be loading it
@@ -279,12 +279,12 @@ def _discard(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def lock(path: Path, extra_patience: float = 0) -> Iterator[None]:
-    """Only saves duplicate work, so where it cannot be had the build goes on without it."""
+def lock(path: Path, extra_seconds: float = 0) -> Iterator[None]:
+    """A lock that only avoids duplicate work. If it cannot be taken in time, or at all, the work goes ahead."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             file = stack.enter_context(path.open("ab"))
-            deadline = time.monotonic() + _PATIENCE_S + extra_patience
+            deadline = time.monotonic() + _LOCK_TIMEOUT_S + extra_seconds
             while time.monotonic() < deadline:
                 try:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -292,6 +292,6 @@ def lock(path: Path, extra_patience: float = 0) -> Iterator[None]:
                     time.sleep(0.01)
                 else:
                     stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # closing is not enough after a fork
-                    stack.callback(_discard, path)  # those who wait keep the file, and later ones find the entry
+                    stack.callback(_discard, path)  # waiters keep it open; later processes find the entry
                     break
         yield

@@ -1,4 +1,4 @@
-"""The cache's folder and its size limit. What lies in it is executed, so it must be this user's alone."""
+"""The cache's folder and its size limit. Its contents are executed, so only this user may write to it."""
 
 from __future__ import annotations
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from opweld.toolchain import host
 from opweld.toolchain.request import INCLUDE
 
-# What would make one thread's code a worse start for a warp's: vectors, copies of blocks, calls of memcpy, and one
-# store for two branches, whose address then follows no pattern.
+# Turns off the optimisations that make one thread's code harder to vectorise across a warp: vector code, duplicated
+# blocks, calls of memcpy, and merging two branches' stores into one whose address follows no pattern.
 _FOR_A_THREAD = (
     "-disable-vector-combine",
     "-disable-loop-idiom-all",
@@ -44,7 +44,7 @@ class Clang(NamedTuple):
         return Path(self.package, "zig")
 
     def search_flags(self, searched: Sequence[Path]) -> list[str]:
-        """The C and C++ libraries among the folders that the host compiler searches, so that their objects link."""
+        """Flags that make clang use the host compiler's C and C++ headers, so that their object files link together."""
         starts = (i for i, each in enumerate(searched) if (each / "cstddef").exists() and INCLUDE not in each.parents)
         folders = searched[next(starts, 0) :]
         own = [folder for folder in folders if (folder / "stddef.h").exists() and (folder / "float.h").exists()]
@@ -57,7 +57,7 @@ class Clang(NamedTuple):
         return self._step(source, ["-E", *flags, "-x", "c++"], source.parent / "expanded.ii")
 
     def translate(self, preprocessed: str, flags: Sequence[str], folder: Path) -> str:
-        """To LLVM's text, with no optimisation."""
+        """Compiles preprocessed C++ to LLVM IR, with no optimisation."""
         source = _written(folder / "rewritten.ii", preprocessed)
         try:
             return self._step(source, [*flags, *_UNOPTIMISED, "-S", "-emit-llvm"], folder / "translated.ll")
@@ -65,7 +65,7 @@ class Clang(NamedTuple):
             source.unlink()
 
     def optimise(self, text: str, folder: Path) -> str:
-        """One thread's code."""
+        """Optimises the LLVM IR of one thread."""
         source = _written(folder / "thread.ll", text)
         options = [word for option in _FOR_A_THREAD for word in ("-mllvm", option)]
         try:

@@ -17,7 +17,7 @@ _LAUNCH_CALL = r"\b(?:__cudaCDP2|cuda)(GetParameterBufferV2|LaunchDeviceV2)"
 
 
 def launches_children(ptx: str, symbol: str) -> bool:
-    """Whether the kernel can come to a launch, rather than only stand beside one that does."""
+    """Whether a launch is reachable from this kernel, rather than only from another kernel in the same PTX."""
     definition = r"\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*\{(.*?)^\}"
     bodies = dict(re.findall(definition, ptx, re.DOTALL | re.MULTILINE))
     reached, waiting = {symbol}, [symbol]
@@ -34,7 +34,7 @@ def launches_children(ptx: str, symbol: str) -> bool:
 def link(ptx: str, reporter_ptx: str, arch: str, near: Sequence[Path]) -> tuple[bytes, Path]:
     """A cubin whose failed launches go through `REPORTER`, and the device runtime that was linked into it.
 
-    `near` are CUDA's include folders, beside which the device runtime lies from CUDA 12.9 on.
+    `near` are CUDA's include folders. From CUDA 12.9 on, the device runtime is installed next to them.
     """
     tops = [folder.parent for folder in near]
     if toolkit := os.environ.get("CUDA_HOME"):

@@ -36,15 +36,15 @@ _EXPLANATIONS = {
 
 
 def request_error(request: Request, compiler: str, log: str) -> Error:
-    """For an op's or a module's source, with plain words for mistakes that compilers put obscurely."""
-    if (index := template_values.misfit(log)) is not None:
-        return _misfit(request, index)
+    """The error for a failed build of an op or a module. It explains common mistakes whose messages are obscure."""
+    if (index := template_values.refused_index(log)) is not None:
+        return _template_value_error(request, index)
     for pattern, words in _EXPLANATIONS.items():
         log = re.sub(f"error: {pattern}", f"error: {words}", log)
     return compile_error(request.label, compiler, request.source, log)
 
 
-def _misfit(request: Request, index: int) -> CompileError:
+def _template_value_error(request: Request, index: int) -> CompileError:
     heads = [f for f in scan(request.source.text) if f.answers_to(request.entry) and index < len(f.template)]
     name = heads[0].template[index].name if heads else ""
     return CompileError(

@@ -50,7 +50,7 @@ def section(image: bytes, name: bytes) -> bytes | None:
 
 
 def symbols(image: bytes) -> Iterator[Symbol]:
-    """Those that it defines, and that are not local."""
+    """The symbols that the file defines, except local ones."""
     table, names = _symbol_tables(image)
     for place in range(table.offset, table.offset + table.size, _SYMBOL.size):
         name, kind, defined_in = _SYMBOL.unpack_from(image, place)
@@ -68,7 +68,7 @@ def references(image: bytes, name: bytes) -> list[int]:
 
 
 def renamed(image: bytes, new_names: Mapping[Symbol, bytes]) -> bytes:
-    """The table of names grows, so it moves to the file's end."""
+    """The file with these symbols renamed. The string table grows, so it moves to the end of the file."""
     _, table = _symbol_tables(image)
     changed, names = bytearray(image), bytearray(table.data(image))
     for symbol, name in new_names.items():
@@ -92,12 +92,12 @@ def _sections(image: bytes) -> list[_Section]:
         return _Section(place, *_SECTION.unpack_from(image, place))
 
     start, count, _ = _HEADER.unpack_from(image)
-    count = count or at(start).size  # one that needs more than 16 bits
+    count = count or at(start).size  # a count that needs more than 16 bits is stored in the first section
     return [at(start + i * _SECTION.size) for i in range(count)]
 
 
 def _symbol_tables(image: bytes) -> tuple[_Section, _Section]:
-    """That of the symbols, and that of their names."""
+    """The symbol table and its string table."""
     sections = _sections(image)
     table = next(each for each in sections if each.kind == _SYMBOL_TABLE)
     return table, sections[table.link]

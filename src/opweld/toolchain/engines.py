@@ -14,7 +14,7 @@ from opweld.toolchain.file_states import digest
 
 INSTALL = "pip install 'opweld[cpu]'"
 NO_COOPERATION = "it has no shared memory, barriers or warp operations"
-"""The reason for plain loops. A file with many such kernels goes to the warp engine only to have them built late."""
+"""Why a kernel runs as plain loops. A file with many such kernels uses the warp engine only to build them on demand."""
 
 _VARIABLE = "OPWELD_CPU_ENGINE"
 
@@ -26,7 +26,7 @@ class Engines(NamedTuple):
 
     @property
     def lacks_warps(self) -> bool:
-        """And not by the user's choice."""
+        """Whether the warp engine would be used, but is not installed."""
         return self.setting == "auto" and not self.package
 
 
@@ -46,7 +46,7 @@ def package() -> str | None:
 
 
 def files(package: str) -> list[Path]:
-    """Those that make up the warp engine: its clang first."""
+    """The files that make up the warp engine, its clang first."""
     here = Path(__file__).parent
     ours = [here / name for name in ("warp_builds.py", "clang.py", "variants.py")]
     return [Path(package, "zig"), *ours, *sorted((here.parent / "warps").rglob("*.py"))]
@@ -54,7 +54,7 @@ def files(package: str) -> list[Path]:
 
 @functools.cache
 def version() -> str | None:
-    """Names this warp engine. Kernels that it left unbuilt can be finished by no other."""
+    """A digest of the warp engine. Kernels that it left to be built on demand need this same version."""
     if not (folder := package()):
         return None
     clang, *ours = files(folder)
@@ -62,6 +62,6 @@ def version() -> str | None:
 
 
 def tell(name: str | None, note: str | None) -> None:
-    """For OPWELD_VERBOSE. The note completes "It runs ..."."""
+    """Logs how a kernel runs, for OPWELD_VERBOSE. A note is like "on fibers, as it is checked"."""
     if note:
         build_log.say(f"{name or 'the kernel'} runs {note}")

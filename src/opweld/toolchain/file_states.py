@@ -28,7 +28,7 @@ def is_unchanged(path: str, stamp: list[int] | None, kept: str | None) -> bool:
 
 
 def record(paths: Iterable[Path], started_ns: int) -> dict[str, State]:
-    """A missing folder stands for all that was looked for inside it."""
+    """The state of each path. Paths in a folder that does not exist are recorded as that one missing folder."""
     is_folder = functools.cache(os.path.isdir)
     states: dict[str, State] = {}
     for path in {str(path.absolute()) for path in paths}:
@@ -48,7 +48,7 @@ def _state(path: str, started_ns: int) -> State:
     if not stat.S_ISREG(status.st_mode):
         return _stamp(status), None
     if started_ns <= status.st_ctime_ns <= time.time_ns():
-        return [], None  # edited during the build: the entry serves this once
+        return [], None  # edited during the build, so the entry is used only this once
     if status.st_size > _LARGEST_HASHED or not os.access(path, os.R_OK):
         return _stamp(status), None
     # A file system's clock is coarse: a recent file could change again under the same stamp.
@@ -64,5 +64,5 @@ def _status(path: str) -> os.stat_result | None:
 
 
 def _stamp(status: os.stat_result) -> list[int]:
-    """With the inode, as a link may come to lead to another file that was unpacked in the same instant."""
+    """Includes the inode, as a link may be changed to another file with the same size and times."""
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]

@@ -1,4 +1,4 @@
-"""The one reading of a user's compiler flags, which serves NVRTC, nvcc and the host compiler."""
+"""Parses a user's compiler flags, for NVRTC, nvcc and the host compiler alike."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ OLDEST_STANDARD = 17
 """opweld's headers need it, so a flag that asks for less gets this."""
 HEADER_PATHS = ("CPATH", "CPLUS_INCLUDE_PATH")
 
-# nvcc's long names, and the short ones that they go by here.
+# nvcc's long option names, and the short ones that are used here.
 _SHORT = {
     "define-macro": "D",
     "undefine-macro": "U",
@@ -48,9 +48,9 @@ _WITH_A_VALUE = {
 }
 # Flags whose value may follow with nothing between.
 _FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter")
-_OF_PREPROCESSOR = (*_FOLDERS, "-D", "-U", "-include", "-imacros")
-_OF_NVCC = ("-D", "-U", "-I", "-L", "-isystem", "-include")
-_JOINED = (*_OF_PREPROCESSOR, "-L", "-B", "-T")
+_PREPROCESSOR_FLAGS = (*_FOLDERS, "-D", "-U", "-include", "-imacros")
+_NVCC_JOINED = ("-D", "-U", "-I", "-L", "-isystem", "-include")
+_JOINED = (*_PREPROCESSOR_FLAGS, "-L", "-B", "-T")
 _NOT_LIBRARIES = ("-lineinfo", "-lto", "-ltoir", "-lib", "-link", "-ldir")
 _ARCHITECTURE = ("arch", "code", "gencode")
 _DRAFTS = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
@@ -84,14 +84,14 @@ class Option(NamedTuple):
 
 
 class Flags(NamedTuple):
-    """What flags say. The first four fields change what source means, so they hold on every target."""
+    """Parsed flags. The first four fields change the meaning of the source, so they apply to every target."""
 
     macros: tuple[Macro, ...] = ()
-    """In order: the last word on a name stands."""
+    """In order. The last definition of a name wins."""
     folders: tuple[Path, ...] = ()
     pre_includes: tuple[str, ...] = ()
     standards: tuple[str, ...] = ()
-    """Like `c++20`. The last one stands."""
+    """Like `c++20`. The last one wins."""
     host: tuple[str, ...] = ()
     """The other flags for the host compiler."""
     device: tuple[Option, ...] = ()
@@ -102,23 +102,23 @@ class Flags(NamedTuple):
 
     @property
     def standard(self) -> list[str]:
-        """As a flag of the host compiler's, if one was asked for."""
+        """The host compiler's `-std=` flag, if a standard was asked for."""
         return [f"-std={name}" for name in self.standards[-1:]]
 
     @property
     def cuda_standard(self) -> list[str]:
-        """As a flag of CUDA's compilers, which know no `gnu++`."""
+        """The same for CUDA's compilers, which do not accept `gnu++`."""
         return [flag.replace("gnu++", "c++") for flag in self.standard]
 
     @property
     def early_macros(self) -> list[str]:
-        """As flags, those that configure headers. `lines` has the others."""
+        """Flags for the macros that configure headers, and so must precede them. `lines` has the other macros."""
         early = filter(_is_early, self.macros)
         return [f"-U{name}" if value is None else f"-D{name}={value}" for name, value in early]
 
     @property
     def lines(self) -> list[str]:
-        """For after opweld's prelude, whose own names -DT or -DN would replace, and which a pre-include may need."""
+        """The other macros and the pre-includes. They follow opweld's headers, which -DT or -DN would break."""
         lines = []
         for name, value in (macro for macro in self.macros if not _is_early(macro)):
             lines.append(f"#undef {name.partition('(')[0]}\n")
@@ -129,7 +129,7 @@ class Flags(NamedTuple):
 def for_cuda(words: Sequence[str], *, as_nvcc: bool = False) -> Flags:
     """Reads nvcc's and NVRTC's flags. Relative paths start at the working folder.
 
-    nvcc takes `-DA=1,B` for two macros, and NVRTC for one. `as_nvcc` sides with nvcc.
+    nvcc takes `-DA=1,B` for two macros, and NVRTC for one. `as_nvcc` chooses nvcc's reading.
     """
     flags, hosts, last = Flags(), Flags(), Flags()
     for option in options(words):
@@ -151,7 +151,7 @@ def for_cuda(words: Sequence[str], *, as_nvcc: bool = False) -> Flags:
 
 
 def for_host(words: Sequence[str]) -> Flags:
-    """Reads the host compiler's flags. Its folders stay among `host`, as it has several kinds of them."""
+    """Reads the host compiler's flags. Include folders stay in `host`, as there are several kinds of them."""
     flags = Flags()
     for name, value in _host_options(_expanded(words)):
         if name in ("-D", "-U", "-include", "-std="):
@@ -178,7 +178,7 @@ def options(words: Sequence[str], depth: int = 0) -> Iterator[Option]:
             if not equals and not waiting:
                 raise CompileError(f"the flag {word} needs a value after it")
             option = Option(name, value if equals else waiting.pop())
-        elif joined := next((start for start in _OF_NVCC if word.startswith(start)), None):
+        elif joined := next((start for start in _NVCC_JOINED if word.startswith(start)), None):
             option = Option(joined[1:], word.removeprefix(joined))
         elif word.startswith("-l") and word not in _NOT_LIBRARIES:
             option = Option("l", word[2:])
@@ -216,7 +216,7 @@ def folders_in(*variables: str) -> list[Path]:
 
 
 def behind(stand_ins: Path, folders: Sequence[Path], marks: Sequence[str]) -> tuple[Path, ...]:
-    """`folders` and then `stand_ins`; but a folder with one of the `marks` has what they replace, and comes last."""
+    """A search path: `folders`, then `stand_ins`. Folders that have one of the files `marks` go after `stand_ins`."""
     replaced = [folder for folder in folders if any(os.path.exists(folder / mark) for mark in marks)]
     return *(folder for folder in folders if folder not in replaced), stand_ins, *replaced
 
@@ -250,21 +250,21 @@ def _meaning(name: str, value: str) -> Flags:
 
 
 def _host_options(words: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """A flag of the preprocessor's and its value, or else "" and one word."""
+    """Pairs of a preprocessor flag and its value. Any other word is paired with an empty flag."""
     waiting = iter(words)
     for word in waiting:
         if word.startswith(("-std=", "--std=")):
             yield "-std=", word.partition("=")[2]
         elif word.startswith("-X") or word == "-mllvm":
             yield word, next(waiting, "")
-        elif word != "-include-pch" and (name := next((s for s in _OF_PREPROCESSOR if word.startswith(s)), None)):
+        elif word != "-include-pch" and (name := next((s for s in _PREPROCESSOR_FLAGS if word.startswith(s)), None)):
             yield name, word.removeprefix(name) or next(waiting, "")
         else:
             yield "", word
 
 
 def _items(value: str) -> list[str]:
-    """Of one of nvcc's lists. A comma in quotes or after a backslash belongs to its item."""
+    """The items of a comma-separated value. A comma in quotes or after a backslash belongs to its item."""
     if "," not in value:
         return [value]
     return [item.replace("\\,", ",") for item in re.findall(r'(?:\\.|"[^"]*"|[^,])+', value)]
@@ -290,7 +290,7 @@ def _expanded(words: Iterable[str], depth: int = 0) -> Iterator[str]:
 
 def _in_file(name: str, depth: int) -> list[str]:
     if depth > _DEEPEST_FILE:
-        raise CompileError(f"the file of flags {name} names itself")
+        raise CompileError(f"the file of flags {name} includes itself")
     try:
         text = Path(name).read_text("utf-8-sig", "surrogateescape")
     except OSError as error:

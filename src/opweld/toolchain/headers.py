@@ -1,7 +1,7 @@
 """Where a preprocessor looked for headers, or may have. A file that appears in such a place changes the build.
 
-Compilers list only what they found. The rest follows from the names that they found it by, and from the names that
-the user's files spell out. No `#if` is evaluated, so some places were never looked in.
+Compilers list only the headers that they found. The other paths are derived from those headers' names, and from the
+names in the user's `#include` lines. No `#if` is evaluated, so the result has some paths that were never tried.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _BY_MACRO = r'#[ \t]*include(?:_next)?[ \t]+[^"<\s]|__has_include(?:_next)?\s*\(
 
 
 def looked_for(unit: str, read: Sequence[Path], folders: Iterable[Path], system: Iterable[Path] = ()) -> list[Path]:
-    """`read` is what the compiler found for the text `unit`, in the user's `folders` and in the `system`'s."""
+    """The paths that may have been tried. `read` are the headers that were found in `folders` and `system`."""
     ours = f"{INCLUDE}/"
     given = _prefixes(folders)
     users = tuple(top for top in given if not top.startswith(ours))
@@ -46,7 +46,7 @@ def looked_for(unit: str, read: Sequence[Path], folders: Iterable[Path], system:
 
 
 def reachable(files: Iterable[Path], folders: Sequence[Path]) -> list[Path]:
-    """All that `files` may include or look for, with no compiler to say what they did."""
+    """Every path that `files` may include or look for, found without running a compiler."""
     known, fresh = set[Path](), {path.resolve() for path in files}
     places = set(fresh)
     while fresh:
@@ -77,7 +77,7 @@ def _text(file: str) -> str:
 
 
 def _names(text: str, by_macro: bool) -> set[str]:
-    """With `by_macro`, any macro's value may be one."""
+    """The header names in the text's directives. With `by_macro`, the value of any macro may be one."""
     lines = (rest for word, rest in re.findall(_DIRECTIVE, text) if by_macro or word != "define" or "include" in rest)
     names = (quoted or angled for line in lines for quoted, angled in re.findall(_NAME, line))
     return {name for name in names if not name.startswith("opweld/")}

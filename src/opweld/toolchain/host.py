@@ -1,6 +1,6 @@
 """The host compiler: finding it, and the steps from source to a shared library for the CPU.
 
-What only a build needs is imported by the build, as a warm start comes through here too.
+Modules that only a build needs are imported late, to keep the start fast when everything is cached.
 """
 
 from __future__ import annotations
@@ -63,7 +63,7 @@ class Compiler(NamedTuple):
 
     @property
     def has_cxx20(self) -> bool:
-        """Both g++ and clang++ have from version 10."""
+        """Both g++ and clang++ support C++20 from version 10."""
         major = re.search(r"\b(\d+)\.\d+", re.sub(r"\(.*?\)", "", self.version))
         return not major or int(major[1]) >= 10
 
@@ -113,7 +113,7 @@ def _find(chosen: str, path: str | None) -> Compiler:
 
 @functools.cache
 def cpu_features() -> str:
-    """What `NATIVE` depends on."""
+    """The CPU's model and features, on which code built with `NATIVE` depends."""
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
         lines = (line.partition(": ") for line in file.read(8192).split("\n\n")[0].split("\n"))
         return " ".join(value for key, _, value in lines if key.strip() in _CPU_FIELDS)
@@ -146,7 +146,7 @@ class Steps(NamedTuple):
     """The C++ to use if the compiler has it, and the flags name no other."""
     cuda_headers: tuple[Path, ...] = (INCLUDE / "cpu",)
     engines: Engines = Engines()
-    """Those that may run CUDA source."""
+    """The engines that may run CUDA source."""
     stays_here: bool = False
     """Whether the library is for this machine alone, though its instruction set is not `NATIVE`."""
     profiled: bool = False
@@ -214,7 +214,7 @@ class Steps(NamedTuple):
         return ObjectFile(read + tried.read, tried.engine)
 
     def _as_leniently_as_nvcc(self, arguments: list[str | Path], expanded: Path) -> None:
-        """Runs the compiler, and again for as long as what it refuses is something that nvcc forgives."""
+        """Runs the compiler. While it rejects code that nvcc would accept, mends that code and runs it again."""
         from opweld.source import leniency
 
         try:
@@ -230,7 +230,7 @@ class Steps(NamedTuple):
             self._as_leniently_as_nvcc(arguments, expanded)
 
     def _try_warps(self, source: Path, output: Path, entry: str | None, text: str, said: str) -> ObjectFile:
-        """It has made the object file unless it names another engine."""
+        """Builds the object file with the warp engine if that suits. If not, the result's `engine` says why."""
         from opweld.source import cooperation
 
         if self.checked:
@@ -260,11 +260,11 @@ class Steps(NamedTuple):
             return self.compiler.run(["-v", *arguments], output.parent).partition(_END_OF_SEARCH)[0]
         except Rejected as error:
             if _END_OF_SEARCH not in error.log:
-                return self.compiler.run(arguments, output.parent)  # for the complaint alone
+                return self.compiler.run(arguments, output.parent)  # again without -v, for the error alone
             raise Rejected(error.log.partition(_END_OF_SEARCH)[2] or error.log) from None
 
     def inputs(self, source: Path, read: Sequence[Path], said: str) -> list[Path]:
-        """With the compiler and the places where it looked. `said` is what `preprocess` returned."""
+        """`read`, the compiler, and the paths tried for headers. `said` is what `preprocess` returned."""
         from opweld.toolchain import headers
 
         named = self._named()

@@ -16,11 +16,11 @@ _ALWAYS = (
 )
 # CUDA source puns types freely, and a large frame must not step over a fiber's guard page.
 _FOR_CUDA = ("-fno-strict-aliasing", "-ffp-contract=fast", "-fstack-clash-protection")
-# Checked mode has the compiler instrument every access, and links no sanitiser: emulate/checked.h stands in.
+# Checked mode has the compiler instrument every access, and links no sanitiser: emulate/checked.h has the hooks.
 _CHECKED = ("-DOW_CHECKED", "-Og", "-g1", "-gdwarf-4", "-gz=none", "-fsanitize=thread", "-U_FORTIFY_SOURCE")
 _CHECKED_GCC = (
     "-gstatement-frontiers",
-    "-fno-reorder-blocks",  # code from a header is named by the last line of the user's before it
+    "-fno-reorder-blocks",  # a fault in inlined code is reported at the user's line that precedes it
     "--param=tsan-distinguish-volatile=1",
     "--param=tsan-instrument-func-entry-exit=0",
 )

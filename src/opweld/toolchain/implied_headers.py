@@ -13,9 +13,9 @@ from typing import TypeVar
 from opweld.toolchain.request import Rejected
 
 TEXTURES = r"cuda(?:Texture|Surface|Array|Channel|Resource|Extent|PitchedPtr|Memcpy3D|Malloc3D)|(?:tex|surf)[123]D"
-"""How the names begin that the CPU keeps in texture_types.h."""
+"""The prefixes of the names that texture_types.h declares for the CPU."""
 DROPPED_CUB = {"opweld/dropped_cub.h": r'namespace "cub" has no member "(?:Sum|Min|Max|Equality|Inequality)"'}
-"""With the complaint of nvcc and NVRTC."""
+"""The header for names that CUB has dropped, and the error by which nvcc and NVRTC show that it is needed."""
 _SIGNS = {
     **DROPPED_CUB,
     "texture_types.h": rf"\b(?:{TEXTURES})",
@@ -39,7 +39,7 @@ _Result = TypeVar("_Result")
 
 
 def attempt(build: Callable[[Sequence[str]], _Result]) -> _Result:
-    """Calls `build` with no headers, and again for as long as the compiler's complaints point to others."""
+    """Calls `build` with no extra headers, then with more for as long as the compiler's errors suggest any."""
     headers: list[str] = []
     first = None
     while True:

@@ -35,7 +35,7 @@ def name_lines(message: str, library: Path) -> str:
 
 @functools.lru_cache(maxsize=1)
 def functions_of(library: Path) -> list[list[Row]]:
-    """A call may have many findings. A library is named by its content, so its path is key enough."""
+    """The line table's rows for each function. It is cached by path, as a library is named by its content."""
     if (table := elf.section(library.read_bytes(), b".debug_line")) is None:
         raise ValueError("it was built without a line table")
     return list(_sequences(table))
@@ -49,7 +49,7 @@ def _place(functions: list[list[Row]], address: int) -> str:
 
 
 def rows_before(functions: list[list[Row]], address: int) -> list[Row]:
-    """The address's own, then back to the start of its function."""
+    """The address's row, then the earlier rows back to the start of its function."""
     for rows in functions:
         if rows[0].address and rows[0].address <= address < rows[-1].address:
             return [row for row in reversed(rows) if row.address <= address and row.line]

@@ -32,12 +32,12 @@ def cpu_levels() -> dict[str, tuple[str, ...]]:
 
 
 def portable(flags: Iterable[str]) -> tuple[str, ...]:
-    """With a harmless flag for each that chooses instructions: it may be the value of an `-Xcompiler`."""
+    """Replaces each flag that chooses CPU instructions. Removing it could leave an `-Xcompiler` without a value."""
     return tuple(re.sub(rf"(?<![^=,\s])(?:{_INSTRUCTIONS})", "-fPIC", flag) for flag in flags)
 
 
 def levels_here() -> list[str]:
-    """Those that this CPU has, fastest first."""
+    """The levels that this CPU supports, fastest first."""
     return ["x86-64-v3", BASELINE] if set(host.cpu_features().split()) >= _V3_FEATURES else [BASELINE]
 
 
@@ -69,7 +69,7 @@ def for_gpus(code: Sequence[Binary], gpus: Sequence[str], driver: int) -> list[B
 
 
 def shortfall(code: Sequence[Binary], gpus: Sequence[str]) -> str:
-    """Says that `code` has nothing for these GPUs or, with none, for this CPU."""
+    """The message for `code` that has nothing for these GPUs or, if `gpus` is empty, for this CPU."""
     alike = [each for each in code if bool(each.cuda) == bool(gpus)]
     held = ", ".join(dict.fromkeys(target for each in alike for target in each.targets))
     if not gpus:

@@ -26,7 +26,7 @@ _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "INCLUDES", "CUDAF
 
 @dataclass(frozen=True)
 class Nvcc:
-    """Which of the candidates is used shows only by running them, and a warm start does without."""
+    """The installed nvccs. Choosing one means running them, so that is put off until something must be built."""
 
     candidates: tuple[Path, ...]
 
@@ -55,7 +55,7 @@ def is_relocatable(flags: Sequence[str]) -> bool:
 
 @dataclass(frozen=True)
 class NvccSteps:
-    """How a library's files are built, as `host.Steps` has it. Each step raises `Rejected` if a tool does."""
+    """How a library's files are built, like `host.Steps`. Each step raises `Rejected` if a tool does."""
 
     nvcc: Nvcc
     compiler: host.Compiler
@@ -69,7 +69,7 @@ class NvccSteps:
     standard: int = reading.OLDEST_STANDARD
     """The C++ to use if the compilers have it, and the flags name no other."""
     for_wheel: bool = False
-    """If not, the code must suit this machine's driver, and the nearest architectures will do."""
+    """If False, the code must suit this machine's driver, and the nearest supported architectures are enough."""
 
     def __post_init__(self) -> None:
         for arch in self.architectures:
@@ -123,7 +123,7 @@ class NvccSteps:
             return plain.inputs(source, read, said) + tools
 
     def _compile(self, arguments: list[str | Path], source: Path, work: Path) -> str:
-        """Source that asks for the instructions which only one GPU has, or that fails without, gets them."""
+        """Uses a target such as `sm_90a` if the source tests for it, or fails to build without it."""
         targets = self._targets()
         if self.toolkit.version >= 12000 and re.search(rb"__CUDA_ARCH_(?:FEAT_|SPECIFIC)", source.read_bytes()):
             targets = [architectures.usual(name) for name in targets]
@@ -159,7 +159,7 @@ class NvccSteps:
         return [*cache.use(self.redirection(), with_wrappers, self.redirection), *self.toolkit.files, *ours]
 
     def redirection(self) -> cache.CacheEntry:
-        """The object file that every library has. Asking for it early lets it build beside the others."""
+        """The wrappers of the CUDA runtime, which every library links. Call it early to build them in parallel."""
         steps = host.Steps(self.compiler, flags=("-O1",), target=())
 
         def build(folder: Path) -> cache.Built:

@@ -39,9 +39,9 @@ _RELOCATABLE = "--relocatable-device-code=true"
 _NAME = os.fsencode(os.devnull) + b"/opweld"
 # It ends any declaration that the source has left open: NVRTC crashes if it reads the names inside one.
 _LAST_LINE = "; namespace ow { struct EndOfUnit; }"
-_OF_GLIBC = "gnu-versions.h"
+_GLIBC_HEADER = "gnu-versions.h"
 # A folder with one of these is CUDA's, CCCL's or the C library's, and has headers that include/nvrtc replaces.
-_REPLACED = ("cuda_runtime.h", "cuda/std/version", _OF_GLIBC)
+_REPLACED = ("cuda_runtime.h", "cuda/std/version", _GLIBC_HEADER)
 
 _BEYOND_MINIMAL = r"include(?! <opweld/)|tex|surf|cuda|<<<"
 _MISSING = r'open source file "(.*?)"|needs? NVIDIA'
@@ -51,7 +51,7 @@ _starting = threading.Lock()
 
 
 def _unlock() -> None:
-    """The thread that held it at a fork is not in the child."""
+    """After a fork, the thread that held the lock does not exist in the child."""
     global _starting
     _starting = threading.Lock()
 
@@ -176,7 +176,7 @@ def _is_replaced(folder: Path) -> bool:
 
 
 def _toolkit_headers(nvrtc: Nvrtc) -> list[Path]:
-    """For what NVIDIA's wheels lack, as torch installs them: mma.h's parts, CCCL."""
+    """An installed toolkit's include folders, for what the wheels that torch installs lack: CCCL, parts of mma.h."""
     from opweld.toolchain import toolkits
 
     return toolkits.headers_for_nvrtc(nvrtc.version[0] * 1000 + nvrtc.version[1] * 10)
@@ -187,7 +187,7 @@ def _options(nvrtc: Nvrtc, given: flags.Flags, arch: str) -> list[str]:
     options.append(resources.VERBOSE)
     options += [*(given.cuda_standard or ["--std=c++17"]), *given.early_macros, *nvrtc_options.translated(given.device)]
     if nvrtc.version >= (13, 0) and not any("no-cache" in option for option in options):
-        options.append("--no-cache")  # its own, which would start the driver and store the result a second time
+        options.append("--no-cache")  # NVRTC's cache would start the driver, and store the result a second time
     return options
 
 
@@ -219,10 +219,10 @@ class _Output(NamedTuple):
 def _compile(
     nvrtc: Nvrtc, request: Request, implied: Sequence[str], options: list[str], folders: list[Path]
 ) -> tuple[_Output, list[Path]]:
-    """Also returns the include folders in the end.
+    """Returns the output, and the include folders that were used in the end.
 
-    Some things only the compiler can tell, and others take time to look for. So it is asked again, with whatever
-    its complaint calls for.
+    Some needs show only in an error, and some headers take time to find. So a failed build is repeated with the
+    headers or options that its error calls for.
     """
     text = request.unit(*implied)
     unit = "".join(['#line 1 "<opweld>"\n', *(f"#include <{header}>\n" for header in _PRELUDE), text])
@@ -255,19 +255,19 @@ def _compile(
 
 
 def _has_c_library(folder: Path) -> bool:
-    """NVRTC cannot read its headers, and Debian's toolkit shares a folder with them."""
-    return os.path.exists(f"{folder}/{_OF_GLIBC}")
+    """NVRTC cannot read the C library's headers, and Debian's toolkit is installed in the same folder as them."""
+    return os.path.exists(f"{folder}/{_GLIBC_HEADER}")
 
 
 def _host_headers(folders: Sequence[Path]) -> list[str]:
-    """But for those that the user has under the same name."""
+    """The host headers that NVRTC is to find empty, except those for which the user has a file of that name."""
     others = [folder for folder in folders if not _has_c_library(folder)]
     names = nvrtc_options.HOST_HEADERS.split()
     return [name for name in names if not any(os.path.isfile(f"{folder}/{name}") for folder in others)]
 
 
 def _run(api: ctypes.CDLL, unit: str, options: list[str], names: list[str], empty: Sequence[str] = ()) -> _Output:
-    """`empty` are headers that it is to find empty."""
+    """Runs NVRTC once. The headers named in `empty` are given to it as empty files."""
     program = ctypes.c_void_p()
 
     def output(kind: str) -> bytes:

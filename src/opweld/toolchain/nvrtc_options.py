@@ -29,11 +29,11 @@ HOST_HEADERS = """
     alloca.h bits/stdc++.h dlfcn.h fcntl.h getopt.h malloc.h memory.h omp.h pthread.h strings.h sys/mman.h sys/stat.h
     sys/time.h sys/types.h unistd.h
 """
-"""They are for host code, or of little use without it. Under NVRTC they can be included, and are empty."""
+"""Headers that only host code needs. Under NVRTC they can be included, and are empty."""
 
 
 def translated(options: Iterable[Option]) -> Iterator[str]:
-    """What is not known here is NVRTC's to take or refuse."""
+    """nvcc's options as NVRTC's. Unknown ones are passed on, for NVRTC to accept or reject."""
     for option in options:
         name = option.name.lstrip("-")
         if name == "ftemplate-depth":

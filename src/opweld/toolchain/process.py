@@ -47,12 +47,12 @@ def run(command: Sequence[str | Path], scratch: Path | None, tools: Path | None 
 def jobs() -> int:
     """How many builds to run at once."""
     given = os.environ.get("MAX_JOBS", "")
-    return int(given) if given.isdigit() and int(given) else len(os.sched_getaffinity(0))
+    return int(given) if given.isdecimal() and int(given) else len(os.sched_getaffinity(0))
 
 
 @contextlib.contextmanager
 def build_pool(jobs: int, stops_at_an_error: bool = False) -> Iterator[ThreadPoolExecutor]:
-    """Threads for builds. By default, those that have begun go on after an error, to be cached. Ctrl-C ends them."""
+    """Threads for builds. By default, running builds finish after an error, so they are cached. Ctrl-C ends them."""
     cancelled = threading.Event()
     pool = ThreadPoolExecutor(jobs, initializer=setattr, initargs=(_thread, "cancelled", cancelled))
     try:

@@ -1,4 +1,4 @@
-"""What a back end is asked to build, and how a compiler refuses."""
+"""A request to build one function, the user's options for it, and the exception for a failed step."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Options(NamedTuple):
         flags: Iterable[str],
         cpu_flags: Iterable[str],
     ) -> Options:
-        """Checks what a user gave. Relative folders start at `folder`."""
+        """Validates the user's options. Relative folders start at `folder`."""
         if not isinstance(defines, Mapping | None):
             raise TypeError(f"defines is a dict such as {{'TILE': 32}}, not {type(defines).__name__}")
         return Options(
@@ -84,7 +84,7 @@ class Request(NamedTuple):
     is_cuda: bool
     """CUDA source, rather than the plain C++ of `cpu=`."""
     on_cpu: bool = False
-    """Then `cpu_flags` count."""
+    """Whether it is built for the CPU, so that `cpu_flags` apply."""
     compiled: heads.Compiled | None = None
     """What the compiler gets in place of the source's text and of `template`."""
 
@@ -113,12 +113,12 @@ class Request(NamedTuple):
 
     @property
     def has_host_code(self) -> bool:
-        """Then a GPU build needs nvcc: NVRTC cannot read it, even to build a kernel that stands beside it."""
+        """If so, a GPU build needs nvcc: NVRTC cannot read host code, even to build a kernel in the same file."""
         return not self.is_kernel or launches_from_host(self.source.text)
 
     @property
     def flags(self) -> Flags:
-        """All the options that count, in the order in which they win: `flags`, `cpu_flags`, `defines`."""
+        """The options that apply. `cpu_flags` override `flags`, and `defines` override both."""
         options = self.options
         if not (options.flags or options.cpu_flags):
             return Flags(options.defines, options.include_dirs)
@@ -129,7 +129,7 @@ class Request(NamedTuple):
 
     @property
     def search_path(self) -> tuple[Path, ...]:
-        """The user's include folders. Text that includes nothing beside it builds the same anywhere."""
+        """The user's include folders. The source's own is left out if unused, so that copies share a cache entry."""
         text, flags = self.source.text, self.flags
         looks_beside = "include" in text and re.search(r"#\s*include\s*[^<\s]|__has_include", text)
         return ((self.source.folder,) if looks_beside or flags.pre_includes else ()) + flags.folders
@@ -144,7 +144,7 @@ class Request(NamedTuple):
         return "".join([*lines, *template_values.declarations(self._arguments), *flags.lines]) + source.marked()
 
     def before_glue(self, names: str) -> str:
-        """What follows the unit, so that glue can use `names` whatever macros the source has."""
+        """Text for between the unit and generated code. It undefines `names`, which the source may use as macros."""
         words = self.instance.replace("::", " ").replace("<", " ").split()
         freed = [f"#undef {name}\n" for name in names.split() if name not in words]
         return "".join(['#line 1 "<opweld>"\n', template_values.check(self.entry, self._arguments), *freed])

@@ -1,4 +1,4 @@
-"""What a kernel takes of a GPU, as NVIDIA's assembler reports it. Builds for a GPU keep that report."""
+"""The registers and memory that a kernel uses, as NVIDIA's assembler reports them. GPU builds keep that report."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def parse(report: str) -> dict[str, Resources]:
 
 
 def of_kernel(name: str, found: dict[str, Resources]) -> list[Resources]:
-    """Of each instance or overload with this C++ name."""
+    """The resources of each instance or overload with this C++ name."""
     own = name.rpartition("::")[2]
     return [each for symbol, each in found.items() if symbol == own or own in _names_in(symbol)[-1:]]
 

@@ -1,4 +1,4 @@
-"""Has the compiler check that each template parameter can hold its value. Left alone, it may wrap one in silence."""
+"""Makes the compiler check that each template parameter can hold its value, which it might silently truncate."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ def check(entry: str, arguments: Sequence[str]) -> str:
     return f"OW_CHECK_TEMPLATE_VALUES(&{entry}<{', '.join(watched)}>)\n"
 
 
-def misfit(log: str) -> int | None:
+def refused_index(log: str) -> int | None:
     """The index of the argument that the check refused, if it did."""
     match = re.search(r"no room for template argument (\d+)", log)
     return int(match[1]) if match else None
 
 
 def _values(arguments: Sequence[str]) -> dict[int, int]:
-    """Any parameter holds 0 and 1. A leading zero is an octal default of the source's own."""
+    """The integer arguments to check. 0 and 1 always fit, and one with a leading zero is the source's own default."""
     numbers = ((i, text) for i, text in enumerate(arguments) if text.isascii() and text.removeprefix("-").isdigit())
     return {i: int(text) for i, text in numbers if text != "1" and not text.startswith("0")}
 

@@ -23,7 +23,7 @@ _SYSTEM_HEADERS = Path("/usr/include")
 
 
 class Toolkit(NamedTuple):
-    """What an nvcc says of itself."""
+    """A CUDA toolkit, as its nvcc describes it."""
 
     nvcc: Path
     version: int
@@ -38,22 +38,22 @@ class Toolkit(NamedTuple):
 
     @property
     def program(self) -> host.Compiler:
-        """Debian's takes ptxas and the rest from the PATH, where another CUDA's may come first."""
+        """nvcc, with its own folder first on the PATH: Debian's would otherwise run another CUDA's ptxas."""
         return host.Compiler((str(self.nvcc),), self.nvcc.parent)
 
     @property
     def files(self) -> list[Path]:
-        """While they are unchanged, so is the toolkit."""
+        """The programs whose change means that the toolkit has changed."""
         tools = (shutil.which(name, path=self.programs) for name in ("nvcc", "cicc", "ptxas"))
         return [self.nvcc, self.top / "bin" / "nvcc", *map(Path, filter(None, tools))]
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         has_runtime = any((folder / "libcudart_static.a").exists() for folder in self.libraries)
         return has_runtime and bool(self._header("cuda_runtime.h") and shutil.which("cicc", path=self.programs))
 
     def targets(self, wanted: Sequence[str]) -> list[str]:
-        """The nearest that it can build. A GPU that is too old for it, such as a display card, is left out."""
+        """The nearest targets that it can build. A GPU that is too old for it, such as a display card, is left out."""
         if not self.architectures:
             return list(wanted)
         return list(dict.fromkeys(each for name in wanted for each in architectures.nearest(name, self.architectures)))
@@ -63,14 +63,14 @@ class Toolkit(NamedTuple):
         own = None if os.environ.get("CXX") else shutil.which("g++", path=self.programs)
         config = self._header("crt/host_config.h")
         offered = [usual, *([host.Compiler((own,))] if own else [])]
-        return next((compiler for compiler in offered if not config or _takes(config, compiler)), None)
+        return next((compiler for compiler in offered if not config or _accepts_compiler(config, compiler)), None)
 
     def _header(self, name: str) -> Path | None:
         return next((folder / name for folder in self.headers if (folder / name).exists()), None)
 
 
 def nvcc_candidates() -> tuple[Path, ...]:
-    """Those of CUDA_HOME, of the PATH, of NVIDIA's wheels and of /usr/local/cuda. None is run."""
+    """Each nvcc in CUDA_HOME, on the PATH, in NVIDIA's wheels and in /usr/local/cuda. None of them is run."""
     return _candidates(_home(), os.environ.get("PATH"))
 
 
@@ -84,9 +84,9 @@ def _candidates(home: str | None, path: str | None) -> tuple[Path, ...]:
 
 
 def choose(candidates: Sequence[Path], wanted: Sequence[str] = (), *, for_wheel: bool = True) -> Toolkit:
-    """The first that is whole, takes the host compiler and suits the GPUs and their driver.
+    """The first toolkit that is complete, accepts the host compiler and suits the GPUs and their driver.
 
-    A wheel needs exactly the architectures that are `wanted`, and nothing of this machine's driver.
+    A wheel needs exactly the architectures that are `wanted`, whatever this machine's driver is.
     """
     doubtful, refusals = [], []
     for nvcc in candidates:
@@ -96,7 +96,7 @@ def choose(candidates: Sequence[Path], wanted: Sequence[str] = (), *, for_wheel:
         except ToolchainError as error:
             refusals.append(str(error))
             continue
-        if toolkit.is_whole and toolkit.host_compiler(host.find()):
+        if toolkit.is_complete and toolkit.host_compiler(host.find()):
             return toolkit
         doubtful.append(toolkit)
     if doubtful:  # the user's flags may make up for what it lacks; if not, it says so itself
@@ -109,11 +109,11 @@ def advice(wanted: Sequence[str] = ()) -> str:
     is_before_turing = any(architectures.number_of(name) < 75 for name in wanted)
     if not (0 < machines.driver_version() < 13000 or is_before_turing):
         return "`pip install 'opweld[nvcc]'` brings NVIDIA's wheels; or set CUDA_HOME to a CUDA toolkit"
-    return "This machine needs nvcc of CUDA 12: set CUDA_HOME to such a toolkit, or `conda install cuda-nvcc=12`"
+    return "This machine needs nvcc from CUDA 12: set CUDA_HOME to such a toolkit, or `conda install cuda-nvcc=12`"
 
 
 def headers_for_nvrtc(version: int) -> list[Path]:
-    """Those of an installed toolkit of that major version, and no newer. No program is run."""
+    """The include folders of an installed toolkit with NVRTC's major version, and no newer. No program is run."""
     found: dict[int, Path] = {}
     for top in _installed():
         with contextlib.suppress(OSError), open(top / "include" / "cuda_runtime_api.h", "rb") as file:
@@ -141,10 +141,10 @@ def _wheels() -> list[Path]:
 
 
 def _require_fit(toolkit: Toolkit, wanted: Sequence[str], for_wheel: bool) -> None:
-    what = f"{toolkit.nvcc} is of CUDA {machines.dotted(toolkit.version)}"
+    what = f"{toolkit.nvcc} is from CUDA {machines.dotted(toolkit.version)}"
     driver = 0 if for_wheel else machines.driver_version()
     if 0 < driver // 1000 < toolkit.version // 1000:
-        raise ToolchainError(f"{what}, whose code needs a newer driver than this one of CUDA {machines.dotted(driver)}")
+        raise ToolchainError(f"{what}, whose code needs a newer driver than this one (CUDA {machines.dotted(driver)})")
     lacking = [name for name in wanted if name not in toolkit.targets(wanted)]
     if lacking and (for_wheel or not toolkit.targets(wanted)):
         known = ", ".join(f"sm_{number}" for number in toolkit.architectures)
@@ -153,13 +153,13 @@ def _require_fit(toolkit: Toolkit, wanted: Sequence[str], for_wheel: bool) -> No
 
 @functools.cache
 def _inspect(nvcc: Path) -> Toolkit:
-    """nvcc is asked, as what is on the PATH may be a script. Debian's names no TOP, and lies all over /usr."""
+    """Asks nvcc for its folders, as the one on the PATH may be a script. Debian's has no TOP folder of its own."""
     said = _output(nvcc, "--version")
     if not (release := re.search(r"release (\d+)\.(\d+)", said)):
         raise ToolchainError(f"{nvcc} does not work: {said.strip()[-300:]}")
     version = int(release[1]) * 1000 + int(release[2]) * 10
     if version < 11000:
-        raise ToolchainError(f"{nvcc} is of CUDA {machines.dotted(version)}, which has no C++17")
+        raise ToolchainError(f"{nvcc} is from CUDA {machines.dotted(version)}, which has no C++17")
     plan = _output(nvcc, "--dryrun", "-x", "cu", "-E", os.devnull)
     settings = dict(re.findall(r"^#\$ (\w+)=(.*)", plan, re.MULTILINE))
     if not settings:
@@ -184,7 +184,7 @@ def _inspect(nvcc: Path) -> Toolkit:
 
 
 def _output(nvcc: Path, *arguments: str) -> str:
-    """Even if it fails: a dry run says all that is needed before it tries the host compiler."""
+    """What nvcc prints, even if it fails: a dry run prints its settings before it tries the host compiler."""
     from opweld.toolchain import process
 
     try:
@@ -194,7 +194,7 @@ def _output(nvcc: Path, *arguments: str) -> str:
 
 
 @functools.cache
-def _takes(config: Path, compiler: host.Compiler) -> bool:
+def _accepts_compiler(config: Path, compiler: host.Compiler) -> bool:
     """Each CUDA has a header that refuses host compilers newer than it knows."""
     try:
         compiler.run(["-E", "-D__CUDACC__", "-D__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__", "-x", "c++", config])

@@ -35,7 +35,7 @@ class DeviceCode(NamedTuple):
 
 
 def library_for(packed: bytes, index: int, name: str | None, block: tuple[int, int, int], blocks: int) -> str:
-    """The path of a library that is loaded and exports `ow_variant`; empty if the kernel's own loop is to serve."""
+    """The path of a library that is loaded and exports `ow_variant`; empty if the kernel is to run as a plain loop."""
     layout = BlockLayout.of(block, blocks)
     label = f"{name or DeviceCode.of(packed).entry} in {layout}"
     recipe = {

@@ -37,9 +37,9 @@ FAILURES = (
     StopIteration,
     RecursionError,
 )
-"""Whatever the engine cannot take runs on fibers, even where the fault is the engine's."""
+"""After any of these the kernel runs on fibers, even if the cause is a bug in the warp engine."""
 
-# As g++ has it: the same symbols, a check for a missing `return`, and no error for what it only warns of.
+# To match g++: the same symbols, a check for a missing `return`, and no error for what it only warns of.
 _LIKE_GCC = ("-fclang-abi-compat=17", "-fsanitize=return", "-fstrict-return", "-Wno-c++11-narrowing", "-Wno-register")
 _SHARED_FLAGS = (
     r"[^-@].*|-(?:[DUIOWLlgm]|i[a-z]+|std=|w$|pthread|fPIC|f(?:no-)?(?:fast-math|fp-contract|unroll-loops)).*"
@@ -54,13 +54,13 @@ class Order(NamedTuple):
     entry: str | None
     """The one function that the library exports, if this is its only file."""
     reason: str | None
-    """What it has that suits warps, or `engines.NO_COOPERATION`; None if the user forced them."""
+    """The feature that makes warps worthwhile, or `engines.NO_COOPERATION`; None if the user forced them."""
     searched: Sequence[Path]
     """The host compiler's include folders."""
 
 
 def why_not(failure: Exception) -> str:
-    """Completes "It runs on fibers, as ..."."""
+    """The reason why a kernel runs on fibers, for OPWELD_VERBOSE."""
     if isinstance(failure, Declined):
         return str(failure)
     if isinstance(failure, Rejected):

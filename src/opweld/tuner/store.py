@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opweld.errors import Error, ToolchainError
+from opweld.source.text import is_users_file
 from opweld.toolchain import cache, cache_folder
 from opweld.toolchain.file_states import digest
 from opweld.tuner.space import Values
@@ -47,7 +48,7 @@ class Kept(NamedTuple):
 
 def file_beside(source_file: str) -> Path | None:
     """None for source that was typed at a prompt or into a notebook."""
-    return Path(source_file + SUFFIX) if os.path.isfile(source_file) and "ipykernel_" not in source_file else None
+    return Path(source_file + SUFFIX) if is_users_file(source_file) else None
 
 
 def chosen_file() -> Path | None:
