@@ -58,7 +58,7 @@ def chosen_file() -> Path | None:
 def read(path: Path) -> list[Kept]:
     """A missing or empty file holds no choices."""
     try:
-        content = json.loads(path.read_bytes().strip() or _text([]))
+        content = json.loads(data if (data := path.read_bytes()).strip() else _text([]))
         if type(found := content["format"]) is not int or found < 1:
             raise ValueError(f'"format" must be a whole number from 1 up, not {json.dumps(found)[:40]}')
         if found > FORMAT:
