@@ -142,7 +142,7 @@ def test_unusual_but_valid_statements():
         asm("add .s32 %0, %1, %2;" : "=r"(n[0]) : "r"(40), "r"(2));
         asm("\x6dov.u32\040%0, 010;" : "=r"(n[1]));
         asm("mov.f32 %0, 0d7ff0000000000000;" : "=f"(x[0]));
-        asm("add.f32 %0, %1, +1.5;" : "=f"(x[1]) : "f"(1.f));
+        asm("max.NaN.f32 %0, %1, +2.5;" : "=f"(x[1]) : "f"(1.f));
     }
     __global__ void leave() { asm("ret;"); }""")
     kernels.compile("unusual", arch="sm_80")
