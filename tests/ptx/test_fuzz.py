@@ -156,6 +156,12 @@ def test_assembly_for_the_host_is_left_alone(text):
     assert text in translated(f'asm("{text}" : "=r"(a), "=d"(b));')
 
 
+def test_a_statement_that_reaches_the_assembler_fails_at_its_line(tmp_path):
+    (path := tmp_path / "k.cu").write_text('__global__ void k(int* x) {\n\n asm("bogus %0, 1;" : "=r"(*x)); }')
+    with pytest.raises(ow.CompileError, match=rf"^{path}:3: error: "):
+        ow.Module(path).compile("k")
+
+
 def build_all_that_build(statements, path):
     """Each is a line of one kernel. Drops those that the compiler rejects, and returns the kernel and the others."""
     while True:

@@ -15,7 +15,9 @@ _ERROR = _PLACE + r": (?:fatal |catastrophic )?error(?: #[\w-]+)?: (?P<message>.
 _SHOWN_LINES = 30
 _TORCH_HEADER = r"((?:torch|ATen|c10|pybind11|THC)/[\w./]+)"
 _INT64 = "(?:int64_t|long int|long)"
+_ASSEMBLER_ERROR = r"^(?!\{standard input\})(.*:\d+): Error: "
 _EXPLANATIONS = {
+    r"call to .ow_refused\w+. declared with attribute error: (.*)": r"\1",
     rf"""(?:'?{_TORCH_HEADER}(?:: No such file or directory|' file not found)|.*source file "{_TORCH_HEADER}".*)""": (
         r"<\1\2> is not available to ow.op and ow.Module, whose kernels take pointers and ow::Tensor: remove the "
         "#include. To build a torch extension as it is, use ow.load_extension"
@@ -73,6 +75,7 @@ def compile_error(label: str, compiler: str, source: Source, log: str) -> Error:
 
 
 def _headline(source: Source, log: str) -> str | None:
+    log = re.sub(_ASSEMBLER_ERROR, r"\1: error: ", log, flags=re.MULTILINE)
     first = re.search(f"^{_ERROR}", log, re.MULTILINE)
     if first is None:
         return None
