@@ -122,7 +122,8 @@ CHANGING = {
     "tuned with new scalars": lambda x, i: tuned(x, 2**40 + 1 + i),
     "pinned": pinned,
 }
-SLOW = ("long list", "raising")  # a tenth as many calls
+# These take many times as long as the others, and get a tenth as many calls.
+SLOW = ("long list", "raising", "replayed with new scalars that repeat", "tuned with new scalars", "pinned")
 
 
 pytestmark = pytest.mark.skipif(not hasattr(LIBC, "mallinfo2"), reason="needs glibc 2.33")
