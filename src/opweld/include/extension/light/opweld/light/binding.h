@@ -56,6 +56,8 @@ template <typename Callable, bool ReleasesGil, typename Result, size_t... Index,
 struct Bound<Callable, ReleasesGil, Result, std::index_sequence<Index...>, P...> : Function {
     using Type = Result(P...);
     struct Slots : Numbered<Index, P>... {};
+    // The number of parameters other than py::args and py::kwargs.
+    static constexpr size_t nameable = ((Slot<std::decay_t<P>>::name[0] != '*') + ... + 0);
 
     explicit Bound(Callable callable) : Function{"", "", sizeof...(P), own, run}, callable(callable) {}
 
@@ -65,11 +67,11 @@ struct Bound<Callable, ReleasesGil, Result, std::index_sequence<Index...>, P...>
     }
 
     static Object* run(const Function& function, [[maybe_unused]] Object* const* arguments,
-                       [[maybe_unused]] bool convert, [[maybe_unused]] int* misfit) {
+                       [[maybe_unused]] bool convert, [[maybe_unused]] int* mismatch) {
         const Bound& self = static_cast<const Bound&>(function);
         try {
             Slots slots;
-            if (!((*misfit = Index,
+            if (!((*mismatch = Index,
                    static_cast<Numbered<Index, P>&>(slots).load(arguments[Index], convert)) &&
                   ...))
                 return nullptr;
@@ -118,7 +120,7 @@ auto* bound(Callable callable) {
 
 inline const char* lasting(const std::string& text) { return (new std::string(text))->c_str(); }
 
-// A function that Python finds by its name alone: an op's kernel, or a backward.
+// A function that is in no module, and that Python looks up by name: an op's kernel, or a backward.
 struct Named : Definition {
     Named(Function* function, const std::string& name) : function(function) {
         function->name = lasting(name);
