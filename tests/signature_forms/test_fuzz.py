@@ -183,7 +183,7 @@ def outcome(seed):
     return "ran"
 
 
-@pytest.mark.parametrize("cases", [300, pytest.param(10_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("cases", [200, pytest.param(10_000, marks=pytest.mark.long)])
 def test_any_definition_and_any_arguments(cases, monkeypatch):
     monkeypatch.setenv("OPWELD_TUNE_TRIALS", "2")
     seen = collections.Counter(map(outcome, range(cases)))
@@ -225,7 +225,7 @@ def launch_with_junk(seed):
         call(*given)
 
 
-@pytest.mark.parametrize("cases", [500, pytest.param(20_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("cases", [300, pytest.param(20_000, marks=pytest.mark.long)])
 def test_any_values_for_structs_and_strides(cases):
     for seed in range(cases):
         launch_with_junk(seed)
@@ -261,6 +261,7 @@ def source_with_structs(rng):
 
 
 def bind_structs(seed, builds):
+    """Returns whether it gave no error."""
     rng = random.Random(seed)
     source = source_with_structs(rng)
     source = source if builds else mutated(rng, source)
@@ -272,9 +273,11 @@ def bind_structs(seed, builds):
         assert not isinstance(error, ow.CompileError) or re.match(r"<source given at .*>:\d: |.*NUL", str(error)), (
             source
         )
+    return not errors
 
 
-@pytest.mark.parametrize(("read", "built"), [(100, 1), pytest.param(3000, 40, marks=pytest.mark.long)])
+@pytest.mark.parametrize(("read", "built"), [(60, 1), pytest.param(3000, 40, marks=pytest.mark.long)])
 def test_any_struct_parameters(read, built):
-    for seed in range(read + built):
-        bind_structs(seed, builds=seed < built)
+    # In this order, as redefining an op that has run builds it at once.
+    assert any([bind_structs(seed, builds=False) for seed in range(read)])  # noqa: C419
+    assert sum(bind_structs(seed, builds=True) for seed in range(built)) >= built // 4

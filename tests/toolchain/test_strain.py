@@ -30,11 +30,8 @@ def hold(python, tmp_path):
 
 
 def test_a_little_of_each(hold):
-    hold("crowd 1 cpu", "threads 2 cpu nvrtc", "damage cpu truncated", "damage nvrtc changed")
-
-
-def test_kills_at_some_points(hold):
-    hold("kills_while_tuning 5", "kills_while_evicting 12 stand-in")
+    kills = "kills_while_tuning 6", "kills_while_evicting 20 stand-in"
+    hold("crowd 1 cpu", "threads 2 cpu nvrtc", "damage cpu truncated", "damage nvrtc changed", *kills)
 
 
 def test_ctrl_c(hold):
