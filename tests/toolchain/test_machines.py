@@ -56,7 +56,7 @@ def gpus(monkeypatch):
 
 def test_debians_nvcc(toolkit, tmp_path):
     found = toolkits.choose([toolkit("usr", "12.0")])
-    assert (found.top, found.version, found.is_whole) == (tmp_path / "usr", 12000, True)
+    assert (found.top, found.version, found.is_complete) == (tmp_path / "usr", 12000, True)
     assert (found.headers[0], found.libraries[-1]) == (tmp_path / "usr/include", tmp_path / "usr/lib/x86_64")
 
 
