@@ -150,6 +150,8 @@ class Memory(NamedTuple):
     @staticmethod
     def now(x):
         gc.collect()
+        # Python keeps up to 4096 names of attributes that were looked up.
+        sys._clear_internal_caches() if sys.version_info >= (3, 13) else sys._clear_type_cache()
         LIBC.mallinfo2.restype = MallocInfo
         counts = LIBC.mallinfo2().counts
         pages = int(Path("/proc/self/statm").read_text().split()[1])
