@@ -46,6 +46,7 @@ def op(
     backward: Callable[..., Mapping[str, Any]] | Literal[False] | None = None,
     jvp: Callable[..., Mapping[str, Any]] | None = None,
     onnx: Callable[..., Any] | None = None,
+    overloads: Mapping[Callable[..., bool], Callable[..., Any]] | None = None,
     batch: str | Sequence[str] | None = None,
     pure: bool | None = None,
     capturable: bool | None = None,
@@ -76,14 +77,16 @@ def op(
         requires: A condition on dimensions and scalars, checked at each call.
         types: The dtypes of each type variable; `T` is the four floating ones by default.
         variants: The template values to build ahead of time.
-        tune: Values to choose by measurement, the default first: `{"BLOCK": (128, 256)}`. They serve as template
-            parameters, in the launch's sizes, `scratch` and `requires`, or as a host side's parameters.
+        tune: Values to choose by measurement, the default first: `{"BLOCK": (128, 256)}`. They serve as macros or
+            template parameters, in the launch's sizes, `scratch` and `requires`, or as a host side's parameters.
         autotune: The first call for a device, dtypes and size class tunes. With False, only `op.tune` and
             `ow.tuning` do.
         backward: Picks inputs, results, dimensions, `grad_<result>` and `needs` by its parameters'
             names, and returns `{input name: gradient}`. With False, autograd does not see the op.
         jvp: Forward mode, in the same style: picks `tangent_<input>`, and returns `{result name: tangent}`.
         onnx: Replaces the op in an ONNX export: a function of its arguments, made of torch's own ops.
+        overloads: Other forms of the call, as `{condition: op or function}`. Each condition gets the call's
+            arguments, and the first that holds takes the call. `torch.ops` has only the signature's own form.
         batch: The dimensions along which the work is independent, such as `"B"` or `"..."`. vmap then launches
             once, and a DTensor may stay sharded along them.
         pure: Equal arguments give equal results, so torch.compile may merge or repeat calls. True by default for
@@ -112,6 +115,9 @@ def op(
         raise SignatureError("entry= is a function's name, and variants= a dict such as {'C': (64, 128)}")
     if not all(isinstance(choice, bool | None) for choice in (pure, capturable, replay)):
         raise SignatureError(f"{parsed.qualified_name}: replay=, pure= and capturable= are True or False")
+    others = tuple(overloads.items()) if isinstance(overloads, Mapping) else ()
+    if not isinstance(overloads, Mapping | None) or not all(callable(each) for pair in others for each in pair):
+        raise SignatureError(f"{parsed.qualified_name}: overloads= is a dict of functions, {{condition: overload}}")
     if not isinstance(autotune, bool):
         raise SignatureError(f"{parsed.qualified_name}: autotune= is True or False; the values to try go in tune=")
     if capturable and parsed.found:
@@ -121,9 +127,18 @@ def op(
         )
 
     def define(forward: Declared | HostSide) -> handles.Op:
-        return handles.define(
-            Definition(parsed, forward, gradient, module, pure=pure, capturable=capturable, jvp=tangent, onnx=stand_in)
+        definition = Definition(
+            parsed,
+            forward,
+            gradient,
+            module,
+            pure=pure,
+            capturable=capturable,
+            jvp=tangent,
+            onnx=stand_in,
+            overloads=others,
         )
+        return handles.define(definition)
 
     sizes = {"threads": threads, "grid": grid, "block": block, "shared": shared}
     sizes |= {"cluster": cluster, "cooperative": cooperative or None}
@@ -144,7 +159,7 @@ def op(
         elif launch_given:
             raise SignatureError(
                 f"{parsed.qualified_name}: its entry is a host function, which makes its own launches. Leave out "
-                f"{keywords}, or mark the entry __global__"
+                f"{keywords}, or mark the entry __global__, or name a kernel in entry="
             )
         return define(declared)
     if entry or variants or program.options != Options():

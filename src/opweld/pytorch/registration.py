@@ -39,6 +39,7 @@ class Definition(NamedTuple):
     """The keywords of `ow.op`. None means True for a kernel, and False for host code, which may do anything."""
     jvp: Jvp | None = None
     onnx: StandIn | None = None
+    overloads: call.Overloads = ()
 
     @property
     def is_pure(self) -> bool:
@@ -139,7 +140,7 @@ class Kernels:
             route_to = functools.partial(_native.route, gate, shortcut, self._forward.under_autocast, autograd.apply)
             route = route_to(batching.before(route, vmap_gate, route_to(route, defaults)), defaults)
             schema.set_route(route)
-        self.call = call.generate(signature, op, route)
+        self.call = call.with_overloads(call.generate(signature, op, route), definition.overloads)
 
     def remove(self) -> None:
         for gate in filter(None, self._gates):

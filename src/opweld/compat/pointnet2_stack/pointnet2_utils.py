@@ -22,7 +22,7 @@ from opweld.compat.pointnet2_stack._pooling import (
     three_nn_for_vector_pool_by_two_step,
     vector_pool_with_voxel_query_op,
 )
-from opweld.ops._clouds import POINTS, POINTS_AND_QUERIES, coordinates, widened
+from opweld.ops._clouds import POINTS, POINTS_AND_QUERIES, require_tensor, tensor_coordinates, widened
 from opweld.ops.grouping.grouping import group_rows
 from opweld.ops.grouping.interpolation import interpolate_rows, weights_for
 from opweld.ops.grouping.neighbourhoods import group_around_stacked
@@ -55,13 +55,14 @@ __all__ = [
 
 def stack_farthest_point_sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: int | Sequence[int] | Tensor) -> Tensor:
     """The clouds' samples end to end, by global index. ``npoint`` is one number, or one for each cloud."""
-    xyz = coordinates(xyz, "stack_farthest_point_sample", "xyz")
+    xyz = tensor_coordinates(xyz, "stack_farthest_point_sample", "xyz")
+    require_tensor(xyz_batch_cnt, "stack_farthest_point_sample", "xyz_batch_cnt")
     if isinstance(npoint, int) and npoint >= 0:  # nothing to copy to the device, or to wait for
         clouds = xyz_batch_cnt.shape[0]
         return _sample(xyz, xyz_batch_cnt, xyz.new_full((clouds,), npoint, dtype=torch.int32), npoint * clouds)
     if isinstance(npoint, Tensor) and (torch.jit.is_tracing() or torch.compiler.is_exporting()):
         wanted = npoint.to(xyz.device, torch.int32).expand(xyz_batch_cnt.shape[0])
-        total = wanted.sum()  # a trace would keep the example's, if it were read
+        total = wanted.sum()  # reading it would fix the example's value in the trace
         return _sample(xyz, xyz_batch_cnt, wanted, total if torch.jit.is_tracing() else total.item())
     wanted = torch.as_tensor(npoint, dtype=torch.int32)
     wanted = wanted if wanted.dim() else wanted.repeat(len(xyz_batch_cnt))
@@ -99,7 +100,7 @@ def _sample(xyz: Tensor, xyz_batch_cnt: Tensor, npoint: Tensor, total: int) -> T
 def _search_balls(
     radius: float, nsample: int, xyz: Tensor, xyz_batch_cnt: Tensor, new_xyz: Tensor, new_xyz_batch_cnt: Tensor
 ) -> Tensor:
-    """An empty ball is all -1, which gathers the zeros that the original writes afterwards."""
+    """An empty ball is all -1. Grouping then gives it zeros, as the original does in a later step."""
     idx = xyz_batch_cnt.new_empty(new_xyz.shape[0], nsample)
     points, centres = (
         stacked(xyz, xyz_batch_cnt, "xyz_batch_cnt"),
@@ -110,7 +111,7 @@ def _search_balls(
 
 
 def _balls(radius: float, nsample: int, xyz: Tensor, counts: Tensor, new_xyz: Tensor, new_counts: Tensor) -> Tensor:
-    points, centres = coordinates(xyz, "ball_query", "xyz"), coordinates(new_xyz, "ball_query", "new_xyz")
+    points, centres = tensor_coordinates(xyz, "ball_query", "xyz"), tensor_coordinates(new_xyz, "ball_query", "new_xyz")
     return _search_balls(radius, nsample, points, counts, centres, new_counts)
 
 
@@ -126,7 +127,7 @@ def three_nn(
     unknown: Tensor, unknown_batch_cnt: Tensor, known: Tensor, known_batch_cnt: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The distances, not squared, and the global indices of each unknown point's three nearest known ones."""
-    unknown, known = coordinates(unknown, "three_nn", "unknown"), coordinates(known, "three_nn", "known")
+    unknown, known = tensor_coordinates(unknown, "three_nn", "unknown"), tensor_coordinates(known, "three_nn", "known")
     dist2, idx = _nearest(unknown, unknown_batch_cnt, known, known_batch_cnt)
     return dist2.sqrt(), idx
 
@@ -153,13 +154,15 @@ def _nearest(
 
 def grouping_operation(features: Tensor, features_batch_cnt: Tensor, idx: Tensor, idx_batch_cnt: Tensor) -> Tensor:
     """``[M, C, nsample]``, from ``[M, nsample]`` local indices."""
-    if features_batch_cnt.dtype != torch.int32:  # the op would take int64 for offsets
+    require_tensor(features_batch_cnt, "grouping_operation", "features_batch_cnt")
+    if features_batch_cnt.dtype != torch.int32:  # the op would read int64 as offsets
         raise TypeError(f"grouping_operation: features_batch_cnt must be int32, got {features_batch_cnt.dtype}")
     return group_rows(features, features_batch_cnt, idx, idx_batch_cnt)
 
 
 def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     """``[Q, C]``, from ``[Q, 3]`` global indices and weights. As in the original, the weights get no gradient."""
+    require_tensor(weight, "three_interpolate", "weight")
     return interpolate_rows(features, idx, weights_for(features, weight.detach()))
 
 
