@@ -30,7 +30,8 @@ def hold(python, tmp_path):
 
 
 def test_a_little_of_each(hold):
-    hold("crowd 1 cpu", "threads 2 cpu nvrtc", "damage cpu truncated", "damage nvrtc changed")
+    kills = "kills_while_tuning 6", "kills_while_evicting 20 stand-in"
+    hold("crowd 1 cpu", "threads 2 cpu nvrtc", "damage cpu truncated", "damage nvrtc changed", *kills)
 
 
 def test_ctrl_c(hold):
@@ -49,6 +50,9 @@ def test_ctrl_c(hold):
         "damage nvcc truncated changed",
         "damage extension truncated changed",
         "interrupt nvcc",
+        "kills_while_tuning 1",
+        "kills_while_evicting 1 stand-in",
+        "kills_while_evicting 25 cpu",
     ],
 )
 def test_in_full(hold, trial):

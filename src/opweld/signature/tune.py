@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import keyword
 import numbers
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import replace
 
 from opweld.errors import SignatureError
@@ -14,7 +15,7 @@ Tune = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 def read_tune(label: str, given: Mapping[str, Iterable[int]] | None, taken: Collection[str]) -> Tune:
-    """Checks what a user gave. `taken` are the names that mean something else."""
+    """Validates `tune=`. `taken` are the names that are already in use."""
     if not isinstance(given, Mapping | None):
         raise SignatureError(f"{label}: tune= is a dict such as {{'BLOCK': (128, 256)}}, got {given!r}")
     for name in given or {}:
@@ -28,9 +29,11 @@ def read_tune(label: str, given: Mapping[str, Iterable[int]] | None, taken: Coll
     return tuple((name, _values(label, name, values)) for name, values in (given or {}).items())
 
 
-def _values(label: str, name: str, given: object) -> tuple[int, ...]:
-    is_ordered = isinstance(given, Iterable) and not isinstance(given, str | bytes | set | frozenset | Mapping)
-    values = list(given) if isinstance(given, Iterable) and is_ordered else []
+def _values(label: str, name: str, given: Iterable[int]) -> tuple[int, ...]:
+    values = []
+    if not isinstance(given, str | bytes | Set | Mapping):
+        with contextlib.suppress(TypeError):  # it is not iterable
+            values = list(given)
     if not values or not all(isinstance(v, numbers.Integral) and abs(int(v)) < 2**63 for v in values):
         raise SignatureError(
             f"{label}: tune= gives '{name}' a tuple of ints or bools, the default first; got {given!r}"
@@ -39,7 +42,7 @@ def _values(label: str, name: str, given: object) -> tuple[int, ...]:
 
 
 def for_trials(signature: Signature, fill: int | None = None) -> Signature:
-    """With the tuned names as its last arguments. With a `fill`, results that had none start as that."""
+    """The signature with the tuned names as extra arguments. Results that have no initial value get `fill`."""
     results = (r._replace(fill=fill) if r.fill is None and r.kind != "offsets" else r for r in signature.results)
     arguments = (*signature.arguments, *(Scalar(name, "int") for name in signature.tuned))
     return replace(signature, arguments=arguments, results=tuple(results), tune=())

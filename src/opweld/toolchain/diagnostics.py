@@ -15,7 +15,9 @@ _ERROR = _PLACE + r": (?:fatal |catastrophic )?error(?: #[\w-]+)?: (?P<message>.
 _SHOWN_LINES = 30
 _TORCH_HEADER = r"((?:torch|ATen|c10|pybind11|THC)/[\w./]+)"
 _INT64 = "(?:int64_t|long int|long)"
+_ASSEMBLER_ERROR = r"^(?!\{standard input\})(.*:\d+): Error: "
 _EXPLANATIONS = {
+    r"call to .ow_refused\w+. declared with attribute error: (.*)": r"\1",
     rf"""(?:'?{_TORCH_HEADER}(?:: No such file or directory|' file not found)|.*source file "{_TORCH_HEADER}".*)""": (
         r"<\1\2> is not available to ow.op and ow.Module, whose kernels take pointers and ow::Tensor: remove the "
         "#include. To build a torch extension as it is, use ow.load_extension"
@@ -36,15 +38,15 @@ _EXPLANATIONS = {
 
 
 def request_error(request: Request, compiler: str, log: str) -> Error:
-    """For an op's or a module's source, with plain words for mistakes that compilers put obscurely."""
-    if (index := template_values.misfit(log)) is not None:
-        return _misfit(request, index)
+    """The error for a failed build of an op or a module. It explains common mistakes whose messages are obscure."""
+    if (index := template_values.refused_index(log)) is not None:
+        return _template_value_error(request, index)
     for pattern, words in _EXPLANATIONS.items():
         log = re.sub(f"error: {pattern}", f"error: {words}", log)
     return compile_error(request.label, compiler, request.source, log)
 
 
-def _misfit(request: Request, index: int) -> CompileError:
+def _template_value_error(request: Request, index: int) -> CompileError:
     heads = [f for f in scan(request.source.text) if f.answers_to(request.entry) and index < len(f.template)]
     name = heads[0].template[index].name if heads else ""
     return CompileError(
@@ -73,6 +75,7 @@ def compile_error(label: str, compiler: str, source: Source, log: str) -> Error:
 
 
 def _headline(source: Source, log: str) -> str | None:
+    log = re.sub(_ASSEMBLER_ERROR, r"\1: error: ", log, flags=re.MULTILINE)
     first = re.search(f"^{_ERROR}", log, re.MULTILINE)
     if first is None:
         return None
