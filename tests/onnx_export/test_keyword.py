@@ -104,6 +104,20 @@ def test_lists_ragged_rows_and_optional_arguments(exporter):
     )
 
 
+@either
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_dimensions_that_are_solved_or_absent(exporter, is_dynamic):
+    def middle(x, y, N, M, K):
+        return x[M : M + N] + K
+
+    signature = "exported::middle(T[2 * N + M] x, T[3 * M + 1] y, T[K]? z = None) -> T[N] out"
+    op = ow.op(signature, onnx=middle)(middle)
+    model = Exported(
+        lambda x, y: op(x, y), [torch.randn(8), torch.randn(7)], ["A", "B"] if is_dynamic else (), exporter
+    )
+    model.check(*(torch.randn(size) for size in ((13, 10) if is_dynamic else (8, 7))))
+
+
 @pytest.mark.parametrize("function", [torch.sub, lambda y, x: x - y, lambda a, b: a - b, lambda x, b=0: x - b])
 def test_parameters_go_by_name_or_else_in_order(function):
     op = ow.op("exported::sub(T[N] x, T[N] y) -> T[N] out", onnx=function)(lambda x, y: x - y)

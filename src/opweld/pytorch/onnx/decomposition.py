@@ -1,6 +1,6 @@
-"""The default exporter. It takes an exported program apart once more, and the stand-in is traced there.
+"""Support for the default exporter: the stand-in replaces the op while the exporter decomposes the program.
 
-So the first trace holds the op itself, and a program that was exported beforehand goes the same way.
+The first trace still holds the op itself, so a module and a saved `ExportedProgram` are handled alike.
 """
 
 from __future__ import annotations
@@ -18,14 +18,14 @@ from opweld.signature.model import Signature
 
 
 def register(library: torch.library.Library, signature: Signature, op: Any, stand_in: StandIn | None) -> None:
-    """The rule is asked only while a graph is functionalized, which is early enough to see writes in place."""
+    """The rule runs only while a graph is functionalized, which is early enough to see writes in place."""
     if private.FunctionalMode:
         rule = functools.partial(_rule, signature, stand_in)
         torch.library.register_torch_dispatch(op, private.FunctionalMode, rule, lib=library)
 
 
 def refuse_hidden_write(name: str) -> None:
-    """For the fake kernel of an op that writes. The exporter reaches it only if the rule was passed by."""
+    """Called by an in-place op's fake kernel, which an export reaches only if the op was already functionalized."""
     if private.onnx_translations() is not None:
         raise Error(f"{name} writes in place. Give torch.onnx.export the program as it was before run_decompositions")
 
@@ -40,7 +40,7 @@ def _rule(
     if stand_in is None:
         raise missing(signature.qualified_name)
 
-    from opweld.pytorch.onnx import translations  # which needs the exporter's own packages
+    from opweld.pytorch.onnx import translations  # imports onnxscript, which is optional
 
     translations.add_to(registry)
     with mode:
@@ -52,5 +52,5 @@ def _rule(
 
 
 def _keeps_the_op(signature: Signature, op: Any, registry: Any) -> bool:
-    """`custom_translation_table=` comes first, and a run that makes no graph only looks for writes."""
+    """True if `custom_translation_table=` has the op, or in the pass that only looks for in-place writes."""
     return not signature.writes and (registry.is_registered(op) or not private.is_making_a_graph())

@@ -38,31 +38,31 @@ def onnx_loop(
         if not isinstance(tensors, tuple | list) or not all(isinstance(each, torch.Tensor) for each in tensors):
             raise TypeError(f"onnx_loop: {name} must be a tuple of tensors")
     if not state:
-        raise ValueError("onnx_loop: state must hold a tensor or more")
+        raise ValueError("onnx_loop: state must hold at least one tensor")
     size = len(state)
 
     def step(i: torch.Tensor, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         stepped = unpack(body(i, *tensors))
         with private.untraced():
-            if not _is_like(stepped, tensors[:size]):
+            if not _same_shapes_and_dtypes(stepped, tensors[:size]):
                 raise ValueError(
                     f"onnx_loop: the body must return {_shown(tensors[:size])}, like its state; got {_shown(stepped)}"
                 )
-        return _apart(stepped)
+        return _copies(stepped)
 
-    def goes_on(*now: torch.Tensor) -> torch.Tensor | None:
+    def should_continue(*now: torch.Tensor) -> torch.Tensor | None:
         return None if until is None else until(*now).logical_not()
 
     def test(i: torch.Tensor, *tensors: torch.Tensor) -> torch.Tensor:
-        also = goes_on(*tensors[:size])
+        also = should_continue(*tensors[:size])
         return i < tensors[-1] if also is None else (i < tensors[-1]) & also
 
     zero = state[0].new_zeros((), dtype=torch.int64)
     if torch.jit.is_tracing():
-        fixed = _apart(fixed)  # a no-op in the body, such as `x.float()`, would tie the tensor to the loop
-        return tuple(torchscript.loop(zero + count, lambda *now: step(*now, *fixed), goes_on, state))
+        fixed = _copies(fixed)  # a no-op in the body, such as `x.float()`, would tie the tensor to the loop
+        return tuple(torchscript.loop(zero + count, lambda *now: step(*now, *fixed), should_continue, state))
     if private.is_faking():
-        carried, read = (zero, *_apart(state)), (*_apart(fixed), zero + count)
+        carried, read = (zero, *_copies(state)), (*_copies(fixed), zero + count)
         try:
             return private.while_loop()(test, lambda i, *tensors: (i + 1, *step(i, *tensors[:-1])), carried, read)[1:]
         except (RuntimeError, AssertionError) as error:
@@ -78,18 +78,18 @@ def onnx_loop(
     return tuple(state)
 
 
-def _apart(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-    """torch's loop takes no tensors that share memory or change their strides. The copies do not reach the file."""
+def _copies(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    """torch's loop rejects tensors that alias or change their strides. The exporter optimizes the copies away."""
     return tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors)
 
 
 def _captured(body: Callable[..., Any]) -> str:
-    """The name of a tensor or a size that it takes from an enclosing function."""
+    """The name of a tensor or size that `body` captures from an enclosing function, or an empty string."""
     outer = inspect.getclosurevars(body).nonlocals if inspect.isfunction(body) else {}
     return next((name for name, value in outer.items() if isinstance(value, torch.Tensor | torch.SymInt)), "")
 
 
-def _is_like(stepped: Sequence[Any], state: Sequence[torch.Tensor]) -> bool:
+def _same_shapes_and_dtypes(stepped: Sequence[Any], state: Sequence[torch.Tensor]) -> bool:
     return len(stepped) == len(state) and all(
         isinstance(new, torch.Tensor)
         and (new.dtype, new.dim()) == (old.dtype, old.dim())

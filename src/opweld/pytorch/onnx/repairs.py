@@ -1,4 +1,4 @@
-"""Two faults of the default exporter that most models with point operators would meet."""
+"""Workarounds for two bugs of the default exporter that affect most models with point operators."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _keep_small_term(add: Callable[..., Any], a: Any, b: Any, **keywords: Any) -
 
 
 def _widen(index: Callable[..., Any], tensor: Any, indices: Sequence[Any], *rest: Any, **keywords: Any) -> Any:
-    """It would hand int32 indices to operators that take int64 alone."""
+    """Casts int32 indices, which the exporter would pass to ONNX operators that only accept int64."""
 
     def widened(value: Any) -> Any:
         if value is None or value.dtype != ir.DataType.INT32:

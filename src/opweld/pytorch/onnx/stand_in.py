@@ -14,9 +14,8 @@ from opweld.pytorch.callbacks import picked, visible
 from opweld.pytorch.ragged.array import Ragged, unchecked
 from opweld.pytorch.tensors import bind, describe, given_tensors, map_tensors, pack, unpack
 from opweld.signature.binding import Binding
+from opweld.signature.expression import Expression
 from opweld.signature.model import DEVICE, Signature, Tensor
-
-_TRACEABLE = ("number", "name", "+", "-", "*")
 
 
 def missing(name: str) -> Error:
@@ -40,11 +39,11 @@ class StandIn:
         self._names = None if is_in_order else picked(function, offered, self._about)
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
-        """Takes and gives what the op does in the dispatcher, and writes to the same arguments."""
+        """Has the op's dispatcher signature: the same flat arguments, results and in-place writes."""
         signature = self._signature
         with private.untraced():
             binding = bind(signature, [_plain(*pair) for pair in zip(signature.arguments, arguments, strict=True)])
-        # It may return one argument as the new value of another, so it never sees the tensors that are written.
+        # The function gets copies of in-place arguments, since it may return one as the new value of another.
         copies = map_tensors(signature, arguments, lambda item, x: x.clone() if item.in_place else x)
         given = self._by_name(copies, binding)
         if self._names is None:
@@ -70,8 +69,15 @@ class StandIn:
     def _by_name(self, arguments: Sequence[Any], binding: Binding) -> dict[str, Any]:
         signature = self._signature
         given = dict(zip((argument.name for argument in signature.arguments), arguments, strict=True))
-        wanted = [name for name in self._names or () if name not in given]
-        given |= {name: self._dimension(name, arguments, binding) for name in wanted}
+        if wanted := [name for name in self._names or () if name not in given]:
+            sizes = self._traced_sizes(arguments) if torch.jit.is_tracing() else binding.values
+            for name in wanted:
+                if name not in sizes and binding.values[name]:
+                    raise Error(
+                        f"{self._about} takes '{name}', which the TorchScript exporter cannot trace. Compute it from "
+                        "a tensor's shape, or export with dynamo=True"
+                    )
+                given[name] = sizes.get(name, 0)  # a dimension that only absent tensors have is 0
         for tensor in signature.inputs:
             if tensor.offsets and given[tensor.name] is not None:
                 given[tensor.name] = unchecked(given[tensor.name], given[tensor.offsets])
@@ -79,33 +85,37 @@ class StandIn:
             given[DEVICE] = torch.device(binding.device)
         return given
 
-    def _dimension(self, name: str, arguments: Sequence[Any], binding: Binding) -> Any:
-        size = self._traced_size(name, arguments) if torch.jit.is_tracing() else binding.values[name]
-        if size is None:
-            raise Error(f"{self._about} takes '{name}', which no tensor has alone. Work it out from a tensor's shape")
-        return size
-
-    def _traced_size(self, name: str, arguments: Sequence[Any]) -> Any:
-        """For the TorchScript exporter, which takes the binding's numbers for constants. None if no argument has it."""
-        for item, value in zip(self._signature.arguments, arguments, strict=True):
-            if item.name == name and item.kind == "int":
-                return value
-        for item, _, tensor in given_tensors(self._signature, arguments):
-            for place, dim in enumerate(item.dims):
-                if dim.name == name:
-                    size = tensor.shape[item.axis(place)]
-                    return size - item.excess if item.excess else size
-        return None
+    def _traced_sizes(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        """The dimensions as traced values. The TorchScript exporter would make constants of a binding's numbers."""
+        signature = self._signature
+        pairs = zip(signature.arguments, arguments, strict=True)
+        sizes = {item.name: value for item, value in pairs if item.kind == "int"}
+        actual = [
+            (dim, tensor.shape[item.axis(place)] - item.excess if item.excess else tensor.shape[item.axis(place)])
+            for item, _, tensor in given_tensors(signature, arguments)
+            for place, dim in enumerate(item.dims)
+        ]
+        for dim, size in actual:
+            if dim.name:
+                sizes.setdefault(dim.name, size)
+        for dim, size in actual * len(signature.equations):  # solving one name may let another be solved
+            unknown = [name for name in dict.fromkeys(dim.names) if name not in sizes]
+            if len(unknown) == 1 and _is_traceable(dim) and dim.is_linear_in(unknown[0]):
+                at_zero, at_one = (dim.evaluate(sizes | {unknown[0]: n}) for n in (0, 1))
+                with private.untraced():
+                    is_solvable = bool(at_one != at_zero)
+                if is_solvable:
+                    sizes[unknown[0]] = (size - at_zero) // (at_one - at_zero)
+        return sizes
 
     def _with_declared_shape(self, result: Tensor, value: torch.Tensor, arguments: Sequence[Any]) -> torch.Tensor:
-        """The TorchScript exporter loses sizes in a loop, and must know some: a pooling's window is often `k`.
+        """Restores the sizes that the TorchScript exporter loses in a loop. A later pooling window may need one.
 
-        With dynamic axes it could not use them, and would take some sizes for equal that are not.
+        This is only for fixed shapes: with dynamic axes the exporter would treat different sizes as equal.
         """
-        shape = list(value.shape)
+        shape, sizes = list(value.shape), self._traced_sizes(arguments)
         for place, dim in enumerate(result.dims):
-            sizes = {name: self._traced_size(name, arguments) for name in dim.names}
-            if all(step.operation in _TRACEABLE for step in dim.steps) and all(s is not None for s in sizes.values()):
+            if _is_traceable(dim) and all(sizes.get(name) is not None for name in dim.names):
                 size = dim.evaluate(sizes)
                 shape[result.axis(place)] = size + result.excess if result.excess else size
         return value.reshape(shape).clone() if result.dims else value  # a view could not be written to
@@ -122,7 +132,7 @@ class StandIn:
         return flat
 
     def _checked(self, values: Sequence[Any], binding: Binding) -> list[torch.Tensor]:
-        """The results as the op gives them: of its dtypes and shapes, contiguous, and views of nothing."""
+        """Checks the shapes, and returns contiguous copies in the declared dtypes."""
         results = []
         for result, value in zip(self._signature.results, values, strict=True):
             if not isinstance(value, torch.Tensor):
@@ -150,16 +160,21 @@ class StandIn:
         else:
             raise Error(
                 f"{self._signature.qualified_name} writes to a view, which the TorchScript exporter cannot follow. "
-                "Export with dynamo=True, or pass a tensor that is no view"
+                "Export with dynamo=True, or pass a tensor that is not a view"
             )
 
 
+def _is_traceable(dim: Expression) -> bool:
+    """Whether evaluating it on traced sizes takes no branch on their values."""
+    return all(step.operation in ("number", "name", "+", "-", "*") for step in dim.steps)
+
+
 def _takes_in_order(function: Callable[..., Any], arguments: Sequence[str], offered: Sequence[str]) -> bool:
-    """Whether it takes all the arguments by position, as one with names of its own must."""
+    """Whether to pass all the op's arguments by position, as for a function whose parameters have other names."""
     try:
         declared = inspect.signature(function)
         bound = declared.bind(*arguments).arguments
-    except ValueError:  # such as torch.mul, which does not tell
+    except ValueError:  # a built-in such as torch.mul has no signature
         return True
     except TypeError:
         return False

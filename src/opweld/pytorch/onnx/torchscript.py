@@ -16,9 +16,9 @@ from opweld.pytorch.onnx.stand_in import StandIn, missing
 from opweld.signature.model import NUMBERS, Signature
 
 _has_stand_in: dict[str, bool] = {}
-"""For each op that a trace has recorded."""
+"""By name, for each op that a trace has recorded."""
 
-# Marks what an op with no stand-in wrote. The exporter would drop the write, and say nothing.
+# Marks a tensor that an op with no stand-in wrote in place. Otherwise the exporter would drop the write silently.
 _library = torch.library.Library("_opweld", "FRAGMENT")
 _library.define("written(Tensor tensor, str op) -> Tensor")
 _library.impl("written", lambda tensor, _: tensor.clone(), "CompositeExplicitAutograd")
@@ -39,26 +39,26 @@ class Tracing:
             library.impl(self._signature.name, self._kernel, "Tracer", with_keyset=True)
 
     def before(self, dispatch: Callable[..., Any]) -> Callable[..., Any]:
-        """Wraps a call by name. A traced size is a tensor, which the dispatcher would make a constant of."""
+        """Wraps calls of the op's Python name, so that the dispatcher does not turn traced sizes into constants."""
         if self._stand_in is None or not any(item.kind in NUMBERS for item in self._signature.arguments):
             return dispatch
 
         @private.never_compiled
         def keeping_sizes(*given: Any) -> Any:
-            if not (torch.jit.is_tracing() and self._takes_over()):
+            if not (torch.jit.is_tracing() and self._uses_stand_in()):
                 return dispatch(*given)
             with private.untraced():
                 checked = argument_types.checked(self._signature, given)
             kept = [old if isinstance(old, torch.Tensor) else new for old, new in zip(given, checked, strict=True)]
-            return self._in_its_place(kept) if any(map(operator.is_not, kept, checked)) else dispatch(*given)
+            return self._run_stand_in(kept) if any(map(operator.is_not, kept, checked)) else dispatch(*given)
 
         return keeping_sizes
 
     @private.never_compiled
     def _kernel(self, keyset: Any, *arguments: Any) -> Any:
-        if self._takes_over():
-            return self._in_its_place(self._signature.complete(arguments))
-        # It is an error only if the exporter comes to the op, which a Function with a symbolic of its own may hide.
+        if self._uses_stand_in():
+            return self._run_stand_in(self._signature.complete(arguments))
+        # The error waits until the exporter translates the op: an enclosing Function may have its own symbolic.
         _has_stand_in[self._signature.qualified_name] = self._stand_in is not None
         private.add_onnx_fallback(self._exported_name, _refuse)
         results = self._record.call_boxed(keyset, *arguments)
@@ -69,14 +69,14 @@ class Tracing:
                     private.retrace(tensor, torch.ops._opweld.written(tensor, self._signature.qualified_name))
         return results
 
-    def _takes_over(self) -> bool:
+    def _uses_stand_in(self) -> bool:
         return self._stand_in is not None and private.is_exporting_to_onnx() and not self._has_own_symbolic()
 
     def _has_own_symbolic(self) -> bool:
         """Whether the program has told the exporter how to translate the op."""
         return private.onnx_symbolic(self._exported_name) not in (None, _refuse)
 
-    def _in_its_place(self, arguments: Sequence[Any]) -> Any:
+    def _run_stand_in(self, arguments: Sequence[Any]) -> Any:
         assert self._stand_in
         if len(outputs(self._signature)) > 1 and not private.forward_gradients_enabled():
             warnings.warn(
@@ -92,7 +92,7 @@ class Tracing:
 def _refuse(context: Any, *_: Any, **__: Any) -> NoReturn:
     name = context.original_node.kind()
     if _has_stand_in.get(name):
-        raise Error(f"TorchScript holds {name} itself. Give torch.onnx.export the module before it is traced")
+        raise Error(f"{name} was already traced into TorchScript. Give torch.onnx.export the module before it is traced")
     raise missing(name)
 
 
@@ -103,10 +103,10 @@ def _refuse_write(context: Any, tensor: Any, name: Any) -> NoReturn:
 def loop(
     trips: torch.Tensor,
     step: Callable[..., Sequence[torch.Tensor]],
-    goes_on: Callable[..., torch.Tensor | None],
+    should_continue: Callable[..., torch.Tensor | None],
     state: Sequence[torch.Tensor],
 ) -> list[Any]:
-    """Traces the first step as the block of a loop, then takes all the steps unseen, for the example's results."""
+    """Traces the first step as the block of a loop, then runs every step untraced to get the example's results."""
     graph, value_of, trace_as = private.trace_in_progress()
 
     def add(kind: str, *inputs: Any, count: int = 1) -> Any:
@@ -120,7 +120,7 @@ def loop(
         return tensor
 
     def condition(tensors: Sequence[torch.Tensor]) -> Any:
-        holds = goes_on(*tensors)
+        holds = should_continue(*tensors)
         return always if holds is None else add("aten::Bool", value_of(holds)).output().setType(always.type())
 
     integer, always = graph.insertConstant(0).type(), graph.insertConstant(True)
@@ -139,7 +139,7 @@ def loop(
         graph.setInsertPoint(after)
     with private.untraced():
         for i in range(int(trips)):
-            if (holds := goes_on(*state)) is not None and not holds:
+            if (holds := should_continue(*state)) is not None and not holds:
                 break
             state = step(zero + i, *state)
     return [traced_as(value, tensor) for value, tensor in zip(node.outputs(), state, strict=True)]

@@ -1,4 +1,4 @@
-"""What the default exporter lacks for a stand-in: constants that appear so late, and parts of a loop."""
+"""ONNX translations that stand-ins need and the default exporter lacks: late constants, loops and strides."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ private.register_fake(
 
 
 def add_to(registry: Any) -> None:
-    """The registry serves one export."""
+    """Each export has its own registry, so this runs once for each."""
     constant = torch.ops._opweld.constant.default
     if registry.is_registered(constant):
         return
@@ -45,7 +45,7 @@ def add_to(registry: Any) -> None:
 
 
 def inline_constants(graph: torch.fx.Graph, root: torch.nn.Module) -> None:
-    """The program has no place for a new tensor by now, so each becomes a call. `root` holds the graph's."""
+    """Turns the graph's constant tensors, which `root` holds, into calls: it is too late to add them to the program."""
     for node in graph.find_nodes(op="get_attr"):
         held = getattr(root, node.target, None)
         if isinstance(held, torch.fx.GraphModule) and held.graph.find_nodes(op="get_attr"):
@@ -70,7 +70,7 @@ def _as_constant(digits: str, shape: Sequence[int], dtype: int, device: str) -> 
 
 
 def _as_stride(tensor: Any, dim: int) -> Any:
-    """torch may find a loop's size in a stride."""
+    """torch sometimes reads a size that a loop needs from a tensor's stride."""
     example: Any = private.node_in_translation().all_input_nodes[0].meta["val"]
     if not example.is_contiguous():
         raise Error("ONNX has no strides. Make the tensors that a loop reads contiguous")
@@ -79,7 +79,7 @@ def _as_stride(tensor: Any, dim: int) -> Any:
 
 
 def _as_loop(condition: Any, body: Any, state: Sequence[Any], fixed: Sequence[Any]) -> Any:
-    """torch 2.10 has no translation. `condition` and `body` are functions of the ONNX model."""
+    """torch 2.10 cannot translate `while_loop`. `condition` and `body` are functions of the ONNX model."""
 
     def value(role: str, dtype: Any, shape: Any) -> Any:
         return ir.Value(name=f"{body.name}_{role}", type=ir.TensorType(dtype), shape=shape)
