@@ -18,8 +18,8 @@ adam = ow.op(
         p -= s.rate * m / (sqrtf(v) * s.unbias + s.eps);
     }
 
-    // Counted through the whole list, a block owns CHUNK elements, so large and small tensors share the work
-    // evenly. Within a tensor its ends move up to a multiple of four, for a thread to take a float4 at a time.
+    // The tensors are treated as one long array, and a block owns CHUNK elements of it, whatever their sizes.
+    // Inside a tensor, a block's range is rounded up to a multiple of four, so a thread can load a float4.
     __global__ void adam(ow::TensorList<float> params, ow::TensorList<const float> grads,
                          ow::TensorList<float> means, ow::TensorList<float> squares, Settings s) {
         const int64_t start = blockIdx.x * int64_t(CHUNK);

@@ -1,11 +1,11 @@
-"""Dropout that keeps no mask: the backward draws the same numbers again, from the key of the forward's stream."""
+"""Dropout that stores no mask: the backward regenerates the forward's random numbers from a saved key."""
 
 import torch
 
 import opweld as ow
 
 SOURCE = r"""
-// A thread owns 16 bytes, so it makes one load and one store, and uses all of each block of Philox.
+// A thread owns 16 bytes, so it makes one load and one store, and wastes none of the random bits.
 template <typename T>
 __device__ void drop(const T* x, float p, ow::Random random, T* out, int64_t count) {
     constexpr int each = 16 / sizeof(T);

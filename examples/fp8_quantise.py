@@ -1,4 +1,4 @@
-"""Quantises each row to fp8, with a scale that takes the row's largest value to the format's."""
+"""Quantises each row to fp8, with a scale that maps the row's largest value to the largest fp8 value."""
 
 import torch
 
@@ -21,7 +21,7 @@ quantise = ow.op(
         float most = 1e-12f;
         for (int64_t c = lane; c < C; c += 32) most = fmaxf(most, fabsf(float(row[c])));
         for (int other = 16; other; other /= 2) most = fmaxf(most, __shfl_xor_sync(~0u, most, other));
-        if (cap) most = fminf(most, *cap);  // what lies beyond it saturates
+        if (cap) most = fminf(most, *cap);  // larger values saturate
         const float step = most / largest<Q>();
         for (int64_t c = lane; c < C; c += 32) q[r * C + c] = Q(float(row[c]) / step);
         if (lane == 0) scale[r] = step;

@@ -1,4 +1,4 @@
-"""An op of several launches: a Python host side sums a tensor, a tree of blocks at a time."""
+"""An op of several launches: a Python host side launches a block-wise sum until one value is left."""
 
 import torch
 

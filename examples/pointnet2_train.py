@@ -46,7 +46,7 @@ def draw(count, device):
 
 
 class SetAbstraction(nn.Module):
-    """Picks centres, and sums up the ball around each in one feature vector."""
+    """Picks centres, and pools the ball around each into one feature vector."""
 
     def __init__(self, centres, radius, inputs, outputs):
         super().__init__()

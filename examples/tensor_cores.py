@@ -1,4 +1,4 @@
-"""A product of halves on tensor cores, in inline PTX. The same source runs on the CPU, and is checked there."""
+"""A float16 matrix product on tensor cores, in inline PTX. The same source runs on the CPU, and is checked there."""
 
 import torch
 
@@ -28,7 +28,7 @@ __device__ void load(unsigned (&r)[4], const Tile& tile, int row, int k) {
                  : "r"(shared(&tile[row + lane % 16][k + lane / 16 * 8])) : "memory");
 }
 
-// A block owns 64 by 64 of the result, and a warp 16 of its rows. The next tiles land while these are multiplied.
+// A block owns 64 by 64 of the result, and a warp 16 of its rows. The next tiles load while these are multiplied.
 __global__ void linear(const __half* x, const __half* w, float* out, int64_t M, int64_t N, int64_t K) {
     __shared__ __align__(16) Tile xs[2], ws[2];
     const int64_t top = blockIdx.x * int64_t(TILE), left = blockIdx.y * int64_t(TILE);
@@ -74,7 +74,7 @@ def main():
     out, wanted = linear(x, w), (x.double() @ w.double().T).float()
     print(f"x @ w.T on {x.device}: the largest error is {(out - wanted).abs().max():.1e}")
     torch.testing.assert_close(out, wanted, rtol=0, atol=1e-4)
-    with ow.checked():  # without the wait, or the barrier after it, this names the line
+    with ow.checked():  # remove the wait or the barrier after it, and this reports the line
         torch.testing.assert_close(linear(x, w), wanted, rtol=0, atol=1e-4)
 
 

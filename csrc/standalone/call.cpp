@@ -120,7 +120,8 @@ std::vector<int64_t> Call::describe() const {
     return words;
 }
 
-// If none can be launched, the first that meets the requirements is left to say why.
+// If no candidate can be launched, it takes the first that meets the requirements, whose launch then reports
+// the error.
 void Call::choose_candidate() {
     const Machine& machine = Machine::of(device_);
     const Side& side = op_.side(device_);

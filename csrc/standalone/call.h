@@ -1,4 +1,4 @@
-// One call of an exported op, from the words of torch's stack.
+// One call of an exported op, with its arguments on torch's boxed stack.
 #pragma once
 
 #include "core/call.h"
@@ -11,8 +11,8 @@ class Call : public OpCall {
     // It borrows the arguments, and throws unless they fit.
     Call(Plan& plan, const uint64_t* arguments);
 
-    // False if it is a host side's, and like none of its examples. Throws `Lacking` before it has written
-    // anything.
+    // Returns false if the op is a replayed host side and no example matches. Throws `Lacking` if there is no
+    // code for the call. In both cases nothing has been written.
     bool perform(uint64_t* results);
 
     // These are in refusals.cpp. The first throws the reason for a failed `match` or `run`.

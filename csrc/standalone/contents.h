@@ -12,7 +12,7 @@ namespace ow::standalone {
 
 constexpr int64_t format = 1;
 
-// A CPU's level of instructions, or a GPU's capability such as 90.
+// A CPU's instruction level (3 for x86-64-v3, else 0), or a GPU's capability such as 90.
 using Level = int;
 
 // A shared library, a cubin or PTX, among the contents.
@@ -48,7 +48,7 @@ struct Code {
     bool launches;
     std::vector<int64_t> parameters;
     std::vector<std::string> names;
-    std::string sources;  // words, if it is a declared op's
+    std::string sources;  // for a declared op: where each parameter's value comes from, encoded
 };
 
 struct StoredFunction {
@@ -76,7 +76,7 @@ struct Candidate {
     std::vector<int64_t> values;
 };
 
-// What a host side did on a device. It serves those that have at least as much.
+// What a host side did on a device. It can be replayed on any device with limits at least as high.
 struct StoredRecord {
     explicit StoredRecord(Words& w)
         : model(w.text()),
@@ -112,7 +112,7 @@ struct Side {
 
     std::string lack;  // why it has neither
     bool has_grid;
-    std::vector<int64_t> key;  // the places, in the plan's key, of a build's values
+    std::vector<int64_t> key;  // for each of a build's values, its index in the plan's key
     std::vector<Build> builds;
     std::vector<Candidate> candidates;
     std::vector<Example> examples;

@@ -22,7 +22,8 @@ class TemporaryFile {
         const auto unique = reinterpret_cast<uintptr_t>(bytes.data());
         if (in_memory) {
             descriptor_ = syscall(SYS_memfd_create, "opweld", 1 /* MFD_CLOEXEC */);
-            // The loader takes a path that it has seen for the same library, and descriptors are used again.
+            // dlopen treats a path that it has seen as the same library, and descriptor numbers are reused.
+            // So the path is made unique with "./" and ".//" steps.
             path = "/proc/self/fd/";
             for (uintptr_t bits = unique; bits; bits >>= 1) path += bits & 1 ? "./" : ".//";
             path += std::to_string(descriptor_);
@@ -87,7 +88,7 @@ std::shared_ptr<Kernel> kernel_of(const StoredFunction& function, const Code& co
                   targets.empty() ? function.lacks[machine.is_gpu] : "its code is for " + targets);
 }
 
-Variant load_anew(const StoredFunction& function, int device) {
+Variant load_uncached(const StoredFunction& function, int device) {
     const Machine& machine = Machine::of(device);
     std::exception_ptr failure;
     for (const Code& code : function.code) {
@@ -118,7 +119,7 @@ Variant load(int function, int device) {
     static auto& loaded = *new std::map<std::pair<int, int>, Variant>;
     const std::lock_guard lock(mutex);
     Variant& variant = loaded[{function, device}];
-    if (!variant.kernel) variant = load_anew(Contents::get().functions[function], device);
+    if (!variant.kernel) variant = load_uncached(Contents::get().functions[function], device);
     return variant;
 }
 

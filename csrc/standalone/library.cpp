@@ -43,7 +43,7 @@ void call_any(Plan& plan, uint64_t* stack) {
     fail(Fault::value, reasons);
 }
 
-// Returns what is wrong, if anything.
+// Returns an error message, or an empty string.
 std::string register_op(const StoredOp& stored) {
     static const std::string& path = *new std::string(own_path());
     Plan& plan = *new Plan(stored.name, Words(stored.plan), stored.names, std::make_unique<Op>(stored));
@@ -53,7 +53,7 @@ std::string register_op(const StoredOp& stored) {
     offer.library = path.c_str();
     offer.call = call_own;
     offer.op = &plan;
-    if (const Offer* first = follow(offer)) {
+    if (const Offer* first = join_owner(offer)) {
         if (first->identity == stored.identity) return {};
         return join(path, " does not register ", stored.name, ": ", first->library,
                     " has another op of that name. Export both from the same source, or rename one");
@@ -64,11 +64,11 @@ std::string register_op(const StoredOp& stored) {
         shim::aoti_torch_library_def(library, (stored.name + stored.schema).c_str()))
         return join(path, " does not register ", stored.name, ": this process has defined it already");
     torch::Registration(plan, call_any);
-    lead(offer);
+    become_owner(offer);
     return {};
 }
 
-// Opening libtorch runs its constructors, if a program that links both libraries is only starting.
+// In a program that links both libraries, libtorch's constructors may not have run yet. dlopen runs them.
 bool connect() {
     if (dlopen(libtorch, RTLD_LAZY | RTLD_NOLOAD))
         torch::connect(libtorch);
@@ -104,7 +104,7 @@ const char* register_all() {
 }  // namespace
 }  // namespace ow::standalone
 
-// Null if every op is registered, and else what is wrong. It registers them, if loading could not.
+// Returns null if every op is registered, or else an error message. It registers them if loading could not.
 extern "C" __attribute__((visibility("default"))) const char* opweld_register() {
     return ow::standalone::register_all();
 }

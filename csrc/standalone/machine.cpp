@@ -24,7 +24,7 @@ Level cpu_level() {
     return 0;
 }
 
-// torch's CUDA library may have been loaded after this one, but before there was a tensor on a GPU.
+// torch's CUDA library may be loaded after this one, so its function is looked up at the first GPU call.
 void find_streams() {
     auto& function = shim::aoti_torch_get_current_cuda_stream;
     if (void* library = function ? nullptr : dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD))

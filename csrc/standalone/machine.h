@@ -1,4 +1,4 @@
-// The CPU or GPU that a call runs on, as far as the choice of code goes.
+// The properties of a CPU or GPU that decide which code runs on it.
 #pragma once
 
 #include "standalone/contents.h"

@@ -1,7 +1,7 @@
 // How exported libraries in one process share an op.
 //
 // torch takes one kernel for an op, and two libraries may hold the same op with other examples. So the first
-// is its kernel, and passes on the calls that it has no code for.
+// library owns the op: it registers the kernel, and passes the calls that it has no code for to the others.
 #pragma once
 
 #include <atomic>
@@ -19,11 +19,11 @@ struct Offer {
     std::atomic<Offer*> next{nullptr};
 };
 
-// Says that this library is the op's kernel. One thread at a time may.
-void lead(Offer& offer);
+// Records that this library owns the op. It is not thread-safe.
+void become_owner(Offer& offer);
 
-// The offer of the library that is the op's kernel, or null. If their identities are equal, `offer` follows
-// it.
-const Offer* follow(Offer& offer);
+// Returns the offer of the library that owns the op, or null. If the identities are equal, `offer` is added
+// to the end of its chain.
+const Offer* join_owner(Offer& offer);
 
 }  // namespace ow::standalone

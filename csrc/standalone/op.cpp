@@ -18,7 +18,7 @@ std::string build_text(const StoredOp& op, const Side& side, const std::vector<i
     return text;
 }
 
-// As an optional argument has it. The dispatcher frees it.
+// Boxed as an optional argument. The dispatcher frees it.
 uint64_t boxed_generator(void* generator) {
     uint64_t* box = nullptr;
     if (generator && !shim::torch_new_stable_ivalue(&box))
@@ -50,7 +50,7 @@ const StoredRecord& Op::best_record(const Example& example, int device, int mult
         join(own_path(), " has no code of ", stored.name, " for ", machine.text(), ": ");
     if (example.records.empty()) throw Lacking(lacking, example.lack);
     const StoredRecord& least = example.records.back();
-    for (const int function : least.functions) load(function, device);  // which says what it lacks
+    for (const int function : least.functions) load(function, device);  // throws a more exact error
     throw Lacking(lacking, "it was recorded for sm_", least.level, " with at least ", least.multiprocessors,
                   " multiprocessors and ", least.shared, " bytes of shared memory");
 }

@@ -31,7 +31,7 @@ class Op : public Owner {
   private:
     const StoredRecord& best_record(const Example& example, int device, int multiprocessors) const;
 
-    std::map<std::vector<int64_t>, size_t> examples_;  // both sides have the same, in the same places
+    std::map<std::vector<int64_t>, size_t> examples_;  // indices, the same for the CPU and GPUs
     std::mutex mutex_;
     std::map<std::tuple<const Example*, int, int>, Record> records_;  // by device and multiprocessors too
 };

@@ -1,4 +1,4 @@
-// Puts into words why a call is refused, as signature/binding.py does where there is Python.
+// The error messages for calls that do not fit an op. In Python, signature/binding.py gives them.
 #include "standalone/call.h"
 
 #include <cstdio>
@@ -20,7 +20,7 @@ std::string shape_text(const int64_t* sizes, int64_t rank) {
     return "[" + text + "]";
 }
 
-// With as few digits as tell it from every other.
+// With the fewest digits that read back as the same value.
 std::string real_text(double value) {
     char text[32];
     for (int digits = 6; std::snprintf(text, sizeof text, "%.*g", digits, value), digits < 17; ++digits)
@@ -54,7 +54,7 @@ std::string argument_text(const Item& item, const int64_t*& word) {
     return item.kind == Item::Kind::dtype ? dtype_text(value.integer) : join(value.integer);
 }
 
-// From what `Call::describe` gives.
+// `words` is a result of `Call::describe`.
 std::string arguments_text(const Plan& plan, const std::vector<int64_t>& words) {
     std::string text;
     const int64_t* word = words.data();
@@ -113,7 +113,7 @@ void Call::refuse() const {
     fail(Fault::runtime, plan_.name, ": the arguments do not fit");
 }
 
-// All that keeps the signature's names from being bound.
+// Checks devices, ranks, type variables and list lengths, on which binding the signature's names depends.
 void Call::refuse_kinds(const std::vector<Given>& tensors) const {
     for (const auto& [i, place, view, name] : tensors) {
         const std::string about = join(plan_.name, ": argument '", name, "' must be ");
@@ -134,7 +134,7 @@ void Call::refuse_kinds(const std::vector<Given>& tensors) const {
     for (const TypeVariable& variable : plan_.variables) {
         const uint64_t code = slots_[variable.slot].integer;
         if (code < 64 && variable.allowed >> code & 1) continue;
-        std::string name = op_.stored.slot_names[variable.slot];  // which a dtype argument has
+        std::string name = op_.stored.slot_names[variable.slot];  // a dtype argument has this name
         const auto binds = [&](const Given& tensor) {
             const Item& item = plan_.items[tensor.item];
             return item.dtype_slot == variable.slot && uint64_t(tensor.view.dtype) == code;
@@ -192,13 +192,13 @@ std::string Call::values_of(const std::vector<int64_t>& slots) const {
 std::string Call::why_unlike_the_examples() const {
     const std::vector<Example>& examples = op_.side(device_).examples;
     std::string text = join(plan_.name, " was not exported for ", arguments_text(plan_, describe()),
-                            ". Its host side is replayed, so ", own_path(),
+                            ". For an op with a Python host side, ", own_path(),
                             " takes only the shapes, dtypes and scalars of its examples:");
     for (size_t i = 0; i < std::min(examples.size(), most_examples_shown); ++i)
         text += "\n  " + arguments_text(plan_, examples[i].arguments);
     if (examples.size() > most_examples_shown)
         text += join("\n  and ", examples.size() - most_examples_shown, " more");
-    return text;
+    return text + "\nExport the library again, with an example like this call.";
 }
 
 }  // namespace ow::standalone

@@ -14,7 +14,7 @@ from opweld.ops import ball_query, farthest_point_sample, gather_points, group_p
 
 
 class SetAbstraction(nn.Module):
-    """Picks centres, and sums up the ball around each in one feature vector."""
+    """Picks centres, and pools the ball around each into one feature vector."""
 
     def __init__(self, centres, radius, inputs, outputs):
         super().__init__()

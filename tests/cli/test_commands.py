@@ -92,9 +92,16 @@ def test_bench(suite):
 
 def test_demo_refuses_a_picture_it_could_not_write_before_working(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(sys, "argv", ["opweld", "demo", "-o", str(tmp_path / "absent" / "out.png")])
-    with pytest.raises(SystemExit, match="cannot write the picture"):
+    with pytest.raises(SystemExit, match="cannot write .*a folder that exists"):
         cli.main()
     assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "words", ["--3d", "--frames 2", "--columns 4", "metaballs --radius 1", "metaballs --3d --frames 2", "metabals"]
+)
+def test_demo_refuses_what_it_would_ignore(words):
+    assert ("neither a file" if words == "metabals" else "only for") in opweld("demo", *words.split(), status=2)
 
 
 def test_demo_on_a_busy_machine_takes_one_thread_and_gives_the_rest_back(monkeypatch):

@@ -1,6 +1,7 @@
 """What may be exported, what is refused, and libraries beside each other."""
 
 import functools
+import itertools
 import subprocess
 import uuid
 
@@ -78,6 +79,27 @@ def test_a_dynamic_program_takes_the_shapes_of_its_examples(service, export):
         service(op, torch.ones(8))
     assert service.load(export(program, [(torch.ones(9),)])) == ""
     assert [len(service(op, torch.ones(n))) for n in (3, 8)] == [3, 8]
+
+
+def test_bounded_dimensions_need_no_examples(service, export, tmp_path, recwarn):
+    @ow.op(f"{unique('f')}(float32[B, 2 * N] x, int k) -> float32[B, k] out", replay=True)
+    def op(x, k, B):
+        KERNELS.fill(out := x.new_empty(B, k), B * k, float(k))
+        return out
+
+    class Bounded(torch.nn.Module):
+        def forward(self, x):
+            return op(x, x.shape[0] + 1)
+
+    rows, half = torch.export.Dim("rows", max=5), torch.export.Dim("half", min=3, max=4)
+    program = torch.export.export(Bounded(), (torch.ones(2, 6),), dynamic_shapes=[(rows, 2 * half)])
+    torch.export.save(program, tmp_path / "model.pt2")
+    assert service.load(export(torch.export.load(tmp_path / "model.pt2"))) == ""
+    assert not [each for each in recwarn if "dynamic shapes" in str(each.message)]
+    for B, N in itertools.product(range(1, 6), (6, 8)):
+        assert torch.equal(service(op, torch.ones(B, N), B + 1), torch.full((B, B + 1), B + 1.0))
+    with pytest.raises(RuntimeError, match="was not exported for"):
+        service(op, torch.ones(6, 6), 7)
 
 
 def test_ops_are_found_in_branches_and_where_they_write(service, export):
@@ -210,22 +232,30 @@ def host_side(function, results="float32[N] out", **keywords):
 REFUSED = {
     "give it replay=True": lambda: (host_side(lambda x: x + 1), (X,)),
     "only the data decides 'K'": lambda: (host_side(lambda x: x[x > 0], "float32[?K] out"), (X,)),
-    "for the shapes of examples. Give it examples=": lambda: (filling(unique("f")), None),
-    "calls ow.skip_replay": lambda: (host_side(lambda x: ow.skip_replay(), replay=True), (X,)),
+    "recorded for each shape. Pass examples=": lambda: (filling(unique("f")), None),
+    r"with \(float32\[3\]\): .*calls ow.skip_replay": lambda: (
+        host_side(lambda x: ow.skip_replay(), replay=True),
+        (X,),
+    ),
     "cannot call add": lambda: (host_side(lambda x: x + 1, replay=True), (X,)),
-    "K is compiled in, and no value is known": lambda: (
+    "K is a template parameter with no known value": lambda: (
         ow.op(f"{unique('f')}(int K) -> int32[1] out", cpu="template <int K> void f(int* out) {}"),
         None,
     ),
     "undeclared|not declared": lambda: (ow.op(f"{unique('f')}() -> int32[1] out", cpu="void f(int* out) { x; }"), None),
-    "farthest_point_sample is not an op, so it is called": lambda: (ow.ops.farthest_point_sample, None),
+    "farthest_point_sample is a function or a model": lambda: (ow.ops.farthest_point_sample, None),
     "has no op of opweld": lambda: (torch.relu, (X,)),
     "an empty list": lambda: ([], None),
     "aten::relu is not an op that opweld has defined": lambda: (torch.ops.aten.relu, None),
+    r"pass torch.export.load\('model.pt2'\)": lambda: ("model.pt2", None),
+    r"does not accept example 2, \(float32\[5\]\)": lambda: (
+        torch.export.export(Model(filling(unique("f"))), (X,)),
+        [(X,), (torch.ones(5),)],
+    ),
     "got int": lambda: (3, None),
     "argument 'x' must be float32, got float64": lambda: (filling(unique("f")), (X.double(),)),
     "examples has g, which is not among the ops": lambda: (filling(unique("f")), {"g": (X,)}),
-    "for 2 ops, examples is a dict": lambda: ([filling(unique("f")), filling(unique("g"))], [(X,)]),
+    "for 2 ops, examples must be a dict": lambda: ([filling(unique("f")), filling(unique("g"))], [(X,)]),
 }
 
 
@@ -234,6 +264,17 @@ def test_what_cannot_go_is_refused(export, tmp_path, words):
     with pytest.raises((ow.Error, TypeError, ValueError), match=words):
         export(*REFUSED[words]())
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_wrong_path_or_architecture_is_refused_before_any_build(tmp_path):
+    op = ow.op(f"{unique('f')}() -> int32[1] out", cpu="does not compile")
+    (tmp_path / "file").touch()
+    with pytest.raises(NotADirectoryError, match=r"cannot write to the folder .*file/lib"):
+        ow.export_library(op, tmp_path / "file/lib/ops.so")
+    with pytest.raises(TypeError, match="the ops first and then a path"):
+        ow.export_library("ops.so", op)
+    with pytest.raises(ow.Error, match="unknown architecture '90'"):
+        ow.export_library(op, tmp_path / "ops.so", arch=90)
 
 
 def test_a_name_that_hides_a_module_is_a_warning(tmp_path):
@@ -253,13 +294,13 @@ def test_the_command(service, tmp_path):
     assert service(op, X).tolist() == [1, 1, 1]
 
     torch.save([(torch.ones(9),)], tmp_path / "inputs.pt")
-    with pytest.raises(ow.Error, match="does not take the inputs in"):
+    with pytest.raises(ow.Error, match="does not accept example 1"):
         opweld(saved, "--examples", tmp_path / "inputs.pt")
     with pytest.raises(ow.Error, match="would overwrite"):
         opweld(saved, "-o", saved)
     with pytest.raises(ow.Error, match="importing nowhere failed"):
         opweld(saved, "--import", "nowhere")
-    with pytest.raises(ow.Error, match="load cannot read"):
+    with pytest.raises(ow.Error, match="save that with torch"):
         opweld(tmp_path / "inputs.pt")
     with pytest.raises(ow.Error, match="is not a file from torch"):
         opweld(tmp_path / "libmodel.so", "-o", tmp_path / "other.so")

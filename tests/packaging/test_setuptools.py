@@ -74,7 +74,7 @@ def test_no_code_for_this_gpu_names_both_architectures(module_file, has_nvcc, mo
     monkeypatch.setattr(installed, "gpus_here", lambda: ["sm_75"])
     monkeypatch.setattr(machines, "driver_version", lambda: 99000)
     with pytest.raises(ow.ToolchainError, match="for sm_80, compute_80, and this GPU is sm_75"):
-        installed.Shelf(bundle.read(Path(f"{module_file}.opweld"))).library_for(installed.Flavour.GPU)
+        installed.Libraries(bundle.read(Path(f"{module_file}.opweld"))).library_for(installed.Flavour.GPU)
 
 
 def test_a_library_that_does_not_load_gives_way_to_the_source(module_file, tmp_path):

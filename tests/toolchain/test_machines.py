@@ -133,12 +133,12 @@ def test_a_wheel_needs_code_only_for_the_gpu_in_use(gpus, write, tmp_path, monke
     code = bundle.store(tmp_path, write("built", "code"), ["sm_90"], 13000, None)
     recipe = {"extension": "e", "has_cuda": True, "sources": ["a.cu"], "include_dirs": []}
     bundle.write(tmp_path, [bundle.Item(recipe | {"cflags": [], "cuda_cflags": [], "ldflags": []}, [code])])
-    shelf = installed.Shelf(bundle.read(tmp_path))
+    libraries = installed.Libraries(bundle.read(tmp_path))
     if in_use == (0,):
         with pytest.raises(ow.Error, match="its code is for sm_90, and this GPU is sm_61 "):
-            shelf.library_for(Flavour.GPU)
+            libraries.library_for(Flavour.GPU)
     else:
-        assert shelf.library_for(Flavour.GPU) == tmp_path / code.file
+        assert libraries.library_for(Flavour.GPU) == tmp_path / code.file
 
 
 @pytest.mark.long

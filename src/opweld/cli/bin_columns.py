@@ -11,7 +11,7 @@ _WIDTHS = range(3, 19)
 _WIDEST_USUAL = 7  # a longer pattern may be that of a regular grid
 _SAMPLE = 1 << 18  # values
 _BINS = 4
-_SURE = 10  # the natural logarithm of the odds
+_SURE = 10  # the evidence needed, as the natural logarithm of the odds
 _NEAREST_M, _FARTHEST_M = 1e-3, 1e5
 _LEAST_ATTRIBUTE = -1.001  # of an intensity, a colour or a normal
 _REMEDY = "pass --columns (KITTI has 4, nuScenes 5, ScanNet 6), or save it as .npy"
@@ -30,7 +30,7 @@ def find_columns(values: np.ndarray) -> int:
     if len(widths) > 1 or max(widths, default=0) > _WIDEST_USUAL:
         raise ValueError(f"it has no header, and may be rows of {' or '.join(map(str, widths))} float32; {_REMEDY}")
     if not widths or not _is_scan(sample, widths[0]):
-        raise ValueError(f"as float32 it does not hold metres, then any intensity, colour or normal; {_REMEDY}")
+        raise ValueError(f"read as float32, its values do not look like the rows of a scan in metres; {_REMEDY}")
     return widths[0]
 
 

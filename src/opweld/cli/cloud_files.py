@@ -37,7 +37,7 @@ def read_cloud(path: Path, columns: int | None = None) -> torch.Tensor:
         raise ow.Error(f"reading {path} needs {error.name}: pip install 'opweld[clouds]'") from None
     except (OSError, ValueError) as error:
         raise ow.Error(f"cannot read points from {path}: {getattr(error, 'strerror', None) or error}") from None
-    except Exception as error:  # the libraries meet damage with errors of every kind
+    except Exception as error:  # the libraries raise all kinds of error on a damaged file
         raise ow.Error(f"cannot read points from {path}: it is damaged, or of another format: {error!r}") from None
     return torch.from_numpy(points)
 
@@ -54,7 +54,7 @@ def _format_of(path: Path, data: bytes) -> str:
     return suffix
 
 
-def _whole(points: np.ndarray, promised: int) -> np.ndarray:
+def _check_count(points: np.ndarray, promised: int) -> np.ndarray:
     if points.shape != (promised, 3):
         raise ValueError(f"its header promises {promised} points, but it has {len(points)}; is it cut short?")
     return points
@@ -71,7 +71,7 @@ def _from_bin(data: bytes, columns: int | None) -> np.ndarray:
     columns = columns or find_columns(values)
     if len(values) % columns:
         raise ValueError(
-            f"its {len(values)} float32 are not whole rows of {columns}. Is it cut short, or --columns another?"
+            f"its {len(values)} float32 are not whole rows of {columns}. Is it cut short, or is --columns wrong?"
         )
     return values.reshape(-1, columns)[:, :3]
 
@@ -92,12 +92,14 @@ def _from_numpy(data: bytes) -> np.ndarray:
     if array.ndim != 2 or array.shape[1] < 3 or array.dtype.kind not in "fiu":
         raise ValueError(f"expected numbers of shape [N, 3 or more], got {array.dtype} of shape {list(array.shape)}")
     if array.shape[1] > max(16, array.shape[0]):
-        raise ValueError(f"its shape is {list(array.shape)}; expected a row a point, so perhaps it is transposed")
+        raise ValueError(
+            f"its shape is {list(array.shape)}; expected a row for each point, so perhaps it is transposed"
+        )
     return array[:, :3]
 
 
 def _from_text(data: bytes) -> np.ndarray:
-    """A point a line, perhaps under a line of column names."""
+    """One point on each line, perhaps under a line of column names."""
     from charset_normalizer import from_bytes
 
     lines = str(from_bytes(data).best() or "").splitlines()
@@ -112,7 +114,7 @@ def _from_text(data: bytes) -> np.ndarray:
         rows = rows[1:]
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of no rows, which the caller reports
+            warnings.simplefilter("ignore")  # NumPy warns of an empty file, which the caller reports
             return np.loadtxt(rows, delimiter=delimiter, usecols=columns, comments=None, quotechar='"', ndmin=2)
     except ValueError as error:
         raise ValueError(
@@ -144,7 +146,7 @@ def _from_ply(data: bytes) -> np.ndarray:
     except ValueError as error:
         cause = "could not convert a value" if is_text else "it is cut short, or begins with faces of mixed sizes"
         raise ValueError(f"{cause} ({error})") from None
-    return _whole(loaded.get("vertices", np.empty((0, 3))), count)
+    return _check_count(loaded.get("vertices", np.empty((0, 3))), count)
 
 
 def _ply_bytes(header: bytes) -> int:
@@ -164,17 +166,17 @@ def _from_pcd(data: bytes) -> np.ndarray:
 
     data = _single_spaced(data) if b"DATA ascii" in data else data
     cloud = PointCloud.from_fileobj(io.BytesIO(data))  # type: ignore[arg-type]
-    return _whole(cloud.numpy(_AXES), cloud.metadata.points)
+    return _check_count(cloud.numpy(_AXES), cloud.metadata.points)
 
 
 def _from_las(data: bytes) -> np.ndarray:
     import laspy
 
     if int.from_bytes(data[100:104], "little") > len(data):  # laspy would look for each of them, for minutes
-        raise ValueError("it is no LAS file, or the count of records in its header is damaged")
+        raise ValueError("it is not a LAS file, or the count of records in its header is damaged")
     with laspy.open(data, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
         promised = reader.header.point_count
-        return _whole(reader.read().xyz, promised)
+        return _check_count(reader.read().xyz, promised)
 
 
 _READERS: dict[str, Callable[[bytes], np.ndarray]] = {

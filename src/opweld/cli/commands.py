@@ -1,4 +1,4 @@
-"""The commands and their options. Each imports its work only when it runs."""
+"""The commands and their options. Each command imports its module only when it runs."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from typing import Annotated
 
 import typer
 
+from opweld.cli.suites import NAMES, absent, advice
+from opweld.errors import Error
+
 app = typer.Typer(
     help="Write a CUDA kernel once and get a real PyTorch operator, on a GPU or a CPU.",
     no_args_is_help=True,
@@ -18,6 +21,15 @@ app = typer.Typer(
 )
 
 Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default, cuda if there is a GPU.")]
+Arch = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--arch",
+        metavar="ARCH",
+        help="A GPU architecture such as 9.0, or cpu for none. It can be repeated. By default, TORCH_CUDA_ARCH_LIST, "
+        "or this machine's GPUs, or 8.0 and 9.0.",
+    ),
+]
 
 
 def _show_version(wanted: bool) -> None:
@@ -35,7 +47,7 @@ def _options(
     pass
 
 
-def chosen_device(given: str | None) -> str:
+def _chosen_device(given: str | None) -> str:
     import torch
 
     if given not in (None, "cpu", "cuda"):
@@ -50,45 +62,59 @@ def demo(
     scan: Annotated[
         str | None,
         typer.Argument(
-            help="A cloud: .bin, .npy, .npz, .ply, .off, .pcd, .las, .laz, .xyz, .txt or .csv. Or `metaballs`."
+            metavar="[FILE|metaballs]",
+            help="A point cloud (.bin, .npy, .npz, .ply, .off, .pcd, .las, .laz, .xyz, .txt or .csv), or the word "
+            "metaballs. By default, a generated street scene.",
         ),
     ] = None,
     device: Device = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The picture to write; with --3d, it or the mesh.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="The file to write: .png; for metaballs .gif; with --3d also .obj or .ply."
+        ),
     ] = None,
-    radius: Annotated[float | None, typer.Option(help="Of the ball query. By default it suits the cloud.")] = None,
-    columns: Annotated[int | None, typer.Option(help="The float32 in each row of a .bin, x y z first.", min=3)] = None,
-    frames: Annotated[int | None, typer.Option(help="Of the metaballs.", min=1)] = None,
-    solid: Annotated[bool, typer.Option("--3d", help="Metaballs in space: write a mesh and its picture.")] = False,
+    radius: Annotated[
+        float | None, typer.Option(help="The ball query's radius. By default it suits the cloud.")
+    ] = None,
+    columns: Annotated[
+        int | None, typer.Option(help="How many float32 values each point of a .bin file has, x y z first.", min=3)
+    ] = None,
+    frames: Annotated[int | None, typer.Option(help="How many frames of metaballs to draw.", min=1)] = None,
+    solid: Annotated[bool, typer.Option("--3d", help="Mesh the metaballs in 3-D, and draw the mesh.")] = False,
 ) -> None:
     """Sample, query and group a point cloud beside plain PyTorch, or contour bouncing bubbles."""
+    is_metaballs = scan == "metaballs"
+    for option, given, applies, where in (
+        ("--3d", solid or None, is_metaballs, "`opweld demo metaballs`"),
+        ("--frames", frames, is_metaballs and not solid, "`opweld demo metaballs`, without --3d"),
+        ("--radius", radius, not is_metaballs, "a point cloud"),
+        ("--columns", columns, scan and not is_metaballs, "a .bin file"),
+    ):
+        if given is not None and not applies:
+            raise typer.BadParameter(f"it is only for {where}", param_hint=option)
     if radius is not None and not 0 < radius < math.inf:
         raise typer.BadParameter(f"expected a positive number, got {radius}", param_hint="--radius")
-    if solid and scan != "metaballs":
-        raise typer.BadParameter("it goes with `opweld demo metaballs`", param_hint="--3d")
-    if solid and frames:
-        raise typer.BadParameter("--3d writes one mesh, and has no frames", param_hint="--frames")
     if solid:
         from opweld.cli import mesh_demo
 
-        mesh_demo.run(chosen_device(device), output)
-    elif scan == "metaballs":
+        mesh_demo.run(_chosen_device(device), output)
+    elif is_metaballs:
         from opweld.cli import metaballs_demo
 
-        metaballs_demo.run(chosen_device(device), output, frames)
+        metaballs_demo.run(_chosen_device(device), output, frames)
+    elif scan and scan.isidentifier() and not Path(scan).exists():
+        raise typer.BadParameter(f"{scan!r} is neither a file nor the word metaballs")
     else:
         from opweld.cli import points_demo
 
-        if output and output.suffix.lower() != ".png":
-            raise typer.BadParameter(f"the picture is a PNG, so name it so; got {output}", param_hint="--output")
         picture = output or Path("opweld-demo.png")
-        points_demo.run(Path(scan) if scan else None, chosen_device(device), picture, radius, columns)
+        points_demo.run(Path(scan) if scan else None, _chosen_device(device), picture, radius, columns)
 
 
 @app.command()
 def doctor() -> None:
-    """Say what was found (torch, GPU, compilers, cache) and what to do about what was not."""
+    """Check torch, the GPU, the compilers and the cache, and say how to fix what is missing."""
     from opweld.cli import doctor
 
     raise typer.Exit(0 if doctor.run() else 1)
@@ -106,8 +132,10 @@ def new(name: Annotated[Path, typer.Argument(help="The project's folder, and its
 @app.command()
 def build(
     project: Annotated[Path, typer.Argument(help="A project's folder, or a YAML registry.")] = Path("."),
-    arch: Annotated[list[str] | None, typer.Option(help="A GPU architecture such as 9.0; give it for each.")] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default, the project's dist/.")] = None,
+    arch: Arch = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The wheel's folder. By default, the project's dist/.")
+    ] = None,
     sdist: Annotated[bool, typer.Option("--sdist", hidden=True)] = False,
     editable: Annotated[bool, typer.Option("--editable", hidden=True)] = False,
 ) -> None:
@@ -121,17 +149,22 @@ def build(
 def export(
     program: Annotated[Path, typer.Argument(help="A .pt2 file from torch.export.save.", exists=True, dir_okay=False)],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="By default, libNAME.so beside NAME.pt2.")
+        Path | None,
+        typer.Option("--output", "-o", help="The library to write. By default, libNAME.so beside NAME.pt2."),
     ] = None,
-    arch: Annotated[list[str] | None, typer.Option(help="A GPU architecture such as 9.0; give it for each.")] = None,
+    arch: Arch = None,
     modules: Annotated[
         list[str] | None,
-        typer.Option("--import", metavar="MODULE", help="A module or .py file that defines its ops; give it for each."),
+        typer.Option(
+            "--import", metavar="MODULE", help="A module or .py file that defines your ops. It can be repeated."
+        ),
     ] = None,
     examples: Annotated[
         Path | None,
         typer.Option(
-            help="For dynamic shapes: a list of tuples of inputs, from torch.save.", exists=True, dir_okay=False
+            help="For dynamic shapes: a torch.save file of a list of input tuples, one for each shape.",
+            exists=True,
+            dir_okay=False,
         ),
     ] = None,
 ) -> None:
@@ -145,7 +178,7 @@ def export(
 
 Skip = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME", help="An extension of a setup.py to leave unbuilt; give it for each."),
+    typer.Option(metavar="NAME", help="An extension of a setup.py to leave unbuilt. It can be repeated."),
 ]
 _PASSES_ON = {"ignore_unknown_options": True, "allow_extra_args": True}
 
@@ -154,11 +187,13 @@ _PASSES_ON = {"ignore_unknown_options": True, "allow_extra_args": True}
 def run(
     words: Annotated[
         list[str],
-        typer.Argument(metavar="SCRIPT|-m MODULE|COMMAND [ARGS]...", help="What follows it is its own arguments."),
+        typer.Argument(
+            metavar="SCRIPT|-m MODULE|COMMAND [ARGS]...", help="What to run, followed by its own arguments."
+        ),
     ],
     check: Annotated[bool, typer.Option("--check", help="Run every kernel in checked mode.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="At the end, show what each kernel's lines cost.")] = False,
-    arch: Annotated[str, typer.Option(help="On the CPU, take the branches of this GPU, such as sm_80.")] = "",
+    arch: Annotated[str, typer.Option(help="On the CPU, run the code written for this GPU, such as sm_80.")] = "",
     skip: Skip = None,
 ) -> None:
     """Run a program with no edit: opweld builds its extensions, and with no GPU, CUDA means the CPU."""
@@ -206,16 +241,18 @@ def cache(action: Annotated[str, typer.Argument(help="list or clear.")] = "list"
 
 @app.command()
 def bench(
-    suites: Annotated[list[str] | None, typer.Argument(help="Suites to run. By default, all that are found.")] = None,
+    suites: Annotated[
+        list[str] | None, typer.Argument(help=f"Any of {', '.join(NAMES)}. By default, all that are found.")
+    ] = None,
     device: Device = None,
     data: Annotated[Path | None, typer.Option(help="A folder of KITTI scans.", exists=True, file_okay=False)] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Small sizes and no slow peers: a smoke test.")] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="A smoke test, with small sizes and no slow comparisons.")
+    ] = False,
 ) -> None:
-    """Time opweld beside its peers, results checked equal first. Suites other than builds and calls need a clone."""
-    from opweld import Error
+    """Compare opweld's speed with other libraries'. Suites other than builds and calls need a clone of opweld."""
     from opweld.cli import report
     from opweld.cli.bench.harness import Settings
-    from opweld.cli.suites import NAMES, absent, advice
 
     for name in set(suites or ()) - set(NAMES):
         raise typer.BadParameter(f"no suite {name!r}; there are {', '.join(NAMES)}")
@@ -223,7 +260,7 @@ def bench(
     missing = absent(wanted)
     if suites and missing:
         raise Error(advice(missing))
-    report.run_suites([name for name in wanted if name not in missing], Settings(chosen_device(device), data, quick))
+    report.run_suites([name for name in wanted if name not in missing], Settings(_chosen_device(device), data, quick))
     if missing:
         print(f"\nNot run: {advice(missing)}.")
 

@@ -1,4 +1,4 @@
-"""`opweld doctor`: what was found, and what to do about what was not."""
+"""`opweld doctor`: prints what was found, and how to fix what is missing."""
 
 from __future__ import annotations
 

@@ -29,14 +29,7 @@ def run(file: Path, output: Path, arch: Sequence[str], modules: Sequence[str], e
     program, inputs = _load(file), examples and _load_examples(examples)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"opweld: warning: {message}", file=sys.stderr)
-        try:
-            return ow.export_library(program, output, inputs, arch=arch)
-        except (ow.Error, OSError):
-            raise
-        except Exception as error:
-            if not examples:
-                raise
-            raise ow.Error(f"the program does not take the inputs in {examples}: {error}") from None
+        return ow.export_library(program, output, inputs, arch=arch)
 
 
 def _check_kind(file: Path) -> None:
@@ -45,9 +38,13 @@ def _check_kind(file: Path) -> None:
             names = archive.namelist()
     except zipfile.BadZipFile:
         raise ow.Error(f"{file} is not a file from torch.export.save, or is damaged") from None
-    if any("/aotinductor/" in name for name in names) and not any(
-        re.search(r"(^|/)models/.*\.json$", n) for n in names
-    ):
+    has_program = any(re.search(r"(^|/)models/.*\.json$", name) for name in names)
+    if not has_program and any(name.endswith("/data.pkl") for name in names):
+        raise ow.Error(
+            f"{file} is from torch.save or torch.jit.save. Export the model with torch.export.export, and save that "
+            "with torch.export.save"
+        )
+    if not has_program and any("/aotinductor/" in name for name in names):
         raise ow.Error(
             f"{file} is an AOTInductor package, which does not hold its ops' shapes. Save the program that it was "
             "compiled from with torch.export.save, and export that"
@@ -57,6 +54,8 @@ def _check_kind(file: Path) -> None:
 def _import(name: str) -> None:
     module = name
     if name.endswith(".py"):
+        if not Path(name).is_file():
+            raise ow.Error(f"cannot import {name}: there is no such file")
         sys.path.insert(0, str(Path(name).absolute().parent))
         module = Path(name).stem
     try:
@@ -85,7 +84,7 @@ def _op_named(error: BaseException) -> str | None:
 
 @contextlib.contextmanager
 def _logged_errors() -> Iterator[list[BaseException]]:
-    """torch logs why a file did not load, and then raises that it is not in an older format either."""
+    """Collects the errors that torch logs. They say why a file did not load, and the one that it raises does not."""
     errors: list[BaseException] = []
 
     def keep(record: logging.LogRecord) -> bool:

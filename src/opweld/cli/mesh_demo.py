@@ -10,9 +10,9 @@ from typing import cast
 import numpy as np
 import torch
 
-import opweld as ow
 from opweld import ops
 from opweld.cli import mesh_picture, picture
+from opweld.cli.output_file import check_output
 
 _SIDES = (128, 112, 160)  # depth, height and width; y points up
 _DEFAULT_OUTPUT = Path("opweld-metaballs.obj")
@@ -26,28 +26,18 @@ def run(device: str, output: Path | None) -> None:
     began = time.perf_counter()
     vertices, faces = _mesh(balls)
     milliseconds = 1e3 * (time.perf_counter() - began)
-    contents = {
-        mesh_path: _FORMATS[mesh_path.suffix.lower()](vertices.numpy(), faces.numpy()),
-        picture_path: picture.png(mesh_picture.draw(vertices, faces)),
-    }
-    for path, content in contents.items():
-        try:
-            path.write_bytes(content)
-        except OSError as error:
-            raise ow.Error(f"cannot write {path}: {error.strerror}") from None
+    mesh_path.write_bytes(_FORMATS[mesh_path.suffix.lower()](vertices.numpy(), faces.numpy()))
+    picture_path.write_bytes(picture.png(mesh_picture.draw(vertices, faces)))
     print(f"Wrote {len(vertices):,} vertices and {len(faces):,} faces to {mesh_path}, and a picture to {picture_path}.")
     print(f"The field, {' × '.join(map(str, _SIDES))}, and its mesh took {milliseconds:.2f} ms on {device}.")
 
 
 def _paths(output: Path) -> tuple[Path, Path]:
-    suffix = output.suffix.lower()
-    if suffix not in (*_FORMATS, ".png"):
-        raise ow.Error(f"cannot write {output}: name a mesh ({' or '.join(_FORMATS)}) or a picture (.png)")
-    paths = (output.with_suffix(".obj"), output) if suffix == ".png" else (output, output.with_suffix(".png"))
-    for path in paths:
-        if path.is_dir() or not path.parent.is_dir():
-            raise ow.Error(f"cannot write {path}: give the name of a file in a folder that exists")
-    return paths
+    check_output(output, *_FORMATS, ".png")
+    is_picture = output.suffix.lower() == ".png"
+    other = output.with_suffix(".obj" if is_picture else ".png")
+    check_output(other, other.suffix)
+    return (other, output) if is_picture else (output, other)
 
 
 def _balls() -> torch.Tensor:

@@ -14,6 +14,7 @@ import torch
 
 import opweld as ow
 from opweld import ops
+from opweld.cli.output_file import check_output
 
 WIDTH, HEIGHT = 800, 600
 _BALLS = 64
@@ -32,12 +33,12 @@ class _Frame:
 
 def run(device: str, output: Path | None, frames: int | None) -> None:
     """Shows a window until it is closed or `frames` have passed; with `output`, or no display, writes a GIF."""
-    if frames is not None and frames < 1:
-        raise ow.Error(f"the number of frames must be at least 1, got {frames}")
     try:
         import matplotlib  # noqa: F401  (it brings Pillow)
     except ImportError:
-        raise ow.Error("this demo draws with matplotlib: pip install 'opweld[plot]'") from None
+        raise ow.Error(
+            "this demo draws with matplotlib: pip install matplotlib. With --3d it needs nothing more"
+        ) from None
     if output is None and (window := _open_window()):
         _show(window, itertools.islice(_frames(device), frames), device)
     else:
@@ -105,12 +106,8 @@ def _show(figure: Any, frames: Iterator[_Frame], device: str) -> None:
 
 
 def _write_gif(path: Path, frames: Iterator[_Frame], device: str) -> None:
-    if path.is_dir() or not path.parent.is_dir():
-        raise ow.Error(f"cannot write {path}: give the name of a file in a folder that exists")
+    check_output(path, ".gif")
     pictures, seconds = zip(*((_draw(frame), frame.seconds) for frame in frames), strict=True)
-    try:
-        pictures[0].save(path, "GIF", save_all=True, append_images=pictures[1:], duration=_FRAME_MS, loop=0)
-    except OSError as error:
-        raise ow.Error(f"cannot write {path}: {error.strerror}") from None
+    pictures[0].save(path, "GIF", save_all=True, append_images=pictures[1:], duration=_FRAME_MS, loop=0)
     each = f"{1e3 * np.median(seconds):.2f} ms on {device}"
-    print(f"Wrote {len(pictures)} frames to {path}. The field and its contours took {each} for each.")
+    print(f"Wrote {len(pictures)} frames to {path}. The field and its contours took {each} a frame.")

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import torch
 
-from opweld import Error, ops
+from opweld import ops
 from opweld.cli import report, scenes
 from opweld.cli.bench.harness import Table, ratio, wall_times
 from opweld.cli.cloud_files import read_cloud
+from opweld.cli.output_file import check_output
 from opweld.cli.picture import Layer, write_top_view
 
 SAMPLES = 1024
@@ -25,8 +26,7 @@ Squared = Callable[[torch.Tensor], torch.Tensor]
 
 
 def run(scan: Path | None, device: str, output: Path, radius: float | None, columns: int | None) -> None:
-    if not output.absolute().parent.is_dir() or output.is_dir():
-        raise Error(f"cannot write the picture {output}: --output names a file in a folder that exists")
+    check_output(output, ".png")
     threads = torch.get_num_threads()
     # torch's threads spin while they wait for each other, so without free cores small ops take 100 times as long.
     if device == "cpu" and threads > 1 and os.getloadavg()[0] > (os.cpu_count() or 1):
@@ -54,13 +54,13 @@ def _compare(scan: Path | None, columns: int | None, device: str, output: Path, 
         ("step", "build and first call, s", "opweld, ms", "plain PyTorch, ms", "faster", "results equal"),
     )
     table.notes.append(
-        "A build is paid once, then cached. To compare results, plain PyTorch rounds distances as opweld does."
+        "Kernels are built once, then cached. To compare results, plain PyTorch rounds distances as opweld does."
     )
 
     def step(name: str, ours: Callable[[], torch.Tensor], plain: Callable[[Squared], torch.Tensor]) -> torch.Tensor:
         result, first = _once(ours, device)
         expected, slow = _once(partial(plain, _squared), device)
-        if slow < 0.5:  # long enough to be worth a second try, without its own first-call costs
+        if slow < 0.5:  # quick enough to time again, without its first-call costs
             slow = _once(partial(plain, _squared), device)[1]
         if not torch.equal(result, expected):  # one near-tie that goes the other way changes all later samples
             expected = plain(_squared_as_opweld)
@@ -102,7 +102,7 @@ def _squared(differences: torch.Tensor) -> torch.Tensor:
 
 
 def _squared_as_opweld(differences: torch.Tensor) -> torch.Tensor:
-    """`fma(dz, dz, fma(dx, dx, dy * dy))`: float64 holds each product whole. Too slow to be fair in a timing."""
+    """`fma(dz, dz, fma(dx, dx, dy * dy))`: float64 holds each product exactly. It is too slow to time fairly."""
     xx, yy, zz = differences.double().square().unbind(-2)
     return (zz + (xx + yy.float()).float()).float()
 

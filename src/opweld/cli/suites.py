@@ -39,7 +39,7 @@ _PACKAGE = "_opweld_benchmarks"  # `benchmarks` may be another project's
 
 
 def absent(names: Sequence[str]) -> list[str]:
-    """Those that are not found from here."""
+    """The suites among `names` that need a clone which was not found."""
     folder = _folder()
     return [name for name in names if name in IN_CLONE and not (folder and (folder / f"{name}.py").is_file())]
 
@@ -54,7 +54,7 @@ def advice(names: Sequence[str]) -> str:
 
 
 def load(name: str) -> ModuleType:
-    """A suite that is not absent."""
+    """The suite must not be `absent`."""
     if name in INSTALLED:
         return importlib.import_module(f"opweld.cli.bench.{name}")
     if _PACKAGE not in sys.modules:

@@ -1,4 +1,4 @@
-"""The GPU architectures that a wheel is built for."""
+"""The GPU architectures that a wheel or an exported library is built for."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ class Architectures:
         return {level: levels[level] for level in (machines.levels_here()[:1] if self.is_for_this_machine else levels)}
 
     @property
-    def puts_off_the_cpu(self) -> bool:
-        """Beside a GPU, an installed extension's CPU code is built from its sources, if it is ever called."""
+    def defers_cpu_code(self) -> bool:
+        """On a machine with a GPU, a locally installed extension builds its CPU code at the first CPU call."""
         return self.is_for_this_machine and bool(self.names and gpus_here())
 
     @property
@@ -42,14 +42,14 @@ class Architectures:
         return tuple(name for name in self.names if name.startswith("sm_"))
 
     def within(self, known: Collection[int]) -> Architectures:
-        """For a compiler that knows these. What nobody asked for gives way to the nearest, or is left out."""
+        """Replaces default architectures that the compiler does not know with the nearest ones that it does."""
         if self.were_asked_for or not known:
             return self
         nearest = (each for name in self.names for each in architectures.nearest(name, known))
         return replace(self, names=tuple(dict.fromkeys(nearest)) or self.names)
 
     def for_nvcc(self) -> tuple[Architectures, int]:
-        """With the version of the nvcc that will build them, as the driver counts."""
+        """Those that nvcc can build, and its version, such as 13000 for 13.0."""
         candidates = nvcc.find().candidates
         chosen = self.within(toolkits.choose(candidates).architectures)
         return chosen, toolkits.choose(candidates, chosen.names).version
@@ -68,7 +68,7 @@ def choose(flag: Sequence[str] = (), setting: Sequence[str] = (), *, is_in_place
 
 
 def choose_for_a_library(given: Sequence[object]) -> Architectures:
-    """As for a wheel, which may run anywhere."""
+    """As `choose`, but a library is never built for this machine alone."""
     for origin, listed in (("arch", " ".join(map(str, given))), (_LIST, os.environ.get(_LIST, ""))):
         if words := architectures.words_of(listed):
             return Architectures(_parse(words, origin), True)
@@ -90,7 +90,8 @@ def _parse(words: Sequence[str], origin: str) -> tuple[str, ...]:
             continue
         if not (named := architectures.named(word)):
             raise Error(
-                f"an architecture is like 9.0, 8.6+PTX, sm_90 or Hopper, or cpu for none; {origin} has {word[:60]!r}"
+                f"unknown architecture {word[:60]!r} in {origin}. Write one like 9.0, 8.6+PTX, sm_90 or Hopper, "
+                "native for this machine's GPUs, or cpu for no GPU code"
             )
         names += named
     names.sort(key=architectures.number_of)

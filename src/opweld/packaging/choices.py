@@ -15,8 +15,8 @@ from opweld.tuner.tuner import Tuner
 
 
 def shipped(tuner: Tuner, requires: Expression | None, root: Path) -> list[Values]:
-    """Adds the cache's choices to the wheel's file of them. Returns the candidates that a call can then take: those,
-    the default, and what stands in where that breaks `requires`.
+    """Saves the cached choices in the wheel. Returns the candidates that a call may use: those choices, the
+    default, and the fallbacks for calls where the default breaks `requires`.
     """
     stored = tuner.stored()
     if stored and tuner.file and tuner.file.resolve().is_relative_to(root):
@@ -28,7 +28,10 @@ def shipped(tuner: Tuner, requires: Expression | None, root: Path) -> list[Value
 
 
 def shipped_instances(builds: ModuleBuilds, instance: Instance, root: Path) -> Iterator[Instance]:
-    """For one that is open. Any of the other tuned names may be in its launch's sizes."""
+    """Completes an instance whose tuned template arguments were left out.
+
+    A launch may also use any subset of the other tuned names in its sizes, and each subset has its own choices.
+    """
     compiled = builds.tuned_parameters(instance.name)
     if len(instance.template) < builds.untuned_needed(instance.name):
         return

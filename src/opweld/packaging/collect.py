@@ -1,4 +1,4 @@
-"""Imports a project as its wheel will have it, and lists the functions that it can ask for."""
+"""Imports a project as its wheel will have it, and lists the functions that need building."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Wanted:
 class Collected:
     wanted: list[Wanted]
     files: set[str]
-    """Those that hold a source, even one of which nothing can be built ahead of time."""
+    """The files that hold kernel source, including those from which nothing can be built ahead of time."""
 
 
 def collect(root: Path, modules: Sequence[str]) -> Collected:
@@ -66,6 +66,11 @@ def collect(root: Path, modules: Sequence[str]) -> Collected:
     for module in builds.alive():
         if isinstance(module, ModuleBuilds) and is_ours(module.program):
             wanted += _of_module(module, _mentioned(module, root, texts.values()), root)
+    if "opweld.ops" in sys.modules:
+        warn(
+            "the project uses opweld.ops, whose kernels are not in the wheel. They are built at first use, which on a "
+            "CPU needs a C++ compiler"
+        )
     return Collected([each for each in wanted if _is_in(root, each.request.source)], files)
 
 
@@ -126,7 +131,7 @@ def _leave_out(name: str, unlisted: Sequence[str], whose: str) -> None:
 
 
 def _mentioned(module: ModuleBuilds, root: Path, texts: Iterable[str]) -> set[str]:
-    """The functions that the project's Python takes from a global which holds the module."""
+    """The names that the project's Python looks up on the module, through a global variable that holds it."""
     namespaces = [vars(each) for each in list(sys.modules.values()) if _is_file_in(root, each)]
     holders = {name for names in namespaces for name, value in names.items() if builds_of(value) is module}
     return {name for text in texts for holder, name in _members(text) if holder in holders}
@@ -150,7 +155,7 @@ def _members(text: str) -> list[tuple[str, str]]:
 
 
 def _of_module(module: ModuleBuilds, mentioned: set[str], root: Path) -> Iterator[Wanted]:
-    """Every kernel; of the other functions, most of which are helpers, those that Python names."""
+    """Every kernel, and each other function that the Python code names. The rest are taken to be helpers."""
     instances = list(module.named)
     for function in module.functions:
         if not (function.is_kernel or any(map(function.answers_to, mentioned))):

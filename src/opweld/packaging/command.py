@@ -32,7 +32,7 @@ class TorchExtension(setuptools.Extension):
     """An extension that is written against torch's headers."""
 
     substitute: str | None = None
-    """The text of a Python module that is to take its place."""
+    """The source of a Python module to install in place of the extension."""
 
     def described(self, name: str) -> Extension:
         macros = [f"-D{key}" if value is None else f"-D{key}={value}" for key, value in self.define_macros]
@@ -94,7 +94,7 @@ class BuildExtension(cpp_extension.BuildExtension):
                     raise
                 self.warn(f"the optional extension {each.name} did not build")
         if self._for_torch:
-            with self._torch_alone():
+            with self._only_torch_extensions():
                 try:
                     super().build_extensions()
                 except RuntimeError as error:  # the compiler has already said why
@@ -114,19 +114,19 @@ class BuildExtension(cpp_extension.BuildExtension):
         self._for_torch = [*(self._for_torch or ()), *filter(None, [left])]
 
     def copy_extensions_to_source(self) -> None:
-        with self._torch_alone():
+        with self._only_torch_extensions():
             super().copy_extensions_to_source()
 
     def get_outputs(self) -> list[str]:
-        with self._torch_alone():
+        with self._only_torch_extensions():
             return sorted({*super().get_outputs(), *self._written})
 
     def get_output_mapping(self) -> dict[str, str]:
-        with self._torch_alone():
+        with self._only_torch_extensions():
             return super().get_output_mapping() | (self._written if self.inplace else {})
 
     @contextlib.contextmanager
-    def _torch_alone(self) -> Iterator[None]:
+    def _only_torch_extensions(self) -> Iterator[None]:
         every = self.extensions
         self.extensions = every if self._for_torch is None else self._for_torch
         try:
@@ -137,9 +137,9 @@ class BuildExtension(cpp_extension.BuildExtension):
     def _build(self, given: TorchExtension) -> setuptools.Extension | None:
         """Returns what is left for torch to build."""
         name = self.get_ext_fullname(given.name)
-        library = self._place_of(name)
+        library = self._library_path(name)
         if given.substitute is not None:
-            self._note(name, library, extension.write_substitute(given.substitute, library))
+            self._record_outputs(name, library, extension.write_substitute(given.substitute, library))
             return None
         described = self._with_own_options(given).described(name)
         is_local = self._is_in_place or "install" in getattr(self.distribution, "commands", ())
@@ -148,25 +148,26 @@ class BuildExtension(cpp_extension.BuildExtension):
         if not chosen.is_for_this_machine and library.name != f"{name.rpartition('.')[2]}.so":
             library = module_of(library).with_suffix(".abi3.so")
         gpus = chosen.names if described.has_cuda else ()
-        targets = ", ".join(gpus if gpus and chosen.puts_off_the_cpu else [*gpus, "the CPU"])
+        targets = ", ".join(gpus if gpus and chosen.defers_cpu_code else [*gpus, "the CPU"])
         print(f"opweld: building {name} for {targets}", file=sys.stderr)
         try:
             built = extension.libraries(described, chosen)
         except NeedsTorchHeaders as error:
             if described.has_cuda and torch.version.cuda is None:
                 raise CompileError(f"{error.cause}. So {name} needs torch's own headers, and a CUDA torch") from None
-            lost = (
-                "running its CUDA code on the CPU, " if described.has_cuda else ""
-            ) + "checked mode and a portable wheel"
-            warn(f"{name} is built on torch's own headers, which is slow and loses {lost}: {error.cause}")
+            on_cpu = "running its CUDA code on the CPU, " if described.has_cuda else ""
+            warn(
+                f"{name} is built on torch's own headers, which is slow and loses {on_cpu}checked mode and a portable "
+                f"wheel: {error.cause}"
+            )
             extension.remove(library)
             return given.on_torch_headers(described.has_cuda)
         written = extension.write(described, built, library, not self._is_in_place, chosen.is_for_this_machine)
-        self._note(name, library, written)
+        self._record_outputs(name, library, written)
         return None
 
-    def _place_of(self, name: str) -> Path:
-        """That of the library which torch would build."""
+    def _library_path(self, name: str) -> Path:
+        """Where torch's own build would put the library."""
         file = Path(self.get_ext_filename(name))
         if not self._is_in_place:
             return Path(self.build_lib, file)
@@ -174,15 +175,13 @@ class BuildExtension(cpp_extension.BuildExtension):
         return Path(packages.get_package_dir(name.rpartition(".")[0]), file.name).absolute()
 
     def _with_own_options(self, given: TorchExtension) -> TorchExtension:
-        """Those of this command, which apply to every extension. Python's own headers are not among them."""
+        """Adds this command's macros and include folders, except for Python's own headers."""
         made = copy.copy(given)
         pythons = (sysconfig.get_path("include"), sysconfig.get_path("platinclude"), f"{sys.exec_prefix}/include")
         made.include_dirs = [*given.include_dirs, *(each for each in self.include_dirs if each not in pythons)]
         made.define_macros = [*given.define_macros, *(self.define or ())]
         return made
 
-    def _note(self, name: str, library: Path, written: list[Path]) -> None:
-        for path in written:
-            self._written[str(Path(self.build_lib, *name.split(".")[:-1], path.relative_to(library.parent)))] = str(
-                path
-            )
+    def _record_outputs(self, name: str, library: Path, written: list[Path]) -> None:
+        package = Path(self.build_lib, *name.split(".")[:-1])
+        self._written |= {str(package / path.relative_to(library.parent)): str(path) for path in written}

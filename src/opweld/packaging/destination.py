@@ -1,17 +1,28 @@
-"""Whether a build is being installed on this machine, or is a wheel for others."""
+"""Where a build goes: into which folder, and whether it is installed on this machine or shipped to others."""
 
 from __future__ import annotations
 
 import os
 import re
+import tempfile
 from pathlib import Path
 
 _ANCESTORS = 4
-"""A build may be started by `opweld build`, that by pip's hook, and that by pip."""
+"""How many parent processes to look through: pip starts a hook, which starts `opweld build`, which builds."""
+
+
+def check_writable(folder: Path) -> None:
+    """Raises now, and not after the build, if the folder cannot be created or written to."""
+    folder = folder.absolute()
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise type(error)(f"cannot write to the folder {folder}: {error.strerror}") from None
 
 
 def is_local_install() -> bool:
-    """pip and uv ask a project for the same wheel either way, so only their own command lines tell."""
+    """pip and uv ask for the same wheel whether they install it or save it, so this reads their command lines."""
     process = os.getppid()
     for _ in range(_ANCESTORS):
         try:
@@ -30,7 +41,7 @@ def may_be_copied() -> bool:
 
 
 def installs(words: list[str]) -> bool | None:
-    """None for a command line that is not an installer's."""
+    """Whether this command line of pip or uv installs a package. None for any other command."""
     if not any(re.search(r"(?:^|/|^-m)(?:pip[\d.]*|uv|__pip-runner__\.py)$", word) for word in words[:4]):
         return None
     verdicts = {"install": True, "sync": True, "add": True, "wheel": False, "build": False, "run": False}
@@ -38,7 +49,7 @@ def installs(words: list[str]) -> bool | None:
 
 
 def given_by_user(variable: str) -> str:
-    """Its value when this process started: a setup.py may have set it since."""
+    """The environment variable's value when this process started: a setup.py may have set it since."""
     try:
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
     except OSError:

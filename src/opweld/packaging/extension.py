@@ -28,11 +28,11 @@ _REGISTERS = r"TORCH_LIBRARY|RegisterOperators|torch::class_"
 
 
 def libraries(extension: Extension, architectures: Architectures) -> list[Library]:
-    """Raises `NeedsTorchHeaders` if the light headers do not do."""
+    """Raises `NeedsTorchHeaders` if the light headers are not enough."""
     cflags, cuda_cflags = machines.portable(extension.cflags), machines.portable(extension.cuda_cflags)
     extension = replace(extension, cflags=cflags, cuda_cflags=cuda_cflags)
     built = _for_gpus(extension, architectures) if extension.has_cuda and architectures.names else []
-    if built and architectures.puts_off_the_cpu:
+    if built and architectures.defers_cpu_code:
         return built
     for level, instructions in architectures.cpu_levels.items():
         stays_here = architectures.is_for_this_machine and extension.has_cuda
@@ -52,9 +52,9 @@ def write(
 ) -> list[Path]:
     """`library` is where torch would put it. Returns the files written.
 
-    The sources are for machines that the code does not suit, and for checked mode.
+    The sources go in too, for checked mode and for machines that cannot run the built code.
     """
-    module = _make_room(library)
+    module = _clear_earlier_build(library)
     folder = Path(f"{module}{bundle.SUFFIX}")
     code = [bundle.store(folder, path, targets, cuda, None) for path, targets, cuda in built]
     recipe = _recipe(extension, folder.resolve(), copies_sources) | {"is_for_this_machine": is_for_this_machine}
@@ -67,13 +67,13 @@ def write(
 
 
 def write_substitute(text: str, library: Path) -> list[Path]:
-    """Python in the place of the extension."""
-    (module := _make_room(library)).write_text(text)
+    """Installs a Python module in place of the extension."""
+    (module := _clear_earlier_build(library)).write_text(text)
     return [module]
 
 
-def _make_room(library: Path) -> Path:
-    """Returns the place of the Python module."""
+def _clear_earlier_build(library: Path) -> Path:
+    """Returns the path for the extension's Python module."""
     remove(library)
     if (module := module_of(library)).exists():
         raise Error(f"{module} is in the way of the extension {module.stem}; rename one of them")
@@ -99,7 +99,7 @@ def _write_stub(name: str, library: Path) -> None:
 
 
 def remove(library: Path) -> None:
-    """What an earlier `write` left, and nothing else."""
+    """Removes what an earlier `write` left, and nothing else."""
     module = module_of(library)
     if (folder := Path(f"{module}{bundle.SUFFIX}")).is_dir():
         shutil.rmtree(folder)

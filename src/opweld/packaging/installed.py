@@ -26,54 +26,58 @@ if TYPE_CHECKING:
     from opweld.frontends.extension.sources import Extension
     from opweld.toolchain.resources import Resources
 
-_behind_stubs: dict[Path, ModuleType] = {}
+_modules_of_stubs: dict[Path, ModuleType] = {}
 """A stub may be both opened and imported, and its ops can be registered only once."""
 
 
 def fill(namespace: dict[str, Any]) -> None:
     """Puts the extension's functions among the globals of the module that stands for it."""
     file = Path(namespace["__file__"]).resolve()
-    if (filled := _behind_stubs.get(file)) is None:
+    if (filled := _modules_of_stubs.get(file)) is None:
         filled = _filled(file, namespace["__name__"], is_in_dlopen="__spec__" not in namespace)
         if file.suffix == ".so":
-            _behind_stubs[file] = filled
+            _modules_of_stubs[file] = filled
     own = ("__name__", "__file__")
     namespace.update({k: v for k, v in vars(filled).items() if k not in own and (v is not None or k[:2] != "__")})
 
 
 def module_of(library: Path) -> Path:
-    """The Python file that stands for a shared library. The bundle is named after it even where a stub serves."""
+    """The Python file that replaces a shared library. The bundle is named after it, even if a stub is installed."""
     return library.with_name(f"{library.name.partition('.')[0]}.py")
 
 
 def _filled(file: Path, name: str, is_in_dlopen: bool) -> ModuleType:
-    shelf = Shelf(bundle.read(Path(f"{module_of(file)}{bundle.SUFFIX}")))
-    shelf.builds_aside = is_in_dlopen
+    libraries = Libraries(bundle.read(Path(f"{module_of(file)}{bundle.SUFFIX}")))
+    libraries.builds_in_subprocess = is_in_dlopen
     # The names come from the CPU's library where there is one, so that importing leaves CUDA untouched.
-    first = Flavour.GPU if all(code.cuda for code in shelf.code) else Flavour.CPU
+    first = Flavour.GPU if all(code.cuda for code in libraries.code) else Flavour.CPU
     filled = ModuleType(name)
     try:
-        module.fill(filled, shelf.library_for, first, shelf.recipe["has_cuda"], resources_for=shelf.resources_for)
+        module.fill(
+            filled, libraries.library_for, first, libraries.recipe["has_cuda"], resources_for=libraries.resources_for
+        )
     except ToolchainError as error:
-        if not shelf.has_lent:
+        if not libraries.used_bundled_code:
             raise
-        shelf.obstacle = f"its code did not load ({error})"  # as when the C++ library is older than the builder's
-        module.fill(filled, shelf.library_for, first, shelf.recipe["has_cuda"], resources_for=shelf.resources_for)
-    shelf.builds_aside = False
+        libraries.obstacle = f"its code did not load ({error})"  # as when the C++ library is older than the builder's
+        module.fill(
+            filled, libraries.library_for, first, libraries.recipe["has_cuda"], resources_for=libraries.resources_for
+        )
+    libraries.builds_in_subprocess = False
     return filled
 
 
-class Shelf:
-    """An extension's libraries: the bundle's where one will do, else one built from its sources."""
+class Libraries:
+    """An extension's libraries: the bundled one if it can run here, else one built from the sources."""
 
-    def __init__(self, held: Bundle) -> None:
-        (item,) = held.items
-        self._held = held
+    def __init__(self, stored: Bundle) -> None:
+        (item,) = stored.items
+        self._bundle = stored
         self.code, self.recipe = item.code, item.identity
-        self.obstacle = held.obstacle
-        self.has_lent = False
-        self.builds_aside = False
-        """In another process. A build's threads would wait for ever for the lock that dlopen holds."""
+        self.obstacle = stored.obstacle
+        self.used_bundled_code = False
+        self.builds_in_subprocess = False
+        """True inside dlopen, where a build's threads would deadlock on the loader's lock."""
 
     def library_for(self, flavour: Flavour, arch: str = "") -> Path:
         if flavour == Flavour.GPU:
@@ -82,9 +86,9 @@ class Shelf:
         reason = f"a wheel has no code for {flavour.name.lower()} mode" if flavour.is_instrumented else self.obstacle
         reason = "a wheel has no code for the CPU that follows arch=" if arch else reason
         if usable and not reason:
-            self._held.data(usable[0])
-            self.has_lent = True
-            return self._held.folder / usable[0].file
+            self._bundle.data(usable[0])
+            self.used_bundled_code = True
+            return self._bundle.folder / usable[0].file
         try:
             gpus = gpus or (gpus_here() if flavour == Flavour.GPU else [])
             return self._from_source(flavour, [arch] if arch else gpus)
@@ -92,7 +96,7 @@ class Shelf:
             raise not_built(self.recipe["extension"], reason or machines.shortfall(self.code, gpus), error) from None
 
     def _for_gpus(self) -> tuple[list[str], list[Binary]]:
-        """The GPUs that need code, and the code that runs on them. One that is not launched on needs none."""
+        """The GPUs that need code, and the code that runs on them. A GPU that is never used needs none."""
         if self.recipe.get("is_for_this_machine") and not torch.cuda.is_initialized():
             return [], [code for code in self.code if code.cuda]  # asking would start CUDA, in an import
         here, in_use = gpus_here(), gpus_in_use()
@@ -102,13 +106,13 @@ class Shelf:
         return in_use or here, []
 
     def _from_source(self, flavour: Flavour, gpus: list[str]) -> Path:
-        """For the CPU, `gpus` may hold the one that it stands in for."""
+        """For the CPU, `gpus` may hold the architecture to emulate."""
         from opweld.frontends.extension import build, targets
 
         if flavour == Flavour.GPU and not gpus:
             raise ToolchainError("there is no GPU to build for")
-        if self.builds_aside:
-            command = [sys.executable, "-m", __name__, str(self._held.folder), flavour.name, *gpus]
+        if self.builds_in_subprocess:
+            command = [sys.executable, "-m", __name__, str(self._bundle.folder), flavour.name, *gpus]
             if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
                 raise ToolchainError(done.stderr.strip())
             return Path(done.stdout.splitlines()[-1])
@@ -123,7 +127,7 @@ class Shelf:
     def _extension(self) -> Extension:
         from opweld.frontends.extension.sources import Extension
 
-        recipe, folder = self.recipe, self._held.folder
+        recipe, folder = self.recipe, self._bundle.folder
         files, folders = (tuple((folder / p).resolve() for p in recipe[key]) for key in ("sources", "include_dirs"))
         cflags, cuda_cflags, ldflags = (tuple(recipe[key]) for key in ("cflags", "cuda_cflags", "ldflags"))
         return Extension(recipe["extension"], files, cflags, cuda_cflags, ldflags, folders, recipe["has_cuda"])
@@ -131,6 +135,6 @@ class Shelf:
 
 if __name__ == "__main__":
     try:
-        print(Shelf(bundle.read(Path(sys.argv[1])))._from_source(Flavour[sys.argv[2]], sys.argv[3:]))
+        print(Libraries(bundle.read(Path(sys.argv[1])))._from_source(Flavour[sys.argv[2]], sys.argv[3:]))
     except (ToolchainError, CompileError) as error:
         sys.exit(str(error))

@@ -8,25 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opweld.backends import prebuilt
-from opweld.backends.cpu import CpuBackend
-from opweld.backends.cuda import CudaBackend
-from opweld.backends.nvcc import NvccBackend
-from opweld.errors import CompileError, ToolchainError
+from opweld.errors import CompileError
 from opweld.packaging.architectures import Architectures
 from opweld.packaging.collect import Collected
+from opweld.packaging.jobs import Job, cpu_jobs, gpu_jobs
 from opweld.packaging.warning import warn
-from opweld.source import launches
 from opweld.source.text import INLINE
-from opweld.toolchain import bundle, cache, elf, machines, nvrtc, process
-from opweld.toolchain.request import Request
-
-
-@dataclass(frozen=True)
-class Job:
-    request: Request
-    backend: CpuBackend | CudaBackend | NvccBackend
-    targets: tuple[str, ...]
-    cuda: int = 0
+from opweld.toolchain import bundle, cache, elf, nvrtc, process
 
 
 @dataclass(frozen=True)
@@ -48,65 +36,33 @@ def write_bundles(root: Path, collected: Collected, architectures: Architectures
 
     # Even an empty bundle lets the error on a machine with no compiler say that the wheel lacks the function.
     bundles: dict[Path, list[bundle.Item]] = {Path(os.path.realpath(f) + bundle.SUFFIX): [] for f in collected.files}
-    with process.build_pool(len(os.sched_getaffinity(0))) as pool:
+    with process.build_pool(process.jobs()) as pool:
         started = []
         for (file, _), by_target in sorted(functions.items()):
             if jobs := list(by_target.values()):
                 folder = Path(file + bundle.SUFFIX)
                 started.append((folder, [(job, pool.submit(_build, root, folder, job)) for job in jobs]))
         for folder, futures in started:
-            built = _sound([(job, future.result()) for job, future in futures])
+            built = _successful([(job, future.result()) for job, future in futures])
             bundles[folder].append(_item(root, folder, built))
     for folder, items in bundles.items():
         bundle.write(folder, items)
     return len(started)
 
 
-def cpu_jobs(request: Request, architectures: Architectures) -> list[Job]:
-    return [Job(request, CpuBackend(target=flags), (level,)) for level, flags in architectures.cpu_levels.items()]
-
-
-def gpu_jobs(request: Request, architectures: Architectures) -> list[Job]:
-    def names_of(chosen: Architectures) -> tuple[str, ...]:
-        # Code that launches from the device has to be linked, which leaves no PTX.
-        return chosen.machine_code if launches.launches_from_device(request.source.text) else chosen.names
-
-    if not architectures.names:
-        return []
-    try:
-        if request.has_host_code:
-            architectures, cuda = architectures.for_nvcc()
-            names = names_of(architectures)
-            return [Job(request, NvccBackend(names, for_wheel=True), names, cuda)] if names else []
-        found = nvrtc.find()
-        names = names_of(architectures.within(found.architectures))
-        major, minor = found.version
-        for name in names:
-            if machines.number_of(name) not in found.architectures:
-                known = ", ".join(f"sm_{number}" for number in found.architectures)
-                raise ToolchainError(f"NVRTC {major}.{minor} cannot build for {name}; it knows {known}")
-        return [Job(request, CudaBackend(name), (name,), major * 1000 + minor * 10) for name in names]
-    except ToolchainError as error:
-        if architectures.were_asked_for:
-            raise
-        warn(f"GPU code is left out: {error}")
-        return []
-
-
 def _build(root: Path, folder: Path, job: Job) -> _Stored | CompileError:
-    source, options = job.request.source, job.request.options
-    if source.name != INLINE:  # errors name the file as the wheel has it, now and when the code runs
+    source = job.request.source
+    if source.name != INLINE:  # compile and run-time errors then show the path inside the wheel
         source = replace(source, name=os.path.relpath(source.name, root))
-    options = options._replace(flags=machines.portable(options.flags), cpu_flags=machines.portable(options.cpu_flags))
     try:
-        entry = job.backend.build(job.request._replace(source=source, options=options))
+        entry = job.backend.build(job.portable_request._replace(source=source))
     except CompileError as error:
         return CompileError(str(error).replace(f"{root}/", ""))
     return _Stored(_store(folder, job, entry), [name for name in entry.read if name.startswith(str(root))])
 
 
 def _store(folder: Path, job: Job, entry: cache.CacheEntry) -> bundle.Binary | None:
-    if entry.facts.get("is_idle"):  # built from source where it is called, it warns
+    if entry.facts.get("is_idle"):  # it does nothing on the CPU: a call will build it from source, and warn
         return None
     file, image = entry.folder / entry.facts.get("library", nvrtc.IMAGE), None
     if "library" not in entry.facts:
@@ -116,8 +72,8 @@ def _store(folder: Path, job: Job, entry: cache.CacheEntry) -> bundle.Binary | N
     return bundle.store(folder, file, job.targets, job.cuda, image)
 
 
-def _sound(results: list[tuple[Job, _Stored | CompileError]]) -> list[tuple[Job, _Stored]]:
-    """A function may be beyond the CPU, or a level of it, as inline PTX and intrinsics are. Other failures count."""
+def _successful(results: list[tuple[Job, _Stored | CompileError]]) -> list[tuple[Job, _Stored]]:
+    """A failed CPU build is only a warning if another target built, as with CPU intrinsics. Other failures raise."""
     built = [(job, result) for job, result in results if isinstance(result, _Stored)]
     for job, result in results:
         if isinstance(result, CompileError):

@@ -1,6 +1,6 @@
 """`opweld build`: setuptools lays a project out, its kernels are built there, and setuptools writes the wheel.
 
-It changes the working folder and imports the project, so it wants a process of its own.
+It changes the working folder and imports the project, so it should run in a process of its own.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ import setuptools
 from setuptools import errors
 
 from opweld.errors import Error
-from opweld.packaging import architectures, collect, kernels, registry_project, settings
+from opweld.packaging import architectures, collect, destination, kernels, registry_project, settings
 from opweld.packaging.command import PYTHON_TAG, BuildExtension
 from opweld.packaging.warning import warn
 from opweld.tuner import store
@@ -35,6 +35,7 @@ def build(path: Path, output: Path | None, arch: Sequence[str], kind: Kind = "wh
     if not path.exists():
         raise Error(f"{path} does not exist")
     output = (output or (path if path.is_dir() else path.parent) / "dist").resolve()
+    destination.check_writable(output)
     before = Path.cwd()
     with tempfile.TemporaryDirectory(prefix="opweld-") as name, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "setup.py install is deprecated")  # bdist_wheel uses that command itself

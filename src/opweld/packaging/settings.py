@@ -1,4 +1,4 @@
-"""What a project's pyproject.toml says to opweld."""
+"""Reads `[tool.opweld]` from a project's pyproject.toml."""
 
 from __future__ import annotations
 
@@ -40,8 +40,8 @@ def read(project: Path) -> WheelSettings:
             hint = suggestion(key, _EXAMPLES) or f"; this opweld has {' and '.join(_EXAMPLES)}"
             raise Error(f"{path}: [tool.opweld] has no setting {reprlib.repr(key)}{hint}")
         if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-            raise Error(f"{path}: {key} is a list of strings, such as {key} = {_EXAMPLES[key]}")
+            raise Error(f"{path}: {key} must be a list of strings, such as {key} = {_EXAMPLES[key]}")
     for name in table.get("modules", ()):
         if not all(part.isidentifier() for part in name.split(".")):
-            raise Error(f"{path}: modules holds names as `import` takes them, got {reprlib.repr(name)}")
+            raise Error(f"{path}: modules must hold dotted module names, got {reprlib.repr(name)}")
     return WheelSettings(**{key: tuple(value) for key, value in table.items()})

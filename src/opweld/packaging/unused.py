@@ -1,4 +1,4 @@
-"""Notices CUDA files that a setup.py seems to have dropped."""
+"""Warns of CUDA files that a setup.py puts in no extension."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ import setuptools
 
 from opweld.packaging.warning import warn
 
-_ASIDE = r"(?i)\..*|.*\.opweld|build|dist|docs?|tests?|examples?|samples?|bench.*|third.?party|3rdparty|extern.*"
+_SKIPPED_FOLDERS = (
+    r"(?i)\..*|.*\.opweld|build|dist|docs?|tests?|examples?|samples?|bench.*|third.?party|3rdparty|extern.*"
+)
 _SWITCH = r"""["'](?!(?:TORCH_)?CUDA_|FORCE_CUDA|WITH_CUDA)([A-Z]+_[A-Z_]*CUDA[A-Z_]*|--\w*cuda\w*)["']"""
 _SHOWN = 5
 
@@ -33,7 +35,7 @@ def report(project: Path, extensions: Iterable[setuptools.Extension]) -> None:
 
 
 def dropped(project: Path, used: set[Path]) -> list[Path]:
-    """With no CUDA source in use, all of them. Otherwise those among the used ones that no file includes."""
+    """The .cu files that are neither built nor included. If some are built, only their folders are searched."""
     files = list(_sources(project))
     left = [path for path in files if path.suffix == ".cu" and path.resolve() not in used]
     if folders := {path.parent for path in used if path.suffix == ".cu"}:
@@ -44,12 +46,12 @@ def dropped(project: Path, used: set[Path]) -> list[Path]:
 
 
 def _sources(project: Path) -> Iterator[Path]:
-    """Not those of another project or an environment inside this one."""
+    """The project's C++ and CUDA files, without those of nested projects and virtual environments."""
     for folder, folders, files in os.walk(project):
         folders[:] = [
             name
             for name in folders
-            if not re.fullmatch(_ASIDE, name)
+            if not re.fullmatch(_SKIPPED_FOLDERS, name)
             and not any(os.path.exists(os.path.join(folder, name, sign)) for sign in ("setup.py", "pyvenv.cfg"))
         ]
         yield from (Path(folder, name) for name in files if re.search(r"\.(cuh?|h|hpp|cpp|cc|inl)$", name))

@@ -1,4 +1,4 @@
-"""What a build has to say to whoever runs it."""
+"""A build's warnings, and a way to show them although pip hides a build's output."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ import sys
 from collections.abc import Iterator
 
 CHANNEL = "OPWELD_BUILD_OUTPUT"
-"""Names a terminal or a pipe that leads past pip, which hides a build's output."""
+"""The environment variable that names a terminal or a pipe which pip does not capture."""
 
 
 @functools.cache
 def warn(message: str) -> None:
-    """Once a process: many functions may lack the same thing."""
+    """Prints each message once, since many functions may fail for the same reason."""
     print(f"opweld: warning: {message}", file=sys.stderr)
 
 
 @contextlib.contextmanager
 def past_pip() -> Iterator[bool]:
-    """Sends stderr to the channel. Gives whether there is one."""
+    """Sends stderr to the channel. Yields whether there is one."""
     try:
-        # Not blocking, or a pipe whose reader has gone would be waited for.
+        # A blocking open would hang on a pipe whose reader has gone.
         descriptor = os.open(os.environ.get(CHANNEL, ""), os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
     except OSError:
         descriptor = None

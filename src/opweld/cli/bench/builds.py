@@ -41,7 +41,7 @@ def run(settings: Settings) -> Iterator[Table]:
 
 
 def _files(folder: Path) -> dict[Path, int]:
-    """But for the manifests, whose times say when a build was last used."""
+    """The cache's files and their times. Manifests are left out, since every use of a build touches them."""
     paths = (folder / "opweld").rglob("*")
     return {path: path.stat().st_mtime_ns for path in paths if path.name != "manifest.json"}
 

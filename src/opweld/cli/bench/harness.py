@@ -1,4 +1,4 @@
-"""What every suite measures and reports with."""
+"""Timing, result checks and tables, shared by all the suites."""
 
 from __future__ import annotations
 
@@ -134,7 +134,7 @@ def gpu_time(work: Work, graph: bool = True, seconds: float = 0.03) -> float:
 
 def times_in_new_process(file: Path, route: str, *more: str, environment: Mapping[str, str]) -> dict[str, float]:
     """Runs the file, whose last line of output is its times as JSON, with `equal` for whether its result was right."""
-    # Not as a script, whose folder would come first in the path: that of the benchmarks has a jittor.py.
+    # Not as a script, which would put benchmarks/ first in sys.path, where its jittor.py would hide Jittor.
     script = f"import runpy; runpy.run_path({str(file)!r}, run_name='__main__')"
     done = subprocess.run([sys.executable, "-c", script, route, *more], env=environment, capture_output=True, text=True)
     if done.returncode:

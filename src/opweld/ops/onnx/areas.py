@@ -12,14 +12,14 @@ from opweld.ops.boxes.arguments import AREA, EXACT, IOU_BEV, MARGIN, UPRIGHT
 from opweld.ops.onnx.pairs import is_finite
 
 _MARGIN = 0.01
-_NO_ANGLE = 9.0  # later than any
+_NO_ANGLE = 9.0  # sorts after every real angle
 
 
 class Boxes(NamedTuple):
     x: Tensor
     y: Tensor
     reach: Tensor
-    """Of a disc that holds the box; NaN for one that overlaps nothing."""
+    """The radius of a disc around the box; NaN for an invalid box, which overlaps nothing."""
     cos: Tensor
     sin: Tensor
     half_x: Tensor
@@ -84,7 +84,7 @@ def _shared(offset: Tensor, p: Tensor, q: Tensor) -> Tensor:
 
 
 def _area_bound(a: Boxes, b: Boxes, rule: int) -> Tensor:
-    """Here and below, ``b`` is as ``a`` sees it."""
+    """Here and below, ``b`` is in the coordinate frame of ``a``."""
     aw, ah, bw, bh = (
         half.abs() + _MARGIN if rule == MARGIN else half for half in (a.half_x, a.half_y, b.half_x, b.half_y)
     )
@@ -127,7 +127,7 @@ def _exact_area(a: Boxes, b: Boxes) -> Tensor:
 
 
 def _margin_area(a: Boxes, b: Boxes) -> Tensor:
-    """OpenPCDet's: that of the edges' crossings, and the corners within a margin of the other box."""
+    """OpenPCDet's rule: the polygon of the edges' crossings and the corners within a margin of the other box."""
     (px, py, qx, qy), (u, v), w, h = _edges(b), _corners(a), a.half_x, a.half_y
     dx, dy = u - b.x, v - b.y
     along, across = dx * b.cos + dy * b.sin, dy * b.cos - dx * b.sin

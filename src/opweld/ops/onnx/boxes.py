@@ -1,4 +1,4 @@
-"""The box operators. Areas are dear, so they are measured only for the pairs whose discs meet."""
+"""The box operators. Areas are expensive, so they are computed only for pairs whose bounding discs meet."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def points_in_boxes(points: Tensor, boxes: Tensor, margin: float = 0.0) -> Tenso
         is_found, first = (is_over & (up <= half_z)).int().max(-1)
         return [torch.where(is_found > 0, first, -1)]
 
-    # A box of negative size holds nothing. NaN would not do: before opset 12, <= is written as "not >".
+    # A box of negative size holds nothing. NaN would not work: before opset 12, <= is written as "not >".
     boxes = finite_or(lengthened(boxes[..., :7], 1, 1, -1), -1.0)
     box = Boxes.of(boxes, EXACT)
     fields = (box.x, box.y, box.z, box.cos, box.sin, box.half_x + margin, box.half_y + margin, box.half_z)
@@ -102,13 +102,13 @@ def _without_padding(keep: Tensor, counts: Tensor) -> ow.Ragged:
 
 
 def ranked(scores: Tensor) -> Tensor:
-    """In the same order, with NaN the highest, and with none that is ``_GONE``."""
+    """Scores that sort as the originals do, with NaN highest, and never equal ``_GONE``."""
     most = torch.finfo(scores.dtype).max
     return torch.where(scores != scores, torch.inf, scores.clamp(-most, most))
 
 
 def _suppress(boxes: Tensor, scores: Tensor, threshold: float, most: Any, rule: int) -> Tensor:
-    """``[B, most]``. Each step keeps every cloud's best box, and suppresses its rivals."""
+    """``[B, most]``. Each step keeps every cloud's best box, and suppresses the boxes that overlap it."""
     limit = float(threshold)
 
     def step(i: Tensor, left: Tensor, keep: Tensor, x: Tensor, y: Tensor, reach: Tensor, table: Tensor) -> list[Tensor]:
@@ -125,13 +125,12 @@ def _suppress(boxes: Tensor, scores: Tensor, threshold: float, most: Any, rule: 
 
     box = Boxes.of(boxes, rule)
     state = (scores, scores.new_full((scores.shape[0], most + 1), -1, dtype=torch.int64))
-    return ow.onnx_loop(most, step, state, (*box[:3], box.table()), until=lambda left, _: left.max() == _GONE)[1][
-        :, :-1
-    ]
+    _, keep = ow.onnx_loop(most, step, state, (*box[:3], box.table()), until=lambda left, _: left.max() == _GONE)
+    return keep[:, :-1]
 
 
 def _as_batch(tensor: Tensor, dims: int) -> Tensor:
-    """With one dimension before the last ``dims``, and in each cloud one more box, which is ``_GONE`` in every way."""
+    """Flattens all but the last ``dims`` dimensions into one, and adds a box of ``_GONE`` values to each cloud."""
     tensor = lengthened(tensor, tensor.dim() - dims, 1, _GONE)
     return tensor[None].flatten(0, tensor.dim() - dims)
 

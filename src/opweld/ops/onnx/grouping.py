@@ -18,7 +18,7 @@ def gather(features: Tensor, idx: Tensor) -> Tensor:
 
 
 def gather_rows(features: Tensor, point_bounds: Tensor | None, idx: Tensor, query_bounds: Tensor | None) -> Tensor:
-    """``[M, C]`` or ``[M, C, k]``. Without bounds, all is one cloud."""
+    """``[M, C]`` or ``[M, C, k]``. Without bounds, the rows form one cloud."""
     return _channels_second(_from_rows(features, point_bounds, idx, query_bounds))
 
 
@@ -84,7 +84,7 @@ def _take(features: Tensor, rows: Tensor) -> Tensor:
 
 
 def _beside(numbers: Tensor, idx: Tensor) -> Tensor:
-    """One for each of the first dimension of ``idx``."""
+    """Reshapes 1-D ``numbers`` to broadcast along the first dimension of ``idx``."""
     return numbers[(..., *[None] * (idx.dim() - 1))]
 
 

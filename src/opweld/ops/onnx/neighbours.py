@@ -1,4 +1,4 @@
-"""The neighbour searches, by brute force. -1 is the index of none."""
+"""The neighbour searches, by brute force. A missing neighbour has index -1."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ def voxel_query(
 
 
 def apart(points: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
-    """In one dtype, and with what is not finite at opposite infinities: its distances are then inf, and never NaN."""
+    """Casts to one dtype, and moves non-finite points to inf and queries to -inf, so no distance is NaN."""
     dtype = torch.promote_types(points.dtype, queries.dtype)
     return finite_or(points.to(dtype), torch.inf), finite_or(queries.to(dtype), -torch.inf)
 

@@ -41,7 +41,7 @@ def squared_distances(planes: Sequence[Tensor], queries: Tensor) -> Tensor:
 
 
 def places_of(is_chosen: Tensor) -> Tensor:
-    """In the flattened tensor. The first is always among them, since runtimes stumble over empty tensors."""
+    """The flat indices of the true elements. Index 0 is always included, since runtimes mishandle empty tensors."""
     return (is_chosen.flatten() | (count_to(is_chosen.numel(), is_chosen) == 0)).nonzero()[:, 0]
 
 
@@ -55,7 +55,7 @@ def in_parts(
     """``compute(*queries, *others)``, for some rows of the queries at a time.
 
     Args:
-        compute: gives a row of each result for each query. It must bear a query of zeros.
+        compute: gives a row of each result for each query. It must accept a padding query of zeros.
         queries: each ``[M, ...]``.
         others: what every part reads.
         results: the dtype of each, and the shape of its rows.
@@ -64,7 +64,7 @@ def in_parts(
     first = queries[0]
     M = first.shape[0]
     state = [first.new_zeros(M + 1, *shape, dtype=dtype) for dtype, shape in results]
-    # A step copies the results, so it is given at least as much work as that.
+    # A step copies the results, so it gets at least as much work as that copy.
     each = (_PAIRS + state[0].numel()) // (pairs + 1) + 1
     each = M // (M // each + 1) + 1
 

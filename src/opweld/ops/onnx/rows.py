@@ -19,7 +19,7 @@ def mean(x: ow.Ragged) -> Tensor:
 
 
 def maximum(x: ow.Ragged) -> Tensor:
-    """ONNX leaves open what a maximum makes of NaN."""
+    """ONNX does not specify how a maximum treats NaN, so that is done here."""
     padded = _padded(x, -torch.inf)
     return torch.where((padded != padded).any(1), torch.nan, padded.amax(1))
 

@@ -55,7 +55,7 @@ def _each_once(points: Tensor, lengths: Any, m: Any, start: Tensor | None) -> Te
 def as_originals(
     points: Tensor, m: Any, rules: Rules, temp: Tensor | None = None, quotas: Tensor | None = None
 ) -> Samples:
-    """For rules that repeat. ``temp`` is ``[B, N]``, and ``nearest`` is then what the originals leave in it."""
+    """Sampling as pointnet2_ops and OpenPCDet do it. Given ``temp``, ``[B, N]``, ``nearest`` is its new value."""
     points = lengthened(points, 1, 1, torch.nan)
     may_pick = is_real = is_finite(points)
     if rules.skip_origin:

@@ -1,4 +1,4 @@
-"""Sizes, which are numbers, symbols or traced tensors, as the exporter has it."""
+"""Helpers for sizes, which may be numbers, symbols or traced tensors, depending on the exporter."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 OUT_OF_RANGE = 2**31 - 1
-"""Stands for a wrong index, so that the runtime refuses it where it would have read another cloud."""
+"""Replaces an invalid index, so that the runtime raises an error and does not read another cloud."""
 
 
 def count_to(size: Any, like: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ def smaller(size: Any, other: Any) -> Any:
 
 
 def fixed(size: Any) -> int | None:
-    """A size that the file may take for a constant, such as the number of coordinates. None if it is to vary."""
+    """The size as a constant of the exported file, as suits the number of coordinates. None if it is dynamic."""
     if isinstance(size, torch.SymInt):
         return None
     with warnings.catch_warnings():

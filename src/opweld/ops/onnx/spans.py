@@ -25,7 +25,7 @@ class Spans(NamedTuple):
         return cls(counts.cumsum(0) - counts, counts)
 
     def places(self) -> Tensor:
-        """From 0 to the longest cloud's length, which is included: every cloud has a place to spare."""
+        """0 up to and including the longest cloud's length, so that every cloud gets at least one padding item."""
         return count_to(lengthened(self.counts, 0, 1, 0).max() + 1, self.counts)
 
     def padded(self, values: Tensor, fill: float = torch.nan) -> Tensor:

@@ -1,10 +1,13 @@
-"""From what the user passed, to the ops of a library and example calls of each."""
+"""Finds the ops to export, and example calls of each, from the arguments of `export_library`."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import operator
+import os
+import re
+import reprlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,15 +16,17 @@ import torch
 
 from opweld.errors import Error
 from opweld.kernels.user_warning import warn
+from opweld.packaging.export import dynamic_shapes
 from opweld.pytorch import call, handles, private
 from opweld.pytorch.forward.native import Declared
 from opweld.pytorch.handles import Op
 from opweld.pytorch.ragged.array import Ragged
 from opweld.pytorch.tensors import bind, map_tensors
+from opweld.signature.dtypes import dtype_name
 from opweld.signature.model import NUMBERS, Scalar
 
 Arguments = tuple[Any, ...]
-"""As the dispatcher has them. Tensors are empty ones on the CPU."""
+"""A call's flat arguments, in the dispatcher's order. Its tensors are uninitialized, and on the CPU."""
 
 _TORCHS_OWN = ("aten", "prim", "prims", "profiler", "quantized", "quantized_decomposed", "_c10d_functional")
 _NUMBERS: dict[str, Callable[[Any], Any]] = {"int": operator.index, "float": float, "bool": bool}
@@ -40,16 +45,25 @@ def collect(ops: Any, examples: Any) -> dict[Op, list[Arguments]]:
             calls.add_function(item, given)
         else:
             raise Error(
-                f"{_name(item)} is not an op, so it is called to find the ops that it uses. Give it examples=, "
-                "such as [(points, 64)]"
+                f"{_name(item)} is a function or a model, which has to be called to find the ops that it uses. Pass "
+                "examples=, a list with a tuple of its arguments for each call, such as [(points,)]"
             )
     for name in calls.foreign:
-        warn(f"{name} is not defined by ow.op, so it is left out: load its own library beside this one")
+        warn(f"{name} is not defined by ow.op, so it is left out. Load the library that defines it as well")
     if not calls.found:
         raise Error(
             f"there is nothing to export: {', '.join(map(_name, items)) or 'an empty list'} has no op of opweld"
         )
     return calls.found
+
+
+def shown(value: Any) -> str:
+    """Arguments for a message, such as `(float32[2, 3], 16)`."""
+    if isinstance(value, torch.Tensor):
+        return f"{dtype_name(value.dtype)}{list(value.shape)}"
+    if isinstance(value, Mapping):
+        return f"({', '.join(f'{name}={shown(item)}' for name, item in value.items())})"
+    return f"({', '.join(map(shown, value))})" if isinstance(value, list | tuple) else reprlib.repr(value)
 
 
 def _name(item: Any) -> str:
@@ -60,6 +74,8 @@ def _name(item: Any) -> str:
 
 def _resolved(item: Any) -> Any:
     """An op for its name, or for its object under `torch.ops`."""
+    if isinstance(item, os.PathLike) or (isinstance(item, str) and re.search(r"/|\.(pt2?|so)$", item)):
+        raise TypeError(f"ops cannot be a path. For a saved program, pass torch.export.load({os.fspath(item)!r})")
     if isinstance(item, (str, Op, *private.OP_TYPES)):
         name = item if isinstance(item, str) else item.name if isinstance(item, Op) else _torch_name(item)
         if not handles.is_defined(name):
@@ -67,7 +83,8 @@ def _resolved(item: Any) -> Any:
         return handles.handle(name)
     if not callable(item) and not isinstance(item, torch.export.ExportedProgram):
         raise TypeError(
-            f"ops is an op, an ExportedProgram, a function that calls ops, or a list; got {type(item).__name__}"
+            f"ops must be an op, an ExportedProgram, a function or model that calls ops, or a list of those; "
+            f"got {type(item).__name__}"
         )
     return item
 
@@ -84,7 +101,7 @@ def _with_examples(items: list[Any], examples: Any) -> list[tuple[Any, list[Any]
             return [(items[0], _listed(examples))]
         if not isinstance(examples, list | tuple) or len(examples) != len(items):
             raise TypeError(
-                f"for {len(items)} ops, examples is a dict such as {{op: [(x, 64)]}}, or has an item for each"
+                f"for {len(items)} ops, examples must be a dict such as {{op: [(x, 64)]}}, or have an item for each"
             )
         return [(item, _listed(given)) for item, given in zip(items, examples, strict=True)]
     paired: list[tuple[Any, list[Any]]] = [(item, []) for item in items]
@@ -109,7 +126,7 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _copied(value: Any) -> Any:
-    """The function may write it."""
+    """A deep copy, since the function that is called may write to its arguments."""
     if isinstance(value, Ragged):
         return value.with_values(_copied(value.values))
     if type(value) in (list, tuple):
@@ -121,7 +138,7 @@ def _copied(value: Any) -> Any:
 
 @contextlib.contextmanager
 def _watching(note: Callable[[Op, Arguments], None]) -> Iterator[None]:
-    """Hears of this thread's calls just before the ops' kernels, so also inside compiled code and `torch.cond`."""
+    """Reports this thread's op calls. It hooks the dispatcher, so it also sees compiled code and `torch.cond`."""
     thread, key = threading.get_ident(), torch.DispatchKey.BackendSelect
 
     def kernel(op: Op, keys: Any, *given: Any) -> Any:
@@ -156,40 +173,60 @@ class _Calls:
         for example in examples:
             self._add(op, _apply(functools.partial(call.flat_arguments, op._definition.signature), example))
 
-    def add_function(self, function: Callable[..., Any], examples: Sequence[Any], is_again: bool = False) -> None:
+    def add_function(self, function: Callable[..., Any], examples: Sequence[Any], is_retry: bool = False) -> None:
         copies, before = _copied(examples), handles.defined().keys()
         with torch.no_grad(), _watching(self._add):
             for example in copies:
                 _apply(function, example)
-        if handles.defined().keys() - before and not is_again:  # it defined ops, which were not watched
-            self.add_function(function, examples, is_again=True)
+        if handles.defined().keys() - before and not is_retry:  # it defined ops, which were not watched
+            self.add_function(function, examples, is_retry=True)
 
     def add_program(self, program: torch.export.ExportedProgram, examples: Sequence[Any]) -> None:
-        """Shapes that are fixed are read from its graph. For the others it is run."""
-        varying: dict[Op, None] = {}
+        """Reads the shapes from the graph where it can, and otherwise runs the program to see them."""
+        unknown: dict[Op, None] = {}
         for node in _nodes(program):
             args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lambda each: each.meta.get("val"))
-            is_wrapped = bool(args) and isinstance(args[0], private.OP_TYPES)  # as an op that writes may be
+            is_wrapped = bool(args) and isinstance(args[0], private.OP_TYPES)  # a functionalized in-place op
             target = args[0] if is_wrapped else node.target
             if isinstance(target, private.OP_TYPES) and (op := self._ours(target)):
                 self.found.setdefault(op, [])
-                flat = _in_order(op, args, kwargs) if not is_wrapped else ()
-                if is_wrapped or _is_symbolic(flat):
-                    varying[op] = None
-                else:
-                    self._add(op, flat)
-        needy = [op.name for op in varying if needs_examples(op)]
-        if needy and not examples and program.example_inputs:
+                ranges = {} if examples else program.range_constraints
+                if is_wrapped or not self._add_node(op, _in_order(op, args, kwargs), ranges):
+                    unknown[op] = None
+        limited = [op.name for op in unknown if _needs_examples(op)]
+        if examples:
+            self._add_inputs(program.module(), examples)
+        elif limited and program.example_inputs:
             args, kwargs = program.example_inputs
             module = program.module()
             self.add_function(lambda *given: module(*given[0], **given[1]), [(args, kwargs)])
             if program.range_constraints:
                 warn(
-                    f"the program has dynamic shapes, but the library takes only those of its example inputs for "
-                    f"{', '.join(needy)}. Pass examples= with inputs of each shape that it will be given"
+                    f"the program has dynamic shapes, but these ops will accept only those of its example input: "
+                    f"{', '.join(limited)}. Pass examples= (--examples to `opweld export`) with an input of each "
+                    f"shape, or bound the dimensions so that at most {dynamic_shapes.MAX_CALLS} shapes are possible, "
+                    'as with torch.export.Dim("batch", max=32)'
                 )
-        elif examples:
-            self.add_function(program.module(), examples)
+
+    def _add_node(self, op: Op, flat: Arguments, ranges: Mapping[Any, Any]) -> bool:
+        """Whether every call that the node can make is now covered."""
+        if not dynamic_shapes.is_symbolic(flat):
+            self._add(op, flat)
+            return True
+        calls = None if isinstance(op._definition.forward, Declared) else dynamic_shapes.expand(flat, ranges)
+        for each in calls or ():
+            with contextlib.suppress(ValueError):  # the op's signature rules this size out, in the library too
+                self._add(op, each)
+        return bool(calls)
+
+    def _add_inputs(self, module: torch.nn.Module, examples: Sequence[Any]) -> None:
+        for number, example in enumerate(examples, 1):
+            try:
+                self.add_function(module, [example])
+            except (Error, OSError):
+                raise
+            except Exception as error:
+                raise Error(f"the program does not accept example {number}, {shown(example)}: {error}") from error
 
     def _ours(self, target: Any) -> Op | None:
         name = _torch_name(target)
@@ -212,7 +249,7 @@ class _Calls:
         self.found.setdefault(op, []).append(empty)
 
 
-def needs_examples(op: Op) -> bool:
+def _needs_examples(op: Op) -> bool:
     forward = op._definition.forward
     if not isinstance(forward, Declared):
         return True
@@ -228,11 +265,3 @@ def _nodes(program: torch.export.ExportedProgram) -> Iterator[torch.fx.Node]:
 def _in_order(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
     rest = op._definition.signature.arguments[len(args) :]
     return (*args, *(kwargs.get(item.name, item.default) for item in rest))
-
-
-def _is_symbolic(value: Any) -> bool:
-    if isinstance(value, torch.Tensor):
-        return _is_symbolic(tuple(value.shape))
-    if isinstance(value, list | tuple):
-        return any(map(_is_symbolic, value))
-    return isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)

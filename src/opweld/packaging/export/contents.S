@@ -12,13 +12,13 @@ ow_contents_end:
     .balign 8
     .quad ow_start
 
-    // By which other exported libraries find this one. Its type, 1, is the version of `Offer`.
+    // Other exported libraries find this one by this note. Its type, 1, is the version of `Offer`.
     .section .note.opweld, "a", %note
     .balign 4
     .long 7, 4, 1
     .asciz "opweld"
     .balign 4
-    .hidden ow_hear
-    .long ow_hear - .
+    .hidden ow_join
+    .long ow_join - .
 
     .section .note.GNU-stack, "", %progbits

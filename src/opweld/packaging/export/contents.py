@@ -14,11 +14,11 @@ FORMAT = 1
 
 
 class Encoded(bytes):
-    """Words, which go in as they are."""
+    """64-bit words that are already encoded."""
 
 
 class File(bytes):
-    """A shared library, a cubin or PTX. The words have only its place."""
+    """A shared library, a cubin or PTX. It is stored after the words, which hold its offset."""
 
 
 class Code(NamedTuple):
@@ -98,7 +98,7 @@ class StoredOp(NamedTuple):
 
 
 def encode_ops(ops: Sequence[StoredOp]) -> bytes:
-    """They name functions by number, so no compiler or machine changes them."""
+    """Ops refer to functions by number, so these bytes do not depend on the compiler or the machine."""
     return b"".join(_words(ops, {}))
 
 
@@ -109,7 +109,7 @@ def encode(ops: bytes, functions: Sequence[StoredFunction]) -> bytes:
 
 
 def _words(value: Any, files: dict[File, int]) -> Iterator[bytes]:
-    """`files` gains the offset of each."""
+    """Adds each new `File` to `files`, with its offset."""
     if isinstance(value, Encoded):
         yield value
     elif isinstance(value, File):

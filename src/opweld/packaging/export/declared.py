@@ -24,11 +24,11 @@ from opweld.toolchain.request import Request
 from opweld.tuner import settings
 from opweld.tuner.space import Values
 
-_MOST_STAND_INS = 256
+_MAX_FALLBACKS = 256
 
 
 class DeclaredSide:
-    """Making one starts its builds."""
+    """Creating one starts its builds in the background."""
 
     def __init__(self, forward: Declared, examples: Sequence[Arguments], functions: Functions, on_gpu: bool) -> None:
         self._forward, self._signature, self._plan = forward, forward.signature, Plan(forward.signature)
@@ -74,8 +74,8 @@ class DeclaredSide:
                 if not cases:
                     unlisted = ", ".join(name for name in untuned if name not in builds.variants)
                     raise Error(
-                        f"{self._signature.qualified_name} cannot be exported: {unlisted} is compiled in, and no value "
-                        "is known. List the values in its variants=, or give examples="
+                        f"{self._signature.qualified_name} cannot be exported: {unlisted} is a template parameter with "
+                        "no known value. List the values in its variants=, or give examples="
                     ) from None
 
     def _describe(self, choice: Choice) -> Describe:
@@ -89,7 +89,7 @@ class DeclaredSide:
         return describe
 
     def _tuned(self) -> Iterator[tuple[str, list[Encoded], Values]]:
-        """The kept choices, each with its GPU's model and its sizes; then the default, and what stands in for it."""
+        """The stored choices, each with its GPU model and size conditions; then the default and its fallbacks."""
         tuner = self._forward.candidates.tuner
         stored = tuner.stored() if settings.uses_stored_choices() and tuner.pin is None else []
         here = rehearsal.device_name(torch.device("cpu"), False)
@@ -103,7 +103,7 @@ class DeclaredSide:
         fitting = (
             each for each in usual.candidates() if may_hold(self._signature.requires, each) and each not in wrong
         )
-        yield from (("", [], each) for each in list(itertools.islice(fitting, _MOST_STAND_INS)) or [space.default])
+        yield from (("", [], each) for each in list(itertools.islice(fitting, _MAX_FALLBACKS)) or [space.default])
 
     def _limited(self) -> set[str]:
         """The tuned names whose default may not suit a call."""
@@ -119,7 +119,7 @@ class DeclaredSide:
         return (names if varies else set()) | set(requires.names if requires else ())
 
     def _conditions(self, size_class: str) -> Iterator[Expression]:
-        """For what `Sizing.size_class` wrote."""
+        """Parses the text of `Sizing.size_class` into conditions on a call."""
         for name, relation, value in re.findall(r"(\w+)(<?=)(-?\w+)", size_class):
             number = DTYPES[value].code if name in self._signature.types else int(value)
             rounding = (Step("number", 0), Step("next_pow2")) if relation == "<=" else ()

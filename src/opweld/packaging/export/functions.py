@@ -1,4 +1,4 @@
-"""Builds the functions of a library, side by side, for the CPU and the chosen GPUs."""
+"""Builds the functions of a library, in parallel, for the CPU and the chosen GPUs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from opweld.errors import CompileError, SignatureError
 from opweld.kernels import parameters
 from opweld.packaging.architectures import Architectures
 from opweld.packaging.export.contents import Code, File, StoredFunction
-from opweld.packaging.kernels import Job, cpu_jobs, gpu_jobs
+from opweld.packaging.jobs import Job, cpu_jobs, gpu_jobs
 from opweld.toolchain import elf, machines, nvrtc
 from opweld.toolchain.architectures import number_of
 from opweld.toolchain.request import Request
@@ -20,8 +20,8 @@ NO_GPUS = "it was exported for the CPU alone"
 _ANY_LATER = 9999
 
 Describe = Callable[[Sequence[int], int], tuple[Sequence[str], bytes]]
-"""From the codes of a build's parameters and the number of its head, to their names and their sources. It raises if
-no call could pass them.
+"""Takes a build's parameter codes and the index of its function head, and returns the parameters' names and where
+their values come from. It raises if the signature cannot supply them.
 """
 
 
@@ -46,7 +46,7 @@ class Function:
     """By targets."""
 
     def outcomes(self, on_gpu: bool) -> Iterator[Built | Failure]:
-        """It waits for each."""
+        """Waits for each build."""
         for job, build in self.builds.values():
             if bool(job.cuda) == on_gpu:
                 yield self.outcome(build)
@@ -127,9 +127,7 @@ class Functions:
 
 
 def _build(job: Job) -> Built:
-    options = job.request.options
-    options = options._replace(flags=machines.portable(options.flags), cpu_flags=machines.portable(options.cpu_flags))
-    request = job.request._replace(options=options)
+    request = job.portable_request
     entry = job.backend.build(request)
     if entry.facts.get("is_idle"):
         raise CompileError(f"{request.label} does nothing on the CPU, as an #if leaves its work out")

@@ -1,4 +1,4 @@
-"""The devices that a host side is recorded for. It sizes its launches by their limits, and needs none of them."""
+"""The devices that a host side is recorded for. It only reads their limits, so they need not be present."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _LIMITS = {
     120: (99, (20, 48, 84, 170, 188)),
     121: (99, (48,)),
 }
-_FEWEST = 2
+_FEWEST_MULTIPROCESSORS = 2
 
 
 class Device(NamedTuple):
@@ -35,7 +35,7 @@ class Device(NamedTuple):
     gpus: tuple[str, ...] | None = None
     """The architectures to build its kernels for. None for the CPU."""
     model: str = ""
-    """Of a GPU in this machine, whose tuned choices then count."""
+    """The name of a GPU in this machine, whose tuned choices are then used. Otherwise empty."""
 
     @property
     def level(self) -> int:
@@ -46,7 +46,7 @@ CPU = Device(devices.emulated_info(""))
 
 
 def to_record_for(architectures: Architectures) -> list[Device]:
-    """A GPU takes the record of the first that has no more than it has."""
+    """Largest first. At run time a GPU uses the record of the first device whose limits it meets."""
     found = []
     for number in sorted({number_of(name) for name in architectures.names}, reverse=True):
         names = tuple(name for name in architectures.names if number_of(name) == number)
@@ -55,8 +55,11 @@ def to_record_for(architectures: Architectures) -> list[Device]:
             if (info := devices.gpu_info(index)).capability == capability:
                 found.append(Device(info, names, torch.cuda.get_device_name(index)))
         own, counts = _LIMITS.get(number, (48 if number < 70 else 99, (16, 56)))
-        # Its code also runs on later GPUs, some of which have less.
+        # Its PTX also runs on later GPUs, some of which have less shared memory.
         least = min([own, *(shared for later, (shared, _) in _LIMITS.items() if later > number)])
         for shared in dict.fromkeys((own, least)):
-            found += [Device(DeviceInfo(n, capability, shared * 1024), names) for n in (*reversed(counts), _FEWEST)]
+            found += [
+                Device(DeviceInfo(n, capability, shared * 1024), names)
+                for n in (*reversed(counts), _FEWEST_MULTIPROCESSORS)
+            ]
     return found

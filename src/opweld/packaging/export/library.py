@@ -1,4 +1,4 @@
-"""`ow.export_library`."""
+"""`ow.export_library`: builds or records each op, and links the results with the runtime."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from opweld.errors import CompileError, Error
 from opweld.kernels.plan import Plan
 from opweld.kernels.user_warning import warn
-from opweld.packaging import architectures
+from opweld.packaging import architectures, destination
 from opweld.packaging.export import calls, contents, gpus, linking, replayed
 from opweld.packaging.export.calls import Arguments
 from opweld.packaging.export.contents import Encoded, Side, StoredOp, Written
@@ -42,14 +42,11 @@ def export_library(
         examples: A list of calls, each a tuple of arguments; for several `ops`, a dict with such a list for each.
             A declared op takes any shapes, and needs none. An op with `replay=True` takes only the shapes, dtypes
             and scalars of its examples. A function or model is called with them, to find the ops that it uses.
-        arch: The GPUs to build for, such as `["8.0", "9.0"]`, or `"cpu"` for none. The default is a wheel's.
+            A program needs none if its shapes are fixed, or if its dynamic dimensions allow at most 256 shapes.
+        arch: The GPUs to build for, such as `["8.0", "9.0"]`, or `"cpu"` for none. By default, as for a wheel.
     """
-    target = Path(path)
-    if target.is_dir():
-        raise IsADirectoryError(f"{target} is a folder; name the library's file, such as {target / 'libops.so'}")
-    if target.suffix == ".so" and (module := target.with_suffix(".py")).exists():
-        warn(f"Python would import {target} in place of {module}; name it lib{target.name}")
-    chosen = architectures.choose_for_a_library([arch] if isinstance(arch, str | float) else arch or ())
+    target = _checked_path(path)
+    chosen = architectures.choose_for_a_library([arch] if isinstance(arch, str | float | int) else arch or ())
     with settings.paused():
         found = calls.collect(ops, examples)
     forwards = [(_exportable(op, given), given) for op, given in found.items()]
@@ -70,6 +67,18 @@ def export_library(
     return target
 
 
+def _checked_path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"export_library takes the ops first and then a path; got {type(path).__name__} as the path")
+    target = Path(path)
+    if target.is_dir():
+        raise IsADirectoryError(f"{target} is a folder; name the library's file, such as {target / 'libops.so'}")
+    destination.check_writable(target.parent)
+    if target.suffix == ".so" and (module := target.with_suffix(".py")).exists():
+        warn(f"Python would import {target} in place of {module}; name it lib{target.name}")
+    return target
+
+
 def _exportable(op: Op, examples: Sequence[Arguments]) -> Declared | HostSide:
     forward, found = op._definition.forward, op._definition.signature.found
     if isinstance(forward, Declared):
@@ -77,18 +86,18 @@ def _exportable(op: Op, examples: Sequence[Arguments]) -> Declared | HostSide:
     if not isinstance(forward, HostSide):
         reason = "it runs through Python code of the front end that defined it. Define it with ow.op"
     elif not forward.replay and found:
-        reason = f"only the data decides '{found[0]}', so its host side needs Python"
+        reason = f"the size '{found[0]}' depends on the data, so its host side needs Python"
     elif not forward.replay:
         reason = "its host side needs Python. If that only allocates, fills, views and launches, give it replay=True"
     elif not examples:
-        reason = "its host side is replayed, so it is recorded for the shapes of examples. Give it examples="
+        reason = "its Python host side has to be recorded for each shape. Pass examples=, a list of argument tuples"
     else:
         return forward
     raise Error(f"{op.name} cannot be exported: {reason}")
 
 
 def _built(forward: Declared, sides: Sequence[DeclaredSide], gpus_were_asked_for: bool) -> list[Side]:
-    """What does not build is a warning, unless that leaves the op nothing, or nothing for GPUs that were named."""
+    """A failed build is a warning. It is an error if the op then has no code, or none for GPUs that were named."""
     name = forward.signature.qualified_name
     failures = [[e for each in side.functions.values() if (e := each.failure(side.on_gpu))] for side in sides]
     has_code = [
@@ -105,7 +114,7 @@ def _built(forward: Declared, sides: Sequence[DeclaredSide], gpus_were_asked_for
 
 
 def _recorded(forward: HostSide, given: Sequence[Arguments], functions: Functions) -> list[Side]:
-    """An example that cannot be recorded for one kind of device is a warning, unless those are GPUs that were named."""
+    """A failed recording is a warning. It is an error if it fails on every device, or on GPUs that were named."""
     name, chosen = forward.signature.qualified_name, functions.architectures
     devices = [gpus.CPU], gpus.to_record_for(chosen)
     sides: tuple[list[contents.Example], ...] = ([], [])
@@ -114,10 +123,11 @@ def _recorded(forward: HostSide, given: Sequence[Arguments], functions: Function
         gpu_failure = None if isinstance(gpu_failure, replayed.Unsuited) else gpu_failure
         if failure := (cpu_failure if not gpu.records else None) or (gpu_failure if chosen.were_asked_for else None):
             kind = CompileError if isinstance(failure, CompileError) else Error
-            raise kind(f"{name} cannot be exported for {_DEVICES[failure is gpu_failure]}: {failure}") from failure
+            device = _DEVICES[failure is gpu_failure]
+            raise kind(f"{name} cannot be exported for {device} with {calls.shown(arguments)}: {failure}") from failure
         for device, failed in zip(_DEVICES, (cpu_failure, gpu_failure), strict=True):
             if failed:
-                warn(f"an example of {name} is left out for {device}: {summary(failed)}")
+                warn(f"{name} with {calls.shown(arguments)} is left out for {device}: {summary(failed)}")
         sides[0].append(cpu)
         sides[1].append(gpu)
     return [Side(examples=examples) for examples in sides]
@@ -134,7 +144,7 @@ def _stored(forward: Declared | HostSide, sides: Sequence[Side]) -> StoredOp:
     if isinstance(forward, Declared):
         words = plan.encode(forward.launch, [*signature.types, *forward.builds.values])
         definition, sizes = definitions.of_declared(forward), list(_sizes(forward))
-    else:  # its examples have met a tuned requirement
+    else:  # a requirement on tuned values was checked when the examples were recorded
         words, definition, sizes = plan.encode(None, []), definitions.of_host_side(forward), []
         requirements = [] if signature.requirement_is_tuned else requirements
     items = (*signature.arguments, *signature.results, *signature.scratch)

@@ -1,4 +1,4 @@
-"""Links the runtime, as it was installed, with a library's contents."""
+"""Links the installed runtime archive with a library's contents."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from opweld.toolchain.request import Rejected
 
 _HERE = Path(__file__).parent
 _RUNTIME = Path(_native.__file__).with_name("_standalone.a")
-# torch keeps the addresses of its kernels, so it is never unloaded.
+# torch keeps the addresses of its kernels, so the library must never be unloaded.
 _FLAGS = ("-shared", "-s", "-Wl,--gc-sections,-z,nodelete,-z,noexecstack,-u,opweld_register")
 
 
 def link(contents: bytes, path: Path) -> None:
-    """A process may have the old file loaded, so it is replaced and not written over."""
+    """A process may have the old file loaded, so the new one is renamed over it."""
     if not _RUNTIME.is_file():
         raise ToolchainError(f"{_RUNTIME} is missing; install opweld again")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -33,7 +33,7 @@ _ON_A_GPU = {"is_cuda": True, "is_cpu": False, "device": _GPU, "get_device": 0}
 
 
 def described(signature: Signature, arguments: Arguments) -> tuple[int, ...]:
-    """As `Call::describe` in csrc/standalone/call.h."""
+    """The key by which the library finds an example. It must match `Call::describe` in csrc/standalone/call.h."""
 
     def words(value: Any) -> Iterator[int]:
         if value is None:
@@ -54,12 +54,12 @@ def described(signature: Signature, arguments: Arguments) -> tuple[int, ...]:
 def record(
     forward: HostSide, arguments: Arguments, functions: Functions, wanted: Sequence[Device]
 ) -> tuple[Example, Exception | None]:
-    """With the reason, if it has no record for any of these devices."""
+    """Returns the example with its records, and the first error if no device could be recorded."""
     records: list[StoredRecord] = []
     failure: Exception | None = None
     for device in wanted:
         if records and not records[-1].multiprocessors and (records[-1].model, records[-1].level) == ("", device.level):
-            continue  # it does not ask for the limits
+            continue  # the host side did not read the device's limits, so the last record serves
         try:
             made = _Target(device, functions).record(forward, arguments)
         except Exception as error:
@@ -74,7 +74,7 @@ def record(
 
 
 class _Target:
-    """A `devices.Elsewhere`."""
+    """The device that a recording pretends to run on. It implements `devices.Elsewhere`."""
 
     def __init__(self, device: Device, functions: Functions) -> None:
         self._device, self._functions = device, functions
@@ -128,7 +128,7 @@ class _Target:
             raise Error("for these arguments its host side calls ow.skip_replay(), and so needs Python")
         words, *kernels = made
         if not all(kernel in self._kernels for kernel in kernels):
-            raise Error("its host side launches a function that is not of an ow.Module")
+            raise Error("its host side launches a function that does not belong to an ow.Module")
         info, numbers = self._device.info, [self._kernels[kernel] for kernel in kernels]
         limits = (info.max_shared, info.multiprocessors) if self.is_gpu and self._was_asked else (0, 0)
         return StoredRecord(self.model, self._device.level, *limits, numbers, words)

@@ -92,7 +92,9 @@ class Tracing:
 def _refuse(context: Any, *_: Any, **__: Any) -> NoReturn:
     name = context.original_node.kind()
     if _has_stand_in.get(name):
-        raise Error(f"{name} was already traced into TorchScript. Give torch.onnx.export the module before it is traced")
+        raise Error(
+            f"{name} was already traced into TorchScript. Give torch.onnx.export the module before it is traced"
+        )
     raise missing(name)
 
 
