@@ -231,7 +231,7 @@ def host_side(function, results="float32[N] out", **keywords):
 
 REFUSED = {
     "give it replay=True": lambda: (host_side(lambda x: x + 1), (X,)),
-    "only the data decides 'K'": lambda: (host_side(lambda x: x[x > 0], "float32[?K] out"), (X,)),
+    "the size 'K' depends on the data": lambda: (host_side(lambda x: x[x > 0], "float32[?K] out"), (X,)),
     "recorded for each shape. Pass examples=": lambda: (filling(unique("f")), None),
     r"with \(float32\[3\]\): .*calls ow.skip_replay": lambda: (
         host_side(lambda x: ow.skip_replay(), replay=True),
@@ -267,7 +267,7 @@ def test_what_cannot_go_is_refused(export, tmp_path, words):
 
 
 def test_a_wrong_path_or_architecture_is_refused_before_any_build(tmp_path):
-    op = ow.op(f"{unique('f')}() -> int32[1] out", cpu="does not compile")
+    op = ow.op(f"{unique('f')}() -> int32[1] out", cpu="void f(int* out) { undeclared; }")
     (tmp_path / "file").touch()
     with pytest.raises(NotADirectoryError, match=r"cannot write to the folder .*file/lib"):
         ow.export_library(op, tmp_path / "file/lib/ops.so")
