@@ -102,6 +102,16 @@ def test_bounded_dimensions_need_no_examples(service, export, tmp_path, recwarn)
         service(op, torch.ones(6, 6), 7)
 
 
+def test_a_fixed_template_value_does_not_limit_a_dynamic_program(service, export, recwarn):
+    source = "template <int C> void width(int* out) { *out = C; }"
+    op = ow.op(f"{unique('width')}(float32[B, C] x) -> int32[1] out", cpu=source)
+    for axis in (0, 1):
+        varying = [{axis: torch.export.Dim.DYNAMIC}]
+        path = export(torch.export.export(Model(op), (torch.ones(4, 3),), dynamic_shapes=varying))
+        assert sum("dynamic shapes" in str(each.message) for each in recwarn) == axis
+    assert service.load(path) == "" and service(op, torch.ones(9, 3)).item() == 3
+
+
 def test_ops_are_found_in_branches_and_where_they_write(service, export):
     op = filling(unique("f"))
 

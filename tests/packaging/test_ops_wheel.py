@@ -74,6 +74,7 @@ def test_what_is_left_out_is_said(built):
     for name, advice in [("fill", "UNLISTED in its module's"), ("welded::width", "C in its")]:
         left_out = f"{name} is not in the wheel, so calling it will need a compiler"
         assert f"{left_out}: list the values of {advice} variants=" in built.said
+    assert "uses opweld.ops, whose kernels are not in the wheel" in built.said
     assert "lane does not build for the CPU: welded/sums.cu:" in built.said
 
 

@@ -183,30 +183,28 @@ class _Calls:
 
     def add_program(self, program: torch.export.ExportedProgram, examples: Sequence[Any]) -> None:
         """Reads the shapes from the graph where it can, and otherwise runs the program to see them."""
-        unknown: dict[Op, None] = {}
+        unknown: dict[Op, bool] = {}  # whether the op's code depends on a dynamic size
         for node in _nodes(program):
             args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lambda each: each.meta.get("val"))
             is_wrapped = bool(args) and isinstance(args[0], private.OP_TYPES)  # a functionalized in-place op
             target = args[0] if is_wrapped else node.target
-            if isinstance(target, private.OP_TYPES) and (op := self._ours(target)):
-                self.found.setdefault(op, [])
-                ranges = {} if examples else program.range_constraints
-                if is_wrapped or not self._add_node(op, _in_order(op, args, kwargs), ranges):
-                    unknown[op] = None
-        limited = [op.name for op in unknown if _needs_examples(op)]
+            if not (isinstance(target, private.OP_TYPES) and (op := self._ours(target))):
+                continue
+            self.found.setdefault(op, [])
+            if is_wrapped:
+                unknown[op] = bool(program.range_constraints)
+            elif not self._add_node(
+                op, flat := _in_order(op, args, kwargs), {} if examples else program.range_constraints
+            ):
+                unknown[op] = unknown.get(op) or _depends_on_dynamic_size(op, flat)
         if examples:
             self._add_inputs(program.module(), examples)
-        elif limited and program.example_inputs:
+        elif any(map(_needs_examples, unknown)) and program.example_inputs:
             args, kwargs = program.example_inputs
             module = program.module()
             self.add_function(lambda *given: module(*given[0], **given[1]), [(args, kwargs)])
-            if program.range_constraints:
-                warn(
-                    f"the program has dynamic shapes, but these ops will accept only those of its example input: "
-                    f"{', '.join(limited)}. Pass examples= (--examples to `opweld export`) with an input of each "
-                    f"shape, or bound the dimensions so that at most {dynamic_shapes.MAX_CALLS} shapes are possible, "
-                    'as with torch.export.Dim("batch", max=32)'
-                )
+            if limited := [op for op, depends in unknown.items() if depends and _needs_examples(op)]:
+                _warn_of_dynamic_shapes(limited)
 
     def _add_node(self, op: Op, flat: Arguments, ranges: Mapping[Any, Any]) -> bool:
         """Whether every call that the node can make is now covered."""
@@ -254,6 +252,27 @@ def _needs_examples(op: Op) -> bool:
     if not isinstance(forward, Declared):
         return True
     return any(name not in (*forward.variants, *forward.signature.tuned) for name in forward.builds.values)
+
+
+def _depends_on_dynamic_size(op: Op, flat: Arguments) -> bool:
+    forward = op._definition.forward
+    if not isinstance(forward, Declared):
+        return True
+    values = bind(forward.signature, flat).values
+    return dynamic_shapes.is_symbolic([values.get(name) for name in forward.builds.values])
+
+
+def _warn_of_dynamic_shapes(ops: Sequence[Op]) -> None:
+    advice = "Pass examples= (--examples to `opweld export`) with an input of each shape"
+    if not any(isinstance(op._definition.forward, Declared) for op in ops):
+        advice += (
+            f", or bound the dimensions so that at most {dynamic_shapes.MAX_CALLS} shapes are possible, as with "
+            'torch.export.Dim("batch", max=32)'
+        )
+    names = ", ".join(op.name for op in ops)
+    warn(
+        f"the program has dynamic shapes, but these ops will accept only those of its example input: {names}. {advice}"
+    )
 
 
 def _nodes(program: torch.export.ExportedProgram) -> Iterator[torch.fx.Node]:

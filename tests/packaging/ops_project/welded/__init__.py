@@ -3,6 +3,7 @@ from pathlib import Path
 import torch
 
 import opweld as ow
+import opweld.ops
 
 shift = ow.op(
     "welded::shift(T[N, C] x) -> T[N, C] out",
