@@ -1,4 +1,4 @@
-"""Answers for code that looks for a CUDA toolkit before it builds, where torch has found none."""
+"""Makes a CUDA toolkit and a CUDA build of torch appear present to code that checks for them."""
 
 from __future__ import annotations
 
@@ -10,19 +10,32 @@ import torch
 
 from opweld.redirection.patches import Patches
 
-STAND_IN = Path(__file__).with_name("toolkit")
-_ON_THE_CPU = "13.0"
-"""The CUDA_VERSION of builds for the CPU, which projects compare with torch's."""
+STUB = Path(__file__).with_name("toolkit")
+_CPU_CUDA_VERSION = "13.0"
+"""The CUDA version that builds for the CPU report. Projects check that nvcc and torch agree on it."""
+
+
+class _CudaBuildVersion(torch.torch_version.TorchVersion):
+    """torch's version, for which `"cu" in version` is true and `"cpu" in version` is false.
+
+    The text stays the real one, because projects write it into their requirements.
+    """
+
+    def __contains__(self, part: object) -> bool:
+        public = self.partition("+")[0]
+        return str(part) in f"{public}+cu{_CPU_CUDA_VERSION.replace('.', '')}"
 
 
 def apply(patches: Patches) -> None:
     if torch.version.hip:
         return
-    version = torch.version.cuda or _ON_THE_CPU
-    patches.show(torch.version, {"cuda": version})
+    version = torch.version.cuda or _CPU_CUDA_VERSION
+    patches.override(torch.version, {"cuda": version})
+    if not torch.version.cuda:
+        patches.override(torch, {"__version__": _CudaBuildVersion(torch.__version__)})
     patches.set_variable("OPWELD_TOOLKIT_VERSION", version)
     if not (found := shutil.which("nvcc")):
-        homes = (os.environ.get("CUDA_HOME", ""), "/usr/local/cuda", str(STAND_IN))
+        homes = (os.environ.get("CUDA_HOME", ""), "/usr/local/cuda", str(STUB))
         found = str(next(Path(home, "bin", "nvcc") for home in homes if has_nvcc(home)))
         patches.set_variable("PATH", os.pathsep.join([*os.get_exec_path(), os.path.dirname(found)]))
     if not has_nvcc(os.environ.get("CUDA_HOME")):
