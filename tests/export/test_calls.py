@@ -87,7 +87,11 @@ WRONG = [
     ("report", (X, 2), "has no build of exported::report with K = 2"),
     ("report", (torch.ones(5), 1), "requires N % TILE == 0 and N != 5 (here N = 5, TILE = 1)"),
     ("report", (X, 1, -1), "the shared memory, TILE * spare, is -4, and cannot be negative"),
-    ("scaled", (X, 3.0), "exported::scaled was not exported for (x = float32[4], a = 3). Its host side is replayed"),
+    (
+        "scaled",
+        (X, 3.0),
+        "exported::scaled was not exported for (x = float32[4], a = 3). For an op with a Python host side",
+    ),
     ("scaled", (torch.ones(5), 3.5), "its examples:\n  (x = float32[5], a = 3)\n  (x = float32[300], a = 0.1)"),
     ("scaled", (X[None], 3.0), "argument 'x' must be float32[N], with 1 dimension, got shape [1, 4]"),
 ]

@@ -83,5 +83,5 @@ def test_a_host_side_that_needs_python_on_a_named_gpu_is_refused(stored, needs_n
     def op(x):
         return ow.skip_replay() if x.is_cuda else torch.zeros_like(x)
 
-    with pytest.raises(ow.Error, match=r"skips cannot be exported for GPUs: .*ow.skip_replay"):
+    with pytest.raises(ow.Error, match=r"skips cannot be exported for GPUs with .*ow.skip_replay"):
         stored(op, (torch.empty(5),), "9.0")

@@ -42,7 +42,7 @@ def test_the_flag_beats_the_setting_which_beats_the_environment(monkeypatch):
     assert architectures.choose([], ["8.0"]).names == ("sm_80", "compute_80")
     assert architectures.choose(["sm_90a"], ["8.0"]).names == ("sm_90a", "compute_90a")
     assert architectures.choose(["cpu"]).names == ()
-    with pytest.raises(ow.Error, match="--arch has '90'"):
+    with pytest.raises(ow.Error, match="'90' in --arch"):
         architectures.choose(["90"])
     monkeypatch.delenv("TORCH_CUDA_ARCH_LIST")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
