@@ -92,7 +92,7 @@ def test_bench(suite):
 
 def test_demo_refuses_a_picture_it_could_not_write_before_working(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(sys, "argv", ["opweld", "demo", "-o", str(tmp_path / "absent" / "out.png")])
-    with pytest.raises(SystemExit, match="cannot write .*a folder that exists"):
+    with pytest.raises(SystemExit, match=r"cannot write .*a folder that exists"):
         cli.main()
     assert not capsys.readouterr().out
 
