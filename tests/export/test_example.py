@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch._inductor import config
 
 import opweld as ow
 from opweld.cli import export
@@ -16,7 +17,8 @@ FOLDER = Path(__file__).parents[2] / "examples" / "deploy"
 def test_the_program_gives_the_scores_of_eager_mode(tmp_path, device, arch):
     script = runpy.run_path(str(FOLDER / "export_model.py"))
     model, points = script["example"](device)
-    script["export"](model, points, tmp_path, arch)
+    with config.patch({"aot_inductor.precompile_headers": False}):  # for one package, they cost more than they save
+        script["export"](model, points, tmp_path, arch)
     program = runpy.run_path(str(FOLDER / "build.py"))["build"](tmp_path)
 
     done = subprocess.run([program, tmp_path, "2"], capture_output=True, text=True, timeout=120)
