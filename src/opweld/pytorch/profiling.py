@@ -54,7 +54,7 @@ class profile:
         self._mode.__enter__()
         _sessions.append(self._session)
         if modes.current() is Mode.CHECKED:
-            self._session.notes["Nothing is profiled in checked mode."] = None
+            self._session.note("Nothing is profiled in checked mode.")
         self._given = weakref.ref(report := Profile(self._session))
         return report
 

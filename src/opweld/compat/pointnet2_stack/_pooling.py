@@ -1,8 +1,8 @@
 """The vector pooling of ``pointnet2_utils``.
 
-Both functions list neighbours in a buffer sized by the caller's guess of a centre's mean, and again in a larger one if
-that was too small. They return the true mean, rounded up, for the caller's next guess; so they wait for the device.
-An export cannot follow that, so there each is one op.
+Both functions list neighbours in a buffer that is sized by the caller's guess of the mean number of neighbours. If it
+was too small, they run again with a larger one. They return the true mean, rounded up, as the caller's next guess, so
+they wait for the device. An export cannot trace that retry, so under export each function is a single op.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import opweld as ow
 from opweld.compat import pointnet2_stack_cuda
 from opweld.compat._stacked import stacked
 from opweld.compat.pointnet2_stack import _onnx_pooling
-from opweld.ops._clouds import POINTS_AND_QUERIES, coordinates
+from opweld.ops._clouds import POINTS_AND_QUERIES, require_tensor, tensor_coordinates
 from opweld.ops._origins import in_float32
 
 _BATCHES = "U[N, 3] points, int32[B] counts, V[M, 3] centres, int32[B] new_counts"
@@ -32,7 +32,10 @@ def _mean_length(total: int, centres: int) -> int:
 
 
 def _rounded(points: Tensor, counts: Tensor, new_counts: Tensor, *places: Tensor) -> list[Tensor]:
-    """The points, and ``places`` that have a row for each centre, in the float32 that the extension takes."""
+    """Converts the points, and ``places`` (coordinates with a row for each centre), to the extension's float32.
+
+    float64 and integer clouds are first moved to an origin of their own.
+    """
     if all(given.is_floating_point() and given.dtype != torch.float64 for given in (points, *places)):
         return [given.float() for given in (points, *places)]
     pairs = [_move(points.double(), counts, given.double(), new_counts) for given in places]
@@ -72,8 +75,9 @@ def three_nn_for_vector_pool_by_two_step(
     Returns ``[M, cells, 3]`` distances, not squared, and global indices; and the mean number of neighbours.
     """
     name = "three_nn_for_vector_pool_by_two_step"
-    points, centres = coordinates(support_xyz, name, "support_xyz"), coordinates(new_xyz, name, "new_xyz")
-    cells = coordinates(new_xyz_grid_centers, name, "new_xyz_grid_centers")
+    points, centres = tensor_coordinates(support_xyz, name, "support_xyz"), tensor_coordinates(new_xyz, name, "new_xyz")
+    cells = tensor_coordinates(new_xyz_grid_centers, name, "new_xyz_grid_centers")
+    require_tensor(xyz_batch_cnt, name, "xyz_batch_cnt")
     batches = (points, xyz_batch_cnt, centres, new_xyz_batch_cnt)
     region = (max_neighbour_distance * neighbor_distance_multiplier, nsample, neighbor_type)
     if _is_exporting():
@@ -172,8 +176,8 @@ def _pool_op(
 class VectorPoolWithVoxelQuery(torch.autograd.Function):
     """Cuts each centre's neighbourhood into cells, and pools the features in each.
 
-    Returns the cells' features, ``[M, cells * num_c_out_each_grid]``; their points' mean places, ``[M, cells * 3]``;
-    the mean number of points taken for a centre; and each cell's number, ``[M, cells]``.
+    Returns the cells' features, ``[M, cells * num_c_out_each_grid]``; their points' mean relative positions, ``[M,
+    cells * 3]``; the mean number of points taken for a centre; and each cell's number, ``[M, cells]``.
     """
 
     @staticmethod
@@ -195,13 +199,17 @@ class VectorPoolWithVoxelQuery(torch.autograd.Function):
         neighbor_type: int = 0,
         pooling_type: int = 0,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        require_tensor(support_xyz, "vector pooling", "support_xyz")
+        require_tensor(xyz_batch_cnt, "vector pooling", "xyz_batch_cnt")
+        require_tensor(support_features, "vector pooling", "support_features")
+        require_tensor(new_xyz, "vector pooling", "new_xyz")
         if num_c_out_each_grid < 1 or support_features.shape[-1] % num_c_out_each_grid:
             raise ValueError(
                 f"num_c_out_each_grid must divide the {support_features.shape[-1]} channels of support_features, "
                 f"got {num_c_out_each_grid}"
             )
         if _is_exporting() and pooling_type in (0, 1):
-            points, centres = (coordinates(xyz, "vector pooling", "xyz") for xyz in (support_xyz, new_xyz))
+            points, centres = (tensor_coordinates(xyz, "vector pooling", "xyz") for xyz in (support_xyz, new_xyz))
             shape = (num_grid_x, num_grid_y, num_grid_z, max_neighbour_distance, num_c_out_each_grid, bool(use_xyz))
             given = (points, xyz_batch_cnt, centres, new_xyz_batch_cnt, support_features)
             return _pool_op(*given, *shape, nsample, neighbor_type, pooling_type == 1)
