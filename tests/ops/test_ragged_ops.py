@@ -76,6 +76,12 @@ def test_wide_items(where, name, item):
     )
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("lengths", [[1, 3, 0, 2] * 500, [1, 30, 0, 20000] * 5])
+def test_a_wide_softmax_with_each_size_of_batch(lengths):
+    compare("softmax", ragged(lengths, (64,), device="cuda"))
+
+
 @pytest.mark.parametrize("name, dtype", [("sum", torch.float16), ("softmax", torch.bfloat16), ("max", torch.float64)])
 def test_other_dtypes(where, name, dtype):
     compare(name, ragged(MIXED, (), dtype, where), gradient=False)
@@ -124,6 +130,12 @@ def test_integers_in_checked_mode(dtype, item):
 def test_a_sum_of_booleans_counts_them(device):
     x = ow.Ragged.from_list([[True, False, True], [], [False]]).to(device)
     assert (ops.ragged_sum(x).tolist(), ops.ragged_max(x).tolist()) == ([2, 0, 0], [True, False, False])
+
+
+def test_integers_under_torch_compile():
+    both = torch.compile(lambda x: (ops.ragged_sum(x), ops.ragged_max(x=x)), fullgraph=True, backend="aot_eager")
+    x = ow.Ragged.from_list([[100, 90], []], torch.int8)
+    assert [result.tolist() for result in both(x)] == [[190, 0], [100, -128]]
 
 
 def test_halves_are_summed_in_float32(where):
@@ -180,8 +192,31 @@ def test_rows_of_unknown_length(where):
         assert all(torch.equal(run(name, unknown), run(name, y)) for name in ("sum", "softmax"))
 
 
-def test_results_do_not_depend_on_the_number_of_threads():
-    x, before = ragged([5, 300000, 7, 90000]), torch.get_num_threads()
+@pytest.mark.parametrize("name", BY_ROW)
+@pytest.mark.parametrize("longest", [8, 31, 40])
+def test_the_cpus_groups_of_short_rows(name, longest):
+    """Values that are not finite stay in their own rows, though a vector reaches into the next."""
+    lengths = torch.randint(0, longest + 1, (700,)).tolist()
+    x = ragged(lengths)
+    compare(name, x)
+    x.values[5::97], x.values[7::89], x.values[::5] = NAN, INF, -INF
+    expected = torch.cat([BY_ROW[name](row) for row in x])
+    torch.testing.assert_close(run(name, x), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("item", [(), (3,), (45,)])
+def test_the_pieces_of_a_cut_row_may_have_very_different_maxima(item):
+    length = 100_000 // math.prod(item)
+    x = ragged([2, length, 3], item)
+    x.values[: length // 2] -= 30
+    x.values[2 : length // 4] = -INF
+    compare("softmax", x, gradient=False)
+
+
+@pytest.mark.parametrize("item", [(), (13,)])
+def test_results_do_not_depend_on_the_number_of_threads(item):
+    lengths = [n // math.prod(item) for n in (50, 300000, 70, 90000, 40000)]
+    x, before = ragged(lengths, item), torch.get_num_threads()
     try:
         results = [(torch.set_num_threads(n), run("sum", x), run("softmax", x))[1:] for n in (1, 3)]
     finally:
@@ -272,6 +307,8 @@ def test_bad_arguments_are_named():
         ops.ragged_sum(torch.ones(2, 2))
     with pytest.raises(TypeError, match="uint8"):
         ops.ragged_softmax(x)
+    with pytest.raises(TypeError, match=r"ragged_sum: uint64 is not supported.*x\.to\(torch\.int64\)"):
+        ops.ragged_sum(x.to(torch.uint64))
     for lengths in ([1], [1, 4], [-1, 2]):
         with pytest.raises(ValueError, match="2 lengths from 0 to 3"):
             ops.padded_to_ragged(torch.ones(2, 3), lengths)
@@ -306,7 +343,7 @@ def test_torch_compile(device):
 @pytest.mark.parametrize("arch, dtype, narrow", [("sm_80", torch.bfloat16, 0), ("sm_90", torch.float32, 1)])
 def test_builds_for_gpus(arch, dtype, narrow):
     for kind in list(rows.Kind)[narrow::2] + [rows.Kind.SUM] * narrow:
-        rows._kernels.compile("over_rows", dtype, kind, 1 if narrow else 4, narrow, 3, arch=arch)
+        rows._kernels.compile("over_rows", dtype, kind, 1 if narrow else 4, narrow, 0 if narrow else 4, 3, arch=arch)
     padding._pad.compile(arch, T=dtype)
     for name in ("unpad", "clear"):
         padding._kernels.compile(name, torch.int32 if narrow else torch.int16, not narrow, *padding.Fitted(), arch=arch)
