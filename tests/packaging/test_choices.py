@@ -42,7 +42,7 @@ def test_the_flag_beats_the_setting_which_beats_the_environment(monkeypatch):
     assert architectures.choose([], ["8.0"]).names == ("sm_80", "compute_80")
     assert architectures.choose(["sm_90a"], ["8.0"]).names == ("sm_90a", "compute_90a")
     assert architectures.choose(["cpu"]).names == ()
-    with pytest.raises(ow.Error, match="--arch has '90'"):
+    with pytest.raises(ow.Error, match="'90' in --arch"):
         architectures.choose(["90"])
     monkeypatch.delenv("TORCH_CUDA_ARCH_LIST")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
@@ -55,8 +55,8 @@ def test_the_flag_beats_the_setting_which_beats_the_environment(monkeypatch):
         ("[tool.opweld]\narchitecture = []", "Did you mean 'architectures'"),
         ("[tool.opweld]\nlater = []", "this opweld has architectures and modules"),
         ("[tool.opweld]\narchitectures = [8.0]", "list of strings"),
-        ("[tool.opweld]\narchitectures = ['９.０']", "an architecture is like 9.0"),
-        ("[tool.opweld]\nmodules = ['my_ops/kernels.py']", "names as `import` takes them"),
+        ("[tool.opweld]\narchitectures = ['９.０']", "unknown architecture '９.０' in"),
+        ("[tool.opweld]\nmodules = ['my_ops/kernels.py']", "dotted module names"),
         ("[[tool.opweld]]\narchitectures = []\nmodules = []", "in one table"),
         ("\ufeff[tool.opweld]", "no byte-order mark"),
         pytest.param("a = " + "[" * 5000, "cannot read", id="deep"),
