@@ -14,6 +14,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# On Python 3.15, torch has no TorchScript.
+for name in {"script", "trace"} - set(dir(torch.jit)):
+    setattr(torch.jit, name, lambda *_, **__: pytest.skip("this torch has no TorchScript"))
+
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests marked long")

@@ -97,11 +97,16 @@ def test_demo_refuses_a_picture_it_could_not_write_before_working(monkeypatch, c
     assert not capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    "words", ["--3d", "--frames 2", "--columns 4", "metaballs --radius 1", "metaballs --3d --frames 2", "metabals"]
-)
-def test_demo_refuses_what_it_would_ignore(words):
-    assert ("neither a file" if words == "metabals" else "only for") in opweld("demo", *words.split(), status=2)
+@pytest.mark.parametrize(("word", "cause"), [("--3d", "only for"), ("metabals", "neither a file")])
+def test_demo_refuses_a_demo_that_it_does_not_have(word, cause):
+    assert cause in opweld("demo", word, status=2)
+
+
+@pytest.mark.parametrize("words", ["--frames 2", "--columns 4", "metaballs --radius 1", "metaballs --3d --frames 2"])
+def test_demo_says_which_option_it_ignores(words, monkeypatch):
+    for demo in ("points", "metaballs", "mesh"):
+        monkeypatch.setattr(f"opweld.cli.{demo}_demo.run", lambda *_: None)
+    assert f"ignoring {words.split()[-2]}" in opweld("demo", *words.split())
 
 
 def test_demo_on_a_busy_machine_takes_one_thread_and_gives_the_rest_back(monkeypatch):

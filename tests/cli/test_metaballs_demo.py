@@ -40,6 +40,6 @@ def test_a_window_shows_frames_until_it_is_closed(monkeypatch):
 
 
 def test_a_bad_output_is_named(tmp_path):
-    for path in (tmp_path, tmp_path / "missing" / "a.gif", tmp_path / "a.png"):
+    for path in (tmp_path, tmp_path / "missing" / "a.gif"):
         with pytest.raises(ow.Error, match="cannot write"):
             metaballs_demo.run("cpu", path, 1)

@@ -27,6 +27,11 @@ def redirection():
         yield made
 
 
+def test_answers_hold_in_a_loop_that_python_has_optimised():
+    assert all(torch.cuda.is_available() and torch.cuda.device_count() == 1 for _ in range(200))
+    assert not hasattr(torch.cuda, "no_such_name")
+
+
 def test_torchs_version_looks_like_a_cuda_builds_and_keeps_its_text():
     assert "cu" in torch.__version__ and "+cpu" not in torch.__version__
     assert f"{torch.__version__}" == torch.version.__version__

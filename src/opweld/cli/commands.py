@@ -85,14 +85,15 @@ def demo(
 ) -> None:
     """Sample, query and group a point cloud beside plain PyTorch, or contour bouncing bubbles."""
     is_metaballs = scan == "metaballs"
+    if solid and not is_metaballs:
+        raise typer.BadParameter("it is only for `opweld demo metaballs`", param_hint="--3d")
     for option, given, applies, where in (
-        ("--3d", solid or None, is_metaballs, "`opweld demo metaballs`"),
         ("--frames", frames, is_metaballs and not solid, "`opweld demo metaballs`, without --3d"),
         ("--radius", radius, not is_metaballs, "a point cloud"),
         ("--columns", columns, scan and not is_metaballs, "a .bin file"),
     ):
         if given is not None and not applies:
-            raise typer.BadParameter(f"it is only for {where}", param_hint=option)
+            typer.echo(f"opweld: ignoring {option}, which is only for {where}", err=True)
     if radius is not None and not 0 < radius < math.inf:
         raise typer.BadParameter(f"expected a positive number, got {radius}", param_hint="--radius")
     if solid:

@@ -106,7 +106,7 @@ def _show(figure: Any, frames: Iterator[_Frame], device: str) -> None:
 
 
 def _write_gif(path: Path, frames: Iterator[_Frame], device: str) -> None:
-    check_output(path, ".gif")
+    check_output(path)
     pictures, seconds = zip(*((_draw(frame), frame.seconds) for frame in frames), strict=True)
     pictures[0].save(path, "GIF", save_all=True, append_images=pictures[1:], duration=_FRAME_MS, loop=0)
     each = f"{1e3 * np.median(seconds):.2f} ms on {device}"

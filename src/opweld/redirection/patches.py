@@ -66,7 +66,9 @@ class Patches(contextlib.ExitStack):
         held = vars(module)
         overrides = {name: _override(name, held.get(name, _ABSENT), value) for name, value in values.items()}
         before = type(module)
-        module.__class__ = type(before.__name__, (before,), overrides)
+        # From Python 3.14, hot code reads a module's dict and skips these properties, unless the class has this method.
+        lookup = {"__getattr__": ModuleType.__getattribute__}
+        module.__class__ = type(before.__name__, (before,), lookup | overrides)
         self.callback(setattr, module, "__class__", before)
 
     def set_variable(self, name: str, value: str) -> None:

@@ -44,10 +44,11 @@ def load_inline(
     keep_intermediates: bool = True,
     use_pch: bool = False,
     no_implicit_headers: bool = False,
+    gil_not_used: bool = False,
 ) -> Any:
     """As `load_extension`, from strings. The arguments are those of `torch.utils.cpp_extension.load_inline`.
 
-    Errors are always translated as torch does it, and `use_pch` changes nothing.
+    Errors are always translated as torch does it, and `use_pch` and `gil_not_used` change nothing.
     """
     callers = _callers()
     texts = {"main.cpp": _unit("cpp_sources", cpp_sources, () if no_implicit_headers else _CPP_HEADERS, callers)}
