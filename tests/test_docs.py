@@ -40,7 +40,7 @@ def test_the_index_lists_every_page():
 
 def test_the_architecture_page_names_the_internals_of_torch():
     files = (ROOT / "src" / "opweld" / "pytorch").rglob("private.py")
-    calls = re.findall(r'\b_?(?:in_c|find|require)\((?:.*?, )?"([\w.]+)"\)', "".join(map(Path.read_text, files)))
+    calls = re.findall(r'\b(?:in_c|find|require)\((?:.*?, )?"([\w.]+)"\)', "".join(map(Path.read_text, files)))
     runtime = "".join(path.read_text() for path in (ROOT / "csrc" / "torch").glob("*.cpp"))
     page = (ROOT / "docs" / "architecture.md").read_text()
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", page))))

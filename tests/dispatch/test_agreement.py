@@ -67,7 +67,7 @@ def in_python(signature, arguments):
 
 
 def in_the_runtime(op, arguments):
-    """Its own verdict: the shortcut declines a misfit without asking Python why."""
+    """Its own verdict: the shortcut declines a mismatch without asking Python why."""
     try:
         result = op._kernels._forward.shortcut(*arguments)
     except ValueError:  # a result's size has no value

@@ -216,7 +216,7 @@ def test_every_one_of_2_to_the_31_elements(scale, where):
     ],
 )
 def test_a_parameter_that_does_not_fit(device, parameters, message):
-    name = f"t::misfit{abs(hash(parameters))}"
+    name = f"t::mismatch{abs(hash(parameters))}"
     op = ow.op(f"{name}(float32[N] x, float a) -> float32[N] out", f"__global__ void f({parameters}) {{}}", entry="f")
     with pytest.raises(ow.SignatureError, match=message):
         op(torch.ones(0, device=device), 1.0)

@@ -63,11 +63,11 @@ def outcome(rng):
         op(*given)
     except (TypeError, ValueError, RuntimeError) as error:
         assert str(error).startswith("fuzz::f") or "can't allocate memory" in str(error), (text, settings)
-        return "misfit"
+        return "mismatch"
     return "ran"
 
 
 @pytest.mark.parametrize("cases", [1500, pytest.param(150_000, marks=pytest.mark.long)])
 def test_any_text_gives_an_op_or_our_error(cases):
     seen = collections.Counter(outcome(random.Random(seed)) for seed in range(cases))
-    assert min(seen[kind] for kind in ("refused", "misfit", "ran")) > cases / 50, seen
+    assert min(seen[kind] for kind in ("refused", "mismatch", "ran")) > cases / 50, seen

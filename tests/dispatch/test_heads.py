@@ -39,7 +39,7 @@ def test_by_a_macro_from_a_header_on_every_target(tmp_path, device):
 
 def test_a_compiled_head_that_the_signature_does_not_fit():
     source = f"#ifdef X\n__global__ void k({STRAIGHT}) {{\n#else\n__global__ void k(float* out) {{\n#endif\n}}"
-    op = ow.op(SIGNATURE.replace("::k", "::misfit"), source, entry="k")
+    op = ow.op(SIGNATURE.replace("::k", "::mismatch"), source, entry="k")
     for use in (lambda: run(op), lambda: op.compile("sm_90")):
         with pytest.raises(ow.SignatureError, match="has the parameter 'out'"):
             use()

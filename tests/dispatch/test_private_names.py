@@ -6,9 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 import torch, torch._dynamo
 
-text = (Path(find_spec("opweld").origin).parent / "pytorch" / "private.py").read_text()
-names = [("torch._C", name) for name in re.findall(r'_in_c\("(.*?)"\)', text)]
-names += re.findall(r'_find\("(.*?)", "(.*?)"\)', text) + [("torch.autograd.forward_ad", "_current_level")]
+text = "".join(map(Path.read_text, Path(find_spec("opweld").origin).parent.glob("pytorch/**/private.py")))
+names = [("torch._C", name) for name in re.findall(r'in_c\("(.*?)"\)', text)]
+names += re.findall(r'find\("(.*?)", "(.*?)"\)', text) + [("torch.autograd.forward_ad", "_current_level")]
 
 
 def use(ow):

@@ -330,7 +330,7 @@ def test_cpu_code_that_takes_no_tuned_name_is_one_candidate():
 
 def test_it_is_pickled_with_its_space():
     forward = pickle.loads(pickle.dumps(bump(autotune=False)._definition.forward))
-    assert dict(forward.signature.tune)["WORK"] == (SLOW, QUICK, SLOW // 2) and not forward.tunes_unasked
+    assert dict(forward.signature.tune)["WORK"] == (SLOW, QUICK, SLOW // 2) and not forward.autotune
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ class OpBuilds(Builds):
 
     def compile(self, arch: str, chosen: Choice) -> list[Build]:
         """Builds all of `requests(arch, chosen)`. Raises if none has parameter types that fit the signature."""
-        backend, misfits, built = backend_named(arch), [], []
+        backend, mismatches, built = backend_named(arch), [], []
         wanted = list(self.choices(arch, chosen))
         tuned = [name for name in self.signature.tuned if name not in chosen]
         for request, choice, build, (codes, head) in _build_all(backend, arch, wanted, tuned):
@@ -169,10 +169,10 @@ class OpBuilds(Builds):
                 names, fields = self.names(request.is_cuda, head)
                 flat = parameters.bound(request.label, parameters.described(codes, names, fields), fields)
                 parameters.check_bound(self.signature, choice, flat)
-            except SignatureError as misfit:
-                misfits.append(misfit)
-        if len(misfits) == len(built):
-            raise misfits[0]
+            except SignatureError as mismatch:
+                mismatches.append(mismatch)
+        if len(mismatches) == len(built):
+            raise mismatches[0]
         return built
 
     def choices(self, arch: str, chosen: Choice) -> Iterator[tuple[Request, Choice]]:
@@ -260,14 +260,12 @@ class Instance(NamedTuple):
 class ModuleBuilds(Builds):
     """A module's builds: one for each instance that is launched or called."""
 
-    def __init__(
-        self, program: Program, tune: Tune = (), requires: str | None = None, tunes_unasked: bool = True
-    ) -> None:
+    def __init__(self, program: Program, tune: Tune = (), requires: str | None = None, autotune: bool = True) -> None:
         super().__init__()
         self.program = program
         self.tune = tune
         self.requires = requires
-        self.tunes_unasked = tunes_unasked
+        self.autotune = autotune
         self.tuners: dict[Any, Any] = {}
         """The tuners, by instance and by the tuned names that its launch uses."""
         self.requirement: Expression | None = None

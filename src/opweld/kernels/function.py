@@ -59,7 +59,7 @@ class EntryFunction(NamedTuple):
                 f"function '{name}' (it has: {', '.join(others) or 'none'}). Name it after the op, or pass "
                 f"entry={repr(likely[0]) if len(likely) == 1 else ''}; it cannot come from a macro or a header"
             )
-        listed = sorted(found.values(), key=lambda head: bool(_misfit(signature, head, is_cuda)))
+        listed = sorted(found.values(), key=lambda head: bool(_mismatch(signature, head, is_cuda)))
         entry = EntryFunction(source, listed, marks)
         entry.head(signature, 0, is_cuda)
         return entry
@@ -78,8 +78,8 @@ class EntryFunction(NamedTuple):
 
     def head(self, signature: Signature, number: int, is_cuda: bool) -> Head:
         """The head with this number, which the compiler chose. Raises unless it fits the signature."""
-        if misfit := _misfit(signature, self.heads[number], is_cuda):
-            _fail(self.source, self.heads[number].function, misfit)
+        if mismatch := _mismatch(signature, self.heads[number], is_cuda):
+            _fail(self.source, self.heads[number].function, mismatch)
         return self.heads[number]
 
     def template_values(self, signature: Signature) -> list[str]:
@@ -192,7 +192,7 @@ def _names(signature: Signature) -> list[str]:
     return [*dict.fromkeys(named), *signature.strides]
 
 
-def _misfit(signature: Signature, head: Head, is_cuda: bool) -> str | None:
+def _mismatch(signature: Signature, head: Head, is_cuda: bool) -> str | None:
     """Why the function cannot be the op's entry."""
     function = head.function
     if function.is_kernel and not is_cuda:

@@ -89,7 +89,7 @@ class Module:
 
     def __getstate__(self) -> tuple[Any, ...]:
         builds = self._builds
-        return (builds.program, builds.tune, builds.requires, builds.tunes_unasked) if builds.tune else builds.program
+        return (builds.program, builds.tune, builds.requires, builds.autotune) if builds.tune else builds.program
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._builds = ModuleBuilds(state) if isinstance(state, Program) else ModuleBuilds(*state)

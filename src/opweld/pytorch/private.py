@@ -1,58 +1,24 @@
-"""Every private Python name of torch that opweld uses: the file to read when torch changes.
+"""The private Python names of torch that opweld uses: the file to read when torch changes.
 
-Each is looked up by `_find`, so opweld still imports if torch removes one. A public equivalent is used if there is
-one. Otherwise calls go through the dispatcher, or the feature raises an error that gives the missing name.
+Those of the ONNX exporters are in onnx/private.py. lookup.py says what happens if one is missing.
 """
 
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
-import importlib
 import operator
 import sys
-import traceback
-import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
-from opweld.errors import SignatureError, ToolchainError
+from opweld.errors import SignatureError
+from opweld.pytorch.lookup import Missing, find, in_c, require
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-
-class _Missing(NamedTuple):
-    """A placeholder for a name that this torch does not have. It is false, and calling it is an error."""
-
-    name: str
-
-    def __bool__(self) -> bool:
-        return False
-
-    def __call__(self, *_: Any, **__: Any) -> NoReturn:
-        raise ToolchainError(
-            f"this needs {self.name}, a private name that torch {torch.__version__} does not have. "
-            "Upgrade opweld, or install an earlier torch"
-        )
-
-
-def _find(module: str, name: str) -> Any:
-    try:
-        return operator.attrgetter(name)(importlib.import_module(module))
-    except (ImportError, AttributeError):
-        return _Missing(f"{module}.{name}")
-
-
-def _require(module: str, name: str) -> Any:
-    """As `_find`, but raises if the name is missing."""
-    found = _find(module, name)
-    return found() if isinstance(found, _Missing) else found
-
-
-_in_c = functools.partial(_find, "torch._C")
 
 # Python's view of ops and libraries.
 
@@ -66,12 +32,12 @@ PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 OP_TYPES: tuple[type, ...] = (type(torch.ops.aten.relu.default), type(torch.ops.aten.relu))
 """An overload's, and that of the packet which holds an op's overloads."""
 
-parse_schema: Callable[[str], Any] = _in_c("parse_schema")
-destroy: Callable[[torch.library.Library], None] = _find("torch.library", "Library._destroy")
-dispatcher_ops: Callable[[], list[str]] = _in_c("_dispatch_get_all_op_names")
+parse_schema: Callable[[str], Any] = in_c("parse_schema")
+destroy: Callable[[torch.library.Library], None] = find("torch.library", "Library._destroy")
+dispatcher_ops: Callable[[], list[str]] = in_c("_dispatch_get_all_op_names")
 """Every `namespace::name.overload` that can be given a kernel."""
-_schemas = _in_c("_jit_get_schemas_for_operator")
-_fake_kernels = _find("torch._library.simple_registry", "singleton")
+_schemas = in_c("_jit_get_schemas_for_operator")
+_fake_kernels = find("torch._library.simple_registry", "singleton")
 
 
 def is_defined(qualified_name: str) -> bool:
@@ -157,14 +123,14 @@ def forward_all_handles(stale: dict[str, Any], qualified_name: str) -> None:
 
 # Dynamo and the compilers behind it.
 
-_set_strategy = _in_c("_dynamo.eval_frame.set_code_exec_strategy")
-_strategy = _in_c("_dynamo.eval_frame._FrameExecStrategy")
-_SKIP = _in_c("_dynamo.eval_frame._FrameAction.SKIP")
+_set_strategy = in_c("_dynamo.eval_frame.set_code_exec_strategy")
+_strategy = in_c("_dynamo.eval_frame._FrameExecStrategy")
+_SKIP = in_c("_dynamo.eval_frame._FrameAction.SKIP")
 
 
 def never_compiled(function: _Function) -> _Function:
     """Keeps Dynamo out of a callback. After a graph break, it would otherwise trace the callback and all it calls."""
-    if not (_set_strategy and _strategy) or isinstance(_SKIP, _Missing):
+    if not (_set_strategy and _strategy) or isinstance(_SKIP, Missing):
         return torch.compiler.disable(function)
     _set_strategy(function.__code__, _strategy(_SKIP, _SKIP))
     return function
@@ -182,7 +148,7 @@ def never_merge(op: Any, writes: bool) -> None:
     """
     if "torch._functorch.compile_utils" not in sys.modules:
         return
-    listed = _require("torch._functorch.compile_utils", "rand_ops")
+    listed = require("torch._functorch.compile_utils", "rand_ops")
     wrappers = torch.ops.higher_order
     for target in (wrappers.auto_functionalized, wrappers.auto_functionalized_v2) if writes else (op.overloadpacket,):
         if target not in listed:
@@ -193,27 +159,27 @@ def holds(condition: Any) -> bool:
     """Decides a condition on sizes. One that only the data could decide is left to the real call."""
     if isinstance(condition, bool):
         return condition
-    return _require("torch.fx.experimental.symbolic_shapes", "guard_or_true")(condition)
+    return require("torch.fx.experimental.symbolic_shapes", "guard_or_true")(condition)
 
 
 def is_faking() -> bool:
-    return _require("torch._guards", "detect_fake_mode")() is not None
+    return require("torch._guards", "detect_fake_mode")() is not None
 
 
 def is_making_a_graph() -> bool:
     """Whether `make_fx` is recording this thread's calls."""
     module = "torch.fx.experimental.proxy_tensor"
-    return module in sys.modules and _require(module, "get_proxy_mode")() is not None
+    return module in sys.modules and require(module, "get_proxy_mode")() is not None
 
 
 # Tensors.
 
-register_pytree = _find("torch.utils._pytree", "register_pytree_node") or (lambda *_, **__: None)
-PytreeAttribute = _find("torch.utils._pytree", "GetAttrKey")
-increment_version: Callable[[Any], None] = _in_c("_increment_version") or torch.autograd.graph.increment_version
-assert_on_device = _find("torch", "_assert_async") or (lambda holds, message: torch.empty(int(holds) - 1))
-_storage_of, _storage_users = _in_c("_storage_address"), _in_c("_storage_Use_Count")
-_keys_of, _bits_of = _in_c("_dispatch_keys"), _in_c("DispatchKeySet.raw_repr")
+register_pytree = find("torch.utils._pytree", "register_pytree_node") or (lambda *_, **__: None)
+PytreeAttribute = find("torch.utils._pytree", "GetAttrKey")
+increment_version: Callable[[Any], None] = in_c("_increment_version") or torch.autograd.graph.increment_version
+assert_on_device = find("torch", "_assert_async") or (lambda holds, message: torch.empty(int(holds) - 1))
+_storage_of, _storage_users = in_c("_storage_address"), in_c("_storage_Use_Count")
+_keys_of, _bits_of = in_c("_dispatch_keys"), in_c("DispatchKeySet.raw_repr")
 
 
 def _has_storage(tensor: torch.Tensor) -> bool:
@@ -224,7 +190,7 @@ def _has_storage(tensor: torch.Tensor) -> bool:
     return True
 
 
-has_storage: Callable[[torch.Tensor], bool] = _in_c("_has_storage") or _has_storage
+has_storage: Callable[[torch.Tensor], bool] = in_c("_has_storage") or _has_storage
 
 
 def version(tensor: torch.Tensor) -> int:
@@ -246,7 +212,7 @@ def _classify(tensor: torch.Tensor) -> tuple[int, int, bool]:
     return 0, _bits_of(_keys_of(tensor)) if _keys_of and _bits_of else 0, tensor.is_inference()
 
 
-_address = _find("torch", "Tensor._cdata")
+_address = find("torch", "Tensor._cdata")
 TENSOR_ACCESS = (
     *PLAIN_TENSORS,
     _address.__get__ if _address else _address,
@@ -259,31 +225,31 @@ TENSOR_ACCESS = (
 
 # Autograd and the transforms of torch.func.
 
-_single_level = _find("torch.autograd.function", "_SingleLevelFunction")
+_single_level = find("torch.autograd.function", "_SingleLevelFunction")
 SingleLevelFunction: Any = _single_level or torch.autograd.Function
-compiled_autograd_key = _find("torch.autograd", "Function._compiled_autograd_key")
-BelowAutograd = _in_c("_AutoDispatchBelowAutograd")
-BelowInPlace = _in_c("_AutoDispatchBelowADInplaceOrView")
-transforms_active: Callable[[], bool] = _in_c("_are_functorch_transforms_active")
-any_requires_grad: Callable[..., bool] = _in_c("_any_requires_grad") or (
+compiled_autograd_key = find("torch.autograd", "Function._compiled_autograd_key")
+BelowAutograd = in_c("_AutoDispatchBelowAutograd")
+BelowInPlace = in_c("_AutoDispatchBelowADInplaceOrView")
+transforms_active: Callable[[], bool] = in_c("_are_functorch_transforms_active")
+any_requires_grad: Callable[..., bool] = in_c("_any_requires_grad") or (
     lambda *values: any(
         isinstance(item, torch.Tensor) and item.requires_grad
         for value in values
         for item in (value if isinstance(value, list | tuple) else [value])
     )
 )
-autocast_enabled: Callable[[], bool] = _in_c("_is_any_autocast_enabled") or (
+autocast_enabled: Callable[[], bool] = in_c("_is_any_autocast_enabled") or (
     lambda: torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
 )
-without_autocast: Callable[[], contextlib.AbstractContextManager[None]] = _in_c("_DisableAutocast")
-forward_gradients_enabled: Callable[[], bool] = _in_c("_is_fwd_grad_enabled")
+without_autocast: Callable[[], contextlib.AbstractContextManager[None]] = in_c("_DisableAutocast")
+forward_gradients_enabled: Callable[[], bool] = in_c("_is_fwd_grad_enabled")
 """They are off inside the `forward` of a `torch.autograd.Function`."""
-set_forward_gradients: Callable[[bool], Any] = _find("torch.autograd.forward_ad", "_set_fwd_grad_enabled")
+set_forward_gradients: Callable[[bool], Any] = find("torch.autograd.forward_ad", "_set_fwd_grad_enabled")
 _forward_ad: Any = torch.autograd.forward_ad
-_AFTER_AUTOGRAD, _AFTER_IN_PLACE = _in_c("_after_autograd_keyset"), _in_c("_after_ADInplaceOrView_keyset")
-_is_excluded = _in_c("_dispatch_tls_is_dispatch_key_excluded")
-_allow_single_level = _in_c("_functorch.set_single_level_autograd_function_allowed")
-_single_level_allowed = _in_c("_functorch.get_single_level_autograd_function_allowed")
+_AFTER_AUTOGRAD, _AFTER_IN_PLACE = in_c("_after_autograd_keyset"), in_c("_after_ADInplaceOrView_keyset")
+_is_excluded = in_c("_dispatch_tls_is_dispatch_key_excluded")
+_allow_single_level = in_c("_functorch.set_single_level_autograd_function_allowed")
+_single_level_allowed = in_c("_functorch.get_single_level_autograd_function_allowed")
 _LEADS_TO_KERNEL: dict[int, bool] = {}
 
 
@@ -327,34 +293,34 @@ def single_level_functions() -> Iterator[None]:
 
 def functionalizer() -> Any:
     """If the innermost transform is `torch.func.functionalize`, what wraps and unwraps its tensors; else None."""
-    transform = _require("torch._functorch.pyfunctorch", "retrieve_current_functorch_interpreter")()
+    transform = require("torch._functorch.pyfunctorch", "retrieve_current_functorch_interpreter")()
     if transform.key().name != "Functionalize":
         return None
-    return _require("torch._subclasses.functional_tensor", "FunctorchFunctionalizeAPI")(transform)
+    return require("torch._subclasses.functional_tensor", "FunctorchFunctionalizeAPI")(transform)
 
 
-innermost_transform: Callable[[], Any] = _in_c("_functorch.peek_interpreter_stack")
+innermost_transform: Callable[[], Any] = in_c("_functorch.peek_interpreter_stack")
 """None if there is none."""
-pop_transform: Callable[[], Any] = _in_c("_functorch.pop_dynamic_layer_stack")
-push_transform: Callable[[Any], Any] = _in_c("_functorch.push_dynamic_layer_stack")
-unwrap_batched: Callable[[torch.Tensor, int], tuple[torch.Tensor, int | None]] = _in_c("_functorch._unwrap_batched")
+pop_transform: Callable[[], Any] = in_c("_functorch.pop_dynamic_layer_stack")
+push_transform: Callable[[Any], Any] = in_c("_functorch.push_dynamic_layer_stack")
+unwrap_batched: Callable[[torch.Tensor, int], tuple[torch.Tensor, int | None]] = in_c("_functorch._unwrap_batched")
 """Takes a tensor and a vmap's level. Gives all its samples, and the dimension that counts them if it is batched."""
-wrap_batched: Callable[[torch.Tensor, int, int], torch.Tensor] = _in_c("_functorch._add_batch_dim")
+wrap_batched: Callable[[torch.Tensor, int, int], torch.Tensor] = in_c("_functorch._add_batch_dim")
 """Takes all the samples, that dimension and the level."""
-as_vmap: Callable[[Any], Any] = _in_c("_functorch.CVmapInterpreterPtr")
+as_vmap: Callable[[Any], Any] = in_c("_functorch.CVmapInterpreterPtr")
 """A view of a vmap with the methods `level`, `batchSize` and `randomness`. It does not keep the transform alive."""
-VMAP = _in_c("_functorch.TransformType.Vmap")
+VMAP = in_c("_functorch.TransformType.Vmap")
 CAN_POP_TRANSFORMS = bool(innermost_transform and pop_transform and push_transform)  # type: ignore[truthy-function]
 
 
 def outside_vmap() -> contextlib.AbstractContextManager[None]:
     """Inside a kernel for one of `VMAP_KEYS`: calls skip this vmap, and go on to the next transform."""
-    return _require("torch._C", "_ExcludeDispatchKeyGuard")(_vmap_keys())
+    return require("torch._C", "_ExcludeDispatchKeyGuard")(_vmap_keys())
 
 
 @functools.cache
 def _vmap_keys() -> Any:
-    batched, mode = (torch.DispatchKeySet(_require("torch._C", "_parse_dispatch_key")(name)) for name in VMAP_KEYS)
+    batched, mode = (torch.DispatchKeySet(require("torch._C", "_parse_dispatch_key")(name)) for name in VMAP_KEYS)
     return batched | mode
 
 
@@ -365,7 +331,7 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
 
 def handle_dtensors(op: Any, handler: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> bool:
     """Gives it each call of the op that has a DTensor, below autograd. If it cannot, DTensor refuses the op."""
-    handlers = _find(DTENSORS, "DTensor._op_dispatcher._custom_op_handlers")
+    handlers = find(DTENSORS, "DTensor._op_dispatcher._custom_op_handlers")
     if isinstance(handlers, dict):
         handlers[op] = handler
     return isinstance(handlers, dict)
@@ -373,135 +339,16 @@ def handle_dtensors(op: Any, handler: Callable[[Any, tuple[Any, ...], dict[str, 
 
 def replace_functional(wrapper: torch.Tensor, value: torch.Tensor) -> None:
     """Gives a functionalized tensor, and all views of its memory, a new value."""
-    _require("torch", "_functionalize_replace")(wrapper, value)
-    _require("torch", "_functionalize_commit_update")(wrapper)
-    _require("torch", "_functionalize_sync")(wrapper)
-
-
-# The ONNX exporters.
-
-FunctionalMode: Any = _find("torch._subclasses.functional_tensor", "FunctionalTensorMode")
-_get_trace, _set_trace = _in_c("_get_tracing_state"), _in_c("_set_tracing_state")
-_key_named = _in_c("_parse_dispatch_key")
-TRACER_KEY: Any = _key_named("Tracer") if _key_named else None
-_EXPORTER, _OLD_EXPORTER = "torch.onnx._internal.exporter", "torch.onnx._internal.torchscript_exporter"
-
-
-def is_exporting_to_onnx() -> bool:
-    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
-
-
-def onnx_translations() -> Any:
-    """The default exporter's registry, if this thread is within its decomposition. torch hands it to no hook."""
-    return _callers_variable("decompose_with_registry", "registry") if is_exporting_to_onnx() else None
-
-
-def node_in_translation() -> torch.fx.Node:
-    """Within a translation, the node that it is for."""
-    function = "_handle_call_function_node_with_lowering"
-    return _callers_variable(function, "node") or _Missing(f"{_EXPORTER}._core.{function}")()
-
-
-def is_tracing_fixed_shapes() -> bool:
-    """Whether the TorchScript exporter is tracing, and was given no `dynamic_axes`."""
-    return torch.jit.is_tracing() and _callers_variable("_model_to_graph", "dynamic_axes") == {}
-
-
-def _callers_variable(function: str, name: str) -> Any:
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == function)
-    return next((frame.f_locals.get(name) for frame in frames), None)
-
-
-def add_onnx_translation(registry: Any, op: Any, translation: Callable[..., Any]) -> None:
-    """`registry.register_op`, for a function that ONNX could give no signature."""
-    entry = _require(f"{_EXPORTER}._registration", "OnnxDecompMeta")
-    registry._register(op, entry(translation, op, None, skip_signature_inference=True))
-
-
-def wrap_onnx_translations(registry: Any, op: Any, wrapper: Callable[..., Any]) -> None:
-    """The exporter chooses among an op's translations as before, and then calls `wrapper(chosen, *arguments)`."""
-    entries = registry.functions.get(op.name(), [])
-    entries[:] = map(copy.copy, entries)  # some outlive the registry
-    for entry in entries:
-        entry.onnx_function = functools.partial(wrapper, entry.onnx_function)
-
-
-def add_onnx_node(kind: str, *inputs: Any, **attributes: Any) -> Sequence[Any]:
-    """Within a translation. Returns the node's outputs."""
-    return _require(f"{_EXPORTER}._torchlib.ops.hop", "call_op")(kind, *inputs, **attributes)
-
-
-def while_loop() -> Any:
-    """The op behind `torch.while_loop`, which takes what the body reads as arguments and so needs no Dynamo."""
-    return _require("torch._higher_order_ops.while_loop", "while_loop_op")
-
-
-@functools.cache
-def allow_bare_outputs() -> None:
-    """The exporter of torch 2.10 takes a graph's output for a tuple, and that of a loop's condition is none."""
-    core, handle = importlib.import_module(f"{_EXPORTER}._core"), _require(f"{_EXPORTER}._core", "_handle_output_node")
-
-    def handle_either(node: Any, *arguments: Any, **keywords: Any) -> Any:
-        is_bare = isinstance(node.args[0], torch.fx.Node)
-        return handle(types.SimpleNamespace(args=(node.args,)) if is_bare else node, *arguments, **keywords)
-
-    vars(core)["_handle_output_node"] = handle_either
-
-
-def graph_tracer() -> Any:
-    """What `make_fx` is recording this thread's calls with."""
-    return _require("torch.fx.experimental.proxy_tensor", "get_proxy_mode")().tracer
-
-
-def without_dispatch_modes() -> contextlib.AbstractContextManager[Any]:
-    return _require("torch.utils._python_dispatch", "_disable_current_modes")()
-
-
-def onnx_symbolic(name: str) -> Callable[..., Any] | None:
-    """The function by which the TorchScript exporter would translate an op."""
-    group = _require(f"{_OLD_EXPORTER}.registration", "registry").get_function_group(name)
-    return group and group.get(_require(f"{_OLD_EXPORTER}._globals", "GLOBALS").export_onnx_opset_version)
-
-
-def add_onnx_fallback(name: str, symbolic: Callable[..., Any]) -> None:
-    """Any other function that the program registers for the op, before or after, comes first."""
-    registry = _find(f"{_OLD_EXPORTER}.registration", "registry")
-    if registry and registry.get_function_group(name) is None:
-        registry.register(name, 1, symbolic)
-
-
-def trace_in_progress() -> tuple[Any, Callable[[torch.Tensor], Any], Callable[[torch.Tensor, Any], None]]:
-    """The graph of `torch.jit.trace`, and how to get and set the value that stands for a tensor in it."""
-    return _get_trace().graph(), _require("torch._C", "_get_value_trace"), _require("torch._C", "_set_value_trace")
-
-
-def retrace(tensor: torch.Tensor, new: torch.Tensor) -> None:
-    """Writes to a traced tensor, which from now on stands for the new value. The trace holds no write."""
-    _, value_of, trace_as = trace_in_progress()
-    with untraced():
-        tensor.copy_(new)
-    trace_as(tensor, value_of(new))
-
-
-@contextlib.contextmanager
-def untraced() -> Iterator[None]:
-    """`torch.jit.trace` sees nothing within it, so sizes are plain numbers."""
-    if not torch.jit.is_tracing():
-        yield
-        return
-    trace = _get_trace()
-    _set_trace(None)
-    try:
-        yield
-    finally:
-        _set_trace(trace)
+    require("torch", "_functionalize_replace")(wrapper, value)
+    require("torch", "_functionalize_commit_update")(wrapper)
+    require("torch", "_functionalize_sync")(wrapper)
 
 
 # The shortcut past the dispatcher.
 
 CAN_READ_DISPATCH_STATE = bool(_bits_of and hasattr(_forward_ad, "_current_level"))
-without_function_modes: Callable[[], contextlib.AbstractContextManager[None]] = _in_c("DisableTorchFunction")
-_register_for_scripts = _find("torch.jit._builtins", "_register_builtin")
+without_function_modes: Callable[[], contextlib.AbstractContextManager[None]] = in_c("DisableTorchFunction")
+_register_for_scripts = find("torch.jit._builtins", "_register_builtin")
 
 
 def put_in_front(op: Any, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> list[Callable[..., Any]]:

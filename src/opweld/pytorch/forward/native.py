@@ -35,7 +35,7 @@ class Declared(PlanOwner):
         entry: str,
         launch: Launch,
         variants: Mapping[str, Sequence[int]],
-        tunes_unasked: bool = True,
+        autotune: bool = True,
     ) -> None:
         super().__init__(CopyWarning(signature, by_name_alone=False))
         self.signature = signature
@@ -43,7 +43,7 @@ class Declared(PlanOwner):
         self.entry = entry
         self.launch = launch
         self.variants = variants
-        self.tunes_unasked = tunes_unasked
+        self.autotune = autotune
         self.last_built: tuple[int, int, Choice] | None = None
         name = self.signature.qualified_name
         if self.signature.found:
@@ -63,7 +63,7 @@ class Declared(PlanOwner):
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Declared, (self.signature, self.program, self.entry, self.launch, self.variants, self.tunes_unasked)
+        return Declared, (self.signature, self.program, self.entry, self.launch, self.variants, self.autotune)
 
     @functools.cached_property
     def candidates(self) -> Any:

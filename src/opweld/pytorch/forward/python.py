@@ -36,13 +36,13 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 class HostSide(PlanOwner):
     def __init__(
-        self, signature: Signature, function: Callable[..., Any], replay: bool = False, tunes_unasked: bool = True
+        self, signature: Signature, function: Callable[..., Any], replay: bool = False, autotune: bool = True
     ) -> None:
         super().__init__(CopyWarning(signature, by_name_alone=True))
         self.signature = signature
         self.replay = replay
         self.function = function
-        self.tunes_unasked = tunes_unasked
+        self.autotune = autotune
         self.sizing = Sizing.of(signature, None, ()) if signature.tune else None
         arguments, self._results = visible(signature)
         for result in self._results:
@@ -64,7 +64,7 @@ class HostSide(PlanOwner):
         self._fast_path = _native.host_side(signature.qualified_name, words, plan.names, self, *callbacks)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return HostSide, (self.signature, self.function, self.replay, self.tunes_unasked)
+        return HostSide, (self.signature, self.function, self.replay, self.autotune)
 
     @functools.cached_property
     def candidates(self) -> Any:

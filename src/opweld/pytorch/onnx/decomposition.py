@@ -13,20 +13,21 @@ import torch
 
 from opweld.errors import Error
 from opweld.pytorch import private
+from opweld.pytorch.onnx import private as exporter
 from opweld.pytorch.onnx.stand_in import StandIn, missing
 from opweld.signature.model import Signature
 
 
 def register(library: torch.library.Library, signature: Signature, op: Any, stand_in: StandIn | None) -> None:
     """The rule runs only while a graph is functionalized, which is early enough to see writes in place."""
-    if private.FunctionalMode:
+    if exporter.FunctionalMode:
         rule = functools.partial(_rule, signature, stand_in)
-        torch.library.register_torch_dispatch(op, private.FunctionalMode, rule, lib=library)
+        torch.library.register_torch_dispatch(op, exporter.FunctionalMode, rule, lib=library)
 
 
 def refuse_hidden_write(name: str) -> None:
     """Called by an in-place op's fake kernel, which an export reaches only if the op was already functionalized."""
-    if private.onnx_translations() is not None:
+    if exporter.onnx_translations() is not None:
         raise Error(f"{name} writes in place. Give torch.onnx.export the program as it was before run_decompositions")
 
 
@@ -34,7 +35,7 @@ def refuse_hidden_write(name: str) -> None:
 def _rule(
     signature: Signature, stand_in: StandIn | None, mode: Any, op: Any, types: Any, given: Sequence[Any], keywords: Any
 ) -> Any:
-    registry = private.onnx_translations()
+    registry = exporter.onnx_translations()
     if registry is None or _keeps_the_op(signature, op, registry):
         return mode.__torch_dispatch__(op, types, given, keywords)
     if stand_in is None:
@@ -46,7 +47,7 @@ def _rule(
     with mode:
         results = stand_in(signature.complete(tuple(given)))
     if private.is_making_a_graph():
-        tracer = private.graph_tracer()
+        tracer = exporter.graph_tracer()
         translations.inline_constants(tracer.graph, tracer.root)
     return results
 

@@ -10,6 +10,7 @@ import torch
 
 from opweld.errors import Error
 from opweld.pytorch import private
+from opweld.pytorch.onnx import private as exporter
 from opweld.pytorch.onnx import torchscript
 from opweld.pytorch.tensors import unpack
 
@@ -43,7 +44,7 @@ def onnx_loop(
 
     def step(i: torch.Tensor, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         stepped = unpack(body(i, *tensors))
-        with private.untraced():
+        with exporter.untraced():
             if not _same_shapes_and_dtypes(stepped, tensors[:size]):
                 raise ValueError(
                     f"onnx_loop: the body must return {_shown(tensors[:size])}, like its state; got {_shown(stepped)}"
@@ -64,7 +65,7 @@ def onnx_loop(
     if private.is_faking():
         carried, read = (zero, *_copies(state)), (*_copies(fixed), zero + count)
         try:
-            return private.while_loop()(test, lambda i, *tensors: (i + 1, *step(i, *tensors[:-1])), carried, read)[1:]
+            return exporter.while_loop()(test, lambda i, *tensors: (i + 1, *step(i, *tensors[:-1])), carried, read)[1:]
         except (RuntimeError, AssertionError) as error:
             if name := _captured(body):
                 raise Error(

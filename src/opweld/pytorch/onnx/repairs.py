@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from onnxscript import ir
 
-from opweld.pytorch import private
+from opweld.pytorch.onnx import private as exporter
 
 _DROPPED = 1.001e-8  # with room for rounding
 
@@ -21,7 +21,7 @@ def add_to(registry: Any) -> None:
         aten.index_put.default: _widen,
     }
     for op, repair in repairs.items():
-        private.wrap_onnx_translations(registry, op, repair)
+        exporter.wrap_onnx_translations(registry, op, repair)
 
 
 def _keep_small_term(add: Callable[..., Any], a: Any, b: Any, **keywords: Any) -> Any:
@@ -29,11 +29,11 @@ def _keep_small_term(add: Callable[..., Any], a: Any, b: Any, **keywords: Any) -
 
     PointNet++ weights neighbours by `1 / (distance + 1e-8)`, so each point that was sampled would give NaN.
     """
-    term = private.node_in_translation().args[1]
+    term = exporter.node_in_translation().args[1]
     if isinstance(term, torch.fx.Node) and term.target is torch.ops.aten.scalar_tensor.default:  # unless float32
         term = term.args[0]
     if isinstance(term, float) and 0 < abs(term) <= _DROPPED and isinstance(a, ir.Value) and a.shape:
-        (b,) = private.add_onnx_node("Constant", value=ir.tensor([term], dtype=a.dtype))
+        (b,) = exporter.add_onnx_node("Constant", value=ir.tensor([term], dtype=a.dtype))
     return add(a, b, **keywords)
 
 
@@ -43,7 +43,7 @@ def _widen(index: Callable[..., Any], tensor: Any, indices: Sequence[Any], *rest
     def widened(value: Any) -> Any:
         if value is None or value.dtype != ir.DataType.INT32:
             return value
-        (wide,) = private.add_onnx_node("Cast", value, to=int(ir.DataType.INT64))
+        (wide,) = exporter.add_onnx_node("Cast", value, to=int(ir.DataType.INT64))
         wide.dtype, wide.shape = ir.DataType.INT64, value.shape
         return wide
 

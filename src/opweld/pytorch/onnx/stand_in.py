@@ -11,6 +11,7 @@ import torch
 from opweld.errors import Error, SignatureError
 from opweld.pytorch import private
 from opweld.pytorch.callbacks import picked, visible
+from opweld.pytorch.onnx import private as exporter
 from opweld.pytorch.ragged.array import Ragged, unchecked
 from opweld.pytorch.tensors import bind, describe, given_tensors, map_tensors, pack, unpack
 from opweld.signature.binding import Binding
@@ -41,7 +42,7 @@ class StandIn:
     def __call__(self, arguments: Sequence[Any]) -> Any:
         """Has the op's dispatcher signature: the same flat arguments, results and in-place writes."""
         signature = self._signature
-        with private.untraced():
+        with exporter.untraced():
             binding = bind(signature, [_plain(*pair) for pair in zip(signature.arguments, arguments, strict=True)])
         # The function gets copies of in-place arguments, since it may return one as the new value of another.
         copies = map_tensors(signature, arguments, lambda item, x: x.clone() if item.in_place else x)
@@ -58,7 +59,7 @@ class StandIn:
             instead = ", or that and the new value of each tensor that is written in place" if targets else ""
             raise TypeError(f"{self._about} must return {expected}{instead}; got {len(returned)} values")
         results = self._checked(self._flattened(returned[:count]), binding)
-        if private.is_tracing_fixed_shapes():
+        if exporter.is_tracing_fixed_shapes():
             results = [
                 self._with_declared_shape(*pair, arguments) for pair in zip(signature.results, results, strict=True)
             ]
@@ -102,7 +103,7 @@ class StandIn:
             unknown = [name for name in dict.fromkeys(dim.names) if name not in sizes]
             if len(unknown) == 1 and _is_traceable(dim) and dim.is_linear_in(unknown[0]):
                 at_zero, at_one = (dim.evaluate(sizes | {unknown[0]: n}) for n in (0, 1))
-                with private.untraced():
+                with exporter.untraced():
                     is_solvable = bool(at_one != at_zero)
                 if is_solvable:
                     sizes[unknown[0]] = (size - at_zero) // (at_one - at_zero)
@@ -141,22 +142,22 @@ class StandIn:
             cast = value.to(dtype) if value.dtype != dtype and torch.can_cast(value.dtype, dtype) else value
             results.append(cast.clone(memory_format=torch.contiguous_format))
         try:
-            with private.untraced():
+            with exporter.untraced():
                 binding.accept([describe(result) for result in results])
         except (TypeError, ValueError) as error:
             raise type(error)(f"{self._about} does not give the op's results. {error}") from None
         return results
 
     def _write(self, target: torch.Tensor, value: Any) -> None:
-        with private.untraced():
+        with exporter.untraced():
             if not isinstance(value, torch.Tensor) or value.shape != target.shape:
                 got = list(value.shape) if isinstance(value, torch.Tensor) else type(value).__name__
                 raise ValueError(f"{self._about} must give a new value of shape {list(target.shape)}, got {got}")
         if not torch.jit.is_tracing():
             target.copy_(value)
         elif private.base_of(target) is None:
-            value = value.reshape(target.shape) if private.is_tracing_fixed_shapes() else value
-            private.retrace(target, value.to(target.dtype))
+            value = value.reshape(target.shape) if exporter.is_tracing_fixed_shapes() else value
+            exporter.retrace(target, value.to(target.dtype))
         else:
             raise Error(
                 f"{self._signature.qualified_name} writes to a view, which the TorchScript exporter cannot follow. "

@@ -12,6 +12,7 @@ import torch
 from opweld.errors import Error
 from opweld.pytorch import argument_types, private, writes
 from opweld.pytorch.callbacks import outputs
+from opweld.pytorch.onnx import private as exporter
 from opweld.pytorch.onnx.stand_in import StandIn, missing
 from opweld.signature.model import NUMBERS, Signature
 
@@ -34,8 +35,8 @@ class Tracing:
         self._exported_name = signature.qualified_name.removesuffix("_")  # as the exporter looks an op up
 
     def register(self, library: torch.library.Library) -> None:
-        if private.TRACER_KEY is not None:
-            self._record = torch.library.get_kernel(self._op, private.TRACER_KEY)
+        if exporter.TRACER_KEY is not None:
+            self._record = torch.library.get_kernel(self._op, exporter.TRACER_KEY)
             library.impl(self._signature.name, self._kernel, "Tracer", with_keyset=True)
 
     def before(self, dispatch: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,7 +48,7 @@ class Tracing:
         def keeping_sizes(*given: Any) -> Any:
             if not (torch.jit.is_tracing() and self._uses_stand_in()):
                 return dispatch(*given)
-            with private.untraced():
+            with exporter.untraced():
                 checked = argument_types.checked(self._signature, given)
             kept = [old if isinstance(old, torch.Tensor) else new for old, new in zip(given, checked, strict=True)]
             return self._run_stand_in(kept) if any(map(operator.is_not, kept, checked)) else dispatch(*given)
@@ -60,21 +61,21 @@ class Tracing:
             return self._run_stand_in(self._signature.complete(arguments))
         # The error waits until the exporter translates the op: an enclosing Function may have its own symbolic.
         _has_stand_in[self._signature.qualified_name] = self._stand_in is not None
-        private.add_onnx_fallback(self._exported_name, _refuse)
+        exporter.add_onnx_fallback(self._exported_name, _refuse)
         results = self._record.call_boxed(keyset, *arguments)
-        if self._signature.writes and private.is_exporting_to_onnx() and not self._has_own_symbolic():
-            private.add_onnx_fallback("_opweld::written", _refuse_write)
+        if self._signature.writes and exporter.is_exporting_to_onnx() and not self._has_own_symbolic():
+            exporter.add_onnx_fallback("_opweld::written", _refuse_write)
             for _, tensor in writes.written(self._signature, arguments):
                 with torch.no_grad():
-                    private.retrace(tensor, torch.ops._opweld.written(tensor, self._signature.qualified_name))
+                    exporter.retrace(tensor, torch.ops._opweld.written(tensor, self._signature.qualified_name))
         return results
 
     def _uses_stand_in(self) -> bool:
-        return self._stand_in is not None and private.is_exporting_to_onnx() and not self._has_own_symbolic()
+        return self._stand_in is not None and exporter.is_exporting_to_onnx() and not self._has_own_symbolic()
 
     def _has_own_symbolic(self) -> bool:
         """Whether the program has told the exporter how to translate the op."""
-        return private.onnx_symbolic(self._exported_name) not in (None, _refuse)
+        return exporter.onnx_symbolic(self._exported_name) not in (None, _refuse)
 
     def _run_stand_in(self, arguments: Sequence[Any]) -> Any:
         assert self._stand_in
@@ -109,13 +110,13 @@ def loop(
     state: Sequence[torch.Tensor],
 ) -> list[Any]:
     """Traces the first step as the block of a loop, then runs every step untraced to get the example's results."""
-    graph, value_of, trace_as = private.trace_in_progress()
+    graph, value_of, trace_as = exporter.trace_in_progress()
 
     def add(kind: str, *inputs: Any, count: int = 1) -> Any:
         return graph.insertNode(graph.create(kind, inputs, count))
 
     def traced_as(value: Any, tensor: torch.Tensor) -> torch.Tensor:
-        with private.untraced():
+        with exporter.untraced():
             tensor = tensor.clone()
         value.inferTypeFrom(tensor)
         trace_as(tensor, value)
@@ -129,7 +130,7 @@ def loop(
     count = add("aten::Int", value_of(trips)).output().setType(integer)
     node = add("prim::Loop", count, condition(state), *map(value_of, state), count=len(state))
     block, after = node.addBlock(), graph.insertPoint()
-    with private.untraced():
+    with exporter.untraced():
         zero = torch.zeros_like(trips)
     graph.setInsertPoint(block)
     try:
@@ -139,7 +140,7 @@ def loop(
             block.registerOutput(value)
     finally:
         graph.setInsertPoint(after)
-    with private.untraced():
+    with exporter.untraced():
         for i in range(int(trips)):
             if (holds := should_continue(*state)) is not None and not holds:
                 break

@@ -10,6 +10,7 @@ from onnxscript import ir
 
 from opweld.errors import Error
 from opweld.pytorch import private
+from opweld.pytorch.onnx import private as exporter
 from opweld.pytorch.onnx import repairs
 
 _library = torch.library.Library("_opweld", "FRAGMENT")
@@ -31,16 +32,16 @@ def add_to(registry: Any) -> None:
     constant = torch.ops._opweld.constant.default
     if registry.is_registered(constant):
         return
-    if not registry.is_registered(private.while_loop()):
-        private.allow_bare_outputs()
+    if not registry.is_registered(exporter.while_loop()):
+        exporter.allow_bare_outputs()
     lacking: dict[Any, Any] = {
         constant: _as_constant,
-        private.while_loop(): _as_loop,
+        exporter.while_loop(): _as_loop,
         torch.ops.aten.sym_stride.int: _as_stride,
     }
     for op, translation in lacking.items():
         if not registry.is_registered(op):
-            private.add_onnx_translation(registry, op, translation)
+            exporter.add_onnx_translation(registry, op, translation)
     repairs.add_to(registry)
 
 
@@ -52,7 +53,7 @@ def inline_constants(graph: torch.fx.Graph, root: torch.nn.Module) -> None:
             inline_constants(held.graph, held)
             held.recompile()
         elif isinstance(held, torch.Tensor):
-            with private.without_dispatch_modes():
+            with exporter.without_dispatch_modes():
                 digits = held.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes().hex()
             with graph.inserting_before(node):
                 arguments = (digits, list(held.shape), held.dtype, held.device)
@@ -66,16 +67,16 @@ def _as_constant(digits: str, shape: Sequence[int], dtype: int, device: str) -> 
     from onnx import TensorProto
 
     tensor = TensorProto(dims=shape, data_type=dtype, raw_data=bytes.fromhex(digits))
-    return private.add_onnx_node("Constant", value=ir.serde.deserialize_tensor(tensor))[0]
+    return exporter.add_onnx_node("Constant", value=ir.serde.deserialize_tensor(tensor))[0]
 
 
 def _as_stride(tensor: Any, dim: int) -> Any:
     """torch sometimes reads a size that a loop needs from a tensor's stride."""
-    example: Any = private.node_in_translation().all_input_nodes[0].meta["val"]
+    example: Any = exporter.node_in_translation().all_input_nodes[0].meta["val"]
     if not example.is_contiguous():
         raise Error("ONNX has no strides. Make the tensors that a loop reads contiguous")
-    (later,) = private.add_onnx_node("Shape", tensor, start=dim + 1)
-    return private.add_onnx_node("ReduceProd", later, keepdims=0)[0]
+    (later,) = exporter.add_onnx_node("Shape", tensor, start=dim + 1)
+    return exporter.add_onnx_node("ReduceProd", later, keepdims=0)[0]
 
 
 def _as_loop(condition: Any, body: Any, state: Sequence[Any], fixed: Sequence[Any]) -> Any:
@@ -93,5 +94,5 @@ def _as_loop(condition: Any, body: Any, state: Sequence[Any], fixed: Sequence[An
     step = call(body, before)
     test = call(condition, step.outputs)
     graph = ir.Graph([*unread, *before], [*test.outputs, *step.outputs], nodes=[step, test], name=body.name)
-    (begins,) = private.add_onnx_node(condition.name, *state, *fixed, _domain=condition.domain)
-    return private.add_onnx_node("Loop", None, begins, *state, _num_outputs=len(state), body=graph)
+    (begins,) = exporter.add_onnx_node(condition.name, *state, *fixed, _domain=condition.domain)
+    return exporter.add_onnx_node("Loop", None, begins, *state, _num_outputs=len(state), body=graph)

@@ -35,7 +35,7 @@ class DeclaredCandidates:
         assert source
         definition = functools.partial(definitions.of_declared, forward)
         name, space = self.signature.qualified_name, Space(self.signature.tune)
-        self.tuner = Tuner(name, space, source.file, definition, forward.tunes_unasked)
+        self.tuner = Tuner(name, space, source.file, definition, forward.autotune)
         self._trials: dict[bool, Callable[..., Any]] = {}
 
     def on(self, device: torch.device) -> Placement:
@@ -64,7 +64,7 @@ class HostSideCandidates:
         code = getattr(inspect.unwrap(forward.function), "__code__", None)
         definition = functools.partial(definitions.of_host_side, forward)
         name, space = self.signature.qualified_name, Space(self.signature.tune)
-        self.tuner = Tuner(name, space, code.co_filename if code else "", definition, forward.tunes_unasked)
+        self.tuner = Tuner(name, space, code.co_filename if code else "", definition, forward.autotune)
 
     @functools.cached_property
     def _trial(self) -> HostSide:

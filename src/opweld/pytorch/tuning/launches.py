@@ -91,7 +91,7 @@ def tuner_of(builds: ModuleBuilds, instance: Instance, names: Sequence[str]) -> 
         space = Space(tuple((name, values) for name, values in builds.tune if name in names))
         label = instance.name + (f"<{', '.join(instance.template)}>" if instance.template else "")
         definition = lambda: [builds.requires, definitions.of_program(builds.program)]  # noqa: E731
-        builds.tuners.setdefault(key, Tuner(label, space, source.file, definition, builds.tunes_unasked))
+        builds.tuners.setdefault(key, Tuner(label, space, source.file, definition, builds.autotune))
     return builds.tuners[key]
 
 
