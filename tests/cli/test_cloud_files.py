@@ -119,7 +119,7 @@ PRECISE = {
 BAD = {
     "empty.bin": (b"", "empty"),
     "cut.bin": (GOOD["kitti.bin"][:-3], "cut short"),
-    "text.bin": (b"0.1 0.2 0.3 0.4\n" * 20 + b"some words here\n", "intensity"),
+    "text.bin": (b"0.1 0.2 0.3 0.4\n" * 20 + b"some words here\n", "rows of a scan"),
     "three or four.bin": (binary(points=np.abs(POINTS)), "3 or 4 or 5.*--columns"),
     "doubles.bin": (np.column_stack([POINTS, np.ones(20)]).tobytes(), "--columns"),
     "cut at a value.bin": (binary(np.zeros(999), points=scenes.street(999))[:-12], "rows of 4.*cut short"),

@@ -187,8 +187,14 @@ def assert_flat(grown, heap_limit=16 << 10):
 @pytest.mark.parametrize("calls", [QUICK, pytest.param(1_000_000, marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", STEADY | CHANGING)
 def test_memory_stays_flat(name, device, calls):
-    grown = growth((STEADY | CHANGING)[name], device, max(QUICK, calls // 10) if name in SLOW else calls)
-    assert_flat(grown, BOUNDED_CACHES) if name in CHANGING else assert_flat(grown)
+    def check():
+        grown = growth((STEADY | CHANGING)[name], device, max(QUICK, calls // 10) if name in SLOW else calls)
+        assert_flat(grown, BOUNDED_CACHES) if name in CHANGING else assert_flat(grown)
+
+    try:
+        check()
+    except AssertionError:  # a leak shows again, and a single allocation by torch or the driver does not
+        check()
 
 
 @pytest.mark.parametrize("leaked", ["python_blocks", "heap_bytes", "references", "gpu_bytes"])

@@ -145,7 +145,7 @@ class Gpu:
             tuple(host_flags),
             standards.usual(),
             self.for_wheel,
-            expects_lambdas=False,
+            expects_lambdas=any("__CUDACC_EXTENDED_LAMBDA__" in source.text for source in extension.texts.values()),
         )
 
 
