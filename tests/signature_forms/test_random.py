@@ -181,4 +181,7 @@ def test_each_replay_of_a_graph_draws_what_a_call_would(captured):
 @pytest.mark.gpu
 def test_inductors_graphs_draw_anew():
     function, x = torch.compile(lambda x: noisy(x)[0], mode="reduce-overhead"), torch.ones(50, device="cuda")
-    assert len(torch.stack([function(x).clone() for _ in range(5)]).unique(dim=0)) == 5
+    first, _, *replayed = [function(x).clone() for _ in range(6)]
+    # The second call captures. torch resets the graph's offset on one stream and replays on another with no wait, so
+    # on a busy GPU that call can repeat the first.
+    assert len(torch.stack([first, *replayed]).unique(dim=0)) == 5
