@@ -112,6 +112,7 @@ def test_an_editable_install_replaces_what_torch_built_there(project, pip, tmp_p
 def test_sources_beyond_the_light_headers_are_built_by_torch(run, tmp_path):
     (tmp_path / "heavy.cpp").write_text(
         '#include <torch/extension.h>\nstruct Box { int n = 7; Box() { AT_CHECK(n, "removed"); } };\n'
+        "void* beyond(at::Tensor x) { return x.unsafeGetTensorImpl(); }\n"
         "PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {\n"
         '    py::class_<Box>(m, "Box").def(py::init<>()).def_readonly("n", &Box::n);\n}'
     )

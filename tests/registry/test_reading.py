@@ -148,6 +148,7 @@ PROBLEMS = [
     ("custom:\n" + F + "  npu: aclnnF, x.sizes(), out", 3, "holds C++"),
     ("custom:\n" + F + "  npu: aclnnF\n  tags: nondeterministic_seeded", 4, "a random op"),
     ("custom:\n- func: f(Tensor x) -> int\n  npu: aclnnF", 2, "not int"),
+    ("custom:\n- func: f(Tensor(a!) x) -> Scalar(a!)", 2, "stands for 'x' must be a Tensor"),
     ("custom:\n- func: f(Tensor(a) x) -> Tensor(a)\n  npu: aclnnF", 2, "not a view"),
     ("custom:\n- func: f(Tensor x, Generator? g) -> Tensor\n  npu: aclnnF", 2, "takes no Generator?"),
     ("custom:\n" + F + "  npu: aclnnF\n  signature: (T[N] y) -> T[N] out", 2, "unknown argument 'y'"),

@@ -128,6 +128,10 @@ def parse(func: str, namespace: str) -> Schema:
     for argument in schema.arguments:
         if not _default_fits(argument):
             raise SignatureError(f"{argument.type} {argument.name} cannot have the default {argument.default!r}")
+    for result in schema.results:
+        if result.argument is not None and "Tensor" not in result.type:
+            returned = schema.arguments[result.argument]
+            raise SignatureError(f"the result that stands for '{returned.name}' must be a Tensor, not {result.type}")
     return schema
 
 
