@@ -61,7 +61,7 @@ def mutated_text(rng):
     for _ in range(rng.choice((1, 1, 2, 4))):
         text = respelt(text, rng)
     data = text.encode(rng.choice(("utf-8",) * 8 + ("utf-16", "utf-16-be", "utf-32", "gb18030")))
-    return data[: rng.randrange(len(data))] + rng.randbytes(3) if rng.random() < 0.1 else data
+    return data[: rng.randrange(len(data) or 1)] + rng.randbytes(3) if rng.random() < 0.1 else data
 
 
 def places(tree):
