@@ -70,7 +70,6 @@ class Batching:
     def __init__(self, signature: Signature, op: Any) -> None:
         self._signature = signature
         self._op = op
-        self._is_random, self._writes = signature.is_random, signature.writes
         # Folding makes a dimension larger than the caller's, so `requires=` would test the wrong size.
         limited = {name.removesuffix("_numel") for name in signature.requires.names} if signature.requires else set()
         self._foldings = [
@@ -81,7 +80,7 @@ class Batching:
 
     def register(self, library: torch.library.Library) -> None:
         """A random op needs its rule even when none of its tensors is batched."""
-        for key in private.VMAP_KEYS if self._is_random else private.VMAP_KEYS[:1]:
+        for key in private.VMAP_KEYS if self._signature.is_random else private.VMAP_KEYS[:1]:
             library.impl(self._signature.name, self._kernel, key)
 
     def before(
@@ -92,7 +91,7 @@ class Batching:
         The dispatcher would take several times as long as the rule. So the vmap is taken off torch's stack of
         transforms, and the rule calls `route`, as a plain call does.
         """
-        if self._writes or self._signature.lists or not private.CAN_POP_TRANSFORMS:
+        if self._signature.writes or self._signature.lists or not private.CAN_POP_TRANSFORMS:
             return dispatch
         are_tensors = [isinstance(item, Tensor) for item in self._signature.arguments]
 
@@ -129,7 +128,7 @@ class Batching:
             return self._rule(self._op, vmap.level(), vmap.batchSize(), self._randomness(vmap), arguments)
 
     def _randomness(self, vmap: Any) -> str | None:
-        randomness = vmap.randomness().name.lower() if self._is_random else None
+        randomness = vmap.randomness().name.lower() if self._signature.is_random else None
         if randomness == "error":
             raise Error(f'{self._signature.qualified_name} is random, so vmap needs randomness="different" or "same"')
         return randomness
@@ -147,7 +146,7 @@ class Batching:
                 f"{signature.qualified_name} cannot be vmapped: only the data decides '{signature.found[0]}', "
                 "so samples would differ"
             )
-        if self._writes:
+        if signature.writes:
             arguments = self._with_writes_checked(arguments)
         results = None
         for folding in self._foldings if randomness != "same" and size else ():
